@@ -1,0 +1,103 @@
+/** @file
+ * Statuses, limits, element types and reductions.
+ */
+#ifndef TESSERA_BASE_H
+#define TESSERA_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TSR_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+#define TSR_BEGIN_DECLS extern "C" {
+#define TSR_END_DECLS }
+#else
+#define TSR_BEGIN_DECLS
+#define TSR_END_DECLS
+#endif
+
+TSR_BEGIN_DECLS
+
+#define TSR_MAX_DIMS 8          /**< Dimensions of a tensor. */
+#define TSR_MAX_AXES 8          /**< Axes of a mesh. */
+#define TSR_MAX_RANKS (1 << 20) /**< Ranks are numbered from 0 to one less than this. */
+
+/** The values never change. */
+typedef enum tsr_status {
+    TSR_OK = 0,
+    TSR_ERR_INVALID = 1,     /**< A bad argument. Nothing was changed. */
+    TSR_ERR_NOMEM = 2,       /**< An allocation failed. Nothing was changed. */
+    TSR_ERR_UNSUPPORTED = 3, /**< This build, machine or context cannot do it. */
+    TSR_ERR_MISMATCH = 4,    /**< Ranks asked for different things. No data moved. */
+    TSR_ERR_PEER = 5,        /**< Another rank failed or is gone. */
+    TSR_ERR_TIMEOUT = 6,     /**< A wait passed its deadline. */
+    TSR_ERR_SYSTEM = 7       /**< The operating system, a transport or a device failed. */
+} tsr_status;
+
+/** "ok", "invalid argument" and so on. Never NULL. */
+TSR_API const char *tsr_status_name(tsr_status status);
+
+/** The message of the last call that failed on this thread; valid until the next one fails. */
+TSR_API const char *tsr_last_error(void);
+
+/** Sets this thread's message and returns `status`: the way for a callback to fail.
+ * tsr_last_error() may be one of the arguments. */
+TSR_API tsr_status tsr_fail(tsr_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3), cold));
+
+/** Releases a string that a `_to_text` or `_to_json` call returned. */
+TSR_API void tsr_text_free(char *text);
+
+/** Element types. A bool is one byte, 0 or 1; a complex number is its real then imaginary part. */
+typedef enum tsr_dtype {
+    TSR_DTYPE_NONE = 0,
+    TSR_BOOL,
+    TSR_I8,
+    TSR_I16,
+    TSR_I32,
+    TSR_I64,
+    TSR_U8,
+    TSR_U16,
+    TSR_U32,
+    TSR_U64,
+    TSR_F8E4M3, /**< No infinities; the largest value is 448. */
+    TSR_F8E5M2,
+    TSR_F16,
+    TSR_BF16,
+    TSR_F32,
+    TSR_F64,
+    TSR_C64,
+    TSR_C128
+} tsr_dtype;
+
+/** Bytes per element; 0 if `dtype` is not a type. */
+TSR_API size_t tsr_dtype_size(tsr_dtype dtype);
+
+/** "f32", "bf16" and so on; NULL if `dtype` is not a type. */
+TSR_API const char *tsr_dtype_name(tsr_dtype dtype);
+
+/** Reads a short name or the usual long one ("float32", "bfloat16"), in any letter case. */
+TSR_API tsr_status tsr_dtype_from_text(const char *text, tsr_dtype *out);
+
+/** Reductions, numbered as in Paddle. */
+typedef enum tsr_op {
+    TSR_SUM = 0,
+    TSR_MAX,
+    TSR_MIN,
+    TSR_PROD,
+    TSR_AVG,
+    TSR_ANY,
+    TSR_ALL
+} tsr_op;
+
+/** "sum", "max" and so on; NULL if `op` is not a reduction. */
+TSR_API const char *tsr_op_name(tsr_op op);
+
+/** Reads such a name, or "product" or "mean", in any letter case. */
+TSR_API tsr_status tsr_op_from_text(const char *text, tsr_op *out);
+
+TSR_END_DECLS
+
+#endif

@@ -1,0 +1,107 @@
+/** @file
+ * Contexts: one rank's connection to the others.
+ *
+ * After TSR_ERR_TIMEOUT, or a failure of a peer or transport while data is moving, a context
+ * refuses new work with the same message and is fit only to be destroyed.
+ */
+#ifndef TESSERA_CONTEXT_H
+#define TESSERA_CONTEXT_H
+
+#include <tessera/base.h>
+
+TSR_BEGIN_DECLS
+
+typedef struct tsr_context tsr_context;
+
+typedef enum tsr_memory {
+    TSR_MEMORY_HOST = 0,
+    TSR_MEMORY_CUDA,  /**< Needs a context set up by <tessera/cuda.h>. */
+    TSR_MEMORY_PINNED /**< Host memory that a device can reach; asked only of allocators. */
+} tsr_memory;
+
+typedef struct tsr_context_opts {
+    size_t struct_size;
+    double timeout_seconds;   /**< Longest wait without progress; 0 for 600. */
+    size_t max_message_bytes; /**< Longer messages are split; 0 for the limit, 1 GiB. */
+    int32_t plan_cache_size;  /**< Plans that tsr_reshard() keeps; 0 for 64. */
+    int32_t no_peer_memory;   /**< Nonzero: processes on one host use the transport too. */
+    int32_t ranks_per_node;   /**< Nonzero: split each host into nodes of rank / ranks_per_node. */
+    int32_t trace_entries;    /**< Size of the flight recorder's ring; 0 for 2048. */
+    const char *trace_dir;    /**< Where the flight recorder is dumped on failure; or NULL. */
+    /** Allocates and releases scratch, aligned to 16 bytes; both NULL for Tessera's own. */
+    void *(*allocate)(void *user, tsr_memory memory, size_t bytes);
+    void (*release)(void *user, tsr_memory memory, void *pointer);
+    void *allocator_user;
+} tsr_context_opts;
+
+#define TSR_CONTEXT_OPTS_INIT                                                                      \
+    {                                                                                              \
+        .struct_size = sizeof(tsr_context_opts)                                                    \
+    }
+
+/** Makes the contexts of `size` ranks that are threads of this process.
+ * @param out Receives `size` contexts in rank order; each is destroyed on its own. */
+TSR_API tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts,
+                                              tsr_context **out);
+
+typedef tsr_status (*tsr_rank_main)(tsr_context *context, void *user);
+
+/** Runs `rank_main` on `size` new threads, each with its own context, and joins them. A rank that
+ * fails aborts its context. Returns the first failure, with its message. */
+TSR_API tsr_status tsr_launch_threads(int size, const tsr_context_opts *opts,
+                                      tsr_rank_main rank_main, void *user);
+
+/** A caller's way to reach the other ranks. Callbacks fail through tsr_fail().
+ *
+ * With `all_gather` alone, host data moves only between ranks on one host. With `send`,
+ * `receive` and `test` it moves anywhere, and `all_gather` is not needed. Messages are host
+ * memory; those with the same two ranks and tag match in order and have equal lengths. */
+typedef struct tsr_transport {
+    size_t struct_size;
+    int32_t rank;
+    int32_t size;
+    void *user;
+    /** Blocking: `all` receives `bytes` from each rank, in rank order. */
+    tsr_status (*all_gather)(void *user, const void *mine, size_t bytes, void *all);
+    /** These start a transfer without waiting for the peer. Tags are below 8. */
+    tsr_status (*send)(void *user, int peer, int tag, const void *data, size_t bytes,
+                       void **request);
+    tsr_status (*receive)(void *user, int peer, int tag, void *data, size_t bytes, void **request);
+    /** Makes progress. A request that is done or has failed is not passed again. */
+    tsr_status (*test)(void *user, void *request, bool *done);
+    /** Optional: gives up a request. Returns whether its memory will never be touched again. */
+    bool (*cancel)(void *user, void *request);
+    /** Optional: called once, when the context is destroyed or could not be created. */
+    void (*close)(void *user);
+} tsr_transport;
+
+/** Collective over all ranks. Processes on one host find each other and share memory. */
+TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_context_opts *opts,
+                                      tsr_context **out);
+
+/** Local; waits for no peer. Destroy its executors and tensors first. Frees its allocations. */
+TSR_API void tsr_context_destroy(tsr_context *context);
+
+/** Fails the context. Ranks on this host that wait for it get `reason`; others time out. */
+TSR_API void tsr_context_abort(tsr_context *context, const char *reason);
+
+TSR_API int tsr_context_rank(const tsr_context *context);
+TSR_API int tsr_context_size(const tsr_context *context);
+
+/** The node of each rank, for tsr_plan_opts. Lives as long as the context. */
+TSR_API const int *tsr_context_nodes(const tsr_context *context);
+
+/** Collective over all ranks: returns once every rank has called it. */
+TSR_API tsr_status tsr_context_barrier(tsr_context *context);
+
+/** Allocates a buffer that ranks on the same host read in place. Aligned to 64 bytes; zero bytes
+ * give NULL. */
+TSR_API tsr_status tsr_buffer_alloc(tsr_context *context, tsr_memory memory, size_t bytes,
+                                    void **out);
+
+/** Accepts NULL. No run may still be using the buffer. */
+TSR_API tsr_status tsr_buffer_free(tsr_context *context, tsr_memory memory, void *buffer);
+
+TSR_END_DECLS
+
+#endif

@@ -1,0 +1,78 @@
+/** @file
+ * Layouts: a global shape, a mesh and one placement per mesh axis.
+ *
+ * A layout gives each rank an ascending list of index intervals in every dimension. The rank's
+ * local tensor is their product.
+ */
+#ifndef TESSERA_LAYOUT_H
+#define TESSERA_LAYOUT_H
+
+#include <tessera/mesh.h>
+#include <tessera/placement.h>
+
+TSR_BEGIN_DECLS
+
+typedef struct tsr_layout tsr_layout;
+
+/** How L indices are split into n parts. */
+typedef enum tsr_split {
+    TSR_SPLIT_CHUNK = 0, /**< Parts of ceil(L/n); the tail is short or empty. */
+    TSR_SPLIT_BALANCED   /**< The first L mod n parts get one more than the rest. */
+} tsr_split;
+
+typedef struct tsr_layout_opts {
+    size_t struct_size;
+    const int *order; /**< Every mesh axis, in the order they split; NULL for lowest first. */
+    tsr_split split;
+    int32_t reserved; /**< Zero. */
+} tsr_layout_opts;
+
+#define TSR_LAYOUT_OPTS_INIT                                                                       \
+    {                                                                                              \
+        .struct_size = sizeof(tsr_layout_opts)                                                     \
+    }
+
+/** A block of a tensor, in global indices. */
+typedef struct tsr_box {
+    int64_t offset[TSR_MAX_DIMS];
+    int64_t shape[TSR_MAX_DIMS];
+} tsr_box;
+
+/** @param ndim       0 for a scalar.
+ *  @param placements One per mesh axis; those missing at the end are Replicate.
+ *  @param opts       NULL selects the defaults. */
+TSR_API tsr_status tsr_layout_create(const tsr_mesh *mesh, int ndim, const int64_t *shape,
+                                     int placement_count, const tsr_placement *placements,
+                                     const tsr_layout_opts *opts, tsr_layout **out);
+
+/** Plans and tensors made from the layout stay valid. */
+TSR_API void tsr_layout_destroy(tsr_layout *layout);
+
+/* Pointers that these return, and the arrays in a placement, live as long as the layout. */
+TSR_API const tsr_mesh *tsr_layout_mesh(const tsr_layout *layout);
+TSR_API int tsr_layout_ndim(const tsr_layout *layout);
+TSR_API const int64_t *tsr_layout_shape(const tsr_layout *layout);
+TSR_API const tsr_placement *tsr_layout_placements(const tsr_layout *layout);
+TSR_API const int *tsr_layout_order(const tsr_layout *layout);
+TSR_API tsr_split tsr_layout_split(const tsr_layout *layout);
+
+/** The product of the sizes of the axes that shard. */
+TSR_API int tsr_layout_num_shard(const tsr_layout *layout);
+
+/** The number of elements that a rank holds; 0 for a rank outside the mesh. */
+TSR_API int64_t tsr_layout_local_count(const tsr_layout *layout, int rank);
+
+/** Writes the `ndim` extents of a rank's local tensor. The rank must be in the mesh. */
+TSR_API tsr_status tsr_layout_local_shape(const tsr_layout *layout, int rank, int64_t *shape);
+
+/** Lists the blocks that a rank holds, in row-major order; none for an empty shard.
+ * Writes at most `capacity` boxes, and the number that there are to `count`. */
+TSR_API tsr_status tsr_layout_boxes(const tsr_layout *layout, int rank, size_t capacity,
+                                    tsr_box *boxes, size_t *count);
+
+/** The same shape, mesh, placements, split rule and order of splitting within each dimension. */
+TSR_API bool tsr_layout_equal(const tsr_layout *a, const tsr_layout *b);
+
+TSR_END_DECLS
+
+#endif

@@ -1,0 +1,53 @@
+/** @file
+ * Placements: what one mesh axis does with a tensor.
+ */
+#ifndef TESSERA_PLACEMENT_H
+#define TESSERA_PLACEMENT_H
+
+#include <tessera/base.h>
+
+TSR_BEGIN_DECLS
+
+typedef enum tsr_placement_kind {
+    TSR_REPLICATE = 0, /**< Every coordinate holds the same values. */
+    TSR_SHARD,         /**< Each coordinate holds a part of one dimension. */
+    TSR_PARTIAL        /**< Each coordinate holds a term; the tensor is their reduction. */
+} tsr_placement_kind;
+
+/** A plain value; all zeros is Replicate. Fields that its kind does not use are ignored.
+ *
+ * `sizes` excludes the other ways to shape a Shard, and `sections` excludes `split_factor`. The
+ * two arrays are borrowed; a layout copies them. */
+typedef struct tsr_placement {
+    tsr_placement_kind kind;
+    tsr_op op;            /**< Partial: the reduction. */
+    int32_t dim;          /**< Shard: the dimension; a layout counts a negative one from the end. */
+    int32_t repeat;       /**< Nonzero: a section with fewer blocks than ranks repeats each. */
+    int64_t block;        /**< Split in whole blocks of this length; 0 means 1. */
+    int64_t split_factor; /**< That many equal sections; 0 means 1. */
+    const int64_t *sections; /**< Lengths of sections that are split one by one, or NULL. */
+    const int64_t *sizes;    /**< The exact length for each coordinate, or NULL. */
+    int32_t section_count;
+    int32_t size_count;
+} tsr_placement;
+
+TSR_API tsr_placement tsr_replicate(void);
+TSR_API tsr_placement tsr_shard(int dim);
+TSR_API tsr_placement tsr_partial(tsr_op op);
+
+TSR_API bool tsr_placement_is_replicate(tsr_placement placement);
+TSR_API bool tsr_placement_is_shard(tsr_placement placement);
+TSR_API bool tsr_placement_is_partial(tsr_placement placement);
+
+TSR_API bool tsr_placement_equal(tsr_placement a, tsr_placement b);
+
+/** Equal placements have equal hashes, in every process. */
+TSR_API uint64_t tsr_placement_hash(tsr_placement placement);
+
+/** Compares two lists by position; entries missing at the end are Replicate. */
+TSR_API bool tsr_placements_equal(int a_count, const tsr_placement *a, int b_count,
+                                  const tsr_placement *b);
+
+TSR_END_DECLS
+
+#endif

@@ -1,0 +1,104 @@
+/** @file
+ * Running plans. Calls marked collective involve the ranks in the plan's meshes; on any other
+ * rank they do nothing and succeed.
+ *
+ * Runs on one context proceed in the order in which they were started, so ranks must start the
+ * runs that they share in one order. There is no background thread: host runs advance inside
+ * start, test, wait and any other call that waits.
+ */
+#ifndef TESSERA_RESHARD_H
+#define TESSERA_RESHARD_H
+
+#include <tessera/context.h>
+#include <tessera/plan.h>
+
+TSR_BEGIN_DECLS
+
+/** A plan prepared for one rank. */
+typedef struct tsr_executor tsr_executor;
+
+/** One move's local tensors on this rank. An empty or absent shard may be NULL. No alignment is
+ * needed. A target shares no byte with any other buffer of the run. */
+typedef struct tsr_buffers {
+    const void *source;
+    void *target;
+} tsr_buffers;
+
+/** One move's strides, in elements, one per dimension; NULL for row-major. They may be negative,
+ * and a source's may be zero. */
+typedef struct tsr_strides {
+    const int64_t *source;
+    const int64_t *target;
+} tsr_strides;
+
+typedef struct tsr_executor_opts {
+    size_t struct_size;
+    const tsr_strides *strides; /**< One per move; NULL if all are row-major. */
+    void *workspace;            /**< In `memory`, aligned to 16 bytes; NULL to allocate it. */
+    size_t workspace_bytes;     /**< tsr_cost.scratch_bytes is always enough. */
+    tsr_memory memory;          /**< Where the buffers are. */
+    int32_t reserved;           /**< Zero. */
+} tsr_executor_opts;
+
+#define TSR_EXECUTOR_OPTS_INIT                                                                     \
+    {                                                                                              \
+        .struct_size = sizeof(tsr_executor_opts)                                                   \
+    }
+
+/** Collective. Checks that all ranks have the same plan and allocates all that runs will need.
+ * If one rank fails, all do, and the context stays usable.
+ * @retval TSR_ERR_MISMATCH The message says which rank differs, and in what.
+ * @retval TSR_ERR_PEER     The message gives the other rank's own. */
+TSR_API tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
+                                       const tsr_executor_opts *opts, tsr_executor **out);
+
+/** Destroying an executor whose host run is in flight aborts the context. */
+TSR_API void tsr_executor_destroy(tsr_executor *executor);
+
+/** The scratch that this rank's executor uses. */
+TSR_API size_t tsr_executor_scratch_bytes(const tsr_executor *executor);
+
+/** Collective. Starts a run and allocates nothing. With CUDA buffers, the whole run is enqueued
+ * on `stream` when this returns, and another may follow on that stream at once.
+ * @param buffers One per move.
+ * @param stream  A cudaStream_t; ignored for host buffers.
+ * @retval TSR_ERR_INVALID Nothing started on this rank, and the call may be repeated. */
+TSR_API tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers,
+                                      void *stream);
+
+/** Makes progress without waiting, and says whether the last run is complete. */
+TSR_API tsr_status tsr_executor_test(tsr_executor *executor, bool *done);
+
+/** Waits until the last run is complete: targets are written and sources are free. */
+TSR_API tsr_status tsr_executor_wait(tsr_executor *executor);
+
+/** tsr_executor_start(), then tsr_executor_wait(). */
+TSR_API tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *buffers,
+                                    void *stream);
+
+/** What the current or last run has moved so far, counted as it moved. */
+TSR_API tsr_traffic tsr_executor_traffic(const tsr_executor *executor);
+
+typedef struct tsr_reshard_opts {
+    size_t struct_size;
+    const tsr_strides *strides; /**< One per move; NULL if all are row-major. */
+    void *stream;               /**< A cudaStream_t; ignored for host buffers. */
+    size_t scratch_limit;       /**< As in tsr_plan_opts. */
+    tsr_memory memory;          /**< Where the buffers are. */
+    int32_t reproducible;       /**< As in tsr_plan_opts. */
+} tsr_reshard_opts;
+
+#define TSR_RESHARD_OPTS_INIT                                                                      \
+    {                                                                                              \
+        .struct_size = sizeof(tsr_reshard_opts)                                                    \
+    }
+
+/** Collective. Plans for the context's topology, prepares and runs, through the context's plan
+ * cache. Every call checks that the ranks agree, buffers included, before data moves. With CUDA
+ * buffers it returns once the run is enqueued. */
+TSR_API tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves,
+                               const tsr_buffers *buffers, const tsr_reshard_opts *opts);
+
+TSR_END_DECLS
+
+#endif

@@ -1,0 +1,40 @@
+/* The mesh as the layers above see it. */
+#ifndef TSRI_MESH_MESH_H
+#define TSRI_MESH_MESH_H
+
+#include <tessera/mesh.h>
+
+#include "base/memory.h"
+
+struct tsr_mesh {
+    tsri_refcount references;
+    int axis_count;
+    int size;
+    int shape[TSR_MAX_AXES];
+    int stride[TSR_MAX_AXES]; /* Positions per step along each axis. */
+    char *names[TSR_MAX_AXES];
+    int lowest_rank;
+    int highest_rank;
+    int *ranks;          /* By position; NULL if they count up from `lowest_rank`. */
+    int *by_rank;        /* Positions in ascending order of rank; NULL if `ranks` is. */
+    uint64_t order_hash; /* Of the ranks in position order, whatever the shape. */
+    uint64_t set_hash;   /* Of the ranks, whatever their order. */
+};
+
+/* Another owner's handle on the same mesh, for tsr_mesh_destroy(). */
+static inline tsr_mesh *tsri_mesh_share(const tsr_mesh *mesh)
+{
+    tsri_retain(&mesh->references);
+    return (tsr_mesh *)mesh;
+}
+
+/* `position` must be in the mesh. */
+static inline int tsri_mesh_rank(const tsr_mesh *mesh, int position)
+{
+    return mesh->ranks ? mesh->ranks[position] : mesh->lowest_rank + position;
+}
+
+/* Whether two meshes list the same ranks in the same order, whatever their shapes. */
+bool tsri_mesh_same_order(const tsr_mesh *a, const tsr_mesh *b);
+
+#endif

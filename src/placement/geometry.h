@@ -1,0 +1,14 @@
+/* Which indices of a layout each mesh position holds. */
+#ifndef TSRI_PLACEMENT_GEOMETRY_H
+#define TSRI_PLACEMENT_GEOMETRY_H
+
+#include "placement/layout.h"
+
+/* Most intervals that one rank may hold in one dimension, and most boxes in all. */
+#define TSRI_MAX_BOXES (1 << 16)
+
+/* Checks what depends on the lengths being split: that `sizes` and `sections` add up, that
+ * repeated blocks divide their axis, and the limit above. The rest must already be valid. */
+tsr_status tsri_geometry_check(const tsr_layout *layout);
+
+#endif

@@ -1,0 +1,43 @@
+/* The layout as the layers above see it. */
+#ifndef TSRI_PLACEMENT_LAYOUT_H
+#define TSRI_PLACEMENT_LAYOUT_H
+
+#include <jansson.h>
+
+#include <tessera/layout.h>
+
+#include "base/text.h"
+#include "mesh/mesh.h"
+
+struct tsr_layout {
+    tsri_refcount references;
+    tsr_mesh *mesh;
+    int ndim;
+    tsr_split split;
+    int64_t shape[TSR_MAX_DIMS];
+    int64_t element_count; /* The product of the nonzero extents fits too. */
+    /* One per mesh axis, normalised: unused fields are zero, a Shard's `dim` is not negative and
+     * its `block` and `split_factor` are at least 1. The layout owns the arrays. `sizes` is
+     * followed in memory by its `size_count + 1` running totals, from 0. */
+    tsr_placement placements[TSR_MAX_AXES];
+    int order[TSR_MAX_AXES];
+    uint64_t hash; /* Agrees with tsr_layout_equal(); the same in every process. */
+};
+
+/* Another owner's handle on the same layout, for tsr_layout_destroy(). */
+static inline tsr_layout *tsri_layout_share(const tsr_layout *layout)
+{
+    tsri_retain(&layout->references);
+    return (tsr_layout *)layout;
+}
+
+/* Appends one short line without the shape, such as "[S0, P(max)] on 2x4", with the ranks,
+ * order and split rule where they are not the defaults. Long lists are elided. */
+void tsri_layout_describe(const tsr_layout *layout, tsri_text *text);
+
+/* The object that a case file has under "src": no shape. NULL if out of memory. */
+json_t *tsri_layout_to_object(const tsr_layout *layout);
+tsr_status tsri_layout_from_object(const json_t *object, int ndim, const int64_t *shape,
+                                   tsr_layout **out);
+
+#endif
