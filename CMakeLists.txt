@@ -26,6 +26,7 @@ add_subdirectory(src/base)
 add_subdirectory(src/mesh)
 add_subdirectory(src/placement)
 add_subdirectory(src/kernels)
+add_subdirectory(src/trace)
 add_subdirectory(src/comm)
 add_subdirectory(src/reshard)
 
