@@ -14,9 +14,25 @@ function(tessera_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+# Marks a test as one that starts Open MPI, which must run as root and on few cores, and leaks.
+function(tessera_uses_mpi name)
+  set(environment
+      OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+      OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
+      PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe ASAN_OPTIONS=detect_leaks=0)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS mpi ENVIRONMENT "${environment}")
+endfunction()
+
+# Registers the test NAME, which runs a command under mpirun.
+function(tessera_mpi_test name ranks)
+  add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${ARGN})
+  tessera_uses_mpi(${name})
+endfunction()
+
 add_subdirectory(base)
 add_subdirectory(mesh)
 add_subdirectory(placement)
 add_subdirectory(kernels)
 add_subdirectory(comm)
 add_subdirectory(reshard)
+add_subdirectory(cli)
