@@ -7,6 +7,7 @@ option(TESSERA_WERROR "Treat warnings as errors" OFF)
 set(TESSERA_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")
 
 include(cmake/CompilerSettings.cmake)
+include(cmake/Cuda.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)

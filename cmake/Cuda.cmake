@@ -1,0 +1,81 @@
+# Finds the CUDA toolkit and NCCL, neither of which the project needs.
+#
+#   TESSERA_HAVE_CUDA   the CUDA language is enabled and the CUDA:: targets exist
+#   TESSERA_HAVE_NCCL   the target NCCL::nccl exists
+#   tessera_cuda_headers   the headers of both, without their libraries
+
+option(TESSERA_CUDA "Build the GPU path if a CUDA toolkit is found" ON)
+set(TESSERA_NCCL_ROOT "" CACHE PATH
+    "Directory with NCCL's include/ and lib/, such as site-packages/nvidia/nccl")
+
+set(TESSERA_HAVE_CUDA OFF)
+set(TESSERA_HAVE_NCCL OFF)
+if(NOT TESSERA_CUDA)
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  find_program(TESSERA_NVCC nvcc
+               HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
+               PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+  if(NOT TESSERA_NVCC)
+    message(STATUS "No CUDA toolkit: building without the GPU path")
+    return()
+  endif()
+  set(CMAKE_CUDA_COMPILER ${TESSERA_NVCC} CACHE FILEPATH "CUDA compiler" FORCE)
+endif()
+
+# Enabling the language sets this variable, so ask first.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(default_architectures ON)
+endif()
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
+  message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION} predates the large kernel parameters of 12.1: "
+                 "building without the GPU path")
+  return()
+endif()
+if(default_architectures)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+    set(default_architectures 80-real 90)
+  else()
+    set(default_architectures 80-real 90-real 100)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${default_architectures}" CACHE STRING "CUDA architectures" FORCE)
+endif()
+
+find_package(CUDAToolkit REQUIRED)
+set(TESSERA_HAVE_CUDA ON)
+add_library(tessera_cuda_headers INTERFACE)
+target_include_directories(tessera_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+
+add_compile_options(
+  # As on the host: a fused multiply-add would change the bits.
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>"
+  # The last two keep libstdc++ out of a C library.
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics>")
+if(TESSERA_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xptxas=-Werror>")
+endif()
+
+# The wheel has no libnccl.so, only the versioned name.
+set(nccl_hints ${TESSERA_NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_BIN_DIR}/..)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${nccl_hints}
+             PATH_SUFFIXES lib lib64)
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  set(TESSERA_HAVE_NCCL ON)
+  if(NOT TARGET NCCL::nccl)
+    add_library(NCCL::nccl SHARED IMPORTED)
+    set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION ${NCCL_LIBRARY}
+                          INTERFACE_INCLUDE_DIRECTORIES ${NCCL_INCLUDE_DIR})
+  endif()
+  target_include_directories(tessera_cuda_headers SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
+  message(STATUS "Found NCCL: ${NCCL_LIBRARY}")
+else()
+  message(STATUS "No NCCL: set TESSERA_NCCL_ROOT to use it")
+endif()
