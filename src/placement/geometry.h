@@ -4,7 +4,7 @@
 
 #include "placement/layout.h"
 
-/* Most intervals that one rank may hold in one dimension, and most boxes in all. */
+/* Most boxes that one rank may hold. */
 #define TSRI_MAX_BOXES (1 << 16)
 
 /* Checks what depends on the lengths being split: that `sizes` and `sections` add up, that

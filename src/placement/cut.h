@@ -1,0 +1,65 @@
+/* How one mesh axis splits a list of indices. */
+#ifndef TSRI_PLACEMENT_CUT_H
+#define TSRI_PLACEMENT_CUT_H
+
+#include <tessera/layout.h>
+
+#include "base/integer.h"
+#include "placement/region.h"
+
+typedef struct tsri_cut {
+    const tsr_placement *fused; /* A layout's Shard with sizes, sections or blocks; else NULL. */
+    int parts;
+    uint8_t split;   /* A tsr_split. */
+    bool first_only; /* A repeated block counts as held by its first holder alone. */
+} tsri_cut;
+
+/* One part of `length` items split plainly. */
+static inline tsri_interval tsri_split_part(int64_t length, int64_t parts, int64_t part,
+                                            tsr_split split)
+{
+    int64_t share = length / parts;
+    int64_t extra = length % parts;
+    if (split == TSR_SPLIT_BALANCED) {
+        int64_t begin = part * share + TSRI_MIN(part, extra);
+        return (tsri_interval){begin, begin + share + (part < extra)};
+    }
+    uint64_t step = (uint64_t)share + (extra != 0);
+    return (tsri_interval){(int64_t)TSRI_MIN((uint64_t)part * step, (uint64_t)length),
+                           (int64_t)TSRI_MIN((uint64_t)(part + 1) * step, (uint64_t)length)};
+}
+
+tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int part,
+                            tsri_arena *arena);
+
+/* The indices that go to one part. */
+static inline tsri_spans tsri_cut_apply(const tsri_cut *cut, const tsri_spans *indices, int part,
+                                        tsri_arena *arena)
+{
+    if (cut->fused || indices->count > 1)
+        return tsri_cut_general(cut, indices, part, arena);
+    tsri_interval local = tsri_split_part(indices->length, cut->parts, part, cut->split);
+    return tsri_spans_of(indices->hull.begin + local.begin, indices->hull.begin + local.end);
+}
+
+/* The number of indices, out of `length`, that go to one part. */
+int64_t tsri_cut_length(const tsri_cut *cut, int64_t length, int part);
+
+/* A range of parts that includes all those holding any of the local positions, which exist. */
+tsri_interval tsri_cut_parts_within(const tsri_cut *cut, int64_t length, tsri_interval positions);
+
+/* An upper bound on the sections that are not empty. */
+int64_t tsri_cut_section_count(const tsri_cut *cut, int64_t length);
+
+/* Whether parts may share indices. */
+static inline bool tsri_cut_repeats(const tsri_cut *cut)
+{
+    return cut->fused && cut->fused->repeat && !cut->first_only;
+}
+
+bool tsri_cut_equal(const tsri_cut *a, const tsri_cut *b);
+
+/* Checks that the cut can split `length` indices. */
+tsr_status tsri_cut_check(const tsri_cut *cut, int64_t length);
+
+#endif

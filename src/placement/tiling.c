@@ -1,0 +1,222 @@
+#include "placement/tiling.h"
+
+#include <string.h>
+
+static void add_axis(tsri_tiling *tiling, const tsr_layout *layout, int axis, int dim)
+{
+    const tsr_placement *p = &layout->placements[axis];
+    int parts = layout->mesh->shape[axis];
+    bool fused = p->kind == TSR_SHARD &&
+                 (p->sizes || p->sections || p->split_factor > 1 || p->block > 1 || p->repeat);
+    if (parts == 1)
+        return;
+    tiling->axes[tiling->axis_count++] = (tsri_axis){
+        .cut = {.fused = fused ? p : NULL, .parts = parts, .split = (uint8_t)layout->split},
+        .stride = layout->mesh->stride[axis],
+        .dim = (int8_t)dim,
+        .origin = (int8_t)axis};
+}
+
+void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out)
+{
+    const tsr_mesh *mesh = layout->mesh;
+    *out = (tsri_tiling){.mesh = mesh, .ndim = layout->ndim};
+    memcpy(out->shape, layout->shape, sizeof layout->shape);
+    out->shape[tsri_kept_dim(out)] = out->shape[tsri_term_dim(out)] = 1;
+    for (int i = 0; i < mesh->axis_count; i++)
+        if (layout->placements[layout->order[i]].kind == TSR_SHARD)
+            add_axis(out, layout, layout->order[i], layout->placements[layout->order[i]].dim);
+    for (int axis = 0; axis < mesh->axis_count; axis++)
+        if (layout->placements[axis].kind == TSR_REPLICATE)
+            add_axis(out, layout, axis, TSRI_REPLICATED);
+    /* The lowest axis is reduced first, so it is the innermost. */
+    for (int axis = mesh->axis_count - 1; axis >= 0; axis--) {
+        if (layout->placements[axis].kind == TSR_PARTIAL) {
+            add_axis(out, layout, axis, tsri_term_dim(out));
+            out->shape[tsri_term_dim(out)] *= mesh->shape[axis];
+        }
+    }
+}
+
+void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *out)
+{
+    out->ndim = tiling->ndim + 2;
+    for (int d = 0; d < out->ndim; d++)
+        out->dim[d] = tsri_spans_of(0, tiling->shape[d]);
+    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++)
+        if (a->dim != TSRI_REPLICATED)
+            out->dim[a->dim] = tsri_cut_apply(&a->cut, &out->dim[a->dim],
+                                              tsri_axis_coordinate(a, position), arena);
+}
+
+int tsri_tiling_cell_id(const tsri_tiling *tiling, int position)
+{
+    int id = position;
+    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++)
+        if (a->dim == TSRI_REPLICATED)
+            id -= tsri_axis_coordinate(a, position) * a->stride;
+    return id;
+}
+
+typedef struct search {
+    const tsri_tiling *tiling;
+    const tsri_region *query;
+    tsri_arena *arena;
+    tsri_spans held[TSRI_REGION_DIMS]; /* What is left after the cuts made so far. */
+    int *ids;
+    int count;
+    int capacity;
+} search;
+
+static void add_id(search *s, int id)
+{
+    if (s->count == s->capacity) {
+        int *larger = tsri_arena_alloc(s->arena, (size_t)(2 * s->count + 8) * sizeof *larger);
+        if (!larger)
+            return;
+        if (s->count)
+            memcpy(larger, s->ids, (size_t)s->count * sizeof *larger);
+        s->ids = larger;
+        s->capacity = 2 * s->count + 8;
+    }
+    s->ids[s->count++] = id;
+}
+
+static void descend(search *s, int next_axis, int id)
+{
+    const tsri_tiling *tiling = s->tiling;
+    while (next_axis < tiling->axis_count && tiling->axes[next_axis].dim == TSRI_REPLICATED)
+        next_axis++;
+    if (next_axis == tiling->axis_count) {
+        add_id(s, id);
+        return;
+    }
+    const tsri_axis *axis = &tiling->axes[next_axis];
+    const tsri_spans *wanted = &s->query->dim[axis->dim];
+    tsri_spans parent = s->held[axis->dim];
+    tsri_interval positions = {tsri_spans_below(&parent, wanted->hull.begin),
+                               tsri_spans_below(&parent, wanted->hull.end)};
+    tsri_interval parts = tsri_cut_parts_within(&axis->cut, parent.length, positions);
+    for (int part = (int)parts.begin; part < parts.end; part++) {
+        s->held[axis->dim] = tsri_cut_apply(&axis->cut, &parent, part, s->arena);
+        if (tsri_spans_overlap(&s->held[axis->dim], wanted))
+            descend(s, next_axis + 1, id + part * axis->stride);
+    }
+    s->held[axis->dim] = parent;
+}
+
+const int *tsri_tiling_cells_within(const tsri_tiling *tiling, const tsri_region *region,
+                                    tsri_arena *arena, int *count)
+{
+    search s = {.tiling = tiling, .query = region, .arena = arena};
+    for (int d = 0; d < region->ndim; d++)
+        s.held[d] = tsri_spans_of(0, tiling->shape[d]);
+    if (tsri_region_volume(region))
+        descend(&s, 0, 0);
+    *count = s.count;
+    return s.ids;
+}
+
+int tsri_tiling_replica_count(const tsri_tiling *tiling)
+{
+    int count = 1;
+    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++)
+        if (a->dim == TSRI_REPLICATED)
+            count *= a->cut.parts;
+    return count;
+}
+
+int tsri_tiling_replica_index(const tsri_tiling *tiling, int position)
+{
+    int index = 0;
+    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++)
+        if (a->dim == TSRI_REPLICATED)
+            index = index * a->cut.parts + tsri_axis_coordinate(a, position);
+    return index;
+}
+
+int tsri_tiling_replica_offset(const tsri_tiling *tiling, int index)
+{
+    int offset = 0;
+    for (int i = tiling->axis_count - 1; i >= 0 && index; i--) {
+        const tsri_axis *a = &tiling->axes[i];
+        if (a->dim == TSRI_REPLICATED) {
+            offset += index % a->cut.parts * a->stride;
+            index /= a->cut.parts;
+        }
+    }
+    return offset;
+}
+
+bool tsri_tiling_repeats(const tsri_tiling *tiling)
+{
+    for (int i = 0; i < tiling->axis_count; i++)
+        if (tsri_cut_repeats(&tiling->axes[i].cut))
+            return true;
+    return false;
+}
+
+int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim)
+{
+    int64_t length = tiling->shape[dim];
+    for (int i = 0; i < tiling->axis_count; i++)
+        if (tiling->axes[i].dim == dim)
+            length = tsri_cut_length(&tiling->axes[i].cut, length, 0);
+    return length;
+}
+
+const tsri_axis *tsri_tiling_axis(const tsri_tiling *tiling, int stride)
+{
+    for (int i = 0; i < tiling->axis_count; i++)
+        if (tiling->axes[i].stride == stride)
+            return &tiling->axes[i];
+    return NULL;
+}
+
+tsri_axis *tsri_tiling_assign(tsri_tiling *tiling, int stride, int dim)
+{
+    tsri_axis *slot = (tsri_axis *)tsri_tiling_axis(tiling, stride);
+    tsri_axis *last = &tiling->axes[tiling->axis_count - 1];
+    tsri_axis axis = *slot;
+    memmove(slot, slot + 1, (size_t)(last - slot) * sizeof *slot);
+    axis.cut = (tsri_cut){.parts = axis.cut.parts, .split = TSR_SPLIT_BALANCED};
+    axis.dim = (int8_t)dim;
+    *last = axis;
+    return last;
+}
+
+/* Whether `axis` and the cuts before it split its dimension into equal parts. */
+static bool cuts_evenly(const tsri_tiling *tiling, const tsri_axis *axis)
+{
+    int64_t length = tiling->shape[axis->dim];
+    for (const tsri_axis *a = tiling->axes; a <= axis; a++) {
+        if (a->dim != axis->dim)
+            continue;
+        if (a->cut.fused || length % a->cut.parts != 0)
+            return false;
+        length /= a->cut.parts;
+    }
+    return true;
+}
+
+bool tsri_tiling_factor(tsri_tiling *tiling, int stride, int inner)
+{
+    tsri_axis *axis = (tsri_axis *)tsri_tiling_axis(tiling, stride);
+    if (inner == 1 || inner == axis->cut.parts)
+        return true;
+    if (axis->cut.parts % inner != 0 ||
+        (axis->dim != TSRI_REPLICATED && !cuts_evenly(tiling, axis)))
+        return false;
+    memmove(axis + 1, axis, (size_t)(tiling->axes + tiling->axis_count - axis) * sizeof *axis);
+    tiling->axis_count++;
+    axis[0].cut.parts /= inner;
+    axis[0].stride *= inner;
+    axis[1].cut.parts = inner;
+    return true;
+}
+
+void tsri_tiling_drop_repeats(tsri_tiling *tiling)
+{
+    for (int i = 0; i < tiling->axis_count; i++)
+        tiling->axes[i].cut.first_only = true;
+}

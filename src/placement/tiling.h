@@ -1,0 +1,89 @@
+/* Tilings: the geometry of a layout, in a form that the planner can edit.
+ *
+ * A tiling gives each mesh position a region, its *cell*. Two dimensions follow the tensor's, so
+ * that Partial needs no geometry of its own:
+ * - The *term* dimension indexes the terms to be reduced, in the order in which they combine.
+ *   Each Partial axis cuts it, and a rank that reduces needs all of it.
+ * - The *kept* dimension indexes terms that move without being reduced. Once it is down to one
+ *   index, a further cut leaves everything with coordinate 0.
+ */
+#ifndef TSRI_PLACEMENT_TILING_H
+#define TSRI_PLACEMENT_TILING_H
+
+#include "placement/cut.h"
+#include "placement/layout.h"
+
+enum {
+    TSRI_TILING_AXES = 20, /* Axes of size 1 are left out, so TSR_MAX_RANKS allows no more. */
+    TSRI_REPLICATED = -1
+};
+
+/* A mesh axis or a factor of one. */
+typedef struct tsri_axis {
+    tsri_cut cut;  /* `cut.parts` is the size of the axis, even if it cuts nothing. */
+    int stride;    /* In mesh positions; it identifies the axis within its tiling. */
+    int8_t dim;    /* The dimension that it cuts, or TSRI_REPLICATED. */
+    int8_t origin; /* The layout's mesh axis that it comes from. */
+} tsri_axis;
+
+/* Borrows the mesh and the placements of the layout that it came from. */
+typedef struct tsri_tiling {
+    const tsr_mesh *mesh;
+    int ndim; /* The tensor's. */
+    int axis_count;
+    int64_t shape[TSRI_REGION_DIMS];
+    tsri_axis axes[TSRI_TILING_AXES]; /* In the order in which they cut. */
+} tsri_tiling;
+
+static inline int tsri_kept_dim(const tsri_tiling *tiling)
+{
+    return tiling->ndim;
+}
+
+static inline int tsri_term_dim(const tsri_tiling *tiling)
+{
+    return tiling->ndim + 1;
+}
+
+static inline int tsri_axis_coordinate(const tsri_axis *axis, int position)
+{
+    return (int)((unsigned)position / (unsigned)axis->stride % (unsigned)axis->cut.parts);
+}
+
+void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out);
+
+void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *out);
+
+/* The position of the cell's first replica, which identifies the cell. */
+int tsri_tiling_cell_id(const tsri_tiling *tiling, int position);
+
+/* The ids of the cells that overlap `region`, in time proportional to their number. */
+const int *tsri_tiling_cells_within(const tsri_tiling *tiling, const tsri_region *region,
+                                    tsri_arena *arena, int *count);
+
+int tsri_tiling_replica_count(const tsri_tiling *tiling);
+
+/* Which replica of its cell a position is, and how far such a replica is from the cell's id. */
+int tsri_tiling_replica_index(const tsri_tiling *tiling, int position);
+int tsri_tiling_replica_offset(const tsri_tiling *tiling, int index);
+
+/* Whether different cells may overlap. */
+bool tsri_tiling_repeats(const tsri_tiling *tiling);
+
+/* The length of position 0's cell in one dimension: the longest, unless a cut is fused. */
+int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim);
+
+/* The axis with this stride, or NULL. Editing the tiling moves its axes. */
+const tsri_axis *tsri_tiling_axis(const tsri_tiling *tiling, int stride);
+
+/* Gives an axis a new job: a plain innermost cut of `dim`, or none. Returns the axis. */
+tsri_axis *tsri_tiling_assign(tsri_tiling *tiling, int stride, int dim);
+
+/* Factors an axis into an outer one and an inner one of size `inner`, which keeps the stride.
+ * Returns false, changing nothing, if that would change a cell. */
+bool tsri_tiling_factor(tsri_tiling *tiling, int stride, int inner);
+
+/* Makes cells disjoint by leaving each repeated block with its first holder. */
+void tsri_tiling_drop_repeats(tsri_tiling *tiling);
+
+#endif
