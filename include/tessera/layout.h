@@ -73,6 +73,49 @@ TSR_API tsr_status tsr_layout_boxes(const tsr_layout *layout, int rank, size_t c
 /** The same shape, mesh, placements, split rule and order of splitting within each dimension. */
 TSR_API bool tsr_layout_equal(const tsr_layout *a, const tsr_layout *b);
 
+/** "chunk" or "balanced"; NULL if `split` is not a rule. */
+TSR_API const char *tsr_split_name(tsr_split split);
+
+/** Reads such a name, in any letter case. */
+TSR_API tsr_status tsr_split_from_text(const char *text, tsr_split *out);
+
+/** One short line for people, without the shape: "[S0, P(max)] on 2x4", then the ranks, order and
+ * split rule where they are not the defaults. Release with tsr_text_free(). */
+TSR_API tsr_status tsr_layout_to_text(const tsr_layout *layout, char **out);
+
+/** One line of JSON with `version`, `shape` and `layout`, which is also a case file.
+ * Release with tsr_text_free(). */
+TSR_API tsr_status tsr_layout_to_json(const tsr_layout *layout, char **out);
+
+/** Reads what tsr_layout_to_json() writes. */
+TSR_API tsr_status tsr_layout_from_json(const char *text, tsr_layout **out);
+
+/** A layout seen from the tensor's side: Paddle's dims_mapping and partial_status. All zeros is
+ * replicated. An axis appears at most once; those that do not appear replicate. */
+typedef struct tsr_dims_mapping {
+    int axis_count[TSR_MAX_DIMS];         /**< How many mesh axes split each dimension. */
+    int axes[TSR_MAX_DIMS][TSR_MAX_AXES]; /**< Those axes, outermost first. */
+    bool partial[TSR_MAX_AXES];           /**< By mesh axis. */
+    tsr_op partial_op[TSR_MAX_AXES];      /**< Where `partial` is set. */
+} tsr_dims_mapping;
+
+TSR_API tsr_status tsr_layout_from_dims_mapping(const tsr_mesh *mesh, int ndim,
+                                                const int64_t *shape,
+                                                const tsr_dims_mapping *mapping, tsr_split split,
+                                                tsr_layout **out);
+
+/** @retval TSR_ERR_INVALID A Shard is fused or ragged, which a mapping cannot express. */
+TSR_API tsr_status tsr_layout_to_dims_mapping(const tsr_layout *layout, tsr_dims_mapping *out);
+
+/** Makes a layout from a JAX-style partition spec.
+ * @param spec For each of the first `spec_length` dimensions, the names of the mesh axes that split
+ *             it, major to minor, with commas between them; NULL or "" for none.
+ *             P(("dp", "tp"), None) is {"dp,tp", NULL}. */
+TSR_API tsr_status tsr_layout_from_partition_spec(const tsr_mesh *mesh, int ndim,
+                                                  const int64_t *shape, int spec_length,
+                                                  const char *const *spec, tsr_split split,
+                                                  tsr_layout **out);
+
 TSR_END_DECLS
 
 #endif

@@ -55,6 +55,10 @@ TSR_API tsr_status tsr_mesh_select(const tsr_mesh *mesh, int axis, int coordinat
 /** The same shape and the same ranks in the same order. Names do not count. */
 TSR_API bool tsr_mesh_equal(const tsr_mesh *a, const tsr_mesh *b);
 
+/** Paddle's text: "shape [2], process_ids [0, 1], dim_names ['x']". Release with
+ * tsr_text_free(). */
+TSR_API tsr_status tsr_mesh_to_text(const tsr_mesh *mesh, char **out);
+
 TSR_END_DECLS
 
 #endif

@@ -48,6 +48,27 @@ TSR_API uint64_t tsr_placement_hash(tsr_placement placement);
 TSR_API bool tsr_placements_equal(int a_count, const tsr_placement *a, int b_count,
                                   const tsr_placement *b);
 
+typedef enum tsr_spelling {
+    TSR_SPELLING_PADDLE = 0, /**< Shard(dim=0, split_factor=2), Partial(reduce_type=MAX) */
+    TSR_SPELLING_SHORT       /**< S0(split_factor=2), P(max) */
+} tsr_spelling;
+
+/** Release with tsr_text_free(). */
+TSR_API tsr_status tsr_placement_to_text(tsr_placement placement, tsr_spelling spelling,
+                                         char **out);
+
+/** The placements with commas between them. Release with tsr_text_free(). */
+TSR_API tsr_status tsr_placements_to_text(int count, const tsr_placement *placements,
+                                          tsr_spelling spelling, char **out);
+
+/** Reads up to TSR_MAX_AXES placements, such as "S0,P(max)" or "[Shard(dim=1), Replicate()]", in
+ * either spelling, in any letter case and with any spaces. Empty text is no placements.
+ * @param out One block that holds the placements and their arrays, for tsr_placements_free(). */
+TSR_API tsr_status tsr_placements_from_text(const char *text, int *count, tsr_placement **out);
+
+/** Accepts NULL. */
+TSR_API void tsr_placements_free(tsr_placement *placements);
+
 TSR_END_DECLS
 
 #endif

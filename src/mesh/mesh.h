@@ -5,6 +5,7 @@
 #include <tessera/mesh.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 struct tsr_mesh {
     tsri_refcount references;
@@ -36,5 +37,13 @@ static inline int tsri_mesh_rank(const tsr_mesh *mesh, int position)
 
 /* Whether two meshes list the same ranks in the same order, whatever their shapes. */
 bool tsri_mesh_same_order(const tsr_mesh *a, const tsr_mesh *b);
+
+/* These refuse, by value, an axis that the mesh lacks or that is listed twice. */
+tsr_status tsri_mesh_check_axis(const tsr_mesh *mesh, int axis);
+tsr_status tsri_mesh_check_axes(const tsr_mesh *mesh, int count, const int *axes);
+tsr_status tsri_mesh_axis_named(const tsr_mesh *mesh, const char *name, int *axis);
+
+/* Appends "2x4", with the ranks if they are not the default. A long list is elided. */
+void tsri_mesh_describe(const tsr_mesh *mesh, tsri_text *text);
 
 #endif

@@ -31,6 +31,15 @@ static inline tsr_layout *tsri_layout_share(const tsr_layout *layout)
     return (tsr_layout *)layout;
 }
 
+/* Refuses too many dimensions, a negative length and a size that overflows. */
+tsr_status tsri_shape_check(int ndim, const int64_t *shape);
+
+/* Writes the mesh axes that split `dim`, outermost first, and returns their number. */
+int tsri_layout_axes_of(const tsr_layout *layout, int dim, int *axes);
+
+/* Whether `order` is other than 0, 1, 2, ... */
+bool tsri_layout_is_reordered(const tsr_layout *layout);
+
 /* Appends one short line without the shape, such as "[S0, P(max)] on 2x4", with the ranks,
  * order and split rule where they are not the defaults. Long lists are elided. */
 void tsri_layout_describe(const tsr_layout *layout, tsri_text *text);
