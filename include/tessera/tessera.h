@@ -13,8 +13,10 @@
 
 #include <tessera/base.h>
 #include <tessera/context.h>
+#include <tessera/dtensor.h>
 #include <tessera/layout.h>
 #include <tessera/mesh.h>
+#include <tessera/moves.h>
 #include <tessera/placement.h>
 #include <tessera/plan.h>
 #include <tessera/reshard.h>

@@ -1,0 +1,56 @@
+/** @file
+ * Case files: moves and layouts written as JSON. A stored plan is one too.
+ *
+ * A file is JSON Lines, one object or an array of objects. docs/files.md has the keys and limits.
+ */
+#ifndef TESSERA_MOVES_H
+#define TESSERA_MOVES_H
+
+#include <tessera/plan.h>
+
+TSR_BEGIN_DECLS
+
+typedef struct tsr_case_file tsr_case_file;
+
+/** One case. All that it points to lives as long as its file. Later versions may add fields.
+ *
+ * A refused case has only `name`, `error` and `line`. Any other has a move, a layout or both;
+ * each layout carries the shape. */
+typedef struct tsr_case {
+    const char *name;  /**< The case's own, or "case-1", "case-2", ... by its place in the file. */
+    const char *error; /**< Why the case is refused, with file, line and key; or NULL. */
+    /** `src`, `dst`, `dtype` (f32 by default) and `dst_dtype` (TSR_DTYPE_NONE by default). The
+     * layouts are NULL if the case has only `layout`. */
+    tsr_move move;
+    const tsr_layout *layout; /**< `layout`, or NULL. */
+    const char *input;        /**< `input` as written, a well-formed JSON array; or NULL. */
+    int line;                 /**< Where the case starts, from 1. */
+} tsr_case;
+
+/** Reads a file. A bad case, or a malformed line of JSON Lines, is a refused case, not a failure.
+ * @retval TSR_ERR_INVALID It has no cases, passes a limit, or is a malformed array or plan.
+ * @retval TSR_ERR_SYSTEM  It cannot be read. */
+TSR_API tsr_status tsr_case_file_open(const char *path, tsr_case_file **out);
+
+/** As tsr_case_file_open(), from memory.
+ * @param label Stands for the file's name in messages; may be NULL. */
+TSR_API tsr_status tsr_case_file_from_text(const char *text, size_t bytes, const char *label,
+                                           tsr_case_file **out);
+
+/** Plans made from its cases stay valid. */
+TSR_API void tsr_case_file_destroy(tsr_case_file *file);
+
+TSR_API size_t tsr_case_file_count(const tsr_case_file *file);
+
+/** NULL if there is no such case. */
+TSR_API const tsr_case *tsr_case_file_case(const tsr_case_file *file, size_t index);
+
+/** The options of a stored plan, whose moves are the file's cases; NULL for any other file. */
+TSR_API const tsr_plan_opts *tsr_case_file_plan_opts(const tsr_case_file *file);
+
+/** Plans again what tsr_plan_to_json() wrote. The stored steps and costs are not read. */
+TSR_API tsr_status tsr_plan_from_json(const char *text, tsr_plan **out);
+
+TSR_END_DECLS
+
+#endif
