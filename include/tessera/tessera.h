@@ -20,5 +20,6 @@
 #include <tessera/placement.h>
 #include <tessera/plan.h>
 #include <tessera/reshard.h>
+#include <tessera/trace.h>
 
 #endif

@@ -1,5 +1,6 @@
 #include "trace/recorder.h"
 
+#include <pthread.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -114,6 +115,7 @@ static inline tsri_trace_entry *append(const tsri_batch *batch, tsri_trace_op op
     entry->input_count = entry->output_count = entry->pair_seq_id = 0;
     entry->created = batch->created;
     entry->started = entry->completed = 0;
+    entry->thread = batch->thread;
     entry->peer = -1;
     entry->step = batch->step;
     entry->op = (uint8_t)op;
@@ -130,6 +132,7 @@ static inline tsri_trace_entry *append_member(tsri_batch *batch, tsri_trace_coll
     tsri_trace_group *group = batch->group;
     if (!batch->created) {
         batch->created = ticks_now();
+        batch->thread = (uint64_t)pthread_self();
         batch->is_p2p = is_p2p;
         if (is_p2p)
             group->p2p_seq_id++;
@@ -232,6 +235,7 @@ void tsri_record_failure(tsri_recorder *recorder, tsr_status status, const char 
         return;
     failure->status = status;
     failure->recorded = recorder->recorded;
+    failure->time = ticks_now();
     failure->awaited_count = TSRI_MIN(awaited_count, TSRI_TRACE_MAX_AWAITED);
     for (int i = 0; i < failure->awaited_count; i++)
         failure->awaited[i] = awaited[i];

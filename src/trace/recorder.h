@@ -10,7 +10,7 @@
 
 enum {
     TSRI_TRACE_DEFAULT_ENTRIES = 2048,
-    TSRI_TRACE_MAX_ENTRIES = 1 << 20,
+    TSRI_TRACE_MAX_ENTRIES = 1 << 16,
     TSRI_TRACE_MAX_AWAITED = 32,
     TSRI_NO_STEP = -1 /* For an operation that is not a step of a plan. */
 };
@@ -67,6 +67,7 @@ typedef struct tsri_trace_entry {
     uint64_t created;    /* Ticks; 0 for not yet. */
     uint64_t started;
     uint64_t completed;
+    uint64_t thread;
     int32_t peer;
     int32_t step;
     uint8_t op;
@@ -88,6 +89,7 @@ typedef struct tsri_trace_failure {
     int awaited_count;
     int awaited[TSRI_TRACE_MAX_AWAITED];
     int64_t recorded; /* Entries made before it. */
+    uint64_t time;    /* Ticks. */
     char message[TSRI_MESSAGE_BYTES];
 } tsri_trace_failure;
 
@@ -121,6 +123,7 @@ typedef struct tsri_batch {
     tsri_trace_group *group;
     uint64_t plan_hash;
     uint64_t created; /* 0 while it is empty. */
+    uint64_t thread;
     int step;
     bool is_p2p;
 } tsri_batch;

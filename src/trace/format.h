@@ -1,0 +1,42 @@
+/* What the two dump formats share. Each is written an entry at a time, because a dump is often
+ * taken when memory is short. Functions that give JSON give NULL when it runs out. */
+#ifndef TSRI_TRACE_FORMAT_H
+#define TSRI_TRACE_FORMAT_H
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "trace/recorder.h"
+
+typedef struct tsri_group_name {
+    char name[32];
+    const char *description;
+} tsri_group_name;
+
+tsri_group_name tsri_trace_group_name(const tsri_trace_group *group);
+
+/* Adds a group to c10d's `pg_config`. */
+bool tsri_c10d_add_group(json_t *config, tsri_group_name name, int size, const int *members);
+json_t *tsri_c10d_config(const tsri_recorder *recorder);
+
+/* c10d's fields of an entry. Its profiling name is "BACKEND:OPERATION". */
+json_t *tsri_c10d_entry(const tsri_recorder *recorder, const tsri_trace_clock *clock,
+                        int64_t record_id, const tsri_trace_entry *entry, tsri_group_name group,
+                        const char *profiling_name);
+
+static inline int64_t tsri_recorder_oldest(const tsri_recorder *recorder)
+{
+    return recorder->recorded > recorder->capacity ? recorder->recorded - recorder->capacity : 0;
+}
+
+static inline const tsri_trace_entry *tsri_recorder_entry(const tsri_recorder *recorder,
+                                                          int64_t record_id)
+{
+    return &recorder->ring[record_id % recorder->capacity];
+}
+
+/* These take a tsri_recorder and are tsri_file_writers. */
+bool tsri_write_json_dump(FILE *file, const void *recorder);
+bool tsri_write_torch_dump(FILE *file, const void *recorder);
+
+#endif
