@@ -30,6 +30,7 @@ add_subdirectory(src/kernels)
 add_subdirectory(src/trace)
 add_subdirectory(src/comm)
 add_subdirectory(src/reshard)
+add_subdirectory(src/cli)
 
 if(TESSERA_TESTS)
   enable_testing()

@@ -1,0 +1,222 @@
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check/expected.h"
+
+tsr_status oracle_create(const tsr_move *move, uint64_t seed, oracle **out)
+{
+    oracle *check = *out = calloc(1, sizeof *check);
+    if (!check)
+        return tsr_fail(TSR_ERR_NOMEM, "no memory for the check");
+    check->move = *move;
+    if (move->to_dtype == TSR_DTYPE_NONE)
+        check->move.to_dtype = move->dtype;
+    check->recipe = terms_recipe_for(&check->move, seed);
+    check->target_levels = term_levels_of(move->to);
+    check->is_plain_copy = check->move.to_dtype == move->dtype && !check->recipe.levels.count &&
+                           !check->target_levels.count;
+    return TSR_OK;
+}
+
+void oracle_destroy(oracle *check)
+{
+    if (check)
+        free(check->given);
+    free(check);
+}
+
+void oracle_name_index(const oracle *check, int64_t element, char *text, size_t capacity)
+{
+    const int ndim = tsr_layout_ndim(check->move.from);
+    int64_t index[TSR_MAX_DIMS] = {0};
+    for (int dim = ndim - 1; dim >= 0; dim--) {
+        index[dim] = element % tsr_layout_shape(check->move.from)[dim];
+        element /= tsr_layout_shape(check->move.from)[dim];
+    }
+    snprintf(text, capacity, "[");
+    for (int dim = 0; dim < ndim; dim++)
+        snprintf(text + strlen(text), capacity - strlen(text), "%s%lld", dim ? ", " : "",
+                 (long long)index[dim]);
+    snprintf(text + strlen(text), capacity - strlen(text), "]");
+}
+
+/* Points the slot of each term that `position` holds at its bytes in the input. */
+static tsr_status collect_terms(const oracle *check, int position, const char **slots)
+{
+    const term_levels *levels = &check->recipe.levels;
+    const size_t size = tsr_dtype_size(check->move.dtype);
+    holding held;
+    tsr_status status = holding_open(check->move.from, position, &held);
+    int term = 0;
+    for (int level = levels->count - 1; level >= 0; level--)
+        term = term * levels->at[level].size + held.coordinate[levels->at[level].axis];
+
+    for (int64_t local = 0; status == TSR_OK && local < held.count; local++) {
+        int64_t element;
+        holding_run(&held, local, &element);
+        const char **slot = &slots[element * levels->term_count + term];
+        const char *bytes = (const char *)check->inputs[position] + (size_t)local * size;
+        if (*slot && memcmp(*slot, bytes, size) != 0) {
+            char index[200];
+            oracle_name_index(check, element, index, sizeof index);
+            status = tsr_fail(TSR_ERR_INVALID,
+                              "input %d disagrees with an earlier replica at element %s", position,
+                              index);
+        }
+        *slot = bytes;
+    }
+    holding_close(&held);
+    return status;
+}
+
+/* A bound on the error of reducing the terms in another order. */
+static long double regrouping_slack(const oracle *check, const char *const *slots, number *terms)
+{
+    term_levels levels = check->recipe.levels;
+    bool rounds = false;
+    for (int level = 0; level < levels.count; level++) {
+        const tsr_op op = levels.at[level].op;
+        rounds |= op == TSR_SUM || op == TSR_AVG || op == TSR_PROD;
+        if (op == TSR_MIN)
+            levels.at[level].op = TSR_MAX;
+    }
+    int precision = number_format_of(check->move.dtype)->precision;
+    if (!rounds || !precision || levels.term_count < 3)
+        return 0;
+
+    for (int term = 0; term < levels.term_count; term++) {
+        const number value = number_load(check->move.dtype, slots[term]);
+        terms[term] = (number){fabsl(value.re) + fabsl(value.im), 0};
+    }
+    return ldexpl(number_reduce(&levels, check->move.dtype, true, terms).re * levels.term_count,
+                  1 - precision);
+}
+
+static given_value reduce_given(const oracle *check, const char *const *slots, bool reproducible,
+                                number *terms)
+{
+    const tsr_dtype from = check->move.dtype;
+    const tsr_dtype to = check->move.to_dtype;
+    const long double slack = reproducible ? 0 : regrouping_slack(check, slots, terms);
+    for (int term = 0; term < check->recipe.levels.term_count; term++)
+        terms[term] = number_load(from, slots[term]);
+    const number total =
+        number_cast(from, from, number_reduce(&check->recipe.levels, from, false, terms));
+
+    /* A cast may round the two ends of the allowed range further apart. */
+    const number low = number_cast(to, from, (number){total.re - slack, total.im - slack});
+    const number high = number_cast(to, from, (number){total.re + slack, total.im + slack});
+    return (given_value){number_cast(to, from, total),
+                         slack > 0 ? fmaxl(high.re - low.re, high.im - low.im) : 0};
+}
+
+static tsr_status tabulate_given(oracle *check, bool reproducible)
+{
+    const size_t term_count = (size_t)check->recipe.levels.term_count;
+    size_t count = 1;
+    for (int dim = 0; dim < tsr_layout_ndim(check->move.from); dim++)
+        count *= (size_t)tsr_layout_shape(check->move.from)[dim];
+
+    const char **slots = calloc(count + 1, term_count * sizeof *slots);
+    number *terms = calloc(term_count, sizeof *terms);
+    check->given = calloc(count + 1, sizeof *check->given);
+    tsr_status status = TSR_ERR_NOMEM;
+    if (slots && terms && check->given)
+        status = TSR_OK;
+    else
+        tsr_fail(status, "no memory to check %zu given values", count);
+
+    const int positions = tsr_mesh_size(tsr_layout_mesh(check->move.from));
+    for (int position = 0; status == TSR_OK && position < positions; position++)
+        status = collect_terms(check, position, slots);
+    for (size_t element = 0; status == TSR_OK && element < count; element++)
+        check->given[element] =
+            reduce_given(check, &slots[element * term_count], reproducible, terms);
+    free(slots);
+    free(terms);
+    return status;
+}
+
+tsr_status oracle_create_given(const tsr_move *move, const void *const *inputs, bool reproducible,
+                               oracle **out)
+{
+    tsr_status status = oracle_create(move, 0, out);
+    if (!*out)
+        return status;
+    (*out)->inputs = inputs;
+    status = tabulate_given(*out, reproducible);
+    if (status != TSR_OK) {
+        oracle_destroy(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+/* The bytes of the whole tensor are one random stream, read here from any offset. */
+static void write_random_bits(const oracle *check, int64_t first, int64_t count, char *out)
+{
+    const uint64_t seed = check->recipe.seed;
+    const uint64_t mask = check->move.dtype == TSR_BOOL ? 0x0101010101010101U : UINT64_MAX;
+    const size_t size = tsr_dtype_size(check->move.dtype);
+    const size_t end = (size_t)(first + count) * size;
+    for (size_t at = (size_t)first * size; at < end;) {
+        for (; at % 8 == 0 && at + 8 <= end; at += 8, out += 8) {
+            const uint64_t word = terms_scramble(seed, at / 8) & mask;
+            memcpy(out, &word, 8);
+        }
+        if (at < end) {
+            *out++ = (char)((terms_scramble(seed, at / 8) & mask) >> at % 8 * 8);
+            at++;
+        }
+    }
+}
+
+void oracle_expect(const oracle *check, int64_t first, int64_t count, char *out)
+{
+    const tsr_dtype to = check->move.to_dtype;
+    const size_t size = tsr_dtype_size(to);
+    if (check->is_plain_copy && !check->given) {
+        write_random_bits(check, first, count, out);
+        return;
+    }
+    for (int64_t element = first; element < first + count; element++, out += size)
+        number_store(
+            to, to,
+            check->given ? check->given[element].value : terms_total(&check->recipe, element), out);
+}
+
+static void generate_source(const oracle *check, const holding *held, char *source)
+{
+    const tsr_dtype dtype = check->move.dtype;
+    const size_t size = tsr_dtype_size(dtype);
+    for (int64_t local = 0; local < held->count;) {
+        int64_t first;
+        const int64_t run = holding_run(held, local, &first);
+        char *out = source + (size_t)local * size;
+        local += run;
+        if (check->is_plain_copy) {
+            write_random_bits(check, first, run, out);
+            continue;
+        }
+        for (int64_t element = first; element < first + run; element++, out += size)
+            number_store(dtype, dtype, terms_term(&check->recipe, element, held->coordinate), out);
+    }
+}
+
+tsr_status oracle_fill(const oracle *check, int rank, void *source)
+{
+    const int position = tsr_mesh_position(tsr_layout_mesh(check->move.from), rank);
+    if (position < 0)
+        return TSR_OK;
+    holding held;
+    const tsr_status status = holding_open(check->move.from, position, &held);
+    if (status == TSR_OK && !check->inputs)
+        generate_source(check, &held, source);
+    else if (status == TSR_OK && held.count > 0)
+        memcpy(source, check->inputs[position],
+               (size_t)held.count * tsr_dtype_size(check->move.dtype));
+    holding_close(&held);
+    return status;
+}
