@@ -5,6 +5,9 @@
 #include "base/integer.h"
 #include "base/status.h"
 
+static const char *const default_names[TSR_MAX_AXES] = {"d0", "d1", "d2", "d3",
+                                                        "d4", "d5", "d6", "d7"};
+
 static tsr_status set_shape(tsr_mesh *mesh, int axis_count, const int *shape)
 {
     int64_t size = 1;
@@ -28,8 +31,7 @@ static tsr_status set_shape(tsr_mesh *mesh, int axis_count, const int *shape)
 static tsr_status set_names(tsr_mesh *mesh, const char *const *names)
 {
     for (int axis = 0; axis < mesh->axis_count; axis++) {
-        const char standard[] = {'d', (char)('0' + axis), '\0'};
-        const char *name = names ? names[axis] : standard;
+        const char *name = names ? names[axis] : default_names[axis];
         if (!name || !*name)
             return tsri_fail(TSR_ERR_INVALID, "mesh axis %d has an empty name", axis);
         for (int earlier = 0; earlier < axis; earlier++)
@@ -180,6 +182,14 @@ int tsr_mesh_find_axis(const tsr_mesh *mesh, const char *name)
         if (strcmp(mesh->names[axis], name) == 0)
             return axis;
     return -1;
+}
+
+bool tsri_mesh_is_named(const tsr_mesh *mesh)
+{
+    for (int axis = 0; axis < mesh->axis_count; axis++)
+        if (strcmp(mesh->names[axis], default_names[axis]) != 0)
+            return true;
+    return false;
 }
 
 int tsr_mesh_size(const tsr_mesh *mesh)

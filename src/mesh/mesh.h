@@ -43,6 +43,9 @@ tsr_status tsri_mesh_check_axis(const tsr_mesh *mesh, int axis);
 tsr_status tsri_mesh_check_axes(const tsr_mesh *mesh, int count, const int *axes);
 tsr_status tsri_mesh_axis_named(const tsr_mesh *mesh, const char *name, int *axis);
 
+/* Whether any axis has a name other than its default. */
+bool tsri_mesh_is_named(const tsr_mesh *mesh);
+
 /* Appends "2x4", with the ranks if they are not the default. A long list is elided. */
 void tsri_mesh_describe(const tsr_mesh *mesh, tsri_text *text);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/integer.h"
 #include "base/options.h"
@@ -12,6 +13,27 @@
 enum {
     LENGTHS_SHOWN = 8
 };
+
+static const char *const split_names[] = {
+    [TSR_SPLIT_CHUNK] = "chunk", [TSR_SPLIT_BALANCED] = "balanced"};
+
+const char *tsr_split_name(tsr_split split)
+{
+    return (unsigned)split < TSRI_COUNT(split_names) ? split_names[split] : NULL;
+}
+
+tsr_status tsr_split_from_text(const char *text, tsr_split *out)
+{
+    TSRI_REQUIRE(text);
+    TSRI_REQUIRE(out);
+    for (size_t split = 0; split < TSRI_COUNT(split_names); split++) {
+        if (strcasecmp(text, split_names[split]) == 0) {
+            *out = (tsr_split)split;
+            return TSR_OK;
+        }
+    }
+    return tsri_fail(TSR_ERR_INVALID, "unknown split rule \"%.64s\"; use chunk or balanced", text);
+}
 
 tsr_status tsri_shape_check(int ndim, const int64_t *shape)
 {
@@ -41,7 +63,7 @@ static tsr_status set_options(tsr_layout *layout, const tsr_layout_opts *given)
     if (opts.reserved)
         return tsri_fail(TSR_ERR_INVALID, "tsr_layout_opts.reserved is %" PRId32 ", not 0",
                          opts.reserved);
-    if (opts.split != TSR_SPLIT_CHUNK && opts.split != TSR_SPLIT_BALANCED)
+    if (!tsr_split_name(opts.split))
         return tsri_fail(TSR_ERR_INVALID, "%d is not a split rule", (int)opts.split);
     layout->split = opts.split;
 

@@ -2,8 +2,6 @@
 #ifndef TSRI_PLACEMENT_LAYOUT_H
 #define TSRI_PLACEMENT_LAYOUT_H
 
-#include <jansson.h>
-
 #include <tessera/layout.h>
 
 #include "base/text.h"
@@ -43,10 +41,5 @@ bool tsri_layout_is_reordered(const tsr_layout *layout);
 /* Appends one short line without the shape, such as "[S0, P(max)] on 2x4", with the ranks,
  * order and split rule where they are not the defaults. Long lists are elided. */
 void tsri_layout_describe(const tsr_layout *layout, tsri_text *text);
-
-/* The object that a case file has under "src": no shape. NULL if out of memory. */
-json_t *tsri_layout_to_object(const tsr_layout *layout);
-tsr_status tsri_layout_from_object(const json_t *object, int ndim, const int64_t *shape,
-                                   tsr_layout **out);
 
 #endif

@@ -1,0 +1,1 @@
+target_sources(tessera_objects PRIVATE move_file.c)

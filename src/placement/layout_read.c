@@ -1,0 +1,228 @@
+/* Reading layouts from JSON. */
+#include <string.h>
+
+#include "base/integer.h"
+#include "base/status.h"
+#include "placement/layout_json.h"
+#include "placement/placement.h"
+
+enum layout_key {
+    MESH,
+    NAMES,
+    RANKS,
+    PLACEMENTS,
+    SPLIT,
+    ORDER,
+    LAYOUT_KEY_COUNT
+};
+
+enum shard_key {
+    SHARD,
+    SIZES,
+    SECTIONS,
+    SPLIT_FACTOR,
+    BLOCK,
+    REPEAT,
+    SHARD_KEY_COUNT
+};
+
+static const char *const layout_keys[] = {"mesh", "names", "ranks", "placements", "split", "order"};
+static const char *const shard_keys[] = {"shard",        "sizes", "sections",
+                                         "split_factor", "block", "repeat"};
+
+/* The memory that one placement's arrays are in. */
+typedef struct placement_storage {
+    tsr_placement *parsed;
+    int64_t *sizes;
+    int64_t *sections;
+} placement_storage;
+
+/* All that is read before a layout can be made. */
+typedef struct draft {
+    int *axis_sizes;
+    int *ranks;
+    char *names[TSR_MAX_AXES];
+    tsr_mesh *mesh;
+    int placement_count;
+    tsr_placement placements[TSR_MAX_AXES];
+    placement_storage storage[TSR_MAX_AXES];
+    int *order;
+    tsr_split split;
+} draft;
+
+static void discard(draft *d)
+{
+    for (int axis = 0; axis < TSR_MAX_AXES; axis++) {
+        free(d->names[axis]);
+        tsr_placements_free(d->storage[axis].parsed);
+        free(d->storage[axis].sizes);
+        free(d->storage[axis].sections);
+    }
+    free(d->axis_sizes);
+    free(d->ranks);
+    free(d->order);
+    tsr_mesh_destroy(d->mesh);
+}
+
+static tsr_status check_one_per_axis(const tsri_json *array, int axis_count, bool may_be_short)
+{
+    TSRI_TRY(tsri_json_expect(array, TSRI_JSON_ARRAY));
+    size_t length = tsri_json_length(array);
+    if (length > (size_t)axis_count || (length < (size_t)axis_count && !may_be_short))
+        return tsri_json_fail(array, "%zu given for a mesh with %d %s", length, axis_count,
+                              axis_count == 1 ? "axis" : "axes");
+    return TSR_OK;
+}
+
+static tsr_status read_names(const tsri_json *array, int axis_count, draft *d)
+{
+    TSRI_TRY(check_one_per_axis(array, axis_count, false));
+    tsri_json item;
+    tsri_json_cursor cursor = tsri_json_enter(array);
+    for (int axis = 0; tsri_json_step(array, &cursor, &item); axis++)
+        TSRI_TRY(tsri_json_string(&item, &d->names[axis]));
+    return TSR_OK;
+}
+
+/* Makes the mesh again from what has been read so far, so that a refusal is `latest`'s fault. */
+static tsr_status remake_mesh(const tsri_json *latest, int axis_count, draft *d)
+{
+    tsr_mesh_destroy(d->mesh);
+    const char *const *names = d->names[0] ? (const char *const *)d->names : NULL;
+    return tsri_json_blame(latest,
+                           tsr_mesh_create(axis_count, d->axis_sizes, d->ranks, names, &d->mesh));
+}
+
+static tsr_status read_mesh(const tsri_json *members, draft *d)
+{
+    int axis_count = 0;
+    TSRI_TRY(tsri_json_ints(&members[MESH], TSR_MAX_AXES, &axis_count, &d->axis_sizes));
+    TSRI_TRY(remake_mesh(&members[MESH], axis_count, d));
+    if (members[NAMES].kind) {
+        TSRI_TRY(read_names(&members[NAMES], axis_count, d));
+        TSRI_TRY(remake_mesh(&members[NAMES], axis_count, d));
+    }
+    if (!members[RANKS].kind)
+        return TSR_OK;
+    int rank_count = 0;
+    TSRI_TRY(tsri_json_ints(&members[RANKS], TSR_MAX_RANKS, &rank_count, &d->ranks));
+    if (rank_count != d->mesh->size)
+        return tsri_json_fail(&members[RANKS], "%d given for a mesh of %d", rank_count,
+                              d->mesh->size);
+    return remake_mesh(&members[RANKS], axis_count, d);
+}
+
+static tsr_status read_shard_object(const tsri_json *object, placement_storage *storage,
+                                    tsr_placement *shard)
+{
+    tsri_json members[SHARD_KEY_COUNT];
+    int64_t dim = 0;
+    bool repeat = false;
+    TSRI_TRY(tsri_json_members(object, SHARD_KEY_COUNT, shard_keys, members));
+    TSRI_TRY(tsri_json_integer(&members[SHARD], INT32_MIN, INT32_MAX, &dim));
+    *shard = tsr_shard((int)dim);
+    if (members[SIZES].kind)
+        TSRI_TRY(
+            tsri_json_int64s(&members[SIZES], TSR_MAX_RANKS, &shard->size_count, &storage->sizes));
+    if (members[SECTIONS].kind)
+        TSRI_TRY(tsri_json_int64s(&members[SECTIONS], TSR_MAX_RANKS, &shard->section_count,
+                                  &storage->sections));
+    if (members[SPLIT_FACTOR].kind)
+        TSRI_TRY(tsri_json_integer(&members[SPLIT_FACTOR], 1, INT64_MAX, &shard->split_factor));
+    if (members[BLOCK].kind)
+        TSRI_TRY(tsri_json_integer(&members[BLOCK], 1, INT64_MAX, &shard->block));
+    if (members[REPEAT].kind)
+        TSRI_TRY(tsri_json_bool(&members[REPEAT], &repeat));
+    shard->sizes = storage->sizes;
+    shard->sections = storage->sections;
+    shard->repeat = repeat;
+    return tsri_json_blame(object, tsri_placement_check(shard));
+}
+
+static tsr_status read_placement(const tsri_json *value, placement_storage *storage,
+                                 tsr_placement *placement)
+{
+    if (value->kind == TSRI_JSON_OBJECT)
+        return read_shard_object(value, storage, placement);
+    char *text;
+    int count = 0;
+    TSRI_TRY(tsri_json_string(value, &text));
+    tsr_status status = tsr_placements_from_text(text, &count, &storage->parsed);
+    if (status == TSR_OK && count != 1)
+        status = tsri_fail(TSR_ERR_INVALID, "\"%.80s\" is not one placement", text);
+    free(text);
+    if (status == TSR_OK)
+        *placement = storage->parsed[0];
+    return tsri_json_blame(value, status);
+}
+
+static tsr_status read_placements(const tsri_json *array, draft *d)
+{
+    TSRI_TRY(check_one_per_axis(array, d->mesh->axis_count, true));
+    tsri_json item;
+    for (tsri_json_cursor cursor = tsri_json_enter(array); tsri_json_step(array, &cursor, &item);) {
+        int axis = d->placement_count++;
+        TSRI_TRY(read_placement(&item, &d->storage[axis], &d->placements[axis]));
+    }
+    return TSR_OK;
+}
+
+static tsr_status read_draft(const tsri_json *members, draft *d)
+{
+    TSRI_TRY(read_mesh(members, d));
+    if (members[PLACEMENTS].kind)
+        TSRI_TRY(read_placements(&members[PLACEMENTS], d));
+    if (members[SPLIT].kind) {
+        char word[TSRI_JSON_WORD_BYTES];
+        TSRI_TRY(tsri_json_word(&members[SPLIT], word));
+        TSRI_TRY(tsri_json_blame(&members[SPLIT], tsr_split_from_text(word, &d->split)));
+    }
+    if (!members[ORDER].kind)
+        return TSR_OK;
+    int count = 0;
+    TSRI_TRY(check_one_per_axis(&members[ORDER], d->mesh->axis_count, false));
+    TSRI_TRY(tsri_json_ints(&members[ORDER], TSR_MAX_AXES, &count, &d->order));
+    return tsri_json_blame(&members[ORDER], tsri_mesh_check_axes(d->mesh, count, d->order));
+}
+
+tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, tsr_layout **out)
+{
+    *out = NULL;
+    tsri_json members[LAYOUT_KEY_COUNT];
+    TSRI_TRY(tsri_json_members(object, LAYOUT_KEY_COUNT, layout_keys, members));
+    draft d = {0};
+    tsr_status status = read_draft(members, &d);
+    if (status == TSR_OK) {
+        tsr_layout_opts opts = {.struct_size = sizeof opts, .order = d.order, .split = d.split};
+        status = tsri_json_blame(&members[PLACEMENTS],
+                                 tsr_layout_create(d.mesh, shape->ndim, shape->extents,
+                                                   d.placement_count, d.placements, &opts, out));
+    }
+    discard(&d);
+    return status;
+}
+
+tsr_status tsri_shape_read(const tsri_json *array, tsri_shape *shape)
+{
+    int64_t *extents;
+    TSRI_TRY(tsri_json_int64s(array, TSR_MAX_DIMS, &shape->ndim, &extents));
+    memcpy(shape->extents, extents, (size_t)shape->ndim * sizeof *extents);
+    free(extents);
+    return tsri_json_blame(array, tsri_shape_check(shape->ndim, shape->extents));
+}
+
+tsr_status tsr_layout_from_json(const char *text, tsr_layout **out)
+{
+    static const char *const keys[] = {"version", "shape", "layout"};
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    TSRI_REQUIRE(text);
+    tsri_json object;
+    tsri_json members[TSRI_COUNT(keys)];
+    tsri_shape shape;
+    TSRI_TRY(tsri_json_parse(text, strlen(text), "<layout>", &object));
+    TSRI_TRY(tsri_json_check_version(&object, TSRI_FILE_VERSION));
+    TSRI_TRY(tsri_json_members(&object, TSRI_COUNT(keys), keys, members));
+    TSRI_TRY(tsri_shape_read(&members[1], &shape));
+    return tsri_layout_read(&members[2], &shape, out);
+}
