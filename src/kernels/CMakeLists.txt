@@ -1,0 +1,1 @@
+target_sources(tessera_objects PRIVATE copy.c host.c reduce.c reference.c reference_copy.c)

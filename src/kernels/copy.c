@@ -1,0 +1,118 @@
+/* Copies and fills: boxes cut into rows and planes of bytes. */
+#include "base/integer.h"
+#include "kernels/host.h"
+#include "kernels/scalar.h"
+#include "kernels/walk.h"
+
+enum {
+    PATTERN_BYTES = 4096
+};
+
+static tsri_rows_kernel *rows_kernel(const tsri_host_kernels *kernels, bool streaming)
+{
+    return streaming ? kernels->stream_rows : kernels->copy_rows;
+}
+
+void tsri_host_copy_plane(const tsri_host_kernels *kernels, const tsri_plane *plane)
+{
+    if (plane->out_stride[0] == plane->size && plane->in_stride[0] == plane->size)
+        kernels->copy_rows(plane->out, plane->out_stride[1], plane->in, plane->in_stride[1],
+                           plane->size * plane->extent[0], plane->extent[1]);
+    else
+        kernels->copy_plane(plane);
+}
+
+/* Copies items of `size` bytes, of which no two are adjacent on both sides. */
+static void copy_items(const tsri_host_kernels *kernels, const tsri_task *task, tsri_walk *walk,
+                       int64_t size)
+{
+    const tsri_view *in = task->inputs;
+    tsri_plane plane = {.size = size, .streaming = task->streaming};
+    const bool crossed = size < TSRI_CACHE_LINE && tsri_walk_cross(walk, in);
+    for (int k = 0; k < 2; k++) {
+        plane.extent[k] = tsri_walk_extent(walk, k);
+        plane.out_stride[k] = tsri_walk_stride(walk, &task->out, k);
+        plane.in_stride[k] = tsri_walk_stride(walk, in, k);
+    }
+    tsri_rows_kernel *copy_rows = rows_kernel(kernels, task->streaming);
+    do {
+        plane.out = tsri_walk_origin(walk, &task->out);
+        plane.in = tsri_walk_origin(walk, in);
+        if (crossed || size < TSRI_CACHE_LINE / 2) {
+            kernels->copy_plane(&plane);
+            continue;
+        }
+        for (int64_t i = 0; i < plane.extent[1]; i++)
+            copy_rows(plane.out + i * plane.out_stride[1], plane.out_stride[0],
+                      plane.in + i * plane.in_stride[1], plane.in_stride[0], size, plane.extent[0]);
+    } while (tsri_walk_next(walk));
+}
+
+void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
+{
+    const tsri_view *in = task->inputs;
+    const tsri_view *out = &task->out;
+    int64_t size = tsri_scalar_size(task->out_dtype);
+    tsri_walk walk;
+    tsri_walk_start(&walk, task);
+
+    const bool dense = tsri_walk_is_dense(&walk, out, size) && tsri_walk_is_dense(&walk, in, size);
+    const int loop = dense ? 1 : 0; /* The innermost one that is left once rows count as items. */
+    if (dense)
+        size *= tsri_walk_extent(&walk, 0);
+    if (walk.nest.depth <= loop + 1) {
+        rows_kernel(kernels, task->streaming)(out->data, tsri_walk_stride(&walk, out, loop),
+                                              in->data, tsri_walk_stride(&walk, in, loop), size,
+                                              tsri_walk_extent(&walk, loop));
+        return;
+    }
+    if (dense)
+        tsri_walk_drop_innermost(&walk);
+    copy_items(kernels, task, &walk, size);
+}
+
+/* `pattern` holds the element over and over, for PATTERN_BYTES and a cache line more. */
+static void fill_long_row(tsri_rows_kernel *copy_rows, char *out, int64_t bytes,
+                          const char *pattern)
+{
+    const int64_t head = (int64_t)(-(uintptr_t)out % TSRI_CACHE_LINE);
+    const int64_t blocks = (bytes - head) / PATTERN_BYTES;
+    const int64_t done = head + blocks * PATTERN_BYTES;
+    memcpy(out, pattern, (size_t)head);
+    copy_rows(out + head, PATTERN_BYTES, pattern + head, 0, PATTERN_BYTES, blocks);
+    memcpy(out + done, pattern + head, (size_t)(bytes - done));
+}
+
+void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task)
+{
+    const tsri_view *out = &task->out;
+    const int64_t size = tsri_scalar_size(task->out_dtype);
+    tsri_walk walk;
+    tsri_walk_start(&walk, task);
+    const bool dense = tsri_walk_is_dense(&walk, out, size);
+    const int64_t width = tsri_walk_extent(&walk, 0);
+    const int64_t rows = tsri_walk_extent(&walk, 1);
+    const int64_t step = tsri_walk_stride(&walk, out, 1);
+
+    _Alignas(TSRI_CACHE_LINE) char pattern[PATTERN_BYTES + TSRI_CACHE_LINE];
+    const int64_t needed = TSRI_MIN(dense ? width * size : size, (int64_t)sizeof pattern);
+    tsri_scalar_store(task->out_dtype, pattern, tsri_scalar_identity(task->fill, task->out_dtype));
+    for (int64_t have = size; have < needed; have *= 2)
+        memcpy(pattern + have, pattern, (size_t)TSRI_MIN(have, needed - have));
+
+    tsri_rows_kernel *copy_rows = rows_kernel(kernels, task->streaming);
+    do {
+        char *origin = tsri_walk_origin(&walk, out);
+        if (width * size == needed) {
+            copy_rows(origin, step, pattern, 0, needed, rows);
+            continue;
+        }
+        for (int64_t row = 0; row < rows; row++) {
+            if (dense)
+                fill_long_row(copy_rows, origin + row * step, width * size, pattern);
+            else
+                copy_rows(origin + row * step, tsri_walk_stride(&walk, out, 0), pattern, 0, size,
+                          width);
+        }
+    } while (tsri_walk_next(&walk));
+}

@@ -1,0 +1,76 @@
+/* What an instruction set supplies. copy.c and reduce.c cut boxes into the two-dimensional pieces
+ * that these kernels take. A tuned kernel handles the cases it is good at and passes the rest to
+ * the reference, whose bits it must match. */
+#ifndef TSRI_KERNELS_HOST_H
+#define TSRI_KERNELS_HOST_H
+
+#include "kernels/kernel.h"
+
+enum {
+    TSRI_CACHE_LINE = 64,
+    TSRI_FOLD_INPUTS = 8 /* More streams than this defeat the prefetchers. */
+};
+
+/* Copies `rows` runs of `bytes` bytes; a step leads from the start of one run to the next. */
+typedef void tsri_rows_kernel(char *out, int64_t out_step, const char *in, int64_t in_step,
+                              int64_t bytes, int64_t rows);
+
+/* A copy of extent[0] by extent[1] items of `size` bytes. */
+typedef struct tsri_plane {
+    char *out;
+    const char *in;
+    int64_t size;
+    int64_t extent[2];
+    int64_t out_stride[2];
+    int64_t in_stride[2];
+    bool streaming;
+} tsri_plane;
+
+/* One level of a reduction, or part of one, over `rows` runs of `width` adjacent elements. The
+ * two types have the same accumulator. `out` may be exactly `carry` or an input. */
+typedef struct tsri_fold {
+    int64_t rows;
+    int64_t width;
+    char *out;
+    int64_t out_step;
+    const char *carry; /* NULL, or a term before the inputs: accumulators, with no gaps. */
+    tsr_dtype in_dtype;
+    tsr_dtype out_dtype;
+    tsr_op op;
+    int divisor; /* Of an average; 1 if more terms are to come. */
+    bool streaming;
+    int count;
+    struct {
+        const char *data;
+        int64_t step;
+    } in[TSRI_FOLD_INPUTS];
+} tsri_fold;
+
+/* A kernel that uses streaming stores fences them before it returns. */
+struct tsri_host_kernels {
+    const char *name;
+    tsri_rows_kernel *copy_rows;
+    tsri_rows_kernel *stream_rows; /* The same, past the cache where that is faster. */
+    void (*copy_plane)(const tsri_plane *plane);
+    void (*fold)(const tsri_fold *fold);
+    void (*cast)(const tsri_fold *cast); /* A sum of one input, between any two distinct types. */
+};
+
+extern const tsri_host_kernels tsri_reference_kernels;
+extern const tsri_host_kernels tsri_avx2_kernels;
+extern const tsri_host_kernels tsri_avx512_kernels;
+
+tsri_rows_kernel tsri_reference_copy_rows;
+void tsri_reference_copy_plane(const tsri_plane *plane);
+void tsri_reference_fold(const tsri_fold *fold);
+void tsri_reference_cast(const tsri_fold *cast);
+
+/* The three kinds of task. A cast is a reduction of one term. */
+void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task);
+void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task);
+void tsri_host_reduce(const tsri_host_kernels *kernels, const tsri_task *task);
+
+/* Copies by rows if items are adjacent along dimension 0 on both sides, else by copy_plane. */
+void tsri_host_copy_plane(const tsri_host_kernels *kernels, const tsri_plane *plane);
+
+#endif

@@ -1,0 +1,187 @@
+/* Reductions and casts in portable C: loops around scalar.h, compiled once for each type. */
+#include "base/integer.h"
+#include "kernels/host.h"
+#include "kernels/scalar.h"
+
+/* A switch that calls `function(T, ...)`, where the constant T equals `dtype`. */
+#define DTYPE_CASE(constant, function, ...)                                                        \
+    case constant:                                                                                 \
+        function(constant, __VA_ARGS__);                                                           \
+        break
+#define WITH_CONSTANT_DTYPE(dtype, ...)                                                            \
+    switch (dtype) {                                                                               \
+        DTYPE_CASE(TSR_BOOL, __VA_ARGS__);                                                         \
+        DTYPE_CASE(TSR_I8, __VA_ARGS__);                                                           \
+        DTYPE_CASE(TSR_I16, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_I32, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_I64, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_U8, __VA_ARGS__);                                                           \
+        DTYPE_CASE(TSR_U16, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_U32, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_U64, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_F8E4M3, __VA_ARGS__);                                                       \
+        DTYPE_CASE(TSR_F8E5M2, __VA_ARGS__);                                                       \
+        DTYPE_CASE(TSR_F16, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_BF16, __VA_ARGS__);                                                         \
+        DTYPE_CASE(TSR_F32, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_F64, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_C64, __VA_ARGS__);                                                          \
+        DTYPE_CASE(TSR_C128, __VA_ARGS__);                                                         \
+    case TSR_DTYPE_NONE:                                                                           \
+        break;                                                                                     \
+    }
+
+enum {
+    BLOCK = 128 /* Elements in flight between two loops. */
+};
+
+TSRI_INLINE tsri_scalar load_at(tsr_dtype dtype, const char *data, int64_t index)
+{
+    return tsri_scalar_load(dtype, data + index * tsri_scalar_size(dtype));
+}
+
+TSRI_INLINE void store_at(tsr_dtype dtype, char *data, int64_t index, tsri_scalar x)
+{
+    tsri_scalar_store(dtype, data + index * tsri_scalar_size(dtype), x);
+}
+
+TSRI_INLINE void widen_loop(tsr_dtype dtype, char *totals, const char *in, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        store_at(tsri_scalar_accumulator(dtype), totals, i,
+                 tsri_scalar_widen(dtype, load_at(dtype, in, i)));
+}
+
+TSRI_INLINE void combine_loop(tsr_dtype dtype, tsr_op op, char *restrict totals, const char *in,
+                              int64_t count)
+{
+    const tsr_dtype accumulator = tsri_scalar_accumulator(dtype);
+    for (int64_t i = 0; i < count; i++)
+        store_at(accumulator, totals, i,
+                 tsri_scalar_combine(op, accumulator, load_at(accumulator, totals, i),
+                                     tsri_scalar_widen(dtype, load_at(dtype, in, i))));
+}
+
+TSRI_INLINE void round_loop(tsr_dtype dtype, tsr_op op, int divisor, char *out, const char *totals,
+                            int64_t count)
+{
+    const tsr_dtype accumulator = tsri_scalar_accumulator(dtype);
+    for (int64_t i = 0; i < count; i++) {
+        const tsri_scalar total = load_at(accumulator, totals, i);
+        store_at(dtype, out, i,
+                 tsri_scalar_round(dtype, tsri_scalar_finish(op, accumulator, total, divisor)));
+    }
+}
+
+static void widen(tsr_dtype dtype, char *totals, const char *in, int64_t count)
+{
+    WITH_CONSTANT_DTYPE(dtype, widen_loop, totals, in, count)
+}
+
+/* Sums get loops of their own, which a compiler can vectorise. */
+static void combine(tsr_dtype dtype, tsr_op op, char *totals, const char *in, int64_t count)
+{
+    if (op == TSR_SUM || op == TSR_AVG) {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, TSR_SUM, totals, in, count)
+    } else {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, op, totals, in, count)
+    }
+}
+
+static void finish(const tsri_fold *fold, char *out, const char *totals, int64_t count)
+{
+    if (fold->op == TSR_AVG || fold->op == TSR_ANY || fold->op == TSR_ALL) {
+        WITH_CONSTANT_DTYPE(fold->out_dtype, round_loop, fold->op, fold->divisor, out, totals,
+                            count)
+    } else {
+        WITH_CONSTANT_DTYPE(fold->out_dtype, round_loop, TSR_SUM, 1, out, totals, count)
+    }
+}
+
+void tsri_reference_fold(const tsri_fold *fold)
+{
+    const tsr_dtype accumulator = tsri_scalar_accumulator(fold->in_dtype);
+    const int64_t in_size = tsri_scalar_size(fold->in_dtype);
+    const int64_t out_size = tsri_scalar_size(fold->out_dtype);
+    const int64_t carry_size = tsri_scalar_size(accumulator);
+    char totals[BLOCK * sizeof(tsri_scalar)];
+    for (int64_t row = 0; row < fold->rows; row++) {
+        for (int64_t x = 0; x < fold->width; x += BLOCK) {
+            const int64_t count = TSRI_MIN(BLOCK, fold->width - x);
+            if (fold->carry)
+                widen(accumulator, totals, fold->carry + (row * fold->width + x) * carry_size,
+                      count);
+            for (int i = 0; i < fold->count; i++) {
+                const char *in = fold->in[i].data + row * fold->in[i].step + x * in_size;
+                if (i == 0 && !fold->carry)
+                    widen(fold->in_dtype, totals, in, count);
+                else
+                    combine(fold->in_dtype, fold->op, totals, in, count);
+            }
+            finish(fold, fold->out + row * fold->out_step + x * out_size, totals, count);
+        }
+    }
+}
+
+/* A type that holds every value of `dtype`. Casting through it gives the same bits as casting
+ * directly, with four loops for each type in place of sixteen. */
+TSRI_INLINE tsr_dtype widest(tsr_dtype dtype)
+{
+    if (dtype >= TSR_F8E4M3)
+        return TSR_C128;
+    return dtype == TSR_U64 ? TSR_U64 : TSR_I64;
+}
+
+TSRI_INLINE void cast_loop(tsr_dtype to, tsr_dtype from, char *out, const char *in, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        store_at(to, out, i, tsri_scalar_cast(to, from, load_at(from, in, i)));
+}
+
+TSRI_INLINE void to_widest_loop(tsr_dtype from, char *out, const char *in, int64_t count)
+{
+    cast_loop(widest(from), from, out, in, count);
+}
+
+TSRI_INLINE void from_widest_loop(tsr_dtype to, tsr_dtype from, char *out, const char *in,
+                                  int64_t count)
+{
+    if (from == TSR_C128)
+        cast_loop(to, TSR_C128, out, in, count);
+    else if (from == TSR_U64)
+        cast_loop(to, TSR_U64, out, in, count);
+    else
+        cast_loop(to, TSR_I64, out, in, count);
+}
+
+static void cast_block(tsr_dtype to, tsr_dtype from, char *out, const char *in, int64_t count)
+{
+    char wide[BLOCK * sizeof(tsri_scalar)];
+    WITH_CONSTANT_DTYPE(from, to_widest_loop, wide, in, count)
+    WITH_CONSTANT_DTYPE(to, from_widest_loop, widest(from), out, wide, count)
+}
+
+void tsri_reference_cast(const tsri_fold *cast)
+{
+    if (tsri_scalar_accumulator(cast->in_dtype) == tsri_scalar_accumulator(cast->out_dtype)) {
+        tsri_reference_fold(cast);
+        return;
+    }
+    const int64_t in_size = tsri_scalar_size(cast->in_dtype);
+    const int64_t out_size = tsri_scalar_size(cast->out_dtype);
+    for (int64_t row = 0; row < cast->rows; row++)
+        for (int64_t x = 0; x < cast->width; x += BLOCK)
+            cast_block(cast->out_dtype, cast->in_dtype,
+                       cast->out + row * cast->out_step + x * out_size,
+                       cast->in[0].data + row * cast->in[0].step + x * in_size,
+                       TSRI_MIN(BLOCK, cast->width - x));
+}
+
+const tsri_host_kernels tsri_reference_kernels = {
+    .name = "reference",
+    .copy_rows = tsri_reference_copy_rows,
+    .stream_rows = tsri_reference_copy_rows,
+    .copy_plane = tsri_reference_copy_plane,
+    .fold = tsri_reference_fold,
+    .cast = tsri_reference_cast,
+};
