@@ -34,5 +34,10 @@ add_subdirectory(src/cli)
 
 if(TESSERA_TESTS)
   enable_testing()
+  if(TESSERA_HAVE_CUDA)
+    enable_language(CXX)
+    # The stand-ins for CUDA rely on GCC's instrumentation.
+    string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_ID}" GNU TESSERA_HAVE_EMULATION)
+  endif()
   add_subdirectory(tests)
 endif()

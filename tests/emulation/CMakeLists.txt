@@ -1,0 +1,46 @@
+# Stand-ins for the CUDA runtime and NCCL, for tests only. They need the toolkit's headers.
+add_library(tessera_emulation SHARED
+  access.cpp allocation.cpp copy.cpp event.cpp fiber.cpp graph.cpp guard.cpp kernel.cpp
+  runtime.cpp scheduler.cpp stream.cpp)
+target_compile_features(tessera_emulation PUBLIC cxx_std_17)
+target_include_directories(tessera_emulation INTERFACE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(tessera_emulation INTERFACE TESSERA_EMULATED=1)
+target_link_libraries(tessera_emulation PUBLIC tessera_cuda_headers PRIVATE Threads::Threads)
+set_target_properties(tessera_emulation PROPERTIES CXX_VISIBILITY_PRESET default)
+# Sanitizers must not track the frames that a switch of stacks leaves behind.
+set_source_files_properties(fiber.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
+if(NOT TESSERA_SANITIZE MATCHES "address|thread")
+  target_compile_definitions(tessera_emulation PRIVATE EMU_CHECKS_ACCESSES)
+endif()
+
+# Makes the static library NAME from .cu files, compiled as host C++ against the stand-ins.
+function(tessera_emulated_kernels name)
+  set(wrappers)
+  foreach(source IN LISTS ARGN)
+    get_filename_component(path ${source} ABSOLUTE)
+    get_filename_component(stem ${source} NAME_WE)
+    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${name}_${stem}.cpp)
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"${path}\"\n")
+    list(APPEND wrappers ${wrapper})
+  endforeach()
+  add_library(${name} STATIC ${wrappers})
+  target_include_directories(${name} PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PUBLIC tessera_emulation)
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_options(${name} PRIVATE
+    "SHELL:-include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/shim.h"
+    -O1 -fno-strict-aliasing -Wno-unknown-pragmas
+    -fsanitize=alignment -fno-sanitize-recover=alignment)
+  target_link_options(${name} INTERFACE -fsanitize=alignment)
+  if(NOT TESSERA_SANITIZE MATCHES "address|thread")
+    target_compile_options(${name} PRIVATE -fsanitize=kernel-address
+      --param=asan-instrumentation-with-call-threshold=0 --param=asan-stack=0
+      --param=asan-globals=0)
+  endif()
+endfunction()
+
+tessera_emulated_kernels(emulation_probes probes.cu)
+tessera_test(emulated_runtime test_runtime.c)
+target_link_libraries(test_emulated_runtime PRIVATE emulation_probes)

@@ -1,0 +1,48 @@
+/* What a test may ask of the stand-in CUDA and NCCL libraries. README.md says what they check. */
+#ifndef TESTS_EMULATION_EMULATION_H
+#define TESTS_EMULATION_EMULATION_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What the calling thread has asked for so far. Captured work counts once, when it is captured. */
+typedef struct emu_counters {
+    uint64_t launches;
+    uint64_t copies;       /* Copies and fills. */
+    uint64_t allocations;  /* Of memory, streams, events and communicators. */
+    uint64_t device_waits; /* cudaDeviceSynchronize(), and calls that imply it. */
+    uint64_t host_waits;   /* Every call that may block on the device. */
+    uint64_t nccl_sends;
+    uint64_t nccl_collectives;
+} emu_counters;
+
+emu_counters emu_thread_counters(void);
+
+/* Allocations, mappings, streams, events, graphs and communicators that the process still holds. */
+int64_t emu_live_objects(void);
+
+/* Restarts the random choices: the order of streams, blocks and threads. */
+void emu_seed(uint64_t seed);
+
+/* Makes one of this thread's calls fail: the first after `skip` whose name starts with `prefix`.
+ * NULL withdraws the request. Returns whether the previous request was still waiting. */
+bool emu_fail_call(const char *prefix, int skip);
+
+/* The next NCCL operation that this thread issues never ends, and raises an asynchronous error. */
+void emu_break_next_nccl_operation(void);
+
+/* How long nothing may move before a wait is reported as a deadlock. */
+void emu_set_deadlock_seconds(double seconds);
+
+/* While held, work runs only inside calls that wait for it or ask about it. */
+void emu_hold_background(bool hold);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

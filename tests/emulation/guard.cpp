@@ -1,0 +1,76 @@
+/* A protection key opens device memory to one thread. Where the CPU has none, page protection
+ * opens it to the whole process, and a host access is missed if device work runs at that moment. */
+#include "guard.h"
+
+#include <csignal>
+#include <map>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "runtime.h"
+
+namespace emu
+{
+namespace
+{
+
+std::map<char *, size_t> mappings;
+int protection_key = -1;
+struct sigaction previous_action;
+
+/* Explains the fault, then lets it happen again under the previous handler. */
+void on_fault(int signal, siginfo_t *info, void * /*context*/)
+{
+    static const char message[] = "emulated CUDA: the host touched device memory\n";
+    const char *address = static_cast<char *>(info->si_addr);
+    for (const auto &[start, bytes] : mappings)
+        if (address >= start && address < start + bytes)
+            (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    sigaction(signal, &previous_action, nullptr);
+}
+
+void set_up()
+{
+    if (setting("TESSERA_EMU_PROTECTION_KEYS", 1) != 0)
+        protection_key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+    struct sigaction action = {};
+    action.sa_sigaction = on_fault;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGSEGV, &action, &previous_action);
+}
+
+} // namespace
+
+char *map_guarded(int file, size_t offset, size_t bytes)
+{
+    static std::once_flag once;
+    std::call_once(once, set_up);
+    void *start = mmap(nullptr, bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE, file,
+                       static_cast<off_t>(offset));
+    if (start == MAP_FAILED)
+        return nullptr;
+    madvise(start, bytes, MADV_DONTDUMP);
+    if (protection_key >= 0 && pkey_mprotect(start, bytes, PROT_READ | PROT_WRITE, protection_key))
+        fatal("cannot protect device memory");
+    mappings[static_cast<char *>(start)] = bytes;
+    return static_cast<char *>(start);
+}
+
+void unmap_guarded(char *mapping)
+{
+    munmap(mapping, mappings.at(mapping));
+    mappings.erase(mapping);
+}
+
+void set_device_access(bool open)
+{
+    if (protection_key >= 0) {
+        pkey_set(protection_key, open ? 0 : PKEY_DISABLE_ACCESS);
+        return;
+    }
+    for (const auto &[start, bytes] : mappings)
+        mprotect(start, bytes, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
+
+} // namespace emu
