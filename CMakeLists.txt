@@ -31,6 +31,7 @@ add_subdirectory(src/trace)
 add_subdirectory(src/comm)
 add_subdirectory(src/reshard)
 add_subdirectory(src/cli)
+add_subdirectory(bench)
 
 if(TESSERA_TESTS)
   enable_testing()

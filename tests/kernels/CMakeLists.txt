@@ -1,0 +1,3 @@
+if(TESSERA_HAVE_CUDA)
+  add_subdirectory(cuda)
+endif()

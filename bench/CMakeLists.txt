@@ -1,0 +1,5 @@
+if(TESSERA_HAVE_CUDA)
+  add_executable(bench_cuda_kernels cuda_kernels.c)
+  target_link_libraries(bench_cuda_kernels PRIVATE tessera tessera_cuda_batch tessera_cuda_kernels)
+  set_target_properties(bench_cuda_kernels PROPERTIES LINKER_LANGUAGE C)
+endif()

@@ -1,0 +1,237 @@
+/* Cuts a task into boxes that suit the device. Each stage hands its pieces to the one above it:
+ * widen the accesses, tile a transposition, halve what is too large for a record. */
+#include "kernels/cuda/box.h"
+
+#include "base/integer.h"
+#include "base/status.h"
+#include "kernels/nest.h"
+#include "kernels/scalar.h"
+
+enum {
+    SECTOR_BYTES = 32,    /* The least that the device's memory moves. */
+    MIN_PEELED_UNITS = 8, /* A shorter run does not repay two more records for its ragged ends. */
+    MIN_TILED_UNITS = 4096,
+    TILE_WIDTH = 16, /* Along the output's rows, and along the input's. */
+    TILE_HEIGHT = 64
+};
+
+static tsri_cuda_box slice(const tsri_cuda_box *box, int loop, int64_t first, int64_t extent)
+{
+    tsri_cuda_box part = *box;
+    part.origin[box->loops[loop].dim] += first * box->loops[loop].step;
+    part.loops[loop].extent = extent;
+    return part;
+}
+
+/* Keeps one loop even for a single unit. */
+static void drop_idle_loops(tsri_cuda_box *box)
+{
+    int depth = 0;
+    for (int loop = 0; loop < box->depth; loop++)
+        if (box->loops[loop].extent > 1)
+            box->loops[depth++] = box->loops[loop];
+    box->depth = TSRI_MAX(depth, 1);
+}
+
+/* Ends, because a single loop has room for TSRI_CUDA_MAX_INPUTS different strides. */
+static tsr_status add_halves(tsri_cuda_batch *batch, tsri_cuda_box box)
+{
+    drop_idle_loops(&box);
+    if (tsri_cuda_box_fits(&box))
+        return tsri_cuda_batch_append(batch, &box);
+    const int outer = box.depth - 1;
+    const int64_t half = box.loops[outer].extent / 2;
+    TSRI_TRY(add_halves(batch, slice(&box, outer, 0, half)));
+    return add_halves(batch, slice(&box, outer, half, box.loops[outer].extent - half));
+}
+
+/* The loop along which some input is dense although loop 0 scatters it, or else 0. */
+static int transposed_loop(const tsri_cuda_box *box)
+{
+    for (int operand = 1; operand <= box->task->input_count; operand++) {
+        int best = 0;
+        int64_t shortest = SECTOR_BYTES;
+        if (tsri_stride_length(tsri_cuda_box_stride(box, operand, 0)) < SECTOR_BYTES)
+            continue;
+        for (int loop = 1; loop < box->depth; loop++) {
+            const int64_t length = tsri_stride_length(tsri_cuda_box_stride(box, operand, loop));
+            if (length != 0 && length < shortest) {
+                best = loop;
+                shortest = length;
+            }
+        }
+        if (best != 0)
+            return best;
+    }
+    return 0;
+}
+
+/* Walks loops 0 and `across` in tiles, so that a block uses all of each sector that it touches.
+ * The cache does the work of the usual shared-memory tile, with no barrier. */
+static tsr_status add_tiles(tsri_cuda_batch *batch, tsri_cuda_box box, int across)
+{
+    const int tiled_loops[2] = {0, across};
+    const int64_t sides[2] = {TILE_WIDTH, TILE_HEIGHT};
+    tsri_cuda_box tiles = box;
+    for (int i = 0; i < 2; i++) {
+        tsri_cuda_range *range = &box.loops[tiled_loops[i]];
+        const int64_t side = TSRI_MIN(range->extent, sides[i]);
+        const int64_t edge = range->extent % side;
+        range->extent -= edge;
+        if (edge > 0)
+            TSRI_TRY(add_tiles(batch, slice(&box, tiled_loops[i], range->extent, edge), across));
+        tiles.loops[i] = (tsri_cuda_range){range->dim, range->step, side};
+        tiles.loops[i + 2] =
+            (tsri_cuda_range){range->dim, range->step * side, range->extent / side};
+    }
+    tiles.depth = 4;
+    for (int loop = 1; loop < box.depth; loop++)
+        if (loop != across)
+            tiles.loops[tiles.depth++] = box.loops[loop];
+    return add_halves(batch, tiles);
+}
+
+/* Makes each `lanes` steps of loop 0 one unit. */
+static tsr_status add_units(tsri_cuda_batch *batch, tsri_cuda_box box, int lanes)
+{
+    if (box.path == TSRI_CUDA_VECTORS && lanes == 1)
+        box.path = TSRI_CUDA_ELEMENTS;
+    box.unit_bytes = lanes;
+    box.loops[0].step *= lanes;
+    box.loops[0].extent /= lanes;
+    drop_idle_loops(&box);
+    const int across = tsri_cuda_box_units(&box) >= MIN_TILED_UNITS ? transposed_loop(&box) : 0;
+    return across ? add_tiles(batch, box, across) : add_halves(batch, box);
+}
+
+static bool aligned_for(const tsri_cuda_box *box, int lanes)
+{
+    for (int operand = 0; operand <= box->task->input_count; operand++) {
+        const int64_t unit_bytes = lanes * tsri_cuda_box_stride(box, operand, 0);
+        if (tsri_cuda_box_alignment(box, operand, 1) < TSRI_MIN(unit_bytes, TSRI_CUDA_VECTOR_BYTES))
+            return false;
+    }
+    return true;
+}
+
+/* Loop 0 is contiguous in every operand. Covers it with the widest units that fit, and a long
+ * run's ragged ends with narrower ones. */
+static tsr_status add_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
+{
+    const int64_t extent = box.loops[0].extent;
+    const int size = (int)tsri_cuda_box_stride(&box, 1, 0);
+    const int widest = TSRI_CUDA_VECTOR_BYTES / size;
+    const int narrowest = box.path == TSRI_CUDA_VECTORS ? widest : 2;
+    const uintptr_t address = (uintptr_t)tsri_cuda_box_data(&box, 1);
+    for (int lanes = widest; lanes >= narrowest; lanes /= 2) {
+        const int64_t head = (int64_t)((0 - address) % (uintptr_t)(lanes * size)) / size;
+        const int64_t units = (extent - head) / lanes;
+        const int64_t end = head + units * lanes;
+        const tsri_cuda_box body = slice(&box, 0, head, units * lanes);
+        if ((units * lanes != extent && units < MIN_PEELED_UNITS) || !aligned_for(&body, lanes))
+            continue;
+        if (head > 0)
+            TSRI_TRY(add_runs(batch, slice(&box, 0, 0, head)));
+        if (end < extent)
+            TSRI_TRY(add_runs(batch, slice(&box, 0, end, extent - end)));
+        return add_units(batch, body, lanes);
+    }
+    return add_units(batch, box, 1);
+}
+
+static bool is_contiguous(const tsri_task *task, const tsri_nest *nest)
+{
+    if (nest->depth == 0 || task->out.stride[nest->dim[0]] != tsri_scalar_size(task->out_dtype))
+        return false;
+    for (int i = 0; i < task->input_count; i++)
+        if (task->inputs[i].stride[nest->dim[0]] != tsri_scalar_size(task->in_dtype))
+            return false;
+    return true;
+}
+
+/* Appends the nest's loops from `first` up. */
+static void take_loops(tsri_cuda_box *box, const tsri_nest *nest, int first)
+{
+    for (int i = first; i < nest->depth; i++)
+        box->loops[box->depth++] = (tsri_cuda_range){nest->dim[i], 1, nest->extent[i]};
+}
+
+/* Copies and fills see only bytes. */
+static tsr_status add_bytes(tsri_cuda_batch *batch, const tsri_task *task, const tsri_nest *nest)
+{
+    const int size = tsri_scalar_size(task->out_dtype);
+    const bool contiguous = is_contiguous(task, nest);
+    tsri_cuda_box box = {.task = task, .path = TSRI_CUDA_COPY, .depth = 1};
+    box.loops[0] =
+        (tsri_cuda_range){TSRI_CUDA_BYTE_DIM, 1, size * (contiguous ? nest->extent[0] : 1)};
+    take_loops(&box, nest, contiguous ? 1 : 0);
+    if (task->input_count == 1)
+        return add_runs(batch, box);
+
+    /* The pattern starts at any multiple of the element size, so take the one nearest the output.
+     */
+    const tsri_view phase = {.data = task->out.data - (uintptr_t)task->out.data % (uintptr_t)size};
+    tsri_task fill = *task;
+    fill.input_count = 1;
+    fill.inputs = &phase;
+    box.task = &fill;
+    box.path = TSRI_CUDA_FILL;
+    return add_runs(batch, box);
+}
+
+static bool is_vector_input(tsr_dtype dtype)
+{
+    return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32;
+}
+
+/* Restates the reduction as the two levels of TSRI_CUDA_VECTORS, if that path can run the task. */
+static bool to_vector_levels(const tsri_task *task, tsri_reduction *out)
+{
+    if (!is_vector_input(task->in_dtype) || !is_vector_input(task->result_dtype) ||
+        tsri_scalar_accumulator(task->out_dtype) != TSR_F32)
+        return false;
+    *out = (tsri_reduction){2, {{TSR_SUM, 1}, {TSR_SUM, 1}}};
+    int used = 0;
+    for (int i = 0; task->reduction && i < task->reduction->level_count; i++) {
+        const tsr_op op = task->reduction->levels[i].op;
+        if (op == TSR_ANY || op == TSR_ALL)
+            return false;
+        if (task->reduction->levels[i].count == 1)
+            continue;
+        if (used == out->level_count)
+            return false;
+        out->levels[used++] = task->reduction->levels[i];
+    }
+    return true;
+}
+
+static tsr_status add_arithmetic(tsri_cuda_batch *batch, const tsri_task *given,
+                                 const tsri_nest *nest)
+{
+    tsri_task task = *given;
+    if (!task.reduction)
+        task.result_dtype = task.in_dtype;
+    tsri_cuda_box box = {.task = &task, .path = TSRI_CUDA_ELEMENTS};
+    take_loops(&box, nest, 0);
+    if (box.depth == 0)
+        box.loops[box.depth++] = (tsri_cuda_range){TSRI_CUDA_BYTE_DIM, 0, 1};
+
+    tsri_reduction levels;
+    if (!is_contiguous(&task, nest) || !to_vector_levels(&task, &levels))
+        return add_units(batch, box, 1);
+    task.reduction = &levels;
+    box.path = TSRI_CUDA_VECTORS;
+    return add_runs(batch, box);
+}
+
+tsr_status tsri_cuda_batch_add(tsri_cuda_batch *batch, const tsri_task *task)
+{
+    if (task->input_count > TSRI_CUDA_MAX_INPUTS)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "a GPU reduces at most %d terms at once, not %d",
+                         TSRI_CUDA_MAX_INPUTS, task->input_count);
+    tsri_nest nest;
+    tsri_task_simplify(task, &nest);
+    if (task->input_count == 0 || (!task->reduction && task->in_dtype == task->out_dtype))
+        return add_bytes(batch, task, &nest);
+    return add_arithmetic(batch, task, &nest);
+}

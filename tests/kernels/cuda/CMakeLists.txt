@@ -1,0 +1,12 @@
+# For a real GPU. They are skipped without one.
+foreach(name batch large)
+  tessera_test(cuda_${name} test_${name}.c rig.c)
+  target_link_libraries(test_cuda_${name} PRIVATE tessera_cuda_batch tessera_cuda_kernels)
+  set_target_properties(test_cuda_${name} PROPERTIES LINKER_LANGUAGE C)
+  set_tests_properties(cuda_${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
+endforeach()
+
+if(NOT TESSERA_SANITIZE)
+  add_test(NAME cuda_ptx COMMAND ${CMAKE_COMMAND} -DNVCC=${CMAKE_CUDA_COMPILER}
+           -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.cmake)
+endif()

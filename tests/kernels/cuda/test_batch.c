@@ -1,0 +1,331 @@
+/* The CUDA kernels against the host's, bit for bit. Runs on a GPU and on the stand-in runtime. */
+#include "base/dtype.h"
+#include "base/integer.h"
+#include "kernels/cuda/rig.h"
+#include "kernels/scalar.h"
+
+static const tsr_dtype narrow_to_f32[] = {TSR_F8E4M3, TSR_F8E5M2, TSR_F16, TSR_BF16, TSR_F32};
+
+static tsri_task matrix(int64_t rows, int64_t columns, tsr_dtype in, tsr_dtype out)
+{
+    return (tsri_task){.ndim = 2,
+                       .extent = {rows, columns},
+                       .input_count = 1,
+                       .in_dtype = in,
+                       .result_dtype = in,
+                       .out_dtype = out};
+}
+
+static tsri_task reduced(tsri_task task, const tsri_reduction *reduction)
+{
+    task.reduction = reduction;
+    for (int i = 0; i < reduction->level_count; i++)
+        task.input_count *= reduction->levels[i].count;
+    return task;
+}
+
+static tsri_view *inputs_of(test_rig *rig, const tsri_task *task)
+{
+    return rig->views + (task->inputs - rig->views);
+}
+
+static bool can_cast(tsr_dtype from, tsr_dtype to)
+{
+    return !tsri_dtype_is_complex(from) || tsri_dtype_is_complex(to);
+}
+
+static void copies_every_size_between_every_layout(void **state)
+{
+    static const tsr_dtype sizes[] = {TSR_U8, TSR_BF16, TSR_F32, TSR_C64, TSR_C128};
+    for (size_t i = 0; i < TSRI_COUNT(sizes); i++) {
+        const tsri_task shape = matrix(5, 300 + (int64_t)i, sizes[i], sizes[i]);
+        for (rig_layout out = 0; out < RIG_LAYOUT_END; out++)
+            for (rig_layout in = 0; in < RIG_LAYOUT_END; in++)
+                rig_add(*state, &shape, out, in);
+        rig_check(*state);
+    }
+}
+
+static void copies_runs_at_every_pair_of_alignments(void **state)
+{
+    const tsri_task shape = matrix(1, 300, TSR_U8, TSR_U8);
+    for (int i = 0; i < 16 * 16; i++) {
+        tsri_task *task = rig_add(*state, &shape, RIG_DENSE, RIG_DENSE);
+        task->out.data += i / 16;
+        inputs_of(*state, task)->data += i % 16;
+        task->extent[1] -= 16 + rig_random(*state, 16);
+    }
+    rig_check(*state);
+}
+
+static void transposes_in_tiles_with_ragged_edges(void **state)
+{
+    static const int64_t shapes[][3] = {{128, 1, 64}, {131, 1, 77}, {70, 3, 35}, {9, 2, 500}};
+    const tsri_reduction sum = {1, {{TSR_SUM, 2}}};
+    for (size_t i = 0; i < TSRI_COUNT(shapes); i++) {
+        tsri_task shape = matrix(0, 0, TSR_F32, TSR_F32);
+        shape.ndim = 3;
+        memcpy(shape.extent, shapes[i], sizeof shapes[i]);
+        rig_add(*state, &shape, RIG_DENSE, RIG_TRANSPOSED);
+        shape = reduced(shape, &sum);
+        tsri_task *task = rig_add(*state, &shape, RIG_TRANSPOSED, RIG_TRANSPOSED);
+        inputs_of(*state, task)[1] = rig_input(*state, task, RIG_PITCHED);
+    }
+    rig_check(*state);
+}
+
+static void fills_with_every_identity(void **state)
+{
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+        for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
+            tsri_task shape = matrix(2, 150, dtype, dtype);
+            shape.input_count = 0;
+            shape.fill = op;
+            if (op == TSR_AVG || tsri_op_check(op, dtype) != TSR_OK)
+                continue;
+            for (rig_layout out = 0; out < RIG_LAYOUT_END; out++)
+                rig_add(*state, &shape, out, RIG_DENSE);
+            rig_add(*state, &shape, RIG_DENSE, RIG_DENSE)->out.data += 1 + rig_random(*state, 15);
+        }
+        rig_check(*state);
+    }
+}
+
+static void casts_between_every_pair_of_types(void **state)
+{
+    for (tsr_dtype from = TSR_BOOL; from <= TSR_C128; from++) {
+        for (tsr_dtype to = TSR_BOOL; to <= TSR_C128; to++) {
+            const tsri_task shape = matrix(1, 251, from, to);
+            if (!can_cast(from, to))
+                continue;
+            rig_add(*state, &shape, RIG_DENSE, RIG_DENSE);
+            rig_add(*state, &shape, RIG_UNALIGNED, RIG_UNALIGNED);
+        }
+        rig_check(*state);
+    }
+}
+
+/* Every 16-bit code; as f32, every pattern of the top 16 bits, on and around the ties below. */
+static void converts_every_code_as_the_host_does(void **state)
+{
+    static const uint32_t tails[] = {0, 1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001};
+    for (tsr_dtype from = TSR_F16; from <= TSR_F32; from++) {
+        const uint32_t rows = from == TSR_F32 ? TSRI_COUNT(tails) : 1;
+        const int size = tsri_scalar_size(from);
+        tsri_task shape = matrix(rows, 1 << 16, from, from);
+        const tsri_view codes = rig_input(*state, &shape, RIG_DENSE);
+        for (uint32_t i = 0; i < rows << 16; i++)
+            tsri_scalar_store(from, codes.data + (size_t)i * size,
+                              tsri_scalar_of(size == 4 ? i << 16 | tails[i >> 16] : i, 0));
+        shape.input_count = 0;
+        for (size_t i = 0; i < TSRI_COUNT(narrow_to_f32); i++) {
+            shape.out_dtype = narrow_to_f32[i];
+            tsri_task *task = rig_add(*state, &shape, RIG_DENSE, RIG_DENSE);
+            task->input_count = 1;
+            task->inputs = &codes;
+        }
+        rig_check(*state);
+    }
+}
+
+static void reduces_every_type_with_every_operator(void **state)
+{
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+        for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
+            for (int count = 1; count <= 5 && tsri_op_check(op, dtype) == TSR_OK; count++) {
+                const tsri_reduction reduction = {1, {{op, count}}};
+                const int64_t columns = dtype >= TSR_F16 && dtype <= TSR_F32 ? 600 : 50;
+                const tsri_task shape = reduced(matrix(2, columns, dtype, dtype), &reduction);
+                const rig_layout layout = count == 3 ? RIG_SHIFTED : RIG_PITCHED;
+                rig_add(*state, &shape, layout, layout);
+            }
+        }
+        rig_check(*state);
+    }
+}
+
+static void rounds_to_the_result_type_before_casting(void **state)
+{
+    const tsri_reduction levels = {3, {{TSR_AVG, 3}, {TSR_MAX, 1}, {TSR_SUM, 2}}};
+    const size_t count = TSRI_COUNT(narrow_to_f32);
+    for (size_t i = 0; i < count * count * count; i++) {
+        tsri_task shape = matrix(1, 64, narrow_to_f32[i % count], narrow_to_f32[i / count % count]);
+        shape = reduced(shape, &levels);
+        shape.result_dtype = narrow_to_f32[i / count / count];
+        rig_add(*state, &shape, RIG_DENSE, RIG_DENSE);
+    }
+    rig_check(*state);
+}
+
+static tsr_dtype random_dtype(test_rig *rig)
+{
+    return rig_random(rig, 2) ? narrow_to_f32[2 + rig_random(rig, 3)]
+                              : (tsr_dtype)(TSR_BOOL + rig_random(rig, TSR_C128));
+}
+
+static tsr_op random_op(test_rig *rig, tsr_dtype dtype)
+{
+    const tsr_op op = (tsr_op)rig_random(rig, rig_random(rig, 4) ? TSR_ANY : TSRI_OP_END);
+    return tsri_op_check(op, dtype) == TSR_OK ? op : TSR_SUM;
+}
+
+static void add_random_task(test_rig *rig)
+{
+    const tsr_dtype in = random_dtype(rig);
+    const tsr_dtype out = rig_random(rig, 2) ? in : random_dtype(rig);
+    tsri_task shape = matrix(1, 1, in, can_cast(in, out) ? out : in);
+    shape.ndim = rig_random(rig, TSR_MAX_DIMS + 1);
+    for (int dim = shape.ndim - 1, room = 400; dim >= 0; room /= (int)shape.extent[dim--])
+        shape.extent[dim] = 1 + rig_random(rig, rig_random(rig, 3) ? TSRI_MIN(room, 3) : room);
+
+    tsri_reduction reduction = {.level_count = rig_random(rig, 3)};
+    if (rig_random(rig, 4) == 0)
+        reduction.level_count = 1 + rig_random(rig, TSR_MAX_AXES);
+    for (int i = 0, room = 24; i < reduction.level_count; room /= reduction.levels[i++].count) {
+        reduction.levels[i].op = random_op(rig, in);
+        reduction.levels[i].count = 1 + rig_random(rig, TSRI_MIN(room, 4));
+    }
+    if (reduction.level_count > 0)
+        shape = reduced(shape, &reduction);
+
+    const rig_layout layout = (rig_layout)rig_random(rig, RIG_LAYOUT_END);
+    tsri_task *task = rig_add(rig, &shape, rig_random(rig, 2) ? layout : RIG_PITCHED, layout);
+    tsri_view *odd_one = &inputs_of(rig, task)[rig_random(rig, task->input_count)];
+    if (rig_random(rig, 3) == 0)
+        *odd_one = rig_input(rig, task, (rig_layout)rig_random(rig, RIG_LAYOUT_END));
+}
+
+static void runs_random_boxes(void **state)
+{
+    for (int round = 0; round < 40; round++) {
+        for (int i = 0; i <= round; i++)
+            add_random_task(*state);
+        rig_check(*state);
+    }
+}
+
+static void keeps_eight_levels_open(void **state)
+{
+    tsri_reduction reduction = {.level_count = TSR_MAX_AXES};
+    for (int i = 0; i < TSR_MAX_AXES; i++) {
+        reduction.levels[i].op = i % 2 ? TSR_AVG : TSR_PROD;
+        reduction.levels[i].count = 2;
+    }
+    const tsri_task shape = reduced(matrix(2, 9, TSR_C128, TSR_C128), &reduction);
+    rig_add(*state, &shape, RIG_DENSE, RIG_PITCHED);
+    rig_check(*state);
+}
+
+static void reduces_in_place(void **state)
+{
+    const tsri_reduction sum = {1, {{TSR_SUM, 3}}};
+    for (int i = 0; i < 6; i++) {
+        const tsr_dtype dtype = i % 2 ? TSR_BF16 : TSR_I64;
+        const tsri_task shape = reduced(matrix(7, 701, dtype, dtype), &sum);
+        tsri_task *task = rig_add(*state, &shape, RIG_DENSE, RIG_SHIFTED);
+        task->out = task->inputs[i / 2];
+    }
+    rig_check(*state);
+}
+
+static void reduces_the_most_inputs_whatever_their_strides(void **state)
+{
+    const tsri_reduction sum = {2, {{TSR_SUM, TSRI_CUDA_MAX_INPUTS / 4}, {TSR_AVG, 4}}};
+    tsri_task shape = reduced(matrix(2, 3, TSR_F32, TSR_F32), &sum);
+    shape.ndim = 3;
+    shape.extent[2] = 8;
+    rig_add(*state, &shape, RIG_DENSE, RIG_PITCHED);
+    assert_int_equal(rig_check(*state), 1);
+    rig_add(*state, &shape, RIG_DENSE, RIG_UNALIGNED);
+    assert_true(rig_check(*state) > 1);
+}
+
+static void refuses_more_inputs_and_keeps_the_batch(void **state)
+{
+    test_rig *rig = *state;
+    const tsri_reduction sum = {1, {{TSR_SUM, TSRI_CUDA_MAX_INPUTS + 1}}};
+    const tsri_task task = reduced(matrix(1, 1, TSR_F32, TSR_F32), &sum);
+    tsri_cuda_batch_begin(&rig->batch, rig->stream);
+    assert_refused(tsri_cuda_batch_add(&rig->batch, &task), TSR_ERR_UNSUPPORTED, "not 1025");
+    assert_ok(tsri_cuda_batch_flush(&rig->batch));
+    assert_int_equal(rig->batch.launch_count, 0);
+}
+
+/* Copies, fills, casts and reductions in turn. */
+static void add_mixed_step(test_rig *rig, int box_count)
+{
+    const tsri_reduction sum = {1, {{TSR_SUM, 2}}};
+    for (int i = 0; i < box_count; i++) {
+        tsri_task shape = matrix(3, 8 * (1 + i % 7), TSR_F32, i % 4 == 2 ? TSR_BF16 : TSR_F32);
+        shape.input_count = i % 4 != 1;
+        if (i % 4 == 3)
+            shape = reduced(shape, &sum);
+        rig_add(rig, &shape, RIG_DENSE, RIG_PITCHED);
+    }
+}
+
+static void launches_once_until_the_table_overflows(void **state)
+{
+    for (int box_count = 1; box_count <= 200; box_count += 1 + box_count / 12) {
+        add_mixed_step(*state, box_count);
+        assert_int_equal(rig_check(*state), 1);
+    }
+    add_mixed_step(*state, 1000);
+    assert_in_range(rig_check(*state), 2, 5);
+}
+
+static void replays_from_a_graph(void **state)
+{
+    test_rig *rig = *state;
+    cudaGraph_t graph;
+    cudaGraphExec_t replay;
+    add_mixed_step(rig, 400);
+    assert_cuda(cudaStreamBeginCapture(rig->stream, cudaStreamCaptureModeGlobal));
+    rig_enqueue(rig, NULL);
+    assert_cuda(cudaStreamEndCapture(rig->stream, &graph));
+    assert_cuda(cudaGraphInstantiate(&replay, graph, 0));
+    memset(&rig->batch, 0xff, sizeof rig->batch);
+    rig_upload(rig);
+    assert_cuda(cudaGraphLaunch(replay, rig->stream));
+    rig_compare(rig);
+    assert_cuda(cudaGraphExecDestroy(replay));
+    assert_cuda(cudaGraphDestroy(graph));
+}
+
+static void works_on_pinned_host_memory(void **state)
+{
+    test_rig *rig = *state;
+    char *pinned;
+    add_mixed_step(rig, 20);
+    assert_cuda(cudaHostAlloc((void **)&pinned, rig->used, cudaHostAllocMapped));
+    memcpy(pinned, rig->host, rig->used);
+    rig_enqueue(rig, pinned);
+    assert_cuda(
+        cudaMemcpyAsync(rig->device, pinned, rig->used, cudaMemcpyHostToDevice, rig->stream));
+    rig_compare(rig);
+    assert_cuda(cudaFreeHost(pinned));
+}
+
+int main(void)
+{
+#define TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
+    const struct CMUnitTest tests[] = {
+        TEST(copies_every_size_between_every_layout),
+        TEST(copies_runs_at_every_pair_of_alignments),
+        TEST(transposes_in_tiles_with_ragged_edges),
+        TEST(fills_with_every_identity),
+        TEST(casts_between_every_pair_of_types),
+        TEST(converts_every_code_as_the_host_does),
+        TEST(reduces_every_type_with_every_operator),
+        TEST(rounds_to_the_result_type_before_casting),
+        TEST(runs_random_boxes),
+        TEST(keeps_eight_levels_open),
+        TEST(reduces_in_place),
+        TEST(reduces_the_most_inputs_whatever_their_strides),
+        TEST(refuses_more_inputs_and_keeps_the_batch),
+        TEST(launches_once_until_the_table_overflows),
+        TEST(replays_from_a_graph),
+        TEST(works_on_pinned_host_memory),
+    };
+    return rig_find_device() ? cmocka_run_group_tests(tests, NULL, NULL) : RIG_SKIPPED;
+}
