@@ -2,6 +2,10 @@
 add_library(tessera_emulation SHARED
   access.cpp allocation.cpp copy.cpp event.cpp fiber.cpp graph.cpp guard.cpp kernel.cpp
   runtime.cpp scheduler.cpp stream.cpp)
+if(TESSERA_HAVE_NCCL)
+  target_sources(tessera_emulation PRIVATE
+    nccl_comm.cpp nccl_group.cpp nccl_reduce.cpp nccl_transfer.cpp)
+endif()
 target_compile_features(tessera_emulation PUBLIC cxx_std_17)
 target_include_directories(tessera_emulation INTERFACE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(tessera_emulation INTERFACE TESSERA_EMULATED=1)
@@ -42,5 +46,11 @@ function(tessera_emulated_kernels name)
 endfunction()
 
 tessera_emulated_kernels(emulation_probes probes.cu)
-tessera_test(emulated_runtime test_runtime.c)
-target_link_libraries(test_emulated_runtime PRIVATE emulation_probes)
+set(suites runtime processes)
+if(TESSERA_HAVE_NCCL)
+  list(APPEND suites nccl)
+endif()
+foreach(suite IN LISTS suites)
+  tessera_test(emulated_${suite} test_${suite}.c)
+  target_link_libraries(test_emulated_${suite} PRIVATE emulation_probes)
+endforeach()

@@ -1,0 +1,242 @@
+/* Checking operations, and enqueueing them at the end of their group. */
+#include <algorithm>
+#include <utility>
+
+#include "allocation.h"
+#include "nccl_comm.h"
+
+namespace emu
+{
+namespace
+{
+
+struct Group {
+    int depth = 0;
+    ncclResult_t error = ncclSuccess;
+    std::vector<Operation> operations;
+    std::vector<Job> jobs;
+    std::vector<Comm> comms;
+};
+
+thread_local Group open_group;
+thread_local bool break_next;
+
+bool is_collective(const Operation &operation)
+{
+    return operation.signature.call > Call::receive;
+}
+
+ncclResult_t check_buffers(const Operation &operation)
+{
+    const auto &[call, count, type, op] = operation.signature;
+    const ncclComm &comm = *operation.comm;
+    const char *input = static_cast<const char *>(operation.input);
+    const char *output = static_cast<const char *>(operation.output);
+    size_t part = count * type_size(type);
+    size_t input_bytes = call == Call::reduce_scatter ? part * comm.size : part;
+    size_t output_bytes = call == Call::all_gather ? part * comm.size : part;
+    if ((call != Call::receive && !device_can_reach(comm.device, input, input_bytes)) ||
+        (call != Call::send && !device_can_reach(comm.device, output, output_bytes)))
+        return nccl_fail(ncclInvalidArgument, "a buffer is beyond device %d's reach", comm.device);
+    if (!is_collective(operation))
+        return ncclSuccess;
+    uintptr_t addresses = reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output);
+    if (call != Call::all_gather && addresses % type_size(type) != 0)
+        return nccl_fail(ncclInvalidArgument, "a reduction's buffer is misaligned");
+    bool in_place = input + (call == Call::reduce_scatter ? part * comm.rank : 0) ==
+                    output + (call == Call::all_gather ? part * comm.rank : 0);
+    if (!in_place && input < output + output_bytes && output < input + input_bytes)
+        return nccl_fail(ncclInvalidArgument, "the buffers overlap, but not in place");
+    return ncclSuccess;
+}
+
+ncclResult_t check_operation(Operation &operation)
+{
+    if (operation.signature.type >= ncclNumTypes || operation.signature.op >= ncclNumOps)
+        return nccl_fail(ncclInvalidArgument, "unknown type or reduction");
+    if (operation.peer < 0 || operation.peer >= operation.comm->size)
+        return nccl_fail(ncclInvalidArgument, "there is no rank %d", operation.peer);
+    if (resolve(operation.stream) || operation.stream->device != operation.comm->device)
+        return nccl_fail(ncclUnhandledCudaError, "the stream is not on the communicator's device");
+    return check_buffers(operation);
+}
+
+ncclResult_t check_group(const Group &group)
+{
+    if (!group.jobs.empty() && !group.operations.empty())
+        return nccl_fail(ncclInvalidUsage, "a group mixes set-up with communication");
+    for (const Comm &comm : group.comms) {
+        if (comm->blocking != group.comms[0]->blocking)
+            return nccl_fail(ncclInvalidArgument, "a group mixes blocking and non-blocking");
+        int unmatched = 0;
+        for (const Operation &each : group.operations)
+            if (each.comm == comm && !is_collective(each) && each.peer == comm->rank)
+                unmatched += each.signature.call == Call::send ? 1 : -1;
+        if (unmatched != 0)
+            return nccl_fail(ncclInvalidUsage, "a send to self lacks its receive in the group");
+    }
+    for (const Operation &each : group.operations)
+        if (each.stream->position.capture != group.operations[0].stream->position.capture)
+            return nccl_fail(ncclInvalidUsage, "a group's streams are not in one capture");
+    return group.error;
+}
+
+/* The group waits for all its streams, and for what its communicators were given before. */
+cudaError_t enqueue_group(const std::vector<Operation> &operations, bool broken)
+{
+    cudaStream_t stream = operations[0].stream;
+    for (const Operation &each : operations) {
+        EMU_TRY(wait_for_position(stream, Position(each.stream->position)));
+        if (each.comm->last_operation.capture == stream->position.capture)
+            EMU_TRY(wait_for_position(stream, each.comm->last_operation));
+    }
+    EMU_TRY(enqueue(stream, make_group_work(operations, broken)));
+    for (const Operation &each : operations)
+        each.comm->last_operation = each.stream->position = stream->position;
+    return cudaSuccess;
+}
+
+Job make_launch(const std::vector<Operation> &operations)
+{
+    return [operations, broken = std::exchange(break_next, false)] {
+        if (!connect(operations))
+            return ncclInProgress;
+        if (cudaError_t error = enqueue_group(operations, broken))
+            return nccl_fail(ncclUnhandledCudaError, "%s", cudaGetErrorName(error));
+        return ncclSuccess;
+    };
+}
+
+/* Polls every job that has yet to end, so that jobs may wait for each other. */
+Job all_of(const std::vector<Job> &jobs)
+{
+    return [left = jobs, outcome = ncclSuccess]() mutable {
+        auto ends = [&](Job &job) {
+            ncclResult_t result = job();
+            if (result != ncclInProgress && outcome == ncclSuccess)
+                outcome = result;
+            return result != ncclInProgress;
+        };
+        left.erase(std::remove_if(left.begin(), left.end(), ends), left.end());
+        return left.empty() ? outcome : ncclInProgress;
+    };
+}
+
+ncclResult_t finish_group()
+{
+    Group group = std::exchange(open_group, {});
+    EMU_TRY(check_group(group));
+    if (group.comms.empty())
+        return ncclSuccess;
+    if (!group.operations.empty()) {
+        connect(group.operations);
+        group.jobs.push_back(make_launch(group.operations));
+    }
+    auto job = std::make_shared<Job>(all_of(group.jobs));
+    if (!group.comms[0]->blocking) {
+        /* Set-up shows itself to the other ranks at once; a launch happens only when polled. */
+        if (group.operations.empty())
+            (*job)();
+        for (const Comm &comm : group.comms)
+            comm->pending = job;
+        return ncclInProgress;
+    }
+    if (!run_until([&] { return (*job)() != ncclInProgress; }, "an NCCL call's wait for its peers"))
+        return nccl_fail(ncclInternalError, "deadlock: a peer never makes the matching call");
+    return (*job)();
+}
+
+ncclResult_t add_to_group(const Comm &comm)
+{
+    if (std::find(open_group.comms.begin(), open_group.comms.end(), comm) == open_group.comms.end())
+        open_group.comms.push_back(comm);
+    return open_group.depth > 0 ? ncclSuccess : finish_group();
+}
+
+ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
+{
+    ncclResult_t result = nccl_api(function, [&] {
+        EMU_TRY(check_ready(comm));
+        operation.comm = comm->shared_from_this();
+        EMU_TRY(check_operation(operation));
+        if (is_collective(operation) && operation.signature.count == 0)
+            return ncclSuccess;
+        host_thread.counters.nccl_sends += operation.signature.call == Call::send;
+        host_thread.counters.nccl_collectives += is_collective(operation);
+        open_group.operations.push_back(operation);
+        return add_to_group(operation.comm);
+    });
+    if (open_group.depth > 0 && result != ncclSuccess)
+        open_group.error = result;
+    return result;
+}
+
+} // namespace
+
+ncclResult_t start_job(const Comm &comm, Job job)
+{
+    open_group.jobs.push_back(std::move(job));
+    return add_to_group(comm);
+}
+
+} // namespace emu
+
+using namespace emu;
+
+void emu_break_next_nccl_operation()
+{
+    break_next = true;
+}
+
+ncclResult_t ncclGroupStart()
+{
+    open_group.depth++;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd()
+{
+    if (open_group.depth == 0)
+        return nccl_fail(ncclInvalidUsage, "no group is open");
+    if (injected_failure(__func__))
+        open_group.error = nccl_fail(ncclSystemError, "injected failure of %s", __func__);
+    std::lock_guard<std::mutex> guard(runtime_lock);
+    return --open_group.depth > 0 ? ncclSuccess : finish_group();
+}
+
+ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    Signature signature = {Call::send, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, nullptr, peer, nullptr, stream});
+}
+
+ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    Signature signature = {Call::receive, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, nullptr, recvbuff, peer, nullptr, stream});
+}
+
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
+{
+    Signature signature = {Call::all_gather, sendcount, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
+}
+
+ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream)
+{
+    Signature signature = {Call::reduce_scatter, recvcount, datatype, op};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream)
+{
+    Signature signature = {Call::all_reduce, count, datatype, op};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
+}
