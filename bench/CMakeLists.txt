@@ -1,3 +1,6 @@
+add_executable(bench_kernels kernels.c)
+target_link_libraries(bench_kernels PRIVATE tessera_objects)
+
 if(TESSERA_HAVE_CUDA)
   add_executable(bench_cuda_kernels cuda_kernels.c)
   target_link_libraries(bench_cuda_kernels PRIVATE tessera tessera_cuda_batch tessera_cuda_kernels)

@@ -1,0 +1,13 @@
+/* The vector kernels, compiled for AVX-512 F, BW, DQ and VL. */
+#include "kernels/x86/transpose.h"
+#include "kernels/x86/vector_copy.h"
+#include "kernels/x86/vector_fold.h"
+
+const tsri_host_kernels tsri_avx512_kernels = {
+    .name = "avx512",
+    .copy_rows = vector_copy_rows,
+    .stream_rows = vector_stream_rows,
+    .copy_plane = tsri_avx2_copy_plane,
+    .fold = vector_fold,
+    .cast = vector_cast,
+};

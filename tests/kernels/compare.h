@@ -1,0 +1,14 @@
+/* Runs a task with every instruction set that this CPU has, against the oracle. */
+#ifndef TESTS_KERNELS_COMPARE_H
+#define TESTS_KERNELS_COMPARE_H
+
+#include "kernels/kernel.h"
+
+/* `memory` holds the output and whatever around it must not change. Fails the current test,
+ * starting its message with `label`. */
+void assert_matches_oracle(const char *label, const tsri_task *task, char *memory, size_t bytes);
+
+/* A repeatable stream of random numbers. */
+uint64_t next_random(uint64_t *state);
+
+#endif

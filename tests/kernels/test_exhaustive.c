@@ -1,0 +1,141 @@
+/* Every value of the small types, and every rounding boundary of the narrow ones. */
+#include <math.h>
+
+#include "base/dtype.h"
+#include "base/integer.h"
+#include "kernels/compare.h"
+#include "kernels/oracle.h"
+#include "support/test.h"
+
+enum {
+    CODES = 1 << 16
+};
+
+static void check_row(const char *label, tsri_task task, int64_t count)
+{
+    const size_t size = tsr_dtype_size(task.out_dtype);
+    char *out = test_calloc((size_t)count, size);
+    task.ndim = 1;
+    task.extent[0] = count;
+    task.out = (tsri_view){out, {(int64_t)size}};
+    task.result_dtype = task.in_dtype;
+    assert_matches_oracle(label, &task, out, (size_t)count * size);
+    test_free(out);
+}
+
+static void check_cast(tsr_dtype to, tsr_dtype from, char *values, int64_t count)
+{
+    const tsri_view input = {values, {(int64_t)tsr_dtype_size(from)}};
+    check_row("cast",
+              (tsri_task){.input_count = 1, .inputs = &input, .in_dtype = from, .out_dtype = to},
+              count);
+}
+
+static void every_8_and_16_bit_value_casts_to_every_type(void **state)
+{
+    (void)state;
+    char *values = test_malloc(2 * CODES);
+    for (tsr_dtype from = TSR_BOOL; from <= TSR_C128; from++) {
+        const size_t size = tsr_dtype_size(from);
+        if (size > 2)
+            continue;
+        const uint32_t count = 1U << (8 * size);
+        for (uint32_t code = 0; code < count; code++)
+            memcpy(values + code * size, &code, size);
+        for (tsr_dtype to = TSR_BOOL; to <= TSR_C128; to++)
+            check_cast(to, from, values, count);
+    }
+    test_free(values);
+}
+
+/* Writes the element of `dtype` nearest `value`, between its two neighbours. */
+static char *write_with_neighbours(tsr_dtype dtype, char *next, long double value)
+{
+    uint64_t code = 0;
+    oracle_write(dtype, (char *)&code, (number){value, 0});
+    for (int step = -1; step <= 1; step++) {
+        const uint64_t neighbour = code + (uint64_t)step;
+        memcpy(next, &neighbour, tsr_dtype_size(dtype));
+        next += tsr_dtype_size(dtype);
+    }
+    return next;
+}
+
+static void wide_values_round_once_at_every_tie(void **state)
+{
+    (void)state;
+    static const tsr_dtype sources[] = {TSR_F32, TSR_F64, TSR_I64};
+    char *values = test_malloc(3 * sizeof(uint64_t) * CODES);
+    for (tsr_dtype to = TSR_F8E4M3; to <= TSR_BF16; to++) {
+        for (size_t i = 0; i < TSRI_COUNT(sources); i++) {
+            char *next = values;
+            long double gap = 0;
+            for (uint32_t code = 0; code < 1U << (8 * tsr_dtype_size(to)); code++) {
+                const uint32_t above = code + 1;
+                const long double low = oracle_read(to, (const char *)&code).re;
+                const long double high = oracle_read(to, (const char *)&above).re;
+                if (!isfinite(low))
+                    continue;
+                gap = isfinite(high) ? high - low : gap;
+                next = write_with_neighbours(sources[i], next, low + gap / 2);
+            }
+            check_cast(to, sources[i], values, (next - values) / (int)tsr_dtype_size(sources[i]));
+        }
+    }
+    test_free(values);
+}
+
+static void wide_values_cast_around_every_power_of_two(void **state)
+{
+    (void)state;
+    static const tsr_dtype sources[] = {TSR_I32, TSR_U32, TSR_I64, TSR_U64, TSR_F32, TSR_F64};
+    char *values = test_malloc(sizeof(uint64_t) * CODES);
+    for (size_t i = 0; i < TSRI_COUNT(sources); i++) {
+        char *next = values;
+        for (int power = -160; power <= 130; power++) {
+            next = write_with_neighbours(sources[i], next, ldexpl(1, power));
+            next = write_with_neighbours(sources[i], next, ldexpl(-1, power));
+            next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-24L, power));
+            next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-53L, power));
+        }
+        for (tsr_dtype to = TSR_BOOL; to <= TSR_C128; to++)
+            check_cast(to, sources[i], values, (next - values) / (int)tsr_dtype_size(sources[i]));
+    }
+    test_free(values);
+}
+
+static void every_pair_of_8_bit_values_reduces(void **state)
+{
+    (void)state;
+    char *values = test_malloc(2 * CODES);
+    for (int i = 0; i < CODES; i++) {
+        values[i] = (char)(i % 256);
+        values[CODES + i] = (char)(i / 256);
+    }
+    const tsri_view inputs[] = {{values, {1}}, {values + CODES, {1}}};
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+        for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
+            if (tsr_dtype_size(dtype) != 1 || tsri_op_check(op, dtype) != TSR_OK)
+                continue;
+            const tsri_reduction reduction = {1, {{op, 2}}};
+            const tsri_task task = {.input_count = 2,
+                                    .inputs = inputs,
+                                    .reduction = &reduction,
+                                    .in_dtype = dtype,
+                                    .out_dtype = dtype};
+            check_row(tsr_op_name(op), task, CODES);
+        }
+    }
+    test_free(values);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_8_and_16_bit_value_casts_to_every_type),
+        cmocka_unit_test(wide_values_round_once_at_every_tie),
+        cmocka_unit_test(wide_values_cast_around_every_power_of_two),
+        cmocka_unit_test(every_pair_of_8_bit_values_reduces),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
