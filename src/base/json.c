@@ -273,10 +273,17 @@ tsr_status tsri_json_next(tsri_json_cursor *document, tsri_json *value)
     }
     if (!more)
         return tsri_json_fail(value, "there is no JSON value");
-    do
+    tsr_status status = syntax_error(&s, value);
+    int last_skipped = value->line;
+    do {
+        if (peek(document) > ' ')
+            last_skipped = document->line;
         advance(document);
-    while (document->at < document->end && !at_new_record(document));
-    return syntax_error(&s, value);
+    } while (document->at < document->end && !at_new_record(document));
+    if (last_skipped == value->line)
+        return status;
+    return tsri_fail(status, "%s (lines %d to %d are not read)", tsr_last_error(), value->line,
+                     last_skipped);
 }
 
 tsr_status tsri_json_parse(const char *text, size_t bytes, const char *file, tsri_json *value)

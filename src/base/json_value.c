@@ -29,7 +29,7 @@ static size_t span_length(const tsri_json *value)
 
 static tsr_status unexpected(const tsri_json *value, const char *expected)
 {
-    if (value->kind == TSRI_JSON_ABSENT)
+    if (value->begin == value->end)
         return tsri_json_fail(value, "missing; expected %s", expected);
     if (value->kind == TSRI_JSON_ARRAY || value->kind == TSRI_JSON_OBJECT)
         return tsri_json_fail(value, "expected %s, found %s", expected, kind_names[value->kind]);
@@ -50,6 +50,8 @@ static tsr_status decode(const tsri_json *value, size_t flags, json_t **out)
         return TSR_OK;
     if (!error.text[0] || json_error_code(&error) == json_error_out_of_memory)
         return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a JSON value");
+    if (json_error_code(&error) == json_error_null_character)
+        return tsri_json_fail(value, "a string cannot hold \\u0000");
     return tsri_json_fail(value, "%s", error.text);
 }
 

@@ -100,7 +100,10 @@ static tsr_status read_name(const tsri_json *object, tsr_case *c)
     tsri_json value = tsri_json_find(object, "name");
     char *name = NULL;
     tsr_status status = value.kind ? tsri_json_string(&value, &name) : TSR_OK;
-    c->name = c->move.name = name;
+    if (name && *name)
+        c->name = c->move.name = name;
+    else
+        free(name);
     return status;
 }
 

@@ -1,0 +1,2 @@
+tessera_test(base test_base.c)
+tessera_test(json test_json.c)

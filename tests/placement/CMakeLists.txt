@@ -1,0 +1,5 @@
+tessera_test(placement test_placement.c)
+tessera_test(layout test_layout.c)
+tessera_test(convert test_convert.c)
+tessera_test(boxes test_boxes.c)
+target_compile_definitions(test_boxes PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")

@@ -1,0 +1,1 @@
+tessera_test(move_file test_move_file.c)
