@@ -71,6 +71,14 @@ void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
     copy_items(kernels, task, &walk, size);
 }
 
+/* As many copies of an element of `size` bytes as fit. */
+static tsri_scalar repeated(tsri_scalar x, int64_t size)
+{
+    for (int64_t have = size; have < 8; have *= 2)
+        x.low |= x.low << (8 * have);
+    return size == 16 ? x : tsri_scalar_of(x.low, x.low);
+}
+
 /* `pattern` holds the element over and over, for PATTERN_BYTES and a cache line more. */
 static void fill_long_row(tsri_rows_kernel *copy_rows, char *out, int64_t bytes,
                           const char *pattern)
@@ -80,7 +88,8 @@ static void fill_long_row(tsri_rows_kernel *copy_rows, char *out, int64_t bytes,
     const int64_t done = head + blocks * PATTERN_BYTES;
     memcpy(out, pattern, (size_t)head);
     copy_rows(out + head, PATTERN_BYTES, pattern + head, 0, PATTERN_BYTES, blocks);
-    memcpy(out + done, pattern + head, (size_t)(bytes - done));
+    if (done < bytes)
+        copy_rows(out + done, 0, pattern + head, 0, bytes - done, 1);
 }
 
 void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task)
@@ -96,9 +105,9 @@ void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task)
 
     _Alignas(TSRI_CACHE_LINE) char pattern[PATTERN_BYTES + TSRI_CACHE_LINE];
     const int64_t needed = TSRI_MIN(dense ? width * size : size, (int64_t)sizeof pattern);
-    tsri_scalar_store(task->out_dtype, pattern, tsri_scalar_identity(task->fill, task->out_dtype));
-    for (int64_t have = size; have < needed; have *= 2)
-        memcpy(pattern + have, pattern, (size_t)TSRI_MIN(have, needed - have));
+    const tsri_scalar unit = repeated(tsri_scalar_identity(task->fill, task->out_dtype), size);
+    for (int64_t at = 0; at < needed; at += (int64_t)sizeof unit)
+        memcpy(pattern + at, &unit, sizeof unit);
 
     tsri_rows_kernel *copy_rows = rows_kernel(kernels, task->streaming);
     do {

@@ -32,6 +32,18 @@ static inline bool tsri_dims_merge(const tsri_task *task, int inner, int64_t ext
  * neighbours that are contiguous in every operand. Inline, because tasks can be tiny. */
 static inline void tsri_task_simplify(const tsri_task *task, tsri_nest *nest)
 {
+    if (task->ndim == 2 && task->extent[0] > 1 && task->extent[1] > 1 &&
+        tsri_stride_length(task->out.stride[1]) <= task->out.stride[0]) {
+        /* Rows of a matrix: the commonest box, and already in order. */
+        const bool merge = tsri_dims_merge(task, 1, task->extent[1], 0);
+        nest->depth = merge ? 1 : 2;
+        nest->dim[0] = 1;
+        nest->dim[1] = 0;
+        nest->extent[0] = merge ? task->extent[1] * task->extent[0] : task->extent[1];
+        nest->extent[1] = task->extent[0];
+        return;
+    }
+
     int order[TSR_MAX_DIMS];
     int count = 0;
     for (int dim = task->ndim - 1; dim >= 0; dim--) {

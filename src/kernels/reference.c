@@ -124,11 +124,11 @@ void tsri_reference_fold(const tsri_fold *fold)
 }
 
 /* A type that holds every value of `dtype`. Casting through it gives the same bits as casting
- * directly, with four loops for each type in place of sixteen. */
+ * directly, with five loops for each type in place of sixteen. */
 TSRI_INLINE tsr_dtype widest(tsr_dtype dtype)
 {
     if (dtype >= TSR_F8E4M3)
-        return TSR_C128;
+        return dtype >= TSR_C64 ? TSR_C128 : TSR_F64;
     return dtype == TSR_U64 ? TSR_U64 : TSR_I64;
 }
 
@@ -148,6 +148,8 @@ TSRI_INLINE void from_widest_loop(tsr_dtype to, tsr_dtype from, char *out, const
 {
     if (from == TSR_C128)
         cast_loop(to, TSR_C128, out, in, count);
+    else if (from == TSR_F64)
+        cast_loop(to, TSR_F64, out, in, count);
     else if (from == TSR_U64)
         cast_loop(to, TSR_U64, out, in, count);
     else
@@ -157,8 +159,14 @@ TSRI_INLINE void from_widest_loop(tsr_dtype to, tsr_dtype from, char *out, const
 static void cast_block(tsr_dtype to, tsr_dtype from, char *out, const char *in, int64_t count)
 {
     char wide[BLOCK * sizeof(tsri_scalar)];
-    WITH_CONSTANT_DTYPE(from, to_widest_loop, wide, in, count)
-    WITH_CONSTANT_DTYPE(to, from_widest_loop, widest(from), out, wide, count)
+    if (from != widest(from)) {
+        char *target = to == widest(from) ? out : wide;
+        WITH_CONSTANT_DTYPE(from, to_widest_loop, target, in, count)
+        in = wide;
+    }
+    if (to != widest(from)) {
+        WITH_CONSTANT_DTYPE(to, from_widest_loop, widest(from), out, in, count)
+    }
 }
 
 void tsri_reference_cast(const tsri_fold *cast)

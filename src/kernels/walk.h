@@ -12,7 +12,7 @@ typedef struct tsri_walk {
 static inline void tsri_walk_start(tsri_walk *walk, const tsri_task *task)
 {
     tsri_task_simplify(task, &walk->nest);
-    for (int k = 0; k < TSR_MAX_DIMS; k++)
+    for (int k = 2; k < TSR_MAX_DIMS; k++)
         walk->index[k] = 0;
 }
 

@@ -1,7 +1,7 @@
 #include "kernels/x86/transpose.h"
 
 #include "base/integer.h"
-#include "kernels/x86/vector.h"
+#include "kernels/x86/vector_copy.h"
 
 /* A block is transposed in registers: 16 bytes from each of enough input rows to fill a vector.
  * A tile of blocks is gathered in a buffer and written out by rows, because rows whose stride is a
@@ -68,13 +68,24 @@ TSRI_INLINE void transpose_tile(int64_t size, char *buffer, const char *in, int6
     }
 }
 
+static void write_tile(char *out, int64_t out_step, const char *buffer, int64_t bytes, int64_t rows,
+                       bool streaming)
+{
+    if (!streaming || bytes < STREAMED_ROW) {
+        vector_copy_rows(out, out_step, buffer, TILE_ROW_BYTES, bytes, rows);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++)
+        stream_row(out + row * out_step, buffer + row * TILE_ROW_BYTES, bytes);
+}
+
 TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane)
 {
     _Alignas(TSRI_CACHE_LINE) char buffer[TILE_ROWS * TILE_ROW_BYTES];
     const int64_t n = LANE_BYTES / size;
     const int64_t tile_width = TILE_ROW_BYTES / size;
-    tsri_rows_kernel *write_rows =
-        plane->streaming ? tsri_avx2_kernels.stream_rows : tsri_avx2_kernels.copy_rows;
+    const bool streaming =
+        plane->streaming && worth_streaming(plane->extent[0] * size, plane->extent[1]);
     for (int64_t column = 0; column < plane->extent[0]; column += tile_width) {
         const int64_t x = fitted(column, 2 * n, plane->extent[0]);
         const int64_t width = TSRI_MIN(tile_width, plane->extent[0] - x);
@@ -83,10 +94,12 @@ TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane)
             const int64_t rows = TSRI_MIN(TILE_ROWS, plane->extent[1] - y);
             transpose_tile(size, buffer, plane->in + x * plane->in_stride[0] + y * size,
                            plane->in_stride[0], width, rows);
-            write_rows(plane->out + y * plane->out_stride[1] + x * size, plane->out_stride[1],
-                       buffer, TILE_ROW_BYTES, width * size, rows);
+            write_tile(plane->out + y * plane->out_stride[1] + x * size, plane->out_stride[1],
+                       buffer, width * size, rows, streaming);
         }
     }
+    if (streaming)
+        _mm_sfence();
 }
 
 void tsri_avx2_copy_plane(const tsri_plane *plane)

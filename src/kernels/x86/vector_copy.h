@@ -6,9 +6,9 @@
 #include "kernels/x86/vector.h"
 
 enum {
-    LIBRARY_ROW = 2048,   /* From here on, a call to memcpy() pays for itself. */
-    STREAMED_ROW = 256,   /* Shorter rows have too many partial cache lines. */
-    STREAMED_TOTAL = 4096 /* Less does not pay for the fence. */
+
+    STREAMED_ROW = 256,    /* Shorter rows have too many partial cache lines. */
+    STREAMED_TOTAL = 16384 /* Less does not pay for the fence. */
 };
 
 static inline bool worth_streaming(int64_t bytes, int64_t rows)
@@ -37,7 +37,9 @@ TSRI_INLINE void copy_row_ends(char *out, int64_t out_step, const char *in, int6
     }
 }
 
-/* For more than four vectors. All stores but those at the ends are aligned. */
+/* For more than four vectors. All stores but those at the ends are aligned. This is as fast as
+ * memcpy() at its best, and memcpy()'s `rep movsb` is over ten times slower on Zen 3 when the
+ * output's offset in its page is a few bytes past the input's, as malloc() makes likely. */
 TSRI_INLINE void copy_long_row(char *out, const char *in, int64_t bytes)
 {
     const int64_t last = bytes - 4 * VECTOR_BYTES;
@@ -49,10 +51,10 @@ TSRI_INLINE void copy_long_row(char *out, const char *in, int64_t bytes)
     move_vectors(out + last, in + last, 4, false);
 }
 
-static void vector_copy_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
-                             int64_t bytes, int64_t rows)
+static inline void vector_copy_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
+                                    int64_t bytes, int64_t rows)
 {
-    if (bytes < VECTOR_BYTES || bytes >= LIBRARY_ROW) {
+    if (bytes < VECTOR_BYTES) {
         NARROWER_KERNELS.copy_rows(out, out_step, in, in_step, bytes, rows);
     } else if (bytes <= 2 * VECTOR_BYTES) {
         copy_row_ends(out, out_step, in, in_step, bytes, rows, 1);
@@ -76,8 +78,8 @@ TSRI_INLINE void stream_row(char *out, const char *in, int64_t bytes)
         memcpy(out + x, in + x, (size_t)(bytes - x));
 }
 
-static void vector_stream_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
-                               int64_t bytes, int64_t rows)
+static inline void vector_stream_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
+                                      int64_t bytes, int64_t rows)
 {
     if (!worth_streaming(bytes, rows)) {
         vector_copy_rows(out, out_step, in, in_step, bytes, rows);
