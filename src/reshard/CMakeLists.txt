@@ -1,1 +1,6 @@
 target_sources(tessera_objects PRIVATE move_file.c)
+target_sources(tessera_objects PRIVATE
+  phase_builder.c plan.c plan_cost.c plan_text.c schedule.c
+  plan/goals.c plan/hop.c plan/load.c plan/pattern.c plan/reduce_at_source.c
+  plan/reduce_at_target.c plan/reduce_in_nodes.c plan/refine.c plan/route.c plan/routing.c
+  plan/search.c plan/tally.c plan/topology.c)

@@ -1,0 +1,372 @@
+#include "reshard/phase_builder.h"
+
+#include "reshard/plan/routing.h"
+
+/* One round of one hop, as this rank sees it. */
+typedef struct hop_round {
+    tsri_phase_builder *builder;
+    tsri_arena *scratch;
+    const tsri_route *route;
+    const tsri_hop *hop;
+    bool relay;
+    tsri_part model; /* What all its parts have in common. */
+} hop_round;
+
+/* Regions that this rank receives from one holder. */
+typedef struct delivery {
+    const tsri_regions *regions;
+    int rank;
+    int cell; /* The holder's, with its coordinates on term axes cleared. */
+    int64_t term;
+} delivery;
+
+bool tsri_store_cell(const tsri_route *route, tsri_store store, int rank, tsri_arena *arena,
+                     tsri_region *cell)
+{
+    const tsri_tiling *tiling = store == TSRI_SOURCE   ? &route->source
+                                : store == TSRI_TARGET ? &route->target
+                                                       : NULL;
+    for (int h = 0; h < route->hop_count && !tiling; h++)
+        if (route->hops[h].to_store == store)
+            tiling = &route->hops[h].to;
+    int position = tiling ? tsr_mesh_position(tiling->mesh, rank) : -1;
+    if (position >= 0)
+        tsri_tiling_cell(tiling, position, arena, cell);
+    return position >= 0;
+}
+
+/* Writes the boxes of one region, and returns where the next ones go. */
+static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
+                            const tsri_region *const cells[2], tsri_arena *scratch)
+{
+    const int64_t *starts[2][TSR_MAX_DIMS] = {0};
+    for (int side = 0; side < 2; side++)
+        for (int d = 0; d < ndim && cells[side]; d++)
+            if (cells[side]->dim[d].count > 1)
+                starts[side][d] = tsri_spans_locate(&region->dim[d], &cells[side]->dim[d], scratch);
+    size_t choice[TSR_MAX_DIMS] = {0};
+    do {
+        for (int d = 0; d < ndim; d++) {
+            tsri_interval interval = tsri_spans_items(&region->dim[d])[choice[d]];
+            box[d] = interval.end - interval.begin;
+            for (int side = 0; side < 2; side++)
+                box[(side + 1) * ndim + d] = starts[side][d] ? starts[side][d][choice[d]]
+                                             : cells[side]
+                                                 ? interval.begin - cells[side]->dim[d].hull.begin
+                                                 : 0;
+        }
+        box += 3 * (size_t)ndim;
+    } while (tsri_region_next_box(region, ndim, choice));
+    return box;
+}
+
+static tsri_part *new_part(tsri_phase_builder *builder, const tsri_part *model,
+                           const tsri_regions *regions, const tsri_region *from,
+                           const tsri_region *to)
+{
+    size_t box_count = 0;
+    int64_t count = 0;
+    for (const tsri_regions *r = regions; r; r = r->next) {
+        size_t boxes = 1;
+        int64_t volume = 1;
+        for (int d = 0; d < model->ndim; d++) {
+            boxes *= r->region.dim[d].count;
+            volume *= r->region.dim[d].length;
+        }
+        box_count += boxes;
+        count += volume;
+    }
+    tsri_part *part = tsri_arena_alloc(
+        &builder->schedule->arena, sizeof *part + box_count * 3 * model->ndim * sizeof(int64_t));
+    if (!part)
+        return NULL;
+    int64_t *box = (int64_t *)(part + 1);
+    *part = *model;
+    part->boxes = box;
+    part->box_count = (uint32_t)box_count;
+    part->count = count;
+    const tsri_region *const cells[2] = {from, to};
+    for (const tsri_regions *r = regions; r; r = r->next)
+        box = write_boxes(box, &r->region, model->ndim, cells, &builder->scratch);
+    return part;
+}
+
+static tsri_lane *new_lane(tsri_phase_builder *builder, tsri_lane **list, int peer_count)
+{
+    tsri_lane *lane = tsri_arena_alloc(&builder->schedule->arena,
+                                       sizeof *lane + (size_t)peer_count * sizeof(int));
+    if (lane) {
+        *lane = (tsri_lane){.next = *list, .peer_count = peer_count};
+        *list = lane;
+    }
+    return lane;
+}
+
+static void append_part(tsri_lane *lane, tsri_part *part)
+{
+    *(lane->last ? &lane->last->next : &lane->first) = part;
+    lane->last = part;
+}
+
+/* Adds one part that comes from each of the `count` holders. */
+static void receive(const hop_round *r, const delivery *holders, int count, const tsri_region *own)
+{
+    tsri_phase_builder *builder = r->builder;
+    tsri_region theirs;
+    if (!tsri_store_cell(r->route, r->model.from_store, holders->rank, r->scratch, &theirs))
+        return;
+    tsri_part *part = new_part(builder, &r->model, holders->regions, &theirs, own);
+    tsri_lane **lane = &builder->lanes[2 * (size_t)holders->rank];
+    if (!*lane)
+        *lane = new_lane(builder, &builder->phase.inbound, count);
+    if (!part || !*lane)
+        return;
+    append_part(*lane, part);
+    for (int i = 0; i < count; i++) {
+        (*lane)->peers[i] = holders[i].rank;
+        if (holders[i].rank != builder->rank) {
+            builder->schedule->traffic.recv_bytes += tsri_part_bytes(part);
+            builder->schedule->traffic.recv_pieces++;
+        }
+    }
+}
+
+static void send(const hop_round *r, int peer, const tsri_regions *regions, const tsri_region *own)
+{
+    tsri_phase_builder *builder = r->builder;
+    if (!regions)
+        return;
+    tsri_part *part = new_part(builder, &r->model, regions, own, NULL);
+    tsri_lane **lane = &builder->lanes[2 * (size_t)peer + 1];
+    if (!*lane)
+        *lane = new_lane(builder, &builder->phase.outbound, 1);
+    if (!part || !*lane)
+        return;
+    (*lane)->peers[0] = peer;
+    append_part(*lane, part);
+    builder->schedule->traffic.send_bytes += tsri_part_bytes(part);
+    builder->schedule->traffic.send_pieces++;
+}
+
+typedef struct deliveries {
+    delivery *items; /* Terms wait here until they are sorted. */
+    size_t count;
+    size_t capacity;
+    tsri_region own;
+} deliveries;
+
+static void deliver(const hop_round *r, deliveries *list, int rank, const tsri_regions *regions)
+{
+    const tsri_tiling *from = &r->hop->from;
+    if (!regions)
+        return;
+    delivery item = {.regions = regions, .rank = rank};
+    if (!r->model.reduction) {
+        if (rank != r->builder->rank || r->model.from_store != r->model.to_store)
+            receive(r, &item, 1, &list->own);
+        return;
+    }
+    int position = tsr_mesh_position(from->mesh, rank);
+    item.term = regions->region.dim[tsri_term_dim(from)].hull.begin;
+    for (const tsri_axis *axis = from->axes; axis < from->axes + from->axis_count; axis++)
+        if (axis->dim != TSRI_REPLICATED && axis->dim != tsri_term_dim(from))
+            item.cell += tsri_axis_coordinate(axis, position) * axis->stride;
+    delivery *items = tsri_grow(list->items, &list->capacity, list->count + 1, sizeof item);
+    r->scratch->failed |= !items;
+    if (items) {
+        list->items = items;
+        items[list->count++] = item;
+    }
+}
+
+static int compare_terms(const void *left, const void *right)
+{
+    const delivery *a = left;
+    const delivery *b = right;
+    return a->cell != b->cell ? a->cell - b->cell : (int)(a->term - b->term);
+}
+
+static void deliver_imports(const hop_round *r, deliveries *list, int position,
+                            const tsri_regions *imports)
+{
+    const tsri_tiling *senders = &r->hop->senders;
+    tsri_region need;
+    tsri_tiling_cell(&r->hop->to, position, r->scratch, &need);
+    int count;
+    const int *cells = tsri_tiling_cells_within(senders, imports->next ? &need : &imports->region,
+                                                r->scratch, &count);
+    int replica = tsri_import_replica(r->hop, position);
+    for (int i = 0; i < count; i++) {
+        tsri_arena_mark mark = r->scratch->top;
+        tsri_region cell;
+        tsri_tiling_cell(senders, cells[i], r->scratch, &cell);
+        const tsri_regions *regions = tsri_regions_within(imports, &cell, r->scratch);
+        deliver(r, list, tsri_mesh_rank(senders->mesh, cells[i] + replica), regions);
+        /* Of the terms of a cell, only the first one's regions are read again. */
+        if (!r->model.reduction || cell.dim[tsri_term_dim(senders)].hull.begin > 0)
+            tsri_arena_rewind(r->scratch, mark);
+    }
+}
+
+static void add_receives(const hop_round *r)
+{
+    int rank = r->builder->rank;
+    int position = tsr_mesh_position(r->hop->to.mesh, rank);
+    deliveries list = {0};
+    if (position < 0 || !tsri_store_cell(r->route, r->model.to_store, rank, r->scratch, &list.own))
+        return;
+    tsri_sources sources = tsri_sources_of(r->hop, position, r->scratch);
+    for (const tsri_nearby *near = sources.nearby; near; near = near->next)
+        if (near->relayed == r->relay)
+            deliver(r, &list, near->rank, near->regions);
+    if (sources.imports && !r->relay)
+        deliver_imports(r, &list, position, sources.imports);
+    if (list.count && !r->scratch->failed) {
+        size_t terms = (size_t)r->hop->from.shape[tsri_term_dim(&r->hop->from)];
+        qsort(list.items, list.count, sizeof *list.items, compare_terms);
+        for (size_t i = 0; i + terms <= list.count; i += terms)
+            receive(r, &list.items[i], (int)terms, &list.own);
+    }
+    free(list.items);
+}
+
+static void add_sends_within_node(const hop_round *r, const tsri_region *own)
+{
+    int count;
+    const int *ranks = tsri_node_ranks(r->hop->topology, &r->builder->rank, &count);
+    for (int i = 0; i < count; i++) {
+        int position = tsr_mesh_position(r->hop->to.mesh, ranks[i]);
+        if (position < 0 || ranks[i] == r->builder->rank)
+            continue;
+        tsri_sources sources = tsri_sources_of(r->hop, position, r->scratch);
+        for (const tsri_nearby *near = sources.nearby; near; near = near->next)
+            if (near->rank == r->builder->rank && near->relayed == r->relay)
+                send(r, ranks[i], near->regions, own);
+    }
+}
+
+static void add_exports(const hop_round *r, const tsri_region *own)
+{
+    const tsri_hop *hop = r->hop;
+    int position = tsr_mesh_position(hop->from.mesh, r->builder->rank);
+    if (position < 0)
+        return;
+    tsri_region offer;
+    tsri_tiling_cell(&hop->senders, position, r->scratch, &offer);
+    int replica = position - tsri_tiling_cell_id(&hop->senders, position);
+    int count;
+    const int *cells = tsri_tiling_cells_within(&hop->to, &offer, r->scratch, &count);
+    int replicas = tsri_tiling_replica_count(&hop->to);
+    for (int k = 0; k < replicas && count; k++) {
+        int offset = tsri_tiling_replica_offset(&hop->to, k);
+        for (int i = 0; i < count; i++) {
+            if (tsri_import_replica(hop, cells[i] + offset) != replica)
+                continue;
+            tsri_arena_mark mark = r->scratch->top;
+            send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),
+                 tsri_imports_from(hop, cells[i] + offset, position, &offer, r->scratch), own);
+            tsri_arena_rewind(r->scratch, mark);
+        }
+    }
+}
+
+void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index, bool relay)
+{
+    const tsri_route *route = tsri_plan_route(builder->plan, move);
+    const tsri_hop *hop = &route->hops[hop_index];
+    tsr_dtype wire_dtype = relay ? hop->to_dtype : tsri_hop_wire_dtype(hop);
+    tsr_dtype from_dtype = relay ? hop->to_dtype : hop->from_dtype;
+    hop_round r = {builder,
+                   &builder->scratch,
+                   route,
+                   hop,
+                   relay,
+                   .model = {.reduction = tsri_hop_reduces(hop) ? &hop->reduction : NULL,
+                             .move = move,
+                             .ndim = (uint8_t)hop->from.ndim,
+                             .from_store = relay ? hop->to_store : hop->from_store,
+                             .to_store = hop->to_store,
+                             .from_dtype = from_dtype,
+                             .wire_dtype = wire_dtype,
+                             .result_dtype = hop->result_dtype,
+                             .to_dtype = hop->to_dtype,
+                             .wire_size = (uint8_t)tsr_dtype_size(wire_dtype)}};
+    builder->phase.reduces = tsri_hop_reduces(hop);
+    tsri_arena_mark mark = builder->scratch.top;
+    add_receives(&r);
+    tsri_region own;
+    if (hop->pattern.kind != TSR_STEP_LOCAL &&
+        tsri_store_cell(route, r.model.from_store, builder->rank, r.scratch, &own)) {
+        add_sends_within_node(&r, &own);
+        if (!relay)
+            add_exports(&r, &own);
+    }
+    tsri_arena_rewind(&builder->scratch, mark);
+}
+
+/* What a rank's cell is after the first cuts of `carriers`, in the tensor's own dimensions. */
+static bool carried(tsri_tiling carriers, int axis_count, int rank, tsri_arena *arena,
+                    tsri_region *cell)
+{
+    int position = tsr_mesh_position(carriers.mesh, rank);
+    if (position < 0)
+        return false;
+    carriers.axis_count = axis_count;
+    tsri_tiling_cell(&carriers, position, arena, cell);
+    bool any = tsri_region_volume(cell) > 0;
+    cell->ndim = carriers.ndim;
+    return any;
+}
+
+void tsri_phase_add_fills(tsri_phase_builder *builder, size_t move)
+{
+    const tsri_route *route = tsri_plan_route(builder->plan, move);
+    tsri_arena *scratch = &builder->scratch;
+    tsri_arena_mark mark = scratch->top;
+    tsri_region own;
+    if (!route->fills.count || !tsri_store_cell(route, TSRI_TARGET, builder->rank, scratch, &own))
+        return;
+    const tsri_hop *last = &route->hops[route->hop_count - 1];
+    own.ndim = last->to.ndim;
+    tsri_region left = own;
+    bool any_left = true;
+    for (int k = 0; k < route->fills.count && any_left; k++) {
+        tsri_regions *regions = tsri_regions_of(&left, scratch);
+        any_left =
+            carried(last->to, route->fills.levels[k].axis_count, builder->rank, scratch, &left);
+        if (any_left)
+            regions = tsri_regions_subtract(regions, &left, scratch);
+        if (!regions)
+            continue;
+        tsri_part model = {.move = move,
+                           .ndim = (uint8_t)own.ndim,
+                           .to_store = TSRI_TARGET,
+                           .from_dtype = last->to_dtype,
+                           .wire_dtype = last->to_dtype,
+                           .result_dtype = last->to_dtype,
+                           .to_dtype = last->to_dtype,
+                           .fill = route->fills.levels[k].op,
+                           .wire_size = (uint8_t)tsr_dtype_size(last->to_dtype)};
+        tsri_part *part = new_part(builder, &model, regions, NULL, &own);
+        if (part && (builder->phase.inbound || new_lane(builder, &builder->phase.inbound, 0)))
+            append_part(builder->phase.inbound, part);
+    }
+    tsri_arena_rewind(scratch, mark);
+}
+
+tsri_phase *tsri_phase_take(tsri_phase_builder *builder)
+{
+    tsri_phase taken = builder->phase;
+    builder->phase = (tsri_phase){.serial = taken.serial + 1};
+    if ((!taken.inbound && !taken.outbound) || builder->schedule->arena.failed)
+        return NULL;
+    for (const tsri_lane *lane = taken.inbound; lane; lane = lane->next)
+        if (lane->peer_count)
+            builder->lanes[2 * (size_t)lane->peers[0]] = NULL;
+    for (const tsri_lane *lane = taken.outbound; lane; lane = lane->next)
+        builder->lanes[2 * (size_t)lane->peers[0] + 1] = NULL;
+    tsri_phase *phase = tsri_arena_alloc(&builder->schedule->arena, sizeof *phase);
+    if (phase)
+        *phase = taken;
+    return phase;
+}

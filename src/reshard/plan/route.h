@@ -1,0 +1,44 @@
+/* Routes: the hops that make one move, and the search that picks them. */
+#ifndef TSRI_RESHARD_PLAN_ROUTE_H
+#define TSRI_RESHARD_PLAN_ROUTE_H
+
+#include "reshard/plan/hop.h"
+
+/* In a Partial target, one coordinate carries each value and the others hold an identity. Level k
+ * fills what the first `axis_count` axes of the last hop's `to` take from the level before. */
+typedef struct tsri_fills {
+    int count;
+    struct {
+        int axis_count;
+        tsr_op op;
+    } levels[TSR_MAX_AXES];
+} tsri_fills;
+
+typedef struct tsri_route {
+    tsri_tiling source; /* How the caller's buffers are indexed. */
+    tsri_tiling target;
+    tsri_fills fills;
+    uint64_t scratch_bytes[TSRI_STORE_COUNT]; /* Of the largest cell in each scratch store. */
+    int hop_count;                            /* 0 for a tensor with no elements. */
+    tsri_hop hops[];
+} tsri_route;
+
+typedef struct tsri_route_opts {
+    const tsri_topology *topology; /* May be NULL. */
+    uint64_t scratch_budget;
+    bool reproducible;
+} tsri_route_opts;
+
+/* Refuses a move that cannot be made exactly. `move->to_dtype` is filled in. */
+tsr_status tsri_move_check(const tsr_move *move);
+
+/* The route borrows the move's layouts and the topology. Release it with free(). */
+tsr_status tsri_route_create(const tsr_move *move, const tsri_route_opts *opts, tsri_route **out);
+
+static inline uint64_t tsri_route_scratch(const tsri_route *route)
+{
+    return tsri_saturating_add(route->scratch_bytes[TSRI_NODE_SUMS],
+                               route->scratch_bytes[TSRI_REDUCED]);
+}
+
+#endif

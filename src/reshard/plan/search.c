@@ -1,0 +1,224 @@
+#include "reshard/plan/search.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "reshard/plan/load.h"
+
+/* An all-reduce this small is bound by latency, and takes one hop in place of two. */
+enum {
+    ONE_HOP_BYTES = 16 << 10,
+    ONE_HOP_RANKS = 8
+};
+
+/* The model of a cluster, in the time that one byte takes inside a node. */
+static const double byte_between_nodes = 8;
+static const double round_latency = 1024;
+
+tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop)
+{
+    tsri_hop *copy = &search->trial.hops[search->trial.hop_count++];
+    memcpy(copy, hop, offsetof(tsri_hop, pattern));
+    copy->continues = false;
+    return copy;
+}
+
+static double received(tsri_search *search, const tsri_chain *chain, int rank)
+{
+    double bytes = 0;
+    for (const tsri_hop *hop = chain->hops; hop < chain->hops + chain->hop_count; hop++)
+        bytes += (double)tsri_hop_lacks(hop, rank, &search->arena) *
+                 (double)tsr_dtype_size(tsri_hop_wire_dtype(hop));
+    return bytes;
+}
+
+/* The bytes that the worst-off rank receives, plus a fraction that breaks ties by rounds. Gives up
+ * once it reaches `bound`. */
+static double score_flat(tsri_search *search, const tsri_chain *chain, double bound)
+{
+    const tsr_mesh *from = search->move->from->mesh;
+    const tsr_mesh *to = search->move->to->mesh;
+    double rounds = chain->hop_count / (TSRI_MAX_HOPS + 1.0);
+    double worst = received(search, chain, search->worst_rank);
+    int count = to->size + (tsri_mesh_same_order(from, to) ? 0 : from->size);
+    for (int i = 0; i < count && worst + rounds < bound; i++) {
+        /* A large prime scatters the visits, since neighbours tend to fare alike. */
+        int at = (int)((int64_t)i * 2654435761 % count);
+        int rank = at < to->size ? tsri_mesh_rank(to, at) : tsri_mesh_rank(from, at - to->size);
+        if (at >= to->size && tsr_mesh_position(to, rank) >= 0)
+            continue;
+        double bytes = received(search, chain, rank);
+        if (bytes > worst) {
+            worst = bytes;
+            search->worst_rank = rank;
+        }
+    }
+    return worst + rounds;
+}
+
+/* The time that the worst-off rank and the worst-off node take to receive. */
+static double score_cluster(tsri_search *search, tsri_chain *chain)
+{
+    const tsri_topology *topology = search->opts.topology;
+    tsri_load *loads = tsri_calloc((size_t)topology->rank_count, sizeof *loads);
+    if (!loads) {
+        search->status = TSR_ERR_NOMEM;
+        return INFINITY;
+    }
+    int rounds = 0;
+    for (int i = 0; i < chain->hop_count && search->status == TSR_OK; i++) {
+        int more;
+        tsri_hop_finish(&chain->hops[i], &search->arena);
+        search->status = tsri_hop_add_loads(&chain->hops[i], 1, &search->arena, loads, &more);
+        rounds += more;
+    }
+    double worst_rank = 0;
+    double worst_node = 0;
+    for (int node = 0; node < topology->node_count; node++) {
+        double imported = 0;
+        for (int i = topology->first[node]; i < topology->first[node + 1]; i++) {
+            worst_rank = fmax(worst_rank, (double)loads[topology->ranks[i]].recv);
+            imported += (double)loads[topology->ranks[i]].imported;
+        }
+        worst_node = fmax(worst_node, imported);
+    }
+    free(loads);
+    return rounds * round_latency + worst_rank + worst_node * byte_between_nodes;
+}
+
+static double score(tsri_search *search, tsri_chain *chain, double bound)
+{
+    return search->opts.topology ? score_cluster(search, chain) : score_flat(search, chain, bound);
+}
+
+static uint64_t largest_cell(const tsri_tiling *tiling, tsri_arena *arena)
+{
+    bool fused = false;
+    for (int i = 0; i < tiling->axis_count; i++)
+        fused |= tiling->axes[i].cut.fused != NULL;
+    uint64_t largest = 0;
+    for (int position = 0; position < (fused ? tiling->mesh->size : 1); position++) {
+        tsri_arena_mark mark = arena->top;
+        tsri_region cell;
+        tsri_tiling_cell(tiling, position, arena, &cell);
+        cell.ndim = tiling->ndim;
+        largest = TSRI_MAX(largest, tsri_region_volume(&cell));
+        tsri_arena_rewind(arena, mark);
+    }
+    return largest;
+}
+
+static bool fits_in_scratch(tsri_search *search, tsri_chain *chain)
+{
+    uint64_t total = 0;
+    memset(chain->scratch_bytes, 0, sizeof chain->scratch_bytes);
+    for (const tsri_hop *hop = chain->hops; hop < chain->hops + chain->hop_count; hop++) {
+        if (hop->to_store == TSRI_TARGET)
+            continue;
+        uint64_t bytes = tsri_saturating_mul(largest_cell(&hop->to, &search->arena),
+                                             tsr_dtype_size(hop->to_dtype));
+        if (bytes > INT64_MAX)
+            return false;
+        chain->scratch_bytes[hop->to_store] = tsri_round_up(bytes, 64);
+        total = tsri_saturating_add(total, chain->scratch_bytes[hop->to_store]);
+    }
+    return total <= search->opts.scratch_budget;
+}
+
+static void consider(tsri_search *search)
+{
+    tsri_chain *trial = &search->trial;
+    if (search->status != TSR_OK || !fits_in_scratch(search, trial))
+        return;
+    if (search->best.hop_count) {
+        if (!search->best_is_scored)
+            search->best_score = score(search, &search->best, INFINITY);
+        search->best_is_scored = true;
+        double value = score(search, trial, search->best_score);
+        if (value >= search->best_score)
+            return;
+        search->best_score = value;
+    }
+    memcpy(&search->best, trial,
+           offsetof(tsri_chain, hops) + (size_t)trial->hop_count * sizeof(tsri_hop));
+}
+
+void tsri_search_offer(tsri_search *search, int hop_count)
+{
+    consider(search);
+    search->trial.hop_count -= hop_count;
+}
+
+void tsri_search_free_replicas(const tsri_search *search, const tsri_tiling *tiling,
+                               tsri_strides *list)
+{
+    const tsri_pattern *whole = &search->trial.whole;
+    bool confined =
+        whole->kind != TSR_STEP_EXCHANGE && tsri_axis_set_size(&whole->group) < tiling->mesh->size;
+    for (const tsri_axis *axis = tiling->axes; axis < tiling->axes + tiling->axis_count; axis++) {
+        bool usable = !confined;
+        for (int i = 0; i < whole->group.count; i++)
+            usable |= axis->stride >= whole->group.stride[i] &&
+                      axis->stride < whole->group.stride[i] * whole->group.size[i];
+        if (usable && axis->dim == TSRI_REPLICATED)
+            list->stride[list->count++] = axis->stride;
+    }
+}
+
+void tsri_search_offer_owners(tsri_search *search, const tsri_hop *goal, const tsri_tiling *owners,
+                              tsri_store store)
+{
+    tsri_hop *reduce = tsri_search_push(search, goal);
+    reduce->to = *owners;
+    reduce->to_store = store;
+    if (store != TSRI_TARGET && tsr_dtype_size(goal->result_dtype) < tsr_dtype_size(goal->to_dtype))
+        reduce->to_dtype = goal->result_dtype;
+
+    tsri_hop *copy = tsri_search_push(search, goal);
+    copy->from = *owners;
+    copy->from_store = store;
+    copy->from_dtype = copy->result_dtype = reduce->to_dtype;
+    copy->reduction.level_count = 0;
+    copy->from.shape[tsri_term_dim(owners)] = copy->to.shape[tsri_term_dim(owners)] = 1;
+    tsri_search_offer(search, 2);
+}
+
+static void offer_direct(tsri_search *search, const tsri_hop *goal)
+{
+    tsri_search_push(search, goal);
+    tsri_search_offer(search, 1);
+}
+
+static bool all_reduce_in_one_hop(tsri_search *search, const tsri_hop *goal)
+{
+    uint64_t ranks = (uint64_t)tsri_axis_set_size(&search->trial.whole.group);
+    uint64_t size = tsr_dtype_size(goal->from_dtype);
+    if (goal->topology || ranks > ONE_HOP_RANKS)
+        return false;
+    return (ranks == 2 && size <= tsr_dtype_size(goal->to_dtype)) ||
+           largest_cell(&goal->to, &search->arena) <= ONE_HOP_BYTES / ((ranks - 1) * size);
+}
+
+void tsri_search_goal(tsri_search *search, const tsri_hop *goal)
+{
+    tsri_pattern *whole = &search->trial.whole;
+    bool first = search->trial.hop_count == 0;
+    if (first) {
+        *whole = tsri_pattern_of(&goal->from, &goal->to);
+        if (whole->sliced)
+            whole->kind = TSR_STEP_EXCHANGE;
+    }
+    if (goal->from.shape[tsri_term_dim(&goal->from)] == 1 ||
+        (whole->kind == TSR_STEP_ALL_REDUCE && all_reduce_in_one_hop(search, goal))) {
+        offer_direct(search, goal);
+        return;
+    }
+    if (whole->kind != TSR_STEP_REDUCE_SCATTER) {
+        tsri_offer_reduce_at_target(search, goal);
+        tsri_offer_reduce_at_source(search, goal);
+    }
+    if (whole->kind != TSR_STEP_ALL_REDUCE || goal->topology)
+        offer_direct(search, goal);
+    if (goal->topology && first)
+        tsri_offer_reduce_in_nodes(search, goal);
+}

@@ -1,0 +1,57 @@
+/* The search for a move's cheapest chain of hops.
+ *
+ * A *goal* is a hop that would finish the move by itself. Each strategy, in a file of its own,
+ * offers chains that do what a goal does; the search keeps the cheapest. */
+#ifndef TSRI_RESHARD_PLAN_SEARCH_H
+#define TSRI_RESHARD_PLAN_SEARCH_H
+
+#include "reshard/plan/refine.h"
+#include "reshard/plan/route.h"
+
+typedef struct tsri_chain {
+    tsri_fills fills;
+    tsri_pattern whole; /* The one collective that all the hops make up, or TSR_STEP_EXCHANGE. */
+    uint64_t scratch_bytes[TSRI_STORE_COUNT];
+    int hop_count;
+    tsri_hop hops[TSRI_MAX_HOPS];
+} tsri_chain;
+
+typedef struct tsri_search {
+    const tsr_move *move;
+    tsri_route_opts opts;
+    tsri_arena arena;
+    tsr_status status;
+    tsri_chain trial; /* Strategies push hops here, offer it and pop them. */
+    tsri_chain best;
+    bool best_is_scored; /* A lone offer is never scored. */
+    double best_score;
+    int worst_rank; /* Tried first, so that most chains are dismissed at once. */
+} tsri_search;
+
+/* Appends a copy of `hop` to the trial chain, and returns the copy. */
+tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop);
+
+/* Considers the trial chain, then removes its last `hop_count` hops. */
+void tsri_search_offer(tsri_search *search, int hop_count);
+
+/* Offers every strategy's chains for a goal. */
+void tsri_search_goal(tsri_search *search, const tsri_hop *goal);
+
+/* The replica axes of `tiling` that a strategy may cut: a collective keeps to its own group. */
+void tsri_search_free_replicas(const tsri_search *search, const tsri_tiling *tiling,
+                               tsri_strides *list);
+
+/* Offers two hops: reduce into `owners`, whose cells are kept in `store`, then copy from there. */
+void tsri_search_offer_owners(tsri_search *search, const tsri_hop *goal, const tsri_tiling *owners,
+                              tsri_store store);
+
+/* The strategies. */
+void tsri_offer_reduce_at_target(tsri_search *search, const tsri_hop *goal);
+void tsri_offer_reduce_at_source(tsri_search *search, const tsri_hop *goal);
+void tsri_offer_reduce_in_nodes(tsri_search *search, const tsri_hop *goal);
+
+/* Turns the move into goals, settling which Partial axes move unreduced and where a Partial
+ * target carries its values, and searches each. */
+void tsri_search_move(tsri_search *search);
+
+#endif

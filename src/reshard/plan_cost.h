@@ -1,0 +1,14 @@
+/* A plan's traffic, in all or step by step. */
+#ifndef TSRI_RESHARD_PLAN_COST_H
+#define TSRI_RESHARD_PLAN_COST_H
+
+#include "reshard/plan.h"
+
+enum {
+    TSRI_ALL_STEPS = -1
+};
+
+/* The floor and the scratch are those of the whole plan, and are set only for TSRI_ALL_STEPS. */
+tsr_status tsri_plan_cost(const tsr_plan *plan, int step, tsr_cost *cost);
+
+#endif
