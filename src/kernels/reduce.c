@@ -8,7 +8,10 @@
 
 enum {
     TILE_BYTES = 4096,
-    CROSSED_TILE_WIDTH = 32,
+    /* A transposed input needs long runs both ways, so its tiles are as large as will fit. */
+    CROSSED_TILE_BYTES = 16384,
+    CROSSED_TILE_WIDTH = 64,
+    SCRATCH_BYTES = (TSR_MAX_AXES + 2) * TILE_BYTES,
     /* In bytes of accumulators. Shorter rows are packed together, to fill a vector. */
     SHORT_ROW = TSRI_CACHE_LINE / 2
 };
@@ -27,11 +30,11 @@ typedef struct reduce_job {
         int64_t start[2];
         int64_t extent[2];
     } tile; /* Within the current plane. */
+    /* Buffers of one tile each. */
+    char *spare;
+    char *result;
+    char *totals[TSR_MAX_AXES];
 } reduce_job;
-
-typedef struct tile_buffer {
-    _Alignas(TSRI_CACHE_LINE) char bytes[TILE_BYTES];
-} tile_buffer;
 
 static const tsri_reduction one_term = {1, {{TSR_SUM, 1}}};
 
@@ -68,15 +71,15 @@ static inline void write_output(const reduce_job *job, tsri_fold *fold)
     fold->out_dtype = job->task->out_dtype;
 }
 
-static void read_buffer(const tile_buffer *buffer, tsri_fold *fold)
+static void read_buffer(const char *buffer, tsri_fold *fold)
 {
-    fold->in[fold->count].data = buffer->bytes;
+    fold->in[fold->count].data = buffer;
     fold->in[fold->count++].step = fold->width * tsri_scalar_size(fold->in_dtype);
 }
 
-static void write_buffer(tile_buffer *buffer, tsr_dtype dtype, tsri_fold *fold)
+static void write_buffer(char *buffer, tsr_dtype dtype, tsri_fold *fold)
 {
-    fold->out = buffer->bytes;
+    fold->out = buffer;
     fold->out_step = fold->width * tsri_scalar_size(dtype);
     fold->out_dtype = dtype;
 }
@@ -95,12 +98,12 @@ static void run_on_tile(void (*kernel)(const tsri_fold *), tsri_fold *fold)
 }
 
 /* Copies the current tile of an input into `buffer`, or that of the output out of it. */
-static void move_tile(const reduce_job *job, const tsri_view *view, tile_buffer *buffer)
+static void move_tile(const reduce_job *job, const tsri_view *view, char *buffer)
 {
     const bool is_output = view == &job->task->out;
     tsri_plane plane = {
-        .out = is_output ? tile_origin(job, view) : buffer->bytes,
-        .in = is_output ? buffer->bytes : tile_origin(job, view),
+        .out = is_output ? tile_origin(job, view) : buffer,
+        .in = is_output ? buffer : tile_origin(job, view),
         .size = tsri_scalar_size(is_output ? job->task->out_dtype : job->task->in_dtype),
         .extent = {job->tile.extent[0], job->tile.extent[1]},
     };
@@ -113,25 +116,23 @@ static void move_tile(const reduce_job *job, const tsri_view *view, tile_buffer 
     tsri_host_copy_plane(job->kernels, &plane);
 }
 
-/* Adds inputs to `fold`, at most `wanted`. One that is not in rows goes alone, through `spare`. */
-static void read_inputs(const reduce_job *job, const tsri_view *inputs, int wanted,
-                        tile_buffer *spare, tsri_fold *fold)
+/* Adds inputs to `fold`, at most `wanted`. One that is not in rows goes alone, through a buffer. */
+static void read_inputs(const reduce_job *job, const tsri_view *inputs, int wanted, tsri_fold *fold)
 {
     if (job->inputs_in_rows) {
         for (int i = 0; i < TSRI_MIN(wanted, TSRI_FOLD_INPUTS); i++)
             read_view(job, &inputs[i], fold);
     } else {
-        move_tile(job, inputs, spare);
-        read_buffer(spare, fold);
+        move_tile(job, inputs, job->spare);
+        read_buffer(job->spare, fold);
     }
 }
 
-/* Reduces the current tile into `result`, as `job->rounded`. The levels count like an odometer:
- * when one has all its terms, its total is the next term of the level above. */
-static void fold_tile(const reduce_job *job, tile_buffer *spare, tile_buffer *result)
+/* Reduces the current tile into `job->result`, as `job->rounded`. The levels count like an
+ * odometer: when one has all its terms, its total is the next term of the level above. */
+static void fold_tile(const reduce_job *job)
 {
     const tsri_reduction *reduction = job->reduction;
-    tile_buffer totals[TSR_MAX_AXES];
     int taken[TSR_MAX_AXES] = {0};
     const tsri_view *inputs = job->task->inputs;
     for (int level = 0; level < reduction->level_count;) {
@@ -140,18 +141,18 @@ static void fold_tile(const reduce_job *job, tile_buffer *spare, tile_buffer *re
         begin_fold(job, reduction->levels[level].op,
                    level == 0 ? job->task->in_dtype : job->accumulator, &fold);
         if (level == 0) {
-            read_inputs(job, inputs, count - taken[0], spare, &fold);
+            read_inputs(job, inputs, count - taken[0], &fold);
             inputs += fold.count;
         } else {
-            read_buffer(&totals[level - 1], &fold);
+            read_buffer(job->totals[level - 1], &fold);
         }
-        fold.carry = taken[level] > 0 ? totals[level].bytes : NULL;
+        fold.carry = taken[level] > 0 ? job->totals[level] : NULL;
         taken[level] += fold.count;
         const bool complete = taken[level] == count;
         if (complete && level == reduction->level_count - 1)
-            write_buffer(result, job->rounded, &fold);
+            write_buffer(job->result, job->rounded, &fold);
         else
-            write_buffer(&totals[level], job->accumulator, &fold);
+            write_buffer(job->totals[level], job->accumulator, &fold);
         if (complete) {
             fold.divisor = count;
             taken[level] = 0;
@@ -164,39 +165,59 @@ static void fold_tile(const reduce_job *job, tile_buffer *spare, tile_buffer *re
 static void run_tile(const reduce_job *job)
 {
     const tsri_task *task = job->task;
-    tile_buffer spare;
-    tile_buffer result;
     tsri_fold cast;
     begin_fold(job, TSR_SUM, task->reduction ? job->rounded : task->in_dtype, &cast);
     if (task->reduction) {
-        fold_tile(job, &spare, &result);
-        read_buffer(&result, &cast);
+        fold_tile(job);
+        read_buffer(job->result, &cast);
     } else {
-        read_inputs(job, task->inputs, 1, &result, &cast);
+        read_inputs(job, task->inputs, 1, &cast);
     }
 
     if (cast.in_dtype == task->out_dtype) {
-        move_tile(job, &task->out, &result);
+        move_tile(job, &task->out, job->result);
     } else if (job->output_in_rows) {
         write_output(job, &cast);
         run_on_tile(job->kernels->cast, &cast);
     } else {
-        write_buffer(&spare, task->out_dtype, &cast);
+        char *other = task->reduction ? job->spare : job->result;
+        write_buffer(other, task->out_dtype, &cast);
         run_on_tile(job->kernels->cast, &cast);
-        move_tile(job, &task->out, &spare);
+        move_tile(job, &task->out, other);
     }
 }
 
-static __attribute__((noinline)) void run_tiled(reduce_job *job)
+/* Suits the walk to the first transposed input, and returns whether there is one. */
+static bool cross_walk(reduce_job *job)
 {
     const tsri_task *task = job->task;
-    const int64_t capacity = TILE_BYTES / TSRI_MAX(tsri_scalar_size(job->accumulator),
-                                                   tsri_scalar_size(task->out_dtype));
-    bool crossed = false;
-    for (int i = 0; i < task->input_count && !crossed && !job->inputs_in_rows; i++)
-        crossed =
-            !tsri_walk_is_dense(&job->walk, &task->inputs[i], tsri_scalar_size(task->in_dtype)) &&
-            tsri_walk_cross(&job->walk, &task->inputs[i]);
+    for (int i = 0; i < task->input_count && !job->inputs_in_rows; i++)
+        if (!tsri_walk_is_dense(&job->walk, &task->inputs[i], tsri_scalar_size(task->in_dtype)) &&
+            tsri_walk_cross(&job->walk, &task->inputs[i]))
+            return true;
+    return false;
+}
+
+/* Divides `scratch` into buffers of at most `bytes`, and returns how many elements each holds. */
+static int64_t share_scratch(reduce_job *job, char *scratch, int64_t bytes)
+{
+    const int levels = job->task->reduction ? job->reduction->level_count : 0;
+    while ((levels + 2) * bytes > SCRATCH_BYTES)
+        bytes /= 2;
+    job->spare = scratch;
+    job->result = scratch + bytes;
+    for (int level = 0; level < levels; level++)
+        job->totals[level] = scratch + (level + 2) * bytes;
+    return bytes /
+           TSRI_MAX(tsri_scalar_size(job->accumulator), tsri_scalar_size(job->task->out_dtype));
+}
+
+/* Not inlined, so that the direct route does not pay for the stack. */
+static __attribute__((noinline)) void run_tiled(reduce_job *job)
+{
+    _Alignas(TSRI_CACHE_LINE) char scratch[SCRATCH_BYTES];
+    const bool crossed = cross_walk(job);
+    const int64_t capacity = share_scratch(job, scratch, crossed ? CROSSED_TILE_BYTES : TILE_BYTES);
 
     const int64_t width = tsri_walk_extent(&job->walk, 0);
     const int64_t rows = tsri_walk_extent(&job->walk, 1);

@@ -1,6 +1,7 @@
 #include "kernels/x86/transpose.h"
 
 #include "base/integer.h"
+#include "kernels/nest.h"
 #include "kernels/x86/vector_copy.h"
 
 /* A block is transposed in registers: 16 bytes from each of enough input rows to fill a vector.
@@ -53,16 +54,16 @@ static inline int64_t fitted(int64_t at, int64_t step, int64_t end)
     return TSRI_MIN(at, end - step);
 }
 
-/* Fills `rows` rows of `width` items, at least one block, in the buffer. */
-TSRI_INLINE void transpose_tile(int64_t size, char *buffer, const char *in, int64_t in_step,
-                                int64_t width, int64_t rows)
+/* Fills `rows` rows of `width` items, at least one block, at `out`. */
+TSRI_INLINE void transpose_tile(int64_t size, char *out, int64_t out_step, const char *in,
+                                int64_t in_step, int64_t width, int64_t rows)
 {
     const int64_t n = LANE_BYTES / size;
     for (int64_t column = 0; column < width; column += 2 * n) {
         const int64_t x = fitted(column, 2 * n, width);
         for (int64_t row = 0; row < rows; row += n) {
             const int64_t y = fitted(row, n, rows);
-            transpose_block(size, buffer + y * TILE_ROW_BYTES + x * size, TILE_ROW_BYTES,
+            transpose_block(size, out + y * out_step + x * size, out_step,
                             in + x * in_step + y * size, in_step);
         }
     }
@@ -84,18 +85,22 @@ TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane)
     _Alignas(TSRI_CACHE_LINE) char buffer[TILE_ROWS * TILE_ROW_BYTES];
     const int64_t n = LANE_BYTES / size;
     const int64_t tile_width = TILE_ROW_BYTES / size;
+    const int64_t out_step = plane->out_stride[1];
+    const bool buffered = tsri_stride_length(out_step) > TILE_ROW_BYTES;
     const bool streaming =
-        plane->streaming && worth_streaming(plane->extent[0] * size, plane->extent[1]);
+        buffered && plane->streaming && worth_streaming(plane->extent[0] * size, plane->extent[1]);
     for (int64_t column = 0; column < plane->extent[0]; column += tile_width) {
         const int64_t x = fitted(column, 2 * n, plane->extent[0]);
         const int64_t width = TSRI_MIN(tile_width, plane->extent[0] - x);
         for (int64_t row = 0; row < plane->extent[1]; row += TILE_ROWS) {
             const int64_t y = fitted(row, n, plane->extent[1]);
             const int64_t rows = TSRI_MIN(TILE_ROWS, plane->extent[1] - y);
-            transpose_tile(size, buffer, plane->in + x * plane->in_stride[0] + y * size,
-                           plane->in_stride[0], width, rows);
-            write_tile(plane->out + y * plane->out_stride[1] + x * size, plane->out_stride[1],
-                       buffer, width * size, rows, streaming);
+            char *out = plane->out + y * out_step + x * size;
+            transpose_tile(size, buffered ? buffer : out, buffered ? TILE_ROW_BYTES : out_step,
+                           plane->in + x * plane->in_stride[0] + y * size, plane->in_stride[0],
+                           width, rows);
+            if (buffered)
+                write_tile(out, out_step, buffer, width * size, rows, streaming);
         }
     }
     if (streaming)

@@ -106,6 +106,7 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
     const int64_t lanes = vec_lanes(variant.in);
     const int64_t width = fold->width;
     const int64_t last = width - lanes;
+    const bool ragged = width % (GROUP * lanes) != 0;
     const bool streaming = fold->streaming;
     fold_row row = {0, {NULL, NULL}};
     for (; row.index < fold->rows; row.index++) {
@@ -114,21 +115,24 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
             row.in[i] = fold->in[i].data + row.index * fold->in[i].step;
 
         /* The last vector may overlap the one before, so in place it must be read first. */
-        vec tail[GROUP];
         vec group[GROUP];
-        fold_vectors(fold, variant, row, last, 1, tail);
+        vec tail = {0};
+        if (ragged) {
+            fold_vectors(fold, variant, row, last, 1, group);
+            tail = group[0];
+        }
         int64_t x = 0;
         for (; x + GROUP * lanes <= width; x += GROUP * lanes) {
             fold_vectors(fold, variant, row, x, GROUP, group);
             vec_put(out + x * size, group, (int)(GROUP * lanes * size / VECTOR_BYTES), streaming);
         }
-        if (x == width)
+        if (!ragged)
             continue;
         for (; x < last; x += lanes) {
             fold_vectors(fold, variant, row, x, 1, group);
             vec_store_first(out + x * size, group[0], lanes * size);
         }
-        vec_store_first(out + last * size, tail[0], lanes * size);
+        vec_store_first(out + last * size, tail, lanes * size);
     }
 }
 
