@@ -6,3 +6,6 @@ if(TESSERA_HAVE_CUDA)
   target_link_libraries(bench_cuda_kernels PRIVATE tessera tessera_cuda_batch tessera_cuda_kernels)
   set_target_properties(bench_cuda_kernels PROPERTIES LINKER_LANGUAGE C)
 endif()
+
+add_executable(bench_trace trace.c)
+target_link_libraries(bench_trace PRIVATE tessera_objects)

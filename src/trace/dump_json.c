@@ -4,15 +4,6 @@
 #include "trace/format.h"
 #include "trace/names.h"
 
-/* Writes `prefix`, then `value`, which it releases. */
-static bool put(FILE *file, const char *prefix, json_t *value)
-{
-    bool written = value && fputs(prefix, file) >= 0 &&
-                   json_dumpf(value, file, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)) == 0;
-    json_decref(value);
-    return written;
-}
-
 static void put_statuses(FILE *file, const tsri_recorder *recorder)
 {
     (void)fputs(",\n\"pg_status\": {", file);
@@ -41,18 +32,6 @@ static void put_peers(FILE *file, const tsri_recorder *recorder)
     (void)fputs("]", file);
 }
 
-/* A message may have been cut inside a character, or quote a name that is not UTF-8. */
-static json_t *message_json(const char *message)
-{
-    json_t *string = json_string(message);
-    if (string)
-        return string;
-    char ascii[TSRI_MESSAGE_BYTES] = "";
-    for (size_t i = 0; message[i]; i++)
-        ascii[i] = (unsigned char)message[i] < 0x80 ? message[i] : '?';
-    return json_string(ascii);
-}
-
 static bool put_failure(FILE *file, const tsri_trace_failure *failure,
                         const tsri_trace_clock *clock)
 {
@@ -65,7 +44,8 @@ static bool put_failure(FILE *file, const tsri_trace_failure *failure,
                   failure->recorded);
     for (int i = 0; i < failure->awaited_count; i++)
         (void)fprintf(file, "%s%d", i ? ", " : "", failure->awaited[i]);
-    return put(file, "], \"message\": ", message_json(failure->message)) && fputs("}", file) >= 0;
+    (void)fputs("], \"message\": ", file);
+    return tsri_put_string(file, failure->message) && fputs("}", file) >= 0;
 }
 
 static json_t *entry_json(const tsri_recorder *recorder, const tsri_trace_clock *clock,
@@ -107,11 +87,11 @@ bool tsri_write_json_dump(FILE *file, const void *source)
     (void)fprintf(file,
                   "{\"trace_version\": %d, \"version\": \"%s\", \"rank\": %d, \"world_size\": %d, "
                   "\"job\": \"%016" PRIx64 "\", \"time_dumped_ns\": %" PRId64
-                  ", \"record_count\": %" PRId64,
+                  ", \"record_count\": %" PRId64 ", \"timeout_ms\": %" PRId64,
                   TSRI_TRACE_VERSION, TSRI_C10D_VERSION, recorder->rank, recorder->size,
-                  recorder->job, clock.now_ns, recorder->recorded);
+                  recorder->job, clock.now_ns, recorder->recorded, recorder->timeout_ms);
     if (!put_failure(file, &recorder->failure, &clock) ||
-        !put(file, ",\n\"pg_config\": ", tsri_c10d_config(recorder)))
+        !tsri_put_json(file, ",\n\"pg_config\": ", tsri_c10d_config(recorder)))
         return false;
     put_statuses(file, recorder);
     put_peers(file, recorder);
@@ -119,7 +99,7 @@ bool tsri_write_json_dump(FILE *file, const void *source)
     (void)fputs(",\n\"entries\": [", file);
     int64_t oldest = tsri_recorder_oldest(recorder);
     for (int64_t id = oldest; id < recorder->recorded; id++)
-        if (!put(file, id == oldest ? "\n" : ",\n", entry_json(recorder, &clock, id)))
+        if (!tsri_put_json(file, id == oldest ? "\n" : ",\n", entry_json(recorder, &clock, id)))
             return false;
     (void)fputs("\n]}\n", file);
     return true;

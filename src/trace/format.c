@@ -3,8 +3,26 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/text.h"
+#include "base/json.h"
 #include "trace/names.h"
+
+bool tsri_put_json(FILE *file, const char *prefix, json_t *value)
+{
+    bool written = value && fputs(prefix, file) >= 0 &&
+                   json_dumpf(value, file, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) == 0;
+    json_decref(value);
+    return written;
+}
+
+bool tsri_put_string(FILE *file, const char *string)
+{
+    tsri_text text = {0};
+    tsri_json_write_string(&text, string);
+    char *quoted;
+    bool written = tsri_text_finish(&text, &quoted) == TSR_OK && fputs(quoted, file) >= 0;
+    free(quoted);
+    return written;
+}
 
 tsri_group_name tsri_trace_group_name(const tsri_trace_group *group)
 {

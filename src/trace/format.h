@@ -1,5 +1,5 @@
-/* What the two dump formats share. Each is written an entry at a time, because a dump is often
- * taken when memory is short. Functions that give JSON give NULL when it runs out. */
+/* What the files that this layer writes share. Each is written an entry at a time, because a dump
+ * is often taken when memory is short. Functions that give JSON give NULL when it runs out. */
 #ifndef TSRI_TRACE_FORMAT_H
 #define TSRI_TRACE_FORMAT_H
 
@@ -7,6 +7,12 @@
 #include <stdio.h>
 
 #include "trace/recorder.h"
+
+/* Writes `prefix`, then `value`, which it releases. */
+bool tsri_put_json(FILE *file, const char *prefix, json_t *value);
+
+/* Quoted, even if it is not all UTF-8. */
+bool tsri_put_string(FILE *file, const char *string);
 
 typedef struct tsri_group_name {
     char name[32];

@@ -1,0 +1,118 @@
+/* A trace's findings as text and as JSON. */
+
+#include <stdio.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "trace/names.h"
+#include "trace/phrase.h"
+
+typedef struct summary {
+    int dumps;
+    int wrapped;
+    size_t entries;
+    tsri_ranks culprits; /* The caller frees the items. */
+} summary;
+
+static tsr_status summarise(const tsr_trace *trace, summary *out)
+{
+    int *culprits = tsri_calloc((size_t)trace->size, sizeof *culprits);
+    if (!culprits)
+        return TSR_ERR_NOMEM;
+    *out = (summary){.culprits.items = culprits};
+    for (size_t i = 0; i < trace->finding_count; i++)
+        for (size_t k = 0; trace->findings[i].is_cause && k < trace->findings[i].ranks.count; k++)
+            culprits[trace->findings[i].ranks.items[k]] = true;
+    for (int rank = 0; rank < trace->size; rank++) {
+        const tsri_dump *dump = trace->dumps[rank];
+        if (culprits[rank])
+            culprits[out->culprits.count++] = rank;
+        if (!dump)
+            continue;
+        out->dumps++;
+        out->wrapped += dump->recorded > (int64_t)dump->entry_count;
+        out->entries += dump->entry_count;
+    }
+    return TSR_OK;
+}
+
+tsr_status tsr_trace_to_text(const tsr_trace *trace, char **out)
+{
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    TSRI_REQUIRE(trace);
+    summary all;
+    TSRI_TRY(summarise(trace, &all));
+    tsri_text text = {0};
+    tsri_text_add(&text, "Dumps from %d of %d ranks, with %zu entries", all.dumps, trace->size,
+                  all.entries);
+    if (all.wrapped)
+        tsri_text_add(&text, "; in %d the ring has dropped older ones", all.wrapped);
+    tsri_text_add(&text, ".\n%s", trace->finding_count ? "" : "Nothing is wrong in them.\n");
+    for (size_t i = 0; i < trace->finding_count; i++) {
+        const tsri_finding *finding = &trace->findings[i];
+        if (i == 0 && finding->is_cause)
+            tsri_text_add(&text, "\nLook at %s:\n", tsri_phrase_ranks(all.culprits).text);
+        else if (i == 0 || finding->is_cause != finding[-1].is_cause)
+            tsri_text_add(&text, "\n%s:\n", i ? "Elsewhere" : "They do not show the cause");
+        tsri_text_add(&text, "  %s %s\n", tsri_phrase_ranks(finding->ranks).text,
+                      finding->predicate);
+    }
+    free((int *)all.culprits.items);
+    return tsri_text_finish(&text, out);
+}
+
+static void add_ranks(tsri_text *text, const char *key, tsri_ranks ranks)
+{
+    tsri_text_add(text, ", \"%s\": [", key);
+    for (size_t i = 0; i < ranks.count; i++)
+        tsri_text_add(text, "%s%d", i ? ", " : "", ranks.items[i]);
+    tsri_text_add(text, "]");
+}
+
+static void add_finding(tsri_text *text, const tsri_finding *finding)
+{
+    static const char *const kinds[TSRI_FOUND_END] = {
+        [TSRI_FOUND_FAILED] = "failed",     [TSRI_FOUND_MISMATCH] = "mismatch",
+        [TSRI_FOUND_MISSED] = "missed",     [TSRI_FOUND_LATE] = "late",
+        [TSRI_FOUND_STALLED] = "stalled",   [TSRI_FOUND_DEADLOCK] = "deadlock",
+        [TSRI_FOUND_STUCK] = "stuck",       [TSRI_FOUND_NO_DUMP] = "no_dump",
+        [TSRI_FOUND_BAD_DUMP] = "bad_dump", [TSRI_FOUND_WAITING] = "waiting",
+        [TSRI_FOUND_STOPPED] = "stopped",
+    };
+    tsri_text_add(text, "{\"kind\": \"%s\", \"is_cause\": %s", kinds[finding->kind],
+                  finding->is_cause ? "true" : "false");
+    add_ranks(text, "ranks", finding->ranks);
+    if (finding->waits_for.count)
+        add_ranks(text, "waits_for", finding->waits_for);
+
+    char sentence[sizeof(tsri_phrase) + TSRI_PREDICATE_BYTES];
+    (void)snprintf(sentence, sizeof sentence, "%s %s", tsri_phrase_ranks(finding->ranks).text,
+                   finding->predicate);
+    tsri_text_add(text, ", \"text\": ");
+    tsri_json_write_string(text, sentence);
+    tsri_text_add(text, "}");
+}
+
+tsr_status tsr_trace_to_json(const tsr_trace *trace, char **out)
+{
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    TSRI_REQUIRE(trace);
+    summary all;
+    TSRI_TRY(summarise(trace, &all));
+    tsri_text text = {0};
+    tsri_text_add(&text,
+                  "{\"version\": %d, \"world_size\": %d, \"dumps\": %d, \"wrapped\": %d, "
+                  "\"entries\": %zu",
+                  TSRI_TRACE_VERSION, trace->size, all.dumps, all.wrapped, all.entries);
+    add_ranks(&text, "culprits", all.culprits);
+    tsri_text_add(&text, ", \"findings\": [");
+    for (size_t i = 0; i < trace->finding_count; i++) {
+        tsri_text_add(&text, "%s", i ? ", " : "");
+        add_finding(&text, &trace->findings[i]);
+    }
+    tsri_text_add(&text, "]}");
+    free((int *)all.culprits.items);
+    return tsri_text_finish(&text, out);
+}
