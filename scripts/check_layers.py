@@ -31,7 +31,7 @@ CLIENTS: dict[str, set[str]] = {
     "src/cli": set(),
     "examples": set(),
     "python": set(),
-    "bench": {"kernels", "trace"},
+    "bench": {"base", "kernels", "trace"},
 }
 
 SUFFIXES = {".c", ".h", ".cu", ".cuh", ".cpp", ".hpp"}
