@@ -3,6 +3,7 @@ project(Tessera VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Distributed tensor sharding and resharding")
 
 option(TESSERA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(TESSERA_WERROR "Treat warnings as errors" OFF)
 set(TESSERA_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")
 
@@ -41,4 +42,7 @@ if(TESSERA_TESTS)
     string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_ID}" GNU TESSERA_HAVE_EMULATION)
   endif()
   add_subdirectory(tests)
+endif()
+if(TESSERA_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -14,6 +14,13 @@ function(tessera_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+# Gives the test NAME what support/allocations.h declares.
+function(tessera_fails_allocations name)
+  target_sources(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/allocations.c)
+  target_link_options(test_${name} PRIVATE
+                      LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
+endfunction()
+
 # Marks a test as one that starts Open MPI, which must run as root and on few cores, and leaks.
 function(tessera_uses_mpi name)
   set(environment

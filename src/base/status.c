@@ -39,7 +39,8 @@ tsr_status tsr_fail(tsr_status status, const char *format, ...)
     char message[TSRI_MESSAGE_BYTES] = ""; /* An argument may point into last_error. */
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format ? format : "", arguments);
+    if (format)
+        (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     memcpy(last_error, message, sizeof message);
     return status;

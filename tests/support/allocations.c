@@ -1,0 +1,71 @@
+#include "support/allocations.h"
+
+#include <stdatomic.h>
+
+#include "support/test.h"
+
+/* The linker's --wrap sends calls of malloc to __wrap_malloc, and __real_malloc to malloc. */
+void *__real_malloc(size_t bytes);
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t bytes);
+void __real_free(void *memory);
+void *__wrap_malloc(size_t bytes);
+void *__wrap_calloc(size_t count, size_t size);
+void *__wrap_realloc(void *memory, size_t bytes);
+void __wrap_free(void *memory);
+
+static atomic_long until_failure; /* The allocation that takes this from 1 to 0 fails. */
+static atomic_long live;
+
+static bool fails(void)
+{
+    return atomic_fetch_sub(&until_failure, 1) == 1;
+}
+
+static void *counted(void *memory)
+{
+    live += memory != NULL;
+    return memory;
+}
+
+void *__wrap_malloc(size_t bytes)
+{
+    return fails() ? NULL : counted(__real_malloc(bytes));
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return fails() ? NULL : counted(__real_calloc(count, size));
+}
+
+void *__wrap_realloc(void *memory, size_t bytes)
+{
+    if (!memory)
+        return __wrap_malloc(bytes);
+    return fails() ? NULL : __real_realloc(memory, bytes);
+}
+
+void __wrap_free(void *memory)
+{
+    live -= memory != NULL;
+    __real_free(memory);
+}
+
+void assert_survives_each_failed_allocation(tsr_status (*work)(void *user), void *user)
+{
+    for (long turn = 1;; turn++) {
+        long live_before = live;
+        tsr_fail(TSR_OK, "%s", "");
+        until_failure = turn;
+        tsr_status status = work(user);
+        bool failed = atomic_exchange(&until_failure, 0) <= 0;
+        if (status != (failed ? TSR_ERR_NOMEM : TSR_OK) || (failed && !*tsr_last_error()))
+            fail_msg("allocation %ld: %s: \"%s\"", turn, tsr_status_name(status), tsr_last_error());
+        if (live != live_before)
+            fail_msg("allocation %ld: %ld blocks leak", turn, live - live_before);
+        if (!failed) {
+            assert_true(turn > 1);
+            return;
+        }
+    }
+}
