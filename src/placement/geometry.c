@@ -3,6 +3,17 @@
 #include "base/status.h"
 #include "placement/tiling.h"
 
+/* Whether a cut of `dim`, from `next` in splitting order on, suits only some lengths. */
+static bool is_constrained(const tsr_layout *layout, int dim, int next)
+{
+    for (; next < layout->mesh->axis_count; next++) {
+        const tsr_placement *shard = &layout->placements[layout->order[next]];
+        if (shard->dim == dim && (shard->sizes || shard->sections || shard->repeat))
+            return true;
+    }
+    return false;
+}
+
 /* Checks the cuts of one dimension from `next` in splitting order on, for every length that
  * reaches them. A tiling will not do here: it leaves out axes of size 1. */
 static tsr_status check_cuts(const tsr_layout *layout, int dim, int next, int64_t length)
@@ -16,6 +27,8 @@ static tsr_status check_cuts(const tsr_layout *layout, int dim, int next, int64_
         if (tsri_cut_check(&cut, length) != TSR_OK)
             return tsri_fail(TSR_ERR_INVALID, "mesh axis %d cannot shard dimension %d: %s", axis,
                              dim, tsr_last_error());
+        if (!is_constrained(layout, dim, next + 1))
+            break;
         int64_t checked = -1;
         for (int part = 0; part < cut.parts; part++) {
             int64_t part_length = tsri_cut_length(&cut, length, part);
@@ -33,7 +46,6 @@ tsr_status tsri_geometry_check(const tsr_layout *layout)
     uint64_t boxes = 1;
     for (int dim = 0; dim < layout->ndim; dim++) {
         uint64_t intervals = 1;
-        bool constrained = false;
         for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
             const tsr_placement *shard = &layout->placements[axis];
             if (shard->kind != TSR_SHARD || shard->dim != dim)
@@ -41,14 +53,13 @@ tsr_status tsri_geometry_check(const tsr_layout *layout)
             int64_t sections =
                 tsri_cut_section_count(&(tsri_cut){.fused = shard}, layout->shape[dim]);
             intervals = tsri_saturating_add(intervals, (uint64_t)TSRI_MAX(sections, 1) - 1);
-            constrained |= shard->sizes || shard->sections || shard->repeat;
         }
         boxes = tsri_saturating_mul(boxes, intervals);
         if (boxes > TSRI_MAX_BOXES)
             return tsri_fail(TSR_ERR_INVALID,
                              "the sections of dimension %d give a rank more than %d boxes", dim,
                              TSRI_MAX_BOXES);
-        if (constrained)
+        if (is_constrained(layout, dim, 0))
             TSRI_TRY(check_cuts(layout, dim, 0, layout->shape[dim]));
     }
     return TSR_OK;

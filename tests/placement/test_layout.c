@@ -181,6 +181,8 @@ static const struct bad_json {
     {"expected true or false, found 2", ON_2X2 "[{'shard':0,'repeat':2}]"},
     {"unknown key \"heads\"", ON_2X2 "[{'shard':0,'heads':2}]"},
     {"2 blocks cannot be repeated evenly over 3", "'mesh':[3],'placements':['S0(block=4,repeat)']"},
+    {"axis 1 cannot shard dimension 0: the sizes add up to 6, not 2",
+     ON_2X2 "['S0(sizes=[6,2])','S0(sizes=[5,1])']"},
     {"version: this library reads version 1, not 2", "'mesh':[2]},'version':2,'later':{"},
 };
 
