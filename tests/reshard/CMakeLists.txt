@@ -1,1 +1,2 @@
 tessera_test(move_file test_move_file.c)
+tessera_test(plan_json test_plan_json.c)
