@@ -1,0 +1,17 @@
+add_library(example_launch STATIC launch.c)
+target_link_libraries(example_launch PUBLIC tessera::tessera)
+if(TARGET tessera::mpi)
+  target_link_libraries(example_launch PRIVATE tessera::mpi)
+  target_compile_definitions(example_launch PRIVATE EXAMPLE_HAVE_MPI)
+endif()
+
+add_executable(weight_sync weight_sync.c safetensors.c)
+target_link_libraries(weight_sync PRIVATE example_launch PkgConfig::JANSSON)
+
+pkg_search_module(CBLAS IMPORTED_TARGET openblas cblas)
+if(CBLAS_FOUND)
+  add_executable(matmul matmul.c)
+  target_link_libraries(matmul PRIVATE example_launch PkgConfig::CBLAS)
+else()
+  message(STATUS "No OpenBLAS: building without the matmul example")
+endif()

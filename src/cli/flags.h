@@ -1,0 +1,37 @@
+/* Command lines, described by tables that also give the help text. */
+#ifndef CLI_FLAGS_H
+#define CLI_FLAGS_H
+
+#include <tessera/base.h>
+
+typedef enum flag_kind {
+    FLAG_SWITCH, /* bool */
+    FLAG_TEXT,   /* const char * */
+    FLAG_COUNT,  /* int32_t, positive */
+    FLAG_BYTES,  /* size_t, positive, with an optional K, M, G or T */
+    FLAG_SECONDS /* double, positive */
+} flag_kind;
+
+typedef struct flag {
+    const char *name; /* With its dashes. NULL ends a table. */
+    const char *value_name;
+    flag_kind kind;
+    size_t offset; /* Of the value, in its group's struct. */
+    const char *help;
+} flag;
+
+typedef struct flag_group {
+    const char *title; /* NULL ends a list. */
+    const flag *flags;
+    void *values;
+} flag_group;
+
+/* Reads `--flag VALUE`, `--flag=VALUE` and at most one operand. Returns false if the verb is to
+ * end with `*exit_status`, because it has printed its help or a usage error. */
+bool flags_parse(int argc, char **argv, const char *usage, const flag_group *groups,
+                 const char **operand, int *exit_status);
+
+/* Prints the last error as a misuse of `verb`, and returns CLI_EXIT_USAGE. */
+int flags_misuse(const char *verb);
+
+#endif

@@ -1,0 +1,172 @@
+/* `tessera plan`. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cases.h"
+#include "cli.h"
+#include "print.h"
+
+typedef struct plan_flags {
+    const char *export_path;
+    bool json;
+} plan_flags;
+
+static const flag flags[] = {
+    {"--json", NULL, FLAG_SWITCH, offsetof(plan_flags, json), "print one line of JSON per case"},
+    {"--export", "FILE", FLAG_TEXT, offsetof(plan_flags, export_path),
+     "store all the cases as one plan, which is also a case file"},
+    {0},
+};
+
+static const char usage[] =
+    "Usage: tessera plan FILE [FLAGS]\n"
+    "       tessera plan --shape 8x8 --mesh 2x2 --from S0,S1 --to S1,S0 [FLAGS]\n\n"
+    "Lists the steps of each move, with their bytes against the floor. Nothing is run.\n"
+    "FILE is a case file, or - for standard input.\n";
+
+static tsr_status print_text(const char *prefix, const tsr_plan *plan)
+{
+    char *text = NULL;
+    const tsr_status status = tsr_plan_to_text(plan, &text);
+    if (status == TSR_OK)
+        printf("%s%s", prefix, text);
+    tsr_text_free(text);
+    return status;
+}
+
+static tsr_status plan_case(const tsr_case *c, const tsr_plan_opts *opts, tsr_plan **out)
+{
+    *out = NULL;
+    const tsr_status status = case_require_move(c);
+    return status == TSR_OK ? tsr_plan_create(1, &c->move, opts, out) : status;
+}
+
+/* One plan for the cases that can be planned; NULL if there are none. */
+static tsr_status plan_batch(const case_list *cases, const tsr_plan_opts *opts, tsr_plan **out)
+{
+    tsr_move *moves = calloc(cases->count, sizeof *moves);
+    if (!moves)
+        return tsr_fail(TSR_ERR_NOMEM, "no memory for %zu moves", cases->count);
+    size_t count = 0;
+    for (size_t i = 0; i < cases->count; i++) {
+        tsr_plan *alone;
+        if (plan_case(cases_at(cases, i), opts, &alone) == TSR_OK)
+            moves[count++] = cases_at(cases, i)->move;
+        tsr_plan_destroy(alone);
+    }
+    const tsr_status status = count > 0 ? tsr_plan_create(count, moves, opts, out) : TSR_OK;
+    free(moves);
+    return status;
+}
+
+static tsr_status export_plan(const tsr_plan *plan, const char *path)
+{
+    char *text = NULL;
+    tsr_status status = tsr_plan_to_json(plan, &text);
+    if (status != TSR_OK)
+        return status;
+    FILE *file = fopen(path, "w");
+    const bool written = file && fprintf(file, "%s\n", text) > 0;
+    if (!file || fclose(file) != 0 || !written)
+        status = tsr_fail(TSR_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    tsr_text_free(text);
+    return status;
+}
+
+static void print_figures(const tsr_plan *plan, const tsr_cost *cost)
+{
+    printf("\"steps\":%d", tsr_plan_step_count(plan));
+    print_members(json_pack("{so}", "collectives", plan_collectives(plan)));
+    printf(",\"max_recv_bytes\":%" PRIu64 ",\"max_send_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64
+           ",\"floor_bytes\":%" PRIu64 ",\"cross_node_bytes\":%" PRIu64
+           ",\"scratch_bytes\":%" PRIu64 ",\"rounds\":%" PRIu64,
+           cost->max_recv_bytes, cost->max_send_bytes, cost->total_bytes, cost->floor_bytes,
+           cost->cross_node_bytes, cost->scratch_bytes, cost->rounds);
+}
+
+/* @param batch The plan whose totals, `batch_cost`, go on the line too; or NULL. */
+static tsr_status print_json(const char *name, const tsr_plan *plan, const tsr_plan *batch,
+                             const tsr_cost *batch_cost)
+{
+    tsr_cost cost = TSR_COST_INIT;
+    const tsr_status status = tsr_plan_cost(plan, &cost);
+    if (status != TSR_OK)
+        return status;
+    print_line_start(name);
+    putchar(',');
+    print_figures(plan, &cost);
+    if (batch) {
+        printf(",\"batch\":{\"cases\":%zu,", tsr_plan_move_count(batch));
+        print_figures(batch, batch_cost);
+        putchar('}');
+    }
+    print_line_end();
+    return TSR_OK;
+}
+
+static int print_cases(const case_list *cases, const tsr_plan_opts *opts, bool json,
+                       const tsr_plan *batch)
+{
+    tsr_cost batch_cost = TSR_COST_INIT;
+    if (batch && json && tsr_plan_cost(batch, &batch_cost) != TSR_OK)
+        return print_failure("plan");
+    int exit_status = CLI_EXIT_OK;
+    for (size_t i = 0; i < cases->count; i++) {
+        const tsr_case *c = cases_at(cases, i);
+        tsr_plan *plan;
+        tsr_status status = plan_case(c, opts, &plan);
+        if (status == TSR_OK && json)
+            status = print_json(c->name, plan, batch, &batch_cost);
+        else if (status == TSR_OK && !batch)
+            status = print_text(i > 0 ? "\n" : "", plan);
+        if (status != TSR_OK) {
+            print_refusal(json, c->name, tsr_last_error());
+            exit_status = CLI_EXIT_FAILED;
+        }
+        tsr_plan_destroy(plan);
+    }
+    if (batch && !json && print_text("", batch) != TSR_OK)
+        return print_failure("plan");
+    return exit_status;
+}
+
+static int plan_cases(const case_list *cases, planning *chosen, const plan_flags *own)
+{
+    const tsr_plan_opts opts = cases_plan_opts(cases, chosen);
+    tsr_plan *batch = NULL;
+    if ((chosen->batch || own->export_path) && plan_batch(cases, &opts, &batch) != TSR_OK)
+        return print_failure("plan");
+    int exit_status = print_cases(cases, &opts, own->json, chosen->batch ? batch : NULL);
+    if (own->export_path && exit_status != CLI_EXIT_OK)
+        fprintf(stderr, "tessera plan: %s is not written\n", own->export_path);
+    else if (own->export_path && export_plan(batch, own->export_path) != TSR_OK)
+        exit_status = print_failure("plan");
+    tsr_plan_destroy(batch);
+    return exit_status;
+}
+
+int cli_plan(int argc, char **argv)
+{
+    case_source source = {0};
+    planning chosen = {0};
+    plan_flags own = {0};
+    const flag_group groups[] = {{"A case in flags", layout_case_flags, &source},
+                                 {"Its target and types", move_case_flags, &source},
+                                 {"Planning", planning_flags, &chosen},
+                                 {"Output", flags, &own},
+                                 {0}};
+    int exit_status;
+    if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
+        return exit_status;
+    case_list cases;
+    if (cases_from_flags(&source, true, &cases) != TSR_OK)
+        return flags_misuse(argv[0]);
+    exit_status = cases_from_file(&source, &(team){.size = 1}, &cases) == TSR_OK
+                      ? plan_cases(&cases, &chosen, &own)
+                      : print_failure(argv[0]);
+    cases_close(&cases);
+    return exit_status;
+}

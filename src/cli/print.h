@@ -1,0 +1,38 @@
+/* Output that the verbs share. */
+#ifndef CLI_PRINT_H
+#define CLI_PRINT_H
+
+#include <jansson.h>
+
+#include <tessera/plan.h>
+
+typedef struct short_text {
+    char text[176];
+} short_text;
+
+/* "512 B", "1.50 MiB". */
+short_text format_bytes(double bytes);
+
+/* "8x8", "scalar". */
+short_text format_shape(int ndim, const int64_t *shape);
+
+/* Prints "[S0, R] on 2x4", with no newline. */
+void print_layout(const tsr_layout *layout);
+
+/* The names of the communicating steps, as a JSON array. */
+json_t *plan_collectives(const tsr_plan *plan);
+
+/* A result line is `{"name": ...`, then any members, then `}`. */
+void print_line_start(const char *name);
+void print_line_end(void);
+
+/* Prints the members of an object and releases it. */
+void print_members(json_t *object);
+
+/* Reports a refused case: a result line, or a message on standard error. */
+void print_refusal(bool json, const char *name, const char *error);
+
+/* Prints the last error and returns CLI_EXIT_FAILED. */
+int print_failure(const char *verb);
+
+#endif

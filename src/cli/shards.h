@@ -1,0 +1,38 @@
+/* The shards of a layout, as JSON or as a picture. */
+#ifndef CLI_SHARDS_H
+#define CLI_SHARDS_H
+
+#include <tessera/layout.h>
+
+typedef struct shard {
+    int rank;
+    int64_t shape[TSR_MAX_DIMS];
+    size_t box_count;
+    const tsr_box *boxes;
+} shard;
+
+typedef struct shard_reader {
+    const tsr_layout *layout;
+    int ndim;
+    int positions;
+    size_t capacity;
+    tsr_box *boxes; /* Room for any rank's, so that printing cannot fail halfway. */
+} shard_reader;
+
+/* Call shards_close() even after a failure. */
+tsr_status shards_open(const tsr_layout *layout, shard_reader *out);
+void shards_close(shard_reader *reader);
+
+/* Its boxes last until the next call. */
+shard shards_at(const shard_reader *reader, int position);
+
+void shards_print_json(const shard_reader *reader);
+
+/* One line for each rank, with the middle of a long list left out. */
+void shards_print_table(const shard_reader *reader);
+
+/* Draws the tensor cut into cells, each with its holders. Draws nothing if that would not fit a
+ * screen, or more than two dimensions are split. */
+void shards_draw(const shard_reader *reader);
+
+#endif
