@@ -70,30 +70,48 @@ bool tsri_cuda_box_fits(const tsri_cuda_box *box)
            record_bytes(box) + sizeof(tsri_cuda_entry) <= TSRI_CUDA_TABLE_BYTES;
 }
 
+static int units_per_thread(const tsri_cuda_box *box)
+{
+    if (box->path == TSRI_CUDA_ELEMENTS)
+        return 1;
+    return box->path == TSRI_CUDA_VECTORS ? TSRI_CUDA_VECTORS_PER_THREAD
+                                          : TSRI_CUDA_COPIES_PER_THREAD;
+}
+
+/* Looks for a loop that alone tells a thread's units apart, so that only one need be located. */
+static void find_hop(const tsri_cuda_box *box, tsri_cuda_record *header)
+{
+    _Static_assert(TSRI_CUDA_BLOCK_THREADS <= UINT8_MAX, "a hop must fit in its field");
+    uint32_t hop = TSRI_CUDA_BLOCK_THREADS;
+    for (int loop = 0; loop < box->depth; loop++) {
+        const uint32_t extent = (uint32_t)box->loops[loop].extent;
+        if (loop == box->depth - 1 || extent % (hop * units_per_thread(box)) == 0) {
+            header->hop = (uint8_t)hop;
+            header->hop_loop = (uint8_t)loop;
+            return;
+        }
+        if (extent > hop || hop % extent != 0)
+            return;
+        hop /= extent;
+    }
+}
+
 static void write_header(const tsri_cuda_box *box, char *record)
 {
     const tsri_task *task = box->task;
-    int in_width = box->unit_bytes;
-    int out_width = box->unit_bytes;
-    if (box->path == TSRI_CUDA_ELEMENTS) {
-        out_width = TSRI_MIN(tsri_scalar_size(task->out_dtype), tsri_cuda_box_alignment(box, 0, 0));
-        in_width = tsri_scalar_size(task->in_dtype);
-        for (int operand = 1; operand <= task->input_count; operand++)
-            in_width = TSRI_MIN(in_width, tsri_cuda_box_alignment(box, operand, 0));
-    }
-    const tsri_cuda_record header = {
+    tsri_cuda_record header = {
         .unit_count = (uint32_t)tsri_cuda_box_units(box),
         .input_count = (uint16_t)task->input_count,
         .extra_at = (uint16_t)extra_at(box),
         .path = (uint8_t)box->path,
         .depth = (uint8_t)box->depth,
         .level_count = (uint8_t)level_count(task),
-        .in_width = (uint8_t)in_width,
-        .out_width = (uint8_t)out_width,
+        .unit_bytes = (uint8_t)box->unit_bytes,
         .in_dtype = (uint8_t)task->in_dtype,
         .result_dtype = (uint8_t)task->result_dtype,
         .out_dtype = (uint8_t)task->out_dtype,
     };
+    find_hop(box, &header);
     memcpy(record, &header, sizeof header);
 }
 
@@ -139,6 +157,7 @@ static void write_operands(const tsri_cuda_box *box, char *record)
             }
         }
         operand.data = tsri_cuda_box_data(box, i);
+        operand.alignment = (uint16_t)tsri_cuda_box_alignment(box, i, 0);
         if (i > 0)
             place_in_levels(box->task, i - 1, &operand);
         memcpy(record + operands_at(box) + (size_t)i * sizeof operand, &operand, sizeof operand);
@@ -161,22 +180,11 @@ static void write_levels(const tsri_task *task, char *out)
     }
 }
 
-static uint32_t block_count(const tsri_cuda_box *box)
-{
-    static const int64_t units_per_thread[] = {
-        [TSRI_CUDA_COPY] = TSRI_CUDA_COPIES_PER_THREAD,
-        [TSRI_CUDA_FILL] = TSRI_CUDA_COPIES_PER_THREAD,
-        [TSRI_CUDA_VECTORS] = TSRI_CUDA_VECTORS_PER_THREAD,
-        [TSRI_CUDA_ELEMENTS] = 1,
-    };
-    return (uint32_t)tsri_ceil_div(tsri_cuda_box_units(box),
-                                   units_per_thread[box->path] * TSRI_CUDA_BLOCK_THREADS);
-}
-
 tsr_status tsri_cuda_batch_append(tsri_cuda_batch *batch, const tsri_cuda_box *box)
 {
     const size_t bytes = record_bytes(box);
-    const uint32_t blocks = block_count(box);
+    const uint32_t blocks = (uint32_t)tsri_ceil_div(
+        tsri_cuda_box_units(box), units_per_thread(box) * TSRI_CUDA_BLOCK_THREADS);
     const size_t directory_bytes = (batch->box_count + 1) * sizeof(tsri_cuda_entry);
     if (batch->record_bytes + bytes + directory_bytes > TSRI_CUDA_TABLE_BYTES ||
         batch->block_count + blocks > INT32_MAX)

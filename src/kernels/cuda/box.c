@@ -2,6 +2,7 @@
  * widen the accesses, tile a transposition, halve what is too large for a record. */
 #include "kernels/cuda/box.h"
 
+#include "base/dtype.h"
 #include "base/integer.h"
 #include "base/status.h"
 #include "kernels/nest.h"
@@ -10,8 +11,9 @@
 enum {
     SECTOR_BYTES = 32,    /* The least that the device's memory moves. */
     MIN_PEELED_UNITS = 8, /* A shorter run does not repay two more records for its ragged ends. */
+    MIN_VECTOR_ALIGNMENT = 2, /* The narrowest pieces in which a vector is moved. */
     MIN_TILED_UNITS = 4096,
-    TILE_WIDTH = 16, /* Along the output's rows, and along the input's. */
+    TILE_WIDTH = 16, /* Units along the output's rows; the height is along the input's. */
     TILE_HEIGHT = 64
 };
 
@@ -94,8 +96,6 @@ static tsr_status add_tiles(tsri_cuda_batch *batch, tsri_cuda_box box, int acros
 /* Makes each `lanes` steps of loop 0 one unit. */
 static tsr_status add_units(tsri_cuda_batch *batch, tsri_cuda_box box, int lanes)
 {
-    if (box.path == TSRI_CUDA_VECTORS && lanes == 1)
-        box.path = TSRI_CUDA_ELEMENTS;
     box.unit_bytes = lanes;
     box.loops[0].step *= lanes;
     box.loops[0].extent /= lanes;
@@ -104,39 +104,65 @@ static tsr_status add_units(tsri_cuda_batch *batch, tsri_cuda_box box, int lanes
     return across ? add_tiles(batch, box, across) : add_halves(batch, box);
 }
 
-static bool aligned_for(const tsri_cuda_box *box, int lanes)
+/* Whether, in every operand, every run of loop 0 starts with this alignment. */
+static bool is_aligned(const tsri_cuda_box *box, int alignment)
 {
-    for (int operand = 0; operand <= box->task->input_count; operand++) {
-        const int64_t unit_bytes = lanes * tsri_cuda_box_stride(box, operand, 0);
-        if (tsri_cuda_box_alignment(box, operand, 1) < TSRI_MIN(unit_bytes, TSRI_CUDA_VECTOR_BYTES))
+    for (int operand = 0; operand <= box->task->input_count; operand++)
+        if (tsri_cuda_box_alignment(box, operand, 1) < alignment)
             return false;
-    }
     return true;
 }
 
-/* Loop 0 is contiguous in every operand. Covers it with the widest units that fit, and a long
- * run's ragged ends with narrower ones. */
-static tsr_status add_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
+/* The whole units of loop 0, from the first place at which the output is aligned for one. */
+static tsri_cuda_box whole_units(const tsri_cuda_box *box, int lanes, int64_t *head)
 {
-    const int64_t extent = box.loops[0].extent;
-    const int size = (int)tsri_cuda_box_stride(&box, 1, 0);
-    const int widest = TSRI_CUDA_VECTOR_BYTES / size;
-    const int narrowest = box.path == TSRI_CUDA_VECTORS ? widest : 2;
-    const uintptr_t address = (uintptr_t)tsri_cuda_box_data(&box, 1);
-    for (int lanes = widest; lanes >= narrowest; lanes /= 2) {
-        const int64_t head = (int64_t)((0 - address) % (uintptr_t)(lanes * size)) / size;
-        const int64_t units = (extent - head) / lanes;
-        const int64_t end = head + units * lanes;
-        const tsri_cuda_box body = slice(&box, 0, head, units * lanes);
-        if ((units * lanes != extent && units < MIN_PEELED_UNITS) || !aligned_for(&body, lanes))
+    const uintptr_t size = (uintptr_t)tsri_cuda_box_stride(box, 0, 0);
+    const uintptr_t alignment = TSRI_MIN(lanes * size, TSRI_CUDA_VECTOR_BYTES);
+    *head = (int64_t)(((0 - (uintptr_t)tsri_cuda_box_data(box, 0)) & (alignment - 1)) / size);
+    return slice(box, 0, *head, (box->loops[0].extent - *head) / lanes * lanes);
+}
+
+static bool worth_peeling(const tsri_cuda_box *box, const tsri_cuda_box *body, int lanes)
+{
+    const int64_t extent = body->loops[0].extent;
+    return extent == box->loops[0].extent || extent >= MIN_PEELED_UNITS * lanes;
+}
+
+/* Loop 0 counts contiguous bytes. Covers it with the widest units that every operand's alignment
+ * allows, and a long run's ragged ends with narrower ones. */
+static tsr_status add_byte_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
+{
+    for (int width = TSRI_CUDA_VECTOR_BYTES; width > 1; width /= 2) {
+        int64_t head;
+        const tsri_cuda_box body = whole_units(&box, width, &head);
+        const int64_t end = head + body.loops[0].extent;
+        if (!worth_peeling(&box, &body, width) || !is_aligned(&body, width))
             continue;
         if (head > 0)
-            TSRI_TRY(add_runs(batch, slice(&box, 0, 0, head)));
-        if (end < extent)
-            TSRI_TRY(add_runs(batch, slice(&box, 0, end, extent - end)));
-        return add_units(batch, body, lanes);
+            TSRI_TRY(add_byte_runs(batch, slice(&box, 0, 0, head)));
+        if (end < box.loops[0].extent)
+            TSRI_TRY(add_byte_runs(batch, slice(&box, 0, end, box.loops[0].extent - end)));
+        return add_units(batch, body, width);
     }
     return add_units(batch, box, 1);
+}
+
+/* Loop 0 counts contiguous elements. Covers it with vectors, aligned in the output if its rows
+ * allow that, and its ragged ends with single elements. */
+static tsr_status add_element_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
+{
+    const int lanes = TSRI_CUDA_VECTOR_BYTES / tsri_scalar_size(box.task->in_dtype);
+    int64_t head;
+    tsri_cuda_box body = whole_units(&box, lanes, &head);
+    const int64_t end = head + body.loops[0].extent;
+    if (!worth_peeling(&box, &body, lanes) || !is_aligned(&body, MIN_VECTOR_ALIGNMENT))
+        return add_units(batch, box, 1);
+    if (head > 0)
+        TSRI_TRY(add_units(batch, slice(&box, 0, 0, head), 1));
+    if (end < box.loops[0].extent)
+        TSRI_TRY(add_units(batch, slice(&box, 0, end, box.loops[0].extent - end), 1));
+    body.path = TSRI_CUDA_VECTORS;
+    return add_units(batch, body, lanes);
 }
 
 static bool is_contiguous(const tsri_task *task, const tsri_nest *nest)
@@ -166,7 +192,7 @@ static tsr_status add_bytes(tsri_cuda_batch *batch, const tsri_task *task, const
         (tsri_cuda_range){TSRI_CUDA_BYTE_DIM, 1, size * (contiguous ? nest->extent[0] : 1)};
     take_loops(&box, nest, contiguous ? 1 : 0);
     if (task->input_count == 1)
-        return add_runs(batch, box);
+        return add_byte_runs(batch, box);
 
     /* The pattern starts at any multiple of the element size, so take the one nearest the output.
      */
@@ -176,25 +202,33 @@ static tsr_status add_bytes(tsri_cuda_batch *batch, const tsri_task *task, const
     fill.inputs = &phase;
     box.task = &fill;
     box.path = TSRI_CUDA_FILL;
-    return add_runs(batch, box);
+    return add_byte_runs(batch, box);
 }
 
-static bool is_vector_input(tsr_dtype dtype)
+static bool is_f16_to_f32(tsr_dtype dtype)
 {
     return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32;
 }
 
-/* Restates the reduction as the two levels of TSRI_CUDA_VECTORS, if that path can run the task. */
+/* The types that vectors.cuh knows. */
+static bool has_vector_types(const tsri_task *task)
+{
+    if (is_f16_to_f32(task->in_dtype))
+        return is_f16_to_f32(task->result_dtype) &&
+               tsri_scalar_accumulator(task->out_dtype) == TSR_F32;
+    return task->out_dtype == task->in_dtype && tsri_scalar_size(task->in_dtype) >= 4;
+}
+
+/* Restates the reduction in two levels, if it has no more that do anything and if each works on
+ * the lanes of a vector one by one. */
 static bool to_vector_levels(const tsri_task *task, tsri_reduction *out)
 {
-    if (!is_vector_input(task->in_dtype) || !is_vector_input(task->result_dtype) ||
-        tsri_scalar_accumulator(task->out_dtype) != TSR_F32)
-        return false;
     *out = (tsri_reduction){2, {{TSR_SUM, 1}, {TSR_SUM, 1}}};
     int used = 0;
     for (int i = 0; task->reduction && i < task->reduction->level_count; i++) {
         const tsr_op op = task->reduction->levels[i].op;
-        if (op == TSR_ANY || op == TSR_ALL)
+        if (op == TSR_ANY || op == TSR_ALL ||
+            (op == TSR_PROD && tsri_dtype_is_complex(task->in_dtype)))
             return false;
         if (task->reduction->levels[i].count == 1)
             continue;
@@ -217,11 +251,11 @@ static tsr_status add_arithmetic(tsri_cuda_batch *batch, const tsri_task *given,
         box.loops[box.depth++] = (tsri_cuda_range){TSRI_CUDA_BYTE_DIM, 0, 1};
 
     tsri_reduction levels;
-    if (!is_contiguous(&task, nest) || !to_vector_levels(&task, &levels))
+    if (!is_contiguous(&task, nest) || !has_vector_types(&task) ||
+        !to_vector_levels(&task, &levels))
         return add_units(batch, box, 1);
     task.reduction = &levels;
-    box.path = TSRI_CUDA_VECTORS;
-    return add_runs(batch, box);
+    return add_element_runs(batch, box);
 }
 
 tsr_status tsri_cuda_batch_add(tsri_cuda_batch *batch, const tsri_task *task)

@@ -84,10 +84,23 @@ template <int N> struct Units {
         if (operand.strides_at == strides_at)
             return;
         strides_at = operand.strides_at;
-        const uint32_t outer = box.header().depth - 1U;
-        uint32_t index[N];
+        const tsri_cuda_record &header = box.header();
+        if (N > 1 && header.hop == 0)
+            return walk<N>(box);
+        walk<1>(box);
+        const int64_t hop = header.hop * box.item<int64_t>(strides_at, header.hop_loop);
         TSRI_UNROLL
-        for (int i = 0; i < N; i++) {
+        for (int i = 1; i < N; i++)
+            offset[i] = exists(i) ? offset[i - 1] + hop : offset[0];
+    }
+
+    /* Turns the numbers of the first `Count` units into indices, and those into offsets. */
+    template <int Count> TSRI_DEVICE void walk(const Box &box)
+    {
+        const uint32_t outer = box.header().depth - 1U;
+        uint32_t index[Count];
+        TSRI_UNROLL
+        for (int i = 0; i < Count; i++) {
             index[i] = first + (exists(i) ? i * TSRI_CUDA_BLOCK_THREADS : 0);
             offset[i] = 0;
         }
@@ -96,7 +109,7 @@ template <int N> struct Units {
             const tsri_cuda_loop &loop = box.loop(k);
             const int64_t stride = box.item<int64_t>(strides_at, k);
             TSRI_UNROLL
-            for (int i = 0; i < N; i++) {
+            for (int i = 0; i < Count; i++) {
                 const uint32_t high = uint64_t{index[i]} * loop.multiplier >> 32;
                 const uint32_t quotient = (high + index[i]) >> loop.shift;
                 offset[i] += (index[i] - quotient * loop.extent) * stride;
@@ -104,7 +117,7 @@ template <int N> struct Units {
             }
         }
         TSRI_UNROLL
-        for (int i = 0; i < N; i++)
+        for (int i = 0; i < Count; i++)
             offset[i] += index[i] * box.item<int64_t>(strides_at, outer);
     }
 };

@@ -28,7 +28,7 @@ template <class Unit> TSRI_DEVICE void copy_units(const Box &box)
 
 TSRI_DEVICE void copy(const Box &box)
 {
-    const uint32_t width = box.header().in_width;
+    const uint32_t width = box.header().unit_bytes;
     if (width == 16)
         copy_units<uint4>(box);
     else if (width == 8)
@@ -48,7 +48,7 @@ TSRI_DEVICE void fill(const Box &box)
     Units<count> units(box);
     if (!units.exists(0))
         return;
-    const uint32_t width = box.header().out_width;
+    const uint32_t width = box.header().unit_bytes;
     const uint64_t low = box.item<uint64_t>(box.header().extra_at, 0);
     const uint64_t high = box.item<uint64_t>(box.header().extra_at, 1);
     phases.locate(box, box.operand(1));

@@ -17,9 +17,16 @@ TSRI_DEVICE uint64_t load_piece(char *address, uint32_t width)
     return width == 2 ? *global<uint16_t>(address) : *global<uint8_t>(address);
 }
 
+/* The widest access, up to 8 bytes, that suits an element. */
+TSRI_DEVICE uint32_t piece_width(uint32_t size, uint32_t alignment)
+{
+    const uint32_t bits = size | alignment | 8;
+    return bits & (0 - bits);
+}
+
 TSRI_DEVICE tsri_scalar load_element(char *address, uint32_t size, uint32_t alignment)
 {
-    const uint32_t width = alignment < 8 ? alignment : 8;
+    const uint32_t width = piece_width(size, alignment);
     tsri_scalar x = {0, 0};
     TSRI_NO_UNROLL
     for (uint32_t at = 0; at < size; at += width) {
@@ -32,7 +39,7 @@ TSRI_DEVICE tsri_scalar load_element(char *address, uint32_t size, uint32_t alig
 
 TSRI_DEVICE void store_element(char *address, uint32_t size, uint32_t alignment, tsri_scalar x)
 {
-    const uint32_t width = alignment < 8 ? alignment : 8;
+    const uint32_t width = piece_width(size, alignment);
     const uint64_t low = x.low;
     const uint64_t high = x.high;
     TSRI_NO_UNROLL
@@ -98,7 +105,7 @@ TSRI_DEVICE void compute_elements(const Box &box)
     for (uint32_t i = 1; i <= header.input_count; i++) {
         const tsri_cuda_operand &input = box.operand(i);
         unit.locate(box, input);
-        x = load_element(input.data + unit.offset[0], in_size, header.in_width);
+        x = load_element(input.data + unit.offset[0], in_size, input.alignment);
         if (header.level_count > 0)
             x = fold_term(box, input, stack, x);
     }
@@ -108,7 +115,7 @@ TSRI_DEVICE void compute_elements(const Box &box)
         x = tsri_scalar_round(result_dtype, x);
     unit.locate(box, box.operand(0));
     store_element(box.operand(0).data + unit.offset[0], tsri_scalar_size(out_dtype),
-                  header.out_width, tsri_scalar_cast(out_dtype, result_dtype, x));
+                  box.operand(0).alignment, tsri_scalar_cast(out_dtype, result_dtype, x));
 }
 
 } // namespace tsri

@@ -10,7 +10,7 @@ namespace tsri
 {
 
 /* A launch costs more the larger its parameters are, so the kernels come in two sizes. */
-constexpr uint32_t small_table = 2048;
+constexpr uint32_t small_table = 4080;
 constexpr uint32_t large_table = TSRI_CUDA_TABLE_BYTES;
 
 template <uint32_t Bytes> struct Table {
@@ -31,15 +31,13 @@ __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS)
 }
 
 template <uint32_t Bytes>
-__global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS, 3)
+__global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS, 6)
     compute_kernel(const __grid_constant__ Table<Bytes> table)
 {
     const Box box = find_box(table.bytes, Bytes, table.box_count);
     const uint32_t path = box.header().path;
-    if (path == TSRI_CUDA_VECTORS && box.header().in_dtype == TSR_F32)
-        compute_vectors<4>(box);
-    else if (path == TSRI_CUDA_VECTORS)
-        compute_vectors<8>(box);
+    if (path == TSRI_CUDA_VECTORS)
+        compute_vectors(box);
     else if (path == TSRI_CUDA_COPY)
         copy(box);
     else if (path == TSRI_CUDA_FILL)

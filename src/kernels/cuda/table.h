@@ -11,14 +11,14 @@ TSR_BEGIN_DECLS
 
 /* A box is walked in units. Each thread takes a few, a block apart, so that warps coalesce. */
 typedef enum tsri_cuda_path {
-    TSRI_CUDA_COPY,    /* A unit is `in_width` bytes. */
+    TSRI_CUDA_COPY,    /* A unit is `unit_bytes` bytes, moved in one access. */
     TSRI_CUDA_FILL,    /* The same. The input's address modulo 16 is a place in the pattern. */
-    TSRI_CUDA_VECTORS, /* A unit is 16 bytes of each input: f16, bf16 or f32, in two levels. */
-    TSRI_CUDA_ELEMENTS /* A unit is an element of any type, moved in pieces of the given widths. */
+    TSRI_CUDA_VECTORS, /* A unit is 16 bytes of each input, and there are two levels. */
+    TSRI_CUDA_ELEMENTS /* A unit is one element, of any type. */
 } tsri_cuda_path;
 
 enum {
-    TSRI_CUDA_BLOCK_THREADS = 256,
+    TSRI_CUDA_BLOCK_THREADS = 128,
     TSRI_CUDA_COPIES_PER_THREAD = 4,
     TSRI_CUDA_VECTORS_PER_THREAD = 2,
     TSRI_CUDA_VECTOR_BYTES = 16,
@@ -34,11 +34,13 @@ typedef struct tsri_cuda_record {
     uint32_t unit_count;
     uint16_t input_count;
     uint16_t extra_at; /* The levels, or a fill's pattern. In bytes, from the record. */
+    /* Unless it is 0, each unit of a thread is `hop` steps of one loop past the one before. */
+    uint8_t hop;
+    uint8_t hop_loop : 4;
+    uint8_t depth : 4; /* At least 1. */
     uint8_t path;
-    uint8_t depth; /* At least 1. */
     uint8_t level_count;
-    uint8_t in_width;
-    uint8_t out_width;
+    uint8_t unit_bytes;
     uint8_t in_dtype;
     uint8_t result_dtype;
     uint8_t out_dtype;
@@ -55,8 +57,9 @@ typedef struct tsri_cuda_loop {
 typedef struct tsri_cuda_operand {
     char *data;
     uint32_t strides_at; /* An int64_t for each loop. Neighbours share them if they can. */
-    uint16_t opens;      /* Bit k: the term that it brings to level k is that level's first. */
-    uint16_t closes;     /* How many levels end with it. */
+    uint16_t alignment;  /* Of every unit, up to 16. */
+    uint8_t opens;       /* Bit k: the term that it brings to level k is that level's first. */
+    uint8_t closes;      /* How many levels end with it. */
 } tsri_cuda_operand;
 
 typedef struct tsri_cuda_level {

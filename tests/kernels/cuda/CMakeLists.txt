@@ -6,6 +6,15 @@ foreach(name batch large)
   set_tests_properties(cuda_${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
 endforeach()
 
+# The same kernels and the same test, on the stand-in runtime.
+if(TESSERA_HAVE_EMULATION)
+  tessera_emulated_kernels(tessera_emulated_cuda_kernels
+                           ${PROJECT_SOURCE_DIR}/src/kernels/cuda/kernels.cu)
+  tessera_test(emulated_batch test_batch.c rig.c)
+  target_link_libraries(test_emulated_batch PRIVATE tessera_cuda_batch
+                        tessera_emulated_cuda_kernels)
+endif()
+
 if(NOT TESSERA_SANITIZE)
   add_test(NAME cuda_ptx COMMAND ${CMAKE_COMMAND} -DNVCC=${CMAKE_CUDA_COMPILER}
            -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.cmake)

@@ -194,9 +194,7 @@ void rig_compare(test_rig *rig)
     assert_cuda(
         cudaMemcpyAsync(rig->result, rig->device, rig->used, cudaMemcpyDeviceToHost, rig->stream));
     assert_cuda(cudaStreamSynchronize(rig->stream));
-    const size_t used = rig->used;
-    const bool same = memcmp(rig->host, rig->result, used) == 0;
-    if (!same)
+    if (memcmp(rig->host, rig->result, rig->used) != 0)
         report_difference(rig);
     rig->used = 0;
     rig->task_count = rig->view_count = 0;

@@ -4,6 +4,10 @@
 #include "kernels/cuda/rig.h"
 #include "kernels/scalar.h"
 
+#ifdef TESSERA_EMULATED
+#include "emulation/emulation.h"
+#endif
+
 static const tsr_dtype narrow_to_f32[] = {TSR_F8E4M3, TSR_F8E5M2, TSR_F16, TSR_BF16, TSR_F32};
 
 static tsri_task matrix(int64_t rows, int64_t columns, tsr_dtype in, tsr_dtype out)
@@ -134,11 +138,46 @@ static void reduces_every_type_with_every_operator(void **state)
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             for (int count = 1; count <= 5 && tsri_op_check(op, dtype) == TSR_OK; count++) {
                 const tsri_reduction reduction = {1, {{op, count}}};
-                const int64_t columns = dtype >= TSR_F16 && dtype <= TSR_F32 ? 600 : 50;
+                const int64_t columns = 1500 / tsri_scalar_size(dtype);
                 const tsri_task shape = reduced(matrix(2, columns, dtype, dtype), &reduction);
                 const rig_layout layout = count == 3 ? RIG_SHIFTED : RIG_PITCHED;
-                rig_add(*state, &shape, layout, layout);
+                rig_add(*state, &shape, layout, count == 4 ? RIG_SHIFTED : layout);
             }
+        }
+        rig_check(*state);
+    }
+}
+
+static void computes_at_every_pair_of_alignments(void **state)
+{
+    static const tsr_dtype types[][2] = {
+        {TSR_F32, TSR_F32},   {TSR_F32, TSR_F16},    {TSR_F32, TSR_F8E5M2}, {TSR_BF16, TSR_F32},
+        {TSR_BF16, TSR_BF16}, {TSR_F16, TSR_F8E4M3}, {TSR_U64, TSR_U64},    {TSR_C128, TSR_C128}};
+    const tsri_reduction sum = {1, {{TSR_SUM, 2}}};
+    for (size_t k = 0; k < TSRI_COUNT(types); k++) {
+        for (int i = 0; i < 9 * 9; i++) {
+            const tsri_task shape = reduced(matrix(2, 80 + i % 7, types[k][0], types[k][1]), &sum);
+            tsri_task *task = rig_add(*state, &shape, i % 2 ? RIG_DENSE : RIG_PITCHED, RIG_PITCHED);
+            task->out.data += i / 9;
+            inputs_of(*state, task)[1].data += i % 9;
+        }
+        rig_check(*state);
+    }
+}
+
+/* Around the sizes at which a thread's units lie along one loop, and blocks end within a row. */
+static void walks_rows_of_every_power_of_two(void **state)
+{
+    const tsri_reduction sum = {1, {{TSR_SUM, 2}}};
+    for (int64_t columns = 1; columns <= 4096; columns *= 2) {
+        for (int64_t rows = 4096 / columns; rows <= 4096 / columns + 1; rows++) {
+            tsri_task shape = matrix(2, rows, TSR_F32, TSR_F32);
+            shape.ndim = 3;
+            shape.extent[2] = columns;
+            rig_add(*state, &shape, RIG_DENSE, RIG_PITCHED);
+            inputs_of(*state, rig_add(*state, &shape, RIG_DENSE, RIG_PITCHED))->stride[0] = 0;
+            shape = reduced(shape, &sum);
+            inputs_of(*state, rig_add(*state, &shape, RIG_PITCHED, RIG_DENSE))->stride[0] = 0;
         }
         rig_check(*state);
     }
@@ -306,6 +345,34 @@ static void works_on_pinned_host_memory(void **state)
     assert_cuda(cudaFreeHost(pinned));
 }
 
+#ifdef TESSERA_EMULATED
+static void neither_allocates_nor_waits(void **state)
+{
+    add_mixed_step(*state, 100);
+    rig_upload(*state);
+    const emu_counters before = emu_thread_counters();
+    rig_enqueue(*state, NULL);
+    const emu_counters after = emu_thread_counters();
+    assert_int_equal(after.launches, before.launches + 1);
+    assert_int_equal(after.copies, before.copies);
+    assert_int_equal(after.allocations, before.allocations);
+    assert_int_equal(after.host_waits, before.host_waits);
+    rig_compare(*state);
+}
+
+static void reports_a_failed_launch_and_empties_the_batch(void **state)
+{
+    test_rig *rig = *state;
+    const tsri_task fill = {.out = {rig->device}, .in_dtype = TSR_U8, .out_dtype = TSR_U8};
+    tsri_cuda_batch_begin(&rig->batch, rig->stream);
+    assert_ok(tsri_cuda_batch_add(&rig->batch, &fill));
+    emu_fail_call("cudaLaunch", 0);
+    assert_refused(tsri_cuda_batch_flush(&rig->batch), TSR_ERR_SYSTEM, "cannot launch");
+    assert_ok(tsri_cuda_batch_flush(&rig->batch));
+    assert_int_equal(rig->batch.launch_count, 0);
+}
+#endif
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
@@ -317,6 +384,8 @@ int main(void)
         TEST(casts_between_every_pair_of_types),
         TEST(converts_every_code_as_the_host_does),
         TEST(reduces_every_type_with_every_operator),
+        TEST(computes_at_every_pair_of_alignments),
+        TEST(walks_rows_of_every_power_of_two),
         TEST(rounds_to_the_result_type_before_casting),
         TEST(runs_random_boxes),
         TEST(keeps_eight_levels_open),
@@ -326,6 +395,10 @@ int main(void)
         TEST(launches_once_until_the_table_overflows),
         TEST(replays_from_a_graph),
         TEST(works_on_pinned_host_memory),
+#ifdef TESSERA_EMULATED
+        TEST(neither_allocates_nor_waits),
+        TEST(reports_a_failed_launch_and_empties_the_batch),
+#endif
     };
     return rig_find_device() ? cmocka_run_group_tests(tests, NULL, NULL) : RIG_SKIPPED;
 }

@@ -1,0 +1,187 @@
+/* A thread's share of a reduction, as numbers. Floats and Words have the same four steps:
+ * take a term, combine, finish a level, and store. */
+#ifndef TSRI_KERNELS_CUDA_LANES_CUH
+#define TSRI_KERNELS_CUDA_LANES_CUH
+
+#include "kernels/cuda/box.cuh"
+
+namespace tsri
+{
+
+constexpr int vector_count = TSRI_CUDA_VECTORS_PER_THREAD;
+using Vectors = Units<vector_count>;
+
+/* A thread's share of one input, as loaded. */
+struct Term {
+    uint32_t words[vector_count * 4];
+};
+
+/* Writes `Count` words for each of the thread's vectors, as widely as the alignment allows. */
+template <int Count>
+TSRI_DEVICE void store_words(const Box &box, const Vectors &units,
+                             const uint32_t (&all)[vector_count * Count])
+{
+    const uint32_t alignment = box.operand(0).alignment;
+    TSRI_UNROLL
+    for (int i = 0; i < vector_count; i++) {
+        if (!units.exists(i))
+            break;
+        const uint32_t *words = all + i * Count;
+        char *out = box.operand(0).data + units.offset[i];
+        if (Count >= 4 && alignment == 16) {
+            TSRI_UNROLL
+            for (int k = 0; k + 4 <= Count; k += 4)
+                global<uint4>(out)[k / 4] = {words[k], words[k + 1], words[k + 2], words[k + 3]};
+        } else if (Count == 2 && alignment >= 8) {
+            *global<uint2>(out) = {words[0], words[Count - 1]};
+        } else if (alignment >= 4) {
+            TSRI_UNROLL
+            for (int k = 0; k < Count; k++)
+                global<uint32_t>(out)[k] = words[k];
+        } else {
+            TSRI_UNROLL
+            for (int k = 0; k < 2 * Count; k++)
+                global<uint16_t>(out)[k] = static_cast<uint16_t>(words[k / 2] >> (k % 2 * 16));
+        }
+    }
+}
+
+/* Types that accumulate in f32, with `Lanes` of them to a vector: 4 for f32, 8 for f16 and bf16. */
+template <int Lanes> struct Floats {
+    static constexpr int count = vector_count * Lanes;
+    float at[count];
+
+    template <tsr_dtype Type> TSRI_DEVICE void widen(const uint32_t *pairs)
+    {
+        TSRI_UNROLL
+        for (int i = 0; i < count; i++)
+            at[i] = widen_half<Type>(pairs[i / 2], i % 2);
+    }
+
+    TSRI_DEVICE void take(tsr_dtype dtype, const Term &term)
+    {
+        if constexpr (Lanes == 4) {
+            TSRI_UNROLL
+            for (int i = 0; i < count; i++)
+                at[i] = tsri_f32_from_bits(term.words[i]);
+        } else if (dtype == TSR_BF16) {
+            widen<TSR_BF16>(term.words);
+        } else {
+            widen<TSR_F16>(term.words);
+        }
+    }
+
+    template <tsr_op Op> TSRI_DEVICE void combine(tsr_dtype, const Floats &other)
+    {
+        TSRI_UNROLL
+        for (int i = 0; i < count; i++)
+            at[i] = combine_f32<Op>(at[i], other.at[i]);
+    }
+
+    TSRI_DEVICE void finish(const tsri_cuda_level &level)
+    {
+        if (level.op != TSR_AVG)
+            return;
+        TSRI_UNROLL
+        for (float &value : at)
+            value = TSRI_F32_DIV(value, static_cast<float>(level.count));
+    }
+
+    template <tsr_dtype Type> TSRI_DEVICE void to_pairs(uint32_t *pairs) const
+    {
+        TSRI_UNROLL
+        for (int i = 0; i < count / 2; i++)
+            pairs[i] = round_pair<Type>(at[2 * i], at[2 * i + 1]);
+    }
+
+    template <tsr_dtype Type> TSRI_DEVICE void round()
+    {
+        uint32_t pairs[count / 2];
+        to_pairs<Type>(pairs);
+        widen<Type>(pairs);
+    }
+
+    TSRI_DEVICE void store(const Box &box, const Vectors &units)
+    {
+        const tsri_cuda_record &header = box.header();
+        if (header.result_dtype != header.out_dtype && header.result_dtype == TSR_BF16)
+            round<TSR_BF16>();
+        if (header.result_dtype != header.out_dtype && header.result_dtype == TSR_F16)
+            round<TSR_F16>();
+
+        if (header.out_dtype == TSR_BF16 || header.out_dtype == TSR_F16) {
+            uint32_t pairs[count / 2];
+            if (header.out_dtype == TSR_BF16)
+                to_pairs<TSR_BF16>(pairs);
+            else
+                to_pairs<TSR_F16>(pairs);
+            store_words<Lanes / 2>(box, units, pairs);
+        } else if (header.out_dtype == TSR_F8E4M3 || header.out_dtype == TSR_F8E5M2) {
+            const tsr_dtype dtype = header.out_dtype == TSR_F8E4M3 ? TSR_F8E4M3 : TSR_F8E5M2;
+            uint32_t quads[count / 4] = {};
+            TSRI_UNROLL
+            for (int i = 0; i < count; i++)
+                quads[i / 4] |= tsri_narrow_from_f32(dtype, at[i]) << (i % 4 * 8);
+            store_words<Lanes / 4>(box, units, quads);
+        } else {
+            uint32_t words[count];
+            TSRI_UNROLL
+            for (int i = 0; i < count; i++)
+                words[i] = tsri_f32_canonical(at[i]);
+            store_words<Lanes>(box, units, words);
+        }
+    }
+};
+
+/* Types that are their own accumulator and are not cast: f64, or an integer of either sign. */
+template <tsr_dtype Type, tsr_dtype Unsigned = Type> struct Words : Term {
+    static constexpr int span = Type == TSR_I32 ? 1 : 2;
+    static constexpr int count = vector_count * 4 / span;
+
+    TSRI_DEVICE tsri_scalar get(int i) const
+    {
+        const uint64_t high = span == 2 ? words[span * i + span - 1] : 0;
+        return tsri_scalar_of(words[span * i] | high << 32, 0);
+    }
+
+    TSRI_DEVICE void set(int i, tsri_scalar x)
+    {
+        TSRI_UNROLL
+        for (int k = 0; k < span; k++)
+            words[span * i + k] = static_cast<uint32_t>(x.low >> (32 * k));
+    }
+
+    TSRI_DEVICE void take(tsr_dtype, const Term &term)
+    {
+        static_cast<Term &>(*this) = term;
+    }
+
+    template <tsr_op Op> TSRI_DEVICE void combine(tsr_dtype dtype, const Words &other)
+    {
+        TSRI_UNROLL
+        for (int i = 0; i < count; i++)
+            set(i, dtype == Unsigned ? tsri_scalar_combine(Op, Unsigned, get(i), other.get(i))
+                                     : tsri_scalar_combine(Op, Type, get(i), other.get(i)));
+    }
+
+    TSRI_DEVICE void finish(const tsri_cuda_level &level)
+    {
+        if (level.op != TSR_AVG)
+            return;
+        TSRI_UNROLL
+        for (int i = 0; i < count; i++)
+            set(i, tsri_scalar_finish(TSR_AVG, Type, get(i), static_cast<int>(level.count)));
+    }
+
+    TSRI_DEVICE void store(const Box &box, const Vectors &units)
+    {
+        TSRI_UNROLL
+        for (int i = 0; i < count; i++)
+            set(i, tsri_scalar_round(Type, get(i)));
+        store_words<4>(box, units, words);
+    }
+};
+
+} // namespace tsri
+
+#endif
