@@ -7,10 +7,11 @@
 
 #include <tessera/base.h>
 
-/* Forced inline, so that a constant dtype or reduction leaves only its own branch. */
+/* Forced inline, so that a constant dtype or reduction leaves only its own branch. With
+ * sanitizers that would take a minute to compile, so there the compiler chooses. */
 #ifdef __CUDACC__
 #define TSRI_INLINE static __host__ __device__ __forceinline__
-#elif defined(__OPTIMIZE__)
+#elif defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #define TSRI_INLINE static inline __attribute__((always_inline))
 #else
 #define TSRI_INLINE static inline
