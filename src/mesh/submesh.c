@@ -48,8 +48,10 @@ static tsr_status cut_out(const tsr_mesh *mesh, int origin, int axis_count, cons
         return TSR_ERR_NOMEM;
     for (int position = 0; position < size; position++) {
         int parent = origin;
-        for (int i = axis_count - 1, rest = position; i >= 0; rest /= shape[i--])
-            parent += rest % shape[i] * mesh->stride[axes[i]];
+        for (int i = 0, stride = size; i < axis_count; i++) {
+            stride /= shape[i];
+            parent += position / stride % shape[i] * mesh->stride[axes[i]];
+        }
         ranks[position] = tsri_mesh_rank(mesh, parent);
     }
     tsr_status status = tsr_mesh_create(axis_count, shape, ranks, names, out);
