@@ -1,7 +1,8 @@
 add_subdirectory(check)
 
 add_executable(tessera_program
-               case_flags.c cases.c draw.c flags.c layout.c main.c plan.c print.c shards.c team.c)
+               case_flags.c cases.c draw.c flags.c layout.c main.c plan.c print.c shards.c team.c
+               trace.c)
 set_target_properties(tessera_program PROPERTIES
                       OUTPUT_NAME tessera RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_definitions(tessera_program PRIVATE CLI_VERSION="${PROJECT_VERSION}")

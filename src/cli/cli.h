@@ -12,5 +12,6 @@ enum {
 int cli_layout(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_run(int argc, char **argv);
+int cli_trace(int argc, char **argv);
 
 #endif

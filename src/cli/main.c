@@ -13,6 +13,7 @@ static const struct verb {
 #ifndef CLI_NO_RUN
     {"run", cli_run, "move real data and verify every element"},
 #endif
+    {"trace", cli_trace, "say which rank caused a hang or a mismatch"},
     {NULL, NULL, NULL},
 };
 
