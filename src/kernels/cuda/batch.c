@@ -121,9 +121,11 @@ static void write_loops(const tsri_cuda_box *box, char *out)
     for (int i = 0; i < box->depth; i++) {
         const uint64_t extent = (uint64_t)box->loops[i].extent;
         tsri_cuda_loop loop = {.extent = (uint32_t)extent};
-        while (UINT64_C(1) << loop.shift < extent)
-            loop.shift++;
-        loop.multiplier = (uint32_t)((((UINT64_C(1) << loop.shift) - extent) << 32) / extent + 1);
+        if (extent > 1) {
+            loop.shift = (uint32_t)(64 - __builtin_clzll(extent - 1));
+            loop.multiplier =
+                (uint32_t)((((UINT64_C(1) << loop.shift) - extent) << 32) / extent + 1);
+        }
         memcpy(out + (size_t)i * sizeof loop, &loop, sizeof loop);
     }
 }

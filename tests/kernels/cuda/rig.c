@@ -91,7 +91,7 @@ static tsri_view place(test_rig *rig, const tsri_task *task, rig_layout layout, 
     const int size = tsri_scalar_size(dtype);
     const int grain = layout == RIG_UNALIGNED ? 1 : size;
     const bool wild = layout >= RIG_SCATTERED;
-    int order[TSR_MAX_DIMS];
+    int order[TSR_MAX_DIMS] = {0};
     order_dims(rig, task->ndim, layout, order);
 
     tsri_view view = {0};
