@@ -47,7 +47,7 @@ typedef struct tsri_task {
 /* The host kernels for one instruction set. */
 typedef struct tsri_host_kernels tsri_host_kernels;
 
-/* The fastest that this CPU runs. */
+/* The fastest that this CPU runs. Asking can take microseconds, so keep the answer. */
 const tsri_host_kernels *tsri_host_kernels_best(void);
 
 /* Those that this CPU runs, from the reference at index 0 to the fastest; then NULL. */
@@ -56,7 +56,8 @@ const tsri_host_kernels *tsri_host_kernels_at(int index);
 /* "reference", "avx2" or "avx512". */
 const char *tsri_host_kernels_name(const tsri_host_kernels *kernels);
 
-/* Allocates nothing and cannot fail. Any streaming stores are fenced before it returns. */
+/* Allocates nothing, but may use 60 KiB of stack. Cannot fail. Any streaming stores are fenced
+ * before it returns. */
 void tsri_host_run(const tsri_host_kernels *kernels, const tsri_task *task);
 
 TSR_END_DECLS

@@ -213,26 +213,27 @@ static int64_t share_scratch(reduce_job *job, char *scratch, int64_t bytes)
 }
 
 /* Not inlined, so that the direct route does not pay for the stack. */
-static __attribute__((noinline)) void run_tiled(reduce_job *job)
+static __attribute__((noinline)) void run_tiled(reduce_job job)
 {
     _Alignas(TSRI_CACHE_LINE) char scratch[SCRATCH_BYTES];
-    const bool crossed = cross_walk(job);
-    const int64_t capacity = share_scratch(job, scratch, crossed ? CROSSED_TILE_BYTES : TILE_BYTES);
+    const bool crossed = cross_walk(&job);
+    const int64_t capacity =
+        share_scratch(&job, scratch, crossed ? CROSSED_TILE_BYTES : TILE_BYTES);
 
-    const int64_t width = tsri_walk_extent(&job->walk, 0);
-    const int64_t rows = tsri_walk_extent(&job->walk, 1);
+    const int64_t width = tsri_walk_extent(&job.walk, 0);
+    const int64_t rows = tsri_walk_extent(&job.walk, 1);
     const int64_t tile_width = TSRI_MIN(width, crossed ? CROSSED_TILE_WIDTH : capacity);
     const int64_t tile_rows = capacity / tile_width;
-    int64_t *start = job->tile.start;
+    int64_t *start = job.tile.start;
     do {
         for (start[1] = 0; start[1] < rows; start[1] += tile_rows) {
             for (start[0] = 0; start[0] < width; start[0] += tile_width) {
-                job->tile.extent[0] = TSRI_MIN(tile_width, width - start[0]);
-                job->tile.extent[1] = TSRI_MIN(tile_rows, rows - start[1]);
-                run_tile(job);
+                job.tile.extent[0] = TSRI_MIN(tile_width, width - start[0]);
+                job.tile.extent[1] = TSRI_MIN(tile_rows, rows - start[1]);
+                run_tile(&job);
             }
         }
-    } while (tsri_walk_next(&job->walk));
+    } while (tsri_walk_next(&job.walk));
 }
 
 static void run_direct(reduce_job *job)
@@ -289,5 +290,5 @@ void tsri_host_reduce(const tsri_host_kernels *kernels, const tsri_task *task)
         task->input_count <= TSRI_FOLD_INPUTS && job.rounded == task->out_dtype)
         run_direct(&job);
     else
-        run_tiled(&job);
+        run_tiled(job);
 }

@@ -1,4 +1,4 @@
-/* Every value of the small types, and every rounding boundary of the narrow ones. */
+/* Every value of the small types, every rounding boundary of the narrow ones, every alignment. */
 #include <math.h>
 
 #include "base/dtype.h"
@@ -129,6 +129,55 @@ static void every_pair_of_8_bit_values_reduces(void **state)
     test_free(values);
 }
 
+/* Streaming stores need whole, aligned cache lines, so the ends of a row take other paths. */
+static void every_output_alignment_streams(void **state)
+{
+    (void)state;
+    enum {
+        ROWS = 2,
+        WIDTH = 8203,
+        ROW_BYTES = 33024,
+        OUT_BYTES = ROWS * ROW_BYTES
+    };
+    static const struct {
+        int inputs;
+        tsr_dtype from;
+        tsr_dtype to;
+    } kinds[] = {{1, TSR_F32, TSR_F32},
+                 {2, TSR_F32, TSR_F32},
+                 {1, TSR_F32, TSR_BF16},
+                 {3, TSR_F8E4M3, TSR_F8E4M3}};
+    char *values = test_malloc(OUT_BYTES);
+    char *out = test_calloc(1, OUT_BYTES);
+    uint64_t random = 0;
+    for (int i = 0; i < OUT_BYTES; i++)
+        values[i] = (char)next_random(&random);
+    for (size_t k = 0; k < TSRI_COUNT(kinds); k++) {
+        const int64_t size = (int64_t)tsr_dtype_size(kinds[k].from);
+        const tsri_view inputs[] = {{values, {ROW_BYTES, size}},
+                                    {values + 4, {ROW_BYTES, size}},
+                                    {values + 8, {ROW_BYTES, size}}};
+        const tsri_reduction sum = {1, {{TSR_SUM, kinds[k].inputs}}};
+        for (int offset = 0; offset < 64; offset++) {
+            const tsri_task task = {
+                .ndim = 2,
+                .input_count = kinds[k].inputs,
+                .extent = {ROWS, WIDTH},
+                .out = {out + offset, {ROW_BYTES, (int64_t)tsr_dtype_size(kinds[k].to)}},
+                .inputs = inputs,
+                .reduction = kinds[k].inputs > 1 ? &sum : NULL,
+                .in_dtype = kinds[k].from,
+                .result_dtype = kinds[k].from,
+                .out_dtype = kinds[k].to,
+                .streaming = true,
+            };
+            assert_matches_oracle("streaming", &task, out, OUT_BYTES);
+        }
+    }
+    test_free(values);
+    test_free(out);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -136,6 +185,7 @@ int main(void)
         cmocka_unit_test(wide_values_round_once_at_every_tie),
         cmocka_unit_test(wide_values_cast_around_every_power_of_two),
         cmocka_unit_test(every_pair_of_8_bit_values_reduces),
+        cmocka_unit_test(every_output_alignment_streams),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
