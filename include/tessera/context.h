@@ -11,6 +11,8 @@
 
 TSR_BEGIN_DECLS
 
+#define TSR_DEFAULT_TIMEOUT_SECONDS 600
+
 typedef struct tsr_context tsr_context;
 
 typedef enum tsr_memory {
@@ -21,7 +23,7 @@ typedef enum tsr_memory {
 
 typedef struct tsr_context_opts {
     size_t struct_size;
-    double timeout_seconds;   /**< Longest wait without progress; 0 for 600. */
+    double timeout_seconds;   /**< Longest wait without progress; 0 for the default. */
     size_t max_message_bytes; /**< Longer messages are split; 0 for the limit, 1 GiB. */
     int32_t plan_cache_size;  /**< Plans that tsr_reshard() keeps; 0 for 64. */
     int32_t no_peer_memory;   /**< Nonzero: processes on one host use the transport too. */
@@ -63,7 +65,7 @@ typedef struct tsr_transport {
     void *user;
     /** Blocking: `all` receives `bytes` from each rank, in rank order. */
     tsr_status (*all_gather)(void *user, const void *mine, size_t bytes, void *all);
-    /** These start a transfer without waiting for the peer. Tags are below 8. */
+    /** These start a transfer without waiting for the peer. Tags are below 32768. */
     tsr_status (*send)(void *user, int peer, int tag, const void *data, size_t bytes,
                        void **request);
     tsr_status (*receive)(void *user, int peer, int tag, void *data, size_t bytes, void **request);

@@ -106,6 +106,7 @@ static void append_part(tsri_lane *lane, tsri_part *part)
 {
     *(lane->last ? &lane->last->next : &lane->first) = part;
     lane->last = part;
+    lane->bytes += tsri_part_bytes(part);
 }
 
 /* Adds one part that comes from each of the `count` holders. */

@@ -47,6 +47,8 @@ typedef struct tsri_lane {
     struct tsri_lane *next;
     tsri_part *first;
     tsri_part *last;
+    uint64_t bytes;
+    uint64_t staged_bytes; /* Set by the executor: what a wire could not move in place. */
     int peer_count;
     int peers[];
 } tsri_lane;

@@ -1,0 +1,84 @@
+/* The context as the layers above see it. */
+#ifndef TSRI_COMM_CONTEXT_H
+#define TSRI_COMM_CONTEXT_H
+
+#include "comm/device.h"
+#include "comm/group.h"
+#include "comm/heap.h"
+#include "comm/progress.h"
+
+enum {
+    TSRI_BOUNCE_BYTES = 256 << 10
+};
+
+/* Something that an upper layer or a bootstrap keeps in the context. */
+typedef struct tsri_attachment {
+    void *data;
+    void (*destroy)(tsr_context *context, void *data);
+} tsri_attachment;
+
+struct tsr_context {
+    int rank;
+    int size;
+    tsr_context_opts opts; /* With the defaults filled in. */
+    int64_t timeout_ns;
+    tsr_transport transport; /* All zeros for threads. */
+    int *nodes;              /* By rank. */
+    bool crowded;            /* This host has more ranks than cores. */
+
+    tsri_segment *segment; /* NULL if there is no peer memory. */
+    int peer_count;
+    tsri_peer *peers;          /* Ascending, this rank included. */
+    tsri_peer **peer_of;       /* By rank; NULL for this rank and those that are not peers. */
+    tsri_attachment mailboxes; /* Owns the segments. */
+    tsri_heap heap;
+    char *bounce; /* For what is read by cross-memory attach on its way to a kernel. */
+
+    const tsri_host_kernels *kernels;
+    tsri_wire host_wire;
+    tsri_device devices[TSR_MEMORY_CUDA + 1]; /* One that is absent is all zeros. */
+
+    tsri_job *first_job;
+    tsri_job *last_job;
+    int64_t idle_ns;      /* How long the first job has been stuck, */
+    int64_t last_idle_ns; /* as of this time; 0 if it has moved since. */
+    tsr_status status;
+    char failure[TSRI_MESSAGE_BYTES];
+
+    tsri_recorder recorder;
+    tsri_group *groups;
+    tsri_group *world;
+    char *control_buffer;
+    int *member_buffer; /* Room for every rank, so that a rank with no memory can still vote. */
+    tsri_attachment plan_cache;
+};
+
+/* A context that reaches no other rank yet. */
+tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *opts, tsr_context **out);
+
+/* Enters the peers, whose ranks, segments and slot sizes are set, and sets up the host device. */
+void tsri_context_connect(tsr_context *context);
+
+/* Whether `ranks` ranks are more than this host has cores for. */
+bool tsri_host_is_crowded(int ranks);
+
+static inline tsri_peer *tsri_context_peer(const tsr_context *context, int rank)
+{
+    return context->peer_of[rank];
+}
+
+/* The device for buffers in `memory`, or the reason that there is none. */
+tsr_status tsri_context_device(const tsr_context *context, tsr_memory memory,
+                               const tsri_device **out);
+
+/* Scratch, from the caller's allocator if there is one. */
+tsr_status tsri_scratch_alloc(const tsr_context *context, const tsri_device *device,
+                              tsr_memory memory, size_t bytes, void **out);
+void tsri_scratch_free(const tsr_context *context, const tsri_device *device, tsr_memory memory,
+                       void *scratch);
+
+/* Failures that every kind of transfer can have. */
+tsr_status tsri_out_of_step(int peer);
+tsr_status tsri_unreachable(int peer);
+
+#endif

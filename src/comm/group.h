@@ -1,0 +1,32 @@
+/* The registry of groups: one for each list of members that a context has used. */
+#ifndef TSRI_COMM_GROUP_H
+#define TSRI_COMM_GROUP_H
+
+#include <tessera/context.h>
+
+#include "trace/recorder.h"
+
+typedef struct tsri_group {
+    struct tsri_group *next;
+    uint64_t hash;
+    tsri_trace_group trace;
+    void *communicator; /* The CUDA device's, which makes it when first needed and frees it. */
+    int size;
+    int members[]; /* Ascending. */
+} tsri_group;
+
+uint64_t tsri_members_hash(int size, const int *members);
+
+/* NULL if it has not been made. */
+tsri_group *tsri_group_known(const tsr_context *context, int size, const int *members);
+
+/* Local. The group lives as long as the context. */
+tsr_status tsri_group_find(tsr_context *context, int size, const int *members, tsri_group **out);
+
+/* The index of a rank in an ascending list, or -1. */
+int tsri_member_index(int size, const int *members, int rank);
+
+/* Orders ints, for qsort() and bsearch(). */
+int tsri_compare_ranks(const void *a, const void *b);
+
+#endif

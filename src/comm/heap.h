@@ -1,0 +1,33 @@
+/* The host memory behind tsr_buffer_alloc(). */
+#ifndef TSRI_COMM_HEAP_H
+#define TSRI_COMM_HEAP_H
+
+#include <tessera/base.h>
+
+typedef struct tsri_allocation {
+    char *data;
+    size_t bytes;
+} tsri_allocation;
+
+/* Peers map all of a shared heap once, so running a plan never has to map a buffer. With no
+ * `base`, buffers come from the C library. */
+typedef struct tsri_heap {
+    char *base;
+    size_t bytes;
+    tsri_allocation *allocations; /* By address. */
+    size_t count;
+    size_t capacity;
+} tsri_heap;
+
+tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out);
+tsr_status tsri_heap_free(tsri_heap *heap, void *buffer);
+
+/* Frees the remaining buffers; the mapping is its owner's to remove. */
+void tsri_heap_finish(tsri_heap *heap);
+
+static inline bool tsri_heap_holds(const tsri_heap *heap, const void *data)
+{
+    return (uintptr_t)data - (uintptr_t)heap->base < heap->bytes;
+}
+
+#endif

@@ -1,0 +1,80 @@
+#include "comm/peers.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/integer.h"
+
+static size_t channel_bytes(size_t slot_bytes)
+{
+    return tsri_round_up(sizeof(tsri_channel) + TSRI_SLOTS * (sizeof(tsri_slot) + slot_bytes),
+                         TSRI_LINE);
+}
+
+size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
+{
+    return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * channel_bytes(slot_bytes),
+                         64 << 10);
+}
+
+void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index)
+{
+    size_t bytes = channel_bytes(peer->slot_bytes);
+    peer->outbound = (tsri_channel *)((char *)(own + 1) + (size_t)peer_index * bytes);
+    peer->inbound = (tsri_channel *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
+}
+
+void tsri_segment_wake(tsri_segment *segment)
+{
+    if (atomic_exchange(&segment->asleep, 0))
+        (void)syscall(SYS_futex, &segment->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+void tsri_segment_sleep(tsri_segment *own, int64_t ns)
+{
+    struct timespec limit = {ns / 1000000000, ns % 1000000000};
+    (void)syscall(SYS_futex, &own->asleep, FUTEX_WAIT, 1, &limit, NULL, 0);
+}
+
+bool tsri_peer_is_gone(const tsri_peer *peer, bool ask_system)
+{
+    struct pollfd exited = {.fd = peer->exit_fd, .events = POLLIN};
+    return atomic_load(&peer->segment->state) != TSRI_PEER_ALIVE ||
+           (ask_system && peer->exit_fd >= 0 && poll(&exited, 1, 0) > 0);
+}
+
+tsr_status tsri_peer_check(const tsri_peer *peer)
+{
+    if (!tsri_peer_is_gone(peer, true))
+        return TSR_OK;
+    int state = atomic_load(&peer->segment->state);
+    if (state == TSRI_PEER_FAILED)
+        return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", peer->rank, TSRI_MESSAGE_BYTES - 1,
+                         peer->segment->reason);
+    if (state == TSRI_PEER_LEFT)
+        return tsri_fail(TSR_ERR_PEER, "rank %d has destroyed its context", peer->rank);
+    return tsri_fail(TSR_ERR_PEER, "rank %d (process %d) has died", peer->rank, (int)peer->pid);
+}
+
+void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, const char *failure)
+{
+    if (!own || atomic_load(&own->state) != TSRI_PEER_ALIVE)
+        return;
+    if (failure)
+        (void)snprintf(own->reason, sizeof own->reason, "%s", failure);
+    atomic_store(&own->state, failure ? TSRI_PEER_FAILED : TSRI_PEER_LEFT);
+    for (tsri_peer *peer = peers; peer < peers + count; peer++) {
+        if (!peer->segment || peer->segment == own)
+            continue;
+        tsri_segment_wake(peer->segment);
+        /* A reader checks the state after it counts itself in, and reads a bounded amount. */
+        unsigned seen = atomic_load(&peer->segment->borrowing);
+        while (failure && !peer->pid && seen % 2 && atomic_load(&peer->segment->borrowing) == seen)
+            sched_yield();
+    }
+}

@@ -1,0 +1,64 @@
+/* A context's queue of jobs, and the only place where a rank waits.
+ *
+ * Jobs run one at a time, in order, and only inside the calls below. Ranks queue the jobs that
+ * they share in the same order, so every channel is first in, first out and none can deadlock. */
+#ifndef TSRI_COMM_PROGRESS_H
+#define TSRI_COMM_PROGRESS_H
+
+#include <tessera/context.h>
+
+#include "trace/recorder.h"
+
+/* The ranks that a job is waiting for; the first few, if there are many. */
+typedef struct tsri_awaited {
+    int count;
+    int ranks[TSRI_TRACE_MAX_AWAITED];
+    bool polling; /* Something is awaited that cannot wake a sleeper. */
+} tsri_awaited;
+
+typedef struct tsri_job tsri_job;
+
+typedef struct tsri_job_ops {
+    /* Does a bounded amount of work without waiting. Sets `progressed` if it did any, and
+     * `job->done` at the end. A failure fails the context. */
+    tsr_status (*advance)(tsri_job *job, bool *progressed);
+    void (*list_awaited)(const tsri_job *job, tsri_awaited *awaited);
+    /* Names the operation, as in "all_gather (step 1 of plan 1a2b)". */
+    void (*describe)(const tsri_job *job, char *text, size_t size);
+    /* The context has failed: gives up the transfers in flight. */
+    void (*abandon)(tsri_job *job);
+} tsri_job_ops;
+
+struct tsri_job {
+    const tsri_job_ops *ops;
+    tsri_job *next;
+    bool done;
+};
+
+void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling);
+
+/* The job must stay in place until it is done or the context has failed. */
+void tsri_job_submit(tsr_context *context, tsri_job *job);
+
+/* Advances the queue until the job is done or nothing more can be done without waiting. */
+tsr_status tsri_job_test(tsr_context *context, tsri_job *job);
+
+/* Advances the queue once. */
+tsr_status tsri_job_nudge(tsr_context *context);
+
+/* Spins, then sleeps, until the job is done, a peer is gone or the deadline passes. */
+tsr_status tsri_job_wait(tsr_context *context, tsri_job *job);
+
+/* Fails the context with this thread's message, unless it has failed already. `awaited` may be
+ * NULL. Returns the context's status, with its message. */
+tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri_awaited *awaited);
+
+/* Records a failure that leaves the context usable, and dumps the trace if that is asked for.
+ * Returns `status`, with this thread's message unchanged. */
+tsr_status tsri_context_report(tsr_context *context, tsr_status status,
+                               const tsri_awaited *awaited);
+
+/* The context's failure, if it has had one. */
+tsr_status tsri_context_check(const tsr_context *context);
+
+#endif

@@ -1,0 +1,96 @@
+/* The executor: one rank's schedule, with all that running it needs. */
+#ifndef TSRI_RESHARD_RUN_EXECUTOR_H
+#define TSRI_RESHARD_RUN_EXECUTOR_H
+
+#include "reshard/run/link.h"
+#include "reshard/run/tensors.h"
+
+/* One move's part in a stage that is a named collective. */
+typedef struct tsri_collective {
+    const tsri_stage *stage;
+    size_t move;
+    tsri_group *group;
+    tsri_trace_collective trace;
+    tsri_ticket ticket;
+} tsri_collective;
+
+/* The links of the phase that is running. The arrays have room for any phase. */
+typedef struct tsri_links {
+    tsri_outlet *outlets;
+    tsri_inlet *inlets;
+    tsri_sink *sinks;
+    int outlet_count;
+    int inlet_count;
+    int sink_count;
+    bool unsettled; /* The device may still be using pinned staging. */
+} tsri_links;
+
+struct tsr_executor {
+    tsri_job job;
+    tsr_context *context;
+    tsr_plan *plan;
+    tsri_group *group; /* NULL on a rank that the plan does not name. */
+    tsri_schedule schedule;
+    tsri_tensors tensors;
+    bool spans_nodes;
+    int wire_links; /* The most that a phase has. */
+
+    char *workspace; /* The stores, then the staging if it is in the same memory. */
+    char *staging;
+    size_t workspace_bytes;
+    size_t staging_bytes;
+    bool owns_workspace;
+    bool staging_lost; /* A transfer could not be cancelled, so the staging is never freed. */
+
+    size_t collective_count;
+    tsri_collective *collectives; /* In the order of their stages. */
+
+    /* The run. */
+    bool started;
+    const tsri_stage *stage;
+    const tsri_phase *phase; /* NULL between phases. */
+    size_t next_collective;
+    tsri_ticket ticket;
+    tsri_flow flow;
+    tsri_links links;
+};
+
+/* The local half of preparing. Gives a half-built executor to destroy even after a failure. */
+tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
+                             const tsr_executor_opts *opts, tsr_executor **out);
+
+/* The collective half; `status` says how this rank has fared so far. An executor that is already
+ * prepared is only checked against the others. `moves` tell which ranks take part if there is no
+ * executor; if they do not either, all do. */
+tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
+                               size_t count, const tsr_move *moves);
+
+/* Chooses the chunk length, from the most wire links that any rank has, and gets the scratch. */
+tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links);
+
+static inline bool tsri_executor_is_equipped(const tsr_executor *executor)
+{
+    return executor->flow.chunk_bytes > 0;
+}
+
+/* How a phase reaches a rank: NULL for the wire. */
+tsri_peer *tsri_executor_peer(const tsr_executor *executor, const tsri_phase *phase, int rank);
+
+/* The staging that one wire link of a lane takes. */
+static inline size_t tsri_lane_staging(const tsri_lane *lane, size_t chunk_bytes)
+{
+    return TSRI_MIN(lane->staged_bytes, TSRI_CHUNKS_IN_FLIGHT * chunk_bytes);
+}
+
+/* Running the current phase. A pass does a bounded amount of work and never waits. */
+void tsri_phase_begin(tsr_executor *executor);
+tsr_status tsri_phase_pass(tsr_executor *executor, bool *finished);
+void tsri_phase_list_awaited(const tsr_executor *executor, tsri_awaited *awaited);
+void tsri_phase_abandon(tsr_executor *executor);
+
+/* The flight recorder's view of the stages. */
+tsr_status tsri_stages_list_collectives(tsr_executor *executor);
+void tsri_stage_record_begin(tsr_executor *executor);
+void tsri_stage_record_end(tsr_executor *executor);
+
+#endif

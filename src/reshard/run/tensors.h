@@ -1,0 +1,50 @@
+/* The caller's buffers: their strides, and the checks made before a run. */
+#ifndef TSRI_RESHARD_RUN_TENSORS_H
+#define TSRI_RESHARD_RUN_TENSORS_H
+
+#include <tessera/reshard.h>
+
+#include "reshard/schedule.h"
+
+/* One rank's local tensor in one store. */
+typedef struct tsri_local {
+    int64_t shape[TSR_MAX_DIMS];
+    int64_t count;
+    int64_t low;  /* Its bytes lie from this offset from the first element */
+    int64_t high; /* up to this one. */
+    uint8_t ndim;
+    uint8_t size;
+} tsri_local;
+
+typedef struct tsri_tensors {
+    const tsr_plan *plan;
+    tsri_local *locals; /* These two are by move, then by tsri_store. */
+    tsri_view *views;
+    size_t *by_address; /* The sources and targets that are not empty. */
+    size_t buffer_count;
+    bool checked; /* The buffers in `views` have passed. */
+    uint64_t target_bytes;
+    uint64_t store_bytes; /* Scratch for the largest wave. */
+} tsri_tensors;
+
+/* `strides` may be NULL. Finish it even after a failure. */
+tsr_status tsri_tensors_init(tsri_tensors *tensors, const tsr_plan *plan, int rank,
+                             const tsr_strides *strides);
+void tsri_tensors_finish(tsri_tensors *tensors);
+
+/* Lays the scratch stores out in `store_bytes` of memory. */
+void tsri_tensors_place_stores(tsri_tensors *tensors, char *memory);
+
+/* Takes the buffers of a run. Refuses NULL where there are elements, and a target that overlaps
+ * any other buffer. Allocates nothing. */
+tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsr_buffers *buffers);
+
+/* Whether two strided tensors share a byte. Interleavings too intricate to settle quickly are
+ * taken not to. */
+bool tsri_tensors_overlap(const tsri_local *a, const tsri_view *a_view, const tsri_local *b,
+                          const tsri_view *b_view);
+
+/* Whether a tensor's elements are certainly all at different addresses. */
+bool tsri_strides_nest(const tsri_local *local, const tsri_view *view);
+
+#endif
