@@ -4,6 +4,7 @@ project(Tessera VERSION 0.1.0 LANGUAGES C
 
 option(TESSERA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
+option(TESSERA_MPI "Build the MPI transport if MPI is found" ON)
 option(TESSERA_WERROR "Treat warnings as errors" OFF)
 set(TESSERA_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")
 
@@ -12,6 +13,9 @@ include(cmake/Cuda.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+if(TESSERA_MPI)
+  find_package(MPI COMPONENTS C)
+endif()
 
 # Each layer adds its sources here. Tests of internals link the objects; the rest link the library.
 add_library(tessera_objects OBJECT)
