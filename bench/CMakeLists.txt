@@ -10,7 +10,7 @@ endif()
 add_executable(bench_trace trace.c)
 target_link_libraries(bench_trace PRIVATE tessera_objects)
 
-if(TESSERA_RUN AND TARGET tessera::mpi)
+if(TARGET tessera::mpi)
   add_library(bench_pair STATIC pair.c pair_peers.c)
   target_link_libraries(bench_pair PUBLIC tessera::tessera tessera::mpi m)
   target_compile_definitions(bench_pair PUBLIC SPEED_CASES="${CMAKE_CURRENT_SOURCE_DIR}/speed.jsonl")

@@ -10,9 +10,7 @@ static const struct verb {
 } verbs[] = {
     {"layout", cli_layout, "show which rank holds what"},
     {"plan", cli_plan, "show the steps and bytes of a move, for any number of ranks"},
-#ifndef CLI_NO_RUN
     {"run", cli_run, "move real data and verify every element"},
-#endif
     {"trace", cli_trace, "say which rank caused a hang or a mismatch"},
     {NULL, NULL, NULL},
 };

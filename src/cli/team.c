@@ -8,9 +8,7 @@ static const struct {
     const launcher *launcher; /* NULL if this build lacks it. */
     const char *needs;
 } backends[] = {
-#ifndef CLI_NO_RUN
     {"local", &thread_launcher, NULL},
-#endif
 #ifdef CLI_HAVE_MPI
     {"mpi", &mpi_launcher, NULL},
 #else

@@ -80,6 +80,28 @@ static void terms_reduce_to_the_tensor_and_all_matter(void **state)
     }
 }
 
+static void no_grouping_of_terms_rounds(void **state)
+{
+    (void)state;
+    for (tsr_dtype dtype = TSR_F8E4M3; dtype <= TSR_F32; dtype++) {
+        for (int product = 0; product < 2; product++) {
+            const tsr_placement partial = tsr_partial(product ? TSR_PROD : TSR_SUM);
+            scene *s = open_scene(dtype, partial, partial, partial);
+            for (size_t i = 0; i < (size_t)ROWS * COLUMNS; i++) {
+                long double total = product;
+                for (int turn = 0; turn < RANKS; turn++) {
+                    const char *terms = s->buffers[(turn * 5 + i) % RANKS];
+                    const long double term =
+                        number_load(dtype, terms + i * tsr_dtype_size(dtype)).re;
+                    total = product ? total * term : total + term;
+                    assert_true(number_cast(dtype, dtype, (number){total, 0}).re == total);
+                }
+            }
+            close_scene(s);
+        }
+    }
+}
+
 static void a_wrong_bit_is_named(void **state)
 {
     (void)state;
@@ -163,6 +185,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(terms_reduce_to_the_tensor_and_all_matter),
+        cmocka_unit_test(no_grouping_of_terms_rounds),
         cmocka_unit_test(a_wrong_bit_is_named),
         cmocka_unit_test(swapped_shards_are_found),
         cmocka_unit_test(replicas_of_a_term_must_match),

@@ -1,0 +1,39 @@
+"""Runs the program that the environment names: TESSERA, under MPIEXEC if that is set."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+DATA = Path(__file__).parent / "data"
+UNDER_MPI = "MPIEXEC" in os.environ
+
+
+def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, stderr=subprocess.PIPE):
+    command = [os.environ[program], *map(str, words)]
+    if UNDER_MPI:
+        command = [os.environ["MPIEXEC"], "-n", str(ranks), *command, "--backend", "mpi"]
+    if isinstance(stdin, list):
+        stdin = "".join(json.dumps(case) + "\n" for case in stdin)
+    return subprocess.run(
+        command,
+        input=stdin or "",
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
+        timeout=120,
+        env=os.environ | (env or {}),
+    )
+
+
+def results(done):
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+
+
+def move(name, shape, source, target, mesh=(2,), **more):
+    return {
+        "name": name,
+        "shape": shape,
+        "src": {"mesh": mesh, "placements": source.split()},
+        "dst": {"mesh": mesh, "placements": target.split()},
+    } | more

@@ -1,0 +1,124 @@
+"""The command line, and the verbs that move no data."""
+
+import json
+import tempfile
+import unittest
+from pathlib import Path
+
+from program import DATA, move, results, tessera
+
+MOVE = "--shape 8x8 --mesh 2x2 --from S0,S1 --to S1,S0"
+MISUSES = [
+    ("", "Usage: tessera VERB"),
+    ("shuffle", 'unknown verb "shuffle"'),
+    ("plan", "give a case file"),
+    ("plan --shape 8x8 --mesh 2 --from S0", "--to is missing"),
+    (f"plan {MOVE} --jsno", "unknown flag --jsno"),
+    (f"plan {MOVE} --json=yes", "--json takes no value"),
+    (f"plan {MOVE} --scratch", "--scratch needs a value"),
+    (f"plan {MOVE} --scratch 16Q", 'not "16Q"'),
+    (f"plan {MOVE} --scratch 99999999999T", 'not "99999999999T"'),
+    (f"plan {MOVE} --ranks-per-node 0", 'not "0"'),
+    (f"plan {MOVE} --shape 8xx8", 'not "8xx8"'),
+    (f"plan {MOVE} --shape 8x", 'not "8x"'),
+    (f"plan {MOVE} --ranks 0-2", "--ranks lists 3 ranks, but a 2x2 mesh has 4"),
+    (f"plan {MOVE} --to-order 0", "--to-order lists 1 axes"),
+    (f"plan {MOVE} --to Q1", "--to: "),
+    (f"plan {MOVE} --dtype f24", '"f24"'),
+    (f"plan cases.jsonl {MOVE}", "not both"),
+    ("layout a.jsonl b.jsonl", "give one file"),
+    (f"run {MOVE} --backend gloo", 'not "gloo"'),
+    (f"run {MOVE} --device tpu", 'not "tpu"'),
+    (f"run {MOVE} --buffers mine", 'not "mine"'),
+    (f"run {MOVE} --timeout -1", 'not "-1"'),
+]
+PICTURE = """\
+tensor: 5x8 as [S0, S1] on 2x2
+
+        0:4   4:8
+      +-----+-----+
+  0:3 | 0   | 1   |
+      +-----+-----+
+  3:5 | 2   | 3   |
+      +-----+-----+
+"""
+
+
+class CommandLine(unittest.TestCase):
+    def test_misuse_exits_with_2(self):
+        for line, message in MISUSES:
+            with self.subTest(line):
+                done = tessera(*line.split())
+                self.assertEqual((done.returncode, done.stdout), (2, ""))
+                self.assertIn(message, done.stderr)
+
+    def test_help_and_version(self):
+        self.assertRegex(tessera("--version").stdout, r"^tessera \d+\.\d+\.\d+\n$")
+        for verb, flag in [("layout", "--placements"), ("plan", "--export"), ("run", "--repeat")]:
+            self.assertIn(f"  {verb} ", tessera("--help").stdout)
+            done = tessera(verb, "--help")
+            self.assertEqual(done.returncode, 0)
+            self.assertIn(flag, done.stdout)
+
+    def test_unreadable_file_is_named(self):
+        for path, message in [(DATA / "absent", "cannot open"), (DATA, "cannot read")]:
+            done = tessera("plan", path)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(f"{message} {path}", done.stderr)
+
+    def test_bad_case_does_not_stop_the_rest(self):
+        text = '{"name": oops}\n' + json.dumps(move("good", [4], "S0", "R"))
+        for verb in ("layout", "plan"):
+            done = tessera(verb, "-", "--json", stdin=text)
+            bad, good = results(done)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn("standard input:1", bad["error"])
+            self.assertNotIn("error", good)
+
+    def test_impossible_layout_in_flags_is_a_refused_case(self):
+        done = tessera("plan", *MOVE.split(), "--to", "S5", "--json")
+        self.assertEqual(done.returncode, 1)
+        self.assertRegex(results(done)[0]["error"], "^target: .*5")
+
+
+class Layout(unittest.TestCase):
+    def test_picture(self):
+        done = tessera("layout", "--shape", "5x8", "--mesh", "2x2", "--placements", "S0,S1")
+        self.assertEqual(done.stdout[: len(PICTURE)], PICTURE)
+        self.assertRegex(done.stdout, r"3  2x4 +\[3:5, 4:8\]")
+
+    def test_fused_and_empty_shards(self):
+        flags = "--shape 4 --mesh 3 --ranks 7,5,6 --placements S0(split_factor=2) --json"
+        shards = results(tessera("layout", *flags.split()))[0]["shards"]
+        boxes = [{"offset": [1], "shape": [1]}, {"offset": [3], "shape": [1]}]
+        self.assertEqual(shards[1], {"rank": 5, "shape": [2], "boxes": boxes})
+        self.assertEqual(shards[2], {"rank": 6, "shape": [0], "boxes": []})
+
+
+class Plan(unittest.TestCase):
+    def test_text_shows_the_floor(self):
+        self.assertIn("received 64 B, floor 64 B", tessera("plan", *MOVE.split()).stdout)
+
+    def test_flags_and_file_agree(self):
+        case = move("move", [64, 32], "S0 S1", "S1", (2, 2), dtype="f32", dst_dtype="bf16")
+        case["dst"] |= {"mesh": [4], "ranks": [4, 5, 6, 7]}
+        flags = "--shape 64x32 --mesh 2x2 --from S0,S1 --to S1 --to-mesh 4 --to-ranks 4-7"
+        common = ["--json", "--ranks-per-node=4"]
+        (line,) = results(tessera("plan", *flags.split(), "--to-dtype", "bf16", *common))
+        self.assertEqual([line], results(tessera("plan", "-", *common, stdin=[case])))
+        self.assertEqual((line["max_recv_bytes"], line["cross_node_bytes"]), (1024, 4096))
+
+    def test_batch_is_capped_and_can_be_stored(self):
+        cases = [move("a", [256, 256], "S1", "R"), move("b", [256, 256], "S0", "S1")]
+        with tempfile.TemporaryDirectory() as directory:
+            stored = Path(directory) / "plan.json"
+            flags = ["--batch", "--scratch", "16K", "--export", stored, "--json"]
+            lines = results(tessera("plan", "-", *flags, stdin=cases))
+            self.assertEqual(lines, results(tessera("plan", stored, "--json")))
+        self.assertEqual([line["collectives"] for line in lines], [["all_gather"], ["all_to_all"]])
+        self.assertEqual(lines[0]["batch"]["max_recv_bytes"], 128 * 1024 + 64 * 1024)
+        self.assertLessEqual(lines[0]["batch"]["scratch_bytes"], 16 * 1024)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,193 @@
+"""`tessera run`, with threads or under MPI."""
+
+import itertools
+import json
+import math
+import os
+import pty
+import subprocess
+import tempfile
+import unittest
+from collections import defaultdict
+from pathlib import Path
+
+from program import DATA, UNDER_MPI, move, results, tessera
+
+DTYPES = "bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64 c64 c128".split()
+SMALL = "--shape 8x8 --mesh 2 --from S0 --to S1".split()
+
+
+def known_cases():
+    text = "".join((DATA / name).read_text() for name in ("basic.jsonl", "fused.jsonl"))
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def target_shards(cases):
+    """Where each output value belongs, by case name."""
+    done = subprocess.run(
+        [os.environ["TESSERA"], "layout", "-", "--json"],
+        input=json.dumps(cases),
+        capture_output=True,
+        text=True,
+    )
+    return {line["name"]: line.get("dst_shards") for line in results(done)}
+
+
+def assemble(case, shards, output):
+    """The global tensor of a target that has at most one kind of Partial."""
+    copies = defaultdict(list)
+    for shard, values in zip(shards, output, strict=True):
+        ranges = [
+            [range(start, start + n) for start, n in zip(box["offset"], box["shape"], strict=True)]
+            for box in shard["boxes"]
+        ]
+        indices = sorted(index for box in ranges for index in itertools.product(*box))
+        for index, value in zip(indices, values, strict=True):
+            copies[index].append(float(value) if isinstance(value, str) else value)
+    placement = case["dst"]["placements"][0]
+    whole = []
+    for _, values in sorted(copies.items()):
+        if placement in ("P", "P(max)"):
+            values = [sum(values) if placement == "P" else max(values)]
+        (value,) = {"nan" if math.isnan(value) else value for value in values}
+        whole.append(value)
+    return whole
+
+
+class KnownValues(unittest.TestCase):
+    def check(self, *flags):
+        cases = known_cases()
+        shards = target_shards(cases)
+        done = tessera("run", "-", "--json", *flags, stdin=cases)
+        self.assertEqual(done.returncode, 1, done.stderr)
+        for case, line in zip(cases, results(done), strict=True):
+            with self.subTest(case["name"]):
+                self.assertEqual(line["name"], case["name"])
+                self.assertEqual("error" in line, case.get("refuse", False), line)
+                if "error" not in line:
+                    self.assertIs(line["ok"], True)
+                    whole = assemble(case, shards[case["name"]], line["output"])
+                    self.assertEqual(whole, case["global"])
+                    self.assertEqual(line["collectives"], case.get("ops", line["collectives"]))
+        return results(done)
+
+    def test_one_by_one(self):
+        self.check()
+
+    def test_as_a_batch_on_shared_buffers(self):
+        lines = self.check("--batch", "--buffers", "shared")
+        self.assertEqual(lines[0]["batch"]["cases"], sum("ok" in line for line in lines))
+
+    def test_capped_and_through_the_transport(self):
+        self.check("--scratch", "4096", "--no-peer-memory", "--max-message", "64", "--reproducible")
+
+
+class Values(unittest.TestCase):
+    def test_extremes_survive_json(self):
+        rows = {
+            "u64": [2**64 - 1, 0],
+            "i64": [-(2**63), 2**63 - 1],
+            "f64": [0.1, "-inf"],
+            "f16": ["inf", "nan"],
+            "c64": [[1.5, -2], ["nan", 0]],
+            "bool": [1, 0],
+        }
+        cases = [move(t, [2], "S0", "R", dtype=t, input=[[a], [b]]) for t, (a, b) in rows.items()]
+        lines = results(tessera("run", "-", "--json", stdin=cases))
+        self.assertEqual([line["output"] for line in lines], [[row, row] for row in rows.values()])
+
+    def test_bad_input_is_refused(self):
+        refusals = [
+            ("S0", [[1], [256]], "input[1][0]: 256 is not a value of u8"),
+            ("S0", [[1.5], [2]], "input[0][0]: 1.5 is not a value of u8"),
+            ("S0", [[1, 2], [3]], "input[0] has 2 values, but that position holds 1"),
+            ("S0", [[1]], "each of the 2 source mesh positions"),
+            ("R", [[1, 2], [1, 3]], "input 1 disagrees with an earlier replica at element [1]"),
+        ]
+        cases = [move("bad", [2], p, "R", dtype="u8", input=values) for p, values, _ in refusals]
+        lines = results(tessera("run", "-", "--json", stdin=cases))
+        for line, (_, _, message) in zip(lines, refusals, strict=True):
+            self.assertIn(message, line["error"])
+
+    def test_every_type_and_reduction_is_verified(self):
+        cases = []
+        for dtype, op in itertools.product(DTYPES, "sum prod max avg any all".split()):
+            if (op, dtype[0]) == ("max", "c") or (op == "avg" and DTYPES.index(dtype) < 9):
+                continue
+            cast = {"dst_dtype": "c128" if dtype[0] == "c" else "bf16"} if len(cases) % 2 else {}
+            target = "S1 P" if len(cases) % 3 else "R S0"
+            cases.append(
+                move(dtype + op, [5, 7], f"P({op}) S0", target, (2, 2), dtype=dtype) | cast
+            )
+        done = tessera("run", "-", "--batch", stdin=cases)
+        self.assertIn(f"{len(cases)} of {len(cases)} cases verified", done.stdout, done.stderr)
+        self.assertEqual(done.returncode, 0)
+
+
+class Runs(unittest.TestCase):
+    def test_timed_cases_of_several_sizes(self):
+        cases = [move("two", [64, 64], "S0", "R"), move("four", [600, 256], "P", "S0", (4,))]
+        two, four = results(tessera("run", "-", "--json", "--repeat", 3, stdin=cases))
+        self.assertEqual((two["max_recv_bytes"], four["max_recv_bytes"]), (8192, 3 * 150 * 1024))
+        self.assertTrue(two["ok"] and four["ok"] and two["us"] > 0 and four["us"] > 0)
+
+    def test_too_large_a_case_is_refused_alone(self):
+        cases = [
+            move("ranks", [8], "S0", "R", (5000,)),
+            move("memory", [2**25, 2**25], "S0", "R"),
+            move("fine", [8], "S0", "R"),
+        ]
+        ranks, memory, fine = results(tessera("run", "-", "--json", "--batch", stdin=cases))
+        self.assertIn("only 4 were launched" if UNDER_MPI else "at most 1024", ranks["error"])
+        self.assertRegex(memory["error"], "need 12.00 PiB on this host")
+        self.assertIs(fine["ok"], True)
+
+    def test_traces_are_written(self):
+        with tempfile.TemporaryDirectory() as directory:
+            done = tessera("run", *SMALL, "--trace", directory, ranks=2)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            names = sorted(path.name for path in Path(directory).glob("*.json"))
+        self.assertEqual(names, ["rank_0.json", "rank_1.json"])
+
+
+class Faults(unittest.TestCase):
+    """The same program, with a fault planted in rank 1's runs."""
+
+    def faulty(self, fault, *flags, **more):
+        return tessera("run", *flags, ranks=2, program="FAULTY", env={"FAULT": fault}, **more)
+
+    def test_wrong_element_is_found(self):
+        cases = [
+            move("copy", [4, 4], "S0", "S1"),
+            move("replica", [4, 4], "P", "R"),
+            move("term", [4, 4], "P", "P", dtype="i32"),
+            move("given", [2], "S0", "S0", dtype="i8", input=[[4], [6]]),
+        ]
+        messages = ["[0, 2] on rank 1 is", "but its replica", "[0, 0] on rank 0 reduces to"]
+        done = self.faulty("flip", "-", "--json", stdin=cases)
+        self.assertEqual(done.returncode, 1)
+        for line, message in zip(results(done), [*messages, "is 7, not 6"], strict=True):
+            self.assertIs(line["ok"], False)
+            self.assertIn(message, line["error"])
+
+    def test_stalled_rank_is_named(self):
+        with tempfile.TemporaryDirectory() as directory:
+            flags = ["--json", "--timeout", 1, "--trace", directory]
+            done = self.faulty("stall", *SMALL, *flags)
+            self.assertTrue((Path(directory) / "rank_0.json").exists())
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("rank 1", results(done)[0]["error"])
+
+    @unittest.skipIf(UNDER_MPI, "mpirun gives its ranks a pipe for standard error")
+    def test_progress_is_for_terminals(self):
+        screen, terminal = pty.openpty()
+        done = self.faulty("slow", *SMALL, stderr=terminal)
+        self.assertIn("move: verified", done.stdout)
+        self.assertIn(b"[1/1] verifying move", os.read(screen, 4096))
+        os.close(terminal)
+        os.close(screen)
+        self.assertEqual(self.faulty("slow", *SMALL).stderr, "")
+
+
+if __name__ == "__main__":
+    unittest.main()
