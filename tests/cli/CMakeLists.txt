@@ -18,6 +18,7 @@ target_link_options(tessera_faulty PRIVATE
                     LINKER:--wrap=tsr_executor_create LINKER:--wrap=tsr_executor_run)
 
 program_test(layer_check test_layer_check.py)
+program_test(setup_scripts test_setup.py)
 program_test(program_commands test_commands.py)
 program_test(program_run test_run.py)
 if(TARGET tessera::mpi)
