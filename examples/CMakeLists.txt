@@ -9,7 +9,7 @@ add_executable(weight_sync weight_sync.c safetensors.c)
 target_link_libraries(weight_sync PRIVATE example_launch PkgConfig::JANSSON)
 
 pkg_search_module(CBLAS IMPORTED_TARGET openblas cblas)
-if(CBLAS_FOUND AND EXISTS ${PROJECT_SOURCE_DIR}/src/reshard/dtensor.c)
+if(CBLAS_FOUND)
   add_executable(matmul matmul.c)
   target_link_libraries(matmul PRIVATE example_launch PkgConfig::CBLAS)
 else()
