@@ -75,7 +75,8 @@ void pair_one_pass(const pair *p, const float *const sources[2], float *target)
     }
 }
 
-/* The collective that names the move, with packing where columns are split. */
+/* The collective that names the move, with packing where columns are split. Open MPI 4.1's
+ * MPI_Reduce_scatter_block() is slower than the general call over these sizes. */
 void pair_mpi_collective(const pair *p, const float *source, float *target)
 {
     const pair_block held = pair_held(p->n, p->from, p->rank);

@@ -181,6 +181,23 @@ static void casts_round_to_even_and_overflow(void **state)
     }
 }
 
+static void whole_numbers_are_stored_like_any_other(void **state)
+{
+    (void)state;
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+        const number_format *format = number_format_of(dtype);
+        for (int64_t value = -5000; value <= 5000; value++) {
+            if (value < format->lowest || value > format->highest)
+                continue;
+            char fast[NUMBER_MAX_BYTES] = {0};
+            char general[NUMBER_MAX_BYTES] = {0};
+            number_store_whole(dtype, (number_whole){value, 0}, fast);
+            number_store(dtype, dtype, (number){value, 0}, general);
+            assert_memory_equal(fast, general, sizeof fast);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -191,6 +208,7 @@ int main(void)
         cmocka_unit_test(replicas_of_a_term_must_match),
         cmocka_unit_test(fused_sections_are_traced),
         cmocka_unit_test(casts_round_to_even_and_overflow),
+        cmocka_unit_test(whole_numbers_are_stored_like_any_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,10 +44,15 @@ static double power_of_two(int exponent)
     return power.f64[0];
 }
 
+static uint64_t sign_bit(tsr_dtype narrow)
+{
+    return narrow <= TSR_F8E5M2 ? 0x80 : 0x8000;
+}
+
 static double decode_narrow(tsr_dtype dtype, uint64_t code)
 {
     const number_format *format = &formats[dtype];
-    const uint64_t sign = dtype <= TSR_F8E5M2 ? 0x80 : 0x8000;
+    const uint64_t sign = sign_bit(dtype);
     const int point = format->precision - 1;
     const int exponent = (int)((code & (sign - 1)) >> point);
     const int fraction = (int)(code & ((1U << point) - 1));
@@ -62,7 +67,7 @@ static double decode_narrow(tsr_dtype dtype, uint64_t code)
 static uint64_t encode_narrow(tsr_dtype dtype, long double value)
 {
     const number_format *format = &formats[dtype];
-    const uint64_t sign = dtype <= TSR_F8E5M2 ? 0x80 : 0x8000;
+    const uint64_t sign = sign_bit(dtype);
     const int point = format->precision - 1;
     const uint64_t limit = dtype == TSR_F8E4M3 ? 0x7e : sign - (1U << point);
     if (isnan(value))
@@ -81,6 +86,17 @@ static uint64_t encode_narrow(tsr_dtype dtype, long double value)
         code = ((uint64_t)(exponent + format->bias - 1) << point) + (uint64_t)(double)units;
     }
     return (code < limit ? code : limit) | (signbit(value) ? sign : 0);
+}
+
+/* A whole number in range is neither subnormal nor too large, so only its fraction is cut. */
+static uint64_t encode_narrow_whole(tsr_dtype dtype, int64_t value)
+{
+    const number_format *format = &formats[dtype];
+    const int dropped = DBL_MANT_DIG - format->precision;
+    const element_bits wide = {.f64 = {fabs((double)value)}};
+    const uint64_t rebiased = wide.code - ((uint64_t)(1023 - format->bias) << 52);
+    const uint64_t to_even = (UINT64_C(1) << (dropped - 1)) - 1 + (rebiased >> dropped & 1);
+    return value == 0 ? 0 : (rebiased + to_even) >> dropped | (value < 0 ? sign_bit(dtype) : 0);
 }
 
 number number_load(tsr_dtype dtype, const void *element)
@@ -126,6 +142,20 @@ void number_store(tsr_dtype dtype, tsr_dtype from, number value, void *element)
     else if (!isnan(value.re))
         bits.code = twos_complement(fminl(fmaxl(value.re, format->lowest), format->highest));
     memcpy(element, &bits, tsr_dtype_size(dtype));
+}
+
+void number_store_whole(tsr_dtype dtype, number_whole value, void *element)
+{
+    if (dtype == TSR_F32)
+        memcpy(element, &(float){(float)value.re}, sizeof(float));
+    else if (dtype == TSR_F64)
+        memcpy(element, &(double){(double)value.re}, sizeof(double));
+    else if (formats[dtype].bias)
+        memcpy(element, &(uint64_t){encode_narrow_whole(dtype, value.re)}, tsr_dtype_size(dtype));
+    else if (dtype != TSR_BOOL && !formats[dtype].precision)
+        memcpy(element, &value.re, tsr_dtype_size(dtype));
+    else
+        number_store(dtype, dtype, (number){value.re, value.im}, element);
 }
 
 number number_cast(tsr_dtype dtype, tsr_dtype from, number value)

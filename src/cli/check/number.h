@@ -13,6 +13,11 @@ typedef struct number {
     long double im;
 } number;
 
+typedef struct number_whole {
+    int64_t re;
+    int64_t im;
+} number_whole;
+
 typedef struct number_format {
     int precision; /* Significant bits of a floating-point type; 0 for integers and bool. */
     int bias;      /* Of the exponent, in formats narrower than f32. */
@@ -28,7 +33,10 @@ number number_load(tsr_dtype dtype, const void *element);
 /* Casts a value of type `from` by the rules of docs/arithmetic.md. */
 void number_store(tsr_dtype dtype, tsr_dtype from, number value, void *element);
 
-/* The value after such a cast. */
+/* The same for small whole numbers that are in the type's range, several times faster. */
+void number_store_whole(tsr_dtype dtype, number_whole value, void *element);
+
+/* The value after a cast. */
 number number_cast(tsr_dtype dtype, tsr_dtype from, number value);
 
 /* Neither part differs by more than `slack`. NaN equals NaN. */

@@ -181,10 +181,12 @@ void oracle_expect(const oracle *check, int64_t first, int64_t count, char *out)
         write_random_bits(check, first, count, out);
         return;
     }
-    for (int64_t element = first; element < first + count; element++, out += size)
-        number_store(
-            to, to,
-            check->given ? check->given[element].value : terms_total(&check->recipe, element), out);
+    for (int64_t element = first; element < first + count; element++, out += size) {
+        if (check->given)
+            number_store(to, to, check->given[element].value, out);
+        else
+            number_store_whole(to, terms_total(&check->recipe, element), out);
+    }
 }
 
 static void generate_source(const oracle *check, const holding *held, char *source)
@@ -201,7 +203,7 @@ static void generate_source(const oracle *check, const holding *held, char *sour
             continue;
         }
         for (int64_t element = first; element < first + run; element++, out += size)
-            number_store(dtype, dtype, terms_term(&check->recipe, element, held->coordinate), out);
+            number_store_whole(dtype, terms_term(&check->recipe, element, held->coordinate), out);
     }
 }
 

@@ -7,10 +7,7 @@ enum {
     SMALLEST_AVERAGED_RANGE = 4
 };
 
-typedef struct whole {
-    int64_t re;
-    int64_t im;
-} whole;
+typedef number_whole whole;
 
 /* One term's place in its level. All terms of the level share `key`. */
 typedef struct place {
@@ -164,13 +161,12 @@ static whole draw_total(const terms_recipe *recipe, uint64_t key)
                    has_imaginary ? draw(key, IMAGINARY_PART, range.low, range.high) : 0};
 }
 
-number terms_total(const terms_recipe *recipe, int64_t element)
+whole terms_total(const terms_recipe *recipe, int64_t element)
 {
-    const whole total = draw_total(recipe, terms_scramble(recipe->seed, (uint64_t)element));
-    return (number){total.re, total.im};
+    return draw_total(recipe, terms_scramble(recipe->seed, (uint64_t)element));
 }
 
-number terms_term(const terms_recipe *recipe, int64_t element, const int *coordinate)
+whole terms_term(const terms_recipe *recipe, int64_t element, const int *coordinate)
 {
     uint64_t key = terms_scramble(recipe->seed, (uint64_t)element);
     whole value = draw_total(recipe, key);
@@ -180,5 +176,5 @@ number terms_term(const terms_recipe *recipe, int64_t element, const int *coordi
         value = take_term(recipe->levels.at[level].op, value, recipe->is_complex, &at);
         key = terms_scramble(~key, (uint64_t)at.coordinate);
     }
-    return (number){value.re, value.im};
+    return value;
 }

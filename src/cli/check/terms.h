@@ -32,9 +32,9 @@ static inline uint64_t terms_scramble(uint64_t key, uint64_t index)
 terms_recipe terms_recipe_for(const tsr_move *move, uint64_t seed);
 
 /* The value of the element at a row-major global position. */
-number terms_total(const terms_recipe *recipe, int64_t element);
+number_whole terms_total(const terms_recipe *recipe, int64_t element);
 
 /* Its term at a coordinate of the source mesh. */
-number terms_term(const terms_recipe *recipe, int64_t element, const int *coordinate);
+number_whole terms_term(const terms_recipe *recipe, int64_t element, const int *coordinate);
 
 #endif
