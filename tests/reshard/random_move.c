@@ -1,0 +1,174 @@
+#include "reshard/random_move.h"
+
+#include <stdlib.h>
+
+#include "base/integer.h"
+
+enum {
+    MOST_RANKS = 128,
+    MOST_AXES = 4
+};
+
+typedef struct draft {
+    int axis_count;
+    int size;
+    int shape[MOST_AXES];
+    int ranks[MOST_RANKS];
+} draft;
+
+int random_below(uint64_t *state, int bound)
+{
+    *state = tsri_hash(*state, 1);
+    return (int)(*state % (uint64_t)bound);
+}
+
+static bool one_in(random_moves *r, int n)
+{
+    return random_below(&r->state, n) == 0;
+}
+
+static void shuffle(random_moves *r, int count, int *items)
+{
+    for (int i = 0; i < count; i++) {
+        int j = random_below(&r->state, i + 1);
+        items[i] = i;
+        items[i] = items[j];
+        items[j] = i;
+    }
+}
+
+static void factor(random_moves *r, draft *mesh)
+{
+    int left = mesh->size;
+    mesh->axis_count = 1 + random_below(&r->state, MOST_AXES);
+    for (int axis = 0; axis < mesh->axis_count; axis++) {
+        int size = axis + 1 == mesh->axis_count ? left : 2 + random_below(&r->state, 3);
+        mesh->shape[axis] = left % size == 0 ? size : 1;
+        left /= mesh->shape[axis];
+    }
+}
+
+static draft random_mesh(random_moves *r)
+{
+    draft mesh = {.size = one_in(r, 2) ? r->ranks : 1 + random_below(&r->state, r->ranks)};
+    int first = random_below(&r->state, r->ranks - mesh.size + 1);
+    factor(r, &mesh);
+    for (int i = 0; i < mesh.size; i++)
+        mesh.ranks[i] = first + i;
+    if (one_in(r, 3))
+        shuffle(r, r->ranks, mesh.ranks);
+    return mesh;
+}
+
+static void random_lengths(random_moves *r, int64_t total, int count, int64_t *lengths)
+{
+    for (int i = 0; i < count; i++) {
+        int most = (int)TSRI_MIN(total, 2 * total / (count - i) + 1);
+        lengths[i] = i + 1 == count ? total : random_below(&r->state, most + 1);
+        total -= lengths[i];
+    }
+}
+
+static tsr_placement random_shard(random_moves *r, int dim, int64_t length, int parts,
+                                  int64_t *lengths)
+{
+    tsr_placement shard = tsr_shard(dim);
+    int kind = random_below(&r->state, 12);
+    if (kind == 0) {
+        random_lengths(r, length, parts, lengths);
+        shard.sizes = lengths;
+        shard.size_count = parts;
+        return shard;
+    }
+    if (kind == 1) {
+        random_lengths(r, length, 3, lengths);
+        shard.sections = lengths;
+        shard.section_count = 3;
+    }
+    shard.split_factor = kind == 2 ? 2 + random_below(&r->state, 2) : 0;
+    if (kind <= 4 && !one_in(r, 3)) {
+        shard.block = 1 + random_below(&r->state, (int)length / 2 + 2);
+        shard.repeat = one_in(r, 2);
+    }
+    return shard;
+}
+
+/* NULL if the placements that were drawn do not fit. Some are copied from `like`. */
+static tsr_layout *random_layout(random_moves *r, const draft *d, int ndim, const int64_t *shape,
+                                 tsr_op op, const tsr_layout *like)
+{
+    tsr_placement placements[MOST_AXES];
+    int64_t lengths[MOST_AXES][MOST_RANKS];
+    for (int axis = 0; axis < d->axis_count; axis++) {
+        int kind = random_below(&r->state, r->no_partial ? 3 : 4);
+        int dim = random_below(&r->state, TSRI_MAX(ndim, 1));
+        if (like && one_in(r, 2))
+            placements[axis] = tsr_layout_placements(like)[axis];
+        else if (kind == 3)
+            placements[axis] =
+                tsr_partial(one_in(r, 4) ? (tsr_op)random_below(&r->state, TSR_ALL + 1) : op);
+        else if (kind == 0 || ndim == 0)
+            placements[axis] = tsr_replicate();
+        else
+            placements[axis] = random_shard(r, dim, shape[dim], d->shape[axis], lengths[axis]);
+    }
+    int order[MOST_AXES];
+    shuffle(r, d->axis_count, order);
+    tsr_layout_opts opts = TSR_LAYOUT_OPTS_INIT;
+    opts.order = one_in(r, 3) ? order : NULL;
+    opts.split = one_in(r, 3) ? TSR_SPLIT_BALANCED : TSR_SPLIT_CHUNK;
+    tsr_mesh *mesh;
+    tsr_layout *layout = NULL;
+    if (tsr_mesh_create(d->axis_count, d->shape, d->ranks, NULL, &mesh) != TSR_OK)
+        abort();
+    (void)tsr_layout_create(mesh, ndim, shape, d->axis_count, placements, &opts, &layout);
+    tsr_mesh_destroy(mesh);
+    return layout;
+}
+
+static tsr_move draw_move(random_moves *r)
+{
+    static const int extents[] = {1, 2, 3, 4, 5, 7, 8, 8, 12, 12};
+    int64_t shape[TSR_MAX_DIMS];
+    int ndim = one_in(r, 40) ? TSR_MAX_DIMS : one_in(r, 20) ? 0 : 1 + random_below(&r->state, 3);
+    for (int d = 0; d < ndim; d++) {
+        shape[d] = one_in(r, 80) ? 0 : extents[random_below(&r->state, ndim > 3 ? 3 : 10)];
+        if (ndim <= 3 && d >= ndim - 2)
+            shape[d] = shape[d] * r->scale + (r->scale > 1 && one_in(r, 4));
+    }
+    tsr_op op = one_in(r, 2) ? TSR_SUM : (tsr_op)random_below(&r->state, TSR_ALL + 1);
+    tsr_move move = {.dtype = one_in(r, 3) ? TSR_F32
+                                           : (tsr_dtype)(1 + random_below(&r->state, TSR_C128))};
+    move.to_dtype = r->no_cast || !one_in(r, 5)
+                        ? move.dtype
+                        : (tsr_dtype)(1 + random_below(&r->state, TSR_C128));
+
+    draft mesh = random_mesh(r);
+    move.from = random_layout(r, &mesh, ndim, shape, op, NULL);
+    int relation = random_below(&r->state, 5);
+    if (relation == 0)
+        factor(r, &mesh);
+    else if (relation <= 2)
+        mesh = random_mesh(r);
+    move.to = random_layout(r, &mesh, ndim, shape, op, relation > 2 ? move.from : NULL);
+    return move;
+}
+
+tsr_move random_move(random_moves *from)
+{
+    for (;;) {
+        tsr_move move = draw_move(from);
+        tsr_plan *plan;
+        tsr_status status = tsr_plan_create(1, &move, NULL, &plan);
+        tsr_plan_destroy(plan);
+        if (status == TSR_OK)
+            return move;
+        destroy_move(&move);
+    }
+}
+
+void destroy_move(const tsr_move *move)
+{
+    tsr_layout_destroy((tsr_layout *)move->from);
+    tsr_layout_destroy((tsr_layout *)move->to);
+}

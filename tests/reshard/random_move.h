@@ -1,0 +1,22 @@
+/* Seeded random moves: any meshes, placements, fused shards, types and reductions. */
+#ifndef TESTS_RESHARD_RANDOM_MOVE_H
+#define TESTS_RESHARD_RANDOM_MOVE_H
+
+#include <tessera/plan.h>
+
+typedef struct random_moves {
+    uint64_t state;
+    int ranks;       /* Meshes name ranks below this. */
+    int scale;       /* Extents are up to about 12 times this. */
+    bool no_partial; /* Shard and Replicate alone. */
+    bool no_cast;
+} random_moves;
+
+int random_below(uint64_t *state, int bound);
+
+/* A move that the planner accepts. The same state gives the same move on every rank. */
+tsr_move random_move(random_moves *from);
+
+void destroy_move(const tsr_move *move);
+
+#endif

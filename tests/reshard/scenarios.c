@@ -1,0 +1,252 @@
+/* The conformance suite. TESSERA_TEST_SEED picks other random moves. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/integer.h"
+#include "base/status.h"
+#include "reshard/random_move.h"
+#include "reshard/trial.h"
+
+enum {
+    LARGEST_BATCH = 24
+};
+
+static random_moves source_for(const trial_rank *rank, uint64_t stream, int scale)
+{
+    const char *seed = getenv("TESSERA_TEST_SEED");
+    return (random_moves){.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, stream),
+                          .ranks = tsr_context_size(rank->context),
+                          .scale = scale};
+}
+
+static tsr_status run_random(const trial_rank *rank, random_moves source, int trials, size_t batch)
+{
+    static const size_t limits[] = {0, 0, 4096, 1 << 16};
+    for (int i = 0; i < trials; i++) {
+        tsr_move moves[LARGEST_BATCH];
+        for (size_t m = 0; m < batch; m++)
+            moves[m] = random_move(&source);
+        int dice = random_below(&source.state, 1 << 12);
+        trial_opts opts = {.seed = source.state % 1000000,
+                           .scratch_limit = limits[dice & 3] * (size_t)source.scale,
+                           .ranks_per_node = dice >> 2 & 3,
+                           .reproducible = (dice >> 4 & 3) == 0,
+                           .shared = dice >> 6 & 1,
+                           .strided = dice >> 7 & 1,
+                           .workspace = dice >> 8 & 1,
+                           .eager = (dice >> 9 & 3) == 0};
+        tsr_status status = trial_run(rank, batch, moves, &opts);
+        for (size_t m = 0; m < batch; m++)
+            destroy_move(&moves[m]);
+        TSRI_TRY(status);
+    }
+    return TSR_OK;
+}
+
+static tsr_status random_pairs(const trial_rank *rank)
+{
+    return run_random(rank, source_for(rank, 1, 1), 200, 1);
+}
+
+static tsr_status random_batches(const trial_rank *rank)
+{
+    return run_random(rank, source_for(rank, 2, 1), 8, LARGEST_BATCH);
+}
+
+static tsr_status random_large_pairs(const trial_rank *rank)
+{
+    return run_random(rank, source_for(rank, 3, 24), 16, 1);
+}
+
+static tsr_status random_large_batches(const trial_rank *rank)
+{
+    return run_random(rank, source_for(rank, 4, 16), 3, 8);
+}
+
+static tsr_layout *on_line(int ranks, int64_t rows, int64_t columns, tsr_placement placement)
+{
+    tsr_mesh *mesh;
+    tsr_layout *layout;
+    if (tsr_mesh_create(1, &ranks, NULL, NULL, &mesh) != TSR_OK ||
+        tsr_layout_create(mesh, 2, (int64_t[]){rows, columns}, 1, &placement, NULL, &layout) !=
+            TSR_OK)
+        abort();
+    tsr_mesh_destroy(mesh);
+    return layout;
+}
+
+static tsr_status run_on_line(const trial_rank *rank, int ranks, int64_t rows, int64_t columns,
+                              tsr_dtype dtype, tsr_placement from, tsr_placement to,
+                              trial_opts opts)
+{
+    tsr_move move = {on_line(ranks, rows, columns, from), on_line(ranks, rows, columns, to), dtype,
+                     dtype, NULL};
+    tsr_status status = trial_run(rank, 1, &move, &opts);
+    destroy_move(&move);
+    return status;
+}
+
+static tsr_status every_dtype_and_reduction(const trial_rank *rank)
+{
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+        for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
+            if ((op == TSR_AVG && dtype < TSR_F8E4M3) ||
+                ((op == TSR_MAX || op == TSR_MIN) && dtype >= TSR_C64))
+                continue;
+            tsr_placement to = (dtype + op) % 2 ? tsr_replicate() : tsr_shard(0);
+            TSRI_TRY(
+                run_on_line(rank, 3, 6, 11, dtype, tsr_partial(op), to, (trial_opts){.seed = op}));
+        }
+    }
+    return TSR_OK;
+}
+
+/* Long enough to be lent, attached and split, with rows both long and short. */
+static tsr_status long_collectives(const trial_rank *rank)
+{
+    const tsr_placement ends[][2] = {
+        {tsr_shard(0), tsr_replicate()},      {tsr_shard(1), tsr_replicate()},
+        {tsr_shard(0), tsr_shard(1)},         {tsr_partial(TSR_SUM), tsr_replicate()},
+        {tsr_partial(TSR_SUM), tsr_shard(0)}, {tsr_partial(TSR_MAX), tsr_shard(1)}};
+    for (size_t i = 0; i < TSRI_COUNT(ends); i++) {
+        TSRI_TRY(run_on_line(rank, 2, 600, 514, TSR_F32, ends[i][0], ends[i][1],
+                             (trial_opts){.shared = i % 2}));
+        TSRI_TRY(run_on_line(rank, 4, 4096, 36, TSR_I32, ends[i][0], ends[i][1],
+                             (trial_opts){.shared = i % 2 == 0}));
+    }
+    return TSR_OK;
+}
+
+static tsr_status many_small_tensors(const trial_rank *rank)
+{
+    enum {
+        COUNT = 150
+    };
+    tsr_move moves[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        moves[i] =
+            (tsr_move){on_line(4, 8 + i % 3, 130, i % 5 ? tsr_shard(0) : tsr_partial(TSR_SUM)),
+                       on_line(4, 8 + i % 3, 130, tsr_replicate()), i % 2 ? TSR_F64 : TSR_BF16,
+                       TSR_DTYPE_NONE, NULL};
+    tsr_status status = trial_run(rank, COUNT, moves, &(trial_opts){.shared = true});
+    for (int i = 0; i < COUNT; i++)
+        destroy_move(&moves[i]);
+    return status;
+}
+
+enum {
+    IN_FLIGHT = 3,
+    COLUMNS = 3000
+};
+
+/* Plan i gathers a row from each of the first 2 + i ranks. */
+static tsr_status prepare_gather(const trial_rank *rank, int i, tsr_executor **executor,
+                                 tsr_buffers *buffers)
+{
+    tsr_move move = {on_line(2 + i, 2 + i, COLUMNS, tsr_shard(0)),
+                     on_line(2 + i, 2 + i, COLUMNS, tsr_replicate()), TSR_I32, TSR_I32, NULL};
+    tsr_executor_opts opts = {.struct_size = sizeof opts, .memory = rank->memory->kind};
+    int32_t row[COLUMNS];
+    for (int c = 0; c < COLUMNS; c++)
+        row[c] = (tsr_context_rank(rank->context) * COLUMNS + c) * (i + 1);
+    void *source = rank->memory->allocate(sizeof row);
+    rank->memory->copy(source, row, sizeof row);
+    *buffers = (tsr_buffers){source, rank->memory->allocate((size_t)(2 + i) * sizeof row)};
+    tsr_plan *plan;
+    tsr_status status = tsr_plan_create(1, &move, NULL, &plan);
+    destroy_move(&move);
+    if (status == TSR_OK)
+        status = tsr_executor_create(rank->context, plan, &opts, executor);
+    tsr_plan_destroy(plan);
+    return status;
+}
+
+static tsr_status check_gather(const trial_rank *rank, int i, const tsr_buffers *buffers)
+{
+    int32_t all[(IN_FLIGHT + 1) * COLUMNS];
+    if (tsr_context_rank(rank->context) >= 2 + i)
+        return TSR_OK;
+    rank->memory->copy(all, buffers->target, (size_t)(2 + i) * COLUMNS * sizeof *all);
+    for (int k = 0; k < (2 + i) * COLUMNS; k++)
+        if (all[k] != k * (i + 1))
+            return tsri_fail(TSR_ERR_MISMATCH, "element %d of plan %d is %d", k, i, all[k]);
+    return TSR_OK;
+}
+
+/* Odd ranks poll and even ranks wait, each from the last plan to the first. */
+static tsr_status plans_in_flight(const trial_rank *rank)
+{
+    tsr_executor *executors[IN_FLIGHT] = {0};
+    tsr_buffers buffers[IN_FLIGHT] = {0};
+    tsr_status status = TSR_OK;
+    for (int i = 0; i < IN_FLIGHT && status == TSR_OK; i++)
+        status = prepare_gather(rank, i, &executors[i], &buffers[i]);
+    for (int i = 0; i < IN_FLIGHT && status == TSR_OK; i++)
+        status = tsr_executor_start(executors[i], &buffers[i], rank->stream);
+    for (int i = IN_FLIGHT - 1; i >= 0 && status == TSR_OK; i--) {
+        for (bool done = tsr_context_rank(rank->context) % 2 == 0; !done && status == TSR_OK;)
+            status = tsr_executor_test(executors[i], &done);
+        if (status == TSR_OK && tsr_context_rank(rank->context) % 2 == 0)
+            status = tsr_executor_wait(executors[i]);
+        if (status == TSR_OK)
+            status = check_gather(rank, i, &buffers[i]);
+    }
+    for (int i = 0; i < IN_FLIGHT; i++) {
+        tsr_executor_destroy(executors[i]);
+        rank->memory->release((void *)buffers[i].source);
+        rank->memory->release(buffers[i].target);
+    }
+    return status;
+}
+
+/* Terms whose sum depends on the order: only ((a + b) + c) + ... gives the expected bits. */
+static tsr_status reproducible_sums(const trial_rank *rank)
+{
+    enum {
+        COUNT = 6000
+    };
+    float values[COUNT];
+    int own = tsr_context_rank(rank->context);
+    if (own >= TRIAL_RANKS)
+        return TSR_OK;
+    float want[COUNT] = {0};
+    for (int r = 0; r < TRIAL_RANKS; r++) {
+        for (int i = 0; i < COUNT; i++) {
+            float term = 1.0F / (float)(1 + tsri_hash((uint64_t)r, (uint64_t)i) % 1000);
+            want[i] += term;
+            if (r == own)
+                values[i] = term;
+        }
+    }
+    tsr_move move = {on_line(TRIAL_RANKS, 60, 100, tsr_partial(TSR_SUM)),
+                     on_line(TRIAL_RANKS, 60, 100, tsr_replicate()), TSR_F32, TSR_F32, NULL};
+    tsr_buffers buffers = {rank->memory->allocate(sizeof want),
+                           rank->memory->allocate(sizeof want)};
+    rank->memory->copy((void *)buffers.source, values, sizeof want);
+    tsr_status status = TSR_OK;
+    for (size_t limit = 0; limit <= 4096 && status == TSR_OK; limit += 4096) {
+        tsr_reshard_opts opts = {sizeof opts, NULL, rank->stream, limit, rank->memory->kind, true};
+        status = tsr_reshard(rank->context, 1, &move, &buffers, &opts);
+        rank->memory->copy(values, buffers.target, sizeof want);
+        for (int i = 0; i < COUNT && status == TSR_OK; i++)
+            if (values[i] != want[i])
+                status =
+                    tsri_fail(TSR_ERR_MISMATCH, "element %d is %a, not %a", i, values[i], want[i]);
+    }
+    rank->memory->release((void *)buffers.source);
+    rank->memory->release(buffers.target);
+    destroy_move(&move);
+    return status;
+}
+
+const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
+    {"random pairs", random_pairs},
+    {"random batches", random_batches},
+    {"random large pairs", random_large_pairs},
+    {"random large batches", random_large_batches},
+    {"every dtype and reduction", every_dtype_and_reduction},
+    {"long collectives", long_collectives},
+    {"many small tensors", many_small_tensors},
+    {"plans in flight", plans_in_flight},
+    {"reproducible sums", reproducible_sums},
+};
