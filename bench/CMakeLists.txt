@@ -19,3 +19,6 @@ if(TARGET tessera::mpi)
     target_link_libraries(bench_${name} PRIVATE bench_pair)
   endforeach()
 endif()
+
+add_executable(bench_planner planner.c)
+target_link_libraries(bench_planner PRIVATE tessera::tessera)

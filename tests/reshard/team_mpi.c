@@ -25,7 +25,7 @@ static tsr_status all_gather(void *user, const void *mine, size_t bytes, void *a
     return TSR_OK;
 }
 
-static void run_test(void **state)
+static void run_scenario(void **state)
 {
     const team_test *test = *state;
     tsr_context_opts opts = team_opts(test);
@@ -51,7 +51,7 @@ int team_run_suite(size_t count, const team_setup *setups)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (rank > 0 && !freopen("/dev/null", "w", stdout))
         return 1;
-    int failures = team_run_tests(count, setups, run_test);
+    int failures = team_run_tests(count, setups, run_scenario);
     MPI_Finalize();
     return failures;
 }

@@ -70,7 +70,7 @@ static tsr_status rank_main(tsr_context *context, void *user)
     return TSR_OK;
 }
 
-static void run_test(void **state)
+static void run_scenario(void **state)
 {
     post_office office = {.test = *state, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (int rank = 0; rank < RANKS; rank++)
@@ -81,5 +81,5 @@ static void run_test(void **state)
 
 int team_run_suite(size_t count, const team_setup *setups)
 {
-    return team_run_tests(count, setups, run_test);
+    return team_run_tests(count, setups, run_scenario);
 }

@@ -1,0 +1,134 @@
+/* Properties of the traffic of random plans, checked element by element. */
+#include "base/integer.h"
+#include "check/holding.h"
+#include "reshard/random_move.h"
+#include "support/table.h"
+
+enum {
+    MOST_RANKS = 64
+};
+
+static const struct cluster {
+    const char *name;
+    int ranks, ranks_per_node, moves;
+} clusters[] = {
+    {"8 ranks", 8, 0, 1500},
+    {"12 ranks in nodes of 4", 12, 4, 800},
+    {"16 ranks in nodes of 3", 16, 3, 500},
+    {"64 ranks in nodes of 8", MOST_RANKS, 8, 150},
+};
+
+/* Sets bit r of each element's word if rank r holds it. */
+static uint64_t *holders_of(const tsr_layout *layout, int64_t elements)
+{
+    const tsr_mesh *mesh = tsr_layout_mesh(layout);
+    uint64_t *holders = calloc((size_t)elements + 1, sizeof *holders);
+    for (int position = 0; holders && position < tsr_mesh_size(mesh); position++) {
+        holding held;
+        assert_ok(holding_open(layout, position, &held));
+        for (int64_t local = 0, global; local < held.count; local++) {
+            holding_run(&held, local, &global);
+            holders[global] |= UINT64_C(1) << tsr_mesh_rank(mesh, position);
+        }
+        holding_close(&held);
+    }
+    return holders;
+}
+
+static tsr_plan *plan_for(const struct cluster *c, const tsr_move *move, tsr_cost *cost)
+{
+    tsr_plan_opts opts = {.struct_size = sizeof opts, .ranks_per_node = c->ranks_per_node};
+    tsr_plan *plan;
+    assert_ok(tsr_plan_create(1, move, &opts, &plan));
+    *cost = (tsr_cost)TSR_COST_INIT;
+    assert_ok(tsr_plan_cost(plan, cost));
+    return plan;
+}
+
+static void check_floor(const struct cluster *c, const tsr_move *move)
+{
+    int64_t elements = 1;
+    for (int d = 0; d < tsr_layout_ndim(move->from); d++)
+        elements *= tsr_layout_shape(move->from)[d];
+    uint64_t *have = holders_of(move->from, elements);
+    uint64_t *want = holders_of(move->to, elements);
+    uint64_t size = tsr_dtype_size(move->dtype);
+    tsr_cost cost;
+    tsr_plan *plan = plan_for(c, move, &cost);
+    uint64_t nodes_lack = 0;
+    for (int rank = 0; rank < c->ranks && have && want; rank++) {
+        bool leads = c->ranks_per_node && rank % c->ranks_per_node == 0;
+        uint64_t node = leads ? ((UINT64_C(1) << c->ranks_per_node) - 1) << rank : 0;
+        uint64_t lacks = 0;
+        for (int64_t e = 0; e < elements; e++) {
+            lacks += (want[e] & ~have[e]) >> rank & 1;
+            nodes_lack += (want[e] & node) && !(have[e] & node);
+        }
+        tsr_traffic traffic;
+        assert_ok(tsr_plan_rank_traffic(plan, rank, &traffic));
+        assert_int_equal(traffic.recv_bytes, lacks * size);
+    }
+    assert_int_equal(cost.max_recv_bytes, cost.floor_bytes);
+    assert_int_equal(cost.cross_node_bytes, nodes_lack * size);
+    tsr_plan_destroy(plan);
+    free(have);
+    free(want);
+}
+
+static void ranks_and_nodes_receive_what_they_lack(void **state)
+{
+    const struct cluster *c = *state;
+    random_moves source = {.state = 1,
+                           .ranks = c->ranks,
+                           .scale = 1 + c->ranks / 32,
+                           .no_partial = true,
+                           .no_cast = true};
+    for (int i = 0; i < c->moves; i++) {
+        tsr_move move = random_move(&source);
+        check_floor(c, &move);
+        destroy_move(&move);
+    }
+}
+
+static void check_totals(const struct cluster *c, const tsr_move *move)
+{
+    tsr_cost cost;
+    tsr_plan *plan = plan_for(c, move, &cost);
+    tsr_traffic most = {0};
+    tsr_traffic sum = {0};
+    for (int rank = 0; rank < c->ranks; rank++) {
+        tsr_traffic t;
+        assert_ok(tsr_plan_rank_traffic(plan, rank, &t));
+        most.recv_bytes = TSRI_MAX(most.recv_bytes, t.recv_bytes);
+        most.send_bytes = TSRI_MAX(most.send_bytes, t.send_bytes);
+        sum = (tsr_traffic){sum.recv_bytes + t.recv_bytes, sum.send_bytes + t.send_bytes,
+                            sum.recv_pieces + t.recv_pieces, sum.send_pieces + t.send_pieces};
+    }
+    assert_int_equal(sum.recv_bytes, sum.send_bytes);
+    assert_int_equal(sum.recv_pieces, sum.send_pieces);
+    assert_int_equal(sum.recv_bytes == 0, tsr_plan_step_count(plan) == 0);
+    assert_true(most.recv_bytes >= cost.floor_bytes);
+    if (tsr_plan_step_kind(plan, 0) != TSR_STEP_ALL_REDUCE) { /* That is charged by formula. */
+        assert_int_equal(cost.max_recv_bytes, most.recv_bytes);
+        assert_int_equal(cost.max_send_bytes, most.send_bytes);
+        assert_int_equal(cost.total_bytes, sum.recv_bytes);
+    }
+    tsr_plan_destroy(plan);
+}
+
+static void totals_are_those_of_the_schedules(void **state)
+{
+    const struct cluster *c = *state;
+    random_moves source = {.state = 2, .ranks = c->ranks, .scale = 8};
+    for (int i = 0; i < c->moves; i++) {
+        tsr_move move = random_move(&source);
+        check_totals(c, &move);
+        destroy_move(&move);
+    }
+}
+
+int main(void)
+{
+    return RUN_TABLE(clusters, ranks_and_nodes_receive_what_they_lack) +
+           RUN_TABLE(clusters, totals_are_those_of_the_schedules);
+}
