@@ -168,6 +168,7 @@ static tsr_status run_job(session *s, team *ranks, size_t first, size_t count)
     else if (ranks->rank == 0)
         report(s, &work);
     job_close(&work);
+    free(work.cases);
     return team_status(ranks);
 }
 

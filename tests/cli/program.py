@@ -15,7 +15,7 @@ def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, stderr=sub
         command = [os.environ["MPIEXEC"], "-n", str(ranks), *command, "--backend", "mpi"]
     if isinstance(stdin, list):
         stdin = "".join(json.dumps(case) + "\n" for case in stdin)
-    return subprocess.run(
+    done = subprocess.run(
         command,
         input=stdin or "",
         stdout=subprocess.PIPE,
@@ -24,6 +24,8 @@ def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, stderr=sub
         timeout=120,
         env=os.environ | (env or {}),
     )
+    assert done.returncode in (0, 1, 2), f"exit status {done.returncode}\n{done.stderr}"
+    return done
 
 
 def results(done):
