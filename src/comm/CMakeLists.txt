@@ -1,5 +1,5 @@
 target_sources(tessera_objects PRIVATE
-  attach.c bootstrap.c context.c control.c group.c heap.c host_device.c memory.c peers.c
+  attach.c bootstrap.c context.c control.c group.c heap.c host_device.c memory.c packets.c peers.c
   progress.c segment.c threads.c)
 
 if(MPI_C_FOUND)

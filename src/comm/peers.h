@@ -14,7 +14,10 @@
 
 enum {
     TSRI_SLOTS = 4,
-    TSRI_LINE = 128 /* Cache lines are fetched in pairs. */
+    TSRI_LINE = 128, /* Cache lines are fetched in pairs. */
+    TSRI_PACKET_BYTES = 56,
+    TSRI_PACKET_SLOT_BYTES = 2048, /* The most data in a slot that is sent as packets. */
+    TSRI_SLOT_PACKETS = 1 + TSRI_PACKET_SLOT_BYTES / TSRI_PACKET_BYTES
 };
 
 typedef enum tsri_peer_state {
@@ -39,9 +42,19 @@ typedef struct tsri_slot {
     alignas(64) char payload[];
 } tsri_slot;
 
+/* A cache line that says itself when it is full, so that its reader need not first wait for a flag
+ * on another line. */
+typedef struct tsri_packet {
+    alignas(64) char data[TSRI_PACKET_BYTES];
+    atomic_uint_least64_t sequence; /* That of its slot. */
+} tsri_packet;
+
 typedef struct tsri_channel {
     alignas(TSRI_LINE) atomic_uint_least64_t released;
     uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
+    alignas(TSRI_LINE) tsri_packet packets[TSRI_SLOTS][TSRI_SLOT_PACKETS];
+    /* The reader's own: a slot put together from its packets. */
+    alignas(TSRI_LINE) char collected[sizeof(tsri_slot) + TSRI_SLOT_PACKETS * TSRI_PACKET_BYTES];
 } tsri_channel;
 
 typedef struct tsri_peer {
@@ -92,6 +105,12 @@ static inline const tsri_slot *tsri_peer_peek(const tsri_peer *peer)
     tsri_slot *slot = tsri_channel_slot(peer->inbound, peer->slot_bytes, peer->taken);
     return atomic_load(&slot->sequence) == peer->taken + 1 ? slot : NULL;
 }
+
+/* Sends a packed slot's contents ahead of it, as packets. The slot must still be posted. */
+void tsri_peer_spread_packets(const tsri_peer *peer, const tsri_slot *slot);
+
+/* tsri_peer_peek(), except that it takes the slot from its packets if they come first. */
+const tsri_slot *tsri_peer_collect_packets(const tsri_peer *peer);
 
 void tsri_segment_wake(tsri_segment *segment);
 

@@ -41,14 +41,16 @@ static inline uint64_t tsri_part_bytes(const tsri_part *part)
 }
 
 /* An inbound lane has one peer for a copy, none for fills, and for a reduction one per term, in
- * order; each of them sends every part. This rank may be among them. No peer is in two inbound
- * lanes of a phase. An outbound lane has one peer, another rank. */
+ * order; each of them sends every part. This rank may be among them, and if it is there again, that
+ * term is in the next store. No other rank is in two inbound lanes of a phase. An outbound lane has
+ * one peer, another rank. */
 typedef struct tsri_lane {
     struct tsri_lane *next;
     tsri_part *first;
     tsri_part *last;
     uint64_t bytes;
     uint64_t staged_bytes; /* Set by the executor: what a wire could not move in place. */
+    uint32_t signature;    /* Optional. The two ends do not meet unless theirs are equal. */
     int peer_count;
     int peers[];
 } tsri_lane;
@@ -59,6 +61,7 @@ typedef struct tsri_phase {
     tsri_lane *inbound;
     tsri_lane *outbound;
     bool reduces;
+    bool packets;    /* On the host only: peers get flag-in-data packets, and no loans. */
     uint32_t serial; /* The same on every rank, although ranks leave out their idle phases. */
 } tsri_phase;
 

@@ -127,6 +127,7 @@ tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
         return TSR_ERR_NOMEM;
     (*out)->context = context;
     (*out)->plan = tsri_plan_share(plan);
+    (*out)->hash = plan->hash;
     return build(*out, opts);
 }
 
@@ -170,21 +171,35 @@ static tsr_status get_scratch(tsr_executor *executor)
     return TSR_OK;
 }
 
-tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links)
+/* Sets the staging's size, and returns the chunk length. */
+static size_t size_staging(tsr_executor *executor, uint64_t budget, int wire_links)
 {
     const tsri_wire *wire = executor->flow.device->wire;
     uint64_t chunk = executor->context->opts.max_message_bytes;
     if (wire && wire_links)
-        chunk =
-            TSRI_MIN(TSRI_MIN(chunk, wire->chunk_bytes),
-                     executor->plan->staging_budget / TSRI_CHUNKS_IN_FLIGHT / (uint64_t)wire_links);
+        chunk = TSRI_MIN(TSRI_MIN(chunk, wire->chunk_bytes),
+                         budget / TSRI_CHUNKS_IN_FLIGHT / (uint64_t)wire_links);
     chunk -= chunk % (chunk > 4096 ? 4096 : TSRI_PART_ALIGNMENT);
     for (const tsri_stage *stage = executor->schedule.stages; stage; stage = stage->next)
         for (const tsri_phase *phase = stage->phases; phase; phase = phase->next)
             executor->staging_bytes =
                 TSRI_MAX(executor->staging_bytes, phase_staging(executor, phase, chunk));
+    return chunk;
+}
+
+tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links)
+{
+    size_t chunk = size_staging(executor, executor->plan->staging_budget, wire_links);
     TSRI_TRY(get_scratch(executor));
     executor->flow.chunk_bytes = chunk;
+    return TSR_OK;
+}
+
+tsr_status tsri_executor_adopt(tsr_executor *executor)
+{
+    executor->flow.context = executor->context;
+    TSRI_TRY(allocate_links(executor));
+    executor->flow.chunk_bytes = size_staging(executor, UINT64_MAX, 1);
     return TSR_OK;
 }
 
@@ -218,7 +233,7 @@ void tsr_executor_destroy(tsr_executor *executor)
     const tsri_device *device = executor->flow.device;
     if (executor->started && !executor->job.done)
         tsr_context_abort(executor->context, "an executor was destroyed during its run");
-    if (device && staging_is_apart(executor) && !executor->staging_lost)
+    if (device && executor->plan && staging_is_apart(executor) && !executor->staging_lost)
         tsri_scratch_free(executor->context, device, device->wire->memory, executor->staging);
     if (device && executor->owns_workspace && !executor->staging_lost)
         tsri_scratch_free(executor->context, device, device->memory, executor->workspace);

@@ -28,7 +28,9 @@ typedef struct tsri_links {
 struct tsr_executor {
     tsri_job job;
     tsr_context *context;
-    tsr_plan *plan;
+    tsr_plan *plan;    /* NULL for a schedule that is not a plan's, */
+    const char *name;  /* which has this for messages. */
+    uint64_t hash;     /* Ranks in a run with different ones do not meet. */
     tsri_group *group; /* NULL on a rank that the plan does not name. */
     tsri_schedule schedule;
     tsri_tensors tensors;
@@ -67,6 +69,14 @@ tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr
 
 /* Chooses the chunk length, from the most wire links that any rank has, and gets the scratch. */
 tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links);
+
+/* Local. Prepares an executor that has no plan: its context, name, group, schedule, `spans_nodes`
+ * and its flow's device and views are set. Before each run its owner sets the views, the hash and
+ * `staging`, to `staging_bytes` in the wire's memory. */
+tsr_status tsri_executor_adopt(tsr_executor *executor);
+
+/* tsr_executor_start() once the views are set. */
+tsr_status tsri_executor_launch(tsr_executor *executor, void *stream);
 
 static inline bool tsri_executor_is_equipped(const tsr_executor *executor)
 {

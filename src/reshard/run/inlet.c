@@ -15,8 +15,8 @@ tsr_status tsri_inlet_post(tsri_inlet *inlet, tsri_flow *flow)
         end += (size_t)count * size;
     }
     const tsr_transport *transport = flow->device->wire->transport;
-    TSRI_TRY(transport->receive(transport->user, inlet->rank, flow->tag, message->data,
-                                message->bytes, &message->request));
+    TSRI_TRY(transport->receive(transport->user, inlet->rank, tsri_window_wire_tag(window),
+                                message->data, message->bytes, &message->request));
     message->pending = flow->progressed = true;
     return TSR_OK;
 }
@@ -42,10 +42,10 @@ tsr_status tsri_inlet_open(tsri_inlet *inlet, tsri_flow *flow)
     tsri_peer *peer = inlet->peer;
     if (!peer)
         return open_message(inlet, flow);
-    const tsri_slot *slot = tsri_peer_peek(peer);
+    const tsri_slot *slot = flow->packets ? tsri_peer_collect_packets(peer) : tsri_peer_peek(peer);
     if (!slot)
         return TSR_OK;
-    if (slot->tag != (uint32_t)flow->tag)
+    if (slot->tag != inlet->window.tag)
         return tsri_out_of_step(inlet->rank);
     int index = (int)(peer->taken % TSRI_SLOTS);
     if (device->await)

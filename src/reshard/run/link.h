@@ -7,6 +7,7 @@
 #define TSRI_RESHARD_RUN_LINK_H
 
 #include "comm/context.h"
+#include "comm/control.h"
 #include "reshard/run/cursor.h"
 
 typedef struct tsri_message {
@@ -24,6 +25,7 @@ typedef struct tsri_window {
     char *staging;
     size_t staging_bytes;
     size_t next_offset;
+    uint32_t tag; /* Tells the lane's chunks from those of any other phase; never 0. */
     unsigned begun;
     unsigned ended;
     tsri_message messages[TSRI_CHUNKS_IN_FLIGHT];
@@ -36,7 +38,7 @@ typedef struct tsri_outlet {
     tsri_slot *slot;    /* That chunk, for a peer. */
     uint64_t settled;   /* The peer's slots up to here need no more attention, */
     uint64_t to_settle; /* and those up to here must be released before the phase ends. */
-    tsri_window window; /* For a peer, only the cursor is used. */
+    tsri_window window; /* For a peer, only the cursor and the tag are used. */
 } tsri_outlet;
 
 typedef enum tsri_inlet_state {
@@ -75,7 +77,7 @@ typedef struct tsri_flow {
     const tsri_view *views; /* By move, then by tsri_store. */
     tsri_view *inputs;      /* Room for the terms of the widest reduction. */
     size_t chunk_bytes;     /* Over the wire. */
-    int tag;                /* Tells this phase's chunks from any other's. */
+    bool packets;
     bool streaming;
     bool unflushed; /* Tasks have been added since the last flush. */
     bool progressed;
@@ -106,6 +108,11 @@ tsr_status tsri_window_test(tsri_window *window, const tsri_flow *flow, bool *do
 
 /* Cancels what is in flight. Returns false if the transport may still touch its memory. */
 bool tsri_window_cancel(tsri_window *window, const tsr_transport *transport);
+
+static inline int tsri_window_wire_tag(const tsri_window *window)
+{
+    return 1 + (int)(window->tag % (TSRI_TAG_LIMIT - 1));
+}
 
 static inline bool tsri_window_has_room(const tsri_window *window)
 {

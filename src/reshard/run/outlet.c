@@ -58,7 +58,7 @@ static tsr_status fill_message(tsri_outlet *outlet, tsri_flow *flow)
 static bool lends(const tsri_outlet *outlet, const tsri_flow *flow, tsri_loan *loan)
 {
     const tsri_part *part = outlet->window.cursor.part;
-    if (!part || outlet->window.cursor.done)
+    if (!part || outlet->window.cursor.done || flow->packets)
         return false;
     const tsri_view *tensor = tsri_flow_view(flow, part, part->from_store);
     int outer;
@@ -75,7 +75,7 @@ static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow)
     const tsri_device *device = flow->device;
     tsri_cursor *cursor = &outlet->window.cursor;
     tsri_slot *slot = outlet->slot;
-    size_t capacity = outlet->peer->slot_bytes;
+    size_t capacity = flow->packets ? TSRI_PACKET_SLOT_BYTES : outlet->peer->slot_bytes;
     tsri_loan loan = {0};
     uint32_t loans = 0;
     for (; (loans + 1) * sizeof loan <= capacity && lends(outlet, flow, &loan); loans++) {
@@ -96,7 +96,7 @@ static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow)
         } while (cursor->part && tsri_round_up(bytes, TSRI_PART_ALIGNMENT) < capacity &&
                  !lends(outlet, flow, &loan));
     }
-    slot->tag = (uint32_t)flow->tag;
+    slot->tag = outlet->window.tag;
     slot->bytes = (uint32_t)bytes;
     slot->loan_count = loans;
     return TSR_OK;
@@ -129,7 +129,8 @@ tsr_status tsri_outlet_post(tsri_outlet *outlet, tsri_flow *flow)
         const tsr_transport *transport = device->wire->transport;
         tsri_message *message =
             &outlet->window.messages[(outlet->window.begun - 1) % TSRI_CHUNKS_IN_FLIGHT];
-        TSRI_TRY(transport->send(transport->user, outlet->rank, flow->tag, message->data,
+        TSRI_TRY(transport->send(transport->user, outlet->rank,
+                                 tsri_window_wire_tag(&outlet->window), message->data,
                                  message->bytes, &message->request));
         message->pending = true;
         return TSR_OK;
@@ -140,6 +141,8 @@ tsr_status tsri_outlet_post(tsri_outlet *outlet, tsri_flow *flow)
                                 &outlet->slot->fence));
     if (device->await || outlet->slot->loan_count)
         outlet->to_settle = outlet->peer->posted + 1;
+    if (flow->packets)
+        tsri_peer_spread_packets(outlet->peer, outlet->slot);
     tsri_peer_post(outlet->peer, outlet->slot);
     return TSR_OK;
 }

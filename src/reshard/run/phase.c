@@ -1,5 +1,4 @@
 /* Drives the links of one phase. */
-#include "comm/control.h"
 #include "reshard/run/executor.h"
 
 static void open_window(tsri_window *window, const tsri_lane *lane, size_t chunk_bytes,
@@ -12,19 +11,25 @@ static void open_window(tsri_window *window, const tsri_lane *lane, size_t chunk
         *staging += window->staging_bytes;
 }
 
+static uint32_t lane_tag(const tsr_executor *executor, const tsri_lane *lane)
+{
+    return ((uint32_t)executor->hash + executor->phase->serial + lane->signature) | 1U << 31;
+}
+
 void tsri_phase_begin(tsr_executor *executor)
 {
     const tsri_phase *phase = executor->phase;
     tsri_links *links = &executor->links;
     tsri_flow *flow = &executor->flow;
     char *staging = executor->staging;
-    flow->tag = 1 + (int)((executor->plan->hash / 2 + phase->serial) % (TSRI_TAG_LIMIT - 1));
+    flow->packets = phase->packets;
     links->outlet_count = links->inlet_count = links->sink_count = 0;
     for (const tsri_lane *lane = phase->outbound; lane; lane = lane->next) {
         tsri_outlet *outlet = &links->outlets[links->outlet_count++];
         tsri_peer *peer = tsri_executor_peer(executor, phase, lane->peers[0]);
         *outlet =
             (tsri_outlet){.rank = lane->peers[0], .peer = peer, .window.cursor.part = lane->first};
+        outlet->window.tag = lane_tag(executor, lane);
         if (peer)
             outlet->settled = peer->posted;
         else
@@ -41,6 +46,7 @@ void tsri_phase_begin(tsr_executor *executor)
             *inlet = (tsri_inlet){.rank = lane->peers[i],
                                   .state = own ? TSRI_INLET_OWN : TSRI_INLET_EMPTY,
                                   .peer = tsri_executor_peer(executor, phase, lane->peers[i])};
+            inlet->window.tag = lane_tag(executor, lane);
             if (!own && !inlet->peer)
                 open_window(&inlet->window, lane, flow->chunk_bytes, &staging);
         }

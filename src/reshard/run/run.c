@@ -51,9 +51,12 @@ static void describe(const tsri_job *job, char *text, size_t size)
 {
     const tsr_executor *executor = (const tsr_executor *)job;
     const tsri_stage *stage = executor->stage;
-    (void)snprintf(text, size, "%s (step %d of plan %016" PRIx64 ")",
-                   tsr_step_kind_name(stage ? stage->kind : TSR_STEP_LOCAL),
-                   stage ? stage->step : 0, executor->plan->hash);
+    if (executor->name)
+        (void)snprintf(text, size, "%s", executor->name);
+    else
+        (void)snprintf(text, size, "%s (step %d of plan %016" PRIx64 ")",
+                       tsr_step_kind_name(stage ? stage->kind : TSR_STEP_LOCAL),
+                       stage ? stage->step : 0, executor->hash);
 }
 
 static void abandon(tsri_job *job)
@@ -75,6 +78,11 @@ tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers
         return tsri_fail(TSR_ERR_INVALID,
                          "this executor's last run is still in flight; wait for it first");
     TSRI_TRY(tsri_tensors_bind(&executor->tensors, buffers));
+    return tsri_executor_launch(executor, stream);
+}
+
+tsr_status tsri_executor_launch(tsr_executor *executor, void *stream)
+{
     executor->started = true;
     executor->stage = executor->schedule.stages;
     executor->phase = NULL;
@@ -109,7 +117,11 @@ static void list_device(const tsri_job *job, tsri_awaited *awaited)
 
 static void describe_drain(const tsri_job *job, char *text, size_t size)
 {
-    (void)snprintf(text, size, "plan %016" PRIx64, ((const drain *)job)->executor->plan->hash);
+    const tsr_executor *executor = ((const drain *)job)->executor;
+    if (executor->name)
+        describe(&executor->job, text, size);
+    else
+        (void)snprintf(text, size, "plan %016" PRIx64, executor->hash);
 }
 
 static void abandon_drain(tsri_job *job)

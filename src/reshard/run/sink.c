@@ -62,11 +62,12 @@ static tsr_status gather_inputs(const tsri_sink *sink, tsri_flow *flow, const st
 {
     const tsri_part *part = s->part;
     char *bounce = flow->context->bounce;
+    unsigned own_store = part->from_store;
     for (int i = 0; i < sink->inlet_count; i++) {
         const tsri_inlet *inlet = &sink->inlets[i];
         tsri_view *input = &flow->inputs[i];
         if (inlet->state == TSRI_INLET_OWN) {
-            const tsri_view *tensor = tsri_flow_view(flow, part, part->from_store);
+            const tsri_view *tensor = tsri_flow_view(flow, part, own_store++);
             tsri_view_at(tensor->data, tensor->stride, part->ndim, slice->from, input);
         } else if (inlet->state != TSRI_INLET_LENT) {
             tsri_view_packed(inlet->data + offset * part->wire_size, part->ndim, slice->extent,
