@@ -22,6 +22,7 @@ typedef struct exchange {
     tsri_job job;
     tsr_context *context;
     const char *purpose;
+    uint64_t stamp;   /* What every message must start with; 0 for no check. */
     bool memory_lost; /* The transport may still touch the messages. */
     int count;
     message messages[2 * TSRI_CONTROL_FAN];
@@ -83,6 +84,10 @@ static tsr_status advance(tsri_job *job, bool *progressed)
                           : advance_by_wire(m, &e->context->transport, progressed));
         done &= m->done;
     }
+    /* Only once its own have gone, so that the others find out too. */
+    for (const message *m = e->messages; done && e->stamp && m < e->messages + e->count; m++)
+        if (memcmp(m->data, &e->stamp, sizeof e->stamp) != 0)
+            return tsri_out_of_step(m->rank);
     job->done = done;
     return TSR_OK;
 }
@@ -122,6 +127,7 @@ static void begin(exchange *e, tsr_context *context, const char *purpose)
     e->job.ops = &exchange_ops;
     e->context = context;
     e->purpose = purpose;
+    e->stamp = 0;
     e->memory_lost = false;
     e->count = 0;
 }
@@ -136,6 +142,14 @@ static tsr_status complete(exchange *e)
     return status;
 }
 
+/* A record travels behind a stamp, its length, and padded to a cache line. A barrier and a vote
+ * thus make messages of one size, and a rank that is in the wrong one is found out: a transport
+ * might pass a short message off as a long one, and leave the last vote in the rest of the slot. */
+enum {
+    STAMP_BYTES = sizeof(uint64_t),
+    PADDED_BYTES = STAMP_BYTES + TSRI_CONTROL_SHORT_BYTES
+};
+
 typedef struct reduction {
     exchange exchange;
     const int *members;
@@ -148,7 +162,7 @@ typedef struct reduction {
 
 static char *slot(const reduction *r, int i)
 {
-    return r->slots + (size_t)i * tsri_round_up(r->bytes, 16);
+    return r->slots + (size_t)i * r->bytes;
 }
 
 /* Members whose index is a multiple of `stride` are still in. The record is in slot 0. */
@@ -175,7 +189,7 @@ static tsr_status reduce_from(reduction *r, int stride)
     }
     TSRI_TRY(complete(e));
     for (int i = 1; i < count && r->merge; i++)
-        r->merge(slot(r, 0), slot(r, i));
+        r->merge(slot(r, 0) + STAMP_BYTES, slot(r, i) + STAMP_BYTES);
     if (top)
         return TSR_OK;
     TSRI_TRY(reduce_from(r, span));
@@ -194,12 +208,14 @@ tsr_status tsri_control_reduce(tsr_context *context, const char *purpose, int si
     r.size = size;
     r.own = tsri_member_index(size, members, context->rank);
     r.slots = context->control_buffer;
-    r.bytes = bytes;
+    r.bytes = tsri_round_up(STAMP_BYTES + bytes, PADDED_BYTES);
+    r.exchange.stamp = bytes;
     r.merge = merge;
-    memcpy(r.slots, record, bytes);
+    memcpy(r.slots, &r.exchange.stamp, STAMP_BYTES);
+    memcpy(r.slots + STAMP_BYTES, record, bytes);
     tsr_status status = reduce_from(&r, 1);
     if (status == TSR_OK)
-        memcpy(record, r.slots, bytes);
+        memcpy(record, r.slots + STAMP_BYTES, bytes);
     if (r.exchange.memory_lost)
         context->control_buffer = NULL;
     return status;

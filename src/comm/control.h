@@ -8,9 +8,10 @@
 enum {
     TSRI_CONTROL_TAG = 0,
     TSRI_TAG_LIMIT = 32768,
-    TSRI_CONTROL_RECORD_BYTES = 1024,
+    TSRI_CONTROL_SHORT_BYTES = 56,    /* The longest record that a call may open with. */
+    TSRI_CONTROL_RECORD_BYTES = 1016, /* The longest record. */
     TSRI_CONTROL_FAN = 16, /* Up to this many ranks all talk to each other; more form a tree. */
-    TSRI_CONTROL_BUFFER_BYTES = TSRI_CONTROL_FAN * TSRI_CONTROL_RECORD_BYTES
+    TSRI_CONTROL_BUFFER_BYTES = TSRI_CONTROL_FAN * (TSRI_CONTROL_RECORD_BYTES + sizeof(uint64_t))
 };
 
 /* Folds the record of later members into that of earlier ones. */
