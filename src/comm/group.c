@@ -14,7 +14,7 @@ uint64_t tsri_members_hash(int size, const int *members)
     return hash;
 }
 
-tsri_group *tsri_group_known(const tsr_context *context, int size, const int *members)
+static tsri_group *known_group(const tsr_context *context, int size, const int *members)
 {
     uint64_t hash = tsri_members_hash(size, members);
     tsri_group *group = context->groups;
@@ -26,7 +26,7 @@ tsri_group *tsri_group_known(const tsr_context *context, int size, const int *me
 
 tsr_status tsri_group_find(tsr_context *context, int size, const int *members, tsri_group **out)
 {
-    *out = tsri_group_known(context, size, members);
+    *out = known_group(context, size, members);
     if (*out)
         return TSR_OK;
     size_t bytes = (size_t)size * sizeof *members;

@@ -17,9 +17,6 @@ typedef struct tsri_group {
 
 uint64_t tsri_members_hash(int size, const int *members);
 
-/* NULL if it has not been made. */
-tsri_group *tsri_group_known(const tsr_context *context, int size, const int *members);
-
 /* Local. The group lives as long as the context. */
 tsr_status tsri_group_find(tsr_context *context, int size, const int *members, tsri_group **out);
 

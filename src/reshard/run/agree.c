@@ -1,4 +1,5 @@
 /* Before data moves, the ranks of a plan vote: has any failed, and do all have the same plan? */
+#include <assert.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -20,6 +21,8 @@ typedef struct vote {
     int32_t wire_links;    /* The most. */
     int32_t preparing;     /* Some rank has still to equip its executor. */
 } vote;
+
+static_assert(sizeof(vote) <= TSRI_CONTROL_SHORT_BYTES, "it may meet another rank's barrier");
 
 static void merge_votes(void *earlier, const void *later)
 {
@@ -112,6 +115,18 @@ static tsri_voters find_voters(tsr_context *context, size_t count, const tsr_mov
                          context->member_buffer};
 }
 
+/* Without the group the vote would go unrecorded here, and this rank's numbers would trail the
+ * others' for good. NULL if there is no memory even for that. */
+static tsri_group *group_after_failure(const tsri_voters *voters, tsr_status status)
+{
+    char own[TSRI_MESSAGE_BYTES];
+    tsri_group *group;
+    (void)snprintf(own, sizeof own, "%s", tsr_last_error());
+    (void)tsri_group_find(voters->context, voters->size, voters->members, &group);
+    tsr_fail(status, "%s", own);
+    return group;
+}
+
 tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                                size_t count, const tsr_move *moves)
 {
@@ -123,7 +138,7 @@ tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr
     if (!group) {
         if (tsri_member_index(voters.size, voters.members, context->rank) < 0)
             return status;
-        group = tsri_group_known(context, voters.size, voters.members);
+        group = group_after_failure(&voters, status);
     }
     vote result;
     TSRI_TRY(hold_vote(&voters, group, executor, status, &result));
