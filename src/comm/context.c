@@ -114,7 +114,7 @@ void tsr_context_destroy(tsr_context *context)
     for (size_t i = 0; i < TSRI_COUNT(context->devices); i++)
         if (context->devices[i].close)
             context->devices[i].close(context->devices[i].self);
-    tsri_peers_leave(context->segment, context->peer_count, context->peers, NULL);
+    tsri_peers_leave(context->segment, context->peer_count, context->peers, 0, NULL);
     tsri_heap_finish(&context->heap);
     detach(context, &context->mailboxes);
     if (context->transport.close)
@@ -137,9 +137,12 @@ void tsr_context_destroy(tsr_context *context)
 
 void tsr_context_abort(tsr_context *context, const char *reason)
 {
-    if (context && context->status == TSR_OK)
-        (void)tsri_context_fail(context, tsr_fail(TSR_ERR_PEER, "%s", reason ? reason : "aborted"),
-                                NULL);
+    if (!context || context->status != TSR_OK)
+        return;
+    tsr_fail(TSR_ERR_PEER, "%s", reason ? reason : "aborted");
+    /* To the recorder, TSR_ERR_PEER would mean that the failure began elsewhere. */
+    tsri_record_failure(&context->recorder, TSR_ERR_SYSTEM, tsr_last_error(), 0, NULL);
+    (void)tsri_context_fail(context, TSR_ERR_PEER, NULL);
 }
 
 int tsr_context_rank(const tsr_context *context)

@@ -54,17 +54,19 @@ tsr_status tsri_peer_check(const tsri_peer *peer)
         return TSR_OK;
     int state = atomic_load(&peer->segment->state);
     if (state == TSRI_PEER_FAILED)
-        return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", peer->rank, TSRI_MESSAGE_BYTES - 1,
-                         peer->segment->reason);
+        return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", peer->segment->origin,
+                         TSRI_MESSAGE_BYTES - 1, peer->segment->reason);
     if (state == TSRI_PEER_LEFT)
         return tsri_fail(TSR_ERR_PEER, "rank %d has destroyed its context", peer->rank);
     return tsri_fail(TSR_ERR_PEER, "rank %d (process %d) has died", peer->rank, (int)peer->pid);
 }
 
-void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, const char *failure)
+void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin,
+                      const char *failure)
 {
     if (!own || atomic_load(&own->state) != TSRI_PEER_ALIVE)
         return;
+    own->origin = origin;
     if (failure)
         (void)snprintf(own->reason, sizeof own->reason, "%s", failure);
     atomic_store(&own->state, failure ? TSRI_PEER_FAILED : TSRI_PEER_LEFT);

@@ -30,7 +30,9 @@ typedef struct tsri_segment {
     alignas(TSRI_LINE) atomic_uint asleep; /* A futex. */
     atomic_int state;
     alignas(TSRI_LINE) atomic_uint borrowing; /* Odd while this rank reads a thread's buffers. */
-    alignas(TSRI_LINE) char reason[TSRI_MESSAGE_BYTES]; /* Final once the state is FAILED. */
+    /* Final once the state is FAILED: the rank on which the failure began, and its message. */
+    alignas(TSRI_LINE) int origin;
+    char reason[TSRI_MESSAGE_BYTES];
 } tsri_segment;
 
 typedef struct tsri_slot {
@@ -146,6 +148,7 @@ static inline tsr_status tsri_peer_check_failure(const tsri_peer *peer)
 }
 
 /* Publishes this rank's end. Returns once no thread is reading its buffers; none starts after. */
-void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, const char *failure);
+void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin,
+                      const char *failure);
 
 #endif

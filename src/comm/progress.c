@@ -24,8 +24,12 @@ void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling)
     for (int i = 0; i < awaited->count; i++)
         if (awaited->ranks[i] == rank)
             return;
-    if (rank >= 0 && awaited->count < TSRI_TRACE_MAX_AWAITED)
-        awaited->ranks[awaited->count++] = rank;
+    if (rank < 0 || awaited->count == TSRI_TRACE_MAX_AWAITED)
+        return;
+    int at = awaited->count++;
+    for (; at > 0 && awaited->ranks[at - 1] > rank; at--)
+        awaited->ranks[at] = awaited->ranks[at - 1];
+    awaited->ranks[at] = rank;
 }
 
 tsr_status tsri_context_check(const tsr_context *context)
@@ -44,13 +48,30 @@ tsr_status tsri_context_report(tsr_context *context, tsr_status status, const ts
     return tsr_fail(status, "%s", message);
 }
 
+/* Another's failure is passed on as it came. Wrapped at every rank that it passes through, it would
+ * soon lose its cause to the length of a message. */
+static void publish_failure(tsr_context *context, const tsri_awaited *awaited)
+{
+    int origin = context->rank;
+    const char *reason = context->failure;
+    for (int i = 0; context->status == TSR_ERR_PEER && awaited && i < awaited->count; i++) {
+        const tsri_peer *peer = tsri_context_peer(context, awaited->ranks[i]);
+        if (peer && atomic_load(&peer->segment->state) == TSRI_PEER_FAILED) {
+            origin = peer->segment->origin;
+            reason = peer->segment->reason;
+            break;
+        }
+    }
+    tsri_peers_leave(context->segment, context->peer_count, context->peers, origin, reason);
+}
+
 tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri_awaited *awaited)
 {
     if (context->status != TSR_OK)
         return tsri_context_check(context);
     context->status = status;
     (void)snprintf(context->failure, sizeof context->failure, "%s", tsr_last_error());
-    tsri_peers_leave(context->segment, context->peer_count, context->peers, context->failure);
+    publish_failure(context, awaited);
     (void)tsri_context_report(context, status, awaited);
     for (tsri_job *job = context->first_job; job; job = job->next)
         job->ops->abandon(job);
@@ -61,14 +82,17 @@ tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri
     return tsri_context_check(context);
 }
 
-/* Fails the context, saying which operation was under way. */
-static tsr_status fail_job(tsr_context *context, tsr_status status)
+/* Fails the context, saying which operation was under way. `gone` is the cause, or NULL. */
+static tsr_status fail_job(tsr_context *context, tsr_status status, const tsri_peer *gone)
 {
     tsri_job *job = context->first_job;
     char operation[160];
     tsri_awaited awaited = {0};
     job->ops->describe(job, operation, sizeof operation);
-    job->ops->list_awaited(job, &awaited);
+    if (gone)
+        tsri_awaited_add(&awaited, gone->rank, false);
+    else
+        job->ops->list_awaited(job, &awaited);
     tsr_fail(status, "%s: %s", operation, tsr_last_error());
     return tsri_context_fail(context, status, &awaited);
 }
@@ -85,7 +109,7 @@ static tsr_status time_out(tsr_context *context, const tsri_awaited *awaited)
                                              : "ranks ";
     tsr_fail(TSR_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s%s", context->rank,
              context->opts.timeout_seconds, whom, ranks);
-    return fail_job(context, TSR_ERR_TIMEOUT);
+    return fail_job(context, TSR_ERR_TIMEOUT, NULL);
 }
 
 void tsri_job_submit(tsr_context *context, tsri_job *job)
@@ -102,7 +126,7 @@ static inline tsr_status advance(tsr_context *context, bool *progressed)
     *progressed = false;
     tsr_status status = job->ops->advance(job, progressed);
     if (status != TSR_OK)
-        return fail_job(context, status);
+        return fail_job(context, status, NULL);
     if (job->done) {
         context->first_job = job->next;
         *progressed = true;
@@ -144,7 +168,7 @@ static tsr_status check_and_retry(tsr_context *context, tsri_awaited *awaited, b
     if (*progressed)
         return TSR_OK;
     if (gone)
-        return fail_job(context, tsri_peer_check(gone));
+        return fail_job(context, tsri_peer_check(gone), gone);
     return context->idle_ns >= context->timeout_ns ? time_out(context, awaited) : TSR_OK;
 }
 

@@ -9,7 +9,7 @@
 
 #include "trace/recorder.h"
 
-/* The ranks that a job is waiting for; the first few, if there are many. */
+/* The ranks that a job is waiting for, ascending; a few of them, if there are many. */
 typedef struct tsri_awaited {
     int count;
     int ranks[TSRI_TRACE_MAX_AWAITED];
