@@ -94,20 +94,40 @@ static bool gave_up_first(const node *waiter, const tsri_dump *peer)
     return was_stopped(peer) && (double)peer->failure.time < began;
 }
 
+static bool involves(const tsri_trace_entry *operation, int rank)
+{
+    tsri_ranks members = tsri_group_ranks(operation->group);
+    for (size_t i = 0; i < members.count; i++)
+        if (tsri_ranks_at(members, i) == rank)
+            return true;
+    return false;
+}
+
+/* A step of several tensors may be several collectives, on different groups. */
+static const tsri_trace_entry *pending_with(const node *waiter, int peer)
+{
+    const tsri_trace_entry *end = waiter->dump->entries + waiter->dump->entry_count;
+    for (const tsri_trace_entry *at = waiter->pending; at < end; at++)
+        if (!at->is_member && involves(at, peer))
+            return at;
+    return NULL;
+}
+
 /* `named` is whether the waiter's failure named this peer. */
-static evidence weigh(const node *waiter, const tsri_dump *peer, bool named)
+static evidence weigh(const node *waiter, const tsri_trace_entry *operation, const tsri_dump *peer,
+                      bool named)
 {
     const tsri_trace_failure *failure = final_failure(waiter->dump);
     bool cleared = !named && failure && failure->awaited_count;
     if (!peer)
         return cleared ? NO_EVIDENCE : NO_DUMP;
-    if (gave_up_first(waiter, peer) && was_stopped(waiter->dump))
+    if (was_stopped(waiter->dump) && find_pending(peer) && gave_up_first(waiter, peer))
         return NO_EVIDENCE;
-    if (never_entered(waiter->dump, waiter->pending, peer))
-        return cleared && peer->dumped < waiter->pending->created ? NO_EVIDENCE : NEVER_ENTERED;
-    if (!named || !failure)
+    if (never_entered(waiter->dump, operation, peer))
+        return cleared && peer->dumped < operation->created ? NO_EVIDENCE : NEVER_ENTERED;
+    if (!named || !failure || failure->status != TSR_ERR_TIMEOUT)
         return NO_EVIDENCE;
-    const tsri_trace_entry *twin = find_twin(waiter->dump, waiter->pending, peer);
+    const tsri_trace_entry *twin = find_twin(waiter->dump, operation, peer);
     if (twin && TSRI_MAX(twin->created, twin->started) > failure->time)
         return ENTERED_LATE;
     return twin && twin->completed && twin->completed < failure->time ? FINISHED : ENTERED;
@@ -119,12 +139,14 @@ static void consider(node *nodes, int rank, int peer, bool named, int *list)
     if (peer == rank || nodes[peer].listed_by == rank + 1)
         return;
     nodes[peer].listed_by = rank + 1;
-    evidence found = weigh(waiter, nodes[peer].dump, named);
+    const tsri_trace_entry *operation = named ? pending_with(waiter, peer) : NULL;
+    operation = operation ? operation : waiter->pending;
+    evidence found = weigh(waiter, operation, nodes[peer].dump, named);
     if (found != NO_EVIDENCE)
         list[waiter->waits_for.count++] = peer;
     if (found > nodes[peer].against) {
         nodes[peer].against = found;
-        nodes[peer].held_up = waiter->pending;
+        nodes[peer].held_up = operation;
     }
 }
 
@@ -214,7 +236,8 @@ static void report_end(tsr_trace *trace, int rank, const node *end, bool other_c
                   "finished %s, but its messages did not arrive: suspect the link", operation.text);
 }
 
-static void report_waiter(tsr_trace *trace, int rank, const node *waiter, bool deadlock)
+static void report_waiter(tsr_trace *trace, int rank, const node *waiter, bool deadlock,
+                          bool other_cause)
 {
     tsri_phrase operation = tsri_phrase_operation(waiter->pending);
     if (!waiter->waits_for.count) {
@@ -222,7 +245,8 @@ static void report_waiter(tsr_trace *trace, int rank, const node *waiter, bool d
             tsri_note(trace, TSRI_FOUND_WAITING, false, rank, "did not finish %s", operation.text);
         return;
     }
-    bool is_cause = waiter->in_cycle && (!deadlock || waiter->against == NEVER_ENTERED);
+    bool is_cause =
+        waiter->in_cycle && (deadlock ? waiter->against == NEVER_ENTERED : !other_cause);
     tsri_finding *finding =
         tsri_note(trace,
                   !is_cause  ? TSRI_FOUND_WAITING
@@ -277,7 +301,7 @@ static void report(tsr_trace *trace, node *nodes)
         else if (!at->dump)
             tsri_note(trace, TSRI_FOUND_NO_DUMP, false, rank, "left no usable dump");
         if (at->pending)
-            report_waiter(trace, rank, at, deadlock);
+            report_waiter(trace, rank, at, deadlock, other_cause);
     }
     if (!tsri_trace_has_cause(trace))
         find_unnoticed_misses(trace, nodes);
