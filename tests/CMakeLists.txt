@@ -18,7 +18,7 @@ endfunction()
 function(tessera_fails_allocations name)
   target_sources(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/allocations.c)
   target_link_options(test_${name} PRIVATE
-                      LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
+                      LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=free)
 endfunction()
 
 # Marks a test as one that starts Open MPI, which must run as root and on few cores, and leaks.
@@ -46,5 +46,6 @@ add_subdirectory(kernels)
 add_subdirectory(trace)
 add_subdirectory(comm)
 add_subdirectory(reshard)
+add_subdirectory(faults)
 add_subdirectory(cli)
 add_subdirectory(examples)

@@ -1,5 +1,6 @@
 #include "support/allocations.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 
 #include "support/test.h"
@@ -8,18 +9,33 @@
 void *__real_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t bytes);
+int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
 void __real_free(void *memory);
 void *__wrap_malloc(size_t bytes);
 void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_realloc(void *memory, size_t bytes);
+int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
 void __wrap_free(void *memory);
 
 static atomic_long until_failure; /* The allocation that takes this from 1 to 0 fails. */
 static atomic_long live;
+static _Thread_local bool spared;
+static _Thread_local long made;
+
+void spare_this_thread(void)
+{
+    spared = true;
+}
+
+long allocations_by_this_thread(void)
+{
+    return made;
+}
 
 static bool fails(void)
 {
-    return atomic_fetch_sub(&until_failure, 1) == 1;
+    made++;
+    return !spared && atomic_fetch_sub(&until_failure, 1) == 1;
 }
 
 static void *counted(void *memory)
@@ -43,6 +59,13 @@ void *__wrap_realloc(void *memory, size_t bytes)
     if (!memory)
         return __wrap_malloc(bytes);
     return fails() ? NULL : __real_realloc(memory, bytes);
+}
+
+int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes)
+{
+    int error = fails() ? ENOMEM : __real_posix_memalign(out, alignment, bytes);
+    live += !error;
+    return error;
 }
 
 void __wrap_free(void *memory)

@@ -9,4 +9,9 @@
  * Only allocations by the library's own code are seen. */
 void assert_survives_each_failed_allocation(tsr_status (*work)(void *user), void *user);
 
+/* None of this thread's allocations will be failed, so that another's come in a fixed order. */
+void spare_this_thread(void);
+
+long allocations_by_this_thread(void);
+
 #endif
