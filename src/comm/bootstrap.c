@@ -84,6 +84,8 @@ static tsr_status find_nodes(tsr_context *context, const identity *all)
         context->nodes[rank] = firsts[at] ? context->nodes[firsts[at] - 1] : node_count++;
         if (!firsts[at])
             firsts[at] = rank + 1;
+        if (rank == context->rank)
+            context->host_rank = on_this_host;
         on_this_host += all[rank].host == all[context->rank].host;
     }
     free(firsts);

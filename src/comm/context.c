@@ -17,6 +17,9 @@ enum {
     LONGEST_MESSAGE = 1 << 30
 };
 
+static const tsri_services services = {sizeof(tsr_context), tsri_control_all_gather,
+                                       tsri_control_reduce, tsri_context_poll};
+
 static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *opts)
 {
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_context_opts, given, opts));
@@ -69,6 +72,7 @@ tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *given, t
     tsr_context *context = tsri_calloc(1, sizeof *context);
     if (!context)
         return TSR_ERR_NOMEM;
+    context->services = &services;
     context->rank = rank;
     context->size = size;
     tsr_status status = populate(context, &opts);

@@ -2,6 +2,7 @@
 #ifndef TSRI_COMM_CONTEXT_H
 #define TSRI_COMM_CONTEXT_H
 
+#include "comm/control.h"
 #include "comm/device.h"
 #include "comm/group.h"
 #include "comm/heap.h"
@@ -17,13 +18,23 @@ typedef struct tsri_attachment {
     void (*destroy)(tsr_context *context, void *data);
 } tsri_attachment;
 
+/* What a device that lives in another library may call, since libtessera exports no internals. */
+typedef struct tsri_services {
+    size_t context_bytes; /* Tells a library that was built from other sources. */
+    __typeof__(tsri_control_all_gather) *all_gather;
+    __typeof__(tsri_control_reduce) *reduce;
+    __typeof__(tsri_context_poll) *poll;
+} tsri_services;
+
 struct tsr_context {
+    const tsri_services *services;
     int rank;
     int size;
     tsr_context_opts opts; /* With the defaults filled in. */
     int64_t timeout_ns;
     tsr_transport transport; /* All zeros for threads. */
     int *nodes;              /* By rank. */
+    int host_rank;           /* The lower ranks on this host. */
     bool crowded;            /* This host has more ranks than cores. */
 
     tsri_segment *segment; /* NULL if there is no peer memory. */

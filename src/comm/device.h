@@ -5,8 +5,32 @@
 
 #include <tessera/context.h>
 
+#include "comm/group.h"
 #include "comm/peers.h"
 #include "kernels/kernel.h"
+
+/* Pieces lie in the order of the group's members. A reduction's are aligned to their elements. */
+typedef struct tsri_collective_call {
+    tsri_trace_op kind; /* All-gather, reduce-scatter or all-reduce. */
+    const tsri_group *group;
+    const char *input;
+    char *output;
+    size_t count; /* Elements in one piece. */
+    tsr_dtype dtype;
+    tsr_op op;
+} tsri_collective_call;
+
+/* A wire's own collectives. */
+typedef struct tsri_collective_ops {
+    /* Whether its reduction is Tessera's, but for the grouping of terms. */
+    bool (*reduces)(tsr_dtype dtype, tsr_op op);
+    /* Whether the group has a communicator, or may be given one. */
+    bool (*has_room)(void *user, const tsri_group *group);
+    /* Collective over the group: sets its communicator. */
+    tsr_status (*connect)(void *user, tsri_group *group);
+    /* The calls of one set share a group. */
+    tsr_status (*post)(void *user, const tsri_collective_call *call);
+} tsri_collective_ops;
 
 /* Messages to ranks that are not peers. */
 typedef struct tsri_wire {
@@ -14,10 +38,13 @@ typedef struct tsri_wire {
     tsr_memory memory;              /* Where messages must lie. */
     size_t chunk_bytes;             /* The longest message worth sending. */
     size_t large_bytes;             /* A part this long travels alone, with no copy if it can. */
-    /* Optional, for a wire that works in stream order: they bracket each set of transfers, which
-     * are then on the stream and test as done. Every rank posts chunk i of each lane in set i. */
-    tsr_status (*begin)(void *user, void *stream);
-    tsr_status (*end)(void *user, void *stream);
+    /* Optional, for a wire that works in stream order: they bracket each set of transfers. Every
+     * rank posts chunk i of each lane in set i. A transfer that tests as done precedes the
+     * stream's later work. If `overlap` is set, transfers run beside the stream, and while `more`
+     * are to come a set tests as done only once the next has been posted. */
+    tsr_status (*begin)(void *user, void *stream, bool overlap);
+    tsr_status (*end)(void *user, bool more);
+    const tsri_collective_ops *collectives; /* Optional, for such a wire. */
 } tsri_wire;
 
 /* Where a reader finds one tensor in a peer's buffers. */
@@ -59,14 +86,27 @@ typedef struct tsri_device {
     tsr_status (*borrow)(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
                          bool *remote);
 
-    /* The rest is NULL on the host. */
+    /* The rest is zero on the host. */
+    int most_terms; /* Of one task. */
+    /* Refuses a buffer that the device cannot reach. */
+    tsr_status (*check)(void *self, const void *data);
+    /* A mark is the end of an executor's last run. Destroying it waits for that. */
+    tsr_status (*mark_create)(void *self, void **mark);
+    void (*mark_destroy)(void *self, void *mark);
+    /* These bracket the enqueueing of a run, which follows the context's earlier ones. After
+     * TSR_ERR_INVALID from `enter` nothing has changed. */
+    tsr_status (*enter)(void *self, void *stream, bool communicates);
+    tsr_status (*leave)(void *self, void *stream, void *mark);
+    /* Whether the run has finished; one that was captured has. Reports asynchronous errors. */
+    tsr_status (*reached)(void *self, void *mark, bool *reached);
     tsr_status (*flush)(void *self, void *stream);
     /* Whether the stream has finished all that was flushed. Reports asynchronous errors. */
     tsr_status (*idle)(void *self, void *stream, bool *idle);
     /* Where a slot's packed data lies, if not in its payload; NULL if everything is lent. */
     char *(*staging)(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes);
     /* `signal` follows a flush and gives a fence, which travels with the slot. The other rank
-     * passes it to `await`, after which its stream's work follows the signaller's. */
+     * passes it to `await`, after which its stream's work follows the signaller's. A signal may be
+     * held back until the next flush. */
     tsr_status (*signal)(void *self, const tsri_peer *peer, tsri_signal what, int slot,
                          void *stream, uint64_t *fence);
     tsr_status (*await)(void *self, const tsri_peer *peer, tsri_signal what, int slot, void *stream,

@@ -48,7 +48,7 @@ tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out)
         data = NULL;
     if (!data)
         return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a buffer of %zu bytes", bytes);
-    if (bytes >= HUGE_PAGE)
+    if (bytes >= HUGE_PAGE && !heap->on_device)
         (void)madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 
     size_t at = heap->count++;
@@ -70,7 +70,7 @@ static void release_pages(const tsri_heap *heap, size_t at, tsri_allocation free
     size_t offset = (size_t)(freed.data - heap->base);
     size_t begin = TSRI_MAX(tsri_round_up(gap_begin, page), offset / page * page);
     size_t end = TSRI_MIN(gap_end / page * page, tsri_round_up(offset + freed.bytes, page));
-    if (begin < end)
+    if (begin < end && !heap->on_device)
         (void)madvise(heap->base + begin, end - begin, MADV_REMOVE);
 }
 

@@ -14,6 +14,7 @@ typedef struct tsri_allocation {
 typedef struct tsri_heap {
     char *base;
     size_t bytes;
+    bool on_device;               /* Its pages are not the host's to advise on. */
     tsri_allocation *allocations; /* By address. */
     size_t count;
     size_t capacity;

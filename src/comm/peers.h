@@ -29,6 +29,7 @@ typedef enum tsri_peer_state {
 typedef struct tsri_segment {
     alignas(TSRI_LINE) atomic_uint asleep; /* A futex. */
     atomic_int state;
+    atomic_bool maps_devices; /* This rank may have its peers' device memory mapped. */
     alignas(TSRI_LINE) atomic_uint borrowing; /* Odd while this rank reads a thread's buffers. */
     /* Final once the state is FAILED: the rank on which the failure began, and its message. */
     alignas(TSRI_LINE) int origin;

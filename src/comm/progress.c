@@ -242,3 +242,43 @@ tsr_status tsri_job_wait(tsr_context *context, tsri_job *job)
     }
     return TSR_OK;
 }
+
+typedef struct polling {
+    tsri_job job;
+    const char *purpose;
+    tsri_probe probe;
+    void *user;
+} polling;
+
+static tsr_status advance_polling(tsri_job *job, bool *progressed)
+{
+    *progressed = false;
+    return ((polling *)job)->probe(((polling *)job)->user, &job->done);
+}
+
+static void list_no_rank(const tsri_job *job, tsri_awaited *awaited)
+{
+    (void)job;
+    awaited->polling = true;
+}
+
+static void describe_polling(const tsri_job *job, char *text, size_t size)
+{
+    (void)snprintf(text, size, "%s", ((const polling *)job)->purpose);
+}
+
+static void abandon_polling(tsri_job *job)
+{
+    (void)job;
+}
+
+tsr_status tsri_context_poll(tsr_context *context, const char *purpose, tsri_probe probe,
+                             void *user)
+{
+    static const tsri_job_ops ops = {advance_polling, list_no_rank, describe_polling,
+                                     abandon_polling};
+    TSRI_TRY(tsri_context_check(context));
+    polling wait = {.job.ops = &ops, .purpose = purpose, .probe = probe, .user = user};
+    tsri_job_submit(context, &wait.job);
+    return tsri_job_wait(context, &wait.job);
+}

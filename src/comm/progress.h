@@ -49,6 +49,11 @@ tsr_status tsri_job_nudge(tsr_context *context);
 /* Spins, then sleeps, until the job is done, a peer is gone or the deadline passes. */
 tsr_status tsri_job_wait(tsr_context *context, tsri_job *job);
 
+/* Waits, as a job, for something that must be asked whether it is done: a device. */
+typedef tsr_status (*tsri_probe)(void *user, bool *done);
+tsr_status tsri_context_poll(tsr_context *context, const char *purpose, tsri_probe probe,
+                             void *user);
+
 /* Fails the context with this thread's message, unless it has failed already. `awaited` may be
  * NULL. Returns the context's status, with its message. */
 tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri_awaited *awaited);

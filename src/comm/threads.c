@@ -43,6 +43,7 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     tsri_retain(&t->references);
     context->mailboxes = (tsri_attachment){t, leave_team};
     context->peer_count = t->size;
+    context->host_rank = rank;
     context->crowded = tsri_host_is_crowded(t->size);
     for (int i = 0; i < t->size; i++) {
         context->peers[i] = (tsri_peer){

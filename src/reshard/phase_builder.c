@@ -20,15 +20,20 @@ typedef struct delivery {
     int64_t term;
 } delivery;
 
+const tsri_tiling *tsri_store_tiling(const tsri_route *route, tsri_store store)
+{
+    if (store == TSRI_SOURCE || store == TSRI_TARGET)
+        return store == TSRI_SOURCE ? &route->source : &route->target;
+    for (int h = 0; h < route->hop_count; h++)
+        if (route->hops[h].to_store == store)
+            return &route->hops[h].to;
+    return NULL;
+}
+
 bool tsri_store_cell(const tsri_route *route, tsri_store store, int rank, tsri_arena *arena,
                      tsri_region *cell)
 {
-    const tsri_tiling *tiling = store == TSRI_SOURCE   ? &route->source
-                                : store == TSRI_TARGET ? &route->target
-                                                       : NULL;
-    for (int h = 0; h < route->hop_count && !tiling; h++)
-        if (route->hops[h].to_store == store)
-            tiling = &route->hops[h].to;
+    const tsri_tiling *tiling = tsri_store_tiling(route, store);
     int position = tiling ? tsr_mesh_position(tiling->mesh, rank) : -1;
     if (position >= 0)
         tsri_tiling_cell(tiling, position, arena, cell);

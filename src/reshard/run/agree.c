@@ -19,7 +19,11 @@ typedef struct vote {
     int32_t other_members; /* A rank that expects other voters, or -1. */
     int32_t failed_rank;   /* The lowest, or INT_MAX. */
     int32_t wire_links;    /* The most. */
-    int32_t preparing;     /* Some rank has still to equip its executor. */
+    bool preparing;        /* Some rank has still to equip its executor. */
+    /* Native steps: those that all ranks can run, that all are equipped for, and that any is. */
+    uint8_t native;
+    uint8_t native_in_all;
+    uint8_t native_in_any;
 } vote;
 
 static_assert(sizeof(vote) <= TSRI_CONTROL_SHORT_BYTES, "it may meet another rank's barrier");
@@ -41,6 +45,9 @@ static void merge_votes(void *earlier, const void *later)
     a->failed_rank = TSRI_MIN(a->failed_rank, b->failed_rank);
     a->wire_links = TSRI_MAX(a->wire_links, b->wire_links);
     a->preparing |= b->preparing;
+    a->native &= b->native;
+    a->native_in_all &= b->native_in_all;
+    a->native_in_any |= b->native_in_any;
 }
 
 static tsr_status judge(const tsri_voters *voters, const tsr_executor *executor, tsr_status status,
@@ -82,7 +89,10 @@ static tsr_status hold_vote(const tsri_voters *voters, tsri_group *group,
         .other_members = -1,
         .failed_rank = sound ? INT_MAX : context->rank,
         .wire_links = sound ? executor->wire_links : 0,
-        .preparing = sound && !tsri_executor_is_equipped(executor)};
+        .preparing = sound && !tsri_executor_is_equipped(executor),
+        .native = sound ? tsri_native_offer(executor) : 0,
+        .native_in_all = sound ? executor->native_steps : 0,
+        .native_in_any = sound ? executor->native_steps : 0};
     tsri_ticket ticket = {0};
     if (group)
         ticket = tsri_record_collective(&context->recorder, &group->trace, hash, TSRI_NO_STEP,
@@ -142,9 +152,14 @@ tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr
     }
     vote result;
     TSRI_TRY(hold_vote(&voters, group, executor, status, &result));
-    if (!result.preparing || !executor)
+    /* A cached executor may now meet ranks whose strides rule out a native step, or allow one. */
+    bool settled = result.native_in_all == result.native && result.native_in_any == result.native;
+    if ((!result.preparing && settled) || !executor)
         return status;
-    if (!tsri_executor_is_equipped(executor))
-        status = tsri_executor_equip(executor, result.wire_links);
+    TSRI_TRY(tsri_native_connect(executor, result.native));
+    if (!tsri_executor_is_equipped(executor) || executor->native_steps != result.native)
+        status = tsri_executor_equip(executor, result.wire_links, result.native);
+    if (status == TSR_OK && executor->tensors.checked)
+        status = tsri_native_check(executor);
     return hold_vote(&voters, group, executor, status, &result);
 }

@@ -133,7 +133,10 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
         status = new_entry(context, &r, key, &e);
     tsr_executor *executor = e ? e->executor : NULL;
     if (status == TSR_OK)
-        status = tsri_tensors_bind(&executor->tensors, buffers);
+        status = tsri_tensors_bind(&executor->tensors, executor->flow.device, buffers);
+
+    if (status == TSR_OK && cached)
+        status = tsri_native_check(executor);
 
     status = tsri_executor_agree(context, executor, status, count, moves);
     if (e && (cached || status == TSR_OK))

@@ -81,6 +81,12 @@ static tsr_status allocate_links(tsr_executor *executor)
             most_outlets = TSRI_MAX(most_outlets, out.links);
         }
     }
+    const tsri_device *device = executor->flow.device;
+    if (device->most_terms && most.widest > device->most_terms)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "a reduction has %d terms; the device takes %d",
+                         most.widest, device->most_terms);
+    if (device->mark_create)
+        TSRI_TRY(device->mark_create(device->self, &executor->mark));
     tsri_links *links = &executor->links;
     executor->wire_links = most.wire_links;
     links->outlets = tsri_calloc((size_t)most_outlets, sizeof *links->outlets);
@@ -116,6 +122,7 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
     executor->flow.streaming = executor->tensors.target_bytes >= STREAMING_BYTES;
     TSRI_TRY(tsri_schedule_init(&executor->schedule, plan, context->rank));
     TSRI_TRY(tsri_stages_list_collectives(executor));
+    TSRI_TRY(tsri_native_survey(executor));
     return allocate_links(executor);
 }
 
@@ -171,6 +178,32 @@ static tsr_status get_scratch(tsr_executor *executor)
     return TSR_OK;
 }
 
+static void release_scratch(tsr_executor *executor)
+{
+    const tsri_device *device = executor->flow.device;
+    if (!device || !executor->plan || executor->staging_lost)
+        return;
+    if (staging_is_apart(executor))
+        tsri_scratch_free(executor->context, device, device->wire->memory, executor->staging);
+    if (executor->owns_workspace) {
+        tsri_scratch_free(executor->context, device, device->memory, executor->workspace);
+        executor->workspace = NULL;
+    }
+    executor->staging = NULL;
+    executor->staging_bytes = executor->flow.chunk_bytes = 0;
+}
+
+static size_t stage_staging(const tsr_executor *executor, const tsri_stage *stage,
+                            size_t chunk_bytes)
+{
+    if (tsri_stage_is_native(executor, stage))
+        return tsri_native_staging(executor, stage);
+    size_t bytes = 0;
+    for (const tsri_phase *phase = stage->phases; phase; phase = phase->next)
+        bytes = TSRI_MAX(bytes, phase_staging(executor, phase, chunk_bytes));
+    return bytes;
+}
+
 /* Sets the staging's size, and returns the chunk length. */
 static size_t size_staging(tsr_executor *executor, uint64_t budget, int wire_links)
 {
@@ -181,14 +214,16 @@ static size_t size_staging(tsr_executor *executor, uint64_t budget, int wire_lin
                          budget / TSRI_CHUNKS_IN_FLIGHT / (uint64_t)wire_links);
     chunk -= chunk % (chunk > 4096 ? 4096 : TSRI_PART_ALIGNMENT);
     for (const tsri_stage *stage = executor->schedule.stages; stage; stage = stage->next)
-        for (const tsri_phase *phase = stage->phases; phase; phase = phase->next)
-            executor->staging_bytes =
-                TSRI_MAX(executor->staging_bytes, phase_staging(executor, phase, chunk));
+        executor->staging_bytes =
+            TSRI_MAX(executor->staging_bytes, stage_staging(executor, stage, chunk));
     return chunk;
 }
 
-tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links)
+tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links, unsigned native_steps)
 {
+    TSRI_TRY(tsr_executor_wait(executor));
+    release_scratch(executor);
+    executor->native_steps = native_steps;
     size_t chunk = size_staging(executor, executor->plan->staging_budget, wire_links);
     TSRI_TRY(get_scratch(executor));
     executor->flow.chunk_bytes = chunk;
@@ -233,10 +268,11 @@ void tsr_executor_destroy(tsr_executor *executor)
     const tsri_device *device = executor->flow.device;
     if (executor->started && !executor->job.done)
         tsr_context_abort(executor->context, "an executor was destroyed during its run");
-    if (device && executor->plan && staging_is_apart(executor) && !executor->staging_lost)
-        tsri_scratch_free(executor->context, device, device->wire->memory, executor->staging);
-    if (device && executor->owns_workspace && !executor->staging_lost)
-        tsri_scratch_free(executor->context, device, device->memory, executor->workspace);
+    if (executor->mark) {
+        (void)tsr_executor_wait(executor); /* Unlike the device's own wait, it has a deadline. */
+        device->mark_destroy(device->self, executor->mark);
+    }
+    release_scratch(executor);
     tsri_schedule_finish(&executor->schedule);
     tsri_tensors_finish(&executor->tensors);
     tsr_plan_destroy(executor->plan);

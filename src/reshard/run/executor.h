@@ -3,6 +3,7 @@
 #define TSRI_RESHARD_RUN_EXECUTOR_H
 
 #include "reshard/run/link.h"
+#include "reshard/run/native.h"
 #include "reshard/run/tensors.h"
 
 /* One move's part in a stage that is a named collective. */
@@ -12,6 +13,7 @@ typedef struct tsri_collective {
     tsri_group *group;
     tsri_trace_collective trace;
     tsri_ticket ticket;
+    tsri_native_move *native; /* NULL unless the wire could run it. */
 } tsri_collective;
 
 /* The links of the phase that is running. The arrays have room for any phase. */
@@ -22,6 +24,7 @@ typedef struct tsri_links {
     int outlet_count;
     int inlet_count;
     int sink_count;
+    bool overlaps;  /* Some lane stages several chunks, so packing and sending should overlap. */
     bool unsettled; /* The device may still be using pinned staging. */
 } tsri_links;
 
@@ -47,7 +50,11 @@ struct tsr_executor {
     size_t collective_count;
     tsri_collective *collectives; /* In the order of their stages. */
 
+    unsigned native_candidates; /* By step, as bits: this rank could use the wire's collectives, */
+    unsigned native_steps;      /* and all ranks do. */
+
     /* The run. */
+    void *mark; /* The device's; NULL on the host. */
     bool started;
     const tsri_stage *stage;
     const tsri_phase *phase; /* NULL between phases. */
@@ -67,8 +74,14 @@ tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
 tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                                size_t count, const tsr_move *moves);
 
-/* Chooses the chunk length, from the most wire links that any rank has, and gets the scratch. */
-tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links);
+/* Chooses the chunk length, from the most wire links that any rank has, and gets the scratch. An
+ * executor that allocates its own may be equipped again, for other native steps. */
+tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links, unsigned native_steps);
+
+static inline bool tsri_stage_is_native(const tsr_executor *executor, const tsri_stage *stage)
+{
+    return (executor->native_steps >> stage->step & 1) != 0;
+}
 
 /* Local. Prepares an executor that has no plan: its context, name, group, schedule, `spans_nodes`
  * and its flow's device and views are set. Before each run its owner sets the views, the hash and
@@ -100,6 +113,7 @@ void tsri_phase_abandon(tsr_executor *executor);
 
 /* The flight recorder's view of the stages. */
 tsr_status tsri_stages_list_collectives(tsr_executor *executor);
+size_t tsri_stage_collectives_end(const tsr_executor *executor); /* Of the current stage's. */
 void tsri_stage_record_begin(tsr_executor *executor);
 void tsri_stage_record_end(tsr_executor *executor);
 

@@ -74,6 +74,7 @@ tsr_status tsri_inlet_release(tsri_inlet *inlet, tsri_flow *flow)
     if (device->signal)
         TSRI_TRY(device->signal(device->self, peer, TSRI_RELEASED, index, flow->stream,
                                 &peer->inbound->fences[index]));
+    flow->unflushed = true;
     tsri_peer_release(peer);
     return TSR_OK;
 }

@@ -139,6 +139,7 @@ tsr_status tsri_outlet_post(tsri_outlet *outlet, tsri_flow *flow)
         TSRI_TRY(device->signal(device->self, outlet->peer, TSRI_POSTED,
                                 (int)(outlet->peer->posted % TSRI_SLOTS), flow->stream,
                                 &outlet->slot->fence));
+    flow->unflushed = true;
     if (device->await || outlet->slot->loan_count)
         outlet->to_settle = outlet->peer->posted + 1;
     if (flow->packets)

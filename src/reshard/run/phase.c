@@ -16,6 +16,13 @@ static uint32_t lane_tag(const tsr_executor *executor, const tsri_lane *lane)
     return ((uint32_t)executor->hash + executor->phase->serial + lane->signature) | 1U << 31;
 }
 
+static bool stages_several_chunks(const tsri_lane *lanes, size_t chunk_bytes)
+{
+    while (lanes && lanes->staged_bytes <= chunk_bytes)
+        lanes = lanes->next;
+    return lanes != NULL;
+}
+
 void tsri_phase_begin(tsr_executor *executor)
 {
     const tsri_phase *phase = executor->phase;
@@ -24,6 +31,9 @@ void tsri_phase_begin(tsr_executor *executor)
     char *staging = executor->staging;
     flow->packets = phase->packets;
     links->outlet_count = links->inlet_count = links->sink_count = 0;
+    links->overlaps =
+        executor->mark && (stages_several_chunks(phase->outbound, flow->chunk_bytes) ||
+                           stages_several_chunks(phase->inbound, flow->chunk_bytes));
     for (const tsri_lane *lane = phase->outbound; lane; lane = lane->next) {
         tsri_outlet *outlet = &links->outlets[links->outlet_count++];
         tsri_peer *peer = tsri_executor_peer(executor, phase, lane->peers[0]);
@@ -76,6 +86,17 @@ static bool wire_has_work(const tsri_links *links)
     return false;
 }
 
+/* Whether any chunk for the wire has yet to be begun. */
+static bool wire_has_more(const tsri_links *links)
+{
+    bool more = false;
+    for (int i = 0; i < links->outlet_count; i++)
+        more |= !links->outlets[i].peer && links->outlets[i].window.cursor.part;
+    for (int i = 0; i < links->inlet_count; i++)
+        more |= links->inlets[i].window.cursor.part != NULL;
+    return more;
+}
+
 static tsr_status post_transfers(tsri_links *links, tsri_flow *flow)
 {
     for (int i = 0; i < links->inlet_count; i++)
@@ -92,9 +113,9 @@ static tsr_status post_on_wire(tsr_executor *executor)
     const tsri_device *device = flow->device;
     const tsri_wire *wire = device->wire;
     if (wire->begin) {
-        TSRI_TRY(wire->begin(wire->transport->user, flow->stream));
+        TSRI_TRY(wire->begin(wire->transport->user, flow->stream, executor->links.overlaps));
         tsr_status status = post_transfers(&executor->links, flow);
-        tsr_status closed = wire->end(wire->transport->user, flow->stream);
+        tsr_status closed = wire->end(wire->transport->user, wire_has_more(&executor->links));
         return status != TSR_OK ? status : closed;
     }
     if (executor->links.unsettled) { /* This wire knows nothing of streams. */

@@ -78,13 +78,12 @@ tsr_status tsri_stages_list_collectives(tsr_executor *executor)
     return status;
 }
 
-/* The stage's collectives end here. */
-static tsri_collective *collectives_end(const tsr_executor *executor)
+size_t tsri_stage_collectives_end(const tsr_executor *executor)
 {
     size_t end = executor->next_collective;
     while (end < executor->collective_count && executor->collectives[end].stage == executor->stage)
         end++;
-    return executor->collectives + end;
+    return end;
 }
 
 /* Consecutive moves on one group are coalesced. */
@@ -93,7 +92,7 @@ static void record_collectives(tsr_executor *executor)
     tsri_recorder *recorder = &executor->context->recorder;
     uint64_t hash = executor->plan->hash;
     int step = executor->stage->step;
-    tsri_collective *end = collectives_end(executor);
+    tsri_collective *end = executor->collectives + tsri_stage_collectives_end(executor);
     for (tsri_collective *c = executor->collectives + executor->next_collective; c < end;) {
         tsri_collective *first = c;
         if (c + 1 == end || c[1].group != c->group) {

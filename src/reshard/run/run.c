@@ -5,7 +5,7 @@
 #include "reshard/run/executor.h"
 
 /* Moves on to the next phase that this rank has, recording the stages on the way. */
-static void next_phase(tsr_executor *executor)
+static tsr_status next_phase(tsr_executor *executor)
 {
     const tsri_phase *phase = executor->phase ? executor->phase->next : NULL;
     bool in_stage = executor->phase != NULL;
@@ -15,13 +15,19 @@ static void next_phase(tsr_executor *executor)
             executor->stage = executor->stage->next;
         } else {
             tsri_stage_record_begin(executor);
-            phase = executor->stage->phases;
+            if (tsri_stage_is_native(executor, executor->stage)) {
+                executor->phase = NULL;
+                TSRI_TRY(tsri_native_run(executor));
+            } else {
+                phase = executor->stage->phases;
+            }
         }
         in_stage = !in_stage;
     }
     executor->phase = phase;
     if (phase)
         tsri_phase_begin(executor);
+    return TSR_OK;
 }
 
 static tsr_status advance(tsri_job *job, bool *progressed)
@@ -30,11 +36,11 @@ static tsr_status advance(tsri_job *job, bool *progressed)
     bool finished = false;
     executor->flow.progressed = false;
     if (!executor->phase)
-        next_phase(executor);
+        TSRI_TRY(next_phase(executor));
     if (executor->phase)
         TSRI_TRY(tsri_phase_pass(executor, &finished));
     if (finished)
-        next_phase(executor);
+        TSRI_TRY(next_phase(executor));
     job->done = !executor->phase;
     *progressed = executor->flow.progressed || finished;
     return TSR_OK;
@@ -68,6 +74,38 @@ static void abandon(tsri_job *job)
 
 static const tsri_job_ops run_ops = {advance, list_awaited, describe, abandon};
 
+static void submit(tsr_executor *executor, void *stream)
+{
+    executor->started = true;
+    executor->stage = executor->schedule.stages;
+    executor->phase = NULL;
+    executor->next_collective = 0;
+    executor->flow.stream = stream;
+    executor->flow.traffic = (tsr_traffic){0};
+    executor->links.unsettled = executor->mark != NULL; /* By the run before. */
+    executor->job.ops = &run_ops;
+    tsri_job_submit(executor->context, &executor->job);
+}
+
+/* Puts the whole run on a device's stream. */
+static tsr_status enqueue(tsr_executor *executor, void *stream)
+{
+    const tsri_device *device = executor->flow.device;
+
+    TSRI_TRY(tsri_native_check(executor));
+    tsr_status status = device->enter(device->self, stream, executor->group->size > 1);
+    if (status == TSR_ERR_INVALID)
+        return status;
+    if (status == TSR_OK) {
+        submit(executor, stream);
+        status = tsri_job_wait(executor->context, &executor->job);
+        /* Even after a failure, since what was enqueued may still use the scratch. */
+        tsr_status marked = device->leave(device->self, stream, executor->mark);
+        status = status != TSR_OK ? status : marked;
+    }
+    return status == TSR_OK ? TSR_OK : tsri_context_fail(executor->context, status, NULL);
+}
+
 tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
 {
     TSRI_REQUIRE(executor);
@@ -77,59 +115,31 @@ tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers
     if (executor->started && !executor->job.done)
         return tsri_fail(TSR_ERR_INVALID,
                          "this executor's last run is still in flight; wait for it first");
-    TSRI_TRY(tsri_tensors_bind(&executor->tensors, buffers));
+    TSRI_TRY(tsri_tensors_bind(&executor->tensors, executor->flow.device, buffers));
     return tsri_executor_launch(executor, stream);
 }
 
 tsr_status tsri_executor_launch(tsr_executor *executor, void *stream)
 {
-    executor->started = true;
-    executor->stage = executor->schedule.stages;
-    executor->phase = NULL;
-    executor->next_collective = 0;
-    executor->flow.stream = stream;
-    executor->flow.traffic = (tsr_traffic){0};
-    executor->links.unsettled = false;
-    executor->job.ops = &run_ops;
-    tsri_job_submit(executor->context, &executor->job);
-    return executor->flow.device->flush ? tsri_job_wait(executor->context, &executor->job)
-                                        : tsri_job_nudge(executor->context);
+    if (executor->mark)
+        return enqueue(executor, stream);
+    submit(executor, stream);
+    return tsri_job_nudge(executor->context);
 }
 
-/* Waiting for a device to finish what a run has enqueued. */
-typedef struct drain {
-    tsri_job job;
-    const tsr_executor *executor;
-} drain;
-
-static tsr_status advance_drain(tsri_job *job, bool *progressed)
+/* Whether the device has finished the run. It may be waiting for a rank that has failed. */
+static tsr_status probe_device(void *user, bool *done)
 {
-    const tsri_flow *flow = &((drain *)job)->executor->flow;
-    *progressed = false;
-    return flow->device->idle(flow->device->self, flow->stream, &job->done);
+    const tsr_executor *executor = user;
+    const tsri_device *device = executor->flow.device;
+    TSRI_TRY(device->reached(device->self, executor->mark, done));
+    for (int i = 0; !*done && i < executor->group->size; i++) {
+        const tsri_peer *peer = tsri_context_peer(executor->context, executor->group->members[i]);
+        if (peer)
+            TSRI_TRY(tsri_peer_check_failure(peer));
+    }
+    return TSR_OK;
 }
-
-static void list_device(const tsri_job *job, tsri_awaited *awaited)
-{
-    (void)job;
-    awaited->polling = true;
-}
-
-static void describe_drain(const tsri_job *job, char *text, size_t size)
-{
-    const tsr_executor *executor = ((const drain *)job)->executor;
-    if (executor->name)
-        describe(&executor->job, text, size);
-    else
-        (void)snprintf(text, size, "plan %016" PRIx64, executor->hash);
-}
-
-static void abandon_drain(tsri_job *job)
-{
-    (void)job;
-}
-
-static const tsri_job_ops drain_ops = {advance_drain, list_device, describe_drain, abandon_drain};
 
 tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
 {
@@ -138,14 +148,13 @@ tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
     *done = !executor->started;
     if (!executor->started)
         return TSR_OK;
-    const tsri_device *device = executor->flow.device;
     TSRI_TRY(tsri_job_test(executor->context, &executor->job));
-    if (!device->idle) {
+    if (!executor->mark) {
         *done = executor->job.done;
         return TSR_OK;
     }
     TSRI_TRY(tsri_context_check(executor->context));
-    tsr_status status = device->idle(device->self, executor->flow.stream, done);
+    tsr_status status = probe_device(executor, done);
     return status == TSR_OK ? TSR_OK : tsri_context_fail(executor->context, status, NULL);
 }
 
@@ -155,12 +164,12 @@ tsr_status tsr_executor_wait(tsr_executor *executor)
     if (!executor->started)
         return TSR_OK;
     TSRI_TRY(tsri_job_wait(executor->context, &executor->job));
-    if (!executor->flow.device->idle)
+    if (!executor->mark)
         return TSR_OK;
-    TSRI_TRY(tsri_context_check(executor->context));
-    drain wait = {.job.ops = &drain_ops, .executor = executor};
-    tsri_job_submit(executor->context, &wait.job);
-    return tsri_job_wait(executor->context, &wait.job);
+    char purpose[32];
+    (void)snprintf(purpose, sizeof purpose, "plan %016" PRIx64, executor->hash);
+    return tsri_context_poll(executor->context, executor->name ? executor->name : purpose,
+                             probe_device, executor);
 }
 
 tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *buffers, void *stream)

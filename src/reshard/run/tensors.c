@@ -168,7 +168,7 @@ static tsr_status refuse_overlap(const tsri_tensors *tensors, size_t target, siz
     return blame(tensors, target);
 }
 
-static tsr_status check_buffers(tsri_tensors *tensors)
+static tsr_status check_buffers(tsri_tensors *tensors, const tsri_device *device)
 {
     sort_by_address(tensors);
     for (size_t i = 0; i < tensors->buffer_count; i++) {
@@ -176,6 +176,10 @@ static tsr_status check_buffers(tsri_tensors *tensors)
         if (!tensors->views[a].data) {
             tsr_fail(TSR_ERR_INVALID, "the %s is NULL, but this rank's has %" PRId64 " elements",
                      side_name(a), tensors->locals[a].count);
+            return blame(tensors, a);
+        }
+        if (device->check && device->check(device->self, tensors->views[a].data) != TSR_OK) {
+            tsr_fail(TSR_ERR_INVALID, "the %s: %s", side_name(a), tsr_last_error());
             return blame(tensors, a);
         }
         for (size_t j = i + 1; j < tensors->buffer_count; j++) {
@@ -192,7 +196,8 @@ static tsr_status check_buffers(tsri_tensors *tensors)
     return TSR_OK;
 }
 
-tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsr_buffers *buffers)
+tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsri_device *device,
+                             const tsr_buffers *buffers)
 {
     if (!tensors->buffer_count)
         return TSR_OK;
@@ -206,7 +211,7 @@ tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsr_buffers *buffers)
         views[TSRI_TARGET].data = buffers[move].target;
     }
     if (!tensors->checked)
-        TSRI_TRY(check_buffers(tensors));
+        TSRI_TRY(check_buffers(tensors, device));
     tensors->checked = true;
     return TSR_OK;
 }

@@ -4,6 +4,7 @@
 
 #include <tessera/reshard.h>
 
+#include "comm/device.h"
 #include "reshard/schedule.h"
 
 /* One rank's local tensor in one store. */
@@ -36,8 +37,9 @@ void tsri_tensors_finish(tsri_tensors *tensors);
 void tsri_tensors_place_stores(tsri_tensors *tensors, char *memory);
 
 /* Takes the buffers of a run. Refuses NULL where there are elements, and a target that overlaps
- * any other buffer. Allocates nothing. */
-tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsr_buffers *buffers);
+ * any other buffer, and what the device cannot reach. Allocates nothing. */
+tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsri_device *device,
+                             const tsr_buffers *buffers);
 
 /* Whether two strided tensors share a byte. Interleavings too intricate to settle quickly are
  * taken not to. */
