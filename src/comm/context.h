@@ -65,7 +65,7 @@ struct tsr_context {
 };
 
 /* A context that reaches no other rank yet. */
-tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *opts, tsr_context **out);
+tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *given, tsr_context **out);
 
 /* Enters the peers, whose ranks, segments and slot sizes are set, and sets up the host device. */
 void tsri_context_connect(tsr_context *context);

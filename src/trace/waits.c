@@ -27,16 +27,6 @@ typedef struct node {
     int listed_by; /* One more than the last rank that considered it. */
 } node;
 
-/* Operations finish in order, so one that was abandoned before the last success is history. */
-static const tsri_trace_entry *find_pending(const tsri_dump *dump)
-{
-    const tsri_trace_entry *pending = NULL;
-    for (size_t i = dump->entry_count; i-- > 0 && !dump->entries[i].completed;)
-        if (!dump->entries[i].is_member)
-            pending = &dump->entries[i];
-    return pending;
-}
-
 /* The failure that the rank's record ends with, or NULL. */
 static const tsri_trace_failure *final_failure(const tsri_dump *dump)
 {
@@ -48,6 +38,19 @@ static const tsri_trace_failure *final_failure(const tsri_dump *dump)
 static bool was_stopped(const tsri_dump *dump)
 {
     return final_failure(dump) && tsri_failure_is_secondary(&dump->failure);
+}
+
+/* Operations finish in order, so one that was abandoned before the last success is history. A rank
+ * that broke off of its own accord was not waiting. */
+static const tsri_trace_entry *find_pending(const tsri_dump *dump)
+{
+    if (final_failure(dump) && !was_stopped(dump) && !dump->failure.awaited_count)
+        return NULL;
+    const tsri_trace_entry *pending = NULL;
+    for (size_t i = dump->entry_count; i-- > 0 && !dump->entries[i].completed;)
+        if (!dump->entries[i].is_member)
+            pending = &dump->entries[i];
+    return pending;
 }
 
 static bool never_entered(const tsri_dump *mine, const tsri_trace_entry *operation,

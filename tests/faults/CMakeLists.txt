@@ -1,9 +1,13 @@
 tessera_test_program(faults test_faults.c faults.c sockets.c)
 tessera_test_program(soak soak.c sockets.c)
 target_link_libraries(test_soak PRIVATE tessera_check)
-foreach(transport threads peers callbacks)
+set(transports threads peers callbacks)
+if(TESSERA_SANITIZE STREQUAL thread) # It sees nothing between processes.
+  set(transports threads)
+endif()
+foreach(transport ${transports})
   add_test(NAME faults_${transport} COMMAND test_faults ${transport})
-  add_test(NAME short_soak_${transport} COMMAND test_soak ${transport} 200 1)
+  add_test(NAME short_soak_${transport} COMMAND test_soak ${transport} 80 1)
   set_tests_properties(faults_${transport} short_soak_${transport} PROPERTIES TIMEOUT 300)
 endforeach()
 

@@ -13,8 +13,8 @@
 #include "support/directory.h"
 
 enum {
-    ROWS = 1024,
-    COLUMNS = 1024, /* Each pair's piece is then too long for a transport to buffer. */
+    ROWS = 512,
+    COLUMNS = 512, /* Each pair's piece is then too long for a transport to buffer. */
     BYTES = ROWS * COLUMNS * 4
 };
 
@@ -40,7 +40,6 @@ struct actor {
     board *board;
     int rank;
     bool guilty;
-    bool peer_memory;
     tsr_context *context;
     tsr_move moves[REQUESTS];
     tsr_plan *plans[REQUESTS];
@@ -230,19 +229,15 @@ static tsr_status stalls_while_polled(actor *a)
     return status;
 }
 
-/* With peer memory the source is the caller's again at once. MPI cannot cancel a send. */
 static tsr_status abandons_run(actor *a)
 {
-    TSRI_TRY(start_in_turn(a));
-    if (!a->guilty)
-        return TSR_OK;
-    tsr_executor_destroy(a->executors[USUAL]);
-    a->executors[USUAL] = NULL;
-    if (a->peer_memory)
-        memset(a->source, 0, BYTES);
-    await_others(a, HIT);
-    matrix_fill(a->moves->from, a->rank, a->source);
-    return TSR_OK;
+    if (a->guilty) {
+        TSRI_TRY(tsr_executor_start(a->executors[USUAL], &a->buffers, NULL));
+        tsr_executor_destroy(a->executors[USUAL]);
+        a->executors[USUAL] = NULL;
+    }
+    meet(a, STARTED);
+    return a->guilty ? TSR_OK : run(a, USUAL);
 }
 
 static tsr_status aborts(actor *a)
@@ -284,7 +279,7 @@ const fault faults[] = {
     {"all_hit_cache", all_hit_cache, OTHER_LAYOUT, DIFFERS("the target layout")},
     {"prepares_badly", prepares_badly, 0, REFUSED("77")},
     {"gives_no_target", gives_no_target, 0, REFUSED("NULL")},
-    {"gives_unplannable_move", gives_unplannable_move, 0, REFUSED("length 1024")},
+    {"gives_unplannable_move", gives_unplannable_move, 0, REFUSED("length 512")},
     {"fails_on_new_mesh", fails_on_new_mesh, 0, REFUSED("dtype")},
     {"asks_for_other_mesh",
      asks_for_other,
@@ -307,7 +302,7 @@ const fault faults[] = {
     {"stalls_while_polled", stalls_while_polled, 0, TIMES_OUT,
      .diagnosis = "rank 2 held up all_to_all"},
     {"abandons_run", abandons_run, 0, GETS(PEER, "destroyed during"), TIMES_OUT,
-     .diagnosis = "rank 2 failed with", .half_done = true},
+     .diagnosis = "rank 2 failed with"},
     {"aborts", aborts, 0, GETS(PEER, "loss is NaN"), TIMES_OUT,
      .diagnosis = "rank 2 failed with \"loss is"},
     {"is_killed", is_killed, 0, GETS(PEER, "has died"), TIMES_OUT, "rank 2 held up agreement",
@@ -346,8 +341,13 @@ static tsr_status describe_moves(actor *a)
 
 static tsr_status warm_up(actor *a)
 {
-    TSRI_TRY(tsr_buffer_alloc(a->context, TSR_MEMORY_HOST, BYTES, &a->source));
-    a->buffers = (tsr_buffers){a->source, calloc(1, BYTES)};
+    /* Odd ranks lend from the shared heap, and even ones from their private memory. */
+    char *both = calloc(2, BYTES);
+    a->buffers.target = both;
+    a->source = both + BYTES;
+    if (a->rank % 2)
+        TSRI_TRY(tsr_buffer_alloc(a->context, TSR_MEMORY_HOST, BYTES, &a->source));
+    a->buffers.source = a->source;
     matrix_fill(a->moves->from, a->rank, a->source);
     for (size_t i = 0; i < TSRI_COUNT(a->executors); i++)
         TSRI_TRY(tsr_executor_create(a->context, a->plans[i], NULL, &a->executors[i]));
@@ -391,8 +391,7 @@ static tsr_status live(actor *a, outcome *result)
 void fault_play(const fault *f, const tsr_context_opts *opts, int rank, context_maker make,
                 void *user)
 {
-    actor a = {f, board_map(opts->trace_dir), rank, .guilty = rank == CULPRIT,
-               .peer_memory = !opts->no_peer_memory};
+    actor a = {f, board_map(opts->trace_dir), rank, .guilty = rank == CULPRIT};
     if (!a.board)
         return;
     outcome *result = &a.board->ranks[rank];

@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 enum {
-    MAX_REQUESTS = 256
+    MAX_REQUESTS = 256,
+    BUFFER_BYTES = 16 << 10 /* So that a long send waits for its receiver. */
 };
 
 typedef struct header {
@@ -46,6 +47,8 @@ bool sockets_open(int size, sockets *all)
             int pair[2];
             if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0)
                 return false;
+            for (int end = 0; end < 2; end++)
+                setsockopt(pair[end], SOL_SOCKET, SO_SNDBUF, &(int){BUFFER_BYTES}, sizeof(int));
             all->ends[a][b] = pair[0];
             all->ends[b][a] = pair[1];
         }
@@ -133,8 +136,7 @@ static tsr_status test(void *user, void *handle, bool *done)
 {
     request *r = handle;
     connection *line = &((endpoint *)user)->connections[r->peer];
-    while (!is_complete(r)) {
-        request *first = line->queues[r->outbound];
+    for (request *first; !is_complete(r) && (first = line->queues[r->outbound]);) {
         ssize_t moved = move_some(line->fd, first);
         if (moved < 0 && errno == EAGAIN)
             break;

@@ -73,8 +73,8 @@ static tsr_status prepare(tsr_context *context, tsr_placement from, tsr_placemen
 static tsr_status measure(tsr_context *context, const char *link, const char *name,
                           tsr_placement from, tsr_placement to)
 {
-    tsr_plan *plan;
-    tsr_executor *executor;
+    tsr_plan *plan = NULL;
+    tsr_executor *executor = NULL;
     tsr_cost cost = TSR_COST_INIT;
     TSRI_TRY(prepare(context, from, to, &plan, &executor));
     TSRI_TRY(tsr_plan_cost(plan, &cost));
@@ -136,8 +136,8 @@ static tsr_status check_trace(const char *directory)
 static tsr_status check_cut(const char *link, const char *directory)
 {
     tsr_context *context;
-    tsr_plan *plan;
-    tsr_executor *executor;
+    tsr_plan *plan = NULL;
+    tsr_executor *executor = NULL;
     tsr_context_opts opts = TSR_CONTEXT_OPTS_INIT;
     opts.timeout_seconds = TIMEOUT_SECONDS;
     opts.trace_dir = directory;
