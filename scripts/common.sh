@@ -51,7 +51,6 @@ require() {
 
 # What every build needs. A build directory that exists keeps its generator.
 require_toolchain() {
-    require build-essential cmake ninja-build pkg-config libjansson-dev libcmocka-dev python3 \
-        "$@"
+    require build-essential cmake ninja-build pkg-config libjansson-dev libcmocka-dev python3
     export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
 }
