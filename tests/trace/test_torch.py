@@ -1,4 +1,4 @@
-"""Runs PyTorch's own analyser on Tessera's pickles. Usage: test_torch.py WRITE_SCENARIOS
+"""Runs PyTorch's own analyser on Tessera's pickles. Usage: test_torch.py WRITE_SCENARIOS TESSERA
 
 TESSERA_TORCH_PYTHON names an interpreter that has torch, if this one does not.
 """
@@ -21,6 +21,15 @@ EXPECTED = {
     "skipped_exchange": ["Not all ranks joining", "missing ranks: {0}"],
     "unreceived_send": ["0_to_3", "missing ranks: {3}"],
     "bystander_without_dump": ["missed FR dumps from ranks ({1, 2})"],
+}
+
+# Real runs that must raise no alarm: uneven collectives, a cast, and a lopsided exchange.
+HEALTHY = {
+    "gather": "--shape 7x5 --mesh 2x2 --from S0,S1 --to S0,R --to-dtype bf16",
+    "scatter": "--shape 7x5 --mesh 4 --from P --to S0",
+    "reduce": "--shape 7x5 --mesh 2x2 --from S0,P --to S0,R",
+    "transpose": "--shape 7x5 --mesh 3 --from S0 --to S1",
+    "exchange": "--shape 7x5 --mesh 2 --from S0 --to S1 --to-mesh 3 --to-ranks 3,1,2",
 }
 
 
@@ -55,8 +64,12 @@ def main():
         return SKIPPED
     with tempfile.TemporaryDirectory() as root:
         subprocess.run([sys.argv[1], root], check=True)
+        for name, flags in HEALTHY.items():
+            command = [sys.argv[2], "run", *flags.split(), "--trace", f"{root}/{name}"]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         reports = {name: analyse(f"{root}/{name}/torch") for name in os.listdir(root)}
-    assert reports["healthy"] == "", reports["healthy"]
+    for name in ["healthy", *HEALTHY]:
+        assert reports[name] == "", f"{name}: {reports[name]}"
     for name, fragments in EXPECTED.items():
         for fragment in fragments:
             assert fragment in reports[name], f"{name}: no {fragment!r} in:\n{reports[name]}"
