@@ -24,7 +24,7 @@ static int64_t section_length(const tsri_cut *cut, int64_t length, int64_t secti
 }
 
 /* A part's positions within one section of `length` indices. */
-static tsri_interval part_of_section(const tsri_cut *cut, int64_t length, int part)
+static tsri_interval part_of_section(const tsri_cut *cut, int64_t length, int part, bool first_only)
 {
     const tsr_placement *shard = cut->fused;
     if (!shard)
@@ -38,7 +38,7 @@ static tsri_interval part_of_section(const tsri_cut *cut, int64_t length, int pa
     if (shard->repeat && blocks > 0 && blocks < cut->parts) {
         int64_t copies = cut->parts / blocks;
         held.begin = part / copies;
-        held.end = held.begin + (!cut->first_only || part % copies == 0);
+        held.end = held.begin + (!first_only || part % copies == 0);
     } else {
         held = tsri_split_part(blocks, cut->parts, part, cut->split);
     }
@@ -47,7 +47,7 @@ static tsri_interval part_of_section(const tsri_cut *cut, int64_t length, int pa
 }
 
 tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int part,
-                            tsri_arena *arena)
+                            bool first_only, tsri_arena *arena)
 {
     size_t count = indices->count ? (size_t)tsri_cut_section_count(cut, indices->length) : 0;
     tsri_interval *positions = tsri_arena_alloc(arena, count * sizeof *positions);
@@ -56,7 +56,7 @@ tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int 
     int64_t start = 0;
     for (size_t s = 0; s < count; s++) {
         int64_t length = section_length(cut, indices->length, (int64_t)s);
-        tsri_interval held = part_of_section(cut, length, part);
+        tsri_interval held = part_of_section(cut, length, part, first_only);
         positions[s] = (tsri_interval){start + held.begin, start + held.end};
         start += length;
     }
@@ -67,7 +67,7 @@ int64_t tsri_cut_length(const tsri_cut *cut, int64_t length, int part)
 {
     int64_t total = 0;
     for (int64_t s = 0; s < tsri_cut_section_count(cut, length); s++) {
-        tsri_interval held = part_of_section(cut, section_length(cut, length, s), part);
+        tsri_interval held = part_of_section(cut, section_length(cut, length, s), part, false);
         total += held.end - held.begin;
     }
     return total;

@@ -10,8 +10,10 @@
 typedef struct tsri_cut {
     const tsr_placement *fused; /* A layout's Shard with sizes, sections or blocks; else NULL. */
     int parts;
-    uint8_t split;   /* A tsr_split. */
-    bool first_only; /* A repeated block counts as held by its first holder alone. */
+    uint8_t split; /* A tsr_split. */
+    /* Repeated blocks are taken out of all but their first holder's cells. That happens after any
+     * later cuts, which must see the lengths that the layout gives them. */
+    bool first_only;
 } tsri_cut;
 
 /* One part of `length` items split plainly. */
@@ -29,15 +31,16 @@ static inline tsri_interval tsri_split_part(int64_t length, int64_t parts, int64
                            (int64_t)TSRI_MIN((uint64_t)(part + 1) * step, (uint64_t)length)};
 }
 
+/* With `first_only`, leaves out the blocks that an earlier part holds too. */
 tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int part,
-                            tsri_arena *arena);
+                            bool first_only, tsri_arena *arena);
 
 /* The indices that go to one part. */
 static inline tsri_spans tsri_cut_apply(const tsri_cut *cut, const tsri_spans *indices, int part,
                                         tsri_arena *arena)
 {
     if (cut->fused || indices->count > 1)
-        return tsri_cut_general(cut, indices, part, arena);
+        return tsri_cut_general(cut, indices, part, false, arena);
     tsri_interval local = tsri_split_part(indices->length, cut->parts, part, cut->split);
     return tsri_spans_of(indices->hull.begin + local.begin, indices->hull.begin + local.end);
 }

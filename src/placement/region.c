@@ -120,6 +120,11 @@ static inline tsri_spans intersect(const tsri_spans *a, const tsri_spans *b, tsr
     return finish(&out);
 }
 
+tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
+{
+    return intersect(a, b, arena);
+}
+
 static tsri_spans subtract(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
 {
     const tsri_interval *x = tsri_spans_items(a);

@@ -52,6 +52,8 @@ int64_t *tsri_spans_locate(const tsri_spans *part, const tsri_spans *whole, tsri
 /* The number of indices in both. */
 int64_t tsri_spans_overlap(const tsri_spans *a, const tsri_spans *b);
 
+tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena);
+
 /* These two count points, saturating. */
 uint64_t tsri_region_volume(const tsri_region *region);
 uint64_t tsri_region_overlap(const tsri_region *a, const tsri_region *b);

@@ -38,15 +38,34 @@ void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out)
     }
 }
 
+/* Takes out of a cell what `axis` repeats. */
+static void keep_first_copies(const tsri_tiling *tiling, const tsri_axis *axis, int position,
+                              tsri_arena *arena, tsri_region *cell)
+{
+    tsri_spans held = tsri_spans_of(0, tiling->shape[axis->dim]);
+    for (const tsri_axis *a = tiling->axes; a <= axis; a++)
+        if (a->dim == axis->dim)
+            held = tsri_cut_general(&a->cut, &held, tsri_axis_coordinate(a, position), a == axis,
+                                    arena);
+    cell->dim[axis->dim] = tsri_spans_intersect(&cell->dim[axis->dim], &held, arena);
+}
+
 void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *out)
 {
+    const tsri_axis *end = tiling->axes + tiling->axis_count;
+    bool fused = false;
     out->ndim = tiling->ndim + 2;
     for (int d = 0; d < out->ndim; d++)
         out->dim[d] = tsri_spans_of(0, tiling->shape[d]);
-    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++)
+    for (const tsri_axis *a = tiling->axes; a < end; a++) {
         if (a->dim != TSRI_REPLICATED)
             out->dim[a->dim] = tsri_cut_apply(&a->cut, &out->dim[a->dim],
                                               tsri_axis_coordinate(a, position), arena);
+        fused |= a->cut.fused != NULL;
+    }
+    for (const tsri_axis *a = tiling->axes; fused && a < end; a++)
+        if (a->cut.fused && a->cut.fused->repeat && a->cut.first_only)
+            keep_first_copies(tiling, a, position, arena, out);
 }
 
 int tsri_tiling_cell_id(const tsri_tiling *tiling, int position)

@@ -72,6 +72,10 @@ static const struct choice {
     {"shards are terms", LINE("S0"), LINE("P(min)"), "", 0, 0, 0, 0},
     {"shards are terms on reordered ranks", LINE("S0"), LINE("P") REVERSED, "", 0, 0, 0, 0},
     {"terms on a reshaped mesh", LINE("P"), GRID("P", "P"), "", 0, 0, 0, 0},
+    {"repeated blocks under a further cut are terms",
+     "'mesh': [2, 2], 'placements': [{'shard': 0, 'sections': [4, 252], 'block': 4, 'repeat': "
+     "true}, 'S0']",
+     GRID("P", "P"), "", 0, 0, 0, 0},
     {"an average holds copies", LINE("R"), LINE("P(avg)"), "", 0, 0, 0, 0},
     {"replicas share the sending", LINE("R"), LINE("S1") OTHERS, "exchange", T / 4, T / 4, 0, 0},
     {"replicas serve one receiver each", LINE("R"), LINE("R") OTHERS, "exchange", T, T, 0, 0},

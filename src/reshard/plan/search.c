@@ -215,7 +215,10 @@ void tsri_search_goal(tsri_search *search, const tsri_hop *goal)
     }
     if (whole->kind != TSR_STEP_REDUCE_SCATTER) {
         tsri_offer_reduce_at_target(search, goal);
-        tsri_offer_reduce_at_source(search, goal);
+        /* Only a widening cast makes an all-reduce through scratch cheaper than one in place. */
+        if (whole->kind != TSR_STEP_ALL_REDUCE ||
+            tsr_dtype_size(goal->result_dtype) < tsr_dtype_size(goal->to_dtype))
+            tsri_offer_reduce_at_source(search, goal);
     }
     if (whole->kind != TSR_STEP_ALL_REDUCE || goal->topology)
         offer_direct(search, goal);

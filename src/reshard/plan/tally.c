@@ -13,28 +13,30 @@ typedef struct edge_list {
 } edge_list;
 
 /* Appends where each interval of each cell begins, in one dimension. */
-static tsr_status collect_edges(const tsri_tiling *tiling, int dim, int next_axis,
-                                const tsri_spans *held, tsri_arena *arena, edge_list *list)
+static tsr_status collect_edges(const tsri_tiling *tiling, int dim, int next_axis, int position,
+                                tsri_arena *arena, edge_list *list)
 {
     while (next_axis < tiling->axis_count && tiling->axes[next_axis].dim != dim)
         next_axis++;
-    if (next_axis == tiling->axis_count) {
-        size_t needed = list->count + held->count + 1;
-        int64_t *edges = tsri_grow(list->edges, &list->capacity, needed, sizeof *edges);
-        if (!edges)
-            return TSR_ERR_NOMEM;
-        list->edges = edges;
-        for (size_t i = 0; i < held->count; i++)
-            edges[list->count++] = tsri_spans_items(held)[i].begin;
+    if (next_axis < tiling->axis_count) {
+        const tsri_axis *axis = &tiling->axes[next_axis];
+        for (int part = 0; part < axis->cut.parts; part++)
+            TSRI_TRY(collect_edges(tiling, dim, next_axis + 1, position + part * axis->stride,
+                                   arena, list));
         return TSR_OK;
     }
-    const tsri_cut *cut = &tiling->axes[next_axis].cut;
-    for (int part = 0; part < cut->parts; part++) {
-        tsri_arena_mark mark = arena->top;
-        tsri_spans child = tsri_cut_apply(cut, held, part, arena);
-        TSRI_TRY(collect_edges(tiling, dim, next_axis + 1, &child, arena, list));
-        tsri_arena_rewind(arena, mark);
-    }
+    tsri_arena_mark mark = arena->top;
+    tsri_region cell;
+    tsri_tiling_cell(tiling, position, arena, &cell);
+    const tsri_spans *held = &cell.dim[dim];
+    int64_t *edges =
+        tsri_grow(list->edges, &list->capacity, list->count + held->count + 1, sizeof *edges);
+    if (!edges)
+        return TSR_ERR_NOMEM;
+    list->edges = edges;
+    for (size_t i = 0; i < held->count; i++)
+        edges[list->count++] = tsri_spans_items(held)[i].begin;
+    tsri_arena_rewind(arena, mark);
     return TSR_OK;
 }
 
@@ -50,8 +52,7 @@ tsr_status tsri_tally_open(tsri_tally *tally, const tsri_tiling *tiling, tsri_ar
     uint64_t size = 1;
     for (int d = tally->ndim - 1; d >= 0; d--) {
         edge_list list = {0};
-        tsri_spans whole = tsri_spans_of(0, tiling->shape[d]);
-        tsr_status status = collect_edges(tiling, d, 0, &whole, arena, &list);
+        tsr_status status = collect_edges(tiling, d, 0, 0, arena, &list);
         tally->dims[d].edges = list.edges;
         if (status != TSR_OK || arena->failed || !list.edges)
             return TSR_ERR_NOMEM;
