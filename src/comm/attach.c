@@ -7,10 +7,7 @@
 #include "base/integer.h"
 
 enum {
-    BATCH = 512,
-    /* Each remote range costs a page-table walk, which is dearer than copying this many bytes.
-     * A gap this short lies in the pages of its neighbours, so it can always be read. */
-    GAP_WORTH_READING = 2048
+    BATCH = 256
 };
 
 int64_t tsri_run_bytes(int ndim, const int64_t *extent, const int64_t *stride, size_t size,
@@ -61,24 +58,16 @@ tsr_status tsri_attach_read(const tsri_peer *peer, int ndim, const int64_t *exte
                        tsri_run_bytes(ndim, extent, local->stride, size, &outer[1])};
     size_t run = (size_t)TSRI_MIN(runs[0], runs[1]);
     int64_t index[TSR_MAX_DIMS] = {0};
-    char discard[GAP_WORTH_READING];
     ranges here;
     ranges there;
     here.count = there.count = 0;
     size_t bytes = 0;
     char *to = local->data;
     char *from = remote->data;
-    for (char *end = NULL;;) {
-        size_t gap = (uintptr_t)from - (uintptr_t)end;
-        if (there.count && gap > 0 && gap <= TSRI_MIN(run, GAP_WORTH_READING)) {
-            add_range(&here, discard, gap);
-            add_range(&there, end, gap);
-            bytes += gap;
-        }
+    for (;;) {
         add_range(&here, to, run);
         add_range(&there, from, run);
         bytes += run;
-        end = from + run;
 
         int d = TSRI_MAX(outer[0], outer[1]) - 1;
         for (; d >= 0 && ++index[d] == extent[d]; d--) {
@@ -90,7 +79,7 @@ tsr_status tsri_attach_read(const tsri_peer *peer, int ndim, const int64_t *exte
             return read_ranges(peer, &here, &there, bytes);
         to += local->stride[d];
         from += remote->stride[d];
-        if (TSRI_MAX(here.count, there.count) + 2 > BATCH) {
+        if (TSRI_MAX(here.count, there.count) == BATCH) {
             TSRI_TRY(read_ranges(peer, &here, &there, bytes));
             bytes = 0;
         }

@@ -12,7 +12,7 @@
 #include "comm/segment.h"
 
 enum {
-    SLOT_BYTES = 64 << 10,
+    SLOT_BYTES = 128 << 10,
     SMALLEST_SLOT_BYTES = 4096,
     MAILBOX_BYTES = 4 << 20 /* Slots shrink on a big node, to keep a rank's mailboxes near this. */
 };

@@ -1,16 +1,19 @@
 /* The host as a device. The thresholds were tuned with bench/reshard.c. */
+#include <unistd.h>
+
 #include "base/integer.h"
 #include "comm/attach.h"
 #include "comm/context.h"
 
 enum {
-    QUANTUM_BYTES = 256 << 10,
+    QUANTUM_BYTES = 128 << 10,
     CHUNK_BYTES = 1 << 20,
     LARGE_BYTES = 32 << 10,
     /* A loan saves a copy but makes the sender wait for the reader. */
     LEAST_LOAN_BYTES = 1024,
-    /* Cross-memory attach costs a system call. */
-    LEAST_ATTACH_BYTES = 16 << 10
+    /* Cross-memory attach costs a system call, and pins each page. */
+    LEAST_ATTACH_BYTES = 32 << 10,
+    LARGE_PRIVATE_CACHE = 1 << 20
 };
 
 enum loan_key {
@@ -40,7 +43,8 @@ static tsr_status add(void *self, const tsri_task *task, void *stream)
 
 static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
 {
-    const tsri_heap *heap = &((tsr_context *)self)->heap;
+    const tsr_context *context = self;
+    const tsri_heap *heap = &context->heap;
     loan->address = (uintptr_t)offer->data;
     if (!peer->pid) {
         loan->key = SAME_PROCESS;
@@ -49,8 +53,8 @@ static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsr
         loan->address -= (uintptr_t)heap->base;
     } else {
         loan->key = BY_ATTACH;
-        return peer->attachable && offer->bytes >= LEAST_ATTACH_BYTES &&
-               offer->run_bytes >= TSRI_LEAST_ATTACH_RUN;
+        return peer->attachable && offer->run_bytes >= LEAST_ATTACH_BYTES &&
+               offer->bytes <= context->most_attach_bytes;
     }
     return offer->bytes >= LEAST_LOAN_BYTES;
 }
@@ -65,8 +69,22 @@ static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loa
     return TSR_OK;
 }
 
+/* Staging copies twice, but with vector kernels and through cache. One copy by the system beats it
+ * only where cores have large private caches, which are slow to take lines from, and only for data
+ * that fits in one. */
+static uint64_t most_attach_bytes(void)
+{
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (cache > LARGE_PRIVATE_CACHE)
+        return (uint64_t)cache;
+#endif
+    return 0;
+}
+
 void tsri_host_device_init(tsr_context *context)
 {
+    context->most_attach_bytes = most_attach_bytes();
     context->kernels = tsri_host_kernels_best();
     context->host_wire = (tsri_wire){.transport = &context->transport,
                                      .memory = TSR_MEMORY_HOST,
