@@ -2,13 +2,16 @@
  * the result to where it is wanted.
  *
  *     matmul                 4 ranks as threads
- *     mpirun -np 3 matmul    any number of processes */
+ *     mpirun -np 3 matmul    any number of processes
+ *     matmul --device cuda   on GPUs, with cuBLAS; under mpirun, over NCCL */
 #include <cblas.h>
 #include <stdio.h>
+#include <string.h>
 
 #include <tessera/dtensor.h>
 
 #include "launch.h"
+#include "matmul_cuda.h"
 
 /* Four ranks divide none of these evenly. */
 enum {
@@ -42,6 +45,7 @@ typedef struct problem {
     float a[M * K];
     float b[K * N];
     float product[M * N];
+    bool on_gpu;
 } problem;
 
 typedef struct sharded {
@@ -103,6 +107,18 @@ static tsr_status compute(tsr_context *context, const problem *whole, sharded *s
     float c[M * N] = {0};
     TRY(tsr_layout_local_shape(s->layouts[A], tsr_context_rank(context), a));
     TRY(tsr_layout_local_shape(s->layouts[B], tsr_context_rank(context), b));
+
+#ifdef EXAMPLE_HAVE_CUDA
+    if (whole->on_gpu) {
+        const tsr_move move = {s->layouts[C], s->layouts[WANTED], TSR_F32, TSR_DTYPE_NONE, "C"};
+        int64_t wanted[2];
+        TRY(tsr_layout_local_shape(move.to, tsr_context_rank(context), wanted));
+        TRY(gpu_multiply_and_move(context, (int)a[0], (int)a[1], (int)b[1],
+                                  tsr_dtensor_local(s->tensors[A]),
+                                  tsr_dtensor_local(s->tensors[B]), &move, c));
+        return tsr_dtensor_from_local(context, move.to, TSR_F32, wanted, c, &s->tensors[WANTED]);
+    }
+#endif
     multiply((int)a[0], (int)a[1], (int)b[1], tsr_dtensor_local(s->tensors[A]),
              tsr_dtensor_local(s->tensors[B]), c);
 
@@ -139,6 +155,13 @@ static tsr_status try_strategy(tsr_context *context, const tsr_mesh *mesh, const
 
 static tsr_status rank_main(tsr_context *context, void *whole)
 {
+#ifdef EXAMPLE_HAVE_CUDA
+    if (((const problem *)whole)->on_gpu)
+        TRY(gpu_open(context));
+#else
+    if (((const problem *)whole)->on_gpu)
+        return tsr_fail(TSR_ERR_UNSUPPORTED, "this example was built without CUDA");
+#endif
     tsr_mesh *mesh;
     tsr_status status = tsr_mesh_create(1, (int[]){tsr_context_size(context)}, NULL, NULL, &mesh);
     for (size_t i = 0; status == TSR_OK && i < sizeof strategies / sizeof *strategies; i++) {
@@ -153,10 +176,19 @@ static tsr_status rank_main(tsr_context *context, void *whole)
     return status;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    /* Small whole numbers make every order of addition exact. */
     static problem whole;
+    const char *device = argc == 1                                   ? "cpu"
+                         : argc == 3 && !strcmp(argv[1], "--device") ? argv[2]
+                                                                     : "";
+    whole.on_gpu = !strcmp(device, "cuda");
+    if (!whole.on_gpu && strcmp(device, "cpu") != 0) {
+        fputs("Usage: matmul [--device cpu|cuda]\n", stderr);
+        return 2;
+    }
+
+    /* Small whole numbers make every order of addition exact. */
     for (int i = 0; i < M * K; i++)
         whole.a[i] = (float)(i * 37 % 101 - 50);
     for (int i = 0; i < K * N; i++)

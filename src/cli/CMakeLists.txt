@@ -13,7 +13,17 @@ if(TARGET tessera::mpi)
   target_link_libraries(tessera_cli PUBLIC tessera::mpi)
 endif()
 
+# What the objects need for CUDA, which the tests replace with stand-ins.
+add_library(tessera_cli_cuda INTERFACE)
+if(TARGET tessera::cuda)
+  target_sources(tessera_cli PRIVATE storage_cuda.c)
+  target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_CUDA
+                             $<$<BOOL:${TESSERA_HAVE_NCCL}>:CLI_HAVE_NCCL>)
+  target_link_libraries(tessera_cli PRIVATE tessera_cuda_headers)
+  target_link_libraries(tessera_cli_cuda INTERFACE tessera::cuda CUDA::cudart)
+endif()
+
 add_executable(tessera_program)
-target_link_libraries(tessera_program PRIVATE tessera_cli)
+target_link_libraries(tessera_program PRIVATE tessera_cli tessera_cli_cuda)
 set_target_properties(tessera_program PROPERTIES
                       OUTPUT_NAME tessera RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

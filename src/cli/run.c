@@ -1,6 +1,7 @@
 /* `tessera run`. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <tessera/trace.h>
 
@@ -18,6 +19,7 @@ typedef struct run_flags {
     size_t max_message;
     int32_t repeat;
     bool no_peer_memory;
+    bool cuda_ipc;
     bool json;
 } run_flags;
 
@@ -35,6 +37,8 @@ static const flag flags[] = {
      "write each rank's flight recorder to DIR/rank_N.json"},
     {"--no-peer-memory", NULL, FLAG_SWITCH, offsetof(run_flags, no_peer_memory),
      "use the back end between processes on one host too"},
+    {"--cuda-ipc", NULL, FLAG_SWITCH, offsetof(run_flags, cuda_ipc),
+     "let processes on one host read each other's GPU memory"},
     {"--max-message", "BYTES", FLAG_BYTES, offsetof(run_flags, max_message),
      "split longer messages"},
     {"--json", NULL, FLAG_SWITCH, offsetof(run_flags, json), "print one line of JSON per case"},
@@ -177,6 +181,9 @@ static tsr_status run_rank(team *ranks, void *user)
     session *s = user;
     const size_t step = s->planning.batch ? s->cases.count : 1;
     tsr_status status = TSR_OK;
+    if (s->storage->open)
+        status = s->storage->open(ranks->context, s->flags.backend ? s->flags.backend : "local",
+                                  s->flags.cuda_ipc);
     for (size_t first = s->first; status == TSR_OK && first < s->end; first += step)
         status = run_job(s, ranks, first, step);
     const tsr_status dumped =
@@ -226,6 +233,17 @@ static int run_cases(session *s, team *world)
     return world->rank == 0 && s->verified < s->cases.count ? CLI_EXIT_FAILED : CLI_EXIT_OK;
 }
 
+static tsr_status choose_storage(session *s)
+{
+    const bool nccl = s->flags.backend && !strcmp(s->flags.backend, "nccl");
+    const char *device = !s->flags.device && nccl ? "cuda" : s->flags.device;
+    const tsr_status status = storage_find(device, s->flags.buffers, &s->storage);
+    if (status == TSR_OK && s->storage->memory != TSR_MEMORY_CUDA && (nccl || s->flags.cuda_ipc))
+        return tsr_fail(TSR_ERR_INVALID, "%s needs --device cuda",
+                        nccl ? "--backend nccl" : "--cuda-ipc");
+    return status;
+}
+
 int cli_run(int argc, char **argv)
 {
     session s = {0};
@@ -240,8 +258,7 @@ int cli_run(int argc, char **argv)
         return exit_status;
     team world;
     if (team_init(s.flags.backend, s.flags.timeout, &world) != TSR_OK ||
-        storage_find(s.flags.device, s.flags.buffers, &s.storage) != TSR_OK ||
-        cases_from_flags(&source, true, &s.cases) != TSR_OK)
+        choose_storage(&s) != TSR_OK || cases_from_flags(&source, true, &s.cases) != TSR_OK)
         return flags_misuse(argv[0]);
 
     if (team_open(&world) != TSR_OK) {

@@ -32,9 +32,14 @@ static void release_shared(tsr_context *context, buffer *owned)
     tsr_buffer_free(context, TSR_MEMORY_HOST, owned->data);
 }
 
-static const storage storages[] = {
-    {"cpu", "user", TSR_MEMORY_HOST, allocate_user, release_user, NULL, NULL},
-    {"cpu", "shared", TSR_MEMORY_HOST, allocate_shared, release_shared, NULL, NULL},
+static const storage *const storages[] = {
+    &(const storage){"cpu", "user", TSR_MEMORY_HOST, allocate_user, release_user, NULL, NULL, NULL},
+    &(const storage){"cpu", "shared", TSR_MEMORY_HOST, allocate_shared, release_shared, NULL, NULL,
+                     NULL},
+#ifdef CLI_HAVE_CUDA
+    &cuda_user_storage,
+    &cuda_shared_storage,
+#endif
 };
 
 tsr_status storage_find(const char *device, const char *buffers, const storage **out)
@@ -42,8 +47,8 @@ tsr_status storage_find(const char *device, const char *buffers, const storage *
     device = device ? device : "cpu";
     buffers = buffers ? buffers : "user";
     for (size_t i = 0; i < sizeof storages / sizeof *storages; i++) {
-        *out = &storages[i];
-        if (!strcmp(device, storages[i].device) && !strcmp(buffers, storages[i].buffers))
+        *out = storages[i];
+        if (!strcmp(device, storages[i]->device) && !strcmp(buffers, storages[i]->buffers))
             return TSR_OK;
     }
     if (strcmp(buffers, "user") != 0 && strcmp(buffers, "shared") != 0)

@@ -21,7 +21,12 @@ typedef struct storage {
     /* Copy `host` to `data` and back; NULL where they are the same. */
     tsr_status (*upload)(const buffer *both);
     tsr_status (*download)(const buffer *both);
+    /* Optional. Collective: readies a new context for a --backend, with or without --cuda-ipc. */
+    tsr_status (*open)(tsr_context *context, const char *backend, bool ipc);
 } storage;
+
+extern const storage cuda_user_storage;
+extern const storage cuda_shared_storage;
 
 /* NULL names the default. */
 tsr_status storage_find(const char *device, const char *buffers, const storage **out);

@@ -14,7 +14,11 @@ static const struct {
 #else
     {"mpi", NULL, "MPI"},
 #endif
-    {"nccl", NULL, "NCCL"},
+#if defined(CLI_HAVE_MPI) && defined(CLI_HAVE_NCCL)
+    {"nccl", &mpi_launcher, NULL},
+#else
+    {"nccl", NULL, "NCCL and MPI"},
+#endif
 };
 
 tsr_status team_init(const char *backend, double timeout_seconds, team *world)

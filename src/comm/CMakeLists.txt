@@ -10,3 +10,7 @@ if(MPI_C_FOUND)
   set_target_properties(tessera_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
+
+if(TESSERA_HAVE_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -13,7 +13,7 @@ tessera_test(oracle test_oracle.c)
 target_link_libraries(test_oracle PRIVATE tessera_check)
 
 add_executable(tessera_faulty faults.c)
-target_link_libraries(tessera_faulty PRIVATE tessera_cli)
+target_link_libraries(tessera_faulty PRIVATE tessera_cli tessera_cli_cuda)
 target_link_options(tessera_faulty PRIVATE
                     LINKER:--wrap=tsr_executor_create LINKER:--wrap=tsr_executor_run)
 

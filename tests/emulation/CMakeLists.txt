@@ -31,6 +31,9 @@ function(tessera_emulated_kernels name)
   add_library(${name} STATIC ${wrappers})
   target_include_directories(${name} PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  # Since CUDA 13, only nvcc finds <cuda/atomic> by itself.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+  target_include_directories(${name} SYSTEM PRIVATE ${cccl})
   target_link_libraries(${name} PUBLIC tessera_emulation)
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(${name} PRIVATE

@@ -168,23 +168,26 @@ ncclResult_t check_exists(ncclComm_t comm)
     return ncclSuccess;
 }
 
-/* Its work ends at once if it is aborted; either way it has ended when this returns. */
-ncclResult_t end_comm(ncclComm_t comm, bool abort)
+/* Its work ends at once if it is aborted. Either way the call, or its group, waits for that. */
+ncclResult_t end_comm(ncclComm_t handle, bool abort)
 {
-    if (!comm)
+    if (!handle)
         return ncclSuccess;
-    EMU_TRY(check_exists(comm));
-    if (comm->pending && !abort)
-        return check_ready(comm);
+    EMU_TRY(check_exists(handle));
+    if (handle->pending && !abort)
+        return check_ready(handle);
+    Comm comm = handle->shared_from_this();
     comm->aborted = abort;
+    comm->blocking = true;
     comm->pending = nullptr;
-    Position last = std::move(comm->last_operation);
-    if (!last.capture && wait_for(last.frontier) != cudaSuccess)
-        return nccl_fail(ncclInternalError, "deadlock: the communicator's work never ends");
-    comm->aborted = true;
-    communicators.erase(comm);
+    communicators.erase(handle);
     live_objects--;
-    return ncclSuccess;
+    return start_job(comm, [comm, last = std::move(comm->last_operation)] {
+        if (!last.capture && !reached(last.frontier))
+            return ncclInProgress;
+        comm->aborted = true;
+        return ncclSuccess;
+    });
 }
 
 ncclResult_t read_field(ncclComm_t comm, int ncclComm::*field, int *out)

@@ -4,5 +4,5 @@ target_include_directories(tessera_cuda_batch PUBLIC ${PROJECT_SOURCE_DIR}/inclu
                            ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_cuda_batch PUBLIC tessera_cuda_headers)
 
-add_library(tessera_cuda_kernels OBJECT kernels.cu)
+add_library(tessera_cuda_kernels OBJECT flags.cu kernels.cu)
 target_link_libraries(tessera_cuda_kernels PUBLIC tessera_cuda_batch CUDA::cudart)

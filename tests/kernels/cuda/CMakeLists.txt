@@ -9,6 +9,7 @@ endforeach()
 # The same kernels and the same test, on the stand-in runtime.
 if(TESSERA_HAVE_EMULATION)
   tessera_emulated_kernels(tessera_emulated_cuda_kernels
+                           ${PROJECT_SOURCE_DIR}/src/kernels/cuda/flags.cu
                            ${PROJECT_SOURCE_DIR}/src/kernels/cuda/kernels.cu)
   tessera_test(emulated_batch test_batch.c rig.c)
   target_link_libraries(test_emulated_batch PRIVATE tessera_cuda_batch

@@ -1,0 +1,62 @@
+/** @file
+ * CUDA buffers and NCCL. Link tessera::cuda; docs/gpu.md has the rules.
+ *
+ * A context belongs to one device, which must be current whenever the context is given CUDA
+ * buffers or is destroyed.
+ */
+#ifndef TESSERA_CUDA_H
+#define TESSERA_CUDA_H
+
+#include <tessera/context.h>
+
+TSR_BEGIN_DECLS
+
+struct ncclComm; /* An ncclComm_t points to one. */
+
+/** How device buffers reach other ranks. */
+typedef enum tsr_cuda_transport {
+    /** Threads read each other's buffers if their devices can. Otherwise NCCL, or staging in a
+     * build without NCCL. */
+    TSR_CUDA_AUTO = 0,
+    TSR_CUDA_NCCL,  /**< Needs a device for each rank. */
+    TSR_CUDA_STAGED /**< The context's own transport, such as MPI, through pinned host memory. */
+} tsr_cuda_transport;
+
+/** All ranks give the same options. */
+typedef struct tsr_cuda_opts {
+    size_t struct_size;
+    /** The caller's communicator, with the context's ranks; NULL for Tessera to make one. The
+     * variable outlives the context: a context that fails aborts it and sets it to NULL. */
+    struct ncclComm **nccl_comm;
+    /** With `ipc`, how much tsr_buffer_alloc() can give that peers read in place; 0 for 256 MiB. */
+    size_t ipc_heap_bytes;
+    tsr_cuda_transport transport;
+    /** Nonzero: the processes of a node read each other's memory over CUDA IPC. Experimental. */
+    int32_t ipc;
+    /** Nonzero: deal a host's ranks out among its devices, and make this rank's current. */
+    int32_t choose_device;
+    int32_t reserved; /**< Zero. */
+} tsr_cuda_opts;
+
+#define TSR_CUDA_OPTS_INIT                                                                         \
+    {                                                                                              \
+        .struct_size = sizeof(tsr_cuda_opts)                                                       \
+    }
+
+/** Collective over all ranks: lets the context move buffers on the current device. If one rank
+ * fails, all do, and the context stays usable for host buffers.
+ * @retval TSR_ERR_UNSUPPORTED There is no driver or device, or no way to reach the other ranks. */
+TSR_API tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *opts);
+
+/** Collective: a context for CUDA buffers over `cuda_opts->nccl_comm` alone, whose ranks become
+ * the context's. Host buffers move only within a host. */
+TSR_API tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts,
+                                           const tsr_context_opts *opts, tsr_context **out);
+
+/** Waits for a cudaStream_t, watching the deadline and asynchronous errors, which
+ * cudaStreamSynchronize() would not. For use after tsr_reshard() and after launching a graph. */
+TSR_API tsr_status tsr_context_wait_stream(tsr_context *context, void *stream);
+
+TSR_END_DECLS
+
+#endif

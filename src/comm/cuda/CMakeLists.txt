@@ -1,0 +1,21 @@
+# Objects, so that the tests can link them with the stand-ins for CUDA and NCCL.
+add_library(tessera_cuda_objects OBJECT device.c enable.c events.c ipc.c)
+target_link_libraries(tessera_cuda_objects PUBLIC tessera_cuda_batch)
+if(TESSERA_HAVE_NCCL)
+  target_sources(tessera_cuda_objects PRIVATE communicators.c nccl_context.c nccl_wire.c)
+else()
+  target_sources(tessera_cuda_objects PRIVATE no_nccl.c)
+endif()
+
+# libtessera exports no internals, so this library has its own copy of the helpers that it uses.
+add_library(tessera_cuda_helpers OBJECT ../heap.c ../../base/memory.c ../../base/options.c)
+target_link_libraries(tessera_cuda_helpers PRIVATE tessera_cuda_batch)
+set_target_properties(tessera_cuda_helpers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+add_library(tessera_cuda SHARED)
+add_library(tessera::cuda ALIAS tessera_cuda)
+target_link_libraries(tessera_cuda PUBLIC tessera
+                      PRIVATE tessera_cuda_objects tessera_cuda_helpers tessera_cuda_batch
+                              tessera_cuda_kernels $<TARGET_NAME_IF_EXISTS:NCCL::nccl>)
+set_target_properties(tessera_cuda PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,221 @@
+/* Making, watching and ending NCCL communicators. Tessera's own are non-blocking, so that a rank
+ * that never arrives costs a deadline and not a hang. */
+#include "comm/cuda/communicators.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+enum {
+    MOST_COMMUNICATORS = 16, /* Each holds device memory. Later groups use send and receive. */
+    YIELD_NS = 2000000
+};
+
+const bool tsri_nccl_is_built = true;
+
+tsr_status tsri_nccl_status(ncclResult_t result, const char *action)
+{
+    if (result == ncclSuccess || result == ncclInProgress)
+        return TSR_OK;
+    const char *detail = ncclGetLastError(NULL);
+    return tsr_fail(result == ncclRemoteError ? TSR_ERR_PEER : TSR_ERR_SYSTEM,
+                    "NCCL cannot %s: %s%s%s", action, ncclGetErrorString(result),
+                    *detail ? "; " : "", detail);
+}
+
+static ncclResult_t state_of(ncclComm_t comm)
+{
+    ncclResult_t state = ncclSuccess;
+    ncclResult_t asked = ncclCommGetAsyncError(comm, &state);
+    return asked != ncclSuccess ? asked : state;
+}
+
+tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
+                            int64_t timeout_ns, const tsr_context *context)
+{
+    for (int64_t start = tsri_now_ns(); result == ncclInProgress; result = state_of(comm)) {
+        int64_t waited = tsri_now_ns() - start;
+        if (waited > timeout_ns)
+            return tsri_fail(TSR_ERR_TIMEOUT, "timed out after %g s waiting for NCCL to %s",
+                             (double)timeout_ns / 1e9, action);
+        if (waited < YIELD_NS) {
+            sched_yield();
+            continue;
+        }
+        for (int i = 0; context && i < context->peer_count; i++)
+            if (atomic_load(&context->peers[i].segment->state) == TSRI_PEER_FAILED)
+                return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s",
+                                 context->peers[i].segment->origin, TSRI_MESSAGE_BYTES - 1,
+                                 context->peers[i].segment->reason);
+        (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
+    return tsri_nccl_status(result, action);
+}
+
+tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size)
+{
+    int device;
+    int current;
+    if (!comm)
+        return tsri_fail(TSR_ERR_INVALID, "the NCCL communicator is NULL");
+    TSRI_TRY(tsri_nccl_status(ncclCommUserRank(comm, rank), "use the communicator"));
+    TSRI_TRY(tsri_nccl_status(ncclCommCount(comm, size), "use the communicator"));
+    TSRI_TRY(tsri_nccl_status(ncclCommCuDevice(comm, &device), "use the communicator"));
+    TSRI_TRY(tsri_cuda_status(cudaGetDevice(&current), "find the current device"));
+    if (device != current)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "device %d is current, but the NCCL communicator is on device %d", current,
+                         device);
+    return TSR_OK;
+}
+
+typedef struct invitation {
+    ncclUniqueId id; /* The lowest member's. */
+    bool failed;
+} invitation;
+
+static void merge_invitations(void *earlier, const void *later)
+{
+    ((invitation *)earlier)->failed |= ((const invitation *)later)->failed;
+}
+
+static tsr_status prepare_invitation(tsri_nccl *nccl, bool hosts, ncclUniqueId *id)
+{
+    ncclComm_t *owned =
+        tsri_grow(nccl->owned, &nccl->owned_capacity, nccl->owned_count + 1, sizeof(ncclComm_t));
+    if (!owned)
+        return TSR_ERR_NOMEM;
+    nccl->owned = owned;
+    return hosts ? tsri_nccl_status(ncclGetUniqueId(id), "make a unique id") : TSR_OK;
+}
+
+/* From a new id: splitting would need the ranks outside the group too. */
+static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *out)
+{
+    tsr_context *context = nccl->gpu->context;
+    int index = 0;
+    while (group->members[index] != context->rank)
+        index++;
+    invitation shared = {0};
+    tsr_status status = prepare_invitation(nccl, index == 0, &shared.id);
+    shared.failed = status != TSR_OK;
+    TSRI_TRY(context->services->reduce(context, "making a communicator", group->size,
+                                       group->members, &shared, sizeof shared, merge_invitations));
+    TSRI_TRY(status);
+    if (shared.failed)
+        return tsri_fail(TSR_ERR_PEER, "another rank cannot begin an NCCL communicator");
+
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t *comm = &nccl->owned[nccl->owned_count];
+    *comm = NULL;
+    ncclResult_t result = ncclCommInitRankConfig(comm, group->size, shared.id, index, &config);
+    status = tsri_nccl_settle(result == ncclSuccess ? ncclInProgress : result, *comm,
+                              "make a communicator", context->timeout_ns, context);
+    if (status != TSR_OK) {
+        (void)ncclCommAbort(*comm);
+        return status;
+    }
+    nccl->owned_count++;
+    *out = *comm;
+    return TSR_OK;
+}
+
+bool tsri_nccl_has_room(void *user, const tsri_group *group)
+{
+    const tsri_nccl *nccl = user;
+    return group->communicator || group == nccl->gpu->context->world ||
+           nccl->owned_count < MOST_COMMUNICATORS;
+}
+
+tsr_status tsri_nccl_connect(void *user, tsri_group *group)
+{
+    tsri_nccl *nccl = user;
+    ncclComm_t comm = nccl->world;
+    if (group != nccl->gpu->context->world)
+        TSRI_TRY(create(nccl, group, &comm));
+    group->communicator = comm;
+    return TSR_OK;
+}
+
+static tsr_status prepare(tsri_gpu *gpu, ncclComm_t *borrowed)
+{
+    const tsr_context *context = gpu->context;
+    int rank = context->rank;
+    int size = context->size;
+    if (borrowed)
+        TSRI_TRY(tsri_nccl_inspect(*borrowed, &rank, &size));
+    if (rank != context->rank || size != context->size)
+        return tsri_fail(
+            TSR_ERR_INVALID,
+            "this is rank %d of %d in the context, but %d of %d in the NCCL communicator",
+            context->rank, context->size, rank, size);
+    gpu->nccl = tsri_calloc(1, sizeof *gpu->nccl);
+    if (!gpu->nccl)
+        return TSR_ERR_NOMEM;
+    *gpu->nccl =
+        (tsri_nccl){.gpu = gpu, .world = borrowed ? *borrowed : NULL, .borrowed = borrowed};
+    return tsri_nccl_wire_init(gpu->nccl);
+}
+
+tsr_status tsri_nccl_open(tsri_gpu *gpu, ncclComm_t *borrowed)
+{
+    TSRI_TRY(tsri_gpu_agree(gpu->context, prepare(gpu, borrowed)));
+    return borrowed ? TSR_OK : create(gpu->nccl, gpu->context->world, &gpu->nccl->world);
+}
+
+tsr_status tsri_nccl_check(const tsri_nccl *nccl)
+{
+    if (nccl && nccl->borrowed)
+        TSRI_TRY(tsri_nccl_status(state_of(nccl->world), "finish a transfer"));
+    for (size_t i = 0; nccl && i < nccl->owned_count; i++)
+        TSRI_TRY(tsri_nccl_status(state_of(nccl->owned[i]), "finish a transfer"));
+    return TSR_OK;
+}
+
+/* As one group: an abort waits for its kernels, which may be queued behind another's. */
+static void abort_owned(tsri_nccl *nccl, size_t first, ncclComm_t another)
+{
+    (void)ncclGroupStart();
+    (void)ncclCommAbort(another);
+    for (size_t i = first; i < nccl->owned_count; i++)
+        (void)ncclCommAbort(nccl->owned[i]);
+    (void)ncclGroupEnd();
+    nccl->owned_count = 0;
+}
+
+void tsri_nccl_abort(tsri_nccl *nccl)
+{
+    if (!nccl || !nccl->world)
+        return;
+    abort_owned(nccl, 0, nccl->borrowed ? *nccl->borrowed : NULL);
+    if (nccl->borrowed)
+        *nccl->borrowed = NULL;
+    nccl->world = NULL;
+    (void)cudaStreamSynchronize(nccl->side); /* No mark covers it, and it uses the scratch. */
+}
+
+/* Finalising first lets the last sends leave, which an abort would not. */
+void tsri_nccl_close(tsri_nccl *nccl)
+{
+    if (!nccl)
+        return;
+    const tsr_context *context = nccl->gpu->context;
+    char message[TSRI_MESSAGE_BYTES];
+    (void)snprintf(message, sizeof message, "%s", tsr_last_error());
+    for (size_t i = 0; i < nccl->owned_count; i++) {
+        ncclComm_t comm = nccl->owned[i];
+        if (tsri_nccl_settle(ncclCommFinalize(comm), comm, "finalise", context->timeout_ns,
+                             context) == TSR_OK)
+            (void)ncclCommDestroy(comm);
+        else
+            abort_owned(nccl, i, NULL);
+    }
+    (void)tsr_fail(TSR_OK, "%s", message);
+    tsri_nccl_wire_finish(nccl);
+    free(nccl->owned);
+    free(nccl);
+}

@@ -1,0 +1,233 @@
+/* The CUDA device table: memory, tasks and the order of runs. */
+#include "base/integer.h"
+#include "base/memory.h"
+#include "comm/cuda/gpu.h"
+
+typedef struct mark {
+    cudaEvent_t event;
+    bool captured; /* The last run was, so the event is that of an earlier one. */
+} mark;
+
+tsr_status tsri_cuda_status(cudaError_t error, const char *action)
+{
+    if (error == cudaSuccess)
+        return TSR_OK;
+    (void)cudaGetLastError(); /* Or the caller's next check would find it. */
+    return tsr_fail(error == cudaErrorMemoryAllocation ? TSR_ERR_NOMEM : TSR_ERR_SYSTEM,
+                    "CUDA cannot %s: %s", action, cudaGetErrorString(error));
+}
+
+static tsr_status check_current(const tsri_gpu *gpu)
+{
+    int current;
+    TSRI_TRY(tsri_cuda_status(cudaGetDevice(&current), "find the current device"));
+    if (current != gpu->ordinal)
+        return tsri_fail(TSR_ERR_INVALID, "device %d is current, but the context is on device %d",
+                         current, gpu->ordinal);
+    return TSR_OK;
+}
+
+static tsr_status allocate(void *self, tsr_memory memory, size_t bytes, void **out)
+{
+    tsri_gpu *gpu = self;
+    TSRI_TRY(check_current(gpu));
+    if (memory == TSR_MEMORY_PINNED)
+        return tsri_cuda_status(cudaHostAlloc(out, bytes, cudaHostAllocPortable),
+                                "allocate pinned memory");
+    if (gpu->heap.base && tsri_heap_alloc(&gpu->heap, bytes, out) == TSR_OK)
+        return TSR_OK;
+    tsri_allocation *list =
+        tsri_grow(gpu->buffers, &gpu->buffer_capacity, gpu->buffer_count + 1, sizeof *list);
+    if (!list)
+        return TSR_ERR_NOMEM;
+    gpu->buffers = list;
+    tsr_status status = tsri_cuda_status(cudaMalloc(out, bytes), "allocate");
+    if (status != TSR_OK)
+        return tsri_fail(status, "%zu bytes on device %d: %s", bytes, gpu->ordinal,
+                         tsr_last_error());
+    list[gpu->buffer_count++] = (tsri_allocation){*out, bytes};
+    return TSR_OK;
+}
+
+static tsr_status release(void *self, tsr_memory memory, void *data)
+{
+    tsri_gpu *gpu = self;
+    if (memory == TSR_MEMORY_PINNED)
+        return tsri_cuda_status(cudaFreeHost(data), "free pinned memory");
+    for (size_t i = gpu->buffer_count; i-- > 0;) {
+        if (gpu->buffers[i].data == data) {
+            gpu->buffers[i] = gpu->buffers[--gpu->buffer_count];
+            return tsri_cuda_status(cudaFree(data), "free device memory");
+        }
+    }
+    return tsri_heap_free(&gpu->heap, data);
+}
+
+static tsr_status check_buffer(void *self, const void *data)
+{
+    (void)self;
+    struct cudaPointerAttributes attributes;
+    TSRI_TRY(tsri_cuda_status(cudaPointerGetAttributes(&attributes, data), "look up a buffer"));
+    if (attributes.devicePointer != data)
+        return tsri_fail(TSR_ERR_INVALID, "%p is not memory that the device can reach", data);
+    return TSR_OK;
+}
+
+static tsr_status add(void *self, const tsri_task *task, void *stream)
+{
+    tsri_gpu *gpu = self;
+    (void)stream;
+    TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
+    return tsri_cuda_batch_add(&gpu->batch, task);
+}
+
+static tsr_status flush(void *self, void *stream)
+{
+    tsri_gpu *gpu = self;
+    (void)stream;
+    TSRI_TRY(tsri_ipc_flush(gpu->ipc, false));
+    return tsri_cuda_batch_flush(&gpu->batch);
+}
+
+/* Errors are looked for after the query: a wait that gives up lets the stream finish. */
+static tsr_status read_query(const tsri_gpu *gpu, cudaError_t answer, bool *finished)
+{
+    *finished = false;
+    if (answer != cudaErrorNotReady)
+        TSRI_TRY(tsri_cuda_status(answer, "finish a run"));
+    TSRI_TRY(tsri_nccl_check(gpu->nccl));
+    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    *finished = answer == cudaSuccess;
+    return TSR_OK;
+}
+
+static tsr_status idle(void *self, void *stream, bool *finished)
+{
+    TSRI_TRY(tsri_ipc_flush(((tsri_gpu *)self)->ipc, true));
+    return read_query(self, cudaStreamQuery(stream), finished);
+}
+
+static tsr_status reached(void *self, void *opaque, bool *finished)
+{
+    const mark *m = opaque;
+    return read_query(self, m->captured ? cudaSuccess : cudaEventQuery(m->event), finished);
+}
+
+static tsr_status mark_create(void *self, void **out)
+{
+    TSRI_TRY(check_current(self));
+    mark *m = tsri_calloc(1, sizeof *m);
+    if (!m)
+        return TSR_ERR_NOMEM;
+    tsr_status status = tsri_cuda_status(
+        cudaEventCreateWithFlags(&m->event, cudaEventDisableTiming), "create an event");
+    if (status == TSR_OK)
+        *out = m;
+    else
+        free(m);
+    return status;
+}
+
+static void mark_destroy(void *self, void *opaque)
+{
+    tsri_gpu *gpu = self;
+    mark *m = opaque;
+    (void)cudaEventSynchronize(m->event);
+    if (gpu->last_run == m->event)
+        gpu->last_run = NULL;
+    (void)cudaEventDestroy(m->event);
+    free(m);
+}
+
+static tsr_status enter(void *self, void *stream, bool communicates)
+{
+    tsri_gpu *gpu = self;
+    enum cudaStreamCaptureStatus capture;
+    TSRI_TRY(check_current(gpu));
+    if (tsri_cuda_status(cudaStreamIsCapturing(stream, &capture), "use the stream") != TSR_OK)
+        return TSR_ERR_INVALID;
+    gpu->capturing = capture != cudaStreamCaptureStatusNone;
+    if (gpu->capturing && communicates && (gpu->events || gpu->wire.memory == TSR_MEMORY_PINNED))
+        return tsri_fail(TSR_ERR_INVALID,
+                         "a run %s cannot be captured in a graph; one over NCCL can",
+                         gpu->events ? "between threads" : "through host staging");
+    TSRI_TRY(tsri_nccl_check(gpu->nccl));
+    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    tsri_cuda_batch_begin(&gpu->batch, stream);
+    if (gpu->capturing || !gpu->last_run)
+        return TSR_OK;
+    return tsri_cuda_status(cudaStreamWaitEvent(stream, gpu->last_run, 0), "follow the last run");
+}
+
+static tsr_status leave(void *self, void *stream, void *opaque)
+{
+    tsri_gpu *gpu = self;
+    mark *m = opaque;
+    TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
+    m->captured = gpu->capturing;
+    if (m->captured)
+        return TSR_OK;
+    gpu->last_run = m->event;
+    return tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run");
+}
+
+static void abort_gpu(void *self)
+{
+    tsri_gpu *gpu = self;
+    tsri_ipc_abort(gpu->ipc); /* First, since NCCL waits for kernels that may be behind a flag. */
+    tsri_nccl_abort(gpu->nccl);
+}
+
+static void close_gpu(void *self)
+{
+    tsri_gpu *gpu = self;
+    tsri_heap_finish(&gpu->heap);
+    tsri_events_close(gpu->events);
+    tsri_ipc_close(gpu->ipc);
+    tsri_nccl_close(gpu->nccl);
+    while (gpu->buffer_count)
+        (void)cudaFree(gpu->buffers[--gpu->buffer_count].data);
+    free(gpu->buffers);
+    free(gpu);
+}
+
+void tsri_gpu_init_device(tsri_gpu *gpu)
+{
+    gpu->device = (tsri_device){.self = gpu,
+                                .memory = TSR_MEMORY_CUDA,
+                                .quantum = SIZE_MAX,
+                                .allocate = allocate,
+                                .release = release,
+                                .add = add,
+                                .most_terms = TSRI_CUDA_MAX_INPUTS,
+                                .check = check_buffer,
+                                .mark_create = mark_create,
+                                .mark_destroy = mark_destroy,
+                                .enter = enter,
+                                .leave = leave,
+                                .reached = reached,
+                                .flush = flush,
+                                .idle = idle,
+                                .abort = abort_gpu,
+                                .close = close_gpu};
+}
+
+typedef struct stream_wait {
+    const tsri_device *device;
+    void *stream;
+} stream_wait;
+
+static tsr_status probe_stream(void *user, bool *done)
+{
+    const stream_wait *wait = user;
+    return idle(wait->device->self, wait->stream, done);
+}
+
+tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
+{
+    TSRI_REQUIRE(context);
+    stream_wait wait = {&context->devices[TSR_MEMORY_CUDA], stream};
+    if (!wait.device->self)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");
+    return context->services->poll(context, "a stream", probe_stream, &wait);
+}

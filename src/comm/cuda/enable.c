@@ -1,0 +1,181 @@
+/* Choosing a device and a transport, together with the other ranks. */
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "comm/cuda/gpu.h"
+
+enum {
+    STAGED_CHUNK_BYTES = 4 << 20,
+    STAGED_LARGE_BYTES = 1 << 20,
+    DEFAULT_IPC_HEAP_BYTES = 256 << 20
+};
+
+typedef struct verdict {
+    tsr_status status;
+    int32_t rank;
+    char message[TSRI_MESSAGE_BYTES];
+} verdict;
+
+typedef struct choices {
+    int32_t ordinal;
+    int32_t transport;
+    int32_t ipc;
+    int32_t borrows;
+} choices;
+
+static void keep_first_failure(void *earlier, const void *later)
+{
+    if (((verdict *)earlier)->status == TSR_OK)
+        *(verdict *)earlier = *(const verdict *)later;
+}
+
+tsr_status tsri_gpu_agree(tsr_context *context, tsr_status status)
+{
+    verdict own = {.status = status, .rank = context->rank};
+    if (status != TSR_OK)
+        (void)snprintf(own.message, sizeof own.message, "%s", tsr_last_error());
+    verdict first = own;
+    tsr_status met = context->services->reduce(context, "setting up CUDA", context->size,
+                                               context->world->members, &first, sizeof first,
+                                               keep_first_failure);
+    if (status != TSR_OK)
+        return tsri_fail(status, "%s", own.message);
+    if (met == TSR_OK && first.status != TSR_OK)
+        return tsri_fail(TSR_ERR_PEER, "rank %d failed: %s", first.rank, first.message);
+    return met;
+}
+
+static tsr_status read_options(const tsr_context *context, const tsr_cuda_opts *given,
+                               tsr_cuda_opts *opts)
+{
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_cuda_opts, given, opts));
+    if (context->devices[TSR_MEMORY_CUDA].self)
+        return tsri_fail(TSR_ERR_INVALID, "CUDA is already enabled on this context");
+    if ((unsigned)opts->transport > TSR_CUDA_STAGED)
+        return tsri_fail(TSR_ERR_INVALID, "%d is not a CUDA transport", (int)opts->transport);
+    if (opts->nccl_comm && (opts->transport == TSR_CUDA_STAGED || opts->choose_device))
+        return tsri_fail(TSR_ERR_INVALID, "nccl_comm settles the transport and the device");
+    if (opts->transport == TSR_CUDA_STAGED && !context->devices[TSR_MEMORY_HOST].wire)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "staging needs a context whose transport can send");
+    if (opts->nccl_comm)
+        opts->transport = TSR_CUDA_NCCL;
+    if (!opts->ipc_heap_bytes)
+        opts->ipc_heap_bytes = DEFAULT_IPC_HEAP_BYTES;
+    return TSR_OK;
+}
+
+static tsr_status find_device(const tsr_context *context, bool choose, int *ordinal)
+{
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error == cudaErrorInsufficientDriver)
+        return tsri_fail(
+            TSR_ERR_UNSUPPORTED,
+            "CUDA is unavailable: there is no NVIDIA driver, or it is too old for CUDA %d.%d",
+            CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    if (error != cudaSuccess || count == 0)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is unavailable: %s",
+                         cudaGetErrorString(error ? error : cudaErrorNoDevice));
+    if (choose)
+        TSRI_TRY(tsri_cuda_status(cudaSetDevice(context->host_rank % count), "choose a device"));
+    TSRI_TRY(tsri_cuda_status(cudaGetDevice(ordinal), "find the current device"));
+    return tsri_cuda_preload_kernels();
+}
+
+static bool are_threads(const tsr_context *context)
+{
+    return context->transport.size == 0;
+}
+
+/* The same answer on every rank. Only ranks that are threads number their devices alike. */
+static bool devices_reach_each_other(const tsr_context *context, const choices *all)
+{
+    for (int a = 0; a < context->size; a++) {
+        for (int b = 0; b < context->size; b++) {
+            int can = all[a].ordinal == all[b].ordinal;
+            if (!can &&
+                (cudaDeviceCanAccessPeer(&can, all[a].ordinal, all[b].ordinal) != cudaSuccess ||
+                 !can))
+                return false;
+        }
+    }
+    return true;
+}
+
+static tsr_status enable_peer_access(const tsri_gpu *gpu, const choices *all)
+{
+    for (int rank = 0; rank < gpu->context->size; rank++) {
+        if (all[rank].ordinal == gpu->ordinal)
+            continue;
+        cudaError_t error = cudaDeviceEnablePeerAccess(all[rank].ordinal, 0);
+        if (error != cudaErrorPeerAccessAlreadyEnabled)
+            TSRI_TRY(tsri_cuda_status(error, "reach another device"));
+        (void)cudaGetLastError();
+    }
+    return TSR_OK;
+}
+
+static tsr_status open_transports(tsri_gpu *gpu, const tsr_cuda_opts *opts, const choices *all)
+{
+    tsr_context *context = gpu->context;
+    for (int rank = 1; rank < context->size; rank++)
+        if (all[rank].transport != all->transport || all[rank].ipc != all->ipc ||
+            all[rank].borrows != all->borrows)
+            return tsri_fail(TSR_ERR_MISMATCH, "rank %d and rank 0 give different CUDA options",
+                             rank);
+    bool automatic = opts->transport == TSR_CUDA_AUTO;
+    if (automatic && are_threads(context) && devices_reach_each_other(context, all)) {
+        TSRI_TRY(tsri_gpu_agree(context, enable_peer_access(gpu, all)));
+        return tsri_events_open(gpu);
+    }
+    if (opts->ipc && !are_threads(context))
+        TSRI_TRY(tsri_gpu_agree(context, tsri_ipc_open(gpu, opts->ipc_heap_bytes)));
+    if (automatic && (context->size == 1 || (gpu->ipc && context->peer_count == context->size)))
+        return TSR_OK;
+    if (opts->transport == TSR_CUDA_NCCL ||
+        (automatic && (tsri_nccl_is_built || !context->transport.send)))
+        return tsri_nccl_open(gpu, opts->nccl_comm);
+    gpu->wire = (tsri_wire){.transport = &context->transport,
+                            .memory = TSR_MEMORY_PINNED,
+                            .chunk_bytes = STAGED_CHUNK_BYTES,
+                            .large_bytes = STAGED_LARGE_BYTES};
+    gpu->device.wire = &gpu->wire;
+    return TSR_OK;
+}
+
+static tsr_status connect_ranks(tsri_gpu *gpu, const tsr_cuda_opts *opts)
+{
+    tsr_context *context = gpu->context;
+    choices own = {gpu->ordinal, opts->transport, opts->ipc != 0, opts->nccl_comm != NULL};
+    choices *all;
+    TSRI_TRY(context->services->all_gather(context, &own, sizeof own, (void **)&all));
+    tsr_status status = open_transports(gpu, opts, all);
+    free(all);
+    return tsri_gpu_agree(context, status);
+}
+
+tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *given)
+{
+    TSRI_REQUIRE(context);
+    if (context->services->context_bytes != sizeof *context)
+        return tsri_fail(TSR_ERR_UNSUPPORTED,
+                         "libtessera and libtessera_cuda are from different builds");
+    tsr_cuda_opts opts;
+    tsri_gpu *gpu = tsri_calloc(1, sizeof *gpu);
+    if (!gpu)
+        return tsri_gpu_agree(context, TSR_ERR_NOMEM);
+    gpu->context = context;
+    tsri_gpu_init_device(gpu);
+    tsr_status status = read_options(context, given, &opts);
+    if (status == TSR_OK)
+        status = find_device(context, opts.choose_device, &gpu->ordinal);
+    tsr_status agreed = tsri_gpu_agree(context, status);
+    if (status == TSR_OK)
+        status = agreed == TSR_OK ? connect_ranks(gpu, &opts) : agreed;
+    if (status == TSR_OK)
+        context->devices[TSR_MEMORY_CUDA] = gpu->device;
+    else
+        gpu->device.close(gpu);
+    return status;
+}

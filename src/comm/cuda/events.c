@@ -1,0 +1,96 @@
+/* Ranks as threads: a reader's kernel reads the owner's buffer, between two events.
+ *
+ * One event serves all slots of a channel. A wait may then meet a later record than the one that
+ * it was told of, but only one of the same phase, which is already enqueued. */
+#include "base/memory.h"
+#include "comm/cuda/gpu.h"
+
+/* Shared by the ranks: one may wait for an event after its recorder has destroyed its context. */
+struct tsri_events {
+    tsri_refcount references;
+    size_t count;
+    cudaEvent_t list[]; /* By recorder, then peer, then signal. */
+};
+
+static cudaEvent_t *find_event(const tsri_gpu *gpu, int peer, tsri_signal what)
+{
+    size_t channel = (size_t)gpu->context->rank * (size_t)gpu->context->size + (size_t)peer;
+    return &gpu->events->list[2 * channel + what];
+}
+
+static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
+{
+    (void)self;
+    (void)peer;
+    loan->address = (uintptr_t)offer->data;
+    return true;
+}
+
+static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
+                         bool *remote)
+{
+    (void)self;
+    (void)peer;
+    *data = (char *)(uintptr_t)loan->address;
+    *remote = false;
+    return TSR_OK;
+}
+
+static tsr_status record(void *self, const tsri_peer *peer, tsri_signal what, int slot,
+                         void *stream, uint64_t *fence)
+{
+    (void)slot;
+    cudaEvent_t event = *find_event(self, peer->rank, what);
+    *fence = (uintptr_t)event;
+    return tsri_cuda_status(cudaEventRecord(event, stream), "signal another rank");
+}
+
+static tsr_status await(void *self, const tsri_peer *peer, tsri_signal what, int slot, void *stream,
+                        uint64_t fence)
+{
+    (void)self;
+    (void)peer;
+    (void)what;
+    (void)slot;
+    return tsri_cuda_status(cudaStreamWaitEvent(stream, (cudaEvent_t)(uintptr_t)fence, 0),
+                            "wait for another rank");
+}
+
+tsr_status tsri_events_open(tsri_gpu *gpu)
+{
+    tsr_context *context = gpu->context;
+    size_t count = 2 * (size_t)context->size * (size_t)context->size;
+    if (context->rank == 0) {
+        gpu->events = tsri_calloc(1, sizeof *gpu->events + count * sizeof(cudaEvent_t));
+        if (gpu->events)
+            gpu->events->count = count;
+    }
+    tsri_events *shared = gpu->events;
+    TSRI_TRY(context->services->reduce(context, "setting up CUDA", context->size,
+                                       context->world->members, &shared, sizeof shared, NULL));
+    if (!shared)
+        return tsri_fail(TSR_ERR_NOMEM, "cannot allocate %zu events", count);
+    if (context->rank != 0) /* Rank 0 holds on to them until the ranks have agreed. */
+        tsri_retain(&shared->references);
+    gpu->events = shared;
+    gpu->device.uses_peers = true;
+    gpu->device.lend = lend;
+    gpu->device.borrow = borrow;
+    gpu->device.signal = record;
+    gpu->device.await = await;
+    for (int i = 0; i < 2 * context->size; i++)
+        TSRI_TRY(tsri_cuda_status(
+            cudaEventCreateWithFlags(find_event(gpu, i / 2, i % 2), cudaEventDisableTiming),
+            "create an event"));
+    return TSR_OK;
+}
+
+void tsri_events_close(tsri_events *events)
+{
+    if (!events || !tsri_release(&events->references))
+        return;
+    for (size_t i = 0; i < events->count; i++)
+        if (events->list[i])
+            (void)cudaEventDestroy(events->list[i]);
+    free(events);
+}

@@ -1,0 +1,64 @@
+/* A context's CUDA device, and the three ways in which it reaches other ranks. */
+#ifndef TSRI_COMM_CUDA_GPU_H
+#define TSRI_COMM_CUDA_GPU_H
+
+#include <cuda_runtime_api.h>
+
+#include <tessera/cuda.h>
+
+#include "comm/context.h"
+#include "kernels/cuda/batch.h"
+
+typedef struct tsri_events tsri_events;
+typedef struct tsri_ipc tsri_ipc;
+typedef struct tsri_nccl tsri_nccl;
+
+typedef struct tsri_gpu {
+    tsr_context *context;
+    int ordinal;
+    tsri_device device; /* Copied into the context once every rank is ready. */
+    tsri_wire wire;
+    tsri_events *events; /* Each of these three is NULL unless it is in use. */
+    tsri_ipc *ipc;
+    tsri_nccl *nccl;
+    tsri_heap heap;           /* With IPC: the buffers that peers can read. */
+    tsri_allocation *buffers; /* The others. */
+    size_t buffer_count;
+    size_t buffer_capacity;
+
+    cudaEvent_t last_run; /* NULL if it is known to have finished. */
+    bool capturing;
+    tsri_cuda_batch batch;
+} tsri_gpu;
+
+/* Turns a runtime error into a status that says what could not be done. */
+tsr_status tsri_cuda_status(cudaError_t error, const char *action);
+
+/* Collective over all ranks: gives each its own failure, or else the lowest rank's. */
+tsr_status tsri_gpu_agree(tsr_context *context, tsr_status status);
+
+/* Sets up the parts of the device table that every transport shares. */
+void tsri_gpu_init_device(tsri_gpu *gpu);
+
+/* Each `_open` is collective over all ranks and fills in its part of the device table. Its result
+ * has yet to be agreed on, and it leaves whatever it made for `_close`, which accepts NULL. */
+
+/* Threads lend each other their buffers, and order their streams by events. */
+tsr_status tsri_events_open(tsri_gpu *gpu);
+void tsri_events_close(tsri_events *events);
+
+/* The processes of a node map each other's heap and slots, and order their streams by flags. */
+tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes);
+void tsri_ipc_close(tsri_ipc *ipc);
+/* Launches the signals that are held back; with `awaits_too`, the waits as well. */
+tsr_status tsri_ipc_flush(tsri_ipc *ipc, bool awaits_too);
+tsr_status tsri_ipc_check(const tsri_ipc *ipc);
+void tsri_ipc_abort(tsri_ipc *ipc);
+
+extern const bool tsri_nccl_is_built;
+tsr_status tsri_nccl_open(tsri_gpu *gpu, struct ncclComm **borrowed);
+void tsri_nccl_close(tsri_nccl *nccl);
+tsr_status tsri_nccl_check(const tsri_nccl *nccl);
+void tsri_nccl_abort(tsri_nccl *nccl);
+
+#endif

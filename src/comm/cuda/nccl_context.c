@@ -1,0 +1,198 @@
+/* A context with nothing but an NCCL communicator, which then carries the control messages too.
+ *
+ * The control layer posts all the messages of an exchange before it tests one, and completes them
+ * before it posts more. So the first test can issue them as one group. */
+#include <string.h>
+
+#include "base/integer.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "comm/cuda/communicators.h"
+
+enum {
+    MOST_MESSAGES = 2 * TSRI_CONTROL_FAN
+};
+
+typedef struct message {
+    int peer;
+    const void *source; /* NULL for a receive. */
+    void *target;
+    size_t offset;
+    size_t bytes;
+} message;
+
+typedef struct courier {
+    ncclComm_t *comm;
+    int64_t timeout_ns;
+    cudaStream_t stream;
+    char *pinned; /* These two hold `capacity` bytes. */
+    char *device;
+    size_t capacity;
+    size_t bytes;
+    bool in_flight;
+    int count;
+    int unclaimed;
+    message messages[MOST_MESSAGES];
+} courier;
+
+static tsr_status post(courier *c, message m, void **request)
+{
+    if (c->in_flight || c->count == MOST_MESSAGES)
+        return tsri_fail(TSR_ERR_UNSUPPORTED,
+                         "a context over NCCL alone carries only control messages");
+    m.offset = c->bytes;
+    c->bytes += tsri_round_up(m.bytes, 16);
+    c->messages[c->count] = m;
+    *request = &c->messages[c->count++];
+    return TSR_OK;
+}
+
+static tsr_status send(void *user, int peer, int tag, const void *data, size_t bytes,
+                       void **request)
+{
+    (void)tag;
+    return post(user, (message){.peer = peer, .source = data, .bytes = bytes}, request);
+}
+
+static tsr_status receive(void *user, int peer, int tag, void *data, size_t bytes, void **request)
+{
+    (void)tag;
+    return post(user, (message){.peer = peer, .target = data, .bytes = bytes}, request);
+}
+
+static void free_buffers(courier *c)
+{
+    (void)cudaFreeHost(c->pinned);
+    (void)cudaFree(c->device);
+    c->pinned = c->device = NULL;
+    c->capacity = 0;
+}
+
+/* Only set-up on a great many ranks outgrows the first buffers. */
+static tsr_status reserve(courier *c, size_t bytes)
+{
+    if (bytes <= c->capacity)
+        return TSR_OK;
+    free_buffers(c);
+    TSRI_TRY(
+        tsri_cuda_status(cudaMallocHost((void **)&c->pinned, bytes), "allocate pinned memory"));
+    TSRI_TRY(tsri_cuda_status(cudaMalloc((void **)&c->device, bytes), "allocate device memory"));
+    c->capacity = bytes;
+    return TSR_OK;
+}
+
+static tsr_status issue(courier *c)
+{
+    TSRI_TRY(reserve(c, c->bytes));
+    for (const message *m = c->messages; m < c->messages + c->count; m++)
+        if (m->source)
+            memcpy(c->pinned + m->offset, m->source, m->bytes);
+    c->in_flight = true;
+    c->unclaimed = c->count;
+    TSRI_TRY(tsri_cuda_status(
+        cudaMemcpyAsync(c->device, c->pinned, c->bytes, cudaMemcpyHostToDevice, c->stream),
+        "copy a message"));
+    ncclResult_t result = ncclGroupStart();
+    for (const message *m = c->messages;
+         m < c->messages + c->count && (result == ncclSuccess || result == ncclInProgress); m++)
+        result = m->source ? ncclSend(c->device + m->offset, m->bytes, ncclUint8, m->peer, *c->comm,
+                                      c->stream)
+                           : ncclRecv(c->device + m->offset, m->bytes, ncclUint8, m->peer, *c->comm,
+                                      c->stream);
+    ncclResult_t closed = ncclGroupEnd();
+    TSRI_TRY(tsri_nccl_status(result, "pass a message"));
+    TSRI_TRY(tsri_nccl_settle(closed, *c->comm, "pass a message", c->timeout_ns, NULL));
+    return tsri_cuda_status(
+        cudaMemcpyAsync(c->pinned, c->device, c->bytes, cudaMemcpyDeviceToHost, c->stream),
+        "copy a message");
+}
+
+static tsr_status test(void *user, void *request, bool *done)
+{
+    courier *c = user;
+    const message *m = request;
+    *done = false;
+    if (!c->in_flight)
+        TSRI_TRY(issue(c));
+    cudaError_t answer = cudaStreamQuery(c->stream);
+    if (answer == cudaErrorNotReady)
+        return tsri_nccl_settle(ncclInProgress, *c->comm, "pass a message", c->timeout_ns, NULL);
+    TSRI_TRY(tsri_cuda_status(answer, "pass a message"));
+    if (m->target)
+        memcpy(m->target, c->pinned + m->offset, m->bytes);
+    if (--c->unclaimed == 0) {
+        c->in_flight = false;
+        c->count = 0;
+        c->bytes = 0;
+    }
+    *done = true;
+    return TSR_OK;
+}
+
+/* NCCL has only copies of the messages. */
+static bool cancel(void *user, void *request)
+{
+    (void)user;
+    (void)request;
+    return true;
+}
+
+static void close_courier(void *user)
+{
+    courier *c = user;
+    if (c->in_flight) {
+        (void)ncclCommAbort(*c->comm);
+        *c->comm = NULL;
+    }
+    free_buffers(c);
+    if (c->stream)
+        (void)cudaStreamDestroy(c->stream);
+    free(c);
+}
+
+static tsr_status open_courier(ncclComm_t *comm, const tsr_context_opts *given,
+                               tsr_transport *transport)
+{
+    tsr_context_opts opts;
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_context_opts, given, &opts));
+    TSRI_TRY(tsri_nccl_inspect(*comm, &transport->rank, &transport->size));
+    courier *c = transport->user = tsri_calloc(1, sizeof *c);
+    if (!c)
+        return TSR_ERR_NOMEM;
+    c->comm = comm;
+    double seconds = opts.timeout_seconds > 0 ? opts.timeout_seconds : TSR_DEFAULT_TIMEOUT_SECONDS;
+    c->timeout_ns = (int64_t)(TSRI_MIN(seconds, 1e9) * 1e9);
+    tsr_status status = tsri_cuda_status(
+        cudaStreamCreateWithFlags(&c->stream, cudaStreamNonBlocking), "create a stream");
+    if (status == TSR_OK)
+        status = reserve(c, 2 * (size_t)TSRI_CONTROL_BUFFER_BYTES);
+    if (status != TSR_OK)
+        close_courier(c);
+    return status;
+}
+
+tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_context_opts *opts,
+                                   tsr_context **out)
+{
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    tsr_cuda_opts cuda;
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_cuda_opts, cuda_opts, &cuda));
+    TSRI_REQUIRE(cuda.nccl_comm);
+    tsr_transport transport = {.struct_size = sizeof transport,
+                               .send = send,
+                               .receive = receive,
+                               .test = test,
+                               .cancel = cancel,
+                               .close = close_courier};
+    TSRI_TRY(open_courier(cuda.nccl_comm, opts, &transport));
+    tsr_context *context;
+    TSRI_TRY(tsr_context_create(&transport, opts, &context));
+    context->devices[TSR_MEMORY_HOST].wire = NULL;
+    tsr_status status = tsr_context_enable_cuda(context, &cuda);
+    if (status == TSR_OK)
+        *out = context;
+    else
+        tsr_context_destroy(context);
+    return status;
+}

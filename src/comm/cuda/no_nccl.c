@@ -1,0 +1,42 @@
+/* Takes NCCL's place in a build without it. */
+#include "comm/cuda/gpu.h"
+
+const bool tsri_nccl_is_built = false;
+
+static tsr_status refuse(void)
+{
+    return tsri_fail(TSR_ERR_UNSUPPORTED, "this needs NCCL, and Tessera was built without it");
+}
+
+tsr_status tsri_nccl_open(tsri_gpu *gpu, struct ncclComm **borrowed)
+{
+    (void)gpu;
+    (void)borrowed;
+    return refuse();
+}
+
+tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_context_opts *opts,
+                                   tsr_context **out)
+{
+    (void)cuda_opts;
+    (void)opts;
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    return refuse();
+}
+
+tsr_status tsri_nccl_check(const tsri_nccl *nccl)
+{
+    (void)nccl;
+    return TSR_OK;
+}
+
+void tsri_nccl_abort(tsri_nccl *nccl)
+{
+    (void)nccl;
+}
+
+void tsri_nccl_close(tsri_nccl *nccl)
+{
+    (void)nccl;
+}
