@@ -22,3 +22,7 @@ endif()
 
 add_executable(bench_planner planner.c)
 target_link_libraries(bench_planner PRIVATE tessera::tessera)
+
+add_executable(bench_einsum_search einsum_search.c)
+target_include_directories(bench_einsum_search PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(bench_einsum_search PRIVATE tessera::tessera)

@@ -1,11 +1,12 @@
 /** @file
- * Case files: moves and layouts written as JSON. A stored plan is one too.
+ * Case files: moves, layouts and operators written as JSON. A stored plan is one too.
  *
  * A file is JSON Lines, one object or an array of objects. docs/files.md has the keys and limits.
  */
 #ifndef TESSERA_MOVES_H
 #define TESSERA_MOVES_H
 
+#include <tessera/einsum.h>
 #include <tessera/plan.h>
 
 TSR_BEGIN_DECLS
@@ -14,8 +15,8 @@ typedef struct tsr_case_file tsr_case_file;
 
 /** One case. All that it points to lives as long as its file. Later versions may add fields.
  *
- * A refused case has only `name`, `error` and `line`. Any other has a move, a layout or both;
- * each layout carries the shape. */
+ * A refused case has only `name`, `error` and `line`. Any other has operators, or else a move, a
+ * layout or both; each layout carries the shape. */
 typedef struct tsr_case {
     const char *name;  /**< The case's own, or "case-1", "case-2", ... by its place in the file. */
     const char *error; /**< Why the case is refused, with file, line and key; or NULL. */
@@ -25,6 +26,8 @@ typedef struct tsr_case {
     const tsr_layout *layout; /**< `layout`, or NULL. */
     const char *input;        /**< `input` as written, a well-formed JSON array; or NULL. */
     int line;                 /**< Where the case starts, from 1. */
+    size_t einsum_count;      /**< 1 for a case with `equation`; the length of a `chain`; or 0. */
+    const tsr_einsum *einsums;
 } tsr_case;
 
 /** Reads a file. A bad case, or a malformed line of JSON Lines, is a refused case, not a failure.

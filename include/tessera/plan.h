@@ -48,6 +48,20 @@ TSR_API size_t tsr_plan_move_count(const tsr_plan *plan);
 /** The plan's copy of a move, with `to_dtype` filled in; NULL if there is none. */
 TSR_API const tsr_move *tsr_plan_move(const tsr_plan *plan, size_t index);
 
+/** How the ranks that hold copies of a value hold its gradient. */
+typedef enum tsr_gradient {
+    TSR_GRADIENT_TERMS = 0, /**< Each has a term of a sum: an all-gather's is a reduce-scatter. */
+    TSR_GRADIENT_COPIES     /**< Each has all of it: an all-gather's is a slice. */
+} tsr_gradient;
+
+/** Plans the backward pass, with the same options. Move i takes the gradient of the plan's target i
+ * to that of its source i, and tsr_plan_move() gives their layouts.
+ *
+ * A gradient has the local shapes of its tensor. That of a Partial tensor is taken with respect to
+ * the reduced value, and is replicated; for a sum, it is each term's gradient too.
+ * @retval TSR_ERR_UNSUPPORTED Terms are asked of a shard whose sections repeat unequally. */
+TSR_API tsr_status tsr_plan_backward(const tsr_plan *plan, tsr_gradient gradient, tsr_plan **out);
+
 typedef enum tsr_step_kind {
     TSR_STEP_LOCAL = 0, /**< No communication. */
     TSR_STEP_ALL_GATHER,

@@ -14,6 +14,7 @@
 #include <tessera/base.h>
 #include <tessera/context.h>
 #include <tessera/dtensor.h>
+#include <tessera/einsum.h>
 #include <tessera/layout.h>
 #include <tessera/mesh.h>
 #include <tessera/moves.h>

@@ -9,6 +9,7 @@ enum {
     CLI_EXIT_USAGE = 2
 };
 
+int cli_infer(int argc, char **argv);
 int cli_layout(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_run(int argc, char **argv);

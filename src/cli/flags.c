@@ -70,7 +70,8 @@ static tsr_status set_value(const flag *f, const char *text, void *value)
         char *rest;
         const double seconds = *(double *)value = strtod(text, &rest);
         if (*rest || !isfinite(seconds) || seconds <= 0)
-            wanted = "a positive number of seconds";
+            wanted = f->kind == FLAG_RATE ? "a positive number such as 2e11"
+                                          : "a positive number of seconds";
     }
     return wanted ? tsr_fail(TSR_ERR_INVALID, "%s needs %s, not \"%s\"", f->name, wanted, text)
                   : TSR_OK;

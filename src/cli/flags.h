@@ -9,6 +9,7 @@ typedef enum flag_kind {
     FLAG_TEXT,   /* const char * */
     FLAG_COUNT,  /* int32_t, positive */
     FLAG_BYTES,  /* size_t, positive, with an optional K, M, G or T */
+    FLAG_RATE,   /* double, positive */
     FLAG_SECONDS /* double, positive */
 } flag_kind;
 

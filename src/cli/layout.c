@@ -30,9 +30,9 @@ static void print_text(const char *name, const char *role, const shard_reader *r
 
 static tsr_status show_case(const tsr_case *c, bool json)
 {
-    if (c->error)
-        return tsr_fail(TSR_ERR_INVALID, "%s", c->error);
     const bool is_move = !c->layout;
+    if (is_move && case_require_move(c) != TSR_OK)
+        return TSR_ERR_INVALID;
     shard_reader first;
     shard_reader second = {0};
     tsr_status status = shards_open(is_move ? c->move.from : c->layout, &first);

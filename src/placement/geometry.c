@@ -65,6 +65,35 @@ tsr_status tsri_geometry_check(const tsr_layout *layout)
     return TSR_OK;
 }
 
+/* Widens `range` to the parts that `count` axes make of `length` indices. */
+static void measure_parts(const tsr_layout *layout, const int *axes, int count, int64_t length,
+                          tsri_lengths *range)
+{
+    if (count == 0) {
+        range->shortest = TSRI_MIN(range->shortest, length);
+        range->longest = TSRI_MAX(range->longest, length);
+        return;
+    }
+    tsri_cut cut = {.fused = &layout->placements[*axes],
+                    .parts = layout->mesh->shape[*axes],
+                    .split = (uint8_t)layout->split};
+    int64_t measured = -1;
+    for (int part = 0; part < cut.parts; part++) {
+        int64_t part_length = tsri_cut_length(&cut, length, part);
+        if (part_length != measured)
+            measure_parts(layout, axes + 1, count - 1, part_length, range);
+        measured = part_length;
+    }
+}
+
+tsri_lengths tsri_layout_lengths(const tsr_layout *layout, int dim)
+{
+    int axes[TSR_MAX_AXES];
+    tsri_lengths range = {layout->shape[dim], 0};
+    measure_parts(layout, axes, tsri_layout_axes_of(layout, dim, axes), layout->shape[dim], &range);
+    return range;
+}
+
 static tsr_status find_position(const tsr_layout *layout, int rank, int *position)
 {
     *position = tsr_mesh_position(layout->mesh, rank);

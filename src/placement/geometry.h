@@ -11,4 +11,12 @@
  * repeated blocks divide their axis, and the limit above. The rest must already be valid. */
 tsr_status tsri_geometry_check(const tsr_layout *layout);
 
+typedef struct tsri_lengths {
+    int64_t shortest;
+    int64_t longest;
+} tsri_lengths;
+
+/* Of one dimension, over all the local tensors. */
+tsri_lengths tsri_layout_lengths(const tsr_layout *layout, int dim);
+
 #endif

@@ -17,6 +17,11 @@ tsr_status tsri_shape_read(const tsri_json *array, tsri_shape *shape);
 
 tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, tsr_layout **out);
 
+/* Reads a layout object, a bare list of placements or an absent value. Without a mesh of its own,
+ * it takes the other layout keys that it lacks from the object `outer`. */
+tsr_status tsri_layout_read_within(const tsri_json *outer, const tsri_json *value,
+                                   const tsri_shape *shape, tsr_layout **out);
+
 /* Appends a layout object, without the keys that have their defaults. */
 void tsri_layout_write(const tsr_layout *layout, tsri_text *text);
 

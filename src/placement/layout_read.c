@@ -185,11 +185,8 @@ static tsr_status read_draft(const tsri_json *members, draft *d)
     return tsri_json_blame(&members[ORDER], tsri_mesh_check_axes(d->mesh, count, d->order));
 }
 
-tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, tsr_layout **out)
+static tsr_status read_members(const tsri_json *members, const tsri_shape *shape, tsr_layout **out)
 {
-    *out = NULL;
-    tsri_json members[LAYOUT_KEY_COUNT];
-    TSRI_TRY(tsri_json_members(object, LAYOUT_KEY_COUNT, layout_keys, members));
     draft d = {0};
     tsr_status status = read_draft(members, &d);
     if (status == TSR_OK) {
@@ -200,6 +197,30 @@ tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, ts
     }
     discard(&d);
     return status;
+}
+
+tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, tsr_layout **out)
+{
+    *out = NULL;
+    tsri_json members[LAYOUT_KEY_COUNT];
+    TSRI_TRY(tsri_json_members(object, LAYOUT_KEY_COUNT, layout_keys, members));
+    return read_members(members, shape, out);
+}
+
+tsr_status tsri_layout_read_within(const tsri_json *outer, const tsri_json *value,
+                                   const tsri_shape *shape, tsr_layout **out)
+{
+    *out = NULL;
+    tsri_json members[LAYOUT_KEY_COUNT] = {0};
+    if (value->kind == TSRI_JSON_OBJECT)
+        TSRI_TRY(tsri_json_members(value, LAYOUT_KEY_COUNT, layout_keys, members));
+    else
+        members[PLACEMENTS] = *value;
+    bool inherits = !members[MESH].kind;
+    for (int key = 0; inherits && key < LAYOUT_KEY_COUNT; key++)
+        if (key != PLACEMENTS && !members[key].kind)
+            members[key] = tsri_json_find(outer, layout_keys[key]);
+    return read_members(members, shape, out);
 }
 
 tsr_status tsri_shape_read(const tsri_json *array, tsri_shape *shape)

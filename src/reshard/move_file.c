@@ -7,6 +7,7 @@
 #include "base/integer.h"
 #include "base/status.h"
 #include "placement/layout_json.h"
+#include "reshard/einsum/case.h"
 
 enum {
     MAX_CASES = 1 << 18
@@ -63,6 +64,7 @@ static void drop_contents(tsr_case *c)
     tsr_layout_destroy((tsr_layout *)c->move.to);
     tsr_layout_destroy((tsr_layout *)c->layout);
     free((char *)c->input);
+    tsri_einsum_case_drop(c);
     *c = (tsr_case){.name = c->name, .error = c->error, .line = c->line};
 }
 
@@ -113,6 +115,8 @@ static tsr_status read_case(const tsri_json *object, tsr_case *c)
     tsri_shape shape;
     TSRI_TRY(read_name(object, c)); /* First, so that a refused case has it too. */
     TSRI_TRY(tsri_json_check_version(object, TSRI_FILE_VERSION));
+    if (tsri_is_einsum_case(object))
+        return tsri_einsum_case_read(object, c);
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(case_keys), case_keys, members));
     TSRI_TRY(tsri_shape_read(&members[SHAPE], &shape));
     c->move.dtype = TSR_F32;

@@ -4,7 +4,6 @@
 
 #include "base/options.h"
 #include "base/status.h"
-#include "reshard/plan/load.h"
 
 /* Arrays are by rank. */
 typedef struct totals {
@@ -129,6 +128,36 @@ tsr_status tsri_plan_cost(const tsr_plan *plan, int step, tsr_cost *cost)
     free(t.uncharged);
     free(t.floors);
     return status;
+}
+
+static void add_lacking(totals *t, const tsri_hop *hop)
+{
+    for (int position = 0; position < hop->to.mesh->size; position++) {
+        int rank = tsri_mesh_rank(hop->to.mesh, position);
+        tsri_load_add(&t->loads[rank].recv, tsri_hop_lacks(hop, rank, &t->arena),
+                      tsr_dtype_size(tsri_hop_wire_dtype(hop)));
+    }
+}
+
+tsr_status tsri_plan_received(const tsr_plan *plan, tsri_load *loads, int *rounds)
+{
+    const tsri_route *route = plan->routes[0].route;
+    bool by_formula = charged_by_formula(plan, route);
+    totals t = {.loads = loads};
+    tsr_status status = TSR_OK;
+    if (by_formula)
+        charge_all_reduce(&t, &plan->routes[0]);
+    *rounds = 0;
+    for (int h = 0; h < route->hop_count && status == TSR_OK; h++) {
+        const tsri_hop *hop = &route->hops[h];
+        int more = hop->pattern.kind != TSR_STEP_LOCAL;
+        if (hop->topology)
+            status = tsri_hop_add_loads(hop, 1, &t.arena, loads, &more);
+        else if (more && !by_formula)
+            add_lacking(&t, hop);
+        *rounds += more;
+    }
+    return tsri_arena_finish(&t.arena) == TSR_OK ? status : TSR_ERR_NOMEM;
 }
 
 tsr_status tsr_plan_cost(const tsr_plan *plan, tsr_cost *cost)

@@ -20,6 +20,7 @@ target_link_options(tessera_faulty PRIVATE
 program_test(layer_check test_layer_check.py)
 program_test(setup_scripts test_setup.py)
 program_test(program_commands test_commands.py)
+program_test(program_infer test_infer.py)
 program_test(program_run test_run.py)
 if(TARGET tessera::mpi)
   program_test(program_run_mpi test_run.py MPIEXEC=${MPIEXEC_EXECUTABLE})

@@ -1,0 +1,11 @@
+/* The layouts of gradients. */
+#ifndef TSRI_PLACEMENT_GRADIENT_H
+#define TSRI_PLACEMENT_GRADIENT_H
+
+#include "placement/layout.h"
+
+/* Each rank has the same cell as in `layout`, and Partial becomes Replicate. With `as_terms`, the
+ * ranks that held copies hold terms of a sum. */
+tsr_status tsri_layout_gradient(const tsr_layout *layout, bool as_terms, tsr_layout **out);
+
+#endif
