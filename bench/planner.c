@@ -51,7 +51,7 @@ static tsr_mesh *grid(int rows, int columns, int first_rank)
     int *ranks = calloc((size_t)rows * (size_t)columns, sizeof *ranks);
     for (int i = 0; ranks && i < rows * columns; i++)
         ranks[i] = first_rank + i;
-    tsr_mesh *mesh;
+    tsr_mesh *mesh = NULL;
     require(ranks ? tsr_mesh_create(2, (int[]){rows, columns}, ranks, NULL, &mesh)
                   : tsr_fail(TSR_ERR_NOMEM, "no memory"));
     free(ranks);

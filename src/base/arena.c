@@ -1,36 +1,58 @@
 #include "base/arena.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/integer.h"
 #include "base/status.h"
 
 enum {
     FIRST_BLOCK_BYTES = 1000,
-    LARGEST_DOUBLING = 1 << 20
+    LARGEST_DOUBLING = 256 << 10,
+    LARGE_BLOCK_BYTES = 16 << 20,
+    HUGE_PAGE = 2 << 20
 };
 
 struct tsri_arena_block {
     tsri_arena_block *next;
     size_t bytes;
-    char data[];
+    char *data;
 };
+
+static size_t next_block_bytes(const tsri_arena_block *current)
+{
+    if (!current)
+        return FIRST_BLOCK_BYTES;
+    return current->bytes <= LARGEST_DOUBLING ? 2 * current->bytes : LARGE_BLOCK_BYTES;
+}
+
+/* Faulting in small pages would take longer than filling them, so large blocks use huge ones. */
+static tsri_arena_block *new_block(size_t bytes, tsri_arena_block *next)
+{
+    size_t slack = bytes >= LARGE_BLOCK_BYTES ? HUGE_PAGE : 0;
+    tsri_arena_block *block =
+        bytes < PTRDIFF_MAX / 2 ? malloc(sizeof *block + bytes + slack) : NULL;
+    if (!block)
+        return NULL;
+    *block = (tsri_arena_block){.next = next, .bytes = bytes, .data = (char *)(block + 1)};
+    if (slack) {
+        block->data += -(uintptr_t)block->data % HUGE_PAGE;
+        (void)madvise(block->data, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+    }
+    return block;
+}
 
 void *tsri_arena_extend(tsri_arena *arena, size_t bytes)
 {
     tsri_arena_block *current = arena->top.block;
     tsri_arena_block **link = current ? &current->next : &arena->first;
     if (!*link || (*link)->bytes < bytes) {
-        size_t usual = current ? TSRI_MIN(2 * current->bytes, LARGEST_DOUBLING) : FIRST_BLOCK_BYTES;
-        size_t capacity = TSRI_MAX(usual, bytes);
-        tsri_arena_block *block =
-            capacity < PTRDIFF_MAX / 2 ? malloc(sizeof *block + capacity) : NULL;
+        tsri_arena_block *block = new_block(TSRI_MAX(next_block_bytes(current), bytes), *link);
         if (!block) {
             arena->failed = true;
-            tsr_fail(TSR_ERR_NOMEM, "cannot allocate %zu bytes", capacity);
+            tsr_fail(TSR_ERR_NOMEM, "cannot allocate %zu bytes", bytes);
             return NULL;
         }
-        *block = (tsri_arena_block){.next = *link, .bytes = capacity};
         *link = block;
     }
     arena->top = (tsri_arena_mark){*link, (*link)->data + bytes, (*link)->bytes - bytes};

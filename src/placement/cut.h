@@ -35,14 +35,16 @@ static inline tsri_interval tsri_split_part(int64_t length, int64_t parts, int64
 tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int part,
                             bool first_only, tsri_arena *arena);
 
-/* The indices that go to one part. */
-static inline tsri_spans tsri_cut_apply(const tsri_cut *cut, const tsri_spans *indices, int part,
-                                        tsri_arena *arena)
+/* Narrows `indices` to those that go to one part. */
+static inline void tsri_cut_apply(const tsri_cut *cut, int part, tsri_arena *arena,
+                                  tsri_spans *indices)
 {
-    if (cut->fused || indices->count > 1)
-        return tsri_cut_general(cut, indices, part, false, arena);
+    if (cut->fused || indices->count > 1) {
+        *indices = tsri_cut_general(cut, indices, part, false, arena);
+        return;
+    }
     tsri_interval local = tsri_split_part(indices->length, cut->parts, part, cut->split);
-    return tsri_spans_of(indices->hull.begin + local.begin, indices->hull.begin + local.end);
+    tsri_spans_set(indices, indices->hull.begin + local.begin, indices->hull.begin + local.end);
 }
 
 /* The number of indices, out of `length`, that go to one part. */

@@ -110,19 +110,11 @@ int64_t tsri_spans_overlap(const tsri_spans *a, const tsri_spans *b)
     return overlap(a, b);
 }
 
-static inline tsri_spans intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
+tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
 {
-    if (a->count <= 1 && b->count <= 1)
-        return tsri_spans_of(TSRI_MAX(a->hull.begin, b->hull.begin),
-                             TSRI_MIN(a->hull.end, b->hull.end));
     builder out = start(a->count + b->count, arena);
     merge_common(a, b, &out);
     return finish(&out);
-}
-
-tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
-{
-    return intersect(a, b, arena);
 }
 
 static tsri_spans subtract(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
@@ -159,11 +151,19 @@ uint64_t tsri_region_overlap(const tsri_region *a, const tsri_region *b)
     return volume;
 }
 
-bool tsri_region_intersect(tsri_region *region, const tsri_region *other, tsri_arena *arena)
+bool tsri_region_intersect(const tsri_region *a, const tsri_region *b, tsri_arena *arena,
+                           tsri_region *out)
 {
-    for (int d = 0; d < region->ndim; d++) {
-        region->dim[d] = intersect(&region->dim[d], &other->dim[d], arena);
-        if (!region->dim[d].count)
+    out->ndim = a->ndim;
+    for (int d = 0; d < a->ndim; d++) {
+        const tsri_spans *x = &a->dim[d];
+        const tsri_spans *y = &b->dim[d];
+        if (x->count <= 1 && y->count <= 1)
+            tsri_spans_set(&out->dim[d], TSRI_MAX(x->hull.begin, y->hull.begin),
+                           TSRI_MIN(x->hull.end, y->hull.end));
+        else
+            out->dim[d] = tsri_spans_intersect(x, y, arena);
+        if (!out->dim[d].count)
             return false;
     }
     return true;
@@ -201,7 +201,7 @@ tsri_regions *tsri_regions_subtract(tsri_regions *regions, const tsri_region *ho
                 *link = outside;
                 link = &outside->next;
             }
-            node->region.dim[d] = intersect(&whole, &hole->dim[d], arena);
+            node->region.dim[d] = tsri_spans_intersect(&whole, &hole->dim[d], arena);
         }
         *link = node->next;
     }

@@ -27,11 +27,22 @@ typedef struct tsri_region {
     tsri_spans dim[TSRI_REGION_DIMS];
 } tsri_region;
 
+/* Hot loops set spans in place: copying one that was just built stalls the processor. */
+static inline void tsri_spans_set(tsri_spans *spans, int64_t begin, int64_t end)
+{
+    bool any = begin < end;
+    spans->hull.begin = any ? begin : 0;
+    spans->hull.end = any ? end : 0;
+    spans->length = any ? end - begin : 0;
+    spans->list = NULL;
+    spans->count = any;
+}
+
 static inline tsri_spans tsri_spans_of(int64_t begin, int64_t end)
 {
-    if (begin >= end)
-        return (tsri_spans){0};
-    return (tsri_spans){.hull = {begin, end}, .length = end - begin, .count = 1};
+    tsri_spans spans;
+    tsri_spans_set(&spans, begin, end);
+    return spans;
 }
 
 static inline const tsri_interval *tsri_spans_items(const tsri_spans *spans)
@@ -58,8 +69,9 @@ tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_a
 uint64_t tsri_region_volume(const tsri_region *region);
 uint64_t tsri_region_overlap(const tsri_region *a, const tsri_region *b);
 
-/* Narrows `region` to what `other` also has. Returns whether anything is left. */
-bool tsri_region_intersect(tsri_region *region, const tsri_region *other, tsri_arena *arena);
+/* Returns whether there is any; if not, `out` is left unfinished. It may be `a`. */
+bool tsri_region_intersect(const tsri_region *a, const tsri_region *b, tsri_arena *arena,
+                           tsri_region *out);
 
 /* A list of disjoint regions, in an arena. NULL is the empty set. */
 typedef struct tsri_regions {

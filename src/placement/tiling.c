@@ -56,11 +56,10 @@ void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena
     bool fused = false;
     out->ndim = tiling->ndim + 2;
     for (int d = 0; d < out->ndim; d++)
-        out->dim[d] = tsri_spans_of(0, tiling->shape[d]);
+        tsri_spans_set(&out->dim[d], 0, tiling->shape[d]);
     for (const tsri_axis *a = tiling->axes; a < end; a++) {
         if (a->dim != TSRI_REPLICATED)
-            out->dim[a->dim] = tsri_cut_apply(&a->cut, &out->dim[a->dim],
-                                              tsri_axis_coordinate(a, position), arena);
+            tsri_cut_apply(&a->cut, tsri_axis_coordinate(a, position), arena, &out->dim[a->dim]);
         fused |= a->cut.fused != NULL;
     }
     for (const tsri_axis *a = tiling->axes; fused && a < end; a++)
@@ -117,7 +116,8 @@ static void descend(search *s, int next_axis, int id)
                                tsri_spans_below(&parent, wanted->hull.end)};
     tsri_interval parts = tsri_cut_parts_within(&axis->cut, parent.length, positions);
     for (int part = (int)parts.begin; part < parts.end; part++) {
-        s->held[axis->dim] = tsri_cut_apply(&axis->cut, &parent, part, s->arena);
+        s->held[axis->dim] = parent;
+        tsri_cut_apply(&axis->cut, part, s->arena, &s->held[axis->dim]);
         if (tsri_spans_overlap(&s->held[axis->dim], wanted))
             descend(s, next_axis + 1, id + part * axis->stride);
     }

@@ -47,7 +47,9 @@ static inline int tsri_term_dim(const tsri_tiling *tiling)
 
 static inline int tsri_axis_coordinate(const tsri_axis *axis, int position)
 {
-    return (int)((unsigned)position / (unsigned)axis->stride % (unsigned)axis->cut.parts);
+    unsigned steps =
+        axis->stride == 1 ? (unsigned)position : (unsigned)position / (unsigned)axis->stride;
+    return (int)(steps < (unsigned)axis->cut.parts ? steps : steps % (unsigned)axis->cut.parts);
 }
 
 void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out);

@@ -44,11 +44,13 @@ bool tsri_store_cell(const tsri_route *route, tsri_store store, int rank, tsri_a
 static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
                             const tsri_region *const cells[2], tsri_arena *scratch)
 {
-    const int64_t *starts[2][TSR_MAX_DIMS] = {0};
+    const int64_t *starts[2][TSR_MAX_DIMS];
     for (int side = 0; side < 2; side++)
-        for (int d = 0; d < ndim && cells[side]; d++)
-            if (cells[side]->dim[d].count > 1)
-                starts[side][d] = tsri_spans_locate(&region->dim[d], &cells[side]->dim[d], scratch);
+        for (int d = 0; d < ndim; d++)
+            starts[side][d] =
+                cells[side] && cells[side]->dim[d].count > 1
+                    ? tsri_spans_locate(&region->dim[d], &cells[side]->dim[d], scratch)
+                    : NULL;
     size_t choice[TSR_MAX_DIMS] = {0};
     do {
         for (int d = 0; d < ndim; d++) {

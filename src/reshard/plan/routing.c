@@ -16,12 +16,14 @@ tsri_regions *tsri_regions_within(const tsri_regions *regions, const tsri_region
 {
     tsri_regions *list = NULL;
     for (tsri_regions **tail = &list; regions; regions = regions->next) {
-        if (!tsri_region_overlap(&regions->region, within))
-            continue;
-        tsri_regions *part = tsri_regions_of(&regions->region, arena);
-        if (part && tsri_region_intersect(&part->region, within, arena)) {
+        tsri_arena_mark mark = arena->top;
+        tsri_regions *part = tsri_arena_alloc(arena, sizeof *part);
+        if (part && tsri_region_intersect(&regions->region, within, arena, &part->region)) {
+            part->next = NULL;
             *tail = part;
             tail = &part->next;
+        } else {
+            tsri_arena_rewind(arena, mark);
         }
     }
     return list;
@@ -89,7 +91,7 @@ static void slice(tsri_region *cell, int ndim, int parts, int part, tsri_arena *
         if (cell->dim[d].length > cell->dim[best].length)
             best = d;
     tsri_cut cut = {.parts = parts, .split = TSR_SPLIT_BALANCED};
-    cell->dim[best] = tsri_cut_apply(&cut, &cell->dim[best], part, arena);
+    tsri_cut_apply(&cut, part, arena, &cell->dim[best]);
 }
 
 /* The ranks of a node that want a cell import one slice of it each. Where cells overlap, the
@@ -170,7 +172,7 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
     tsri_tiling_cell(&hop->to, position, arena, &imports->region);
     if (parts > 1)
         slice(&imports->region, hop->to.ndim, parts, part, arena);
-    return tsri_region_intersect(&imports->region, offer, arena) ? imports : NULL;
+    return tsri_region_intersect(&imports->region, offer, arena, &imports->region) ? imports : NULL;
 }
 
 /* Numbers the receivers that want one element, so that they can be dealt out among its replicas. */

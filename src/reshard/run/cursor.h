@@ -14,7 +14,7 @@ typedef struct tsri_cursor {
 /* A box of consecutive elements of the stream. */
 typedef struct tsri_slice {
     int64_t count;
-    int64_t extent[TSR_MAX_DIMS];
+    int64_t *extent;            /* Where to write it: the caller sets this. */
     int64_t from[TSR_MAX_DIMS]; /* Where it starts in the sender's local tensor, */
     int64_t to[TSR_MAX_DIMS];   /* and in the receiver's. */
 } tsri_slice;

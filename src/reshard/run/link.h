@@ -90,6 +90,20 @@ static inline const tsri_view *tsri_flow_view(const tsri_flow *flow, const tsri_
     return &flow->views[part->move * TSRI_STORE_COUNT + store];
 }
 
+/* Sets all but a task's extent and output. Zeroing the whole would cost as much as a small copy. */
+static inline void tsri_task_begin(tsri_task *task, const tsri_part *part, int input_count,
+                                   const tsri_view *inputs, tsr_dtype out_dtype)
+{
+    task->ndim = part->ndim;
+    task->input_count = input_count;
+    task->inputs = inputs;
+    task->reduction = NULL;
+    task->fill = part->fill;
+    task->in_dtype = task->result_dtype = part->from_dtype;
+    task->out_dtype = out_dtype;
+    task->streaming = false;
+}
+
 static inline tsr_status tsri_flow_add(tsri_flow *flow, const tsri_task *task)
 {
     flow->unflushed = true;

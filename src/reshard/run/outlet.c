@@ -20,16 +20,12 @@ static tsr_status pack(tsri_cursor *cursor, tsri_flow *flow, char *data, size_t 
         TSRI_MIN(tsri_cursor_left(cursor), (int64_t)((capacity - *end) / part->wire_size));
     count_sent(flow, cursor, count);
     tsri_view input;
-    tsri_task task = {.ndim = part->ndim,
-                      .input_count = 1,
-                      .inputs = &input,
-                      .in_dtype = part->from_dtype,
-                      .result_dtype = part->from_dtype,
-                      .out_dtype = part->wire_dtype};
+    tsri_task task;
+    tsri_task_begin(&task, part, 1, &input, part->wire_dtype);
     while (count) {
         tsri_slice slice;
+        slice.extent = task.extent;
         tsri_cursor_take(cursor, count, &slice);
-        memcpy(task.extent, slice.extent, sizeof task.extent);
         tsri_view_at(tensor->data, tensor->stride, part->ndim, slice.from, &input);
         tsri_view_packed(data + *end, part->ndim, slice.extent, part->wire_size, &task.out);
         TSRI_TRY(tsri_flow_add(flow, &task));

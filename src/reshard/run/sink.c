@@ -1,6 +1,4 @@
 /* Turns what a lane's inlets hold into tasks that write this rank's tensors. */
-#include <string.h>
-
 #include "comm/attach.h"
 #include "reshard/run/link.h"
 
@@ -92,18 +90,14 @@ static tsr_status write_stretch(tsri_sink *sink, tsri_flow *flow, const stretch 
 {
     const tsri_part *part = s->part;
     const tsri_view *target = tsri_flow_view(flow, part, part->to_store);
-    tsri_task task = {.ndim = part->ndim,
-                      .input_count = sink->inlet_count,
-                      .inputs = flow->inputs,
-                      .reduction = part->reduction,
-                      .fill = part->fill,
-                      .in_dtype = part->from_dtype,
-                      .out_dtype = part->to_dtype,
-                      .streaming = flow->streaming};
+    tsri_task task;
+    tsri_task_begin(&task, part, sink->inlet_count, flow->inputs, part->to_dtype);
+    task.reduction = part->reduction;
+    task.streaming = flow->streaming;
     for (int64_t offset = 0; offset < s->count;) {
         tsri_slice slice;
+        slice.extent = task.extent;
         tsri_cursor_take(&sink->cursor, s->count - offset, &slice);
-        memcpy(task.extent, slice.extent, sizeof task.extent);
         tsri_view_at(target->data, target->stride, part->ndim, slice.to, &task.out);
         TSRI_TRY(gather_inputs(sink, flow, s, &slice, offset, &task));
         task.result_dtype = part->reduction ? part->result_dtype : task.in_dtype;
