@@ -182,6 +182,9 @@ static void plan_llama(void)
 
 int main(void)
 {
+    /* Keep freed memory, as a long search does, so that plans of every size find their pages. */
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
     printf("%-18s %7s %7s %5s %10s %10s %10s %9s\n", "move", "ranks", "tensors", "node", "plan us",
            "+schedule", "+totals", "plan KiB");
     time_ranks(8, 8, 0);

@@ -126,8 +126,7 @@ tsr_status tsri_route_create(const tsr_move *move, const tsri_route_opts *opts, 
         tsri_search_move(search);
     finish_hops(&search->best, &search->arena);
 
-    tsr_status status = tsri_arena_finish(&search->arena);
-    if (status == TSR_OK && search->status == TSR_OK)
+    if (tsri_arena_finish(&search->arena) == TSR_OK)
         *out = copy_route(move, &search->best);
     free(search);
     return *out ? TSR_OK : TSR_ERR_NOMEM;

@@ -3,17 +3,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "reshard/plan/load.h"
-
 /* An all-reduce this small is bound by latency, and takes one hop in place of two. */
 enum {
     ONE_HOP_BYTES = 16 << 10,
     ONE_HOP_RANKS = 8
 };
-
-/* The model of a cluster, in the time that one byte takes inside a node. */
-static const double byte_between_nodes = 8;
-static const double round_latency = 1024;
 
 tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop)
 {
@@ -21,74 +15,6 @@ tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop)
     memcpy(copy, hop, offsetof(tsri_hop, pattern));
     copy->continues = false;
     return copy;
-}
-
-static double received(tsri_search *search, const tsri_chain *chain, int rank)
-{
-    double bytes = 0;
-    for (const tsri_hop *hop = chain->hops; hop < chain->hops + chain->hop_count; hop++)
-        bytes += (double)tsri_hop_lacks(hop, rank, &search->arena) *
-                 (double)tsr_dtype_size(tsri_hop_wire_dtype(hop));
-    return bytes;
-}
-
-/* The bytes that the worst-off rank receives, plus a fraction that breaks ties by rounds. Gives up
- * once it reaches `bound`. */
-static double score_flat(tsri_search *search, const tsri_chain *chain, double bound)
-{
-    const tsr_mesh *from = search->move->from->mesh;
-    const tsr_mesh *to = search->move->to->mesh;
-    double rounds = chain->hop_count / (TSRI_MAX_HOPS + 1.0);
-    double worst = received(search, chain, search->worst_rank);
-    int count = to->size + (tsri_mesh_same_order(from, to) ? 0 : from->size);
-    for (int i = 0; i < count && worst + rounds < bound; i++) {
-        /* A large prime scatters the visits, since neighbours tend to fare alike. */
-        int at = (int)((int64_t)i * 2654435761 % count);
-        int rank = at < to->size ? tsri_mesh_rank(to, at) : tsri_mesh_rank(from, at - to->size);
-        if (at >= to->size && tsr_mesh_position(to, rank) >= 0)
-            continue;
-        double bytes = received(search, chain, rank);
-        if (bytes > worst) {
-            worst = bytes;
-            search->worst_rank = rank;
-        }
-    }
-    return worst + rounds;
-}
-
-/* The time that the worst-off rank and the worst-off node take to receive. */
-static double score_cluster(tsri_search *search, tsri_chain *chain)
-{
-    const tsri_topology *topology = search->opts.topology;
-    tsri_load *loads = tsri_calloc((size_t)topology->rank_count, sizeof *loads);
-    if (!loads) {
-        search->status = TSR_ERR_NOMEM;
-        return INFINITY;
-    }
-    int rounds = 0;
-    for (int i = 0; i < chain->hop_count && search->status == TSR_OK; i++) {
-        int more;
-        tsri_hop_finish(&chain->hops[i], &search->arena);
-        search->status = tsri_hop_add_loads(&chain->hops[i], 1, &search->arena, loads, &more);
-        rounds += more;
-    }
-    double worst_rank = 0;
-    double worst_node = 0;
-    for (int node = 0; node < topology->node_count; node++) {
-        double imported = 0;
-        for (int i = topology->first[node]; i < topology->first[node + 1]; i++) {
-            worst_rank = fmax(worst_rank, (double)loads[topology->ranks[i]].recv);
-            imported += (double)loads[topology->ranks[i]].imported;
-        }
-        worst_node = fmax(worst_node, imported);
-    }
-    free(loads);
-    return rounds * round_latency + worst_rank + worst_node * byte_between_nodes;
-}
-
-static double score(tsri_search *search, tsri_chain *chain, double bound)
-{
-    return search->opts.topology ? score_cluster(search, chain) : score_flat(search, chain, bound);
 }
 
 static uint64_t largest_cell(const tsri_tiling *tiling, tsri_arena *arena)
@@ -128,13 +54,13 @@ static bool fits_in_scratch(tsri_search *search, tsri_chain *chain)
 static void consider(tsri_search *search)
 {
     tsri_chain *trial = &search->trial;
-    if (search->status != TSR_OK || !fits_in_scratch(search, trial))
+    if (search->arena.failed || !fits_in_scratch(search, trial))
         return;
     if (search->best.hop_count) {
         if (!search->best_is_scored)
-            search->best_score = score(search, &search->best, INFINITY);
+            search->best_score = tsri_chain_score(search, &search->best, INFINITY);
         search->best_is_scored = true;
-        double value = score(search, trial, search->best_score);
+        double value = tsri_chain_score(search, trial, search->best_score);
         if (value >= search->best_score)
             return;
         search->best_score = value;

@@ -20,7 +20,6 @@ typedef struct tsri_search {
     const tsr_move *move;
     tsri_route_opts opts;
     tsri_arena arena;
-    tsr_status status;
     tsri_chain trial; /* Strategies push hops here, offer it and pop them. */
     tsri_chain best;
     bool best_is_scored; /* A lone offer is never scored. */
@@ -33,6 +32,9 @@ tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop);
 
 /* Considers the trial chain, then removes its last `hop_count` hops. */
 void tsri_search_offer(tsri_search *search, int hop_count);
+
+/* Lower is better. Once the score is known to reach `bound`, any value that does is returned. */
+double tsri_chain_score(tsri_search *search, const tsri_chain *chain, double bound);
 
 /* Offers every strategy's chains for a goal. */
 void tsri_search_goal(tsri_search *search, const tsri_hop *goal);
