@@ -35,7 +35,9 @@ class Infer(unittest.TestCase):
                 self.assertEqual(answer[key], case[key], case["name"])
 
     def test_explains(self):
-        done = tessera("infer", "-", stdin=[MATMUL | {"placements": [["S1"], []], "wanted": ["S0"]}])
+        done = tessera(
+            "infer", "-", stdin=[MATMUL | {"placements": [["S1"], []], "wanted": ["S0"]}]
+        )
         self.assertEqual(done.stdout[: len(EXPLANATION)], EXPLANATION)
         done = tessera("infer", DATA / "operators.jsonl", "--cheapest", "--top", 2)
         self.assertIn("The first 2 of 17 strategies", done.stdout)
@@ -57,11 +59,17 @@ class Infer(unittest.TestCase):
         case = MATMUL | {"placements": [[], []], "wanted": []}
         self.assertEqual(self.answer(case, "--cheapest")["output"], ["R", "R"])
         self.assertNotIn("R", self.answer(case, "--cheapest", "--flop-rate", 1e6)["output"])
-        self.assertLessEqual(self.answer(case, "--cheapest", "--memory", "9K")["memory_bytes"], 9216)
+        self.assertLessEqual(
+            self.answer(case, "--cheapest", "--memory", "9K")["memory_bytes"], 9216
+        )
         self.assertEqual(self.answer(CONFLICT, "--backward")["output"], ["S0", "S1"])
 
     def test_a_bad_case_is_refused_alone(self):
-        cases = [MATMUL | {"equation": "mk,nk->mn"}, {"shape": [2], "layout": {"mesh": [2]}}, MATMUL]
+        cases = [
+            MATMUL | {"equation": "mk,nk->mn"},
+            {"shape": [2], "layout": {"mesh": [2]}},
+            MATMUL,
+        ]
         done = tessera("infer", "-", "--json", stdin=cases)
         self.assertEqual(done.returncode, 1)
         first, second, third = results(done)
