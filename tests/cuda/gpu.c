@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/status.h"
 
@@ -70,15 +69,4 @@ void gpu_close(trial_rank *rank)
     require(cudaStreamSynchronize(rank->stream));
     require(cudaStreamDestroy(rank->stream));
     stream = NULL;
-}
-
-int gpu_run_suite(int argc, char **argv, size_t count, const team_setup *setups)
-{
-    if (argc < 2)
-        return team_run_suite(count, setups);
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(setups[i].name, argv[1]) == 0)
-            return team_run_suite(1, &setups[i]);
-    fprintf(stderr, "There is no set-up named %s\n", argv[1]);
-    return EXIT_FAILURE;
 }

@@ -26,7 +26,4 @@ extern const trial_memory gpu_memory;
 tsr_status gpu_open(trial_rank *rank, tsr_cuda_opts opts);
 void gpu_close(trial_rank *rank);
 
-/* Runs the conformance suite in the set-up named by the program's argument, or in all. */
-int gpu_run_suite(int argc, char **argv, size_t count, const team_setup *setups);
-
 #endif

@@ -1,4 +1,7 @@
 /* The conformance suite on CUDA buffers, under mpirun. */
+#include <stdio.h>
+#include <string.h>
+
 #include "base/integer.h"
 #include "cuda/gpu.h"
 
@@ -53,5 +56,9 @@ int main(int argc, char **argv)
     if (!gpu_count())
         return GPU_SKIPPED;
     gpu_share_among_processes();
-    return gpu_run_suite(argc, argv, TSRI_COUNT(setups), setups);
+    for (size_t i = 0; argc == 2 && i < TSRI_COUNT(setups); i++)
+        if (strcmp(setups[i].name, argv[1]) == 0)
+            return team_run_suite(1, &setups[i]);
+    fputs("Name one of the set-ups in " __FILE__ "\n", stderr);
+    return 1;
 }

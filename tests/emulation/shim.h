@@ -7,6 +7,8 @@
 #define TESSERA_EMULATED 1
 #define __launch_bounds__(...)
 #define __noinline__ __attribute__((noinline))
+/* Written after the type. Threads then share the parameter, as on a device, and do not copy it. */
+#define __grid_constant__ &
 /* A block that never sleeps runs to its end before the next starts, so blocks can share it. */
 #define __shared__ static
 
@@ -30,7 +32,7 @@ template <class... Parameters, class... Arguments>
 cudaError_t launch_typed(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                          Arguments &&...arguments)
 {
-    static_assert((std::is_trivially_copyable_v<Parameters> && ...));
+    static_assert((std::is_trivially_copyable_v<std::decay_t<Parameters>> && ...));
     static_assert((sizeof(Parameters) + ... + 0) <= 32764, "too many bytes of parameters");
     return [&](Parameters... values) {
         auto call = [=] { kernel(values...); };

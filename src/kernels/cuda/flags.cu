@@ -38,7 +38,7 @@ __device__ void await(const tsri_cuda_flags &flags, const tsri_cuda_flag &flag, 
 
 /* One thread for each flag. */
 __global__ void __launch_bounds__(TSRI_CUDA_MAX_FLAGS)
-    raise_and_await(const __grid_constant__ tsri_cuda_flags flags)
+    raise_and_await(const tsri_cuda_flags __grid_constant__ flags)
 {
     const tsri_cuda_flag &flag = flags.list[threadIdx.x];
     const bool live = !shared_word(*flags.gave_up).load(cuda::memory_order_relaxed);

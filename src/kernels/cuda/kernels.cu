@@ -21,7 +21,7 @@ template <uint32_t Bytes> struct Table {
 /* For steps with no arithmetic. It needs few registers, so more of its threads fit. */
 template <uint32_t Bytes>
 __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS)
-    copy_kernel(const __grid_constant__ Table<Bytes> table)
+    copy_kernel(const Table<Bytes> __grid_constant__ table)
 {
     const Box box = find_box(table.bytes, Bytes, table.box_count);
     if (box.header().path == TSRI_CUDA_COPY)
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS)
 
 template <uint32_t Bytes>
 __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS, 6)
-    compute_kernel(const __grid_constant__ Table<Bytes> table)
+    compute_kernel(const Table<Bytes> __grid_constant__ table)
 {
     const Box box = find_box(table.bytes, Bytes, table.box_count);
     const uint32_t path = box.header().path;

@@ -1,0 +1,63 @@
+"""Runs the case files on CUDA buffers. Usage: test_program.py PROGRAM [MPIEXEC]"""
+
+import json
+import os
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+PROGRAM, *MPIEXEC = sys.argv[1:]
+DATA = Path(__file__).parent.parent / "cli" / "data"
+CASES = (DATA / "basic.jsonl").read_text() + (DATA / "fused.jsonl").read_text()
+
+
+def run(flags, launcher=(), **environment):
+    done = subprocess.run(
+        [*launcher, PROGRAM, "run", "-", "--json", *flags.split()],
+        input=CASES,
+        capture_output=True,
+        text=True,
+        timeout=200,
+        env=os.environ | environment,
+    )
+    results = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    return [(r["name"], r.get("ok"), r.get("output"), r.get("error")) for r in results], done
+
+
+class Program(unittest.TestCase):
+    def assert_as_on_the_host(self, flags, launcher=(), **environment):
+        want, _ = run("")
+        self.assertGreater(sum(ok is True for _, ok, _, _ in want), 25)
+        got, done = run(flags, launcher, **environment)
+        self.assertEqual(got, want, done.stderr)
+
+    @unittest.skipIf(MPIEXEC, "threads")
+    def test_threads(self):
+        self.assert_as_on_the_host("--device cuda")
+        self.assert_as_on_the_host("--device cuda --batch --buffers shared", TESSERA_EMU_DEVICES="1")
+
+    @unittest.skipIf(MPIEXEC, "threads")
+    def test_no_driver_gives_one_error_and_spares_the_host(self):
+        _, done = run("--device cuda", TESSERA_EMU_DEVICES="0")
+        self.assertEqual(done.returncode, 1)
+        self.assertEqual(done.stderr.count("no NVIDIA driver"), 1)
+        self.assert_as_on_the_host("", TESSERA_EMU_DEVICES="0")
+
+    @unittest.skipUnless(MPIEXEC, "NCCL")
+    def test_threads_without_peer_access_use_nccl(self):
+        self.assert_as_on_the_host("--device cuda", TESSERA_EMU_PEER_ACCESS="0")
+
+    @unittest.skipUnless(MPIEXEC, "processes")
+    def test_processes(self):
+        for flags in (
+            "--backend nccl",
+            "--backend mpi --device cuda --batch --scratch 4096",
+            "--backend nccl --cuda-ipc --buffers shared",
+        ):
+            with self.subTest(flags):
+                self.assert_as_on_the_host(flags, [*MPIEXEC, "-n", "8"])
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])
