@@ -245,7 +245,7 @@ static tsr_status reduce_misaligned(tsr_context *context, void *unused)
     (void)unused;
     exercise e;
     TSRI_TRY(tsr_context_enable_cuda(context, &over_nccl));
-    tsr_status status = exercise_open(&e, context, (exercise_spec){"P", "S0", 64, 1024, false});
+    tsr_status status = exercise_open(&e, context, (exercise_spec){"P", "S0", 1028, 0, false});
     tsr_buffers shifted = {e.buffers.source, (char *)e.buffers.target + 1};
     if (status == TSR_OK)
         status = tsr_executor_start(e.executor, &shifted, NULL);

@@ -92,36 +92,41 @@ static tsr_status prepare_invitation(tsri_nccl *nccl, bool hosts, ncclUniqueId *
     return hosts ? tsri_nccl_status(ncclGetUniqueId(id), "make a unique id") : TSR_OK;
 }
 
+/* Gives every member the id, and a failure if any has one. */
+static tsr_status share(tsr_context *context, const tsri_group *group, tsr_status status,
+                        invitation *shared)
+{
+    shared->failed = status != TSR_OK;
+    TSRI_TRY(context->services->reduce(context, "making a communicator", group->size,
+                                       group->members, shared, sizeof *shared, merge_invitations));
+    if (status == TSR_OK && shared->failed)
+        return tsri_fail(TSR_ERR_PEER, "another rank cannot begin an NCCL communicator");
+    return status;
+}
+
 /* From a new id: splitting would need the ranks outside the group too. */
 static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *out)
 {
+    static const char action[] = "make a communicator";
     tsr_context *context = nccl->gpu->context;
     int index = 0;
     while (group->members[index] != context->rank)
         index++;
     invitation shared = {0};
-    tsr_status status = prepare_invitation(nccl, index == 0, &shared.id);
-    shared.failed = status != TSR_OK;
-    TSRI_TRY(context->services->reduce(context, "making a communicator", group->size,
-                                       group->members, &shared, sizeof shared, merge_invitations));
-    TSRI_TRY(status);
-    if (shared.failed)
-        return tsri_fail(TSR_ERR_PEER, "another rank cannot begin an NCCL communicator");
+    TSRI_TRY(share(context, group, prepare_invitation(nccl, index == 0, &shared.id), &shared));
 
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    ncclComm_t *comm = &nccl->owned[nccl->owned_count];
-    *comm = NULL;
-    ncclResult_t result = ncclCommInitRankConfig(comm, group->size, shared.id, index, &config);
-    status = tsri_nccl_settle(result == ncclSuccess ? ncclInProgress : result, *comm,
-                              "make a communicator", context->timeout_ns, context);
-    if (status != TSR_OK) {
-        (void)ncclCommAbort(*comm);
-        return status;
-    }
-    nccl->owned_count++;
-    *out = *comm;
-    return TSR_OK;
+    ncclComm_t comm = NULL;
+    ncclResult_t result = ncclCommInitRankConfig(&comm, group->size, shared.id, index, &config);
+    tsr_status status = share(context, group, tsri_nccl_status(result, action), &shared);
+    if (status == TSR_OK)
+        status = tsri_nccl_settle(ncclInProgress, comm, action, context->timeout_ns, context);
+    if (status == TSR_OK)
+        *out = nccl->owned[nccl->owned_count++] = comm;
+    else
+        (void)ncclCommAbort(comm);
+    return status;
 }
 
 bool tsri_nccl_has_room(void *user, const tsri_group *group)

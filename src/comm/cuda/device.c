@@ -176,6 +176,7 @@ static void abort_gpu(void *self)
     tsri_gpu *gpu = self;
     tsri_ipc_abort(gpu->ipc); /* First, since NCCL waits for kernels that may be behind a flag. */
     tsri_nccl_abort(gpu->nccl);
+    tsri_events_abort(gpu);
 }
 
 static void close_gpu(void *self)

@@ -88,19 +88,17 @@ static bool are_threads(const tsr_context *context)
     return context->transport.size == 0;
 }
 
-/* The same answer on every rank. Only ranks that are threads number their devices alike. */
-static bool devices_reach_each_other(const tsr_context *context, const choices *all)
+/* The same answer on every rank, if they are threads: only those number their devices alike. */
+static tsr_status find_peer_access(const tsr_context *context, const choices *all, int *can)
 {
-    for (int a = 0; a < context->size; a++) {
-        for (int b = 0; b < context->size; b++) {
-            int can = all[a].ordinal == all[b].ordinal;
-            if (!can &&
-                (cudaDeviceCanAccessPeer(&can, all[a].ordinal, all[b].ordinal) != cudaSuccess ||
-                 !can))
-                return false;
-        }
-    }
-    return true;
+    *can = true;
+    for (int a = 0; *can && a < context->size; a++)
+        for (int b = 0; *can && b < context->size; b++)
+            if (all[a].ordinal != all[b].ordinal)
+                TSRI_TRY(
+                    tsri_cuda_status(cudaDeviceCanAccessPeer(can, all[a].ordinal, all[b].ordinal),
+                                     "ask about peer access"));
+    return TSR_OK;
 }
 
 static tsr_status enable_peer_access(const tsri_gpu *gpu, const choices *all)
@@ -125,7 +123,10 @@ static tsr_status open_transports(tsri_gpu *gpu, const tsr_cuda_opts *opts, cons
             return tsri_fail(TSR_ERR_MISMATCH, "rank %d and rank 0 give different CUDA options",
                              rank);
     bool automatic = opts->transport == TSR_CUDA_AUTO;
-    if (automatic && are_threads(context) && devices_reach_each_other(context, all)) {
+    int direct = false;
+    if (automatic && are_threads(context))
+        TSRI_TRY(tsri_gpu_agree(context, find_peer_access(context, all, &direct)));
+    if (direct) {
         TSRI_TRY(tsri_gpu_agree(context, enable_peer_access(gpu, all)));
         return tsri_events_open(gpu);
     }

@@ -12,9 +12,9 @@ struct tsri_events {
     cudaEvent_t list[]; /* By recorder, then peer, then signal. */
 };
 
-static cudaEvent_t *find_event(const tsri_gpu *gpu, int peer, tsri_signal what)
+static cudaEvent_t *event_of(const tsri_gpu *gpu, int recorder, int peer, tsri_signal what)
 {
-    size_t channel = (size_t)gpu->context->rank * (size_t)gpu->context->size + (size_t)peer;
+    size_t channel = (size_t)recorder * (size_t)gpu->context->size + (size_t)peer;
     return &gpu->events->list[2 * channel + what];
 }
 
@@ -39,10 +39,14 @@ static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loa
 static tsr_status record(void *self, const tsri_peer *peer, tsri_signal what, int slot,
                          void *stream, uint64_t *fence)
 {
+    const tsri_gpu *gpu = self;
     (void)slot;
-    cudaEvent_t event = *find_event(self, peer->rank, what);
+    cudaEvent_t event = *event_of(gpu, gpu->context->rank, peer->rank, what);
     *fence = (uintptr_t)event;
-    return tsri_cuda_status(cudaEventRecord(event, stream), "signal another rank");
+    cudaError_t error = cudaEventRecord(event, stream);
+    if (error != cudaSuccess) /* A lender then has no other way to know that the reads are over. */
+        (void)cudaStreamSynchronize(stream);
+    return tsri_cuda_status(error, "signal another rank");
 }
 
 static tsr_status await(void *self, const tsri_peer *peer, tsri_signal what, int slot, void *stream,
@@ -54,6 +58,13 @@ static tsr_status await(void *self, const tsri_peer *peer, tsri_signal what, int
     (void)slot;
     return tsri_cuda_status(cudaStreamWaitEvent(stream, (cudaEvent_t)(uintptr_t)fence, 0),
                             "wait for another rank");
+}
+
+/* A failed rank's buffers go back to its caller, so its readers' kernels must have ended. */
+void tsri_events_abort(const tsri_gpu *gpu)
+{
+    for (int rank = 0; gpu->events && rank < gpu->context->size; rank++)
+        (void)cudaEventSynchronize(*event_of(gpu, rank, gpu->context->rank, TSRI_RELEASED));
 }
 
 tsr_status tsri_events_open(tsri_gpu *gpu)
@@ -79,9 +90,10 @@ tsr_status tsri_events_open(tsri_gpu *gpu)
     gpu->device.signal = record;
     gpu->device.await = await;
     for (int i = 0; i < 2 * context->size; i++)
-        TSRI_TRY(tsri_cuda_status(
-            cudaEventCreateWithFlags(find_event(gpu, i / 2, i % 2), cudaEventDisableTiming),
-            "create an event"));
+        TSRI_TRY(
+            tsri_cuda_status(cudaEventCreateWithFlags(event_of(gpu, context->rank, i / 2, i % 2),
+                                                      cudaEventDisableTiming),
+                             "create an event"));
     return TSR_OK;
 }
 

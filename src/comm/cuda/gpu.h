@@ -46,6 +46,7 @@ void tsri_gpu_init_device(tsri_gpu *gpu);
 /* Threads lend each other their buffers, and order their streams by events. */
 tsr_status tsri_events_open(tsri_gpu *gpu);
 void tsri_events_close(tsri_events *events);
+void tsri_events_abort(const tsri_gpu *gpu);
 
 /* The processes of a node map each other's heap and slots, and order their streams by flags. */
 tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes);

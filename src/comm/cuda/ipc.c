@@ -85,6 +85,7 @@ tsr_status tsri_ipc_flush(tsri_ipc *ipc, bool awaits_too)
 {
     if (!ipc || !ipc->flags.count || !(awaits_too || ipc->holds_signals))
         return TSR_OK;
+    ipc->flags.timeout_ns = ipc->gpu->context->timeout_ns;
     cudaError_t error = tsri_cuda_flags_launch(&ipc->flags, ipc->gpu->batch.stream);
     ipc->flags.count = 0;
     ipc->holds_signals = false;
@@ -167,7 +168,6 @@ static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandl
     gpu->heap =
         (tsri_heap){.base = *arena + heap_offset(count), .bytes = heap_bytes, .on_device = true};
     ipc->flags.gave_up = &counters_of(ipc, ipc->own, ipc->own)->gave_up;
-    ipc->flags.timeout_ns = context->timeout_ns;
     TSRI_TRY(tsri_cuda_status(cudaMemsetAsync(*arena, 0, (size_t)count * sizeof(counters), NULL),
                               "clear the flags"));
     TSRI_TRY(tsri_cuda_status(cudaStreamSynchronize(NULL), "clear the flags"));

@@ -80,6 +80,7 @@ typedef struct tsri_flow {
     bool packets;
     bool streaming;
     bool unflushed; /* Tasks have been added since the last flush. */
+    bool borrowing; /* On a device, until the reads are enqueued and signalled. */
     bool progressed;
     tsr_traffic traffic;
 } tsri_flow;
@@ -108,6 +109,16 @@ static inline tsr_status tsri_flow_add(tsri_flow *flow, const tsri_task *task)
 {
     flow->unflushed = true;
     return flow->device->add(flow->device->self, task, flow->stream);
+}
+
+static inline void tsri_flow_stop_borrowing(tsri_flow *flow)
+{
+    if (!flow->borrowing)
+        return;
+    atomic_uint *count = &flow->context->segment->borrowing;
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                          memory_order_release);
+    flow->borrowing = false;
 }
 
 /* Whether a part goes over the wire straight from or to this rank's tensor. */

@@ -181,7 +181,9 @@ tsr_status tsri_phase_pass(tsr_executor *executor, bool *finished)
      */
     bool peers = !(on_wire && executor->flow.device->wire->begin);
     TSRI_TRY(send(executor, on_wire, peers));
-    TSRI_TRY(receive(executor, peers));
+    tsr_status received = receive(executor, peers);
+    tsri_flow_stop_borrowing(&executor->flow);
+    TSRI_TRY(received);
     *finished = true;
     for (int i = 0; i < links->outlet_count; i++) {
         TSRI_TRY(tsri_outlet_reap(&links->outlets[i], &executor->flow));

@@ -120,12 +120,14 @@ static tsr_status check_lenders(const tsri_sink *sink)
  * are reading them; what was read from a process meanwhile is not trusted. */
 static tsr_status write_borrowed(tsri_sink *sink, tsri_flow *flow, const stretch *s)
 {
-    atomic_uint *borrowing = &flow->context->segment->borrowing;
-    unsigned entered = atomic_fetch_add(borrowing, 1) + 1;
+    if (!flow->borrowing)
+        atomic_fetch_add(&flow->context->segment->borrowing, 1);
+    flow->borrowing = true;
     tsr_status status = check_lenders(sink);
     if (status == TSR_OK)
         status = write_stretch(sink, flow, s);
-    atomic_store_explicit(borrowing, entered + 1, memory_order_release);
+    if (!flow->device->flush)
+        tsri_flow_stop_borrowing(flow);
     return status == TSR_OK ? check_lenders(sink) : status;
 }
 
