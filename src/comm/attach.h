@@ -6,6 +6,7 @@
 #include "kernels/kernel.h"
 
 enum {
+    TSRI_LEAST_ATTACH_BYTES = 16 << 10, /* Less does not pay for the system call. */
     TSRI_LEAST_ATTACH_RUN = 512 /* Shorter runs of bytes cost more to list than to copy twice. */
 };
 

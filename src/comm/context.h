@@ -43,7 +43,6 @@ struct tsr_context {
     tsri_peer **peer_of;       /* By rank; NULL for this rank and those that are not peers. */
     tsri_attachment mailboxes; /* Owns the segments. */
     tsri_heap heap;
-    uint64_t most_attach_bytes; /* Longer parts of private buffers are staged. */
     char *bounce; /* For what is read by cross-memory attach on its way to a kernel. */
 
     const tsri_host_kernels *kernels;

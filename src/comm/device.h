@@ -59,6 +59,7 @@ typedef struct tsri_offer {
     const char *data; /* The first element of its local tensor. */
     uint64_t bytes;
     int64_t run_bytes; /* How much of the part's first box lies together. */
+    bool may_attach;
 } tsri_offer;
 
 typedef enum tsri_signal {

@@ -1,6 +1,4 @@
 /* The host as a device. The thresholds were tuned with bench/reshard.c. */
-#include <unistd.h>
-
 #include "base/integer.h"
 #include "comm/attach.h"
 #include "comm/context.h"
@@ -10,10 +8,7 @@ enum {
     CHUNK_BYTES = 1 << 20,
     LARGE_BYTES = 32 << 10,
     /* A loan saves a copy but makes the sender wait for the reader. */
-    LEAST_LOAN_BYTES = 1024,
-    /* Cross-memory attach costs a system call, and pins each page. */
-    LEAST_ATTACH_BYTES = 32 << 10,
-    LARGE_PRIVATE_CACHE = 1 << 20
+    LEAST_LOAN_BYTES = 1024
 };
 
 enum loan_key {
@@ -53,8 +48,8 @@ static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsr
         loan->address -= (uintptr_t)heap->base;
     } else {
         loan->key = BY_ATTACH;
-        return peer->attachable && offer->run_bytes >= LEAST_ATTACH_BYTES &&
-               offer->bytes <= context->most_attach_bytes;
+        return offer->may_attach && peer->attachable && offer->bytes >= TSRI_LEAST_ATTACH_BYTES &&
+               offer->run_bytes >= TSRI_LEAST_ATTACH_RUN;
     }
     return offer->bytes >= LEAST_LOAN_BYTES;
 }
@@ -69,22 +64,8 @@ static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loa
     return TSR_OK;
 }
 
-/* Staging copies twice, but with vector kernels and through cache. One copy by the system beats it
- * only where cores have large private caches, which are slow to take lines from, and only for data
- * that fits in one. */
-static uint64_t most_attach_bytes(void)
-{
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (cache > LARGE_PRIVATE_CACHE)
-        return (uint64_t)cache;
-#endif
-    return 0;
-}
-
 void tsri_host_device_init(tsr_context *context)
 {
-    context->most_attach_bytes = most_attach_bytes();
     context->kernels = tsri_host_kernels_best();
     context->host_wire = (tsri_wire){.transport = &context->transport,
                                      .memory = TSR_MEMORY_HOST,

@@ -41,6 +41,7 @@ typedef struct tsri_slot {
     uint32_t tag;
     uint32_t bytes;      /* Of data, unless there are loans. */
     uint32_t loan_count; /* The payload is then an array of tsri_loan. */
+    bool attaching;      /* The sender lends private memory where it can. */
     uint64_t fence;      /* From the sender's device: see tsri_device.signal. */
     alignas(64) char payload[];
 } tsri_slot;

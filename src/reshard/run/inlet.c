@@ -53,6 +53,8 @@ tsr_status tsri_inlet_open(tsri_inlet *inlet, tsri_flow *flow)
     flow->progressed = true;
     inlet->state = slot->loan_count ? TSRI_INLET_LENT : TSRI_INLET_PACKED;
     inlet->loans_left = slot->loan_count;
+    if (inlet->rank < flow->context->rank)
+        flow->method.chosen = slot->attaching;
     inlet->loan = (const tsri_loan *)slot->payload;
     inlet->data = (char *)slot->payload;
     if (device->staging && !slot->loan_count)

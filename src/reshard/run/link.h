@@ -9,6 +9,7 @@
 #include "comm/context.h"
 #include "comm/control.h"
 #include "reshard/run/cursor.h"
+#include "reshard/run/method.h"
 
 typedef struct tsri_message {
     void *request;
@@ -77,6 +78,7 @@ typedef struct tsri_flow {
     const tsri_view *views; /* By move, then by tsri_store. */
     tsri_view *inputs;      /* Room for the terms of the widest reduction. */
     size_t chunk_bytes;     /* Over the wire. */
+    tsri_method method;
     bool packets;
     bool streaming;
     bool unflushed; /* Tasks have been added since the last flush. */

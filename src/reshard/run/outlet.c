@@ -60,7 +60,8 @@ static bool lends(const tsri_outlet *outlet, const tsri_flow *flow, tsri_loan *l
     int outer;
     tsri_offer offer = {tensor->data, tsri_part_bytes(part),
                         tsri_run_bytes(part->ndim, part->boxes, tensor->stride,
-                                       tsr_dtype_size(part->from_dtype), &outer)};
+                                       tsr_dtype_size(part->from_dtype), &outer),
+                        flow->method.attach};
     for (int d = 0; d < part->ndim; d++)
         loan->stride[d] = tensor->stride[d];
     return flow->device->lend(flow->device->self, outlet->peer, &offer, loan);
@@ -95,6 +96,7 @@ static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow)
     slot->tag = outlet->window.tag;
     slot->bytes = (uint32_t)bytes;
     slot->loan_count = loans;
+    slot->attaching = flow->method.attach;
     return TSR_OK;
 }
 

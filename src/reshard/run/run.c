@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "reshard/run/executor.h"
 
 /* Moves on to the next phase that this rank has, recording the stages on the way. */
@@ -34,6 +35,7 @@ static tsr_status advance(tsri_job *job, bool *progressed)
 {
     tsr_executor *executor = (tsr_executor *)job;
     bool finished = false;
+    int64_t began_ns = executor->flow.method.timed ? tsri_now_ns() : 0;
     executor->flow.progressed = false;
     if (!executor->phase)
         TSRI_TRY(next_phase(executor));
@@ -43,6 +45,8 @@ static tsr_status advance(tsri_job *job, bool *progressed)
         TSRI_TRY(next_phase(executor));
     job->done = !executor->phase;
     *progressed = executor->flow.progressed || finished;
+    if (began_ns && *progressed)
+        executor->flow.method.busy_ns += tsri_now_ns() - began_ns;
     return TSR_OK;
 }
 
@@ -82,6 +86,7 @@ static void submit(tsr_executor *executor, void *stream)
     executor->next_collective = 0;
     executor->flow.stream = stream;
     executor->flow.traffic = (tsr_traffic){0};
+    tsri_method_next(&executor->flow.method);
     executor->links.unsettled = executor->mark != NULL; /* By the run before. */
     executor->job.ops = &run_ops;
     tsri_job_submit(executor->context, &executor->job);

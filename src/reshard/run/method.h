@@ -1,0 +1,44 @@
+/* Whether an executor stages private buffers or lends them by cross-memory attach.
+ *
+ * Staging copies twice through cache and wins between cores that share one; attach copies once and
+ * wins between distant cores. Which holds changes as the system moves the ranks, so a few runs in
+ * every period time the two. All ranks try the same one in the same run. A reader takes whatever
+ * its sender chose, but a rank that both stages and attaches does double work, so each adopts the
+ * choice of the lower ranks that send to it. */
+#ifndef TSRI_RESHARD_RUN_METHOD_H
+#define TSRI_RESHARD_RUN_METHOD_H
+
+#include "base/integer.h"
+
+enum {
+    TSRI_METHOD_PERIOD = 64,
+    TSRI_METHOD_TRIALS = 4 /* Staged, attached, attached, staged. */
+};
+
+/* All zeros is ready for the first run. */
+typedef struct tsri_method {
+    unsigned runs;
+    bool attach;
+    bool chosen; /* Between trials. */
+    bool timed;  /* The owner adds this run's working time, not its waits, to `busy_ns`. */
+    int64_t busy_ns;
+    int64_t least_ns[2]; /* Of this period's trials, by `attach`. */
+} tsri_method;
+
+/* Sets `attach` and `timed` for the next run. */
+static inline void tsri_method_next(tsri_method *method)
+{
+    unsigned run = method->runs++ % TSRI_METHOD_PERIOD;
+    if (method->timed)
+        method->least_ns[method->attach] =
+            TSRI_MIN(method->least_ns[method->attach], method->busy_ns);
+    if (run == 0)
+        method->least_ns[0] = method->least_ns[1] = INT64_MAX;
+    method->busy_ns = 0;
+    method->timed = run < TSRI_METHOD_TRIALS;
+    if (run == TSRI_METHOD_TRIALS)
+        method->chosen = method->least_ns[1] < method->least_ns[0];
+    method->attach = method->timed ? run == 1 || run == 2 : method->chosen;
+}
+
+#endif
