@@ -99,6 +99,13 @@ typedef struct tsr_reshard_opts {
 TSR_API tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves,
                                const tsr_buffers *buffers, const tsr_reshard_opts *opts);
 
+/** Collective. Stands in for tsr_reshard() or tsr_executor_create() on a rank whose caller has
+ * already failed, so that the others get TSR_ERR_PEER with this thread's last message and do not
+ * wait. The context stays usable. Returns `failure`, with the message unchanged.
+ * @param moves Say which ranks take part; NULL for all. */
+TSR_API tsr_status tsr_reshard_decline(tsr_context *context, size_t count, const tsr_move *moves,
+                                       tsr_status failure);
+
 TSR_END_DECLS
 
 #endif

@@ -234,6 +234,33 @@ static void seventy_ranks_make_progress(void **state)
     destroy_move(&move);
 }
 
+static tsr_status decline_on_rank_1(tsr_context *context, void *user)
+{
+    int32_t own = 1;
+    int32_t sum = 0;
+    tsr_buffers buffers = {&own, &sum};
+    bool declines = tsr_context_rank(context) == 1;
+    tsr_status status =
+        declines ? tsr_reshard_decline(context, 1, user, tsr_fail(TSR_ERR_NOMEM, "no tensor"))
+                 : tsr_reshard(context, 1, user, &buffers, NULL);
+    if (status != (declines ? TSR_ERR_NOMEM : TSR_ERR_PEER) ||
+        strcmp(tsr_last_error(), declines ? "no tensor" : "rank 1 failed: no tensor") != 0)
+        return tsr_fail(TSR_ERR_MISMATCH, "got status %d: %s", status, tsr_last_error());
+    if (tsr_reshard_decline(context, 1, user, TSR_OK) != TSR_ERR_INVALID)
+        return tsr_fail(TSR_ERR_MISMATCH, "declined with no failure");
+    TSRI_TRY(tsr_reshard(context, 1, user, &buffers, NULL));
+    return sum == 3 ? TSR_OK : tsr_fail(TSR_ERR_MISMATCH, "the sum is %d", sum);
+}
+
+static void a_rank_that_declines_fails_the_others(void **state)
+{
+    (void)state;
+    tsr_move move = {layout_of("[]", "'mesh': [3], 'placements': ['P']"),
+                     layout_of("[]", "'mesh': [3]"), TSR_I32, 0, NULL};
+    assert_ok(tsr_launch_threads(3, NULL, decline_on_rank_1, &move));
+    destroy_move(&move);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -241,6 +268,7 @@ int main(void)
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(the_cache_keeps_the_most_recent_plans),
         cmocka_unit_test(one_short_workspace_fails_every_rank),
+        cmocka_unit_test(a_rank_that_declines_fails_the_others),
         cmocka_unit_test(seventy_ranks_make_progress),
     };
     return RUN_TABLE(placings, check_placing) + cmocka_run_group_tests(tests, NULL, NULL);

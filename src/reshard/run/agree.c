@@ -163,3 +163,13 @@ tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr
         status = tsri_native_check(executor);
     return hold_vote(&voters, group, executor, status, &result);
 }
+
+tsr_status tsr_reshard_decline(tsr_context *context, size_t count, const tsr_move *moves,
+                               tsr_status failure)
+{
+    TSRI_REQUIRE(context);
+    if (failure == TSR_OK)
+        return tsri_fail(TSR_ERR_INVALID, "%s: the failure is TSR_OK", __func__);
+    return context->status == TSR_OK ? tsri_executor_agree(context, NULL, failure, count, moves)
+                                     : failure;
+}
