@@ -38,6 +38,9 @@ add_subdirectory(src/reshard)
 add_subdirectory(src/cli)
 add_subdirectory(bench)
 add_subdirectory(examples)
+if(SKBUILD) # pip is building the Python package.
+  add_subdirectory(python)
+endif()
 
 if(TESSERA_TESTS)
   enable_testing()

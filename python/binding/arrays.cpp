@@ -1,0 +1,170 @@
+#include "arrays.hpp"
+
+#include <algorithm>
+
+namespace
+{
+
+using Array = nb::ndarray<nb::ro>;
+
+/* DLPack's numbers. */
+enum : uint8_t {
+    DL_INT = 0,
+    DL_UINT = 1,
+    DL_FLOAT = 2,
+    DL_BFLOAT = 4,
+    DL_COMPLEX = 5,
+    DL_BOOL = 6,
+    DL_FLOAT8_E4M3FN = 10,
+    DL_FLOAT8_E5M2 = 12
+};
+
+const struct {
+    tsr_dtype dtype;
+    uint8_t code;
+} dlpack_codes[] = {
+    {TSR_F32, DL_FLOAT},
+    {TSR_BF16, DL_BFLOAT},
+    {TSR_F16, DL_FLOAT},
+    {TSR_F64, DL_FLOAT},
+    {TSR_F8E4M3, DL_FLOAT8_E4M3FN},
+    {TSR_F8E5M2, DL_FLOAT8_E5M2},
+    {TSR_I8, DL_INT},
+    {TSR_I16, DL_INT},
+    {TSR_I32, DL_INT},
+    {TSR_I64, DL_INT},
+    {TSR_U8, DL_UINT},
+    {TSR_U16, DL_UINT},
+    {TSR_U32, DL_UINT},
+    {TSR_U64, DL_UINT},
+    {TSR_BOOL, DL_BOOL},
+    {TSR_C64, DL_COMPLEX},
+    {TSR_C128, DL_COMPLEX},
+};
+
+tsr_dtype dtype_of(const Array &array)
+{
+    nb::dlpack::dtype given = array.dtype();
+    for (const auto &entry : dlpack_codes)
+        if (entry.code == given.code && tsr_dtype_size(entry.dtype) * 8 == given.bits &&
+            given.lanes == 1)
+            return entry.dtype;
+    return TSR_DTYPE_NONE;
+}
+
+struct Side {
+    const char *name;
+    bool written;
+    const tsr_layout *layout;
+    tsr_dtype dtype;
+};
+
+std::string shape_text(size_t ndim, const int64_t *shape)
+{
+    return nb::repr(tuple_from(ndim, shape)).c_str();
+}
+
+tsr_status check_elements(const Array &array, const Side &side, int rank)
+{
+    tsr_dtype dtype = dtype_of(array);
+    if (dtype != side.dtype)
+        return tsr_fail(TSR_ERR_INVALID, "the %s has dtype %s, not %s", side.name,
+                        dtype ? tsr_dtype_name(dtype) : "unknown", tsr_dtype_name(side.dtype));
+    int64_t shape[TSR_MAX_DIMS];
+    size_t ndim = tsr_layout_ndim(side.layout);
+    if (tsr_status status = tsr_layout_local_shape(side.layout, rank, shape))
+        return status;
+    bool both_empty = array.size() == 0 && tsr_layout_local_count(side.layout, rank) == 0;
+    if (both_empty || (array.ndim() == ndim && std::equal(shape, shape + ndim, array.shape_ptr())))
+        return TSR_OK;
+    return tsr_fail(TSR_ERR_INVALID, "the %s has shape %s, but its layout gives rank %d %s",
+                    side.name, shape_text(array.ndim(), array.shape_ptr()).c_str(), rank,
+                    shape_text(ndim, shape).c_str());
+}
+
+tsr_status check_device(Arrays &arrays, const Array &array, const Side &side)
+{
+    int type = array.device_type();
+    bool cuda = type == nb::device::cuda::value || type == nb::device::cuda_managed::value;
+    if (!cuda && type != nb::device::cpu::value && type != nb::device::cuda_host::value)
+        return tsr_fail(TSR_ERR_UNSUPPORTED, "the %s is on DLPack device type %d", side.name, type);
+    tsr_memory memory = cuda ? TSR_MEMORY_CUDA : TSR_MEMORY_HOST;
+    int device = cuda ? array.device_id() : 0;
+    if (!arrays.owners.empty() && (memory != arrays.memory || device != arrays.device))
+        return tsr_fail(TSR_ERR_INVALID, "the %s is not on the device of the arrays before it",
+                        side.name);
+    arrays.memory = memory;
+    arrays.device = device;
+    return TSR_OK;
+}
+
+bool import_array(nb::handle given, bool written, Array &array)
+{
+    if (!written)
+        return nb::try_cast(given, array, false);
+    nb::ndarray<> writable;
+    if (!nb::try_cast(given, writable, false))
+        return false;
+    array = Array(writable);
+    return true;
+}
+
+tsr_status borrow_one(Arrays &arrays, nb::handle given, const Side &side, int rank, void *&data,
+                      const int64_t *&strides)
+{
+    if (tsr_mesh_position(tsr_layout_mesh(side.layout), rank) < 0)
+        return TSR_OK;
+    if (given.is_none())
+        return tsr_layout_local_count(side.layout, rank) == 0
+                   ? TSR_OK
+                   : tsr_fail(TSR_ERR_INVALID, "the %s is None, but rank %d holds a part of it",
+                              side.name, rank);
+    Array array;
+    if (!import_array(given, side.written, array))
+        return tsr_fail(TSR_ERR_INVALID, "the %s, a %s, is not a %sDLPack array", side.name,
+                        nb::inst_name(given).c_str(), side.written ? "writable " : "");
+    if (tsr_status status = check_elements(array, side, rank))
+        return status;
+    if (tsr_status status = check_device(arrays, array, side))
+        return status;
+    if (array.size()) {
+        data = const_cast<void *>(array.data());
+        strides = array.stride_ptr();
+    }
+    arrays.owners.push_back(std::move(array));
+    return TSR_OK;
+}
+
+} // namespace
+
+tsr_status blame_move(const std::vector<tsr_move> &moves, size_t index, tsr_status status)
+{
+    if (moves[index].name)
+        return tsr_fail(status, "%s: %s", moves[index].name, tsr_last_error());
+    return moves.size() > 1 ? tsr_fail(status, "move %zu: %s", index, tsr_last_error()) : status;
+}
+
+tsr_status Arrays::borrow(const std::vector<tsr_move> &moves, int rank, const nb::sequence &sources,
+                          const nb::sequence &targets)
+{
+    size_t count = moves.size();
+    if (nb::len(sources) != count || nb::len(targets) != count)
+        return tsr_fail(TSR_ERR_INVALID, "there are %zu moves, %zu sources and %zu targets", count,
+                        nb::len(sources), nb::len(targets));
+    owners.reserve(2 * count);
+    buffers.resize(count);
+    strides.resize(count);
+    for (size_t i = 0; i < count; i++) {
+        const tsr_move &move = moves[i];
+        void *source = nullptr;
+        tsr_status status = borrow_one(*this, sources[i], {"source", false, move.from, move.dtype},
+                                       rank, source, strides[i].source);
+        if (status == TSR_OK)
+            status = borrow_one(*this, targets[i], {"target", true, move.to, move.to_dtype}, rank,
+                                buffers[i].target, strides[i].target);
+        if (status != TSR_OK)
+            return blame_move(moves, i, status);
+        buffers[i].source = source;
+    }
+    return TSR_OK;
+}

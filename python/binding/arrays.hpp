@@ -1,0 +1,24 @@
+/* The local arrays of one run, borrowed through DLPack and checked against their layouts. */
+#ifndef TESSERA_PYTHON_ARRAYS_HPP
+#define TESSERA_PYTHON_ARRAYS_HPP
+
+#include <nanobind/ndarray.h>
+
+#include "binding.hpp"
+
+struct Arrays {
+    /* Gives a status, since a rank that fails here has still to tell the others. */
+    tsr_status borrow(const std::vector<tsr_move> &moves, int rank, const nb::sequence &sources,
+                      const nb::sequence &targets);
+
+    std::vector<nb::ndarray<nb::ro>> owners;
+    std::vector<tsr_buffers> buffers;
+    std::vector<tsr_strides> strides;
+    tsr_memory memory = TSR_MEMORY_HOST;
+    int device = 0; /* Of CUDA memory. */
+};
+
+/* Puts the name of a move before this thread's message. */
+tsr_status blame_move(const std::vector<tsr_move> &moves, size_t index, tsr_status status);
+
+#endif

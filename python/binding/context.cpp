@@ -1,0 +1,207 @@
+#include "context.hpp"
+
+void Connection::check(tsr_status status)
+{
+    if (status == TSR_OK)
+        return;
+    nb::object error = make_error(status);
+    nb::object cause = std::move(transport.error);
+    if (cause && !nb::isinstance(cause, PyExc_Exception)) /* Such as KeyboardInterrupt. */
+        raise_error(cause);
+    if (cause)
+        error.attr("__cause__") = cause;
+    raise_error(error);
+}
+
+void Connection::retain_if_abandoned(Arrays &arrays) const
+{
+    if (transport.abandoned)
+        (void)new Arrays(std::move(arrays));
+}
+
+tsr_status Connection::check_device(const Arrays &arrays) const
+{
+    if (arrays.memory != TSR_MEMORY_CUDA || cuda_device < 0 || arrays.device == cuda_device)
+        return TSR_OK;
+    return tsr_fail(TSR_ERR_INVALID, "the arrays are on CUDA device %d, and the context on %d",
+                    arrays.device, cuda_device);
+}
+
+namespace
+{
+
+/* A tessera.Options, read. */
+struct Options {
+    explicit Options(nb::handle given)
+    {
+        value.struct_size = sizeof value;
+        if (given.is_none())
+            return;
+        bool peer_memory = true;
+        read(given, "timeout", value.timeout_seconds);
+        read(given, "max_message_bytes", value.max_message_bytes);
+        read(given, "plan_cache_size", value.plan_cache_size);
+        read(given, "peer_memory", peer_memory);
+        read(given, "ranks_per_node", value.ranks_per_node);
+        read(given, "trace_entries", value.trace_entries);
+        value.no_peer_memory = !peer_memory;
+        if (!given.attr("trace_dir").is_none()) {
+            trace_dir = path_of(given.attr("trace_dir"));
+            value.trace_dir = trace_dir.c_str();
+        }
+    }
+
+    template <typename Field> static void read(nb::handle given, const char *name, Field &field)
+    {
+        nb::object setting = given.attr(name);
+        if (!nb::try_cast(setting, field))
+            check(tsr_fail(TSR_ERR_INVALID, "the option %s cannot be %s", name,
+                           nb::repr(setting).c_str()));
+    }
+
+    static nb::bytes path_of(nb::handle path)
+    {
+        return nb::bytes(nb::module_::import_("os").attr("fsencode")(path));
+    }
+
+    tsr_context_opts value = {};
+    nb::bytes trace_dir;
+};
+
+void init_context(Context *self, nb::object transport, nb::handle given)
+{
+    Options options(given);
+    Context context{std::make_shared<Connection>()};
+    context->transport.object = std::move(transport);
+    tsr_transport callbacks = context->transport.callbacks();
+    context->check(context->use(
+        [&] { return tsr_context_create(&callbacks, &options.value, &context->handle); }));
+    new (self) Context(std::move(context));
+}
+
+std::vector<Context> create_threads(int size, nb::handle given)
+{
+    Options options(given);
+    std::vector<Context> contexts(size > 0 && size <= TSR_MAX_RANKS ? size : 1);
+    std::vector<tsr_context *> handles(contexts.size());
+    for (Context &context : contexts)
+        context = {std::make_shared<Connection>()};
+    check(tsr_context_create_threads(size, &options.value, handles.data()));
+    for (size_t rank = 0; rank < contexts.size(); rank++)
+        contexts[rank]->handle = handles[rank];
+    return contexts;
+}
+
+void reshard(const Context &context, const nb::iterable &given, const nb::sequence &sources,
+             const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible)
+{
+    Moves moves(given);
+    const std::vector<tsr_move> &views = moves.views;
+    Arrays arrays;
+    tsr_status status = arrays.borrow(views, tsr_context_rank(context->handle), sources, targets);
+    if (status == TSR_OK)
+        status = context->check_device(arrays);
+    tsr_reshard_opts opts = {};
+    opts.struct_size = sizeof opts;
+    opts.strides = arrays.strides.data();
+    opts.stream = reinterpret_cast<void *>(stream);
+    opts.scratch_limit = scratch_limit;
+    opts.memory = arrays.memory;
+    opts.reproducible = reproducible;
+    status = context->use([&] {
+        return status == TSR_OK
+                   ? tsr_reshard(context->handle, views.size(), views.data(), arrays.buffers.data(),
+                                 &opts)
+                   : tsr_reshard_decline(context->handle, views.size(), views.data(), status);
+    });
+    context->retain_if_abandoned(arrays);
+    context->check(status);
+}
+
+void decline(const Context &context, const nb::iterable &given, const std::string &reason)
+{
+    Moves moves(given);
+    (void)context->use([&] {
+        return tsr_reshard_decline(context->handle, moves.views.size(), moves.views.data(),
+                                   tsr_fail(TSR_ERR_INVALID, "%s", reason.c_str()));
+    });
+}
+
+struct Buffer {
+    ~Buffer()
+    {
+        if (!context->transport.abandoned)
+            context->clean_up(
+                [&] { (void)tsr_buffer_free(context->handle, TSR_MEMORY_HOST, data); });
+    }
+
+    Context context;
+    void *data;
+};
+
+nb::ndarray<nb::memview, uint8_t> allocate(const Context &context, size_t bytes)
+{
+    std::unique_ptr<Buffer> buffer(new Buffer{context, nullptr});
+    context->check(context->use([&] {
+        return tsr_buffer_alloc(context->handle, TSR_MEMORY_HOST, bytes + !bytes, &buffer->data);
+    }));
+    nb::capsule owner(buffer.get(), [](void *p) noexcept { delete static_cast<Buffer *>(p); });
+    return {buffer.release()->data, {bytes}, owner};
+}
+
+void barrier(const Context &context)
+{
+    context->check(context->use([&] { return tsr_context_barrier(context->handle); }));
+}
+
+void abort_context(const Context &context, const std::string &reason)
+{
+    context->check(context->use([&] {
+        tsr_context_abort(context->handle, reason.c_str());
+        return TSR_OK;
+    }));
+}
+
+void dump_trace(const Context &context, nb::handle directory)
+{
+    nb::bytes path = directory.is_none() ? nb::bytes("") : Options::path_of(directory);
+    const char *text = directory.is_none() ? nullptr : path.c_str();
+    context->check(context->use([&] { return tsr_context_dump_trace(context->handle, text); }));
+}
+
+nb::tuple context_nodes(const Context &context)
+{
+    return tuple_from(tsr_context_size(context->handle), tsr_context_nodes(context->handle));
+}
+
+} // namespace
+
+void bind_contexts(nb::module_ &module)
+{
+    nb::class_<Context>(module, "Context", "One rank's connection to the others.")
+        .def("__init__", init_context, "transport"_a, "options"_a = nb::none(),
+             "Collective. Processes on one host share memory; the rest use the transport.")
+        .def_static("threads", create_threads, "size"_a, "options"_a = nb::none(),
+                    "The contexts of ranks that are threads of this process.")
+        .def_prop_ro("rank", [](const Context &c) { return tsr_context_rank(c->handle); })
+        .def_prop_ro("size", [](const Context &c) { return tsr_context_size(c->handle); })
+        .def_prop_ro("nodes", context_nodes, "The node of each rank, for Plan.")
+        .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, "stream"_a = 0, nb::kw_only(),
+             "scratch_limit"_a = 0, "reproducible"_a = false,
+             "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
+             "runs. Takes a source and a target array for each move; None where a rank has none.")
+        .def("decline", decline, "moves"_a, "reason"_a,
+             "Collective. Stands in for reshard() or Executor() on a rank that has already failed: "
+             "the others raise PeerError with the reason.")
+        .def("allocate", allocate, "nbytes"_a, "Host memory that ranks on this host read in place.")
+        .def("enable_cuda", enable_cuda, "device"_a, nb::kw_only(), "transport"_a = "auto",
+             "ipc"_a = false,
+             "Collective. Lets the context move arrays on `device`, which must be the current one, "
+             "now and in every later call.")
+        .def("wait_stream", wait_stream, "stream"_a,
+             "Waits for a CUDA stream, watching the deadline and asynchronous errors.")
+        .def("barrier", barrier)
+        .def("abort", abort_context, "reason"_a, "Fails the context, and the ranks waiting for it.")
+        .def("dump_trace", dump_trace, "directory"_a = nb::none(),
+             "Writes the flight recorder's entries, for `tessera trace`.");
+}

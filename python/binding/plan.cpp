@@ -1,0 +1,130 @@
+#include "binding.hpp"
+
+Moves::Moves(nb::handle moves) : owners(moves)
+{
+    views.reserve(owners.size());
+    for (nb::handle item : owners) {
+        const Move *move = nullptr;
+        if (!nb::try_cast(item, move, false) || !move)
+            nb::raise_type_error("%s is not a tessera.Move", nb::repr(item).c_str());
+        views.push_back({move->source.get(), move->target.get(), move->dtype, move->to_dtype,
+                         move->name ? move->name->c_str() : nullptr});
+    }
+}
+
+namespace
+{
+
+tsr_dtype read_dtype(const std::string &text)
+{
+    tsr_dtype dtype = TSR_DTYPE_NONE;
+    check(tsr_dtype_from_text(text.c_str(), &dtype));
+    return dtype;
+}
+
+void init_move(Move *self, const Layout &source, const Layout &target, const std::string &dtype,
+               const std::optional<std::string> &to_dtype, const std::optional<std::string> &name)
+{
+    new (self) Move{source, target, read_dtype(dtype), read_dtype(to_dtype.value_or(dtype)), name};
+}
+
+void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
+               const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible)
+{
+    Moves moves(given);
+    tsr_plan_opts opts = {};
+    opts.struct_size = sizeof opts;
+    opts.scratch_limit = scratch_limit;
+    opts.nodes = nodes.empty() ? nullptr : nodes.data();
+    opts.nodes_length = int32_t(nodes.size());
+    opts.ranks_per_node = ranks_per_node;
+    opts.reproducible = reproducible;
+    auto create = [&](tsr_plan **out) {
+        nb::gil_scoped_release unlocked;
+        return tsr_plan_create(moves.views.size(), moves.views.data(), &opts, out);
+    };
+    new (self) Plan{handle_of(tsr_plan_destroy, create)};
+}
+
+nb::tuple plan_moves(const Plan &plan)
+{
+    return tuple_of(tsr_plan_move_count(plan.get()), [&](size_t i) {
+        const tsr_move *move = tsr_plan_move(plan.get(), i);
+        return Move{{{plan, move->from}},
+                    {{plan, move->to}},
+                    move->dtype,
+                    move->to_dtype,
+                    move->name ? std::optional<std::string>(move->name) : std::nullopt};
+    });
+}
+
+nb::tuple plan_steps(const Plan &plan)
+{
+    return tuple_of(tsr_plan_step_count(plan.get()), [&](size_t step) {
+        return tsr_step_kind_name(tsr_plan_step_kind(plan.get(), int(step)));
+    });
+}
+
+nb::object plan_cost(const Plan &plan)
+{
+    tsr_cost cost = {};
+    cost.struct_size = sizeof cost;
+    check(tsr_plan_cost(plan.get(), &cost));
+    return make_record("Cost", cost.max_recv_bytes, cost.max_send_bytes, cost.total_bytes,
+                       cost.floor_bytes, cost.cross_node_bytes, cost.scratch_bytes, cost.rounds);
+}
+
+nb::object plan_traffic(const Plan &plan, int rank)
+{
+    tsr_traffic traffic;
+    check(tsr_plan_rank_traffic(plan.get(), rank, &traffic));
+    return make_traffic(traffic);
+}
+
+Plan plan_backward(const Plan &plan, const std::string &gradient)
+{
+    if (gradient != "terms" && gradient != "copies")
+        check(tsr_fail(TSR_ERR_INVALID, "\"%s\" is neither terms nor copies", gradient.c_str()));
+    return {handle_of(tsr_plan_destroy, tsr_plan_backward, plan.get(),
+                      gradient == "terms" ? TSR_GRADIENT_TERMS : TSR_GRADIENT_COPIES)};
+}
+
+Plan plan_from_json(const std::string &text)
+{
+    return {handle_of(tsr_plan_destroy, tsr_plan_from_json, text.c_str())};
+}
+
+std::string plan_to_json(const Plan &plan)
+{
+    return text_of(tsr_plan_to_json, plan.get());
+}
+
+} // namespace
+
+void bind_plans(nb::module_ &module)
+{
+    nb::class_<Move>(module, "Move", "One tensor's move, with an optional cast on the way.")
+        .def("__init__", init_move, "source"_a, "target"_a, "dtype"_a = "f32",
+             "to_dtype"_a = nb::none(), nb::kw_only(), "name"_a = nb::none())
+        .def_ro("source", &Move::source)
+        .def_ro("target", &Move::target)
+        .def_prop_ro("dtype", [](const Move &m) { return tsr_dtype_name(m.dtype); })
+        .def_prop_ro("to_dtype", [](const Move &m) { return tsr_dtype_name(m.to_dtype); })
+        .def_ro("name", &Move::name);
+
+    nb::class_<Plan>(module, "Plan", "How a batch of moves is made. Needs no communicator.")
+        .def("__init__", init_plan, "moves"_a, nb::kw_only(), "scratch_limit"_a = 0,
+             "nodes"_a = nb::tuple(), "ranks_per_node"_a = 0, "reproducible"_a = false)
+        .def_static("from_json", plan_from_json, "text"_a)
+        .def("to_json", plan_to_json)
+        .def_prop_ro("moves", plan_moves)
+        .def_prop_ro("steps", plan_steps, "The kinds of the steps that communicate.")
+        .def("backward", plan_backward, "gradient"_a,
+             "The plan for the gradients. Replicas hold 'terms' of a gradient, or 'copies' of it.")
+        .def("cost", plan_cost)
+        .def("traffic", plan_traffic, "rank"_a)
+        .def("__str__", [](const Plan &p) { return text_of(tsr_plan_to_text, p.get()); })
+        .def("__getstate__", plan_to_json)
+        .def("__setstate__",
+             [](Plan *self, const std::string &text) { new (self) Plan(plan_from_json(text)); });
+}

@@ -1,0 +1,86 @@
+#include "transport.hpp"
+
+namespace
+{
+
+/* No exception may unwind through the library. */
+template <typename Body> tsr_status call_back(void *user, const char *method, Body body) noexcept
+{
+    nb::gil_scoped_acquire locked;
+    Transport &transport = *static_cast<Transport *>(user);
+    try {
+        body(transport.object);
+        return TSR_OK;
+    } catch (const nb::python_error &error) {
+        transport.error = nb::borrow(error.value());
+        nb::object text = nb::steal(PyObject_Repr(transport.error.ptr()));
+        const char *utf8 = text ? PyUnicode_AsUTF8AndSize(text.ptr(), nullptr) : nullptr;
+        PyErr_Clear();
+        return tsr_fail(TSR_ERR_SYSTEM, "the transport's %s raised %s", method,
+                        utf8 ? utf8 : "an exception");
+    } catch (const std::exception &error) {
+        return tsr_fail(TSR_ERR_SYSTEM, "the transport's %s failed: %s", method, error.what());
+    }
+}
+
+/* Writable even for a send, since some frameworks cannot wrap read-only memory. */
+nb::object view_of(const void *data, size_t bytes)
+{
+    char *start = static_cast<char *>(const_cast<void *>(data));
+    PyObject *view = PyMemoryView_FromMemory(start, Py_ssize_t(bytes), PyBUF_WRITE);
+    if (!view)
+        throw nb::python_error();
+    return nb::steal(view);
+}
+
+tsr_status start(void *user, const char *method, int peer, int tag, const void *data, size_t bytes,
+                 void **request)
+{
+    return call_back(user, method, [&](nb::handle object) {
+        *request = object.attr(method)(peer, tag, view_of(data, bytes)).release().ptr();
+    });
+}
+
+tsr_status start_send(void *user, int peer, int tag, const void *data, size_t bytes, void **request)
+{
+    return start(user, "send", peer, tag, data, bytes, request);
+}
+
+tsr_status start_receive(void *user, int peer, int tag, void *data, size_t bytes, void **request)
+{
+    return start(user, "receive", peer, tag, data, bytes, request);
+}
+
+tsr_status test_request(void *user, void *request, bool *done)
+{
+    return call_back(user, "test", [&](nb::handle object) {
+        nb::object owned = nb::steal(static_cast<PyObject *>(request));
+        *done = bool(nb::bool_(object.attr("test")(owned)));
+        if (!*done)
+            owned.release();
+    });
+}
+
+/* The request is never released: that could free what the transfer still uses. */
+bool cancel_request(void *user, void *)
+{
+    static_cast<Transport *>(user)->abandoned = true;
+    return false;
+}
+
+} // namespace
+
+tsr_transport Transport::callbacks()
+{
+    tsr_transport transport = {};
+    transport.struct_size = sizeof transport;
+    if (!nb::try_cast(nb::object(object.attr("rank")), transport.rank) ||
+        !nb::try_cast(nb::object(object.attr("size")), transport.size))
+        nb::raise_type_error("the transport's rank and size must be integers");
+    transport.user = this;
+    transport.send = start_send;
+    transport.receive = start_receive;
+    transport.test = test_request;
+    transport.cancel = cancel_request;
+    return transport;
+}

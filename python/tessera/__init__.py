@@ -1,0 +1,55 @@
+"""Distributed tensor sharding and resharding. `tessera.torch` has the calls for PyTorch."""
+
+from tessera._core import (
+    Context,
+    Executor,
+    Layout,
+    Mesh,
+    Move,
+    Partial,
+    Placement,
+    Plan,
+    Replicate,
+    Shard,
+    __version__,
+    placement,
+)
+from tessera.errors import (
+    DeadlineError,
+    Error,
+    InvalidError,
+    MismatchError,
+    OutOfMemoryError,
+    PeerError,
+    SystemFailureError,
+    UnsupportedError,
+)
+from tessera.records import Box, Cost, Options, Traffic, Transport
+
+__all__ = [
+    "Box",
+    "Context",
+    "Cost",
+    "DeadlineError",
+    "Error",
+    "Executor",
+    "InvalidError",
+    "Layout",
+    "Mesh",
+    "MismatchError",
+    "Move",
+    "Options",
+    "OutOfMemoryError",
+    "Partial",
+    "PeerError",
+    "Placement",
+    "Plan",
+    "Replicate",
+    "Shard",
+    "SystemFailureError",
+    "Traffic",
+    "Transport",
+    "UnsupportedError",
+    "__version__",
+    "placement",
+]

@@ -1,0 +1,73 @@
+"""PyTorch's meshes, placements, dtypes and tensors in Tessera's terms."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+from torch.distributed.tensor.placement_types import _StridedShard
+from torch.utils.dlpack import to_dlpack
+
+import tessera
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def convert_placement(placement: Placement) -> tessera.Placement:
+    # Exact types: a subclass, such as an embedding's masked Partial, means something else.
+    if type(placement) is Replicate:
+        return tessera.Replicate()
+    if type(placement) is Shard:
+        return tessera.Shard(placement.dim)
+    if type(placement) is _StridedShard:
+        return tessera.Shard(placement.dim, split_factor=int(placement.split_factor))
+    if type(placement) is Partial:
+        return tessera.Partial(placement.reduce_op)
+    raise tessera.UnsupportedError(
+        f"{placement!r} is not one of DTensor's Replicate, Shard, _StridedShard and Partial"
+    )
+
+
+def convert_spec(spec: DTensorSpec) -> tessera.Layout:
+    ranks = spec.mesh.mesh
+    mesh = tessera.Mesh(ranks.shape, ranks.flatten().tolist(), spec.mesh.mesh_dim_names)
+    order = [axis for entry in spec.shard_order or () for axis in entry.mesh_dims]
+    order += [axis for axis in range(ranks.ndim) if axis not in order]
+    return tessera.Layout(mesh, spec.shape, map(convert_placement, spec.placements), order=order)
+
+
+def layout_of(dtensor: DTensor) -> tessera.Layout:
+    """A DTensor's layout, for plans and cost queries."""
+    return convert_spec(dtensor._spec)
+
+
+def on_mesh(
+    layout: tessera.Layout, mesh: tessera.Mesh, leading: Sequence[tessera.Placement] = ()
+) -> tessera.Layout:
+    """The same layout on other ranks. `leading` places the axes that the mesh has in front."""
+    order = [*range(len(leading)), *(len(leading) + axis for axis in layout.order)]
+    placements = [*leading, *layout.placements]
+    return tessera.Layout(mesh, layout.shape, placements, order=order, split=layout.split)
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that owns the memory, once any collective that writes it has finished."""
+    if isinstance(tensor, AsyncCollectiveTensor):
+        tensor = tensor.trigger_wait()
+    if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+        raise tessera.InvalidError(f"a local tensor cannot be a {type(tensor).__name__}")
+    return tensor
+
+
+def export(tensor: torch.Tensor, *, written: bool) -> object:
+    """A DLPack capsule. Tensor.__dlpack__ takes ten times as long, and refuses parameters."""
+    if type(tensor) is not torch.Tensor:
+        tensor = plain(tensor)
+    if tensor.is_conj() or tensor.is_neg():
+        if written:
+            raise tessera.InvalidError("a target cannot be a lazily conjugated or negated view")
+        tensor = tensor.resolve_conj().resolve_neg()
+    return to_dlpack(tensor)

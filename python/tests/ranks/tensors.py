@@ -1,0 +1,66 @@
+"""DTensors with known values, made and read by PyTorch alone."""
+
+import functools
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+
+MESHES = [(0, 1, 2, 3), ((0, 1), (2, 3)), ((0, 1, 2, 3),), (((0, 1),), ((2, 3),))]
+PART_MESHES = [(0, 1), (2, 3), (1, 2, 3), (2,)]
+
+
+@functools.cache
+def mesh_of(ranks, device="cpu"):
+    return DeviceMesh(device, ranks)
+
+
+def values(shape, seed=0):
+    """Small integers, whose sums are exact in any order."""
+    return torch.randint(-8, 9, shape, generator=torch.Generator().manual_seed(seed)).float()
+
+
+def random_shape(rng):
+    return [rng.choice([1, 2, 3, 4, 5, 8, 13]) for _ in range(rng.randint(1, 3))]
+
+
+def random_placements(rng, mesh, ndim, op="sum"):
+    choices = [Replicate(), *map(Shard, range(ndim)), *([Partial(op)] if op else [])]
+    return [rng.choice(choices) for _ in range(mesh.ndim)]
+
+
+def split(whole, mesh, placements):
+    return distribute_tensor(whole, mesh, placements, src_data_rank=None)
+
+
+def random_dtensor(shape, mesh, placements, seed=0):
+    """Each combination of Partial coordinates has a term of its own."""
+    for placement, index in zip(placements, mesh.get_coordinate() or [], strict=False):
+        seed = seed * 5 + index if placement.is_partial() else seed
+    term = split(
+        values(shape, seed), mesh, [Replicate() if p.is_partial() else p for p in placements]
+    )
+    local = term.to_local().clone()
+    return DTensor.from_local(local, mesh, placements, shape=term.shape, stride=term.stride())
+
+
+def whole_of(dtensor):
+    """Collective over all ranks: the value, as DTensor reads it on the mesh's first rank."""
+    first = int(dtensor.device_mesh.mesh.flatten()[0])
+    whole = torch.empty(dtensor.shape, dtype=dtensor.dtype)
+    if dtensor.device_mesh.get_coordinate() is not None:
+        whole.copy_(dtensor.detach().full_tensor())
+    dist.broadcast(whole, first)
+    return whole
+
+
+def assert_same(actual, expected):
+    assert type(actual) is DTensor
+    assert (actual.device_mesh, actual.placements) == (expected.device_mesh, expected.placements)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    local = actual.to_local()
+    if expected.device_mesh.get_coordinate() is None or expected.to_local().numel() == 0:
+        assert local.numel() == 0
+    else:
+        torch.testing.assert_close(local, expected.to_local(), rtol=0, atol=0)

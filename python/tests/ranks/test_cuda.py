@@ -1,0 +1,108 @@
+"""CUDA tensors. Skipped without a GPU; with fewer GPUs than ranks, the ranks share them."""
+
+import os
+import random
+
+import pytest
+import tessera
+import torch
+import torch.distributed as dist
+from tensors import (
+    MESHES,
+    PART_MESHES,
+    mesh_of,
+    random_dtensor,
+    random_placements,
+    random_shape,
+    split,
+    values,
+)
+from tessera.torch import WeightSync, redistribute
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def device(process_group):
+    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
+    torch.cuda.init()  # Or a DeviceMesh would choose a device by LOCAL_RANK.
+    if torch.cuda.device_count() < dist.get_world_size():
+        # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
+        os.environ.update(
+            NCCL_HOSTID=f"rank-{dist.get_rank()}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1"
+        )
+
+
+def on_gpu(dtensor, ranks):
+    mesh, local = mesh_of(ranks, "cuda"), dtensor.to_local().detach().cuda()
+    return DTensor.from_local(
+        local, mesh, dtensor.placements, shape=dtensor.shape, stride=dtensor.stride()
+    )
+
+
+def assert_local(actual, expected):
+    assert actual.placements == expected.placements and actual.to_local().is_cuda
+    assert torch.equal(actual.to_local().cpu(), expected.to_local())
+
+
+def test_values_and_gradients_match_the_hosts():
+    rng = random.Random(5)
+    tessera.torch.init(tessera.Options(timeout=60), "cuda")
+    for seed in range(30):
+        (before, after), shape = rng.choices(MESHES[:2] + PART_MESHES, k=2), random_shape(rng)
+        placements = random_placements(rng, mesh_of(before), len(shape))
+        target = random_placements(rng, mesh_of(after), len(shape))
+        source = random_dtensor(shape, mesh_of(before), placements, seed).requires_grad_()
+        expected = redistribute(source, mesh_of(after), target, dtype=torch.bfloat16)
+        gpu_source = on_gpu(source, before).requires_grad_()
+        actual = redistribute(gpu_source, mesh_of(after, "cuda"), target, dtype=torch.bfloat16)
+        assert_local(actual, expected)
+        expected.backward(expected.detach())
+        actual.backward(actual.detach())
+        assert_local(gpu_source.grad, source.grad)
+
+
+def test_runs_follow_the_current_stream_and_replay_in_a_graph():
+    line = MESHES[0]
+    source = on_gpu(split(torch.zeros(512, 512), mesh_of(line), [Shard(0)]), line)
+    out = torch.zeros(128, 512, device="cuda").t()
+    redistribute(source, None, [Shard(1)], out=out)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(1_000_000_000)
+        source.to_local().fill_(1)
+        redistribute(source, None, [Shard(1)], out=out)
+        assert not torch.cuda.current_stream().query(), "the call should not wait for the GPU"
+        assert (out == 1).all()
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        redistribute(source, None, [Shard(1)], out=out)
+    for value in (2, 3):
+        source.to_local().fill_(value)
+        graph.replay()
+        assert (out == value).all()
+    del graph
+
+
+def test_a_host_out_is_refused(rank):
+    source = on_gpu(random_dtensor([4], mesh_of(MESHES[0]), [Partial()]), MESHES[0])
+    with pytest.raises(tessera.Error, match="not on the device"):
+        redistribute(source, None, [Replicate()], out=torch.zeros(4) if rank == 1 else None)
+
+
+def test_weight_sync(rank):
+    weights = {f"layer{i}": values([40 + i, 64], i) for i in range(5)}
+    source = {
+        n: on_gpu(split(w, mesh_of(MESHES[0]), [Shard(0)]), MESHES[0]) for n, w in weights.items()
+    }
+    expected = {n: split(w.bfloat16(), mesh_of((2, 3)), [Shard(1)]) for n, w in weights.items()}
+    target = {name: on_gpu(weight, (2, 3)) for name, weight in expected.items()}
+    sync = WeightSync(source, target)
+    for _ in range(2):
+        for weight in target.values():
+            weight.to_local().zero_()
+        sync.run()
+        for name in weights:
+            assert_local(target[name], expected[name])

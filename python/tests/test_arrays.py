@@ -1,0 +1,252 @@
+"""Running plans on NumPy arrays, with ranks as threads: which works only if the GIL is released."""
+
+import collections
+import gc
+import os
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tessera
+from tessera import Context, Executor, Layout, Mesh, Move, Options, Plan
+
+PAIR = Mesh([2])
+WHOLE = np.arange(35, dtype=np.float32).reshape(5, 7)
+ROWS, COLUMNS = Layout(PAIR, WHOLE.shape, "S0"), Layout(PAIR, WHOLE.shape, "S1")
+MOVE = Move(ROWS, COLUMNS, name="weight")
+
+
+def on_ranks(body, ranks=None):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(body, ranks or Context.threads(2, Options(timeout=20))))
+
+
+def part(layout, rank, whole=WHOLE):
+    return whole[layout.boxes(rank)[0].slices]
+
+
+def blank(context, dtype=np.float32):
+    return np.zeros(COLUMNS.local_shape(context.rank), dtype)
+
+
+def check_transpose(context):
+    target = blank(context)
+    context.reshard([MOVE], [part(ROWS, context.rank)], [target])
+    np.testing.assert_array_equal(target, part(COLUMNS, context.rank))
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [f"{kind}{bits}" for kind in ["int", "uint"] for bits in [8, 16, 32, 64]]
+    + ["bool", "float16", "float32", "float64", "complex64", "complex128"],
+)
+def test_dtypes(dtype):
+    def body(context):
+        whole, target = (WHOLE % 3).astype(dtype), blank(context, dtype)
+        context.reshard([Move(ROWS, COLUMNS, dtype)], [part(ROWS, context.rank, whole)], [target])
+        np.testing.assert_array_equal(target, part(COLUMNS, context.rank, whole))
+
+    on_ranks(body)
+
+
+def test_views_are_used_in_place():
+    def body(context):
+        source = part(ROWS, context.rank)[::-1].copy()[::-1]
+        source.flags.writeable = False
+        frame = np.full((9, 10), -1, np.float32)
+        expected = frame.copy()
+        where = np.s_[1 : 1 + COLUMNS.local_shape(context.rank)[1], ::2]
+        expected[where] = part(COLUMNS, context.rank).T
+        context.reshard([MOVE], [source], [frame[where].T])
+        np.testing.assert_array_equal(frame, expected)
+
+    on_ranks(body)
+
+
+def test_batch_with_a_reduction_a_cast_and_absent_shards():
+    second = Mesh([1], [1])
+    moves = [
+        Move(Layout(PAIR, [], "P"), Layout(second, []), "f64", "f16"),
+        Move(Layout(PAIR, [1], "S0"), Layout(second, [1]), "i32"),
+    ]
+
+    def body(context):
+        if context.rank == 0:
+            return context.reshard(moves, [np.array(1.5), np.array([7], np.int32)], [None, None])
+        targets = [np.zeros((), np.float16), np.zeros(1, np.int32)]
+        context.reshard(moves, [np.array(2.0), None], targets)
+        return [target.tolist() for target in targets]
+
+    assert on_ranks(body)[1] == [3.5, [7]]
+
+
+def test_executor_runs_with_new_arrays_and_holds_them_meanwhile():
+    plan = Plan([MOVE])
+
+    def body(context):
+        executor = Executor(context, plan, [part(ROWS, context.rank)], [blank(context)])
+        for step in range(3):
+            source, target = part(ROWS, context.rank) + step, blank(context)
+            alive = weakref.ref(source)
+            executor.start([source], [target])
+            del source
+            assert alive() is not None
+            while step == 1 and not executor.test():
+                pass
+            executor.wait()
+            assert alive() is None
+            np.testing.assert_array_equal(target, part(COLUMNS, context.rank) + step)
+        assert executor.traffic == plan.traffic(context.rank)
+        with pytest.raises(tessera.InvalidError, match="weight: the strides are not those"):
+            executor.run([part(ROWS, context.rank)], [np.asfortranarray(target)])
+
+    on_ranks(body)
+
+
+def test_allocated_memory_outlives_the_context():
+    def body(context):
+        target = np.frombuffer(context.allocate(blank(context).nbytes), np.float32).reshape(5, -1)
+        context.reshard([MOVE], [part(ROWS, context.rank)], [target])
+        return target
+
+    targets = on_ranks(body)
+    gc.collect()
+    np.testing.assert_array_equal(np.hstack(targets), WHOLE)
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        ([np.zeros((3, 5), np.float32)], r"weight: the target has shape \(3, 5\).* \(5, 3\)"),
+        ([np.zeros((5, 3))], "dtype f64, not f32"),
+        ([np.broadcast_to(np.float32(0), (5, 3))], "not a writable DLPack array"),
+        ([[1.0]], "a list, is not"),
+        ([None], "is None, but rank 1 holds"),
+        ([], "1 moves, 1 sources and 0 targets"),
+    ],
+)
+def test_one_bad_array_fails_every_rank_and_spares_the_context(targets, message, prepared):
+    def body(context):
+        arrays = [part(ROWS, context.rank)], targets if context.rank else [blank(context)]
+        error = tessera.InvalidError if context.rank else tessera.PeerError
+        with pytest.raises(error, match=message):
+            if prepared:
+                Executor(context, Plan([MOVE]), *arrays)
+            else:
+                context.reshard([MOVE], *arrays)
+        check_transpose(context)
+
+    on_ranks(body)
+
+
+def test_ranks_that_differ():
+    def body(context):
+        move = Move(ROWS, COLUMNS, "f32", "f64" if context.rank else "f32")
+        target = blank(context, np.float64 if context.rank else np.float32)
+        with pytest.raises(tessera.MismatchError, match="dtype"):
+            context.reshard([move], [part(ROWS, context.rank)], [target])
+
+    on_ranks(body)
+
+
+def test_deadline_and_trace(tmp_path):
+    contexts = Context.threads(2, Options(timeout=0.05, trace_dir=tmp_path / "failed"))
+    with pytest.raises(TimeoutError, match="waiting for rank 1"):
+        contexts[0].barrier()
+    contexts[1].dump_trace(tmp_path)
+    assert (tmp_path / "failed/rank_0.json").exists() and (tmp_path / "rank_1.json").exists()
+
+
+def test_abort():
+    contexts = Context.threads(2)
+    contexts[1].abort("out of tokens")
+    with pytest.raises(tessera.PeerError, match="out of tokens"):
+        contexts[0].barrier()
+
+
+@pytest.mark.parametrize(
+    ("size", "options"), [(0, {}), (2, {"timeout": -1}), (2, {"max_message_bytes": -1})]
+)
+def test_bad_options(size, options):
+    with pytest.raises(tessera.InvalidError, match="0|-1"):
+        Context.threads(size, Options(**options))
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")
+def test_cuda_without_a_gpu_spares_the_host_path():
+    def body(context):
+        with pytest.raises(tessera.UnsupportedError, match="CUDA"):
+            context.enable_cuda(0)
+        check_transpose(context)
+
+    on_ranks(body)
+
+
+class Mail:
+    """A transport through queues."""
+
+    size = 2
+
+    def __init__(self, rank, queues):
+        self.rank, self.queues, self.sent_bytes = rank, queues, 0
+
+    def send(self, peer, tag, data):
+        self.queues[peer, tag].append(bytes(data))
+        self.sent_bytes += len(data)
+
+    def receive(self, peer, tag, data):
+        return self.queues[self.rank, tag], data
+
+    def test(self, request):
+        if request is None:
+            return True
+        queue, data = request
+        if not queue:
+            return False
+        data[:] = queue.popleft()
+        return True
+
+
+def connect():
+    queues = collections.defaultdict(collections.deque)
+    mails = [Mail(rank, queues) for rank in range(2)]
+    return mails, on_ranks(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
+
+
+def test_python_transport():
+    mails, contexts = connect()
+    before = mails[0].sent_bytes
+    on_ranks(check_transpose, contexts)
+    assert mails[0].sent_bytes - before >= Plan([MOVE]).traffic(0).send_bytes
+
+
+@pytest.mark.parametrize(
+    ("raised", "caught"),
+    [
+        (ConnectionError("cut"), tessera.SystemFailureError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ],
+)
+def test_transport_that_raises(raised, caught):
+    def fail(request):
+        raise raised
+
+    mails, contexts = connect()
+    mails[0].test = fail
+    source = part(ROWS, 0).copy()
+    alive = weakref.ref(source)
+    with pytest.raises(caught) as error:
+        contexts[0].reshard([MOVE], [source], [blank(contexts[0])])
+    assert raised in (error.value, error.value.__cause__)
+    del source, error
+    gc.collect()
+    assert alive() is not None, "an abandoned transfer may still read it"
+
+
+def test_transport_that_uses_its_own_context():
+    mails, contexts = connect()
+    mails[0].test = lambda request: contexts[0].barrier()
+    with pytest.raises(tessera.SystemFailureError, match="used by its own transport"):
+        contexts[0].barrier()
