@@ -18,6 +18,7 @@ provided() {
     openmpi-bin) command -v mpirun ;;
     iproute2) command -v ip || test -x /sbin/ip ;;
     python3-venv) python3 -c 'import ensurepip' ;;
+    python3-dev) python3-config --includes ;;
     lib*) dpkg-query --show --showformat '${Status}' "$1" | grep 'ok installed' ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1
