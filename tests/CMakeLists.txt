@@ -53,3 +53,13 @@ endif()
 add_subdirectory(einsum)
 add_subdirectory(cli)
 add_subdirectory(examples)
+
+# The README's example, exactly as it stands there.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```c\n([^`]*)```" readme_block "${readme}")
+file(GENERATE OUTPUT readme_example.c CONTENT "${CMAKE_MATCH_1}")
+add_executable(readme_example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.c)
+target_link_libraries(readme_example PRIVATE tessera::tessera)
+add_test(NAME readme_example COMMAND readme_example)
+set_tests_properties(readme_example PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 has 1 and 11")
