@@ -176,7 +176,7 @@ static tsr_status search(chain_search *c, size_t count, const tsr_einsum *chain,
     if (!empty)
         return TSR_ERR_NOMEM;
     *empty = (path){0};
-    const path *best;
+    const path *best = NULL;
     TSRI_TRY(find_best(c, count, chain, empty, &best));
     TSRI_TRY(tsri_strategies_create(count, out));
     tsri_pricer detailed;
