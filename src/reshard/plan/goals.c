@@ -3,6 +3,14 @@
 #include "base/dtype.h"
 #include "reshard/plan/search.h"
 
+/* The *holdings*: ways in which a Partial target can hold one value, each with terms of its own.
+ * By default terms are kept where they can be, and values are carried where the source has them. */
+enum {
+    SPREADS = 1,
+    KEEPS_NONE = 2,
+    TERMS_IN_PLACE = 4
+};
+
 /* Partial axes of the source and of the target that correspond, outermost first. */
 typedef struct kept_axes {
     tsri_strides from;
@@ -176,18 +184,6 @@ static void choose_carriers(tsri_search *search, tsri_hop *goal, bool spread)
     }
 }
 
-static void search_with(tsri_search *search, const tsri_hop *plain, const kept_axes *kept)
-{
-    for (int spread = 0; spread < 2; spread++) {
-        tsri_hop goal = *plain;
-        keep(&goal, search->move, kept);
-        choose_carriers(search, &goal, spread);
-        tsri_search_goal(search, &goal);
-        if (!search->trial.fills.count)
-            break;
-    }
-}
-
 /* The one reduction of all the Partial axes; TSRI_OP_END if there are several, -1 if none. */
 static int only_op(const tsr_layout *layout)
 {
@@ -226,6 +222,47 @@ static void offer_terms_in_place(tsri_search *search, const tsri_hop *plain)
     tsri_search_offer(search, 1);
 }
 
+static void search_holding(tsri_search *search, const tsri_hop *plain, const kept_axes *kept,
+                           unsigned holding)
+{
+    search->trial.holding = holding;
+    if (holding == TERMS_IN_PLACE) {
+        offer_terms_in_place(search, plain);
+        return;
+    }
+    tsri_hop goal = *plain;
+    keep(&goal, search->move, holding & KEEPS_NONE ? &(kept_axes){0} : kept);
+    choose_carriers(search, &goal, holding & SPREADS);
+    tsri_search_goal(search, &goal);
+}
+
+static void search_holdings(tsri_search *search, const tsri_hop *plain, const kept_axes *kept)
+{
+    for (unsigned holding = 0; holding <= KEEPS_NONE; holding += KEEPS_NONE) {
+        search_holding(search, plain, kept, holding);
+        if (search->trial.fills.count)
+            search_holding(search, plain, kept, holding | SPREADS);
+        bool is_one_collective =
+            search->best.whole.kind != TSR_STEP_EXCHANGE && !search->best.fills.count;
+        if (!kept->from.count || is_one_collective)
+            break;
+    }
+    search_holding(search, plain, kept, TERMS_IN_PLACE);
+}
+
+/* The holding that is best with no topology and no cap. Leaves the search as it found it. */
+static unsigned neutral_holding(tsri_search *search, tsri_hop plain, const kept_axes *kept)
+{
+    tsri_route_opts given = search->opts;
+    search->opts.topology = plain.topology = NULL;
+    search->opts.scratch_budget = UINT64_MAX;
+    search_holdings(search, &plain, kept);
+    search->opts = given;
+    search->best.hop_count = 0;
+    search->best_is_scored = false;
+    return search->best.holding;
+}
+
 void tsri_search_move(tsri_search *search)
 {
     const tsr_move *move = search->move;
@@ -240,10 +277,8 @@ void tsri_search_move(tsri_search *search)
     tsri_align(&plain.from, &plain.to);
 
     kept_axes kept = find_kept_axes(search, &plain);
-    search_with(search, &plain, &kept);
-    bool is_one_collective =
-        search->best.whole.kind != TSR_STEP_EXCHANGE && !search->best.fills.count;
-    if (kept.from.count && !is_one_collective)
-        search_with(search, &plain, &(kept_axes){0});
-    offer_terms_in_place(search, &plain);
+    if (search->opts.reproducible && plain.to.shape[tsri_term_dim(&plain.to)] > 1)
+        search_holding(search, &plain, &kept, neutral_holding(search, plain, &kept));
+    else
+        search_holdings(search, &plain, &kept);
 }

@@ -9,6 +9,7 @@
 #include "reshard/plan/route.h"
 
 typedef struct tsri_chain {
+    unsigned holding; /* How a Partial target holds its values: see goals.c. */
     tsri_fills fills;
     tsri_pattern whole; /* The one collective that all the hops make up, or TSR_STEP_EXCHANGE. */
     uint64_t scratch_bytes[TSRI_STORE_COUNT];
