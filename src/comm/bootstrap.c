@@ -110,8 +110,11 @@ static size_t segment_bytes(const tsr_context *context)
 static void unmap_peers(tsr_context *context, void *unused)
 {
     (void)unused;
-    for (int i = 0; i < context->peer_count; i++)
+    for (int i = 0; i < context->peer_count; i++) {
+        if (context->peers[i].rank == context->rank && context->heap.abandoned)
+            context->peers[i].heap = NULL;
         tsri_segment_unmap(&context->peers[i], segment_bytes(context));
+    }
     context->peer_count = 0;
 }
 

@@ -93,8 +93,8 @@ tsr_status tsri_heap_free(tsri_heap *heap, void *buffer)
 
 void tsri_heap_finish(tsri_heap *heap)
 {
-    while (heap->count)
+    while (heap->count && !heap->abandoned)
         (void)tsri_heap_free(heap, heap->allocations[heap->count - 1].data);
     free(heap->allocations);
-    *heap = (tsri_heap){0};
+    *heap = (tsri_heap){.abandoned = heap->abandoned};
 }

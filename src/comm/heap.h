@@ -15,6 +15,7 @@ typedef struct tsri_heap {
     char *base;
     size_t bytes;
     bool on_device;               /* Its pages are not the host's to advise on. */
+    bool abandoned;               /* A transfer that could not be cancelled may be using it. */
     tsri_allocation *allocations; /* By address. */
     size_t count;
     size_t capacity;
@@ -23,7 +24,8 @@ typedef struct tsri_heap {
 tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out);
 tsr_status tsri_heap_free(tsri_heap *heap, void *buffer);
 
-/* Frees the remaining buffers; the mapping is its owner's to remove. */
+/* Frees the remaining buffers; the mapping is its owner's to remove. An abandoned heap keeps
+ * both. */
 void tsri_heap_finish(tsri_heap *heap);
 
 static inline bool tsri_heap_holds(const tsri_heap *heap, const void *data)

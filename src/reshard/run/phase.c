@@ -215,4 +215,6 @@ void tsri_phase_abandon(tsr_executor *executor)
         executor->staging_lost |= !tsri_window_cancel(&links->outlets[i].window, wire->transport);
     for (int i = 0; wire && i < links->inlet_count; i++)
         executor->staging_lost |= !tsri_window_cancel(&links->inlets[i].window, wire->transport);
+    if (wire && wire->memory == TSR_MEMORY_HOST)
+        executor->context->heap.abandoned |= executor->staging_lost;
 }
