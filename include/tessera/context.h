@@ -24,7 +24,7 @@ typedef enum tsr_memory {
 typedef struct tsr_context_opts {
     size_t struct_size;
     double timeout_seconds;   /**< Longest wait without progress; 0 for the default. */
-    size_t max_message_bytes; /**< Longer messages are split; 0 for the limit, 1 GiB. */
+    size_t max_message_bytes; /**< Longer messages of data are split; 0 for the limit, 1 GiB. */
     int32_t plan_cache_size;  /**< Plans that tsr_reshard() keeps; 0 for 64. */
     int32_t no_peer_memory;   /**< Nonzero: processes on one host use the transport too. */
     int32_t ranks_per_node;   /**< Nonzero: split each host into nodes of rank / ranks_per_node. */

@@ -83,7 +83,7 @@ typedef struct tsr_reshard_opts {
     size_t struct_size;
     const tsr_strides *strides; /**< One per move; NULL if all are row-major. */
     void *stream;               /**< A cudaStream_t; ignored for host buffers. */
-    size_t scratch_limit;       /**< As in tsr_plan_opts. */
+    size_t scratch_limit;       /**< As in tsr_plan_opts; cached plans are dropped to keep it. */
     tsr_memory memory;          /**< Where the buffers are. */
     int32_t reproducible;       /**< As in tsr_plan_opts. */
 } tsr_reshard_opts;

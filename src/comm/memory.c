@@ -3,6 +3,10 @@
 #include "base/integer.h"
 #include "comm/context.h"
 
+enum {
+    SCRATCH_ALIGNMENT = 16
+};
+
 tsr_status tsri_context_device(const tsr_context *context, tsr_memory memory,
                                const tsri_device **out)
 {
@@ -45,7 +49,13 @@ tsr_status tsri_scratch_alloc(const tsr_context *context, const tsri_device *dev
     *out = context->opts.allocate(context->opts.allocator_user, memory, bytes);
     if (!*out)
         return tsri_fail(TSR_ERR_NOMEM, "the allocator refused %zu bytes of scratch", bytes);
-    return TSR_OK;
+    if ((uintptr_t)*out % SCRATCH_ALIGNMENT == 0)
+        return TSR_OK;
+    void *askew = *out;
+    *out = NULL;
+    context->opts.release(context->opts.allocator_user, memory, askew);
+    return tsri_fail(TSR_ERR_INVALID, "the allocator's scratch at %p is not aligned to %d bytes",
+                     askew, SCRATCH_ALIGNMENT);
 }
 
 void tsri_scratch_free(const tsr_context *context, const tsri_device *device, tsr_memory memory,

@@ -166,6 +166,9 @@ static tsr_status divide_scratch(tsr_plan *plan)
 
 static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves)
 {
+    if (plan->opts.reserved)
+        return tsri_fail(TSR_ERR_INVALID, "tsr_plan_opts.reserved is %d, not 0",
+                         plan->opts.reserved);
     TSRI_TRY(copy_moves(plan, count, moves));
     TSRI_TRY(tsri_topology_create(&plan->opts, plan->rank_limit, &plan->topology));
     if (plan->opts.nodes) {

@@ -94,6 +94,34 @@ static void targets_of_a_batch_must_not_overlap(void **state)
     close_fixture(&f);
 }
 
+static void a_cached_plan_blames_the_tensor_of_this_call(void **state)
+{
+    (void)state;
+    fixture f = open_fixture(ALONE);
+    assert_ok(tsr_reshard(f.context, 1, &f.move, &(tsr_buffers){f.memory, &f.memory[12]}, NULL));
+    f.move.name = "next layer";
+    assert_refused(tsr_reshard(f.context, 1, &f.move, &(tsr_buffers){f.memory, NULL}, NULL),
+                   TSR_ERR_INVALID, "\"next layer\": the target is NULL");
+    close_fixture(&f);
+}
+
+static void reserved_fields_must_be_zero(void **state)
+{
+    (void)state;
+    fixture f = open_fixture(ALONE);
+    tsr_plan *plan;
+    tsr_executor *executor;
+    tsr_plan_opts plan_opts = {.struct_size = sizeof plan_opts, .reserved = 3};
+    tsr_executor_opts opts = {.struct_size = sizeof opts, .reserved = 4};
+    assert_refused(tsr_plan_create(1, &f.move, &plan_opts, &plan), TSR_ERR_INVALID,
+                   "tsr_plan_opts.reserved is 3");
+    assert_ok(tsr_plan_create(1, &f.move, NULL, &plan));
+    assert_refused(tsr_executor_create(f.context, plan, &opts, &executor), TSR_ERR_INVALID,
+                   "tsr_executor_opts.reserved is 4");
+    tsr_plan_destroy(plan);
+    close_fixture(&f);
+}
+
 static void bad_requests_are_refused(void **state)
 {
     (void)state;
@@ -129,13 +157,15 @@ enum {
 
 /* The scratch that each rank has from the caller's allocator. */
 static _Thread_local int live_blocks;
+static _Thread_local int most_blocks;
 static _Thread_local int allocations;
 
 static void *allocate(void *user, tsr_memory memory, size_t bytes)
 {
     (void)user;
     (void)memory;
-    live_blocks++;
+    if (++live_blocks > most_blocks)
+        most_blocks = live_blocks;
     allocations++;
     return malloc(bytes);
 }
@@ -184,6 +214,62 @@ static void the_cache_keeps_the_most_recent_plans(void **state)
     assert_ok(tsr_launch_threads(RANKS, &opts, use_cache, moves));
     for (int i = 0; i < 3; i++)
         destroy_move(&moves[i]);
+}
+
+/* Each of the three moves needs about 8 KiB, so two fit. */
+static tsr_status use_cache_under_a_cap(tsr_context *context, void *user)
+{
+    static const int16_t source[SIDE * SIDE];
+    int32_t target[SIDE * SIDE];
+    const tsr_move *moves = user;
+    tsr_reshard_opts opts = {.struct_size = sizeof opts, .scratch_limit = 20000};
+    static const int order[] = {0, 1, 0, 1, 2, 1};
+    for (int i = 0; i < 6; i++)
+        TSRI_TRY(tsr_reshard(context, 1, &moves[order[i]], &(tsr_buffers){source, target}, &opts));
+    if (allocations != 3 || most_blocks != 2)
+        return tsr_fail(TSR_ERR_MISMATCH, "%d prepared, %d at once", allocations, most_blocks);
+    return TSR_OK;
+}
+
+static void the_cap_counts_the_scratch_of_cached_plans(void **state)
+{
+    (void)state;
+    tsr_move moves[] = {needing_scratch(SIDE), needing_scratch(SIDE - 4),
+                        needing_scratch(SIDE - 8)};
+    tsr_context_opts opts = {.struct_size = sizeof opts, .allocate = allocate, .release = release};
+    assert_ok(tsr_launch_threads(RANKS, &opts, use_cache_under_a_cap, moves));
+    for (int i = 0; i < 3; i++)
+        destroy_move(&moves[i]);
+}
+
+static void *allocate_askew(void *user, tsr_memory memory, size_t bytes)
+{
+    return (char *)allocate(user, memory, bytes + 8) + 8;
+}
+
+static void release_askew(void *user, tsr_memory memory, void *pointer)
+{
+    release(user, memory, (char *)pointer - 8);
+}
+
+static tsr_status take_askew_scratch(tsr_context *context, void *user)
+{
+    static const int16_t source[SIDE * SIDE];
+    int32_t target[SIDE * SIDE];
+    tsr_status status = tsr_reshard(context, 1, user, &(tsr_buffers){source, target}, NULL);
+    if (status != TSR_ERR_INVALID || !strstr(tsr_last_error(), "not aligned to 16") || live_blocks)
+        return tsr_fail(TSR_ERR_MISMATCH, "status %d: %s", status, tsr_last_error());
+    return TSR_OK;
+}
+
+static void scratch_that_is_not_aligned_is_refused(void **state)
+{
+    (void)state;
+    tsr_move move = needing_scratch(SIDE);
+    tsr_context_opts opts = {
+        .struct_size = sizeof opts, .allocate = allocate_askew, .release = release_askew};
+    assert_ok(tsr_launch_threads(RANKS, &opts, take_askew_scratch, &move));
+    destroy_move(&move);
 }
 
 static tsr_status offer_short_workspace(tsr_context *context, void *user)
@@ -265,8 +351,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(targets_of_a_batch_must_not_overlap),
+        cmocka_unit_test(a_cached_plan_blames_the_tensor_of_this_call),
+        cmocka_unit_test(reserved_fields_must_be_zero),
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(the_cache_keeps_the_most_recent_plans),
+        cmocka_unit_test(the_cap_counts_the_scratch_of_cached_plans),
+        cmocka_unit_test(scratch_that_is_not_aligned_is_refused),
         cmocka_unit_test(one_short_workspace_fails_every_rank),
         cmocka_unit_test(a_rank_that_declines_fails_the_others),
         cmocka_unit_test(seventy_ranks_make_progress),

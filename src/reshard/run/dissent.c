@@ -128,7 +128,7 @@ tsr_status tsri_explain_mismatch(const tsri_voters *voters, const tsr_executor *
     TSRI_TRY(find_first_difference(voters, executor->plan, side, count, &index));
     memset(&h, 0, sizeof h);
     if (side >= 0)
-        state_move(&executor->plan->moves[index], &h.sides[side]);
+        state_move(&executor->tensors.named[index], &h.sides[side]);
     TSRI_TRY(share(voters, &h));
     enum aspect aspect = SHAPE;
     while (aspect < TARGET && a->values[aspect] == b->values[aspect])

@@ -98,6 +98,28 @@ static void keep_entry(tsr_context *context, entry *newest)
     last->next = NULL;
 }
 
+/* A cap covers the scratch that idle entries hold too. `executor` is not in the cache just now. */
+static void evict_over_cap(const tsr_executor *executor)
+{
+    tsr_context *context = executor->context;
+    size_t limit = executor->plan->opts.scratch_limit;
+    size_t room = limit - TSRI_MIN(limit, tsr_executor_scratch_bytes(executor));
+    entry head = {.next = context->plan_cache.data};
+    for (entry **link = &head.next; limit && *link;) {
+        entry *e = *link;
+        size_t bytes = tsr_executor_scratch_bytes(e->executor);
+        if (bytes <= room) {
+            room -= bytes;
+            link = &e->next;
+        } else {
+            *link = e->next;
+            e->next = NULL;
+            destroy_entries(context, e);
+        }
+    }
+    context->plan_cache.data = head.next;
+}
+
 static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key, entry **out)
 {
     tsr_plan_opts plan_opts = {.struct_size = sizeof plan_opts,
@@ -113,6 +135,8 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
     tsr_plan *plan;
     TSRI_TRY(tsr_plan_create(r->count, r->moves, &plan_opts, &plan));
     tsr_status status = tsri_executor_new(context, plan, &executor_opts, &(*out)->executor);
+    if (status == TSR_OK)
+        (*out)->executor->make_room = evict_over_cap;
     tsr_plan_destroy(plan);
     return status;
 }
@@ -132,6 +156,8 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
     if (status == TSR_OK && !cached)
         status = new_entry(context, &r, key, &e);
     tsr_executor *executor = e ? e->executor : NULL;
+    if (cached)
+        executor->tensors.named = moves;
     if (status == TSR_OK)
         status = tsri_tensors_bind(&executor->tensors, executor->flow.device, buffers);
 
@@ -139,6 +165,8 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
         status = tsri_native_check(executor);
 
     status = tsri_executor_agree(context, executor, status, count, moves);
+    if (cached)
+        executor->tensors.named = executor->plan->moves;
     if (e && (cached || status == TSR_OK))
         keep_entry(context, e);
     else

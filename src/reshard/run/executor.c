@@ -101,6 +101,9 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
 {
     tsr_context *context = executor->context;
     const tsr_plan *plan = executor->plan;
+    if (opts->reserved)
+        return tsri_fail(TSR_ERR_INVALID, "tsr_executor_opts.reserved is %d, not 0",
+                         opts->reserved);
     if (plan->rank_limit > context->size)
         return tsri_fail(TSR_ERR_INVALID, "a mesh names rank %d, but there are only %d ranks",
                          plan->rank_limit - 1, context->size);
@@ -225,6 +228,8 @@ tsr_status tsri_executor_equip(tsr_executor *executor, int wire_links, unsigned 
     release_scratch(executor);
     executor->native_steps = native_steps;
     size_t chunk = size_staging(executor, executor->plan->staging_budget, wire_links);
+    if (executor->make_room)
+        executor->make_room(executor);
     TSRI_TRY(get_scratch(executor));
     executor->flow.chunk_bytes = chunk;
     return TSR_OK;

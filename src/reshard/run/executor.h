@@ -44,6 +44,7 @@ struct tsr_executor {
     char *staging;
     size_t workspace_bytes;
     size_t staging_bytes;
+    void (*make_room)(const tsr_executor *executor); /* Optional: called before it gets scratch. */
     bool owns_workspace;
     bool staging_lost; /* A transfer could not be cancelled, so the staging is never freed. */
 

@@ -97,7 +97,8 @@ tsr_status tsri_native_check(const tsr_executor *executor)
             piece_bytes(move) * (size_t)side->piece_count <= move->staging_bytes)
             continue;
         const tsr_plan *plan = executor->plan;
-        return tsri_move_blame(&plan->moves[collective->move], collective->move, plan->move_count,
+        return tsri_move_blame(&executor->tensors.named[collective->move], collective->move,
+                               plan->move_count,
                                tsr_fail(TSR_ERR_INVALID,
                                         "NCCL cannot reduce %s at %p in place; align the buffer to "
                                         "its elements, or set `reproducible`",

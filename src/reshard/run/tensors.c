@@ -16,8 +16,7 @@ static const char *side_name(size_t index)
 static tsr_status blame(const tsri_tensors *tensors, size_t index)
 {
     size_t move = index / TSRI_STORE_COUNT;
-    (void)tsri_move_blame(&tensors->plan->moves[move], move, tensors->plan->move_count,
-                          TSR_ERR_INVALID);
+    (void)tsri_move_blame(&tensors->named[move], move, tensors->plan->move_count, TSR_ERR_INVALID);
     return TSR_ERR_INVALID;
 }
 
@@ -107,6 +106,7 @@ tsr_status tsri_tensors_init(tsri_tensors *tensors, const tsr_plan *plan, int ra
 {
     size_t count = plan->move_count;
     *tensors = (tsri_tensors){.plan = plan,
+                              .named = plan->moves,
                               .locals = tsri_calloc(count * TSRI_STORE_COUNT, sizeof(tsri_local)),
                               .views = tsri_calloc(count * TSRI_STORE_COUNT, sizeof(tsri_view)),
                               .by_address = tsri_calloc(2 * count, sizeof(size_t))};

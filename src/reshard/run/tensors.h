@@ -19,7 +19,8 @@ typedef struct tsri_local {
 
 typedef struct tsri_tensors {
     const tsr_plan *plan;
-    tsri_local *locals; /* These two are by move, then by tsri_store. */
+    const tsr_move *named; /* The plan's moves, or equal ones with the names that errors give. */
+    tsri_local *locals;    /* These two are by move, then by tsri_store. */
     tsri_view *views;
     size_t *by_address; /* The sources and targets that are not empty. */
     size_t buffer_count;
