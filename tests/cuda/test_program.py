@@ -35,7 +35,9 @@ class Program(unittest.TestCase):
     @unittest.skipIf(MPIEXEC, "threads")
     def test_threads(self):
         self.assert_as_on_the_host("--device cuda")
-        self.assert_as_on_the_host("--device cuda --batch --buffers shared", TESSERA_EMU_DEVICES="1")
+        self.assert_as_on_the_host(
+            "--device cuda --batch --buffers shared", TESSERA_EMU_DEVICES="1"
+        )
 
     @unittest.skipIf(MPIEXEC, "threads")
     def test_no_driver_gives_one_error_and_spares_the_host(self):

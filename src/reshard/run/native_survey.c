@@ -47,8 +47,8 @@ static int64_t volume(const tsri_piece *box, int ndim)
 /* What goes from one rank to another, placed in the local tensor that holds `within`. */
 static bool find_piece(survey *s, int from, int to, const tsri_piece *within, tsri_piece *piece)
 {
-    tsri_piece have;
-    tsri_piece need;
+    tsri_piece have = {0};
+    tsri_piece need = {0};
     if (!find_box(s, &s->first->from, from, &have) || !find_box(s, &s->last->to, to, &need))
         return false;
     for (int d = 0; d < s->first->from.ndim; d++) {
@@ -89,7 +89,7 @@ static bool describe_side(survey *s, tsri_native_move *move, bool is_input)
     side->dtype = is_input ? s->first->from_dtype : s->last->to_dtype;
     side->pieces = tsri_arena_alloc(&s->executor->schedule.arena,
                                     (size_t)side->piece_count * sizeof *side->pieces);
-    tsri_piece local;
+    tsri_piece local = {0};
     if (!side->pieces || !find_box(s, tsri_store_tiling(s->route, side->store), rank, &local))
         return false;
     for (int i = 0; i < side->piece_count; i++) {
@@ -136,7 +136,7 @@ static bool describe_move(survey *s)
     tsri_collective *collective = s->collective;
     tsri_native_move *move = tsri_arena_alloc(&s->executor->schedule.arena, sizeof *move);
     bool reduces = collective->trace.op != TSRI_TRACE_ALL_GATHER;
-    tsri_piece need;
+    tsri_piece need = {0};
     if (!move || s->first->pattern.kind == TSR_STEP_LOCAL ||
         (s->first != s->last && collective->trace.op != TSRI_TRACE_ALL_REDUCE) ||
         (reduces ? !wire_can_reduce(s) : tsri_hop_reduces(s->first)) ||
