@@ -15,6 +15,7 @@ BELOW: dict[str, set[str]] = {
     "trace": {"base"},
     "comm": {"base", "kernels", "trace"},
     "reshard": {"base", "mesh", "placement", "kernels", "trace", "comm"},
+    "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "reshard"},
 }
 
 # The layer that a public header belongs to. Any other is judged by what it includes.
@@ -23,6 +24,7 @@ PUBLIC = {
     "tessera/placement.h": "placement",
     "tessera/context.h": "comm",
     "tessera/plan.h": "reshard",
+    "tessera/collective.h": "collective",
 }
 
 # Users of the public headers, and the layers that they may reach into.

@@ -11,7 +11,9 @@
 #ifndef TESSERA_TESSERA_H
 #define TESSERA_TESSERA_H
 
+#include <tessera/algorithm.h>
 #include <tessera/base.h>
+#include <tessera/collective.h>
 #include <tessera/context.h>
 #include <tessera/dtensor.h>
 #include <tessera/einsum.h>

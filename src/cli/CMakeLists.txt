@@ -5,6 +5,8 @@ add_library(tessera_cli OBJECT
             case_flags.c cases.c draw.c flags.c job.c launch_threads.c layout.c main.c plan.c print.c
             progress.c run.c shards.c storage.c team.c trace.c values.c)
 target_sources(tessera_cli PRIVATE infer.c infer_json.c infer_text.c)
+target_sources(tessera_cli PRIVATE
+               bench.c bench_baseline.c bench_check.c bench_rig.c tune.c tune_measure.c)
 target_compile_definitions(tessera_cli PRIVATE CLI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tessera_cli
                       PUBLIC tessera::tessera tessera_check PkgConfig::JANSSON Threads::Threads)

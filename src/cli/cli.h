@@ -10,9 +10,12 @@ enum {
 };
 
 int cli_infer(int argc, char **argv);
+int cli_bench(int argc, char **argv);
+int cli_bench_check(int argc, char **argv);
 int cli_layout(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_trace(int argc, char **argv);
+int cli_tune(int argc, char **argv);
 
 #endif

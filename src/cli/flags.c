@@ -60,12 +60,20 @@ static tsr_status set_value(const flag *f, const char *text, void *value)
     } else if (f->kind == FLAG_BYTES) {
         if (!read_bytes(text, value))
             wanted = "a positive size such as 4096, 64K or 16M";
-    } else if (f->kind == FLAG_COUNT) {
+    } else if (f->kind == FLAG_WHOLE && !strcmp(text, "0")) {
+        *(int32_t *)value = 0;
+    } else if (f->kind == FLAG_COUNT || f->kind == FLAG_WHOLE) {
         unsigned long long count;
         const char *rest = read_positive(text, &count);
         *(int32_t *)value = (int32_t)count;
         if (!rest || *rest || count > INT32_MAX)
-            wanted = "a positive whole number below 2^31";
+            wanted = f->kind == FLAG_WHOLE ? "a whole number below 2^31"
+                                           : "a positive whole number below 2^31";
+    } else if (f->kind == FLAG_FRACTION) {
+        char *rest;
+        const double fraction = *(double *)value = strtod(text, &rest);
+        if (*rest || rest == text || !isfinite(fraction) || fraction < 0)
+            wanted = "a fraction such as 0.05";
     } else {
         char *rest;
         const double seconds = *(double *)value = strtod(text, &rest);
@@ -77,6 +85,13 @@ static tsr_status set_value(const flag *f, const char *text, void *value)
                   : TSR_OK;
 }
 
+static bool is_named(const flag *f, const char *word, size_t length)
+{
+    const char *second = strchr(f->name, ' ');
+    const char *name = second && word[1] == '-' ? second + 1 : f->name;
+    return strcspn(name, ",") == length && strncmp(name, word, length) == 0;
+}
+
 /* Reads the flag at `*cursor`, and steps over its value. */
 static tsr_status read_flag(const flag_group *groups, char ***cursor)
 {
@@ -84,7 +99,7 @@ static tsr_status read_flag(const flag_group *groups, char ***cursor)
     const size_t length = strcspn(word, "=");
     for (; groups->title; groups++) {
         for (const flag *f = groups->flags; f->name; f++) {
-            if (strlen(f->name) != length || strncmp(f->name, word, length) != 0)
+            if (!is_named(f, word, length))
                 continue;
             void *value = (char *)groups->values + f->offset;
             if (f->kind == FLAG_SWITCH) {

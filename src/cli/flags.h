@@ -5,16 +5,18 @@
 #include <tessera/base.h>
 
 typedef enum flag_kind {
-    FLAG_SWITCH, /* bool */
-    FLAG_TEXT,   /* const char * */
-    FLAG_COUNT,  /* int32_t, positive */
-    FLAG_BYTES,  /* size_t, positive, with an optional K, M, G or T */
-    FLAG_RATE,   /* double, positive */
-    FLAG_SECONDS /* double, positive */
+    FLAG_SWITCH,   /* bool */
+    FLAG_TEXT,     /* const char * */
+    FLAG_COUNT,    /* int32_t, positive */
+    FLAG_WHOLE,    /* int32_t, positive or zero */
+    FLAG_FRACTION, /* double, positive or zero */
+    FLAG_BYTES,    /* size_t, positive, with an optional K, M, G or T */
+    FLAG_RATE,     /* double, positive */
+    FLAG_SECONDS   /* double, positive */
 } flag_kind;
 
 typedef struct flag {
-    const char *name; /* With its dashes. NULL ends a table. */
+    const char *name; /* With its dashes, or two as "-b, --minbytes". NULL ends a table. */
     const char *value_name;
     flag_kind kind;
     size_t offset; /* Of the value, in its group's struct. */

@@ -13,6 +13,8 @@ static const struct verb {
     {"run", cli_run, "move real data and verify every element"},
     {"infer", cli_infer, "choose the layouts of a matmul, an einsum or a chain of them"},
     {"trace", cli_trace, "say which rank caused a hang or a mismatch"},
+    {"bench", cli_bench, "time a collective over a range of sizes, or check such results"},
+    {"tune", cli_tune, "find the fastest algorithms on this cluster and save them"},
     {NULL, NULL, NULL},
 };
 

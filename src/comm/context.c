@@ -115,6 +115,7 @@ void tsr_context_destroy(tsr_context *context)
     if (context->first_job)
         tsr_context_abort(context, "its context was destroyed during a run");
     detach(context, &context->plan_cache);
+    detach(context, &context->collectives);
     for (size_t i = 0; i < TSRI_COUNT(context->devices); i++)
         if (context->devices[i].close)
             context->devices[i].close(context->devices[i].self);

@@ -62,6 +62,7 @@ struct tsr_context {
     char *control_buffer;
     int *member_buffer; /* Room for every rank, so that a rank with no memory can still vote. */
     tsri_attachment plan_cache;
+    tsri_attachment collectives;
 };
 
 /* A context that reaches no other rank yet. */

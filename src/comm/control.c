@@ -271,15 +271,19 @@ tsr_status tsri_control_all_gather(tsr_context *context, const void *mine, size_
     return tsri_context_fail(context, status, NULL);
 }
 
+tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group)
+{
+    TSRI_TRY(tsri_context_check(context));
+    tsri_ticket ticket = tsri_record_collective(&context->recorder, &group->trace, 0, TSRI_NO_STEP,
+                                                (tsri_trace_collective){.op = TSRI_TRACE_BARRIER});
+    char token = 0;
+    TSRI_TRY(tsri_control_reduce(context, "barrier", group->size, group->members, &token, 1, NULL));
+    tsri_record_completed(&context->recorder, &ticket);
+    return TSR_OK;
+}
+
 tsr_status tsr_context_barrier(tsr_context *context)
 {
     TSRI_REQUIRE(context);
-    TSRI_TRY(tsri_context_check(context));
-    tsri_group *world = context->world;
-    tsri_ticket ticket = tsri_record_collective(&context->recorder, &world->trace, 0, TSRI_NO_STEP,
-                                                (tsri_trace_collective){.op = TSRI_TRACE_BARRIER});
-    char token = 0;
-    TSRI_TRY(tsri_control_reduce(context, "barrier", world->size, world->members, &token, 1, NULL));
-    tsri_record_completed(&context->recorder, &ticket);
-    return TSR_OK;
+    return tsri_group_barrier(context, context->world);
 }

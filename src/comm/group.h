@@ -20,6 +20,9 @@ uint64_t tsri_members_hash(int size, const int *members);
 /* Local. The group lives as long as the context. */
 tsr_status tsri_group_find(tsr_context *context, int size, const int *members, tsri_group **out);
 
+/* Collective over the group, and recorded. */
+tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group);
+
 /* The index of a rank in an ascending list, or -1. */
 int tsri_member_index(int size, const int *members, int rank);
 

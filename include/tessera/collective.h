@@ -1,0 +1,95 @@
+/** @file
+ * Collectives and transfers on contiguous buffers. Ranks here are numbered within the group.
+ *
+ * A host call returns when its output is written. A CUDA call returns when it is on its stream.
+ * Ranks make the calls and runs that they share in one order. A repeated call allocates nothing.
+ *
+ * TSR_ERR_INVALID for a bad argument means that nothing started, and the call may be repeated.
+ * Ranks that differ in their arguments get TSR_ERR_MISMATCH, or at worst a timeout.
+ */
+#ifndef TESSERA_COLLECTIVE_H
+#define TESSERA_COLLECTIVE_H
+
+#include <tessera/context.h>
+#include <tessera/mesh.h>
+
+TSR_BEGIN_DECLS
+
+#define TSR_ALL_AXES (-1)
+
+/** Some of a context's ranks, in an order. It lives as long as the context. */
+typedef struct tsr_group tsr_group;
+
+/** The ranks on this rank's line along `axis`, or those of the whole mesh in position order.
+ * @param mesh NULL for all the context's ranks. */
+TSR_API tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh, int axis,
+                                     tsr_group **out);
+
+TSR_API int tsr_group_rank(const tsr_group *group);
+TSR_API int tsr_group_size(const tsr_group *group);
+
+typedef struct tsr_collective_opts {
+    size_t struct_size;
+    /** Uneven blocks, one length per rank, in place of `count`. An all-gather or reduce-scatter
+     * takes the same list on every rank. For an all-to-all they are what this rank sends, */
+    const int64_t *counts;
+    const int64_t *receive_counts; /**< and these are what it receives. */
+    const char *algorithm;         /**< NULL for the best; see <tessera/algorithm.h>. */
+    void *stream;                  /**< A cudaStream_t; ignored for host buffers. */
+    tsr_memory memory;             /**< Where the buffers are. */
+    int32_t reproducible;          /**< Nonzero: terms combine in rank order. */
+    /** Nonzero: trust the ranks to agree where checking would cost a repeated call a round trip
+     * between hosts: over NCCL, and in an uneven all-to-all. */
+    int32_t unchecked;
+    int32_t reserved; /**< Zero. */
+} tsr_collective_opts;
+
+#define TSR_COLLECTIVE_OPTS_INIT                                                                   \
+    {                                                                                              \
+        .struct_size = sizeof(tsr_collective_opts)                                                 \
+    }
+
+/** Collective. Joins every rank's `count` elements in rank order, which joins row-major tensors
+ * along dimension 0. In place, `input` is this rank's block of `output`. */
+TSR_API tsr_status tsr_all_gather(tsr_group *group, const void *input, void *output, int64_t count,
+                                  tsr_dtype dtype, const tsr_collective_opts *opts);
+
+/** Collective. Each input has a block of `count` elements for each rank, which gets the reduction
+ * of its blocks. In place, `output` is this rank's block of `input`. */
+TSR_API tsr_status tsr_reduce_scatter(tsr_group *group, const void *input, void *output,
+                                      int64_t count, tsr_dtype dtype, tsr_op op,
+                                      const tsr_collective_opts *opts);
+
+/** Collective. Every rank gets the same bits. In place, `input` is `output`. */
+TSR_API tsr_status tsr_all_reduce(tsr_group *group, const void *input, void *output, int64_t count,
+                                  tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts);
+
+/** Collective. Block j of rank i's input becomes block i of rank j's output; a block has `count`
+ * elements. In place, `input` is `output`. */
+TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *output, int64_t count,
+                                  tsr_dtype dtype, const tsr_collective_opts *opts);
+
+/** Collective. Only the root's `input` is read, and it may be its `output`. */
+TSR_API tsr_status tsr_broadcast(tsr_group *group, const void *input, void *output, int64_t count,
+                                 tsr_dtype dtype, int root, const tsr_collective_opts *opts);
+
+/** Transfers between two ranks match in order. A send may wait for its receive, so transfers that
+ * depend on each other, and those from a rank to itself, must be coalesced. */
+TSR_API tsr_status tsr_send(tsr_group *group, const void *input, int64_t count, tsr_dtype dtype,
+                            int peer, const tsr_collective_opts *opts);
+TSR_API tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, tsr_dtype dtype,
+                               int peer, const tsr_collective_opts *opts);
+
+/** Collective. Returns once every rank of the group has called it; it waits for no stream. */
+TSR_API tsr_status tsr_barrier(tsr_group *group);
+
+/** The group's calls between these two only take note of their arguments, and run together at the
+ * outermost end. They are all collectives or all transfers, on one stream, and none writes what
+ * another reads or writes. The two ends of each transfer coalesce it with the same others in that
+ * direction. If one of the calls is refused, the end drops them all and fails. */
+TSR_API tsr_status tsr_coalesce_begin(tsr_group *group);
+TSR_API tsr_status tsr_coalesce_end(tsr_group *group);
+
+TSR_END_DECLS
+
+#endif

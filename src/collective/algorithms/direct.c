@@ -1,0 +1,125 @@
+/* Algorithms in which every rank talks to every other at once, and terms combine in rank order.
+ * Each rank starts with the one after it, so that not all descend on the same peer. */
+#include "base/memory.h"
+#include "collective/algorithms/algorithms.h"
+
+enum {
+    SLICE_BYTES = 1 << 20, /* Of a block: what was reduced is still in cache when it is fetched. */
+    MOST_SLICES = 256
+};
+
+static void send_to_all(const tsr_call *call, tsr_steps *steps, tsr_place from, int64_t count)
+{
+    for (int i = 1; i < call->size; i++)
+        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, i)), from, count);
+}
+
+/* Gives each other rank a slice of its block of the input. */
+static void scatter(const tsr_call *call, tsr_steps *steps, int64_t length, int64_t index)
+{
+    for (int i = 1; i < call->size; i++) {
+        int peer = tsri_rank_after(call, i);
+        tsri_span slice = tsri_slice_of(tsri_block(call, peer), length, index);
+        tsr_steps_copy(steps, TSRI_PEER(peer), TSRI_INPUT(slice.at), slice.count);
+    }
+}
+
+/* Takes a slice of each other rank's block of the output. */
+static void gather(const tsr_call *call, tsr_steps *steps, int64_t length, int64_t index)
+{
+    for (int i = 1; i < call->size; i++) {
+        int peer = tsri_rank_after(call, -i);
+        tsri_span block = {call->receive_blocks[peer],
+                           tsri_block_length(call->receive_blocks, peer)};
+        tsri_span slice = tsri_slice_of(block, length, index);
+        tsr_steps_copy(steps, TSRI_OUTPUT(slice.at), TSRI_PEER(peer), slice.count);
+    }
+}
+
+static tsr_status reduce_all(const tsr_call *call, tsr_steps *steps, tsri_span span)
+{
+    tsr_place *terms = tsri_calloc((size_t)call->size, sizeof *terms);
+    if (!terms)
+        return TSR_ERR_NOMEM;
+    for (int rank = 0; rank < call->size; rank++)
+        terms[rank] = rank == call->rank ? TSRI_INPUT(span.at) : TSRI_PEER(rank);
+    tsr_steps_reduce(steps, tsri_own_output(call, span.at), call->size, terms, span.count);
+    free(terms);
+    return TSR_OK;
+}
+
+tsr_status tsri_one_shot_steps(void *user, const tsr_call *call, tsr_steps *steps)
+{
+    (void)user;
+    tsri_span own = tsri_block(call, call->rank);
+    tsri_span whole = {0, call->blocks[call->size]};
+    switch (call->collective) {
+    case TSR_ALL_GATHER:
+        send_to_all(call, steps, TSRI_INPUT(0), own.count);
+        tsr_steps_copy(steps, TSRI_OUTPUT(own.at), TSRI_INPUT(0), own.count);
+        gather(call, steps, INT64_MAX, 0);
+        return TSR_OK;
+    case TSR_REDUCE_SCATTER:
+        scatter(call, steps, INT64_MAX, 0);
+        return reduce_all(call, steps, own);
+    case TSR_ALL_REDUCE:
+        send_to_all(call, steps, TSRI_INPUT(0), whole.count);
+        return reduce_all(call, steps, whole);
+    case TSR_ALL_TO_ALL:
+        scatter(call, steps, INT64_MAX, 0);
+        tsr_steps_copy(steps, TSRI_OUTPUT(call->receive_blocks[call->rank]), TSRI_INPUT(own.at),
+                       own.count);
+        gather(call, steps, INT64_MAX, 0);
+        return TSR_OK;
+    default:
+        if (call->rank == call->root)
+            send_to_all(call, steps, TSRI_INPUT(0), whole.count);
+        tsr_steps_copy(steps, TSRI_OUTPUT(0),
+                       call->rank == call->root ? TSRI_INPUT(0) : TSRI_PEER(call->root),
+                       whole.count);
+        return TSR_OK;
+    }
+}
+
+/* The root deals out the blocks, and each rank passes its own on. */
+static void broadcast_in_two(const tsr_call *call, tsr_steps *steps)
+{
+    tsri_span own = tsri_block(call, call->rank);
+    bool is_root = call->rank == call->root;
+    if (is_root) {
+        scatter(call, steps, INT64_MAX, 0);
+        tsr_steps_copy(steps, TSRI_OUTPUT(0), TSRI_INPUT(0), call->blocks[call->size]);
+    } else {
+        tsr_steps_copy(steps, TSRI_OUTPUT(own.at), TSRI_PEER(call->root), own.count);
+    }
+    tsr_steps_next_round(steps);
+    for (int i = 1; i < call->size; i++)
+        if (tsri_rank_after(call, i) != call->root)
+            tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, i)),
+                           is_root ? TSRI_INPUT(own.at) : TSRI_OUTPUT(own.at), own.count);
+    if (!is_root)
+        gather(call, steps, INT64_MAX, 0);
+}
+
+tsr_status tsri_two_phase_steps(void *user, const tsr_call *call, tsr_steps *steps)
+{
+    (void)user;
+    if (call->collective == TSR_BROADCAST) {
+        broadcast_in_two(call, steps);
+        return TSR_OK;
+    }
+    int64_t longest = tsri_longest_block(call);
+    bool cached = call->memory == TSR_MEMORY_HOST && call->node_count == 1;
+    int64_t length = tsri_slice_length(call, longest, SLICE_BYTES, cached ? MOST_SLICES : 1);
+    for (int64_t index = 0; index * length < longest; index++) {
+        tsri_span own = tsri_slice_of(tsri_block(call, call->rank), length, index);
+        scatter(call, steps, length, index);
+        if (reduce_all(call, steps, own) != TSR_OK)
+            return TSR_ERR_NOMEM;
+        tsr_steps_next_round(steps);
+        send_to_all(call, steps, TSRI_OUTPUT(own.at), own.count);
+        gather(call, steps, length, index);
+        tsr_steps_next_round(steps);
+    }
+    return TSR_OK;
+}

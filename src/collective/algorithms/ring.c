@@ -1,0 +1,92 @@
+/* Algorithms in which a rank sends to one other and receives from one other at a time. */
+#include "collective/algorithms/algorithms.h"
+
+enum {
+    SLICE_BYTES = 256 << 10,
+    MOST_SLICES = 256
+};
+
+/* A block's total sets out from the rank after its owner and gains a term at each stop. */
+static void reduce_round_the_ring(const tsr_call *call, tsr_steps *steps)
+{
+    int64_t longest = tsri_longest_block(call);
+    tsri_span block = tsri_block(call, tsri_rank_after(call, -1));
+    tsr_place total = TSRI_INPUT(block.at);
+    if (call->size == 1)
+        tsr_steps_reduce(steps, TSRI_OUTPUT(0), 1, &total, block.count);
+    for (int stop = 1; stop < call->size; stop++) {
+        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, 1)), total, block.count);
+        block = tsri_block(call, tsri_rank_after(call, -1 - stop));
+        total = stop == call->size - 1 ? tsri_own_output(call, block.at)
+                                       : TSRI_SCRATCH((stop - 1) % 2 * longest);
+        tsr_place terms[] = {TSRI_PEER(tsri_rank_after(call, -1)), TSRI_INPUT(block.at)};
+        tsr_steps_reduce(steps, total, 2, terms, block.count);
+        tsr_steps_next_round(steps);
+    }
+}
+
+static void gather_round_the_ring(const tsr_call *call, tsr_steps *steps)
+{
+    tsri_span block = tsri_block(call, call->rank);
+    tsr_place held = TSRI_OUTPUT(block.at);
+    if (call->collective == TSR_ALL_GATHER) {
+        tsr_steps_copy(steps, held, TSRI_INPUT(0), block.count);
+        held = TSRI_INPUT(0);
+    }
+    for (int stop = 1; stop < call->size; stop++) {
+        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, 1)), held, block.count);
+        block = tsri_block(call, tsri_rank_after(call, -stop));
+        held = TSRI_OUTPUT(block.at);
+        tsr_steps_copy(steps, held, TSRI_PEER(tsri_rank_after(call, -1)), block.count);
+        tsr_steps_next_round(steps);
+    }
+}
+
+/* In round d, each rank sends to the one d places on. */
+static void exchange_by_distance(const tsr_call *call, tsr_steps *steps)
+{
+    tsri_span own = tsri_block(call, call->rank);
+    tsr_steps_copy(steps, TSRI_OUTPUT(call->receive_blocks[call->rank]), TSRI_INPUT(own.at),
+                   own.count);
+    for (int distance = 1; distance < call->size; distance++) {
+        int to = tsri_rank_after(call, distance);
+        int from = tsri_rank_after(call, -distance);
+        tsr_steps_copy(steps, TSRI_PEER(to), TSRI_INPUT(call->blocks[to]),
+                       tsri_block_length(call->blocks, to));
+        tsr_steps_copy(steps, TSRI_OUTPUT(call->receive_blocks[from]), TSRI_PEER(from),
+                       tsri_block_length(call->receive_blocks, from));
+        tsr_steps_next_round(steps);
+    }
+}
+
+/* Slices follow each other down a chain from the root. */
+static void broadcast_down_a_chain(const tsr_call *call, tsr_steps *steps)
+{
+    tsri_span whole = {0, call->blocks[call->size]};
+    int64_t length = tsri_slice_length(call, whole.count, SLICE_BYTES, MOST_SLICES);
+    int place = tsri_rank_after(call, -call->root);
+    for (int64_t round = 0; (round - place) * length < whole.count; round++) {
+        tsri_span out = tsri_slice_of(whole, length, round - place);
+        tsri_span in = place ? tsri_slice_of(whole, length, round - place + 1) : out;
+        if (place < call->size - 1)
+            tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, 1)),
+                           place ? TSRI_OUTPUT(out.at) : TSRI_INPUT(out.at), out.count);
+        tsr_steps_copy(steps, TSRI_OUTPUT(in.at),
+                       place ? TSRI_PEER(tsri_rank_after(call, -1)) : TSRI_INPUT(in.at), in.count);
+        tsr_steps_next_round(steps);
+    }
+}
+
+tsr_status tsri_ring_steps(void *user, const tsr_call *call, tsr_steps *steps)
+{
+    (void)user;
+    if (tsri_collective_reduces(call->collective))
+        reduce_round_the_ring(call, steps);
+    if (call->collective == TSR_ALL_GATHER || call->collective == TSR_ALL_REDUCE)
+        gather_round_the_ring(call, steps);
+    if (call->collective == TSR_ALL_TO_ALL)
+        exchange_by_distance(call, steps);
+    if (call->collective == TSR_BROADCAST)
+        broadcast_down_a_chain(call, steps);
+    return TSR_OK;
+}

@@ -1,0 +1,103 @@
+/* Choosing a call's algorithm, from nothing but what all ranks see alike. */
+#include "base/dtype.h"
+#include "base/integer.h"
+#include "collective/method.h"
+
+/* The defaults' thresholds. */
+enum {
+    PACKET_BYTES = 256,        /* To each peer. */
+    ONE_SHOT_BYTES = 32 << 10, /* That a rank receives: beyond this a second round pays. */
+    FEW_RANKS = 16,
+    SMALL_BLOCK_BYTES = 4 << 10, /* A message between nodes that is mostly overhead. */
+    RING_BLOCK_BYTES = 1 << 20
+};
+
+/* Why the method cannot carry out the call; NULL if it can. */
+static const char *objection(const tsr_group *group, const tsri_method *method,
+                             const tsr_call *call)
+{
+    const tsr_algorithm *algorithm = &method->algorithm;
+    if (algorithm->regroups && tsri_collective_reduces(call->collective)) {
+        if (call->reproducible && tsri_dtype_is_inexact(call->dtype))
+            return "regroups terms, so it is not reproducible";
+        if (call->op == TSR_AVG && !method->averages)
+            return "regroups terms, so it cannot average them";
+    }
+    if (tsri_method_is_native(method) && !tsri_native_accepts(group, call))
+        return "needs NCCL, even blocks in ascending rank order, and a reduction that NCCL has";
+    if (algorithm->accepts && !algorithm->accepts(algorithm->user, call))
+        return "does not accept this call";
+    return NULL;
+}
+
+static const tsri_method *if_able(const tsr_group *group, const tsr_call *call, const char *name)
+{
+    const tsri_method *method =
+        name ? tsri_method_named(group->library, call->collective, name) : NULL;
+    return method && !objection(group, method, call) ? method : NULL;
+}
+
+static const tsri_method *newest_added(const tsr_group *group, const tsr_call *call)
+{
+    const tsri_method *newest = NULL;
+    for (const tsri_method *method = group->library->added; method; method = method->next) {
+        const tsr_algorithm *algorithm = &method->algorithm;
+        if (algorithm->collective == call->collective && algorithm->max_bytes &&
+            call->bytes >= algorithm->min_bytes && call->bytes <= algorithm->max_bytes &&
+            !objection(group, method, call))
+            newest = method;
+    }
+    return newest;
+}
+
+static const tsri_method *by_default(const tsr_group *group, const tsr_call *call)
+{
+    uint64_t size = (uint64_t)call->size;
+    bool whole = tsri_collective_is_whole(call->collective);
+    bool ragged = call->collective == TSR_ALL_TO_ALL && call->uneven;
+    uint64_t block = call->bytes / size;
+    uint64_t message = whole ? call->bytes : block;
+    bool small = message <= ONE_SHOT_BYTES / size && size <= FEW_RANKS;
+    bool clustered = call->node_count > 1 && call->node_count < call->size;
+    bool aggregates =
+        call->collective != TSR_ALL_TO_ALL || (block < SMALL_BLOCK_BYTES && size > FEW_RANKS);
+    /* Peers read a root's buffer side by side, so only links gain from splitting a broadcast. */
+    bool splits = whole && !small &&
+                  (call->collective == TSR_BROADCAST ? call->node_count > 2 : call->size > 1);
+    const char *const preferences[] = {
+        size > 1 && !(group->context->devices[call->memory].uses_peers && call->node_count == 1)
+            ? "native"
+            : NULL,
+        call->node_count == 1 && message <= PACKET_BYTES && !ragged ? "packets" : NULL,
+        clustered && !small && aggregates ? "two_level" : NULL,
+        call->node_count > FEW_RANKS && block >= RING_BLOCK_BYTES ? "ring" : NULL,
+        splits ? "two_phase" : NULL,
+        "one_shot",
+    };
+    const tsri_method *method = NULL;
+    for (size_t i = 0; !method && i < TSRI_COUNT(preferences); i++)
+        method = if_able(group, call, preferences[i]);
+    return method;
+}
+
+tsr_status tsri_method_choose(const tsr_group *group, const tsr_call *call,
+                              const tsri_method *named, const tsri_method **out)
+{
+    const tsri_library *library = group->library;
+    const char *selected =
+        !named && library->selector ? library->selector(library->selector_user, call) : NULL;
+    if (selected)
+        TSRI_TRY(tsri_method_find(library, call->collective, selected, &named));
+    const char *reason = named ? objection(group, named, call) : NULL;
+    if (reason)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "algorithm \"%s\" %s", named->algorithm.name, reason);
+    *out = named;
+    if (!*out)
+        *out = if_able(group, call,
+                       tsri_tuning_choice(&library->tuning, group->topologies[call->memory], call));
+    if (!*out)
+        *out = newest_added(group, call);
+    if (!*out)
+        *out = by_default(group, call);
+    return TSR_OK;
+}

@@ -1,0 +1,206 @@
+/* From steps to actions. This is where a call in place, a narrow float and coalescing are allowed
+ * for, once for all algorithms. */
+#include "base/dtype.h"
+#include "collective/program.h"
+#include "collective/steps.h"
+
+enum {
+    SCRATCH_ALIGNMENT = 128
+};
+
+/* An action's time is its segment, then one of these or one more than its round. */
+static const uint64_t before_rounds = 0;
+static const uint64_t after_rounds = UINT32_MAX;
+
+typedef struct lowering {
+    const tsr_group *group;
+    tsri_program *program;
+    tsri_actions *actions;
+    tsri_action model;                    /* What the request's actions share. */
+    tsri_operand starts[TSR_SCRATCH + 1]; /* By area. */
+} lowering;
+
+static tsri_operand *add_action(lowering *l, tsri_action action)
+{
+    tsri_actions *actions = l->actions;
+    tsri_action *items =
+        tsri_grow(actions->items, &actions->capacity, actions->count + 1, sizeof *items);
+    if (!items)
+        return NULL;
+    actions->items = items;
+    tsri_operand *terms =
+        tsri_arena_alloc(&actions->arena, (size_t)action.term_count * sizeof *terms);
+    action.terms = terms;
+    action.order = actions->count;
+    items[actions->count] = action;
+    actions->count += terms != NULL;
+    return terms;
+}
+
+static tsr_status add_copy(lowering *l, tsri_action action, tsri_operand to, tsri_operand from)
+{
+    if (!action.count)
+        return TSR_OK;
+    action.to = to;
+    action.term_count = 1;
+    tsri_operand *term = add_action(l, action);
+    if (!term)
+        return TSR_ERR_NOMEM;
+    *term = from;
+    return TSR_OK;
+}
+
+static tsri_operand take_scratch(lowering *l, int64_t count)
+{
+    tsri_operand start = {TSRI_SCRATCH_BUFFER, (int64_t)l->program->scratch_bytes};
+    uint64_t bytes = (uint64_t)count * tsr_dtype_size(l->model.from_dtype);
+    l->program->scratch_bytes = TSRI_MIN(
+        l->program->scratch_bytes + tsri_round_up(bytes, SCRATCH_ALIGNMENT), INT64_MAX / 2);
+    return start;
+}
+
+/* Has the steps use scratch for a buffer of the caller's, which is copied before or after them. */
+static tsr_status stand_in(lowering *l, const tsri_request *request, tsr_area area)
+{
+    tsri_operand callers = l->starts[area];
+    tsri_action copy = l->model;
+    copy.count = request->lengths[area];
+    l->starts[area] = take_scratch(l, copy.count);
+    if (area == TSR_INPUT) {
+        copy.when += before_rounds;
+        copy.from_dtype = request->dtype;
+        return add_copy(l, copy, l->starts[area], callers);
+    }
+    copy.when += after_rounds;
+    copy.to_dtype = request->dtype;
+    return add_copy(l, copy, callers, l->starts[area]);
+}
+
+static tsri_operand locate(const lowering *l, tsr_place place)
+{
+    if (place.area == TSR_PEER)
+        return (tsri_operand){TSRI_NO_BUFFER, l->group->ranks[place.at]};
+    tsri_operand operand = l->starts[place.area];
+    operand.at += place.at * (int64_t)tsr_dtype_size(l->model.from_dtype);
+    return operand;
+}
+
+static tsr_status lower_steps(lowering *l, const tsri_request *request, const tsr_steps *steps,
+                              bool widens)
+{
+    bool in_place = request->in_place && !widens && tsri_steps_work_in_place(steps);
+    if (widens || request->in_place != in_place)
+        TSRI_TRY(stand_in(l, request, TSR_INPUT));
+    if (widens)
+        TSRI_TRY(stand_in(l, request, TSR_OUTPUT));
+    l->starts[TSR_SCRATCH] = take_scratch(l, steps->scratch_length);
+    for (const tsri_step *step = steps->items; step < steps->items + steps->count; step++) {
+        if (in_place && tsri_step_is_idle_in_place(steps, step))
+            continue;
+        tsri_action action = l->model;
+        action.when += 1 + (uint64_t)step->round;
+        action.to = locate(l, step->to);
+        action.term_count = step->term_count;
+        action.count = step->count;
+        action.reduces = step->reduces;
+        tsri_operand *terms = add_action(l, action);
+        if (!terms)
+            return TSR_ERR_NOMEM;
+        for (int i = 0; i < step->term_count; i++)
+            terms[i] = locate(l, tsri_step_terms(steps, step)[i]);
+    }
+    return TSR_OK;
+}
+
+/* Calls of one built-in method share their rounds, and so their messages. The rest take turns. */
+static uint64_t segment_of(const tsri_program *program, size_t index)
+{
+    size_t first = program->methods[index]->built_in ? 0 : index;
+    while (program->methods[first] != program->methods[index])
+        first++;
+    return (uint64_t)first << 32;
+}
+
+static tsr_status lower_collective(lowering *l, size_t index)
+{
+    const tsri_shape *shape = &l->program->shape;
+    const tsri_request *request = &shape->requests[index];
+    const tsri_method *method = l->program->methods[index];
+    tsr_call call;
+    TSRI_TRY(tsri_request_call(l->group, request, shape->counts, &call));
+    /* Totals on their way must not be rounded to a narrow type. */
+    bool rounds = call.op == TSR_SUM || call.op == TSR_PROD || call.op == TSR_AVG;
+    bool reduces = tsri_collective_reduces(call.collective);
+    if (reduces && rounds && method->algorithm.regroups)
+        call.dtype = tsri_dtype_accumulator(call.dtype);
+    l->model = (tsri_action){.when = segment_of(l->program, index),
+                             .from_dtype = call.dtype,
+                             .to_dtype = call.dtype,
+                             .op = call.op,
+                             .in_reduction = reduces,
+                             .packets = method->packets};
+    for (tsr_area area = TSR_INPUT; area <= TSR_OUTPUT; area++)
+        l->starts[area] = (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
+    tsr_steps steps;
+    tsr_status status = tsri_steps_list(&method->algorithm, &call, &steps);
+    if (status == TSR_OK)
+        status = lower_steps(l, request, &steps, call.dtype != request->dtype);
+    tsri_steps_finish(&steps);
+    return status;
+}
+
+/* Moves `*index` to this rank's next transfer of a kind with itself. False if there is none. */
+static bool find_own(const lowering *l, int kind, size_t *index)
+{
+    const tsri_shape *shape = &l->program->shape;
+    while (*index < shape->request_count &&
+           (shape->requests[*index].kind != kind || shape->requests[*index].peer != l->group->rank))
+        ++*index;
+    return *index < shape->request_count;
+}
+
+static tsri_action transfer_of(const tsri_request *request)
+{
+    return (tsri_action){
+        .count = request->count, .from_dtype = request->dtype, .to_dtype = request->dtype};
+}
+
+static tsri_operand buffer_of(size_t index, tsr_area area)
+{
+    return (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
+}
+
+static tsr_status lower_transfers(lowering *l)
+{
+    const tsri_request *requests = l->program->shape.requests;
+    for (size_t i = 0; i < l->program->shape.request_count; i++) {
+        tsri_operand peer = locate(l, (tsr_place){TSR_PEER, requests[i].peer});
+        bool sends = requests[i].kind == TSRI_SEND;
+        if (requests[i].peer != l->group->rank)
+            TSRI_TRY(add_copy(l, transfer_of(&requests[i]), sends ? peer : buffer_of(i, TSR_OUTPUT),
+                              sends ? buffer_of(i, TSR_INPUT) : peer));
+    }
+    for (size_t send = 0, receive = 0;; send++, receive++) {
+        bool sent = find_own(l, TSRI_SEND, &send);
+        bool received = find_own(l, TSRI_RECEIVE, &receive);
+        if (!sent && !received)
+            return TSR_OK;
+        if (sent != received || requests[send].count != requests[receive].count ||
+            requests[send].dtype != requests[receive].dtype)
+            return tsri_fail(TSR_ERR_INVALID, "a rank's send to itself must be coalesced with a "
+                                              "receive of the same count and type");
+        TSRI_TRY(add_copy(l, transfer_of(&requests[send]), buffer_of(receive, TSR_OUTPUT),
+                          buffer_of(send, TSR_INPUT)));
+    }
+}
+
+tsr_status tsri_program_lower(const tsr_group *group, tsri_program *program, tsri_actions *actions)
+{
+    lowering l = {.group = group, .program = program, .actions = actions};
+    if (tsri_request_is_transfer(program->shape.requests))
+        return lower_transfers(&l);
+    for (size_t i = 0; i < program->shape.request_count; i++)
+        if (!tsri_method_is_native(program->methods[i]))
+            TSRI_TRY(lower_collective(&l, i));
+    return TSR_OK;
+}

@@ -1,0 +1,304 @@
+/* The public calls: checking their arguments and noting them. */
+#include "collective/request.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/integer.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "collective/group.h"
+#include "collective/method.h"
+
+typedef struct arguments {
+    int kind;
+    const void *input;
+    void *output;
+    int64_t count;
+    tsr_dtype dtype;
+    tsr_op op;
+    int peer;
+} arguments;
+
+static const char *kind_name(int kind)
+{
+    return kind == TSRI_SEND      ? "send"
+           : kind == TSRI_RECEIVE ? "receive"
+                                  : tsr_collective_name((tsr_collective)kind);
+}
+
+const char *tsri_request_name(const tsri_request *request)
+{
+    return kind_name(request->kind);
+}
+
+tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
+                             const int64_t *counts, tsr_call *call)
+{
+    /* A transfer has one buffer, as a broadcast has. */
+    *call = (tsr_call){.collective = (tsr_collective)TSRI_MIN(request->kind, TSR_BROADCAST),
+                       .dtype = request->dtype,
+                       .op = request->op,
+                       .memory = request->memory,
+                       .rank = group->rank,
+                       .size = group->size,
+                       .root = (int)request->peer,
+                       .node_count = group->node_count,
+                       .nodes = group->nodes,
+                       .reproducible = request->reproducible};
+    counts = request->uneven ? counts + request->first_count : NULL;
+    return tsri_call_cut(call, request->count, counts,
+                         tsri_request_is_ragged(request) ? counts + group->size : NULL,
+                         group->room);
+}
+
+static tsr_status check_values(const tsr_group *group, const arguments *a,
+                               const tsr_collective_opts *opts)
+{
+    const tsri_device *device;
+    TSRI_TRY(tsri_context_device(group->context, opts->memory, &device));
+    if (!tsr_dtype_size(a->dtype))
+        return tsri_fail(TSR_ERR_INVALID, "%d is not a dtype", (int)a->dtype);
+    if (!tsr_op_name(a->op))
+        return tsri_fail(TSR_ERR_INVALID, "%d is not a reduction", (int)a->op);
+    if (tsri_collective_reduces((tsr_collective)a->kind))
+        TSRI_TRY(tsri_op_check(a->op, a->dtype));
+    if (a->peer < 0 || a->peer >= group->size)
+        return tsri_fail(TSR_ERR_INVALID, "rank %d is not one of the group's %d", a->peer,
+                         group->size);
+    if (a->kind == TSR_ALL_TO_ALL && !opts->counts != !opts->receive_counts)
+        return tsri_fail(TSR_ERR_INVALID, "give both counts and receive_counts, or neither");
+    if (a->kind != TSR_ALL_TO_ALL && opts->receive_counts)
+        return tsri_fail(TSR_ERR_INVALID, "only an all-to-all takes receive_counts");
+    if (opts->counts && (a->kind == TSR_ALL_REDUCE || a->kind >= TSR_BROADCAST))
+        return tsri_fail(TSR_ERR_INVALID, "it has no blocks, so it takes no counts");
+    if (opts->receive_counts && opts->counts[group->rank] != opts->receive_counts[group->rank])
+        return tsri_fail(TSR_ERR_INVALID,
+                         "rank %d sends itself %" PRId64 " element(s) and receives %" PRId64,
+                         group->rank, opts->counts[group->rank], opts->receive_counts[group->rank]);
+    if (opts->algorithm && a->kind >= TSRI_SEND)
+        return tsri_fail(TSR_ERR_INVALID, "a transfer has no algorithm");
+    return TSR_OK;
+}
+
+static tsr_status check_company(const tsri_calls *calls, const arguments *a,
+                                const tsr_collective_opts *opts)
+{
+    const tsri_request *first = calls->shape.requests;
+    if (!calls->shape.request_count)
+        return TSR_OK;
+    if (tsri_request_is_transfer(first) != (a->kind >= TSRI_SEND))
+        return tsri_fail(TSR_ERR_INVALID, "collectives and transfers cannot be coalesced together");
+    if (first->memory != opts->memory || (opts->memory && calls->stream != opts->stream))
+        return tsri_fail(TSR_ERR_INVALID, "coalesced calls have one kind of memory and one stream");
+    return TSR_OK;
+}
+
+static tsr_status make_room(tsri_calls *calls, size_t more_counts)
+{
+    tsri_shape *shape = &calls->shape;
+    size_t count = shape->request_count + 1;
+    if (count > calls->request_capacity || 2 * count + 1 > calls->buffer_capacity) {
+        void *requests =
+            tsri_grow(shape->requests, &calls->request_capacity, count, sizeof *shape->requests);
+        if (!requests)
+            return TSR_ERR_NOMEM;
+        shape->requests = requests;
+        void *buffers =
+            tsri_grow(calls->buffers, &calls->buffer_capacity, 2 * count + 1, sizeof(char *));
+        if (!buffers)
+            return TSR_ERR_NOMEM;
+        calls->buffers = buffers;
+    }
+    if (!more_counts)
+        return TSR_OK;
+    void *counts = tsri_grow(shape->counts, &calls->count_capacity,
+                             shape->count_count + more_counts, sizeof *shape->counts);
+    if (!counts)
+        return TSR_ERR_NOMEM;
+    shape->counts = counts;
+    return TSR_OK;
+}
+
+/* Whether NCCL will reduce it is not this rank's alone to decide, so it must be fit for that. */
+static tsr_status check_on_device(const tsri_device *device, const arguments *a, const void *data)
+{
+    if (tsri_collective_reduces((tsr_collective)a->kind) &&
+        (uintptr_t)data % tsr_dtype_size(a->dtype))
+        return tsri_fail(TSR_ERR_INVALID,
+                         "the device buffer at %p is not aligned to its %s elements", data,
+                         tsr_dtype_name(a->dtype));
+    return device->check(device->self, data);
+}
+
+/* Sets the request's lengths, and whether it is in place. */
+static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri_request *request)
+{
+    tsr_call call;
+    TSRI_TRY(tsri_request_call(group, request, group->calls.shape.counts, &call));
+    const tsri_device *device = &group->context->devices[request->memory];
+    const void *const buffers[] = {a->input, a->output};
+    for (tsr_area area = TSR_INPUT; area <= TSR_OUTPUT; area++) {
+        int64_t length = a->kind < TSRI_SEND                ? tsri_call_length(&call, area)
+                         : a->kind - TSRI_SEND == (int)area ? a->count
+                                                            : 0;
+        if (length && !buffers[area])
+            return tsri_fail(TSR_ERR_INVALID, "the %s is NULL, and has %" PRId64 " element(s)",
+                             area ? "output" : "input", length);
+        if (length && device->check)
+            TSRI_TRY(check_on_device(device, a, buffers[area]));
+        request->lengths[area] = length;
+    }
+    int64_t size = (int64_t)tsr_dtype_size(a->dtype);
+    int64_t gap = (int64_t)((uintptr_t)a->input - (uintptr_t)a->output);
+    request->in_place = request->lengths[TSR_INPUT] && request->lengths[TSR_OUTPUT] &&
+                        gap < request->lengths[TSR_OUTPUT] * size &&
+                        gap > -request->lengths[TSR_INPUT] * size;
+    if (request->in_place && gap != tsri_call_shift(&call) * size)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "the buffers overlap: the input starts %" PRId64
+                         " byte(s) after the output, and in place that would be %" PRId64,
+                         gap, tsri_call_shift(&call) * size);
+    return TSR_OK;
+}
+
+static tsr_status note(tsr_group *group, const arguments *a, const tsr_collective_opts *given)
+{
+    tsri_calls *calls = &group->calls;
+    tsri_shape *shape = &calls->shape;
+    tsr_collective_opts opts = {0};
+    if (given)
+        TSRI_TRY(TSRI_READ_OPTIONS(tsr_collective_opts, given, &opts));
+    TSRI_TRY(check_values(group, a, &opts));
+    TSRI_TRY(check_company(calls, a, &opts));
+    size_t size = (size_t)group->size;
+    size_t more_counts = opts.receive_counts ? 2 * size : opts.counts ? size : 0;
+    TSRI_TRY(make_room(calls, more_counts));
+    if (opts.counts)
+        memcpy(shape->counts + shape->count_count, opts.counts, size * sizeof(int64_t));
+    if (opts.receive_counts)
+        memcpy(shape->counts + shape->count_count + size, opts.receive_counts,
+               size * sizeof(int64_t));
+
+    tsri_request *request = &shape->requests[shape->request_count];
+    *request = (tsri_request){.count = opts.counts ? 0 : a->count,
+                              .first_count = shape->count_count,
+                              .kind = (int16_t)a->kind,
+                              .dtype = (uint8_t)a->dtype,
+                              .op = (uint8_t)a->op,
+                              .memory = (uint8_t)opts.memory,
+                              .uneven = opts.counts != NULL,
+                              .reproducible = opts.reproducible != 0,
+                              .peer = a->peer};
+    if (opts.algorithm)
+        TSRI_TRY(tsri_method_find(group->library, (tsr_collective)a->kind, opts.algorithm,
+                                  &request->method));
+    TSRI_TRY(check_buffers(group, a, request));
+    calls->buffers[tsri_buffer_index(shape->request_count, TSR_INPUT)] = (char *)a->input;
+    calls->buffers[tsri_buffer_index(shape->request_count, TSR_OUTPUT)] = a->output;
+    calls->stream = opts.stream;
+    calls->unchecked = opts.unchecked && (calls->unchecked || !shape->request_count);
+    shape->request_count++;
+    shape->count_count += more_counts;
+    return TSR_OK;
+}
+
+static tsr_status flush(tsr_group *group)
+{
+    tsri_calls *calls = &group->calls;
+    tsr_status status = calls->status;
+    if (status != TSR_OK)
+        tsr_fail(status, "the coalesced calls were dropped: %s", calls->refusal);
+    else if (calls->shape.request_count)
+        status = tsri_calls_run(group);
+    calls->shape.request_count = calls->shape.count_count = 0;
+    calls->status = TSR_OK;
+    return status;
+}
+
+static tsr_status submit(tsr_group *group, arguments a, const tsr_collective_opts *opts)
+{
+    if (!group)
+        return tsri_fail(TSR_ERR_INVALID, "%s: group is NULL", kind_name(a.kind));
+    tsri_calls *calls = &group->calls;
+    tsr_status status = note(group, &a, opts);
+    if (status == TSR_OK)
+        return calls->depth ? TSR_OK : flush(group);
+    tsr_fail(status, "%s: %s", kind_name(a.kind), tsr_last_error());
+    if (calls->depth && calls->status == TSR_OK) {
+        calls->status = status;
+        (void)snprintf(calls->refusal, sizeof calls->refusal, "%s", tsr_last_error());
+    }
+    return status;
+}
+
+tsr_status tsr_all_gather(tsr_group *group, const void *input, void *output, int64_t count,
+                          tsr_dtype dtype, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_ALL_GATHER, input, output, count, dtype, TSR_SUM, 0},
+                  opts);
+}
+
+tsr_status tsr_reduce_scatter(tsr_group *group, const void *input, void *output, int64_t count,
+                              tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_REDUCE_SCATTER, input, output, count, dtype, op, 0}, opts);
+}
+
+tsr_status tsr_all_reduce(tsr_group *group, const void *input, void *output, int64_t count,
+                          tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_ALL_REDUCE, input, output, count, dtype, op, 0}, opts);
+}
+
+tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *output, int64_t count,
+                          tsr_dtype dtype, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_ALL_TO_ALL, input, output, count, dtype, TSR_SUM, 0},
+                  opts);
+}
+
+tsr_status tsr_broadcast(tsr_group *group, const void *input, void *output, int64_t count,
+                         tsr_dtype dtype, int root, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_BROADCAST, input, output, count, dtype, TSR_SUM, root},
+                  opts);
+}
+
+tsr_status tsr_send(tsr_group *group, const void *input, int64_t count, tsr_dtype dtype, int peer,
+                    const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSRI_SEND, input, NULL, count, dtype, TSR_SUM, peer}, opts);
+}
+
+tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, tsr_dtype dtype, int peer,
+                       const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSRI_RECEIVE, NULL, output, count, dtype, TSR_SUM, peer},
+                  opts);
+}
+
+tsr_status tsr_barrier(tsr_group *group)
+{
+    TSRI_REQUIRE(group);
+    if (group->calls.depth)
+        return tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced");
+    return tsri_group_barrier(group->context, group->registered);
+}
+
+tsr_status tsr_coalesce_begin(tsr_group *group)
+{
+    TSRI_REQUIRE(group);
+    group->calls.depth++;
+    return TSR_OK;
+}
+
+tsr_status tsr_coalesce_end(tsr_group *group)
+{
+    TSRI_REQUIRE(group);
+    if (!group->calls.depth)
+        return tsri_fail(TSR_ERR_INVALID, "tsr_coalesce_end() has no tsr_coalesce_begin()");
+    return --group->calls.depth ? TSR_OK : flush(group);
+}

@@ -1,0 +1,81 @@
+/* Calls that have been noted and are to run together. A lone call is a batch of one. */
+#ifndef TSRI_COLLECTIVE_REQUEST_H
+#define TSRI_COLLECTIVE_REQUEST_H
+
+#include "base/status.h"
+#include "collective/call.h"
+#include "trace/recorder.h"
+
+/* A request's kind is one of these or a tsr_collective. */
+enum {
+    TSRI_SEND = TSRI_COLLECTIVE_END,
+    TSRI_RECEIVE
+};
+
+/* A call's arguments, but for its buffers. It has no padding, since it is compared as bytes. */
+typedef struct tsri_request {
+    int64_t count;
+    int64_t lengths[2];               /* Of this rank's input and output, in elements. */
+    const struct tsri_method *method; /* NULL unless the caller named one. */
+    uint64_t first_count;             /* If uneven, an index into the batch's counts. */
+    int16_t kind;
+    uint8_t dtype;
+    uint8_t op;
+    uint8_t memory;
+    bool in_place;
+    bool uneven;
+    bool reproducible;
+    int64_t peer; /* Or the root. */
+} tsri_request;
+
+/* What decides a batch's program. */
+typedef struct tsri_shape {
+    tsri_request *requests;
+    size_t request_count;
+    int64_t *counts; /* One list for each uneven request; two for an all-to-all. */
+    size_t count_count;
+} tsri_shape;
+
+enum {
+    TSRI_SCRATCH_BUFFER = 0
+};
+
+typedef struct tsri_calls {
+    tsri_shape shape;
+    char **buffers; /* The scratch, then each request's input and output. */
+    size_t request_capacity;
+    size_t count_capacity;
+    size_t buffer_capacity;
+    void *stream;
+    bool unchecked;
+    int depth;         /* Of tsr_coalesce_begin(). */
+    tsr_status status; /* Of the first call that was refused since the outermost. */
+    char refusal[TSRI_MESSAGE_BYTES];
+} tsri_calls;
+
+static inline size_t tsri_buffer_index(size_t request, tsr_area area)
+{
+    return 1 + 2 * request + area;
+}
+
+static inline bool tsri_request_is_transfer(const tsri_request *request)
+{
+    return request->kind >= TSRI_SEND;
+}
+
+static inline bool tsri_request_is_ragged(const tsri_request *request)
+{
+    return request->kind == TSR_ALL_TO_ALL && request->uneven;
+}
+
+const char *tsri_request_name(const tsri_request *request);
+tsri_trace_op tsri_request_trace_op(const tsri_request *request);
+
+/* A collective as its algorithm sees it. The blocks last until the group's next such call. */
+tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
+                             const int64_t *counts, tsr_call *call);
+
+/* Runs the group's noted calls, of which there is at least one. */
+tsr_status tsri_calls_run(tsr_group *group);
+
+#endif
