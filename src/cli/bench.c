@@ -54,7 +54,7 @@ static const flag flags[] = {
     {"-o, --output_file", "FILE", FLAG_TEXT, offsetof(sweep_flags, output),
      "append a line of JSON for each size"},
     {"--baseline", NULL, FLAG_SWITCH, offsetof(sweep_flags, baseline),
-     "time the plain MPI or NCCL call too, launch about"},
+     "time the plain MPI or NCCL call too, in alternate launches"},
     {"--in-place", NULL, FLAG_SWITCH, offsetof(sweep_flags, in_place), "use one buffer"},
     {"--tuning", "FILE", FLAG_TEXT, offsetof(sweep_flags, tuning), "load what `tune` saved"},
     {0},
@@ -70,7 +70,6 @@ typedef struct sweep {
     sweep_flags flags;
     rig_flags rig_flags;
     rig model;
-    rig_call baseline;
     /* Rank 0 alone touches these. */
     FILE *output;
     double wrong;
@@ -110,9 +109,9 @@ static void print_heading(const sweep *s, const rig *r)
            tsr_dtype_name(r->dtype), r->in_place ? "in place" : "out of place", r->storage->buffers,
            tsr_group_topology(r->group, r->opts.memory));
     printf("#%11s %12s %11s %8s %8s %7s  %-10s%s\n", "size", "count", "time", "algbw", "busbw",
-           "#wrong", "algorithm", s->baseline ? "    baseline  speedup" : "");
+           "#wrong", "algorithm", s->flags.baseline ? "    baseline  speedup" : "");
     printf("#%11s %12s %11s %8s %8s%s\n", "(B)", "(elements)", "(us)", "(GB/s)", "(GB/s)",
-           s->baseline ? "                            (us)" : "");
+           s->flags.baseline ? "                            (us)" : "");
 }
 
 /* Under the names that MSCCL++'s own results have. */
@@ -126,7 +125,7 @@ static void save_row(const sweep *s, const rig *r, const row *result, double ban
             names[r->collective], result->kernel, r->ranks->size, ranks_on_first_node(r->ranks),
             result->asked_bytes, result->seconds[0] * 1e6, bandwidth, bandwidth * bus_factor(r),
             tsr_group_last_algorithm(r->group));
-    if (s->baseline)
+    if (s->flags.baseline)
         fprintf(s->output, ",\"baselineTime\":%.6g", result->seconds[1] * 1e6);
     fputs("}\n", s->output);
 }
@@ -139,8 +138,8 @@ static tsr_status report_row(sweep *s, const rig *r, const row *result)
         snprintf(wrong, sizeof wrong, "%.0f", result->wrong);
     printf("%12zu %12lld %11.2f %8.2f %8.2f %7s  %-*s", r->bytes, (long long)r->count,
            result->seconds[0] * 1e6, bandwidth, bandwidth * bus_factor(r), wrong,
-           s->baseline ? 10 : 0, tsr_group_last_algorithm(r->group));
-    if (s->baseline) {
+           s->flags.baseline ? 10 : 0, tsr_group_last_algorithm(r->group));
+    if (s->flags.baseline) {
         printf(" %11.2f %8.2f", result->seconds[1] * 1e6, result->seconds[1] / result->seconds[0]);
         s->log_speedup_sum += log(result->seconds[1] / result->seconds[0]);
     }
@@ -161,14 +160,14 @@ static void print_footer(const sweep *s)
     if (s->flags.check)
         printf("# Out of bounds values : %.0f %s\n", s->wrong, s->wrong ? "FAILED" : "OK");
     printf("# Avg bus bandwidth    : %.4g\n", s->bus_sum / s->rows);
-    if (s->baseline)
+    if (s->flags.baseline)
         printf("# Geometric mean speedup : %.2f\n", exp(s->log_speedup_sum / s->rows));
 }
 
 static tsr_status measure(const sweep *s, const rig *r, row *result)
 {
-    const rig_call calls[] = {rig_call_tessera, s->baseline};
-    const int contenders = s->baseline ? 2 : 1;
+    const rig_call calls[] = {rig_call_tessera, r->baseline ? r->baseline->call : NULL};
+    const int contenders = s->flags.baseline ? 2 : 1;
     double seconds[2][MOST_LAUNCHES] = {0};
     tsr_status status = s->flags.check ? rig_verify(r, rig_call_tessera, &result->wrong) : TSR_OK;
     for (int launch = -1; launch < s->flags.launches; launch++)
@@ -274,7 +273,7 @@ static tsr_status read_flags(sweep *s, const char *collective, team *world)
     if (tsr_collective_from_text(collective, &s->model.collective) != TSR_OK ||
         rig_read_flags(&s->rig_flags, &s->model, world) != TSR_OK)
         return TSR_ERR_INVALID;
-    return f->baseline ? rig_find_baseline(&s->model, s->rig_flags.backend, &s->baseline) : TSR_OK;
+    return f->baseline ? rig_find_baseline(&s->model, s->rig_flags.backend) : TSR_OK;
 }
 
 int cli_bench(int argc, char **argv)

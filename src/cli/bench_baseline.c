@@ -27,10 +27,9 @@ static MPI_Op mpi_op(tsr_op op)
 
 static tsr_status call_mpi(const rig *r)
 {
-    const bool reduces = r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_REDUCE;
     MPI_Datatype type = mpi_type(r->dtype);
     int64_t length = r->count;
-    if (type == MPI_DATATYPE_NULL && !reduces) {
+    if (type == MPI_DATATYPE_NULL && !rig_reduces(r)) {
         type = MPI_BYTE;
         length *= (int64_t)tsr_dtype_size(r->dtype);
     }
@@ -56,24 +55,30 @@ static tsr_status call_mpi(const rig *r)
     return TSR_OK;
 }
 
-static tsr_status find_mpi(const rig *r, rig_call *out)
+static tsr_status accept_mpi(const rig *r)
 {
-    const bool reduces = r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_REDUCE;
-    if (reduces && (mpi_type(r->dtype) == MPI_DATATYPE_NULL || mpi_op(r->op) == MPI_OP_NULL))
+    if (rig_reduces(r) && (mpi_type(r->dtype) == MPI_DATATYPE_NULL || mpi_op(r->op) == MPI_OP_NULL))
         return tsr_fail(TSR_ERR_UNSUPPORTED, "--baseline: MPI has no %s of %s", tsr_op_name(r->op),
                         tsr_dtype_name(r->dtype));
-    *out = call_mpi;
     return TSR_OK;
 }
+
+static const rig_baseline mpi_baseline = {accept_mpi, call_mpi, NULL, NULL};
 #endif
 
-tsr_status rig_find_baseline(const rig *r, const char *backend, rig_call *out)
+tsr_status rig_find_baseline(rig *r, const char *backend)
 {
-    (void)r, (void)backend, (void)out;
+    (void)backend;
 #ifdef CLI_HAVE_MPI
     if (backend && !strcmp(backend, "mpi") && r->opts.memory == TSR_MEMORY_HOST)
-        return find_mpi(r, out);
+        r->baseline = &mpi_baseline;
 #endif
-    return tsr_fail(TSR_ERR_UNSUPPORTED,
-                    "--baseline needs --backend mpi with host buffers, or --backend nccl");
+#ifdef CLI_HAVE_NCCL
+    if (backend && !strcmp(backend, "nccl"))
+        r->baseline = &nccl_baseline;
+#endif
+    return r->baseline
+               ? r->baseline->accept(r)
+               : tsr_fail(TSR_ERR_UNSUPPORTED,
+                          "--baseline needs --backend mpi with host buffers, or --backend nccl");
 }

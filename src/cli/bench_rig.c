@@ -5,6 +5,8 @@
 #include <string.h>
 #include <time.h>
 
+#include <tessera/cuda.h>
+
 #include "check/pattern.h"
 #include "cli.h"
 #include "print.h"
@@ -20,6 +22,8 @@ const flag rig_flag_table[] = {
      "treat each host as nodes of N ranks"},
     {"--no-peer-memory", NULL, FLAG_SWITCH, offsetof(rig_flags, no_peer_memory),
      "use the back end between processes on one host too"},
+    {"--cuda-ipc", NULL, FLAG_SWITCH, offsetof(rig_flags, cuda_ipc),
+     "let processes on one host read each other's GPU memory"},
     {"--dtype", "TYPE", FLAG_TEXT, offsetof(rig_flags, dtype), "f32 by default"},
     {"--op", "NAME", FLAG_TEXT, offsetof(rig_flags, op), "the reduction; sum by default"},
     {"--schedule", "FILE", FLAG_TEXT, offsetof(rig_flags, schedule),
@@ -38,6 +42,10 @@ tsr_status rig_read_flags(const rig_flags *flags, rig *model, team *world)
         tsr_op_from_text(flags->op ? flags->op : "sum", &model->op) != TSR_OK)
         return TSR_ERR_INVALID;
     model->opts.memory = model->storage->memory;
+    const bool nccl = flags->backend && !strcmp(flags->backend, "nccl");
+    if (model->opts.memory != TSR_MEMORY_CUDA && (nccl || flags->cuda_ipc))
+        return tsr_fail(TSR_ERR_INVALID, "%s needs --device cuda",
+                        nccl ? "--backend nccl" : "--cuda-ipc");
     if (flags->ranks && !world->launcher->max_threads)
         return tsr_fail(TSR_ERR_INVALID, "--ranks is for threads; mpirun sets the number here");
     return TSR_OK;
@@ -84,7 +92,14 @@ static tsr_status allocate(rig *r, size_t bytes)
 tsr_status rig_open(rig *r, const rig_flags *flags, team *ranks, size_t max_bytes)
 {
     r->ranks = ranks;
-    tsr_status status = tsr_context_group(ranks->context, NULL, TSR_ALL_AXES, &r->group);
+    tsr_status status = TSR_OK;
+    if (r->storage->open)
+        status = r->storage->open(ranks->context, flags->backend ? flags->backend : "local",
+                                  flags->cuda_ipc);
+    if (status == TSR_OK && r->baseline && r->baseline->open)
+        status = r->baseline->open(r);
+    if (status == TSR_OK)
+        status = tsr_context_group(ranks->context, NULL, TSR_ALL_AXES, &r->group);
     if (status == TSR_OK && flags->schedule)
         status = tsr_context_add_schedule(ranks->context, flags->schedule);
     if (status == TSR_OK)
@@ -94,6 +109,8 @@ tsr_status rig_open(rig *r, const rig_flags *flags, team *ranks, size_t max_byte
 
 void rig_close(rig *r)
 {
+    if (r->baseline && r->baseline->close)
+        r->baseline->close(r);
     for (int i = 0; r->ranks && i < 2; i++)
         r->storage->release(r->ranks->context, &r->buffers[i]);
 }
@@ -138,11 +155,6 @@ tsr_status rig_call_tessera(const rig *r)
     }
 }
 
-static bool reduces(const rig *r)
-{
-    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_REDUCE;
-}
-
 /* Uploads or downloads the part of a buffer that is in use. */
 static tsr_status transfer(const rig *r, tsr_status (*copy)(const buffer *), int which)
 {
@@ -154,7 +166,7 @@ static tsr_status transfer(const rig *r, tsr_status (*copy)(const buffer *), int
 static tsr_status fill(const rig *r)
 {
     pattern own;
-    pattern_of_rank(r->dtype, reduces(r) ? r->op : TSR_SUM, tsr_group_size(r->group),
+    pattern_of_rank(r->dtype, rig_reduces(r) ? r->op : TSR_SUM, tsr_group_size(r->group),
                     tsr_group_rank(r->group), &own);
     memset(r->buffers[1].host, 0x77, r->bytes);
     pattern_fill(&own, 0, r->count * (r->collective == TSR_ALL_GATHER ? 1 : block_count(r)),
@@ -170,9 +182,10 @@ static tsr_status count_wrong(const rig *r, int64_t *wrong)
     const int64_t first = dealt ? r->count * tsr_group_rank(r->group) : 0;
     const char *output = (char *)r->buffers[1].host + start_of(r, TSR_REDUCE_SCATTER);
     tsr_status status = transfer(r, r->storage->download, 1);
-    for (int block = 0; status == TSR_OK && block < (reduces(r) ? 1 : block_count(r)); block++) {
+    for (int block = 0; status == TSR_OK && block < (rig_reduces(r) ? 1 : block_count(r));
+         block++) {
         pattern wanted;
-        if (reduces(r))
+        if (rig_reduces(r))
             status = pattern_of_total(r->dtype, r->op, size, &wanted);
         else
             pattern_of_rank(r->dtype, TSR_SUM, size, block, &wanted);
@@ -188,6 +201,10 @@ static tsr_status repeat(const rig *r, rig_call call, int count)
     tsr_status status = TSR_OK;
     for (int i = 0; status == TSR_OK && i < count; i++)
         status = call(r);
+#ifdef CLI_HAVE_CUDA
+    if (status == TSR_OK && r->opts.memory == TSR_MEMORY_CUDA)
+        status = tsr_context_wait_stream(r->ranks->context, r->opts.stream);
+#endif
     return status;
 }
 

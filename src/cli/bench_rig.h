@@ -20,6 +20,7 @@ typedef struct rig_flags {
     int32_t ranks;
     int32_t ranks_per_node;
     bool no_peer_memory;
+    bool cuda_ipc;
 } rig_flags;
 
 extern const flag rig_flag_table[];
@@ -34,6 +35,8 @@ typedef struct rig {
     bool in_place;
     int partner; /* Of rank 0, while a link is timed. */
     tsr_collective_opts opts;
+    const struct rig_baseline *baseline; /* Optional. */
+    void *baseline_state;
     buffer buffers[2]; /* Input and output; in place, the second is both. */
     /* The current size. */
     int64_t count; /* As the call takes it. */
@@ -46,8 +49,23 @@ typedef struct rig {
 typedef tsr_status (*rig_call)(const rig *r);
 tsr_status rig_call_tessera(const rig *r);
 
-/* The back end's own call, for comparison; or why there is none. */
-tsr_status rig_find_baseline(const rig *r, const char *backend, rig_call *out);
+static inline bool rig_reduces(const rig *r)
+{
+    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_REDUCE;
+}
+
+/* A back end's own call, for comparison. */
+typedef struct rig_baseline {
+    tsr_status (*accept)(const rig *r);
+    rig_call call;
+    tsr_status (*open)(rig *r); /* These two are optional. */
+    void (*close)(rig *r);
+} rig_baseline;
+
+extern const rig_baseline nccl_baseline;
+
+/* Sets the rig's, or says why there is none. */
+tsr_status rig_find_baseline(rig *r, const char *backend);
 
 /* Fills in what `flags` say of `model`, and readies the world. */
 tsr_status rig_read_flags(const rig_flags *flags, rig *model, team *world);

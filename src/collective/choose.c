@@ -1,7 +1,7 @@
 /* Choosing a call's algorithm, from nothing but what all ranks see alike. */
 #include "base/dtype.h"
 #include "base/integer.h"
-#include "collective/method.h"
+#include "collective/recipe.h"
 
 /* The defaults' thresholds. */
 enum {
@@ -12,45 +12,45 @@ enum {
     RING_BLOCK_BYTES = 1 << 20
 };
 
-/* Why the method cannot carry out the call; NULL if it can. */
-static const char *objection(const tsr_group *group, const tsri_method *method,
+/* Why the recipe cannot carry out the call; NULL if it can. */
+static const char *objection(const tsr_group *group, const tsri_recipe *recipe,
                              const tsr_call *call)
 {
-    const tsr_algorithm *algorithm = &method->algorithm;
+    const tsr_algorithm *algorithm = &recipe->algorithm;
     if (algorithm->regroups && tsri_collective_reduces(call->collective)) {
         if (call->reproducible && tsri_dtype_is_inexact(call->dtype))
             return "regroups terms, so it is not reproducible";
-        if (call->op == TSR_AVG && !method->averages)
+        if (call->op == TSR_AVG && !recipe->averages)
             return "regroups terms, so it cannot average them";
     }
-    if (tsri_method_is_native(method) && !tsri_native_accepts(group, call))
+    if (tsri_recipe_is_native(recipe) && !tsri_native_accepts(group, call))
         return "needs NCCL, even blocks in ascending rank order, and a reduction that NCCL has";
     if (algorithm->accepts && !algorithm->accepts(algorithm->user, call))
         return "does not accept this call";
     return NULL;
 }
 
-static const tsri_method *if_able(const tsr_group *group, const tsr_call *call, const char *name)
+static const tsri_recipe *if_able(const tsr_group *group, const tsr_call *call, const char *name)
 {
-    const tsri_method *method =
-        name ? tsri_method_named(group->library, call->collective, name) : NULL;
-    return method && !objection(group, method, call) ? method : NULL;
+    const tsri_recipe *recipe =
+        name ? tsri_recipe_named(group->library, call->collective, name) : NULL;
+    return recipe && !objection(group, recipe, call) ? recipe : NULL;
 }
 
-static const tsri_method *newest_added(const tsr_group *group, const tsr_call *call)
+static const tsri_recipe *newest_added(const tsr_group *group, const tsr_call *call)
 {
-    const tsri_method *newest = NULL;
-    for (const tsri_method *method = group->library->added; method; method = method->next) {
-        const tsr_algorithm *algorithm = &method->algorithm;
+    const tsri_recipe *newest = NULL;
+    for (const tsri_recipe *recipe = group->library->added; recipe; recipe = recipe->next) {
+        const tsr_algorithm *algorithm = &recipe->algorithm;
         if (algorithm->collective == call->collective && algorithm->max_bytes &&
             call->bytes >= algorithm->min_bytes && call->bytes <= algorithm->max_bytes &&
-            !objection(group, method, call))
-            newest = method;
+            !objection(group, recipe, call))
+            newest = recipe;
     }
     return newest;
 }
 
-static const tsri_method *by_default(const tsr_group *group, const tsr_call *call)
+static const tsri_recipe *by_default(const tsr_group *group, const tsr_call *call)
 {
     uint64_t size = (uint64_t)call->size;
     bool whole = tsri_collective_is_whole(call->collective);
@@ -74,20 +74,20 @@ static const tsri_method *by_default(const tsr_group *group, const tsr_call *cal
         splits ? "two_phase" : NULL,
         "one_shot",
     };
-    const tsri_method *method = NULL;
-    for (size_t i = 0; !method && i < TSRI_COUNT(preferences); i++)
-        method = if_able(group, call, preferences[i]);
-    return method;
+    const tsri_recipe *recipe = NULL;
+    for (size_t i = 0; !recipe && i < TSRI_COUNT(preferences); i++)
+        recipe = if_able(group, call, preferences[i]);
+    return recipe;
 }
 
-tsr_status tsri_method_choose(const tsr_group *group, const tsr_call *call,
-                              const tsri_method *named, const tsri_method **out)
+tsr_status tsri_recipe_choose(const tsr_group *group, const tsr_call *call,
+                              const tsri_recipe *named, const tsri_recipe **out)
 {
     const tsri_library *library = group->library;
     const char *selected =
         !named && library->selector ? library->selector(library->selector_user, call) : NULL;
     if (selected)
-        TSRI_TRY(tsri_method_find(library, call->collective, selected, &named));
+        TSRI_TRY(tsri_recipe_find(library, call->collective, selected, &named));
     const char *reason = named ? objection(group, named, call) : NULL;
     if (reason)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "algorithm \"%s\" %s", named->algorithm.name, reason);

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "collective/method.h"
 #include "collective/program.h"
+#include "collective/recipe.h"
 #include "mesh/mesh.h"
 
 static void destroy_group(tsr_group *group)
@@ -42,7 +42,7 @@ static void destroy_library(tsr_context *context, void *data)
             tsri_scratch_free(context, device, memory, i ? pool->outgrown[i - 1] : pool->data);
         free(pool->outgrown);
     }
-    tsri_methods_destroy(library->added);
+    tsri_recipes_destroy(library->added);
     tsri_tuning_finish(&library->tuning);
     free(library);
 }

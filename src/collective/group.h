@@ -46,7 +46,7 @@ typedef struct tsri_pool {
 
 typedef struct tsri_library {
     tsr_group *groups;
-    struct tsri_method *added; /* Oldest first. */
+    struct tsri_recipe *added; /* Oldest first. */
     tsr_selector selector;
     void *selector_user;
     tsri_tuning tuning;

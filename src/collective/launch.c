@@ -126,7 +126,7 @@ tsr_status tsri_calls_run(tsr_group *group)
     if (collective) {
         program->executor->hash =
             (program->signature ^ program->choices) + group->collectives_run++;
-        group->last_algorithm = program->methods[shape->request_count - 1]->algorithm.name;
+        group->last_algorithm = program->recipes[shape->request_count - 1]->algorithm.name;
     }
     status = execute(group, program);
     if (status != TSR_OK)

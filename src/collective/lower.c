@@ -112,11 +112,11 @@ static tsr_status lower_steps(lowering *l, const tsri_request *request, const ts
     return TSR_OK;
 }
 
-/* Calls of one built-in method share their rounds, and so their messages. The rest take turns. */
+/* Calls of one built-in recipe share their rounds, and so their messages. The rest take turns. */
 static uint64_t segment_of(const tsri_program *program, size_t index)
 {
-    size_t first = program->methods[index]->built_in ? 0 : index;
-    while (program->methods[first] != program->methods[index])
+    size_t first = program->recipes[index]->built_in ? 0 : index;
+    while (program->recipes[first] != program->recipes[index])
         first++;
     return (uint64_t)first << 32;
 }
@@ -125,24 +125,24 @@ static tsr_status lower_collective(lowering *l, size_t index)
 {
     const tsri_shape *shape = &l->program->shape;
     const tsri_request *request = &shape->requests[index];
-    const tsri_method *method = l->program->methods[index];
+    const tsri_recipe *recipe = l->program->recipes[index];
     tsr_call call;
     TSRI_TRY(tsri_request_call(l->group, request, shape->counts, &call));
     /* Totals on their way must not be rounded to a narrow type. */
     bool rounds = call.op == TSR_SUM || call.op == TSR_PROD || call.op == TSR_AVG;
     bool reduces = tsri_collective_reduces(call.collective);
-    if (reduces && rounds && method->algorithm.regroups)
+    if (reduces && rounds && recipe->algorithm.regroups)
         call.dtype = tsri_dtype_accumulator(call.dtype);
     l->model = (tsri_action){.when = segment_of(l->program, index),
                              .from_dtype = call.dtype,
                              .to_dtype = call.dtype,
                              .op = call.op,
                              .in_reduction = reduces,
-                             .packets = method->packets};
+                             .packets = recipe->packets};
     for (tsr_area area = TSR_INPUT; area <= TSR_OUTPUT; area++)
         l->starts[area] = (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
     tsr_steps steps;
-    tsr_status status = tsri_steps_list(&method->algorithm, &call, &steps);
+    tsr_status status = tsri_steps_list(&recipe->algorithm, &call, &steps);
     if (status == TSR_OK)
         status = lower_steps(l, request, &steps, call.dtype != request->dtype);
     tsri_steps_finish(&steps);
@@ -200,7 +200,7 @@ tsr_status tsri_program_lower(const tsr_group *group, tsri_program *program, tsr
     if (tsri_request_is_transfer(program->shape.requests))
         return lower_transfers(&l);
     for (size_t i = 0; i < program->shape.request_count; i++)
-        if (!tsri_method_is_native(program->methods[i]))
+        if (!tsri_recipe_is_native(program->recipes[i]))
             TSRI_TRY(lower_collective(&l, i));
     return TSR_OK;
 }

@@ -51,7 +51,7 @@ static tsr_status post_calls(const tsr_group *group, const tsri_program *program
                                      .count = (size_t)request->count,
                                      .dtype = request->dtype,
                                      .op = request->op};
-        if (call.count && tsri_method_is_native(program->methods[i]))
+        if (call.count && tsri_recipe_is_native(program->recipes[i]))
             TSRI_TRY(wire->collectives->post(wire->transport->user, &call));
     }
     return TSR_OK;

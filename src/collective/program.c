@@ -17,16 +17,16 @@ void tsri_programs_destroy(tsr_group *group, tsri_program *first)
         tsr_executor_destroy(program->executor);
         free(program->shape.requests);
         free(program->shape.counts);
-        free(program->methods);
+        free(program->recipes);
         free(program);
     }
 }
 
-static uint64_t hash_method(uint64_t hash, const tsri_method *method)
+static uint64_t hash_recipe(uint64_t hash, const tsri_recipe *recipe)
 {
-    for (const char *c = method ? method->algorithm.name : ""; *c; c++)
+    for (const char *c = recipe ? recipe->algorithm.name : ""; *c; c++)
         hash = tsri_hash(hash, (unsigned char)*c);
-    return tsri_hash(hash, method ? method->version : 0);
+    return tsri_hash(hash, recipe ? recipe->version : 0);
 }
 
 uint64_t tsri_shape_signature(const tsr_group *group, const tsri_shape *shape)
@@ -39,7 +39,7 @@ uint64_t tsri_shape_signature(const tsr_group *group, const tsri_shape *shape)
             hash = tsri_hash(hash, (uint64_t)fields[i]);
         for (int i = 0; r->uneven && !tsri_request_is_ragged(r) && i < group->size; i++)
             hash = tsri_hash(hash, (uint64_t)shape->counts[r->first_count + (size_t)i]);
-        hash = hash_method(hash, r->method);
+        hash = hash_recipe(hash, r->recipe);
     }
     return hash | 1ULL << 63;
 }
@@ -58,9 +58,9 @@ static void describe(tsri_program *program)
                      ? 0
                      : snprintf(detail, sizeof detail, " %s group rank %d",
                                 r->kind == TSRI_SEND ? "to" : "from", (int)r->peer);
-    if (program->methods[0])
+    if (program->recipes[0])
         (void)snprintf(detail + length, sizeof detail - (size_t)length, ", by %s",
-                       program->methods[0]->algorithm.name);
+                       program->recipes[0]->algorithm.name);
     if (program->shape.request_count > 1)
         (void)snprintf(more, sizeof more, " and %zu more", program->shape.request_count - 1);
     if (snprintf(program->description, sizeof program->description, "%s (%s%s%s %s%s)%s",
@@ -69,16 +69,16 @@ static void describe(tsri_program *program)
         program->description[0] = 0;
 }
 
-static tsr_status choose_methods(const tsr_group *group, tsri_program *program)
+static tsr_status choose_recipes(const tsr_group *group, tsri_program *program)
 {
     const tsri_shape *shape = &program->shape;
     for (size_t i = 0; i < shape->request_count && !tsri_request_is_transfer(shape->requests);
          i++) {
         tsr_call call;
         TSRI_TRY(tsri_request_call(group, &shape->requests[i], shape->counts, &call));
-        TSRI_TRY(tsri_method_choose(group, &call, shape->requests[i].method, &program->methods[i]));
-        program->choices = hash_method(program->choices, program->methods[i]);
-        program->native_count += tsri_method_is_native(program->methods[i]);
+        TSRI_TRY(tsri_recipe_choose(group, &call, shape->requests[i].recipe, &program->recipes[i]));
+        program->choices = hash_recipe(program->choices, program->recipes[i]);
+        program->native_count += tsri_recipe_is_native(program->recipes[i]);
     }
     return TSR_OK;
 }
@@ -90,9 +90,9 @@ static tsr_status compile(const tsr_group *group, tsri_program *program)
     program->shape.requests =
         tsri_duplicate(shape->requests, shape->request_count, sizeof *shape->requests);
     program->shape.counts = tsri_duplicate(shape->counts, shape->count_count, sizeof(int64_t));
-    program->methods = tsri_calloc(shape->request_count, sizeof(tsri_method *));
+    program->recipes = tsri_calloc(shape->request_count, sizeof(tsri_recipe *));
     tsr_executor *executor = program->executor = tsri_calloc(1, sizeof *executor);
-    if (!program->shape.requests || !program->shape.counts || !program->methods || !executor)
+    if (!program->shape.requests || !program->shape.counts || !program->recipes || !executor)
         return TSR_ERR_NOMEM;
     executor->context = group->context;
     executor->name = program->description;
@@ -100,7 +100,7 @@ static tsr_status compile(const tsr_group *group, tsri_program *program)
     executor->spans_nodes = group->node_count > 1;
     executor->flow.device = &group->context->devices[shape->requests->memory];
     program->signature = tsri_shape_signature(group, shape);
-    TSRI_TRY(choose_methods(group, program));
+    TSRI_TRY(choose_recipes(group, program));
     describe(program);
 
     tsri_actions actions = {0};

@@ -3,7 +3,7 @@
 #ifndef TSRI_COLLECTIVE_PROGRAM_H
 #define TSRI_COLLECTIVE_PROGRAM_H
 
-#include "collective/method.h"
+#include "collective/recipe.h"
 #include "reshard/run/executor.h"
 
 enum {
@@ -49,8 +49,8 @@ typedef struct tsri_program {
     tsri_shape shape;
     uint64_t key;                /* A hash of the shape. */
     uint64_t signature;          /* Of what all ranks pass alike. */
-    uint64_t choices;            /* A hash of the methods. */
-    const tsri_method **methods; /* By request; NULL for a transfer. */
+    uint64_t choices;            /* A hash of the recipes. */
+    const tsri_recipe **recipes; /* By request; NULL for a transfer. */
     size_t native_count;         /* Requests that the executor leaves to the wire. */
     tsr_executor *executor;
     tsri_binding *bindings;
@@ -66,13 +66,13 @@ void tsri_programs_destroy(tsr_group *group, tsri_program *first);
 /* Never 0. */
 uint64_t tsri_shape_signature(const tsr_group *group, const tsri_shape *shape);
 
-/* Lists the actions of the program's shape and methods, and sets its scratch. */
+/* Lists the actions of the program's shape and recipes, and sets its scratch. */
 tsr_status tsri_program_lower(const tsr_group *group, tsri_program *program, tsri_actions *actions);
 
 /* Gives the program's executor its schedule, and sets the bindings. Reorders the actions. */
 tsr_status tsri_program_schedule(tsri_program *program, tsri_actions *actions);
 
-/* Enqueues the calls whose method is native. */
+/* Enqueues the calls whose recipe is native. */
 tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *program);
 
 /* Collective: finds whether any rank has failed or differs. `program` is NULL if `status` is a

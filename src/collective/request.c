@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "collective/group.h"
-#include "collective/method.h"
+#include "collective/recipe.h"
 
 typedef struct arguments {
     int kind;
@@ -193,8 +193,8 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
                               .reproducible = opts.reproducible != 0,
                               .peer = a->peer};
     if (opts.algorithm)
-        TSRI_TRY(tsri_method_find(group->library, (tsr_collective)a->kind, opts.algorithm,
-                                  &request->method));
+        TSRI_TRY(tsri_recipe_find(group->library, (tsr_collective)a->kind, opts.algorithm,
+                                  &request->recipe));
     TSRI_TRY(check_buffers(group, a, request));
     calls->buffers[tsri_buffer_index(shape->request_count, TSR_INPUT)] = (char *)a->input;
     calls->buffers[tsri_buffer_index(shape->request_count, TSR_OUTPUT)] = a->output;

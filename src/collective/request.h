@@ -16,7 +16,7 @@ enum {
 typedef struct tsri_request {
     int64_t count;
     int64_t lengths[2];               /* Of this rank's input and output, in elements. */
-    const struct tsri_method *method; /* NULL unless the caller named one. */
+    const struct tsri_recipe *recipe; /* NULL unless the caller named one. */
     uint64_t first_count;             /* If uneven, an index into the batch's counts. */
     int16_t kind;
     uint8_t dtype;

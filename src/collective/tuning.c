@@ -7,7 +7,7 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "collective/method.h"
+#include "collective/recipe.h"
 #include "comm/control.h"
 
 enum {
@@ -186,8 +186,8 @@ static tsr_status check_names(const tsri_library *library, const tsri_tuning *tu
 {
     for (size_t i = 0; i < tuning->count; i++) {
         const tsri_rule *rule = &tuning->rules[i];
-        const tsri_method *method;
-        if (tsri_method_find(library, rule->collective, rule->algorithm, &method) != TSR_OK)
+        const tsri_recipe *recipe;
+        if (tsri_recipe_find(library, rule->collective, rule->algorithm, &recipe) != TSR_OK)
             return tsri_fail(TSR_ERR_INVALID, "%s: %s: %s", path, rule->topology, tsr_last_error());
     }
     return TSR_OK;

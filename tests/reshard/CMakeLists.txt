@@ -3,7 +3,8 @@ tessera_test(move_file test_move_file.c)
 tessera_test(plan_json test_plan_json.c)
 
 # The conformance suite. It takes the library from whichever form its user links.
-add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c)
+add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
+            ../collective/scenarios.c)
 target_include_directories(tessera_trials PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_trials PUBLIC tessera_check PkgConfig::CMOCKA)
 
@@ -18,5 +19,5 @@ target_link_libraries(test_threads PRIVATE tessera_trials)
 if(TARGET tessera::mpi)
   add_executable(test_processes test_processes.c team_mpi.c)
   target_link_libraries(test_processes PRIVATE tessera_trials tessera::mpi)
-  tessera_mpi_test(processes 6 $<TARGET_FILE:test_processes>)
+  tessera_mpi_test(processes 8 $<TARGET_FILE:test_processes>)
 endif()

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "collective/scenarios.h"
 #include "reshard/random_move.h"
 #include "reshard/trial.h"
 
@@ -249,4 +250,7 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"many small tensors", many_small_tensors},
     {"plans in flight", plans_in_flight},
     {"reproducible sums", reproducible_sums},
+    {"every collective algorithm", try_every_algorithm},
+    {"collectives of every type and reduction", try_every_type},
+    {"coalesced collectives and transfers", try_coalescing_and_transfers},
 };

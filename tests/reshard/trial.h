@@ -46,7 +46,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 9,
+    TRIAL_SCENARIOS = 12,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

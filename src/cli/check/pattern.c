@@ -45,7 +45,7 @@ tsr_status pattern_of_total(tsr_dtype dtype, tsr_op op, int size, pattern *out)
     if (!terms)
         return tsr_fail(TSR_ERR_NOMEM, "no memory for the terms of %d ranks", size);
     out->dtype = dtype;
-    out->approximate = op == TSR_AVG;
+    out->approximate = op == TSR_AVG || (op == TSR_PROD && number_format_of(dtype)->is_complex);
     for (int i = 0; i < PATTERN_LENGTH; i++) {
         for (int rank = 0; rank < size; rank++)
             terms[rank] = number_cast(dtype, dtype, value_of(dtype, op, size, rank, i));

@@ -11,7 +11,8 @@ enum {
 
 typedef struct pattern {
     tsr_dtype dtype;
-    bool approximate; /* An average of averages may differ in its last bits. */
+    bool approximate; /* Grouping changes the last bits of an average, and the sign of a complex
+                         zero. */
     char elements[PATTERN_LENGTH * NUMBER_MAX_BYTES];
 } pattern;
 

@@ -1,4 +1,4 @@
-#include "collective/method.h"
+#include "collective/recipe.h"
 
 #include <string.h>
 
@@ -31,7 +31,7 @@ static bool on_host(void *user, const tsr_call *call)
             .averages = true                                                                       \
     }
 
-static const tsri_method built_ins[] = {
+static const tsri_recipe built_ins[] = {
     COMMON(TSR_ALL_GATHER),
     COMMON(TSR_REDUCE_SCATTER),
     COMMON(TSR_ALL_REDUCE),
@@ -44,49 +44,49 @@ static const tsri_method built_ins[] = {
     {ALGORITHM("two_phase", TSR_BROADCAST, tsri_two_phase_steps, .regroups = 0)},
 };
 
-/* The collective's next method; its first if `method` is NULL. */
-static const tsri_method *after(const tsri_library *library, tsr_collective collective,
-                                const tsri_method *method)
+/* The collective's next recipe; its first if `recipe` is NULL. */
+static const tsri_recipe *after(const tsri_library *library, tsr_collective collective,
+                                const tsri_recipe *recipe)
 {
     do {
-        if (!method)
-            method = built_ins;
-        else if (!method->built_in)
-            method = method->next;
-        else if (++method == built_ins + TSRI_COUNT(built_ins))
-            method = library ? library->added : NULL;
-    } while (method && method->algorithm.collective != collective);
-    return method;
+        if (!recipe)
+            recipe = built_ins;
+        else if (!recipe->built_in)
+            recipe = recipe->next;
+        else if (++recipe == built_ins + TSRI_COUNT(built_ins))
+            recipe = library ? library->added : NULL;
+    } while (recipe && recipe->algorithm.collective != collective);
+    return recipe;
 }
 
 const tsr_algorithm *tsr_context_algorithm(const tsr_context *context, tsr_collective collective,
                                            int index)
 {
     const tsri_library *library = context ? context->collectives.data : NULL;
-    const tsri_method *method = after(library, collective, NULL);
-    for (; method && index > 0; index--)
-        method = after(library, collective, method);
-    return method && index == 0 ? &method->algorithm : NULL;
+    const tsri_recipe *recipe = after(library, collective, NULL);
+    for (; recipe && index > 0; index--)
+        recipe = after(library, collective, recipe);
+    return recipe && index == 0 ? &recipe->algorithm : NULL;
 }
 
-const tsri_method *tsri_method_named(const tsri_library *library, tsr_collective collective,
+const tsri_recipe *tsri_recipe_named(const tsri_library *library, tsr_collective collective,
                                      const char *name)
 {
-    const tsri_method *method = after(library, collective, NULL);
-    while (method && strcmp(method->algorithm.name, name) != 0)
-        method = after(library, collective, method);
-    return method;
+    const tsri_recipe *recipe = after(library, collective, NULL);
+    while (recipe && strcmp(recipe->algorithm.name, name) != 0)
+        recipe = after(library, collective, recipe);
+    return recipe;
 }
 
-tsr_status tsri_method_find(const tsri_library *library, tsr_collective collective,
-                            const char *name, const tsri_method **out)
+tsr_status tsri_recipe_find(const tsri_library *library, tsr_collective collective,
+                            const char *name, const tsri_recipe **out)
 {
-    *out = tsri_method_named(library, collective, name);
+    *out = tsri_recipe_named(library, collective, name);
     if (*out)
         return TSR_OK;
     tsr_fail(TSR_ERR_INVALID, "there is no algorithm \"%.64s\"; %s has", name,
              tsr_collective_name(collective));
-    for (const tsri_method *m = after(library, collective, NULL); m;
+    for (const tsri_recipe *m = after(library, collective, NULL); m;
          m = after(library, collective, m))
         tsr_fail(TSR_ERR_INVALID, "%s %s%s", tsr_last_error(), m->algorithm.name,
                  after(library, collective, m) ? "," : "");
@@ -107,23 +107,23 @@ static tsr_status check_newcomer(const tsri_library *library, const tsr_algorith
         return tsri_fail(TSR_ERR_INVALID, "%d is not a collective", (int)algorithm->collective);
     if (!algorithm->list_steps)
         return tsri_fail(TSR_ERR_INVALID, "algorithm \"%s\" has no list_steps", name);
-    if (tsri_method_named(library, algorithm->collective, name))
+    if (tsri_recipe_named(library, algorithm->collective, name))
         return tsri_fail(TSR_ERR_INVALID, "%s already has an algorithm \"%s\"",
                          tsr_collective_name(algorithm->collective), name);
     return TSR_OK;
 }
 
-static tsr_status append(tsr_context *context, const tsri_method *method)
+static tsr_status append(tsr_context *context, const tsri_recipe *recipe)
 {
     tsri_library *library;
     TSRI_TRY(tsri_context_library(context, &library));
-    TSRI_TRY(check_newcomer(library, &method->algorithm));
-    tsri_method *copy = tsri_duplicate(method, 1, sizeof *method);
+    TSRI_TRY(check_newcomer(library, &recipe->algorithm));
+    tsri_recipe *copy = tsri_duplicate(recipe, 1, sizeof *recipe);
     if (!copy)
         return TSR_ERR_NOMEM;
     copy->algorithm.name =
-        memcpy(copy->name, method->algorithm.name, strlen(method->algorithm.name) + 1);
-    tsri_method **tail = &library->added;
+        memcpy(copy->name, recipe->algorithm.name, strlen(recipe->algorithm.name) + 1);
+    tsri_recipe **tail = &library->added;
     while (*tail)
         tail = &(*tail)->next;
     *tail = copy;
@@ -131,21 +131,21 @@ static tsr_status append(tsr_context *context, const tsri_method *method)
     return TSR_OK;
 }
 
-tsr_status tsri_method_add(tsr_context *context, const tsri_method *method)
+tsr_status tsri_recipe_add(tsr_context *context, const tsri_recipe *recipe)
 {
-    tsr_status status = append(context, method);
-    if (status != TSR_OK && method->release)
-        method->release(method->algorithm.user);
+    tsr_status status = append(context, recipe);
+    if (status != TSR_OK && recipe->release)
+        recipe->release(recipe->algorithm.user);
     return status;
 }
 
-void tsri_methods_destroy(tsri_method *first)
+void tsri_recipes_destroy(tsri_recipe *first)
 {
-    for (tsri_method *method = first, *next; method; method = next) {
-        next = method->next;
-        if (method->release)
-            method->release(method->algorithm.user);
-        free(method);
+    for (tsri_recipe *recipe = first, *next; recipe; recipe = next) {
+        next = recipe->next;
+        if (recipe->release)
+            recipe->release(recipe->algorithm.user);
+        free(recipe);
     }
 }
 
@@ -153,9 +153,9 @@ tsr_status tsr_context_add_algorithm(tsr_context *context, const tsr_algorithm *
 {
     TSRI_REQUIRE(context);
     TSRI_REQUIRE(algorithm);
-    tsri_method method = {0};
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_algorithm, algorithm, &method.algorithm));
-    return tsri_method_add(context, &method);
+    tsri_recipe recipe = {0};
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_algorithm, algorithm, &recipe.algorithm));
+    return tsri_recipe_add(context, &recipe);
 }
 
 tsr_status tsr_context_set_selector(tsr_context *context, tsr_selector selector, void *user)
