@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "einsum/cases.h"
 #include "einsum/terms.h"
 #include "support/table.h"
@@ -131,7 +132,8 @@ static tsr_status carry_out(tsr_context *context, const tsr_einsum *einsum, cons
     tsr_status status = tsr_dtensor_full(result, got->values);
     tsr_dtensor_destroy(result);
     for (int64_t i = 0; i < count && status == TSR_OK; i++)
-        if (!(fabs(got->values[i] - want->values[i]) <= 1e-11 * (1 + fabs(want->values[i]))))
+        if (isfinite(want->values[i]) && /* Terms may add up to a denominator of zero. */
+            !(fabs(got->values[i] - want->values[i]) <= 1e-11 * (1 + fabs(want->values[i]))))
             status = tsr_fail(TSR_ERR_MISMATCH, "element %d is %g, not %g", (int)i, got->values[i],
                               want->values[i]);
     return status;
@@ -143,6 +145,7 @@ typedef struct job {
 } job;
 
 typedef struct jobs {
+    int ranks;
     size_t count;
     job items[512];
 } jobs;
@@ -158,6 +161,7 @@ static tsr_status rank_main(tsr_context *context, void *user)
 
 static void add_jobs(jobs *all, const tsr_einsum *einsum, const tsr_strategies *found, size_t count)
 {
+    all->ranks = tsr_mesh_size(tsr_layout_mesh(einsum->inputs[0]));
     assert_in_range(count, 1, TSRI_COUNT(all->items) - all->count);
     for (size_t i = 0; i < count; i++)
         all->items[all->count++] = (job){einsum, tsr_strategies_at(found, i)};
@@ -165,8 +169,7 @@ static void add_jobs(jobs *all, const tsr_einsum *einsum, const tsr_strategies *
 
 static void run_jobs(jobs *all)
 {
-    int ranks = tsr_mesh_size(tsr_layout_mesh(all->items[0].strategy->output));
-    assert_ok(tsr_launch_threads(ranks, NULL, rank_main, all));
+    assert_ok(tsr_launch_threads(all->ranks, NULL, rank_main, all));
 }
 
 static const struct pairs {
@@ -258,7 +261,81 @@ static void check_every_strategy(void **state)
     tsr_case_file_destroy(file);
 }
 
+static int draw(uint64_t *seed, int bound)
+{
+    *seed = tsri_hash(*seed, 1);
+    return (int)(*seed % (uint64_t)bound);
+}
+
+/* Appends a layout object for the term that starts at `labels`. */
+static void draw_layout(uint64_t *seed, const char *labels, tsri_text *text)
+{
+    static const char *const whole[] = {"R", "R", "P", "P", "P(avg)", "P(max)"};
+    static const char *const cuts[] = {"", "", "", "(split_factor=2)", "(block=4, repeat=true)"};
+    static const char *const orders[] = {"0,1,2", "0,1,2", "2,1,0", "1,2,0"};
+    int ndim = (int)strcspn(labels, ",-");
+    tsri_text_add(text, "{'split': '%s'", draw(seed, 3) ? "chunk" : "balanced");
+    tsri_text_add(text, ", 'order': [%s], 'placements': [", orders[draw(seed, 4)]);
+    for (int axis = 0; axis < 3; axis++) {
+        const char *cut = cuts[draw(seed, 5)];
+        if (ndim > 0 && draw(seed, 2))
+            tsri_text_add(text, "'S%d%s'", draw(seed, ndim), cut);
+        else
+            tsri_text_add(text, "'%s'", whole[draw(seed, 6)]);
+        tsri_text_add(text, axis < 2 ? "," : "]}");
+    }
+}
+
+static tsr_case_file *draw_case(uint64_t *seed, const struct operator_case *c)
+{
+    for (;;) {
+        tsri_text text = {0};
+        const char *labels = c->equation;
+        for (; *labels != '>'; labels += strcspn(labels, ",-") + 1) {
+            tsri_text_add(&text, labels == c->equation ? "'placements': [" : ", ");
+            draw_layout(seed, labels, &text);
+        }
+        tsri_text_add(&text, "], 'wanted': ");
+        draw_layout(seed, labels + 1, &text);
+        tsr_case_file *file =
+            try_case("'mesh': [2,%s], 'dtype': 'f64', 'equation': '%s', 'shapes': [%s], %s%s",
+                     draw(seed, 2) ? "1,3" : "3,1", c->equation, c->shapes, text.data, c->more);
+        tsr_text_free(text.data);
+        if (!tsr_case_file_case(file, 0)->error)
+            return file;
+        tsr_case_file_destroy(file); /* The blocks that were drawn cannot be repeated. */
+    }
+}
+
+static void check_random_layouts(void **state)
+{
+    enum {
+        DRAWS = 12
+    };
+    const struct operator_case *c = *state;
+    uint64_t seed = (uint64_t)(c - operators);
+    tsr_case_file *files[DRAWS];
+    tsr_strategies *found[DRAWS][3];
+    jobs all = {0};
+    for (int i = 0; i < DRAWS; i++) {
+        files[i] = draw_case(&seed, c);
+        const tsr_einsum *einsum = case_of(files[i])->einsums;
+        assert_ok(tsr_einsum_from_inputs(einsum, NULL, &found[i][0]));
+        assert_ok(tsr_einsum_from_output(einsum, NULL, &found[i][1]));
+        assert_ok(tsr_einsum_search_chain(1, einsum, NULL, &found[i][2]));
+        for (int way = 0; way < 3; way++)
+            add_jobs(&all, einsum, found[i][way], 1);
+    }
+    run_jobs(&all);
+    for (int i = 0; i < DRAWS; i++) {
+        for (int way = 0; way < 3; way++)
+            tsr_strategies_destroy(found[i][way]);
+        tsr_case_file_destroy(files[i]);
+    }
+}
+
 int main(void)
 {
-    return RUN_TABLE(pairs, check_pairs) + RUN_TABLE(operators, check_every_strategy);
+    return RUN_TABLE(pairs, check_pairs) + RUN_TABLE(operators, check_every_strategy) +
+           RUN_TABLE(operators, check_random_layouts);
 }

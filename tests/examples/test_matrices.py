@@ -1,4 +1,7 @@
-"""Runs the matrix examples, which check themselves. Usage: test_matrices.py PREFIX DEVICE [MPIEXEC]"""
+"""Runs the matrix examples, which check themselves.
+
+Usage: test_matrices.py PREFIX DEVICE [MPIEXEC]
+"""
 
 import os
 import subprocess
