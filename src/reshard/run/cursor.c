@@ -21,7 +21,7 @@ void tsri_cursor_skip(tsri_cursor *cursor, int64_t count)
         cursor->done_in_box -= box_volume(cursor->part, cursor->box++);
 }
 
-void tsri_cursor_take(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
+void tsri_cursor_take_some(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
 {
     int ndim = cursor->part->ndim;
     const int64_t *extent = tsri_box_extent(cursor->part, cursor->box);
@@ -37,9 +37,11 @@ void tsri_cursor_take(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
         growing &= length == extent[d];
         count *= length;
         slice->extent[d] = length;
-        slice->from[d] = extent[ndim + d] + index;
-        slice->to[d] = extent[2 * ndim + d] + index;
+        slice->starts[0][d] = extent[ndim + d] + index;
+        slice->starts[1][d] = extent[2 * ndim + d] + index;
     }
     slice->count = count;
+    slice->from = slice->starts[0];
+    slice->to = slice->starts[1];
     tsri_cursor_skip(cursor, count);
 }

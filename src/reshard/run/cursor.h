@@ -14,9 +14,10 @@ typedef struct tsri_cursor {
 /* A box of consecutive elements of the stream. */
 typedef struct tsri_slice {
     int64_t count;
-    int64_t *extent;            /* Where to write it: the caller sets this. */
-    int64_t from[TSR_MAX_DIMS]; /* Where it starts in the sender's local tensor, */
-    int64_t to[TSR_MAX_DIMS];   /* and in the receiver's. */
+    int64_t *extent;                 /* Where to write it: the caller sets this. */
+    const int64_t *from;             /* Where it starts in the sender's local tensor, */
+    const int64_t *to;               /* and in the receiver's. */
+    int64_t starts[2][TSR_MAX_DIMS]; /* Those two, unless they are the box's own. */
 } tsri_slice;
 
 static inline int64_t tsri_cursor_left(const tsri_cursor *cursor)
@@ -24,8 +25,23 @@ static inline int64_t tsri_cursor_left(const tsri_cursor *cursor)
     return cursor->part->count - cursor->done;
 }
 
+void tsri_cursor_take_some(tsri_cursor *cursor, int64_t limit, tsri_slice *slice);
+
 /* Takes the largest box of at most `limit` elements, and moves past it. */
-void tsri_cursor_take(tsri_cursor *cursor, int64_t limit, tsri_slice *slice);
+static inline void tsri_cursor_take(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
+{
+    const tsri_part *part = cursor->part;
+    if (cursor->done || part->box_count > 1 || part->count > limit) {
+        tsri_cursor_take_some(cursor, limit, slice);
+        return;
+    }
+    for (int d = 0; d < part->ndim; d++)
+        slice->extent[d] = part->boxes[d];
+    slice->count = part->count;
+    slice->from = part->boxes + part->ndim;
+    slice->to = slice->from + part->ndim;
+    cursor->part = part->next;
+}
 
 /* Moves past elements of the current part. */
 void tsri_cursor_skip(tsri_cursor *cursor, int64_t count);

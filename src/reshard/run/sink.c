@@ -126,8 +126,6 @@ static tsr_status write_borrowed(tsri_sink *sink, tsri_flow *flow, const stretch
     tsr_status status = check_lenders(sink);
     if (status == TSR_OK)
         status = write_stretch(sink, flow, s);
-    if (!flow->device->flush)
-        tsri_flow_stop_borrowing(flow);
     return status == TSR_OK ? check_lenders(sink) : status;
 }
 
