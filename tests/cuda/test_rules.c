@@ -1,4 +1,7 @@
 /* What only the stand-ins can show: the calls that a run makes, and failures of each. */
+#include <stdatomic.h>
+#include <unistd.h>
+
 #include "base/integer.h"
 #include "base/status.h"
 #include "cuda/exercise.h"
@@ -259,6 +262,37 @@ static void a_misaligned_reduction_with_no_staging_is_refused(void **state)
     assert_refused(launch(2, reduce_misaligned, NULL), TSR_ERR_INVALID, "align the buffer");
 }
 
+/* Rank 0 looks only once its stream has ended and rank 1 has failed. */
+static tsr_status finish_beside_a_failure(tsr_context *context, void *user)
+{
+    static atomic_int stage;
+    exercise e;
+    TSRI_TRY(tsr_context_enable_cuda(context, &over_nccl));
+    TSRI_TRY(exercise_open(&e, context, (exercise_spec){"S0", "R", 8, 0, false}));
+    tsr_status status = tsr_executor_start(e.executor, &e.buffers, NULL);
+    (void)cudaStreamSynchronize(NULL);
+    bool fails = tsr_context_rank(context) == 1;
+    while (stage != fails)
+        usleep(100);
+    if (fails)
+        tsr_context_abort(context, "gave up");
+    for (stage++; !fails && stage != 2;)
+        usleep(100);
+    if (!fails && status == TSR_OK)
+        status = user ? tsr_context_wait_stream(context, NULL) : tsr_executor_wait(e.executor);
+    if (!fails)
+        stage = 0;
+    exercise_close(&e);
+    return status;
+}
+
+static void a_finished_run_is_not_trusted_once_a_peer_has_failed(void **state)
+{
+    (void)state;
+    assert_refused(launch(2, finish_beside_a_failure, NULL), TSR_ERR_PEER, "gave up");
+    assert_refused(launch(2, finish_beside_a_failure, "the stream"), TSR_ERR_PEER, "gave up");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -269,6 +303,7 @@ int main(void)
         cmocka_unit_test(misuse_is_refused_and_loses_nothing),
         cmocka_unit_test(ranks_agree_on_native_collectives),
         cmocka_unit_test(a_misaligned_reduction_with_no_staging_is_refused),
+        cmocka_unit_test(a_finished_run_is_not_trusted_once_a_peer_has_failed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -45,11 +45,8 @@ tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *ac
             sched_yield();
             continue;
         }
-        for (int i = 0; context && i < context->peer_count; i++)
-            if (atomic_load(&context->peers[i].segment->state) == TSRI_PEER_FAILED)
-                return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s",
-                                 context->peers[i].segment->origin, TSRI_MESSAGE_BYTES - 1,
-                                 context->peers[i].segment->reason);
+        if (context)
+            TSRI_TRY(tsri_gpu_check_peers(context));
         (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
     }
     return tsri_nccl_status(result, action);

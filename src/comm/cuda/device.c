@@ -17,6 +17,17 @@ tsr_status tsri_cuda_status(cudaError_t error, const char *action)
                     "CUDA cannot %s: %s", action, cudaGetErrorString(error));
 }
 
+tsr_status tsri_gpu_check_peers(const tsr_context *context)
+{
+    for (int i = 0; i < context->peer_count; i++) {
+        const tsri_segment *segment = context->peers[i].segment;
+        if (atomic_load(&segment->state) == TSRI_PEER_FAILED)
+            return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", segment->origin,
+                             TSRI_MESSAGE_BYTES - 1, segment->reason);
+    }
+    return TSR_OK;
+}
+
 static tsr_status check_current(const tsri_gpu *gpu)
 {
     int current;
@@ -214,21 +225,22 @@ void tsri_gpu_init_device(tsri_gpu *gpu)
 }
 
 typedef struct stream_wait {
-    const tsri_device *device;
+    tsri_gpu *gpu;
     void *stream;
 } stream_wait;
 
 static tsr_status probe_stream(void *user, bool *done)
 {
     const stream_wait *wait = user;
-    return idle(wait->device->self, wait->stream, done);
+    TSRI_TRY(idle(wait->gpu, wait->stream, done));
+    return tsri_gpu_check_peers(wait->gpu->context);
 }
 
 tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
 {
     TSRI_REQUIRE(context);
-    stream_wait wait = {&context->devices[TSR_MEMORY_CUDA], stream};
-    if (!wait.device->self)
+    stream_wait wait = {context->devices[TSR_MEMORY_CUDA].self, stream};
+    if (!wait.gpu)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");
     return context->services->poll(context, "a stream", probe_stream, &wait);
 }

@@ -34,6 +34,9 @@ typedef struct tsri_gpu {
 /* Turns a runtime error into a status that says what could not be done. */
 tsr_status tsri_cuda_status(cudaError_t error, const char *action);
 
+/* Reports a failure that any peer has published. */
+tsr_status tsri_gpu_check_peers(const tsr_context *context);
+
 /* Collective over all ranks: gives each its own failure, or else the lowest rank's. */
 tsr_status tsri_gpu_agree(tsr_context *context, tsr_status status);
 

@@ -132,13 +132,14 @@ tsr_status tsri_executor_launch(tsr_executor *executor, void *stream)
     return tsri_job_nudge(executor->context);
 }
 
-/* Whether the device has finished the run. It may be waiting for a rank that has failed. */
+/* Whether the device has finished the run. A rank that has failed may hold it up, or may have let
+ * it finish on garbage: an aborted NCCL kernel signals its peers without copying. */
 static tsr_status probe_device(void *user, bool *done)
 {
     const tsr_executor *executor = user;
     const tsri_device *device = executor->flow.device;
     TSRI_TRY(device->reached(device->self, executor->mark, done));
-    for (int i = 0; !*done && i < executor->group->size; i++) {
+    for (int i = 0; i < executor->group->size; i++) {
         const tsri_peer *peer = tsri_context_peer(executor->context, executor->group->members[i]);
         if (peer)
             TSRI_TRY(tsri_peer_check_failure(peer));
@@ -160,6 +161,7 @@ tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
     }
     TSRI_TRY(tsri_context_check(executor->context));
     tsr_status status = probe_device(executor, done);
+    *done &= status == TSR_OK;
     return status == TSR_OK ? TSR_OK : tsri_context_fail(executor->context, status, NULL);
 }
 
