@@ -176,6 +176,29 @@ static void a_spin_on_an_absent_rank_ends(void **state)
     tsr_context_destroy(context);
 }
 
+/* NCCL's abort waits for the graph, which the caller cannot destroy until the wait returns. */
+static void a_replay_with_an_absent_rank_costs_a_deadline(void **state)
+{
+    (void)state;
+    tsr_context *context = open_context((tsr_cuda_opts){.transport = TSR_CUDA_NCCL}, 60);
+    exercise e;
+    assert_ok(exercise_open(&e, context, specs[0]));
+    cudaGraphExec_t replay = capture(&e);
+    MPI_Barrier(MPI_COMM_WORLD);
+    shorten_deadline(context);
+    if (own_rank != 0) {
+        double start = MPI_Wtime();
+        succeeds(cudaGraphLaunch(replay, streams[0]));
+        assert_gave_up(tsr_context_wait_stream(context, streams[0]));
+        succeeds(cudaStreamSynchronize(streams[0]));
+        assert_true(MPI_Wtime() - start < 30);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    succeeds(cudaGraphExecDestroy(replay));
+    exercise_close(&e);
+    tsr_context_destroy(context);
+}
+
 int main(void)
 {
     static tsr_cuda_opts nccl = {.transport = TSR_CUDA_NCCL};
@@ -188,6 +211,7 @@ int main(void)
         {"two streams over IPC", runs_on_two_streams_take_turns, NULL, NULL, &ipc},
         {"two streams through staging", runs_on_two_streams_take_turns, NULL, NULL, &staged},
         cmocka_unit_test(a_communicator_alone_makes_a_context),
+        cmocka_unit_test(a_replay_with_an_absent_rank_costs_a_deadline),
         cmocka_unit_test(a_spin_on_an_absent_rank_ends),
         cmocka_unit_test(an_absent_rank_costs_a_deadline_and_the_communicator),
     };

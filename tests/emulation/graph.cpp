@@ -45,6 +45,7 @@ cudaError_t end_capture(cudaStream_t origin, cudaGraph_t *out)
         capture->thread != std::this_thread::get_id())
         return cudaErrorStreamCaptureWrongThread;
     bool joined = is_joined(capture->graph, origin->position.frontier);
+    CUgraph_st graph = std::move(capture->graph);
     capture->ended = true;
     for (cudaStream_t stream : streams)
         if (stream->position.capture == capture)
@@ -53,7 +54,7 @@ cudaError_t end_capture(cudaStream_t origin, cudaGraph_t *out)
         return cudaErrorStreamCaptureInvalidated;
     if (!joined)
         return cudaErrorStreamCaptureUnjoined;
-    *out = new CUgraph_st(std::move(capture->graph));
+    *out = new CUgraph_st(std::move(graph));
     count_allocation();
     return cudaSuccess;
 }

@@ -168,7 +168,8 @@ ncclResult_t check_exists(ncclComm_t comm)
     return ncclSuccess;
 }
 
-/* Its work ends at once if it is aborted. Either way the call, or its group, waits for that. */
+/* Its work ends at once if it is aborted. Either way the call, or its group, waits for that, and
+ * for every graph that captured it to be destroyed. */
 ncclResult_t end_comm(ncclComm_t handle, bool abort)
 {
     if (!handle)
@@ -183,7 +184,7 @@ ncclResult_t end_comm(ncclComm_t handle, bool abort)
     communicators.erase(handle);
     live_objects--;
     return start_job(comm, [comm, last = std::move(comm->last_operation)] {
-        if (!last.capture && !reached(last.frontier))
+        if (comm->hold.use_count() > 1 || (!last.capture && !reached(last.frontier)))
             return ncclInProgress;
         comm->aborted = true;
         return ncclSuccess;

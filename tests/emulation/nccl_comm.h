@@ -54,6 +54,7 @@ struct ncclComm : std::enable_shared_from_this<ncclComm> {
     ncclResult_t async_error = ncclSuccess;
     std::shared_ptr<emu::Job> pending;
     emu::Position last_operation;
+    std::shared_ptr<void> hold = std::make_shared<char>(); /* Shared with graphs that use it. */
     uint64_t splits = 0;
     emu::Meeting *meeting = nullptr;
 

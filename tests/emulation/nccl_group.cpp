@@ -91,8 +91,11 @@ cudaError_t enqueue_group(const std::vector<Operation> &operations, bool broken)
             EMU_TRY(wait_for_position(stream, each.comm->last_operation));
     }
     EMU_TRY(enqueue(stream, make_group_work(operations, broken)));
-    for (const Operation &each : operations)
+    for (const Operation &each : operations) {
         each.comm->last_operation = each.stream->position = stream->position;
+        if (stream->position.capture)
+            stream->position.capture->graph.holds.push_back(each.comm->hold);
+    }
     return cudaSuccess;
 }
 

@@ -9,6 +9,7 @@
 /* Its nodes are never submitted. Each comes after all those that it is a successor of. */
 struct CUgraph_st {
     emu::Frontier nodes;
+    std::vector<std::shared_ptr<void>> holds; /* What CUDA calls user objects. */
 };
 
 namespace emu

@@ -7,11 +7,13 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/integer.h"
 #include "base/memory.h"
 
 enum {
     MOST_COMMUNICATORS = 16, /* Each holds device memory. Later groups use send and receive. */
-    YIELD_NS = 2000000
+    YIELD_NS = 2000000,
+    ABORT_PATIENCE_NS = 2000000000
 };
 
 const bool tsri_nccl_is_built = true;
@@ -179,14 +181,61 @@ tsr_status tsri_nccl_check(const tsri_nccl *nccl)
 }
 
 /* As one group: an abort waits for its kernels, which may be queued behind another's. */
-static void abort_owned(tsri_nccl *nccl, size_t first, ncclComm_t another)
+static void abort_together(const ncclComm_t *comms, size_t count, ncclComm_t another)
 {
     (void)ncclGroupStart();
     (void)ncclCommAbort(another);
-    for (size_t i = first; i < nccl->owned_count; i++)
-        (void)ncclCommAbort(nccl->owned[i]);
+    for (size_t i = 0; i < count; i++)
+        (void)ncclCommAbort(comms[i]);
     (void)ncclGroupEnd();
+}
+
+typedef struct abort_job {
+    int device;
+    ncclComm_t another;
+    size_t count;
+    ncclComm_t comms[];
+} abort_job;
+
+static void *run_abort_job(void *user)
+{
+    abort_job *job = user;
+    (void)cudaSetDevice(job->device);
+    abort_together(job->comms, job->count, job->another);
+    free(job);
+    return NULL;
+}
+
+static void join_aborter(tsri_nccl *nccl, int64_t patience_ns)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    int64_t ns = now.tv_nsec + patience_ns;
+    struct timespec deadline = {now.tv_sec + ns / 1000000000, ns % 1000000000};
+    if (nccl->aborting)
+        nccl->aborting = pthread_timedjoin_np(nccl->aborter, NULL, &deadline) != 0;
+}
+
+/* ncclCommAbort() stops the kernels at once, but returns only when the device is idle and every
+ * graph that captured the communicator is destroyed. Both are up to Tessera's caller, so it runs
+ * on a thread of its own. */
+static void abort_owned(tsri_nccl *nccl, size_t first, ncclComm_t another)
+{
+    size_t count = nccl->owned_count - first;
+    const ncclComm_t *comms = count ? nccl->owned + first : NULL;
     nccl->owned_count = 0;
+    abort_job *job = malloc(sizeof *job + count * sizeof(ncclComm_t));
+    if (job) {
+        *job = (abort_job){nccl->gpu->ordinal, another, count};
+        for (size_t i = 0; i < count; i++)
+            job->comms[i] = comms[i];
+        nccl->aborting = pthread_create(&nccl->aborter, NULL, run_abort_job, job) == 0;
+    }
+    if (!nccl->aborting) {
+        free(job);
+        abort_together(comms, count, another);
+    }
+    join_aborter(nccl, TSRI_MIN(nccl->gpu->context->timeout_ns, ABORT_PATIENCE_NS));
 }
 
 void tsri_nccl_abort(tsri_nccl *nccl)
@@ -216,6 +265,9 @@ void tsri_nccl_close(tsri_nccl *nccl)
         else
             abort_owned(nccl, i, NULL);
     }
+    join_aborter(nccl, context->timeout_ns);
+    if (nccl->aborting)
+        (void)pthread_detach(nccl->aborter);
     (void)tsr_fail(TSR_OK, "%s", message);
     tsri_nccl_wire_finish(nccl);
     free(nccl->owned);

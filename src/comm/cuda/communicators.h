@@ -2,6 +2,8 @@
 #ifndef TSRI_COMM_CUDA_COMMUNICATORS_H
 #define TSRI_COMM_CUDA_COMMUNICATORS_H
 
+#include <pthread.h>
+
 #include <nccl.h>
 
 #include "comm/cuda/gpu.h"
@@ -13,6 +15,8 @@ struct tsri_nccl {
     ncclComm_t *owned;    /* In the order of their making, which all their members share. */
     size_t owned_count;
     size_t owned_capacity;
+    pthread_t aborter;
+    bool aborting; /* That thread has yet to be joined. */
 
     tsr_transport transport;
     cudaStream_t side;    /* For transfers that overlap packing. */
