@@ -293,6 +293,27 @@ static void a_finished_run_is_not_trusted_once_a_peer_has_failed(void **state)
     assert_refused(launch(2, finish_beside_a_failure, "the stream"), TSR_ERR_PEER, "gave up");
 }
 
+static tsr_status run_on_own_default_stream(tsr_context *context, void *unused)
+{
+    (void)unused;
+    tsr_status status = tsr_context_enable_cuda(context, &over_nccl);
+    for (size_t i = 0; i < TSRI_COUNT(budgets) && status == TSR_OK; i++) {
+        exercise e = {0};
+        if (budgets[i].spec.side == 64)
+            status = exercise_open(&e, context, budgets[i].spec);
+        if (status == TSR_OK && e.executor)
+            status = exercise_run(&e, (int)i, cudaStreamPerThread);
+        exercise_close(&e);
+    }
+    return status;
+}
+
+static void nccl_follows_the_per_thread_stream(void **state)
+{
+    (void)state;
+    assert_ok(launch(RANKS, run_on_own_default_stream, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -304,6 +325,7 @@ int main(void)
         cmocka_unit_test(ranks_agree_on_native_collectives),
         cmocka_unit_test(a_misaligned_reduction_with_no_staging_is_refused),
         cmocka_unit_test(a_finished_run_is_not_trusted_once_a_peer_has_failed),
+        cmocka_unit_test(nccl_follows_the_per_thread_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -56,6 +56,8 @@ ncclResult_t check_operation(Operation &operation)
         return nccl_fail(ncclInvalidArgument, "unknown type or reduction");
     if (operation.peer < 0 || operation.peer >= operation.comm->size)
         return nccl_fail(ncclInvalidArgument, "there is no rank %d", operation.peer);
+    if (operation.stream == cudaStreamPerThread && !operation.comm->blocking)
+        return nccl_fail(ncclInvalidUsage, "the launch would use another thread's default stream");
     if (resolve(operation.stream) || operation.stream->device != operation.comm->device)
         return nccl_fail(ncclUnhandledCudaError, "the stream is not on the communicator's device");
     return check_buffers(operation);

@@ -1,6 +1,7 @@
 #include "stream.h"
 
 #include <algorithm>
+#include <map>
 
 #include "guard.h"
 
@@ -26,6 +27,15 @@ cudaStream_t legacy_stream()
     return of_device[host_thread.device].get();
 }
 
+cudaStream_t per_thread_stream()
+{
+    static std::map<std::pair<std::thread::id, int>, std::unique_ptr<CUstream_st>> all;
+    auto &own = all[{std::this_thread::get_id(), host_thread.device}];
+    if (!own)
+        own.reset(add_stream(false, true));
+    return own.get();
+}
+
 cudaError_t create_stream(cudaStream_t *out, unsigned flags)
 {
     *out = add_stream(false, (flags & cudaStreamNonBlocking) == 0);
@@ -46,7 +56,7 @@ cudaError_t check_observable(cudaStream_t stream)
 cudaError_t resolve(cudaStream_t &stream)
 {
     if (stream == cudaStreamPerThread)
-        fatal("the per-thread default stream is not emulated");
+        stream = per_thread_stream();
     if (!stream || stream == cudaStreamLegacy)
         stream = legacy_stream();
     bool known = std::find(streams.begin(), streams.end(), stream) != streams.end();

@@ -11,14 +11,24 @@ static tsr_status begin(void *user, void *stream, bool overlap)
     tsri_nccl *nccl = user;
     TSRI_TRY(tsri_ipc_flush(nccl->gpu->ipc, true));
     nccl->overlaps = overlap;
-    nccl->stream = overlap ? nccl->side : stream;
+    /* A non-blocking communicator launches from another thread, whose default stream is not ours.
+     */
+    nccl->stream = overlap || stream == cudaStreamPerThread ? nccl->side : stream;
     nccl->comm = nccl->world;
-    if (overlap) {
+    if (nccl->stream == nccl->side) {
         TSRI_TRY(tsri_cuda_status(cudaEventRecord(nccl->ready, stream), "start a transfer"));
         TSRI_TRY(
             tsri_cuda_status(cudaStreamWaitEvent(nccl->side, nccl->ready, 0), "start a transfer"));
     }
     return tsri_nccl_status(ncclGroupStart(), "open a group");
+}
+
+/* Makes the caller's stream follow one of the last two sets. */
+static tsr_status join(tsri_nccl *nccl, uintptr_t set)
+{
+    nccl->joined = set;
+    return tsri_cuda_status(cudaStreamWaitEvent(nccl->gpu->batch.stream, nccl->moved[set % 2], 0),
+                            "wait for a transfer");
 }
 
 static tsr_status end(void *user, bool more)
@@ -27,12 +37,13 @@ static tsr_status end(void *user, bool more)
     const tsr_context *context = nccl->gpu->context;
     TSRI_TRY(tsri_nccl_settle(ncclGroupEnd(), nccl->comm, "enqueue a transfer", context->timeout_ns,
                               context));
-    if (!nccl->overlaps)
+    if (nccl->stream != nccl->side)
         return TSR_OK;
     nccl->posted++;
-    nccl->visible = nccl->posted - more;
-    return tsri_cuda_status(cudaEventRecord(nccl->moved[nccl->posted % 2], nccl->side),
-                            "mark a transfer");
+    nccl->visible = nccl->posted - (nccl->overlaps && more);
+    TSRI_TRY(tsri_cuda_status(cudaEventRecord(nccl->moved[nccl->posted % 2], nccl->side),
+                              "mark a transfer"));
+    return nccl->overlaps ? TSR_OK : join(nccl, nccl->posted);
 }
 
 /* A request is the number of its set on the side stream, or 0. */
@@ -65,11 +76,7 @@ static tsr_status test(void *user, void *request, bool *done)
     tsri_nccl *nccl = user;
     uintptr_t set = (uintptr_t)request;
     *done = set <= nccl->visible;
-    if (!*done || set <= nccl->joined)
-        return TSR_OK;
-    nccl->joined = set;
-    return tsri_cuda_status(cudaStreamWaitEvent(nccl->gpu->batch.stream, nccl->moved[set % 2], 0),
-                            "wait for a transfer");
+    return *done && set > nccl->joined ? join(nccl, set) : TSR_OK;
 }
 
 /* The context's failure aborts the communicators, which ends their kernels. */
