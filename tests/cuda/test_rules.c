@@ -314,6 +314,29 @@ static void nccl_follows_the_per_thread_stream(void **state)
     assert_ok(launch(RANKS, run_on_own_default_stream, NULL));
 }
 
+static tsr_status free_behind_a_broken_run(tsr_context *context, void *unused)
+{
+    (void)unused;
+    exercise e;
+    void *other;
+    TSRI_TRY(tsr_context_enable_cuda(context, &over_nccl));
+    TSRI_TRY(tsr_buffer_alloc(context, TSR_MEMORY_CUDA, 1, &other));
+    TSRI_TRY(exercise_open(&e, context, (exercise_spec){"P", "R", 8, 0, false}));
+    emu_break_next_nccl_operation();
+    tsr_status status = tsr_executor_start(e.executor, &e.buffers, NULL);
+    tsr_status freed = tsr_buffer_free(context, TSR_MEMORY_CUDA, other);
+    if (status == TSR_OK)
+        status = freed != TSR_OK ? freed : tsr_context_barrier(context);
+    exercise_close(&e);
+    return status;
+}
+
+static void freeing_does_not_hang_behind_a_run(void **state)
+{
+    (void)state;
+    assert_refused(launch(2, free_behind_a_broken_run, NULL), TSR_ERR_PEER, "remote error");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -326,6 +349,7 @@ int main(void)
         cmocka_unit_test(a_misaligned_reduction_with_no_staging_is_refused),
         cmocka_unit_test(a_finished_run_is_not_trusted_once_a_peer_has_failed),
         cmocka_unit_test(nccl_follows_the_per_thread_stream),
+        cmocka_unit_test(freeing_does_not_hang_behind_a_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

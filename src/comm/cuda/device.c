@@ -60,9 +60,37 @@ static tsr_status allocate(void *self, tsr_memory memory, size_t bytes, void **o
     return TSR_OK;
 }
 
+/* Errors are looked for after the query: a wait that gives up lets the stream finish. */
+static tsr_status read_query(const tsri_gpu *gpu, cudaError_t answer, bool *finished)
+{
+    *finished = false;
+    if (answer != cudaErrorNotReady)
+        TSRI_TRY(tsri_cuda_status(answer, "finish a run"));
+    TSRI_TRY(tsri_nccl_check(gpu->nccl));
+    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    *finished = answer == cudaSuccess;
+    return TSR_OK;
+}
+
+static tsr_status probe_last_run(void *user, bool *finished)
+{
+    const tsri_gpu *gpu = user;
+    return read_query(gpu, cudaEventQuery(gpu->last_run), finished);
+}
+
+/* Comes before a call that waits for the device with no deadline. A failure here fails the
+ * context, which frees the streams. */
+static void finish_runs(tsri_gpu *gpu)
+{
+    if (gpu->last_run && gpu->context->status == TSR_OK &&
+        cudaEventQuery(gpu->last_run) == cudaErrorNotReady)
+        (void)gpu->context->services->poll(gpu->context, "an earlier run", probe_last_run, gpu);
+}
+
 static tsr_status release(void *self, tsr_memory memory, void *data)
 {
     tsri_gpu *gpu = self;
+    finish_runs(gpu);
     if (memory == TSR_MEMORY_PINNED)
         return tsri_cuda_status(cudaFreeHost(data), "free pinned memory");
     for (size_t i = gpu->buffer_count; i-- > 0;) {
@@ -100,18 +128,6 @@ static tsr_status flush(void *self, void *stream)
     return tsri_cuda_batch_flush(&gpu->batch);
 }
 
-/* Errors are looked for after the query: a wait that gives up lets the stream finish. */
-static tsr_status read_query(const tsri_gpu *gpu, cudaError_t answer, bool *finished)
-{
-    *finished = false;
-    if (answer != cudaErrorNotReady)
-        TSRI_TRY(tsri_cuda_status(answer, "finish a run"));
-    TSRI_TRY(tsri_nccl_check(gpu->nccl));
-    TSRI_TRY(tsri_ipc_check(gpu->ipc));
-    *finished = answer == cudaSuccess;
-    return TSR_OK;
-}
-
 static tsr_status idle(void *self, void *stream, bool *finished)
 {
     TSRI_TRY(tsri_ipc_flush(((tsri_gpu *)self)->ipc, true));
@@ -143,6 +159,8 @@ static void mark_destroy(void *self, void *opaque)
 {
     tsri_gpu *gpu = self;
     mark *m = opaque;
+    if (m->captured) /* Its owner could not wait for the run before. */
+        finish_runs(gpu);
     (void)cudaEventSynchronize(m->event);
     if (gpu->last_run == m->event)
         gpu->last_run = NULL;
