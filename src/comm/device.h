@@ -94,9 +94,10 @@ typedef struct tsri_device {
     /* A mark is the end of an executor's last run. Destroying it waits for that. */
     tsr_status (*mark_create)(void *self, void **mark);
     void (*mark_destroy)(void *self, void *mark);
-    /* These bracket the enqueueing of a run, which follows the context's earlier ones. After
-     * TSR_ERR_INVALID from `enter` nothing has changed. */
-    tsr_status (*enter)(void *self, void *stream, bool communicates);
+    /* Refuses a stream that cannot take a run now, and says whether it is being captured. */
+    tsr_status (*admit)(void *self, void *stream, bool communicates, bool *captured);
+    /* These bracket the enqueueing of an admitted run, which follows the context's earlier ones. */
+    tsr_status (*enter)(void *self, void *stream, bool captured);
     tsr_status (*leave)(void *self, void *stream, void *mark);
     /* Whether the run has finished; one that was captured has. Reports asynchronous errors. */
     tsr_status (*reached)(void *self, void *mark, bool *reached);

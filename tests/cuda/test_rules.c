@@ -337,6 +337,46 @@ static void freeing_does_not_hang_behind_a_run(void **state)
     assert_refused(launch(2, free_behind_a_broken_run, NULL), TSR_ERR_PEER, "remote error");
 }
 
+/* All ranks hit their caches, so only the vote can tell rank 0 of rank 1's mistakes. */
+static tsr_status misuse_eagerly(const exercise *e, cudaStream_t stream)
+{
+    tsr_reshard_opts opts = {sizeof opts, .stream = stream, .memory = TSR_MEMORY_CUDA};
+    int rank = tsr_context_rank(e->context);
+    tsr_status refusal = rank ? TSR_ERR_INVALID : TSR_ERR_PEER;
+    cudaGraph_t graph;
+    TSRI_TRY(tsr_reshard(e->context, 1, &e->move, &e->buffers, &opts));
+    (void)cudaSetDevice(0);
+    EXPECT_REFUSAL(tsr_reshard(e->context, 1, &e->move, &e->buffers, &opts), refusal, "is current");
+    (void)cudaSetDevice(rank);
+    if (rank)
+        (void)cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+    EXPECT_REFUSAL(tsr_reshard(e->context, 1, &e->move, &e->buffers, &opts), refusal,
+                   "cannot be captured");
+    if (rank && cudaStreamEndCapture(stream, &graph) == cudaSuccess)
+        (void)cudaGraphDestroy(graph);
+    return exercise_run(e, 1, stream);
+}
+
+static tsr_status misuse_the_cache(tsr_context *context, void *unused)
+{
+    (void)unused;
+    trial_rank rank = {.context = context};
+    TSRI_TRY(gpu_open(&rank, over_nccl));
+    exercise e;
+    tsr_status status = exercise_open(&e, context, (exercise_spec){"S0", "R", 8, 0, false});
+    if (status == TSR_OK)
+        status = misuse_eagerly(&e, rank.stream);
+    exercise_close(&e);
+    gpu_close(&rank);
+    return status;
+}
+
+static void an_eager_call_votes_on_its_device_and_stream(void **state)
+{
+    (void)state;
+    assert_ok(launch(2, misuse_the_cache, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -350,6 +390,7 @@ int main(void)
         cmocka_unit_test(a_finished_run_is_not_trusted_once_a_peer_has_failed),
         cmocka_unit_test(nccl_follows_the_per_thread_stream),
         cmocka_unit_test(freeing_does_not_hang_behind_a_run),
+        cmocka_unit_test(an_eager_call_votes_on_its_device_and_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

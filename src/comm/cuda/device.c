@@ -168,18 +168,25 @@ static void mark_destroy(void *self, void *opaque)
     free(m);
 }
 
-static tsr_status enter(void *self, void *stream, bool communicates)
+static tsr_status admit(void *self, void *stream, bool communicates, bool *captured)
 {
-    tsri_gpu *gpu = self;
+    const tsri_gpu *gpu = self;
     enum cudaStreamCaptureStatus capture;
     TSRI_TRY(check_current(gpu));
     if (tsri_cuda_status(cudaStreamIsCapturing(stream, &capture), "use the stream") != TSR_OK)
         return TSR_ERR_INVALID;
-    gpu->capturing = capture != cudaStreamCaptureStatusNone;
-    if (gpu->capturing && communicates && (gpu->events || gpu->wire.memory == TSR_MEMORY_PINNED))
+    *captured = capture != cudaStreamCaptureStatusNone;
+    if (*captured && communicates && (gpu->events || gpu->wire.memory == TSR_MEMORY_PINNED))
         return tsri_fail(TSR_ERR_INVALID,
                          "a run %s cannot be captured in a graph; one over NCCL can",
                          gpu->events ? "between threads" : "through host staging");
+    return TSR_OK;
+}
+
+static tsr_status enter(void *self, void *stream, bool captured)
+{
+    tsri_gpu *gpu = self;
+    gpu->capturing = captured;
     TSRI_TRY(tsri_nccl_check(gpu->nccl));
     TSRI_TRY(tsri_ipc_check(gpu->ipc));
     tsri_cuda_batch_begin(&gpu->batch, stream);
@@ -233,6 +240,7 @@ void tsri_gpu_init_device(tsri_gpu *gpu)
                                 .check = check_buffer,
                                 .mark_create = mark_create,
                                 .mark_destroy = mark_destroy,
+                                .admit = admit,
                                 .enter = enter,
                                 .leave = leave,
                                 .reached = reached,

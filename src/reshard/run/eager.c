@@ -141,6 +141,17 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
     return status;
 }
 
+/* A graph would outlive the entry, and with it the scratch. */
+static tsr_status admit(const tsr_executor *executor, void *stream)
+{
+    bool captured;
+    TSRI_TRY(tsri_executor_admit(executor, stream, &captured));
+    if (captured)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "tsr_reshard() cannot be captured in a graph; tsr_executor_start() can");
+    return TSR_OK;
+}
+
 tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves,
                        const tsr_buffers *buffers, const tsr_reshard_opts *opts)
 {
@@ -160,9 +171,8 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
         executor->tensors.named = moves;
     if (status == TSR_OK)
         status = tsri_tensors_bind(&executor->tensors, executor->flow.device, buffers);
-
-    if (status == TSR_OK && cached)
-        status = tsri_native_check(executor);
+    if (status == TSR_OK)
+        status = admit(executor, r.opts.stream);
 
     status = tsri_executor_agree(context, executor, status, count, moves);
     if (cached)

@@ -89,6 +89,9 @@ static inline bool tsri_stage_is_native(const tsr_executor *executor, const tsri
  * `staging`, to `staging_bytes` in the wire's memory. */
 tsr_status tsri_executor_adopt(tsr_executor *executor);
 
+/* Local, and changes nothing: whether the device would take a run of the bound buffers. */
+tsr_status tsri_executor_admit(const tsr_executor *executor, void *stream, bool *captured);
+
 /* tsr_executor_start() once the views are set. */
 tsr_status tsri_executor_launch(tsr_executor *executor, void *stream);
 

@@ -92,15 +92,23 @@ static void submit(tsr_executor *executor, void *stream)
     tsri_job_submit(executor->context, &executor->job);
 }
 
+tsr_status tsri_executor_admit(const tsr_executor *executor, void *stream, bool *captured)
+{
+    const tsri_device *device = executor->flow.device;
+    *captured = false;
+    if (!executor->mark)
+        return TSR_OK;
+    TSRI_TRY(tsri_native_check(executor));
+    return device->admit(device->self, stream, executor->group->size > 1, captured);
+}
+
 /* Puts the whole run on a device's stream. */
 static tsr_status enqueue(tsr_executor *executor, void *stream)
 {
     const tsri_device *device = executor->flow.device;
-
-    TSRI_TRY(tsri_native_check(executor));
-    tsr_status status = device->enter(device->self, stream, executor->group->size > 1);
-    if (status == TSR_ERR_INVALID)
-        return status;
+    bool captured;
+    TSRI_TRY(tsri_executor_admit(executor, stream, &captured));
+    tsr_status status = device->enter(device->self, stream, captured);
     if (status == TSR_OK) {
         submit(executor, stream);
         status = tsri_job_wait(executor->context, &executor->job);
