@@ -377,6 +377,27 @@ static void an_eager_call_votes_on_its_device_and_stream(void **state)
     assert_ok(launch(2, misuse_the_cache, NULL));
 }
 
+static tsr_status read_without_access(tsr_context *context, void *unused)
+{
+    (void)unused;
+    exercise e;
+    TSRI_TRY(tsr_context_enable_cuda(context, &over_events));
+    tsr_status status = exercise_open(&e, context, (exercise_spec){"S0", "R", 8, 0, false});
+    if (tsr_context_rank(context) == 0)
+        (void)cudaDeviceDisablePeerAccess(1);
+    if (status == TSR_OK)
+        status = exercise_run(&e, 1, NULL);
+    exercise_close(&e);
+    return status;
+}
+
+static void a_buffer_out_of_the_readers_reach_is_refused(void **state)
+{
+    (void)state;
+    assert_refused(launch(2, read_without_access, NULL), TSR_ERR_UNSUPPORTED,
+                   "cannot read rank 1's buffer");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -391,6 +412,7 @@ int main(void)
         cmocka_unit_test(nccl_follows_the_per_thread_stream),
         cmocka_unit_test(freeing_does_not_hang_behind_a_run),
         cmocka_unit_test(an_eager_call_votes_on_its_device_and_stream),
+        cmocka_unit_test(a_buffer_out_of_the_readers_reach_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -229,7 +229,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
         void *address = const_cast<void *>(ptr);
         *attributes = {};
         attributes->device = found ? found->device : cudaInvalidDeviceId;
-        attributes->devicePointer = found ? address : nullptr;
+        bool reachable = found && device_can_reach(host_thread.device, ptr, 1);
+        attributes->devicePointer = reachable ? address : nullptr;
         if (found && found->kind != Kind::pinned) {
             attributes->type = cudaMemoryTypeDevice;
         } else {

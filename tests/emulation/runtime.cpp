@@ -244,6 +244,16 @@ cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned flags)
     });
 }
 
+cudaError_t cudaDeviceDisablePeerAccess(int peerDevice)
+{
+    return api(__func__, [&] {
+        if (!is_device(peerDevice) || !peer_enabled(host_thread.device, peerDevice))
+            return cudaErrorPeerAccessNotEnabled;
+        enabled_peers[host_thread.device] &= ~(uint64_t{1} << peerDevice);
+        return cudaSuccess;
+    });
+}
+
 cudaError_t cudaPeekAtLastError()
 {
     return host_thread.last_error;

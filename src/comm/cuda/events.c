@@ -20,20 +20,27 @@ static cudaEvent_t *event_of(const tsri_gpu *gpu, int recorder, int peer, tsri_s
 
 static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
 {
-    (void)self;
     (void)peer;
     loan->address = (uintptr_t)offer->data;
+    loan->key = (uint64_t)((const tsri_gpu *)self)->ordinal;
     return true;
 }
 
+/* Peer access does not extend to pools or to virtual memory, and a kernel that read those would
+ * ruin CUDA for the whole process. */
 static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
                          bool *remote)
 {
-    (void)self;
-    (void)peer;
+    const tsri_gpu *gpu = self;
     *data = (char *)(uintptr_t)loan->address;
     *remote = false;
-    return TSR_OK;
+    if (loan->key == (uint64_t)gpu->ordinal || gpu->device.check(self, *data) == TSR_OK)
+        return TSR_OK;
+    TSRI_TRY(tsri_gpu_check_peers(gpu->context));
+    return tsri_fail(TSR_ERR_UNSUPPORTED,
+                     "device %d cannot read rank %d's buffer at %p; give it access to the "
+                     "buffer's pool or mapping, or choose TSR_CUDA_NCCL",
+                     gpu->ordinal, peer->rank, (void *)*data);
 }
 
 static tsr_status record(void *self, const tsri_peer *peer, tsri_signal what, int slot,
