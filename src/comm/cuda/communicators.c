@@ -121,10 +121,14 @@ static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *o
     tsr_status status = share(context, group, tsri_nccl_status(result, action), &shared);
     if (status == TSR_OK)
         status = tsri_nccl_settle(ncclInProgress, comm, action, context->timeout_ns, context);
-    if (status == TSR_OK)
-        *out = nccl->owned[nccl->owned_count++] = comm;
+    /* With a world there may be stuck runs, which an abort of this one alone would wait for. The
+     * context is about to fail, and aborts them all. */
+    if (status == TSR_OK || nccl->world)
+        nccl->owned[nccl->owned_count++] = comm;
     else
         (void)ncclCommAbort(comm);
+    if (status == TSR_OK)
+        *out = comm;
     return status;
 }
 
