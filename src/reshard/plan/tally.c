@@ -77,7 +77,12 @@ void tsri_tally_close(tsri_tally *tally)
 
 static size_t segment_of(const tsri_tally_dim *dim, int64_t index)
 {
-    size_t low = 0;
+    /* Most cuts are nearly even, so the segment is usually where proportion puts it. */
+    double share = (double)index / (double)dim->edges[dim->segments];
+    size_t low = TSRI_MIN((size_t)(share * (double)dim->segments + 1e-6), dim->segments - 1);
+    if (dim->edges[low] <= index && index < dim->edges[low + 1])
+        return low;
+    low = 0;
     for (size_t high = dim->segments; high - low > 1;) {
         size_t middle = low + (high - low) / 2;
         if (dim->edges[middle] <= index)
