@@ -37,6 +37,12 @@ static inline int64_t tsri_ceil_div(int64_t a, int64_t b)
     return a / b + (a % b != 0);
 }
 
+/* For a, b >= 0. */
+static inline int64_t tsri_gcd(int64_t a, int64_t b)
+{
+    return b ? tsri_gcd(b, a % b) : a;
+}
+
 /* `alignment` is a power of two. */
 static inline uint64_t tsri_round_up(uint64_t value, uint64_t alignment)
 {

@@ -202,6 +202,24 @@ static void totals_hold_on_many_ranks(void **state)
     tsr_plan_destroy(plan);
 }
 
+/* The rank's own schedule, and not the formula that an all-reduce is charged by. */
+static void more_ranks_than_rows_share_a_reduction(void **state)
+{
+    (void)state;
+    const uint64_t bytes = 16 * 16 * 16 * 16 * sizeof(float);
+    tsr_plan *plan;
+    assert_ok(try_plan("[16, 16, 16, 16]", "'mesh': [2, 64], 'placements': ['R', 'P']",
+                       "'mesh': [2, 64]", TSR_F32, 0, NULL, &plan));
+    assert_steps(plan, "all_reduce");
+    for (int rank = 0; rank < 128; rank++) {
+        tsr_traffic traffic;
+        assert_ok(tsr_plan_rank_traffic(plan, rank, &traffic));
+        assert_int_equal(traffic.recv_bytes, bytes / 64 * 2 * 63);
+        assert_int_equal(traffic.send_pieces, 2 * 63);
+    }
+    tsr_plan_destroy(plan);
+}
+
 static void plans_read_well(void **state)
 {
     (void)state;
@@ -254,6 +272,7 @@ int main(void)
         cmocka_unit_test(terms_are_reduced_within_nodes_first),
         cmocka_unit_test(like_collectives_of_a_batch_are_one_step),
         cmocka_unit_test(totals_hold_on_many_ranks),
+        cmocka_unit_test(more_ranks_than_rows_share_a_reduction),
         cmocka_unit_test(plans_read_well),
         cmocka_unit_test(traffic_meets_the_floor_and_beats_the_peers),
     };

@@ -34,15 +34,10 @@ static bool communicates(const tsri_hop *hop, tsri_arena *arena)
     return false;
 }
 
-static int64_t gcd(int64_t a, int64_t b)
-{
-    return b ? gcd(b, a % b) : a;
-}
-
 /* How many of an axis's `size` replicas serve different receivers. The rest of the axis cuts. */
 static int serving_apart(int size, int receivers)
 {
-    int even = (int)gcd(size, receivers);
+    int even = (int)tsri_gcd(size, receivers);
     int most = TSRI_MIN(size, receivers);
     while (size % most != 0)
         most--;
@@ -54,7 +49,7 @@ static void cut_between_replicas(tsri_tiling *senders, int stride, const tsri_ti
 {
     int size = tsri_tiling_axis(senders, stride)->cut.parts;
     for (int dim = 0; dim < senders->ndim && size > 1; dim++) {
-        int outer = (int)gcd(size, tsri_refinement_ratio(senders, dim, to));
+        int outer = (int)tsri_gcd(size, tsri_refinement_ratio(senders, dim, to));
         if (outer > 1) {
             size /= outer;
             tsri_tiling_factor(senders, stride, size);

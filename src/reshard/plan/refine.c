@@ -107,7 +107,17 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
         }
         row *= TSRI_MAX(length, 1);
     }
-    tsri_tiling_assign(tiling, stride, best);
+    /* With no dimension as long as the axis, a few parts would get all the work. */
+    int outer = best_merit == 0 && longest < parts && row / parts >= LONG_ROW
+                    ? (int)tsri_gcd(parts, longest)
+                    : 1;
+    if (outer == 1 || outer == parts) {
+        tsri_tiling_assign(tiling, stride, best);
+        return;
+    }
+    tsri_tiling_factor(tiling, stride, parts / outer);
+    tsri_tiling_assign(tiling, stride * (parts / outer), best);
+    tsri_refine_evenly(tiling, stride, guide);
 }
 
 /* Whether the cuts that come before two axes, on their dimension, are the same. */

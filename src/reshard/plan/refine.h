@@ -23,7 +23,7 @@ typedef struct tsri_strides {
 void tsri_axes_on(const tsri_tiling *tiling, int dim, tsri_strides *list);
 
 /* Cuts with one axis, so that cells are even, have long rows and, if `guide` is not NULL, come
- * closer to its cells. */
+ * closer to its cells. An axis that is longer than every dimension may be factored over several. */
 void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guide);
 
 /* Cuts with each listed axis that cuts a tensor dimension of the aligned `guide`, in the same way

@@ -106,6 +106,9 @@ void tsri_search_offer_owners(tsri_search *search, const tsri_hop *goal, const t
     copy->from_dtype = copy->result_dtype = reduce->to_dtype;
     copy->reduction.level_count = 0;
     copy->from.shape[tsri_term_dim(owners)] = copy->to.shape[tsri_term_dim(owners)] = 1;
+    tsri_align(&reduce->from, &reduce->to);
+    if (!search->trial.fills.count) /* Fills count the axes of the last hop. */
+        tsri_align(&copy->from, &copy->to);
     tsri_search_offer(search, 2);
 }
 
