@@ -1,4 +1,4 @@
-/* With `reproducible`, every byte of every target is the same under any topology and cap. */
+/* What a topology or a cap may not change: with `reproducible`, any byte of any target. */
 #include <stdlib.h>
 
 #include <tessera/tessera.h>
@@ -6,10 +6,11 @@
 #include "base/integer.h"
 #include "base/status.h"
 #include "reshard/random_move.h"
-#include "support/test.h"
+#include "support/layouts.h"
 
 enum {
     RANKS = 8,
+    COUNT = 6000,
     LEAST_LIMIT = 256 * (RANKS - 1)
 };
 
@@ -95,8 +96,36 @@ static void partial_targets_hold_the_same_terms(void **state)
     assert_ok(tsr_launch_threads(RANKS, NULL, compare_random_moves, NULL));
 }
 
+/* The average of all six terms is exact, but not that of either node's three. */
+static tsr_status average_in_nodes(tsr_context *context, void *user)
+{
+    static const float terms[] = {7, 0, 0, -4, 0, 0};
+    float source[COUNT];
+    float target[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        source[i] = terms[tsr_context_rank(context)] * (float)i;
+    TSRI_TRY(tsr_reshard(context, 1, user, &(tsr_buffers){source, target}, NULL));
+    for (int i = 0; i < COUNT; i++)
+        if (target[i] != (float)i / 2)
+            return tsr_fail(TSR_ERR_MISMATCH, "element %d is %a", i, target[i]);
+    return TSR_OK;
+}
+
+static void an_average_of_exact_sums_is_rounded_once(void **state)
+{
+    (void)state;
+    tsr_move move = {layout_of("[6000]", "'mesh': [6], 'placements': ['P(avg)']"),
+                     layout_of("[6000]", "'mesh': [6]"), TSR_F32, 0, NULL};
+    tsr_context_opts opts = {.struct_size = sizeof opts, .ranks_per_node = 3};
+    assert_ok(tsr_launch_threads(6, &opts, average_in_nodes, &move));
+    destroy_move(&move);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(partial_targets_hold_the_same_terms)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(partial_targets_hold_the_same_terms),
+        cmocka_unit_test(an_average_of_exact_sums_is_rounded_once),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,8 @@ static int factor_within_node(const tsri_hop *goal, const tsri_axis *axis)
         run++;
     while (axis->cut.parts % run != 0)
         run--;
-    return run;
+    /* A node's average is exact only if it divides by a power of two. */
+    return goal->reduction.levels[0].op == TSR_AVG ? run & -run : run;
 }
 
 static tsri_reduction one_level(tsr_op op, int64_t count)
