@@ -1,5 +1,8 @@
 """Tessera's callback transport over a Gloo process group."""
 
+import atexit
+import contextlib
+import datetime
 import queue
 import threading
 import zlib
@@ -14,15 +17,54 @@ TAGS = 1 << 15  # That a context uses.
 FIRST_TAG = 1 << 30  # Far from the tags that a program chooses.
 
 
-def wait_in_turn(works: "queue.SimpleQueue[tuple[dist.Work, Future[None]] | None]") -> None:
-    for work, request in iter(works.get, None):
-        try:
-            work.wait()
-        except Exception as error:
-            request.set_exception(error)
-        else:
-            request.set_result(None)
-        del work  # It holds the message's memory and the group's connections.
+class Waiter(threading.Thread):
+    """Waits in turn for the transfers with one peer in one direction.
+
+    Gloo cannot be asked whether a transfer is done, only waited for.
+    """
+
+    def __init__(self, backend: Any, peer: int) -> None:
+        super().__init__(name=f"tessera-peer-{peer}", daemon=True)
+        self._backend, self._peer = backend, peer
+        self._transfers: queue.SimpleQueue[tuple[dist.Work, Future[None]] | None]
+        self._transfers = queue.SimpleQueue()
+        self._last: Future[None] | None = None
+        self.start()
+
+    def add(self, work: dist.Work) -> Future[None]:
+        self._last = Future()
+        self._transfers.put((work, self._last))
+        return self._last
+
+    def run(self) -> None:
+        for work, request in iter(self._transfers.get, None):
+            try:
+                work.wait()
+            except Exception as error:
+                request.set_exception(error)
+            else:
+                request.set_result(None)
+            del work  # It holds the message's memory.
+
+    def stop(self) -> None:
+        self._transfers.put(None)
+
+    def stop_now(self) -> None:
+        """Ends an abandoned wait too. The only way is a time-out, which closes the group."""
+        self.stop()
+        if self._last is not None and not self._last.done():
+            with contextlib.suppress(RuntimeError):
+                never = self._backend.recv([torch.empty(1)], self._peer, FIRST_TAG - 1)
+                never.wait(datetime.timedelta(milliseconds=1))
+        self.join(timeout=5)
+
+
+@atexit.register
+def stop_waiters() -> None:
+    """A thread that came back from Gloo while Python was finalising would abort the process."""
+    for thread in threading.enumerate():
+        if isinstance(thread, Waiter):
+            thread.stop_now()
 
 
 def gloo_backend() -> Any:
@@ -34,14 +76,10 @@ def gloo_backend() -> Any:
 
 
 class GroupTransport:
-    """Messages among `members`, which are ranks of the default group. The others take no part.
-
-    Gloo cannot be asked whether a transfer is done, only waited for. So each peer and direction
-    that is used gets a thread that waits for its transfers in turn.
-    """
+    """Messages among `members`, which are ranks of the default group. The others take no part."""
 
     def __init__(self, members: Sequence[int], label: str) -> None:
-        self._lanes: dict[tuple[int, str], queue.SimpleQueue[Any]] = {}
+        self._waiters: dict[tuple[int, str], Waiter] = {}
         self.rank = members.index(dist.get_rank())
         self.size = len(members)
         self._first_tag = FIRST_TAG + zlib.crc32(label.encode()) % (FIRST_TAG // TAGS) * TAGS
@@ -65,16 +103,12 @@ class GroupTransport:
         return True
 
     def __del__(self) -> None:
-        for lane in self._lanes.values():
-            lane.put(None)
+        for waiter in self._waiters.values():
+            waiter.stop()
 
     def _start(self, method: str, peer: int, tag: int, data: memoryview) -> Future[None]:
         message = torch.frombuffer(data, dtype=torch.uint8)
         work = getattr(self._backend, method)([message], self._peers[peer], self._first_tag + tag)
-        if (peer, method) not in self._lanes:
-            lane = self._lanes[peer, method] = queue.SimpleQueue()
-            name = f"tessera-{method}-{peer}"
-            threading.Thread(target=wait_in_turn, args=[lane], name=name, daemon=True).start()
-        request: Future[None] = Future()
-        self._lanes[peer, method].put((work, request))
-        return request
+        if (peer, method) not in self._waiters:
+            self._waiters[peer, method] = Waiter(self._backend, self._peers[peer])
+        return self._waiters[peer, method].add(work)
