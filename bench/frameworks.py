@@ -26,7 +26,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-ROUNDS = 3
+ROUNDS = 5
 COLUMNS = ["tessera_out", "tessera", "dtensor", "jax"]
 Call = Callable[[], Any]
 
@@ -133,14 +133,24 @@ def time_calls(call: Call, count: int, barrier: Call) -> list[float]:
     return times
 
 
+def settle(context: tessera.Context) -> None:
+    """After JAX's turn its threads spin for a while, and rank 1 may wake on rank 0's core."""
+    dist.barrier()
+    for _ in range(50):
+        end = time.perf_counter() + 0.002
+        while time.perf_counter() < end:
+            pass
+        context.barrier()
+
+
 def measure(case: Case, mesh: DeviceMesh, context: tessera.Context) -> dict[str, Any]:
     size = 4 * math.prod(case.shape)
-    count = max(2, min(60, (20 << 20) // size))
+    count = max(1, min(40, (20 << 20) // size))
     together = torch_calls(case, mesh)
     alone = jax_calls(case) if dist.get_rank() == 0 else {}
     times: dict[str, list[float]] = {name: [] for name in together | alone}
     for _ in range(ROUNDS):
-        dist.barrier()
+        settle(context)
         for name, call in together.items():
             both = torch.tensor(time_calls(call, count, context.barrier))
             dist.all_reduce(both, dist.ReduceOp.MAX)

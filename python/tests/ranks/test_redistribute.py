@@ -54,6 +54,22 @@ def test_second_derivative(rows, line):
     assert torch.equal(second.full_tensor(), 6 * WHOLE)
 
 
+def test_a_loss_on_another_mesh(rows, rank):
+    result = redistribute(rows.requires_grad_(), mesh_of((2, 3)), [Shard(1)])
+    if rank >= 2:
+        (result.to_local() ** 2).sum().backward()
+    else:
+        result.backward(result.detach())
+    assert torch.equal(rows.grad.full_tensor(), 2 * WHOLE)
+
+
+def test_dtensor_still_refuses_what_the_manual_says(rows, line):
+    for mesh, placement in [(mesh_of((2, 3)), Shard(1)), (line, Partial("max"))]:
+        with pytest.raises((RuntimeError, NotImplementedError)):
+            rows.redistribute(mesh, [placement])
+    assert rows.redistribute(mesh_of((2, 3)), rows.placements).device_mesh == line
+
+
 def test_scalar(line, rank):
     terms = DTensor.from_local(torch.tensor(float(rank)), line, [Partial()])
     assert redistribute(terms).to_local().tolist() == 6.0
