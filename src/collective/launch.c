@@ -131,6 +131,6 @@ tsr_status tsri_calls_run(tsr_group *group)
     status = execute(group, program);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
-    tsri_record_completed(&context->recorder, &ticket);
+    tsri_record_issued(&context->recorder, &ticket, shape->requests->memory != TSR_MEMORY_HOST);
     return TSR_OK;
 }

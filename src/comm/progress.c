@@ -93,6 +93,8 @@ static tsr_status fail_job(tsr_context *context, tsr_status status, const tsri_p
         tsri_awaited_add(&awaited, gone->rank, false);
     else
         job->ops->list_awaited(job, &awaited);
+    if (job->on_device && !job->done)
+        tsri_record_stuck(&context->recorder);
     tsr_fail(status, "%s: %s", operation, tsr_last_error());
     return tsri_context_fail(context, status, &awaited);
 }
@@ -278,7 +280,8 @@ tsr_status tsri_context_poll(tsr_context *context, const char *purpose, tsri_pro
     static const tsri_job_ops ops = {advance_polling, list_no_rank, describe_polling,
                                      abandon_polling};
     TSRI_TRY(tsri_context_check(context));
-    polling wait = {.job.ops = &ops, .purpose = purpose, .probe = probe, .user = user};
+    polling wait = {
+        .job = {.ops = &ops, .on_device = true}, .purpose = purpose, .probe = probe, .user = user};
     tsri_job_submit(context, &wait.job);
     return tsri_job_wait(context, &wait.job);
 }

@@ -33,6 +33,7 @@ struct tsri_job {
     const tsri_job_ops *ops;
     tsri_job *next;
     bool done;
+    bool on_device; /* It waits for work that is already on a stream. */
 };
 
 void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling);

@@ -227,6 +227,16 @@ void tsri_record_completed(tsri_recorder *recorder, const tsri_ticket *ticket)
         ticket->entry->started = ticket->entry->created;
 }
 
+void tsri_record_stuck(tsri_recorder *recorder)
+{
+    const tsri_ticket *ticket = &recorder->on_device;
+    int64_t number = ticket->collective_seq_id;
+    if (number && ticket->group->last_completed == number)
+        ticket->group->last_completed = number > 1 ? number - 1 : -1;
+    if (still_in_ring(recorder, ticket))
+        ticket->entry->completed = 0;
+}
+
 void tsri_record_failure(tsri_recorder *recorder, tsr_status status, const char *message,
                          int awaited_count, const int *awaited)
 {

@@ -93,6 +93,14 @@ typedef struct tsri_trace_failure {
     char message[TSRI_MESSAGE_BYTES];
 } tsri_trace_failure;
 
+/* Names an operation, even after the ring has dropped it. All zeros names none. */
+typedef struct tsri_ticket {
+    tsri_trace_group *group;
+    tsri_trace_entry *entry;
+    int64_t record_id;
+    int64_t collective_seq_id; /* 0 for an exchange. */
+} tsri_ticket;
+
 typedef struct tsri_recorder {
     tsri_trace_entry *ring; /* Entry n is at n % capacity. */
     tsri_trace_entry *next;
@@ -107,15 +115,8 @@ typedef struct tsri_recorder {
     uint64_t first_tick;
     int64_t first_ns; /* The time of day at `first_tick`. */
     tsri_trace_failure failure;
+    tsri_ticket on_device; /* The last operation put on a stream. */
 } tsri_recorder;
-
-/* Names an operation, even after the ring has dropped it. All zeros names none. */
-typedef struct tsri_ticket {
-    tsri_trace_group *group;
-    tsri_trace_entry *entry;
-    int64_t record_id;
-    int64_t collective_seq_id; /* 0 for an exchange. */
-} tsri_ticket;
 
 /* A coalesced batch while it is being recorded: either transfers or collectives. */
 typedef struct tsri_batch {
@@ -156,6 +157,18 @@ void tsri_batch_receive(tsri_batch *batch, int peer, int64_t count, tsr_dtype dt
 /* An operation that begins as it is recorded may go straight to completed. */
 void tsri_record_started(tsri_recorder *recorder, const tsri_ticket *ticket);
 void tsri_record_completed(tsri_recorder *recorder, const tsri_ticket *ticket);
+
+/* The host is done with an operation, which counts as completed even if it is only on a stream. */
+static inline void tsri_record_issued(tsri_recorder *recorder, const tsri_ticket *ticket,
+                                      bool on_device)
+{
+    tsri_record_completed(recorder, ticket);
+    if (on_device && ticket->group)
+        recorder->on_device = *ticket;
+}
+
+/* The device is stuck. It runs operations in order, so it has not completed the last one. */
+void tsri_record_stuck(tsri_recorder *recorder);
 
 /* Notes a failure and the peers that this rank was waiting for. It replaces an earlier one only
  * if an operation was recorded in between: otherwise the earlier one is its cause. */

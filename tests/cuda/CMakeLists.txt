@@ -64,6 +64,11 @@ if(TESSERA_HAVE_EMULATION AND TESSERA_HAVE_NCCL)
   add_executable(test_emulated_cuda_rules test_rules.c exercise.c gpu.c)
   target_link_libraries(test_emulated_cuda_rules PRIVATE tessera_trials tessera_cuda_emulated)
   add_test(NAME emulated_cuda_rules COMMAND test_emulated_cuda_rules)
+  if(NOT TESSERA_SANITIZE STREQUAL thread) # It sees nothing between processes.
+    add_executable(test_emulated_cuda_faults test_faults.c exercise.c gpu.c ../faults/sockets.c)
+    target_link_libraries(test_emulated_cuda_faults PRIVATE tessera_trials tessera_cuda_emulated)
+    add_test(NAME emulated_cuda_faults COMMAND test_emulated_cuda_faults)
+  endif()
 endif()
 
 if(TESSERA_HAVE_EMULATION)

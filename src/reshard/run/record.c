@@ -144,10 +144,10 @@ void tsri_stage_record_end(tsr_executor *executor)
 {
     tsri_recorder *recorder = &executor->context->recorder;
     if (executor->stage->kind == TSR_STEP_EXCHANGE)
-        tsri_record_completed(recorder, &executor->ticket);
+        tsri_record_issued(recorder, &executor->ticket, executor->mark != NULL);
     for (size_t *i = &executor->next_collective;
          *i < executor->collective_count && executor->collectives[*i].stage == executor->stage;
          ++*i)
         if (executor->collectives[*i].ticket.group)
-            tsri_record_completed(recorder, &executor->collectives[*i].ticket);
+            tsri_record_issued(recorder, &executor->collectives[*i].ticket, executor->mark != NULL);
 }
