@@ -62,7 +62,9 @@ tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *progra
     const tsri_device *device = program->executor->flow.device;
     const tsri_wire *wire = device->wire;
     void *stream = group->calls.stream;
-    TSRI_TRY(device->enter(device->self, stream, true));
+    bool captured;
+    TSRI_TRY(device->admit(device->self, stream, true, &captured));
+    TSRI_TRY(device->enter(device->self, stream, captured));
     tsr_status status = wire->begin(wire->transport->user, stream, false);
     if (status == TSR_OK) {
         status = post_calls(group, program, wire);
