@@ -15,6 +15,7 @@ namespace emu
 enum class Call {
     send,
     receive,
+    broadcast,
     all_gather,
     reduce_scatter,
     all_reduce
@@ -71,7 +72,7 @@ struct Operation {
     Signature signature;
     const void *input;
     void *output;
-    int peer;
+    int peer; /* Or the root. */
     Comm comm;
     cudaStream_t stream;
 };

@@ -35,13 +35,14 @@ ncclResult_t check_buffers(const Operation &operation)
     size_t part = count * type_size(type);
     size_t input_bytes = call == Call::reduce_scatter ? part * comm.size : part;
     size_t output_bytes = call == Call::all_gather ? part * comm.size : part;
-    if ((call != Call::receive && !device_can_reach(comm.device, input, input_bytes)) ||
+    bool reads = call == Call::broadcast ? comm.rank == operation.peer : call != Call::receive;
+    if ((reads && !device_can_reach(comm.device, input, input_bytes)) ||
         (call != Call::send && !device_can_reach(comm.device, output, output_bytes)))
         return nccl_fail(ncclInvalidArgument, "a buffer is beyond device %d's reach", comm.device);
-    if (!is_collective(operation))
+    if (!is_collective(operation) || !reads)
         return ncclSuccess;
     uintptr_t addresses = reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output);
-    if (call != Call::all_gather && addresses % type_size(type) != 0)
+    if (call >= Call::reduce_scatter && addresses % type_size(type) != 0)
         return nccl_fail(ncclInvalidArgument, "a reduction's buffer is misaligned");
     bool in_place = input + (call == Call::reduce_scatter ? part * comm.rank : 0) ==
                     output + (call == Call::all_gather ? part * comm.rank : 0);
@@ -221,6 +222,13 @@ ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int
 {
     Signature signature = {Call::receive, count, datatype, ncclSum};
     return issue(__func__, comm, {signature, nullptr, recvbuff, peer, nullptr, stream});
+}
+
+ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
+{
+    Signature signature = {Call::broadcast, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, root, nullptr, stream});
 }
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,

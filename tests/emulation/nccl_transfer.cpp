@@ -41,6 +41,13 @@ void expand(const Operation &operation, char *terms, std::vector<Transfer> &tran
         transfers.push_back({&operation, operation.peer, sending, sending ? input : output, bytes});
         return;
     }
+    if (call == Call::broadcast) {
+        for (int peer = 0; operation.comm->rank == operation.peer && peer < operation.comm->size;
+             peer++)
+            transfers.push_back({&operation, peer, true, input, bytes});
+        transfers.push_back({&operation, operation.peer, false, output, bytes});
+        return;
+    }
     for (int peer = 0; peer < operation.comm->size; peer++) {
         char *part = call == Call::reduce_scatter ? input + peer * bytes : input;
         transfers.push_back({&operation, peer, true, part, bytes});

@@ -209,6 +209,20 @@ static void reduce_scatter_then_all_gather_in_place(void **state)
             assert_int_equal(read_int(buffers[rank] + i, streams[rank]), want);
 }
 
+static void a_broadcast_reads_only_the_root(void **state)
+{
+    (void)state;
+    create_ranks(true);
+    put(1, 0, &(int){7}, sizeof(int));
+    succeeds(ncclGroupStart());
+    for (int rank = 0; rank < RANKS; rank++)
+        succeeds(ncclBroadcast(rank == 1 ? buffers[1] : NULL, buffers[rank], 1, ncclInt, 1,
+                               comms[rank], streams[rank]));
+    succeeds(ncclGroupEnd());
+    for (int rank = 0; rank < RANKS; rank++)
+        assert_int_equal(read_int(buffers[rank], streams[rank]), 7);
+}
+
 static void a_non_blocking_call_is_enqueued_only_once_polled(void **state)
 {
     (void)state;
@@ -258,6 +272,7 @@ int main(void)
         cmocka_unit_test(two_ranks_cannot_share_a_device),
         TEST(reductions_have_nccl_arithmetic),
         TEST(reduce_scatter_then_all_gather_in_place),
+        TEST(a_broadcast_reads_only_the_root),
         TEST(a_non_blocking_call_is_enqueued_only_once_polled),
         TEST(a_split_orders_by_key_and_fills_its_handle_late),
     };
