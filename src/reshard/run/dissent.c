@@ -70,8 +70,10 @@ static void state_options(const tsr_executor *executor, statement *out)
                    plan->topology ? plan->topology->node_count : 1);
 }
 
-static void state_move(const tsr_move *move, statement *out)
+static void state_move(const tsr_executor *executor, size_t index, statement *out)
 {
+    const tsr_move *move = &executor->plan->moves[index];
+    const char *name = executor->tensors.named[index].name;
     for (int d = 0; d < move->from->ndim; d++)
         out->values[SHAPE] = tsri_hash(out->values[SHAPE], (uint64_t)move->from->shape[d]);
     out->values[DTYPE] = (uint64_t)move->dtype << 8 | move->to_dtype;
@@ -81,7 +83,7 @@ static void state_move(const tsr_move *move, statement *out)
     tsri_move_describe(move, &text);
     (void)snprintf(out->text, sizeof out->text, "%s",
                    text.data && !text.failed ? text.data : "(no memory to say)");
-    (void)snprintf(out->name, sizeof out->name, "%s", move->name ? move->name : "");
+    (void)snprintf(out->name, sizeof out->name, "%s", name ? name : "");
     free(text.data);
 }
 
@@ -128,7 +130,7 @@ tsr_status tsri_explain_mismatch(const tsri_voters *voters, const tsr_executor *
     TSRI_TRY(find_first_difference(voters, executor->plan, side, count, &index));
     memset(&h, 0, sizeof h);
     if (side >= 0)
-        state_move(&executor->tensors.named[index], &h.sides[side]);
+        state_move(executor, index, &h.sides[side]);
     TSRI_TRY(share(voters, &h));
     enum aspect aspect = SHAPE;
     while (aspect < TARGET && a->values[aspect] == b->values[aspect])
