@@ -5,8 +5,7 @@
 
 /* The defaults' thresholds. */
 enum {
-    PACKET_BYTES = 256,        /* To each peer. */
-    ONE_SHOT_BYTES = 32 << 10, /* That a rank receives: beyond this a second round pays. */
+    ONE_SHOT_BYTES = 16 << 10, /* That a rank receives: beyond this a second round pays. */
     FEW_RANKS = 16,
     SMALL_BLOCK_BYTES = 4 << 10, /* A message between nodes that is mostly overhead. */
     RING_BLOCK_BYTES = 1 << 20
@@ -54,7 +53,6 @@ static const tsri_recipe *by_default(const tsr_group *group, const tsr_call *cal
 {
     uint64_t size = (uint64_t)call->size;
     bool whole = tsri_collective_is_whole(call->collective);
-    bool ragged = call->collective == TSR_ALL_TO_ALL && call->uneven;
     uint64_t block = call->bytes / size;
     uint64_t message = whole ? call->bytes : block;
     bool small = message <= ONE_SHOT_BYTES / size && size <= FEW_RANKS;
@@ -68,7 +66,6 @@ static const tsri_recipe *by_default(const tsr_group *group, const tsr_call *cal
         size > 1 && !(group->context->devices[call->memory].uses_peers && call->node_count == 1)
             ? "native"
             : NULL,
-        call->node_count == 1 && message <= PACKET_BYTES && !ragged ? "packets" : NULL,
         clustered && !small && aggregates ? "two_level" : NULL,
         call->node_count > FEW_RANKS && block >= RING_BLOCK_BYTES ? "ring" : NULL,
         splits ? "two_phase" : NULL,

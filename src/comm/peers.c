@@ -29,6 +29,16 @@ void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int pe
     peer->inbound = (tsri_channel *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
 }
 
+#ifdef __x86_64__
+__attribute__((target("prfchw")))
+#endif
+void tsri_peer_warm_next(const tsri_peer *peer, size_t bytes)
+{
+    const tsri_slot *next = tsri_channel_slot(peer->outbound, peer->slot_bytes, peer->posted);
+    for (size_t at = 0; bytes <= 2048 && at < bytes; at += 64)
+        __builtin_prefetch(next->payload + at, 1);
+}
+
 void tsri_segment_wake(tsri_segment *segment)
 {
     if (atomic_exchange(&segment->asleep, 0))

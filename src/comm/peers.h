@@ -110,6 +110,10 @@ static inline const tsri_slot *tsri_peer_peek(const tsri_peer *peer)
     return atomic_load(&slot->sequence) == peer->taken + 1 ? slot : NULL;
 }
 
+/* After a short message, takes the next slot's cache lines back from their last reader while this
+ * rank waits, so that the next message of that length need not. */
+void tsri_peer_warm_next(const tsri_peer *peer, size_t bytes);
+
 /* Sends a packed slot's contents ahead of it, as packets. The slot must still be posted. */
 void tsri_peer_spread_packets(const tsri_peer *peer, const tsri_slot *slot);
 

@@ -4,8 +4,9 @@
 #include "collective/algorithms/algorithms.h"
 
 enum {
-    SLICE_BYTES = 1 << 20, /* Of a block: what was reduced is still in cache when it is fetched. */
-    MOST_SLICES = 256
+    SLICE_BYTES =
+        256 << 10, /* Of a block: what was reduced is still in cache when it is fetched. */
+    MOST_SLICES = 1024
 };
 
 static void send_to_all(const tsr_call *call, tsr_steps *steps, tsr_place from, int64_t count)

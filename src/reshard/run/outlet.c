@@ -142,7 +142,9 @@ tsr_status tsri_outlet_post(tsri_outlet *outlet, tsri_flow *flow)
         outlet->to_settle = outlet->peer->posted + 1;
     if (flow->packets)
         tsri_peer_spread_packets(outlet->peer, outlet->slot);
+    size_t packed = device->staging || flow->packets ? 0 : outlet->slot->bytes;
     tsri_peer_post(outlet->peer, outlet->slot);
+    tsri_peer_warm_next(outlet->peer, packed);
     return TSR_OK;
 }
 

@@ -1,6 +1,17 @@
 /* Drives the links of one phase. */
 #include "reshard/run/executor.h"
 
+/* Links are set field by field, since clearing them whole is a tenth of a small run. */
+static void reset_window(tsri_window *window, uint32_t tag, const tsri_part *first)
+{
+    window->cursor = (tsri_cursor){.part = first};
+    window->next_offset = 0;
+    window->tag = tag;
+    window->begun = window->ended = 0;
+    for (int i = 0; i < TSRI_CHUNKS_IN_FLIGHT; i++)
+        window->messages[i].pending = false;
+}
+
 static void open_window(tsri_window *window, const tsri_lane *lane, size_t chunk_bytes,
                         char **staging)
 {
@@ -37,9 +48,11 @@ void tsri_phase_begin(tsr_executor *executor)
     for (const tsri_lane *lane = phase->outbound; lane; lane = lane->next) {
         tsri_outlet *outlet = &links->outlets[links->outlet_count++];
         tsri_peer *peer = tsri_executor_peer(executor, phase, lane->peers[0]);
-        *outlet =
-            (tsri_outlet){.rank = lane->peers[0], .peer = peer, .window.cursor.part = lane->first};
-        outlet->window.tag = lane_tag(executor, lane);
+        outlet->rank = lane->peers[0];
+        outlet->peer = peer;
+        outlet->filled = false;
+        outlet->settled = outlet->to_settle = 0;
+        reset_window(&outlet->window, lane_tag(executor, lane), lane->first);
         if (peer)
             outlet->settled = peer->posted;
         else
@@ -53,10 +66,10 @@ void tsri_phase_begin(tsr_executor *executor)
         for (int i = 0; i < lane->peer_count; i++) {
             tsri_inlet *inlet = &links->inlets[links->inlet_count++];
             bool own = lane->peers[i] == executor->context->rank;
-            *inlet = (tsri_inlet){.rank = lane->peers[i],
-                                  .state = own ? TSRI_INLET_OWN : TSRI_INLET_EMPTY,
-                                  .peer = tsri_executor_peer(executor, phase, lane->peers[i])};
-            inlet->window.tag = lane_tag(executor, lane);
+            inlet->rank = lane->peers[i];
+            inlet->state = own ? TSRI_INLET_OWN : TSRI_INLET_EMPTY;
+            inlet->peer = tsri_executor_peer(executor, phase, lane->peers[i]);
+            reset_window(&inlet->window, lane_tag(executor, lane), NULL);
             if (!own && !inlet->peer)
                 open_window(&inlet->window, lane, flow->chunk_bytes, &staging);
         }
