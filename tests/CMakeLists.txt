@@ -51,6 +51,7 @@ if(TESSERA_HAVE_CUDA)
   add_subdirectory(cuda)
 endif()
 add_subdirectory(einsum)
+add_subdirectory(collective)
 add_subdirectory(cli)
 add_subdirectory(examples)
 

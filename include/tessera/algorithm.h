@@ -12,6 +12,7 @@
 #define TESSERA_ALGORITHM_H
 
 #include <tessera/collective.h>
+#include <tessera/plan.h>
 
 TSR_BEGIN_DECLS
 
@@ -120,6 +121,9 @@ TSR_API tsr_status tsr_context_set_selector(tsr_context *context, tsr_selector s
 /** Collective over all ranks. Loads what `tessera tune` saved, in place of any earlier tuning.
  * Only rank 0 reads `path`, so all ranks have the same tuning or all fail. */
 TSR_API tsr_status tsr_context_load_tuning(tsr_context *context, const char *path);
+
+/** Sets the options' two costs from the tuning's links, as tsr_reshard() does for itself. */
+TSR_API void tsr_context_tune_plan(const tsr_context *context, tsr_plan_opts *opts);
 
 /** The key under which tuning applies to the group, such as "ranks=8 nodes=2 shared host". Lives as
  * long as the group. NULL for a bad argument. */

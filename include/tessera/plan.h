@@ -27,6 +27,9 @@ typedef struct tsr_plan_opts {
     int32_t ranks_per_node; /**< Instead of `nodes`: rank r is on node r / ranks_per_node. */
     int32_t reproducible;   /**< Nonzero: the same bits on every back end and topology. */
     int32_t reserved;       /**< Zero. */
+    /** The cost model for several nodes, in the time of one byte inside a node; 0 for a default. */
+    double round_cost;
+    double cross_node_cost; /**< Of one byte. */
 } tsr_plan_opts;
 
 #define TSR_PLAN_OPTS_INIT                                                                         \

@@ -58,4 +58,11 @@ static inline uint64_t tsri_hash(uint64_t hash, uint64_t value)
     return x ^ (x >> 31);
 }
 
+static inline uint64_t tsri_hash_real(uint64_t hash, double value)
+{
+    uint64_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return tsri_hash(hash, bits);
+}
+
 #endif

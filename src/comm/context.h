@@ -63,6 +63,8 @@ struct tsr_context {
     int *member_buffer; /* Room for every rank, so that a rank with no memory can still vote. */
     tsri_attachment plan_cache;
     tsri_attachment collectives;
+    double round_cost; /* These two are from the tuning, for tsr_plan_opts. */
+    double cross_node_cost;
 };
 
 /* A context that reaches no other rank yet. */

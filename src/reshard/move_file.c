@@ -34,7 +34,9 @@ enum option_key {
     SCRATCH_LIMIT,
     RANKS_PER_NODE,
     NODES,
-    REPRODUCIBLE
+    REPRODUCIBLE,
+    ROUND_COST,
+    CROSS_NODE_COST
 };
 
 static const char *const case_keys[] = {
@@ -49,7 +51,7 @@ static const char *const plan_keys[] = {"moves", "options", "version",
                                         "cross_node_bytes", "scratch_bytes", "rounds"};
 
 static const char *const option_keys[] = {"scratch_limit", "ranks_per_node", "nodes",
-                                          "reproducible"};
+                                          "reproducible",  "round_cost",     "cross_node_cost"};
 
 struct tsr_case_file {
     tsr_case *cases; /* Each owns all that it points to, but `move.name`. */
@@ -180,6 +182,10 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
         TSRI_TRY(tsri_json_integer(&members[RANKS_PER_NODE], 0, INT32_MAX, &ranks_per_node));
     if (members[REPRODUCIBLE].kind)
         TSRI_TRY(tsri_json_bool(&members[REPRODUCIBLE], &reproducible));
+    if (members[ROUND_COST].kind)
+        TSRI_TRY(tsri_json_real(&members[ROUND_COST], &opts->round_cost));
+    if (members[CROSS_NODE_COST].kind)
+        TSRI_TRY(tsri_json_real(&members[CROSS_NODE_COST], &opts->cross_node_cost));
     opts->scratch_limit = scratch_limit;
     opts->ranks_per_node = (int32_t)ranks_per_node;
     opts->reproducible = reproducible;

@@ -97,7 +97,8 @@ static uint64_t store_budget(const tsr_plan *plan)
 /* Equal moves, such as those of a model's layers, are planned once. */
 static tsr_status find_routes(tsr_plan *plan, size_t *table, size_t table_size)
 {
-    tsri_route_opts opts = {plan->topology, store_budget(plan), plan->opts.reproducible != 0};
+    tsri_route_opts opts = {plan->topology, store_budget(plan), plan->opts.reproducible != 0,
+                            plan->opts.round_cost, plan->opts.cross_node_cost};
     for (size_t i = 0; i < plan->move_count; i++) {
         const tsr_move *move = &plan->moves[i];
         size_t at = tsri_move_hash(move) % table_size;
@@ -169,6 +170,11 @@ static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves
     if (plan->opts.reserved)
         return tsri_fail(TSR_ERR_INVALID, "tsr_plan_opts.reserved is %d, not 0",
                          plan->opts.reserved);
+    double costs[] = {plan->opts.round_cost, plan->opts.cross_node_cost};
+    if (!(costs[0] >= 0 && costs[0] <= 1e24 && costs[1] >= 0 && costs[1] <= 1e24))
+        return tsri_fail(TSR_ERR_INVALID,
+                         "round_cost is %g and cross_node_cost %g; the range is 0 to 1e24",
+                         costs[0], costs[1]);
     TSRI_TRY(copy_moves(plan, count, moves));
     TSRI_TRY(tsri_topology_create(&plan->opts, plan->rank_limit, &plan->topology));
     if (plan->opts.nodes) {
@@ -179,6 +185,8 @@ static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves
     plan->options_hash =
         tsri_hash(tsri_hash(plan->opts.scratch_limit, plan->opts.reproducible != 0),
                   clustered ? plan->topology->hash : 0);
+    if (clustered && (costs[0] > 0 || costs[1] > 0))
+        plan->options_hash = tsri_hash_real(tsri_hash_real(plan->options_hash, costs[0]), costs[1]);
     plan->hash = tsri_hash(plan->hash, plan->options_hash);
 
     plan->route_of = tsri_calloc(count, sizeof *plan->route_of);

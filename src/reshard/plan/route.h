@@ -27,6 +27,8 @@ typedef struct tsri_route_opts {
     const tsri_topology *topology; /* May be NULL. */
     uint64_t scratch_budget;
     bool reproducible;
+    double round_cost; /* These two are as in tsr_plan_opts. */
+    double cross_node_cost;
 } tsri_route_opts;
 
 /* Refuses a move that cannot be made exactly. `move->to_dtype` is filled in. */

@@ -4,7 +4,7 @@
 #include "reshard/plan/routing.h"
 #include "reshard/plan/search.h"
 
-/* The model of a cluster, in the time that one byte takes inside a node. */
+/* The default model of a cluster, in the time that one byte takes inside a node. */
 static const double byte_between_nodes = 8;
 static const double round_latency = 1024;
 
@@ -112,7 +112,11 @@ static double score_cluster(tsri_search *search, const tsri_chain *chain, double
         for (int h = 0; h < chain->hop_count; h++)
             bytes += imported(&chain->hops[h], ranks, count, &search->arena);
         worst_node = fmax(worst_node, bytes);
-        time = chain->hop_count * round_latency + worst_rank + worst_node * byte_between_nodes;
+        const tsri_route_opts *opts = &search->opts;
+        time =
+            chain->hop_count * (opts->round_cost > 0 ? opts->round_cost : round_latency) +
+            worst_rank +
+            worst_node * (opts->cross_node_cost > 0 ? opts->cross_node_cost : byte_between_nodes);
         for (int r = 0; r < count && time < bound; r++) {
             double more = fmax(received(search, chain, ranks[r]) - worst_rank, 0);
             worst_rank += more;

@@ -58,6 +58,10 @@ static tsr_status find_key(const request *r, uint64_t *key)
 static bool serves(const entry *e, const request *r, uint64_t key)
 {
     const tsr_plan *plan = e->executor->plan;
+    const tsr_context *context = e->executor->context;
+    if (plan->opts.round_cost != context->round_cost ||
+        plan->opts.cross_node_cost != context->cross_node_cost)
+        return false;
     if (e->key != key || plan->move_count != r->count)
         return false;
     for (size_t i = 0; i < r->count; i++)
@@ -126,7 +130,9 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
                                .scratch_limit = r->opts.scratch_limit,
                                .nodes = context->nodes,
                                .nodes_length = context->size,
-                               .reproducible = r->opts.reproducible};
+                               .reproducible = r->opts.reproducible,
+                               .round_cost = context->round_cost,
+                               .cross_node_cost = context->cross_node_cost};
     tsr_executor_opts executor_opts = {.strides = r->opts.strides, .memory = r->opts.memory};
     *out = tsri_calloc(1, sizeof **out);
     if (!*out)

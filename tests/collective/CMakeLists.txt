@@ -1,0 +1,26 @@
+# The collectives' scenarios are part of the conformance suite, which tests/reshard builds.
+foreach(name collective_calls collective_algorithms)
+  string(REPLACE collective_ test_ source ${name}.c)
+  tessera_test(${name} ${source})
+  target_link_libraries(test_${name} PRIVATE tessera_trials)
+  target_compile_definitions(test_${name} PRIVATE
+                             BUTTERFLY="${PROJECT_SOURCE_DIR}/examples/schedules/butterfly.json")
+  tessera_fails_allocations(${name})
+endforeach()
+
+# A copy of the program whose ring all-reduce is wrong.
+add_executable(tessera_bad_ring bad_ring.c)
+target_link_libraries(tessera_bad_ring PRIVATE tessera_cli tessera_cli_cuda)
+target_link_options(tessera_bad_ring PRIVATE LINKER:--wrap=tsr_all_reduce)
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+set(environment TESSERA=$<TARGET_FILE:tessera_program> BAD_RING=$<TARGET_FILE:tessera_bad_ring>)
+if(TARGET tessera::mpi)
+  list(APPEND environment MPIEXEC=${MPIEXEC_EXECUTABLE})
+  if(TARGET tessera_emulated_program AND TESSERA_HAVE_NCCL)
+    list(APPEND environment EMULATED=$<TARGET_FILE:tessera_emulated_program>)
+  endif()
+endif()
+add_test(NAME program_bench COMMAND ${CMAKE_COMMAND} -E env ${environment} ${Python3_EXECUTABLE} -B
+                                    ${CMAKE_CURRENT_SOURCE_DIR}/test_bench.py)
+tessera_uses_mpi(program_bench)
