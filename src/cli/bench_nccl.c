@@ -54,10 +54,8 @@ static tsr_status call_nccl(const rig *r)
     case TSR_ALL_REDUCE:
         return check(
             ncclAllReduce(r->input, r->output, count, nccl_type(r->dtype), ops[r->op], comm, NULL));
-    case TSR_ALL_TO_ALL:
-        return all_to_all(r, block);
     default:
-        return check(ncclBroadcast(r->input, r->output, block, ncclUint8, 0, comm, NULL));
+        return all_to_all(r, block);
     }
 }
 
@@ -66,6 +64,8 @@ static tsr_status accept(const rig *r)
     if (rig_reduces(r) && (nccl_type(r->dtype) == ncclNumTypes || r->op > TSR_AVG))
         return tsr_fail(TSR_ERR_UNSUPPORTED, "--baseline: NCCL has no %s of %s", tsr_op_name(r->op),
                         tsr_dtype_name(r->dtype));
+    if (r->collective == TSR_BROADCAST)
+        return tsr_fail(TSR_ERR_UNSUPPORTED, "--baseline times a broadcast only beside MPI");
     if (r->collective == TSR_ALL_TO_ALL && r->in_place)
         return tsr_fail(TSR_ERR_UNSUPPORTED, "--baseline: NCCL has no all-to-all in place");
     return TSR_OK;
