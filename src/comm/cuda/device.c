@@ -159,7 +159,7 @@ static void mark_destroy(void *self, void *opaque)
 {
     tsri_gpu *gpu = self;
     mark *m = opaque;
-    if (m->captured) /* Its owner could not wait for the run before. */
+    if (cudaEventQuery(m->event) == cudaErrorNotReady)
         finish_runs(gpu);
     (void)cudaEventSynchronize(m->event);
     if (gpu->last_run == m->event)
