@@ -40,7 +40,10 @@ if(TESSERA_HAVE_EMULATION)
 endif()
 
 cuda_test_program(threads ../reshard/team_threads.c)
-cuda_test(events threads 0)
+# ThreadSanitizer takes minutes over the whole suite. It sees events in emulated_cuda_rules.
+if(NOT TESSERA_SANITIZE MATCHES thread)
+  cuda_test(events threads 0)
+endif()
 
 if(TARGET tessera::mpi)
   cuda_test_program(processes ../reshard/team_mpi.c)
