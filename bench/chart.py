@@ -1,6 +1,7 @@
 """Draws what bench/frameworks.py measured. Usage: chart.py RESULTS.jsonl > docs/frameworks.svg"""
 
 import json
+import math
 import statistics
 import sys
 from collections.abc import Iterator
@@ -58,6 +59,8 @@ def read_results(path: Path) -> dict[int, list[dict[str, float]]]:
     by_size: dict[int, list[dict[str, float]]] = {}
     for line in filter(str.strip, path.read_text(encoding="utf-8-sig").splitlines()):
         row = json.loads(line)
+        if not all(0 < us < math.inf for us in row["us"].values()):
+            raise ValueError(f"{row['name']} has the times {row['us']}")
         by_size.setdefault(row["bytes"], []).append(row["us"])
     if not by_size:
         raise ValueError("it has no results")
