@@ -71,7 +71,9 @@ def draw(series: Series) -> str:
             known = [size for size in sorted(rows) if len(rows[size]) > which]
             points = [at(math.log2(size), rows[size][which]) for size in known]
             shapes.append(line(points, colour, dashed=which == 1))
-            shapes += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2" fill="{colour}"/>' for x, y in points]
+            shapes += [
+                f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2" fill="{colour}"/>' for x, y in points
+            ]
     frame = f'width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif" font-size="12"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *shapes, "</svg>"])
 

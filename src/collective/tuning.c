@@ -1,5 +1,6 @@
 #include "collective/tuning.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -76,6 +77,18 @@ static tsr_status read_link(const tsri_json *link, double figures[2])
     return TSR_OK;
 }
 
+/* A mistyped key would otherwise never apply, and nobody would know. */
+static tsr_status read_key(const tsri_json *value, char key[TSRI_TOPOLOGY_BYTES])
+{
+    TSRI_TRY(tsri_json_word(value, key));
+    const char *pattern =
+        "ranks=[1-9]*([0-9]) nodes=[1-9]*([0-9]) @(threads|shared|wire) @(host|cuda)";
+    if (fnmatch(pattern, key, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
+        return tsri_json_fail(value, "\"%s\" is not a key such as \"ranks=8 nodes=2 shared host\"",
+                              key);
+    return TSR_OK;
+}
+
 static tsr_status read_topology(const tsri_json *entry, const char *own, tsri_tuning *tuning)
 {
     enum {
@@ -91,7 +104,7 @@ static tsr_status read_topology(const tsri_json *entry, const char *own, tsri_tu
     tsri_json values[KEY_COUNT];
     tsri_rule rule = {0};
     TSRI_TRY(tsri_json_members(entry, KEY_COUNT, keys, values));
-    TSRI_TRY(tsri_json_word(&values[TOPOLOGY], rule.topology));
+    TSRI_TRY(read_key(&values[TOPOLOGY], rule.topology));
     for (size_t i = 0; i < tuning->count; i++)
         if (strcasecmp(tuning->rules[i].topology, rule.topology) == 0)
             return tsri_json_fail(&values[TOPOLOGY], "\"%s\" is there twice", rule.topology);

@@ -140,6 +140,7 @@ static const struct tuning_case {
     {"the caller outranks the selector, and that the tuning", 1,
      "{'max_bytes':1e6,'algorithm':'butterfly'},{'algorithm':'ring'}", NULL},
     {"another version", 2, "", "version"},
+    {"a mistyped key", 1, "]},{'topology':'4 ranks','all_reduce':[", "is not a key"},
     {"an unknown algorithm", 1, "{'algorithm':'tree'}", "no algorithm \"tree\""},
     {"rules out of order", 1, "{'algorithm':'ring'},{'max_bytes':8,'algorithm':'ring'}", "rise"},
 };

@@ -59,7 +59,11 @@ if(TARGET tessera::mpi)
     list(FILTER setups EXCLUDE REGEX nccl)
   endif()
   foreach(setup IN LISTS setups)
-    cuda_test(${setup} processes 6 ${setup})
+    set(ranks 6)
+    if(setup STREQUAL nccl AND NOT TESSERA_SANITIZE) # Native collectives on 7 and 8 ranks too.
+      set(ranks 8)
+    endif()
+    cuda_test(${setup} processes ${ranks} ${setup})
   endforeach()
 endif()
 

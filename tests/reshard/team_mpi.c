@@ -25,6 +25,16 @@ static tsr_status all_gather(void *user, const void *mine, size_t bytes, void *a
     return TSR_OK;
 }
 
+static bool is_one_host(int size)
+{
+    MPI_Comm host;
+    int ranks_here;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &ranks_here);
+    MPI_Comm_free(&host);
+    return ranks_here == size;
+}
+
 static void run_scenario(void **state)
 {
     const team_test *test = *state;
@@ -34,8 +44,10 @@ static void run_scenario(void **state)
     MPI_Comm_size(MPI_COMM_WORLD, &transport.size);
     assert_true(transport.size >= TRIAL_RANKS);
     tsr_context *context;
-    assert_ok(test->setup->gather_only ? tsr_context_create(&transport, &opts, &context)
-                                       : tsr_context_create_mpi(MPI_COMM_WORLD, &opts, &context));
+    /* An all-gather alone cannot reach another host. */
+    bool gather_only = test->setup->gather_only && is_one_host(transport.size);
+    assert_ok(gather_only ? tsr_context_create(&transport, &opts, &context)
+                          : tsr_context_create_mpi(MPI_COMM_WORLD, &opts, &context));
     oracle_link link = {NULL, send_piece, receive_piece};
     if (team_run_rank(test, context, &link) != TSR_OK) {
         print_error("%s\n", tsr_last_error());
