@@ -124,7 +124,7 @@ static void add_message(exchange *e, bool outbound, int rank, void *data, size_t
 
 static void begin(exchange *e, tsr_context *context, const char *purpose)
 {
-    e->job.ops = &exchange_ops;
+    e->job = (tsri_job){.ops = &exchange_ops};
     e->context = context;
     e->purpose = purpose;
     e->stamp = 0;
