@@ -1,7 +1,6 @@
-# The parsers and what they call, built again with coverage. The rest would only slow the build.
+# The library, built again with coverage. The vector kernels would only slow the build.
 get_target_property(parser_sources tessera_objects SOURCES)
-list(FILTER parser_sources INCLUDE REGEX
-     "/src/(base|mesh|placement|trace|reshard/(einsum|plan))/|/reshard/(move_file|plan|plan_cost)\\.c$")
+list(FILTER parser_sources EXCLUDE REGEX "/kernels/x86/")
 
 add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
@@ -18,6 +17,7 @@ function(tessera_fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
+tessera_fuzzer(algorithms)
 tessera_fuzzer(cases)
 tessera_fuzzer(einsum)
 tessera_fuzzer(json)
