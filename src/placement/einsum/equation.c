@@ -105,12 +105,15 @@ static tsr_status bind_label(reader *r, int input, const tsri_term *term, int di
     bool skewed = length != term->shape[first];
     if (!skewed && (length == 1 || length == r->lengths[label]))
         return TSR_OK;
-    bool named = label < TSRI_LETTERS;
+    char name[] = "...";
+    if (label < TSRI_LETTERS) {
+        name[0] = letters[label];
+        name[1] = '\0';
+    }
     return tsri_fail(TSR_ERR_INVALID,
-                     "%.*s has length %" PRId64 " in input %d, but %" PRId64
+                     "%s has length %" PRId64 " in input %d, but %" PRId64
                      " in dimension %d of input %d",
-                     named ? 1 : 3, named ? &letters[label] : "...",
-                     skewed ? term->shape[first] : r->lengths[label],
+                     name, skewed ? term->shape[first] : r->lengths[label],
                      skewed ? input : r->owners[label], length, dim, input);
 }
 
