@@ -20,6 +20,19 @@
 
 TSR_BEGIN_DECLS
 
+#define TSR_VERSION_MAJOR 1
+#define TSR_VERSION_MINOR 0
+#define TSR_VERSION_PATCH 0
+
+/** A number that grows with the version: `#if TSR_VERSION >= TSR_MAKE_VERSION(1, 2, 0)`. */
+#define TSR_MAKE_VERSION(major, minor, patch) (10000 * (major) + 100 * (minor) + (patch))
+
+/** The version of these headers. */
+#define TSR_VERSION TSR_MAKE_VERSION(TSR_VERSION_MAJOR, TSR_VERSION_MINOR, TSR_VERSION_PATCH)
+
+/** The TSR_VERSION of the library that is loaded. */
+TSR_API int tsr_version(void);
+
 #define TSR_MAX_DIMS 8          /**< Dimensions of a tensor. */
 #define TSR_MAX_AXES 8          /**< Axes of a mesh. */
 #define TSR_MAX_RANKS (1 << 20) /**< Ranks are numbered from 0 to one less than this. */

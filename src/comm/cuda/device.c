@@ -265,6 +265,7 @@ static tsr_status probe_stream(void *user, bool *done)
 tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
 {
     TSRI_REQUIRE(context);
+    TSRI_TRY(tsri_gpu_check_version());
     stream_wait wait = {context->devices[TSR_MEMORY_CUDA].self, stream};
     if (!wait.gpu)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");

@@ -30,6 +30,17 @@ static void keep_first_failure(void *earlier, const void *later)
         *(verdict *)earlier = *(const verdict *)later;
 }
 
+tsr_status tsri_gpu_check_version(void)
+{
+    int loaded = tsr_version();
+    if (loaded == TSR_VERSION)
+        return TSR_OK;
+    return tsri_fail(TSR_ERR_UNSUPPORTED,
+                     "libtessera_cuda %d.%d.%d needs libtessera of the same version, not %d.%d.%d",
+                     TSR_VERSION_MAJOR, TSR_VERSION_MINOR, TSR_VERSION_PATCH, loaded / 10000,
+                     loaded / 100 % 100, loaded % 100);
+}
+
 tsr_status tsri_gpu_agree(tsr_context *context, tsr_status status)
 {
     verdict own = {.status = status, .rank = context->rank};
@@ -159,6 +170,7 @@ static tsr_status connect_ranks(tsri_gpu *gpu, const tsr_cuda_opts *opts)
 tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *given)
 {
     TSRI_REQUIRE(context);
+    TSRI_TRY(tsri_gpu_check_version());
     if (context->services->context_bytes != sizeof *context)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
                          "libtessera and libtessera_cuda are from different builds");

@@ -34,6 +34,9 @@ typedef struct tsri_gpu {
 /* Turns a runtime error into a status that says what could not be done. */
 tsr_status tsri_cuda_status(cudaError_t error, const char *action);
 
+/* Refuses a libtessera of another version, since this library reads its private structs. */
+tsr_status tsri_gpu_check_version(void);
+
 /* Reports a failure that any peer has published. */
 tsr_status tsri_gpu_check_peers(const tsr_context *context);
 

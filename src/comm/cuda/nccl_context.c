@@ -176,6 +176,7 @@ tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_con
 {
     TSRI_REQUIRE(out);
     *out = NULL;
+    TSRI_TRY(tsri_gpu_check_version());
     tsr_cuda_opts cuda;
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_cuda_opts, cuda_opts, &cuda));
     TSRI_REQUIRE(cuda.nccl_comm);
