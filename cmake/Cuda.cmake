@@ -4,10 +4,6 @@
 #   TESSERA_HAVE_NCCL   the target NCCL::nccl exists
 #   tessera_cuda_headers   the headers of both, without their libraries
 
-option(TESSERA_CUDA "Build the GPU path if a CUDA toolkit is found" ON)
-set(TESSERA_NCCL_ROOT "" CACHE PATH
-    "Directory with NCCL's include/ and lib/, such as site-packages/nvidia/nccl")
-
 set(TESSERA_HAVE_CUDA OFF)
 set(TESSERA_HAVE_NCCL OFF)
 if(NOT TESSERA_CUDA)
@@ -26,8 +22,8 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 
 # Enabling the language sets this variable, so ask first.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(default_architectures ON)
+if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
+  set(architectures_given ON)
 endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 set(CMAKE_CUDA_STANDARD 17)
@@ -39,15 +35,21 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
                  "building without the GPU path")
   return()
 endif()
-if(default_architectures)
-  if(TESSERA_SANITIZE) # Sanitizers see only host code, so PTX alone will do.
-    set(default_architectures 80-virtual)
-  elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-    set(default_architectures 80-real 90)
-  else()
-    set(default_architectures 80-real 90-real 100)
-  endif()
+if(TESSERA_SANITIZE) # Sanitizers see only host code, so PTX alone will do.
+  set(default_architectures 80-virtual)
+elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  set(default_architectures 80-real 90)
+else()
+  set(default_architectures 80-real 90-real 100)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT architectures_given)
   set(CMAKE_CUDA_ARCHITECTURES "${default_architectures}" CACHE STRING "CUDA architectures" FORCE)
+elseif(NOT PROJECT_IS_TOP_LEVEL)
+  # The kernels need sm_70. A parent may build its own for less, as CUDA 12 does by default.
+  list(FILTER CMAKE_CUDA_ARCHITECTURES EXCLUDE REGEX "^[1-6][0-9](-|$)")
+  if(CMAKE_CUDA_ARCHITECTURES STREQUAL "")
+    set(CMAKE_CUDA_ARCHITECTURES ${default_architectures})
+  endif()
 endif()
 
 find_package(CUDAToolkit REQUIRED)

@@ -6,7 +6,7 @@ if(TARGET tessera::mpi)
 endif()
 
 add_executable(weight_sync weight_sync.c safetensors.c)
-target_link_libraries(weight_sync PRIVATE example_launch PkgConfig::JANSSON)
+target_link_libraries(weight_sync PRIVATE example_launch PkgConfig::TESSERA_JANSSON)
 
 pkg_search_module(CBLAS IMPORTED_TARGET GLOBAL openblas cblas)
 if(NOT CBLAS_FOUND)

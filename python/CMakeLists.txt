@@ -7,7 +7,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
                     binding/arrays.cpp binding/context.cpp binding/cuda.cpp binding/executor.cpp binding/layout.cpp
                     binding/mesh.cpp binding/module.cpp binding/placement.cpp binding/plan.cpp
                     binding/transport.cpp)
-target_compile_definitions(_core PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(_core PRIVATE TESSERA_VERSION="${TESSERA_VERSION}")
 target_link_libraries(_core PRIVATE tessera::tessera ${CMAKE_DL_LIBS})
 # Loading the system's libstdc++ would keep a later import, such as conda's PyTorch, from its own.
 target_link_options(_core PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
@@ -15,19 +15,17 @@ set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(TARGET nanobind-static) # Its sources do not answer to this project's warnings.
   target_compile_options(nanobind-static PRIVATE -w)
 endif()
-set(libraries tessera)
 if(TARGET tessera_cuda)
-  list(APPEND libraries tessera_cuda)
   target_compile_definitions(_core PRIVATE CUDA_LIBRARY="$<TARGET_SONAME_FILE_NAME:tessera_cuda>")
 endif()
 
+get_property(libraries GLOBAL PROPERTY TESSERA_LIBRARIES)
 add_custom_target(tessera_python DEPENDS _core tessera_program ${libraries})
 
 # A wheel cannot hold the symbolic links of a versioned library.
 set_property(TARGET ${libraries} PROPERTY VERSION)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-set_target_properties(tessera_program ${libraries} PROPERTIES
-                      INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
+tessera_install_rpath(../lib tessera_program ${libraries})
 install(TARGETS _core DESTINATION tessera COMPONENT python)
 install(TARGETS tessera_program DESTINATION tessera/bin COMPONENT python)
 install(TARGETS ${libraries} LIBRARY DESTINATION tessera/lib COMPONENT python NAMELINK_SKIP)

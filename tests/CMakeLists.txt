@@ -1,4 +1,10 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
+# The stand-ins for CUDA rely on GCC's instrumentation.
+if(TESSERA_HAVE_CUDA AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(TESSERA_HAVE_EMULATION ON)
+endif()
 
 # Builds the cmocka program test_NAME from the given sources. It may include internal headers.
 function(tessera_test_program name)
@@ -54,6 +60,7 @@ add_subdirectory(einsum)
 add_subdirectory(collective)
 add_subdirectory(cli)
 add_subdirectory(examples)
+add_subdirectory(install)
 
 # The README's example, exactly as it stands there.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)

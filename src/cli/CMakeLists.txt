@@ -7,27 +7,43 @@ add_library(tessera_cli OBJECT
 target_sources(tessera_cli PRIVATE infer.c infer_json.c infer_text.c)
 target_sources(tessera_cli PRIVATE
                bench.c bench_baseline.c bench_check.c bench_rig.c tune.c tune_measure.c)
-target_compile_definitions(tessera_cli PRIVATE CLI_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(tessera_cli PRIVATE CLI_VERSION="${TESSERA_VERSION}")
 target_link_libraries(tessera_cli
-                      PUBLIC tessera::tessera tessera_check PkgConfig::JANSSON Threads::Threads)
+                      PUBLIC tessera::tessera tessera_check PkgConfig::TESSERA_JANSSON Threads::Threads)
 if(TARGET tessera::mpi)
   target_sources(tessera_cli PRIVATE launch_mpi.c)
   target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_MPI)
   target_link_libraries(tessera_cli PUBLIC tessera::mpi)
 endif()
 
-# What the objects need for CUDA, which the tests replace with stand-ins.
-add_library(tessera_cli_cuda INTERFACE)
 if(TARGET tessera::cuda)
   target_sources(tessera_cli PRIVATE storage_cuda.c)
-  target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_CUDA
-                             $<$<BOOL:${TESSERA_HAVE_NCCL}>:CLI_HAVE_NCCL>)
+  target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_CUDA)
   target_link_libraries(tessera_cli PRIVATE tessera_cuda_headers)
-  target_link_libraries(tessera_cli_cuda INTERFACE tessera::cuda CUDA::cudart)
   if(TESSERA_HAVE_NCCL)
     target_sources(tessera_cli PRIVATE bench_nccl.c)
-    target_link_libraries(tessera_cli_cuda INTERFACE NCCL::nccl)
+    target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_NCCL)
   endif()
+endif()
+
+# Makes NAME, a library with all that the objects call of CUDA. It loads the target LIBRARY on use.
+function(tessera_cuda_loader name library)
+  add_library(${name} STATIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/load_cuda.c)
+  add_dependencies(${name} ${library})
+  target_compile_definitions(${name} PRIVATE CUDA_LIBRARY="$<TARGET_SONAME_FILE_NAME:${library}>"
+                             $<$<BOOL:${TESSERA_HAVE_NCCL}>:CLI_HAVE_NCCL>)
+  target_link_libraries(${name} PRIVATE tessera tessera_cuda_headers ${CMAKE_DL_LIBS})
+  # Exported, its functions would take the place of CUDA's in an MPI that links CUDA.
+  target_link_options(${name} INTERFACE LINKER:--exclude-libs,$<TARGET_FILE_NAME:${name}>)
+  if(TESSERA_SANITIZE) # A sanitizer's dlopen() heeds a program's RPATH but not its RUNPATH.
+    target_link_options(${name} INTERFACE LINKER:--disable-new-dtags)
+  endif()
+endfunction()
+
+if(TARGET tessera::cuda)
+  tessera_cuda_loader(tessera_cli_cuda tessera_cuda)
+else()
+  add_library(tessera_cli_cuda INTERFACE)
 endif()
 
 add_executable(tessera_program)

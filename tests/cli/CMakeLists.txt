@@ -1,5 +1,3 @@
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-
 # Registers a Python test of the program, with more of its environment.
 function(program_test name script)
   add_test(NAME ${name}

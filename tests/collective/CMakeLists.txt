@@ -13,7 +13,6 @@ add_executable(tessera_bad_ring bad_ring.c)
 target_link_libraries(tessera_bad_ring PRIVATE tessera_cli tessera_cli_cuda)
 target_link_options(tessera_bad_ring PRIVATE LINKER:--wrap=tsr_all_reduce)
 
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(environment TESSERA=$<TARGET_FILE:tessera_program> BAD_RING=$<TARGET_FILE:tessera_bad_ring>)
 if(TARGET tessera::mpi)
   list(APPEND environment MPIEXEC=${MPIEXEC_EXECUTABLE})

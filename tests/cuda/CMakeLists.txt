@@ -1,5 +1,3 @@
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-
 # Builds test_cuda_NAME for a real device, and test_emulated_cuda_NAME.
 function(cuda_test_program name)
   foreach(form IN LISTS forms)
@@ -26,15 +24,21 @@ endfunction()
 set(forms cuda)
 set(cuda_libraries tessera::cuda CUDA::cudart $<TARGET_NAME_IF_EXISTS:NCCL::nccl>)
 if(TESSERA_HAVE_EMULATION)
-  add_library(tessera_cuda_emulated STATIC $<TARGET_OBJECTS:tessera_cuda_objects>
-              $<TARGET_OBJECTS:tessera_cuda_helpers> $<TARGET_OBJECTS:tessera_cuda_batch>
-              $<TARGET_OBJECTS:tessera_emulated_cuda_kernels>)
+  set(emulated_objects $<TARGET_OBJECTS:tessera_cuda_objects> $<TARGET_OBJECTS:tessera_cuda_helpers>
+      $<TARGET_OBJECTS:tessera_cuda_batch> $<TARGET_OBJECTS:tessera_emulated_cuda_kernels>)
+  add_library(tessera_cuda_emulated STATIC ${emulated_objects})
   target_link_libraries(tessera_cuda_emulated PUBLIC tessera_emulated_cuda_kernels tessera)
   list(APPEND forms emulated_cuda)
   set(emulated_cuda_libraries tessera_cuda_emulated)
 
+  # This copy of the program loads the stand-ins as the real one loads CUDA.
+  add_library(tessera_cuda_loadable SHARED ${emulated_objects})
+  target_link_libraries(tessera_cuda_loadable PRIVATE tessera_emulated_cuda_kernels tessera)
+  set_target_properties(tessera_cuda_loadable PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  tessera_cuda_loader(tessera_cli_emulated tessera_cuda_loadable)
   add_executable(tessera_emulated_program)
-  target_link_libraries(tessera_emulated_program PRIVATE tessera_cli tessera_cuda_emulated)
+  target_link_libraries(tessera_emulated_program PRIVATE tessera_cli tessera_cli_emulated)
   set_target_properties(tessera_emulated_program PROPERTIES
                         OUTPUT_NAME tessera-emulated RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

@@ -1,5 +1,3 @@
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-
 set(check_weight_sync
     ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_weight_sync.py)
 add_test(NAME weight_sync COMMAND ${check_weight_sync} $<TARGET_FILE:weight_sync>)

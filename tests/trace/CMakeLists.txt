@@ -1,5 +1,3 @@
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-
 tessera_test(recorder test_recorder.c)
 tessera_test(analyser test_analyser.c scenarios.c)
 tessera_test_program(write_scenarios write_scenarios.c scenarios.c)

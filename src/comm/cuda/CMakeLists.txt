@@ -12,10 +12,7 @@ add_library(tessera_cuda_helpers OBJECT ../heap.c ../../base/memory.c ../../base
 target_link_libraries(tessera_cuda_helpers PRIVATE tessera_cuda_batch)
 set_target_properties(tessera_cuda_helpers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-add_library(tessera_cuda SHARED)
-add_library(tessera::cuda ALIAS tessera_cuda)
+tessera_library(cuda)
 target_link_libraries(tessera_cuda PUBLIC tessera
                       PRIVATE tessera_cuda_objects tessera_cuda_helpers tessera_cuda_batch
                               tessera_cuda_kernels $<TARGET_NAME_IF_EXISTS:NCCL::nccl>)
-set_target_properties(tessera_cuda PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                      LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,140 @@
+/* All that the program calls of libtessera_cuda, the CUDA runtime and NCCL. Each function passes
+ * its call to the real one, loaded on first use, so the program starts where none is installed. */
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+#include <cuda_runtime_api.h>
+#ifdef CLI_HAVE_NCCL
+#include <nccl.h>
+#endif
+
+#include <tessera/cuda.h>
+
+typedef void (*function)(void);
+
+/* Looks in the library and in those that it links. NULL, with dlerror() set, on failure. */
+static function find(_Atomic(function) *known, const char *name)
+{
+    function found = atomic_load(known);
+    if (!found) {
+        void *library = dlopen(CUDA_LIBRARY, RTLD_NOW);
+        found = __extension__(function)(library ? dlsym(library, name) : NULL);
+        atomic_store(known, found);
+    }
+    return found;
+}
+
+#define FORWARD(name, if_absent, ...)                                                              \
+    static _Atomic(function) known;                                                                \
+    const function found = find(&known, #name);                                                    \
+    return found ? ((__typeof__(&(name)))found)(__VA_ARGS__) : (if_absent)
+
+static tsr_status absent(void)
+{
+    return tsr_fail(TSR_ERR_UNSUPPORTED, "cannot load CUDA: %s", dlerror());
+}
+
+tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *opts)
+{
+    FORWARD(tsr_context_enable_cuda, absent(), context, opts);
+}
+
+tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
+{
+    FORWARD(tsr_context_wait_stream, absent(), context, stream);
+}
+
+/* The parameters have the names that the headers give them. */
+
+const char *cudaGetErrorString(cudaError_t error)
+{
+    FORWARD(cudaGetErrorString, "CUDA is not loaded", error);
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size)
+{
+    FORWARD(cudaMalloc, cudaErrorSymbolNotFound, devPtr, size);
+}
+
+cudaError_t cudaFree(void *devPtr)
+{
+    FORWARD(cudaFree, cudaErrorSymbolNotFound, devPtr);
+}
+
+cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind)
+{
+    FORWARD(cudaMemcpy, cudaErrorSymbolNotFound, dst, src, count, kind);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream)
+{
+    FORWARD(cudaStreamSynchronize, cudaErrorSymbolNotFound, stream);
+}
+
+#ifdef CLI_HAVE_NCCL
+const char *ncclGetErrorString(ncclResult_t result)
+{
+    FORWARD(ncclGetErrorString, "NCCL is not loaded", result);
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
+{
+    FORWARD(ncclGetUniqueId, ncclSystemError, uniqueId);
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
+{
+    FORWARD(ncclCommInitRank, ncclSystemError, comm, nranks, commId, rank);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    FORWARD(ncclCommAbort, ncclSystemError, comm);
+}
+
+/* nccl.h declares the next two with empty parentheses, which make no prototype. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+
+ncclResult_t ncclGroupStart(void)
+{
+    FORWARD(ncclGroupStart, ncclSystemError, );
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    FORWARD(ncclGroupEnd, ncclSystemError, );
+}
+
+ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    FORWARD(ncclSend, ncclSystemError, sendbuff, count, datatype, peer, comm, stream);
+}
+
+ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    FORWARD(ncclRecv, ncclSystemError, recvbuff, count, datatype, peer, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
+{
+    FORWARD(ncclAllGather, ncclSystemError, sendbuff, recvbuff, sendcount, datatype, comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream)
+{
+    FORWARD(ncclReduceScatter, ncclSystemError, sendbuff, recvbuff, recvcount, datatype, op, comm,
+            stream);
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream)
+{
+    FORWARD(ncclAllReduce, ncclSystemError, sendbuff, recvbuff, count, datatype, op, comm, stream);
+}
+#endif

@@ -1,0 +1,44 @@
+"""Libraries export just what their headers declare. Usage: test_exports.py LIBRARY..."""
+
+import re
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+LIBRARIES = [Path(argument) for argument in sys.argv[1:]]
+HEADERS = Path(__file__).parents[2] / "include" / "tessera"
+
+
+def library_of(header):
+    return f"libtessera_{header.stem}" if header.stem in ("mpi", "cuda") else "libtessera"
+
+
+def declared(library):
+    headers = [h for h in HEADERS.glob("*.h") if library_of(h) == library.name.split(".")[0]]
+    text = re.sub(r"/\*.*?\*/", "", "".join(h.read_text() for h in headers), flags=re.S)
+    return set(re.findall(r"^TSR_API\s[^;(]*?(\w+)\s*[(;]", text, re.M))
+
+
+def exported(library):
+    """The version of each symbol. A version's own name is listed as an absolute symbol."""
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    rows = [line.split() for line in listing.splitlines()]
+    return dict(symbol.partition("@@")[::2] for _, kind, symbol in rows if kind != "A")
+
+
+class Exports(unittest.TestCase):
+    def test_exports(self):
+        self.assertTrue(LIBRARIES)
+        for library in LIBRARIES:
+            with self.subTest(library.name):
+                symbols = exported(library)
+                self.assertTrue(symbols)
+                self.assertEqual(set(symbols), declared(library))
+                for name, version in symbols.items():
+                    self.assertRegex(name, r"^tsr_")
+                    self.assertRegex(version, r"^TESSERA_\d+\.\d+$", name)
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])
