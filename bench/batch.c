@@ -4,7 +4,7 @@
  *     mpirun -np 2 bench_batch */
 #include <stdio.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "pair.h"
 
@@ -17,12 +17,12 @@ int main(int argc, char **argv)
 {
     tsr_context *context = pair_start(&argc, &argv);
     tsr_case_file *file;
-    pair_require(tsr_case_file_open(SPEED_CASES, &file));
+    pair_require(tsr_case_file_load(SPEED_CASES, &file));
     pair p;
     pair_table table = {0};
     pair_open(context, SIDE, TENSORS, &p);
     for (size_t i = 0; i < tsr_case_file_count(file); i++) {
-        const tsr_case *c = tsr_case_file_case(file, i);
+        const tsr_case *c = tsr_case_file_at(file, i);
         if (!c->move.from || tsr_layout_shape(c->move.from)[0] != SIDE)
             continue;
         double us[PAIR_VARIANTS];

@@ -80,7 +80,7 @@ static void time_plan(const char *name, int ranks, size_t count, const tsr_move 
     double bytes = 0;
     for (int i = 0; i < REPEATS; i++) {
         tsr_plan *plan;
-        tsr_traffic traffic;
+        tsr_traffic traffic = TSR_TRAFFIC_INIT;
         tsr_cost cost = TSR_COST_INIT;
         double before = heap_bytes();
         double start = now_us();

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "pair.h"
 
@@ -30,11 +30,11 @@ int main(int argc, char **argv)
 {
     tsr_context *context = pair_start(&argc, &argv);
     tsr_case_file *file;
-    pair_require(tsr_case_file_open(SPEED_CASES, &file));
+    pair_require(tsr_case_file_load(SPEED_CASES, &file));
     pair p = {0};
     pair_table table = {0};
     for (size_t i = 0; i < tsr_case_file_count(file); i++) {
-        const tsr_case *c = tsr_case_file_case(file, i);
+        const tsr_case *c = tsr_case_file_at(file, i);
         if (!is_selected(c, argc, argv))
             continue;
         if (!c->move.from || tsr_layout_ndim(c->move.from) != 2)

@@ -172,9 +172,8 @@ static tsr_status synchronise(tsr_context *context, sync_state *s)
             return tsr_fail(TSR_ERR_INVALID, "%s: %s", s->moves[i].name, tsr_last_error());
 
     tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
-    opts.nodes = tsr_context_nodes(context);
-    opts.nodes_length = tsr_context_size(context);
     opts.scratch_limit = 16 << 20;
+    TRY(tsr_context_fill_plan_opts(context, &opts));
     TRY(tsr_plan_create(s->file->count, s->moves, &opts, &s->plan));
     TRY(tsr_executor_create(context, s->plan, NULL, &s->executor));
 

@@ -12,16 +12,15 @@
 #define TESSERA_ALGORITHM_H
 
 #include <tessera/collective.h>
-#include <tessera/plan.h>
 
 TSR_BEGIN_DECLS
 
 typedef enum tsr_collective {
     TSR_ALL_GATHER = 0,
-    TSR_REDUCE_SCATTER,
-    TSR_ALL_REDUCE,
-    TSR_ALL_TO_ALL,
-    TSR_BROADCAST
+    TSR_REDUCE_SCATTER = 1,
+    TSR_ALL_REDUCE = 2,
+    TSR_ALL_TO_ALL = 3,
+    TSR_BROADCAST = 4
 } tsr_collective;
 
 /** "all_gather" and so on; NULL if `collective` is not one. */
@@ -52,10 +51,10 @@ typedef struct tsr_call {
 } tsr_call;
 
 typedef enum tsr_area {
-    TSR_INPUT = 0,
-    TSR_OUTPUT,
-    TSR_SCRATCH, /**< As long as the steps need. */
-    TSR_PEER
+    TSR_AREA_INPUT = 0,
+    TSR_AREA_OUTPUT = 1,
+    TSR_AREA_SCRATCH = 2, /**< As long as the steps need. */
+    TSR_AREA_PEER = 3
 } tsr_area;
 
 typedef struct tsr_place {
@@ -67,12 +66,12 @@ typedef struct tsr_place {
 typedef struct tsr_steps tsr_steps;
 
 /** To a peer this is a send, and from a peer a receive. No elements make no step. */
-TSR_API void tsr_steps_copy(tsr_steps *steps, tsr_place to, tsr_place from, int64_t count);
+TSR_API void tsr_steps_copy(tsr_steps *steps, tsr_place from, tsr_place to, int64_t count);
 
 /** Combines the terms from left to right. A peer's term is received, with no copy where that is
  * possible. `to` is not a peer, and may be exactly one of the terms. */
-TSR_API void tsr_steps_reduce(tsr_steps *steps, tsr_place to, int term_count,
-                              const tsr_place *terms, int64_t count);
+TSR_API void tsr_steps_reduce(tsr_steps *steps, int term_count, const tsr_place *terms,
+                              tsr_place to, int64_t count);
 
 TSR_API void tsr_steps_next_round(tsr_steps *steps);
 
@@ -89,6 +88,8 @@ typedef struct tsr_algorithm {
     tsr_status (*list_steps)(void *user, const tsr_call *call, tsr_steps *steps);
     void *user;
 } tsr_algorithm;
+
+#define TSR_ALGORITHM_INIT TSR_STRUCT_INIT(tsr_algorithm)
 
 /** Every rank adds the same algorithms. `user` is borrowed for the life of the context. */
 TSR_API tsr_status tsr_context_add_algorithm(tsr_context *context, const tsr_algorithm *algorithm);
@@ -121,9 +122,6 @@ TSR_API tsr_status tsr_context_set_selector(tsr_context *context, tsr_selector s
 /** Collective over all ranks. Loads what `tessera tune` saved, in place of any earlier tuning.
  * Only rank 0 reads `path`, so all ranks have the same tuning or all fail. */
 TSR_API tsr_status tsr_context_load_tuning(tsr_context *context, const char *path);
-
-/** Sets the options' two costs from the tuning's links, as tsr_reshard() does for itself. */
-TSR_API void tsr_context_tune_plan(const tsr_context *context, tsr_plan_opts *opts);
 
 /** The key under which tuning applies to the group, such as "ranks=8 nodes=2 shared host". Lives as
  * long as the group. NULL for a bad argument. */

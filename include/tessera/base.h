@@ -18,6 +18,21 @@
 #define TSR_END_DECLS
 #endif
 
+/** The value of a struct that can grow: `struct_size` is set, and the other fields are zero. */
+#ifdef __cplusplus
+#define TSR_STRUCT_INIT(type)                                                                      \
+    ([] {                                                                                          \
+        type tsr_value = type();                                                                   \
+        tsr_value.struct_size = sizeof(type);                                                      \
+        return tsr_value;                                                                          \
+    }())
+#else
+#define TSR_STRUCT_INIT(type)                                                                      \
+    {                                                                                              \
+        .struct_size = sizeof(type)                                                                \
+    }
+#endif
+
 TSR_BEGIN_DECLS
 
 #define TSR_VERSION_MAJOR 1
@@ -66,23 +81,23 @@ TSR_API void tsr_text_free(char *text);
 /** Element types. A bool is one byte, 0 or 1; a complex number is its real then imaginary part. */
 typedef enum tsr_dtype {
     TSR_DTYPE_NONE = 0,
-    TSR_BOOL,
-    TSR_I8,
-    TSR_I16,
-    TSR_I32,
-    TSR_I64,
-    TSR_U8,
-    TSR_U16,
-    TSR_U32,
-    TSR_U64,
-    TSR_F8E4M3, /**< No infinities; the largest value is 448. */
-    TSR_F8E5M2,
-    TSR_F16,
-    TSR_BF16,
-    TSR_F32,
-    TSR_F64,
-    TSR_C64,
-    TSR_C128
+    TSR_BOOL = 1,
+    TSR_I8 = 2,
+    TSR_I16 = 3,
+    TSR_I32 = 4,
+    TSR_I64 = 5,
+    TSR_U8 = 6,
+    TSR_U16 = 7,
+    TSR_U32 = 8,
+    TSR_U64 = 9,
+    TSR_F8E4M3 = 10, /**< No infinities; the largest value is 448. */
+    TSR_F8E5M2 = 11,
+    TSR_F16 = 12,
+    TSR_BF16 = 13,
+    TSR_F32 = 14,
+    TSR_F64 = 15,
+    TSR_C64 = 16,
+    TSR_C128 = 17
 } tsr_dtype;
 
 /** Bytes per element; 0 if `dtype` is not a type. */
@@ -97,12 +112,12 @@ TSR_API tsr_status tsr_dtype_from_text(const char *text, tsr_dtype *out);
 /** Reductions, numbered as in Paddle. */
 typedef enum tsr_op {
     TSR_SUM = 0,
-    TSR_MAX,
-    TSR_MIN,
-    TSR_PROD,
-    TSR_AVG,
-    TSR_ANY,
-    TSR_ALL
+    TSR_MAX = 1,
+    TSR_MIN = 2,
+    TSR_PROD = 3,
+    TSR_AVG = 4,
+    TSR_ANY = 5,
+    TSR_ALL = 6
 } tsr_op;
 
 /** "sum", "max" and so on; NULL if `op` is not a reduction. */

@@ -44,10 +44,7 @@ typedef struct tsr_collective_opts {
     int32_t reserved; /**< Zero. */
 } tsr_collective_opts;
 
-#define TSR_COLLECTIVE_OPTS_INIT                                                                   \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_collective_opts)                                                 \
-    }
+#define TSR_COLLECTIVE_OPTS_INIT TSR_STRUCT_INIT(tsr_collective_opts)
 
 /** Collective. Joins every rank's `count` elements in rank order, which joins row-major tensors
  * along dimension 0. In place, `input` is this rank's block of `output`. */

@@ -17,8 +17,8 @@ typedef struct tsr_context tsr_context;
 
 typedef enum tsr_memory {
     TSR_MEMORY_HOST = 0,
-    TSR_MEMORY_CUDA,  /**< Needs a context set up by <tessera/cuda.h>. */
-    TSR_MEMORY_PINNED /**< Host memory that a device can reach; asked only of allocators. */
+    TSR_MEMORY_CUDA = 1,  /**< Needs a context set up by <tessera/cuda.h>. */
+    TSR_MEMORY_PINNED = 2 /**< Host memory that a device can reach; asked only of allocators. */
 } tsr_memory;
 
 typedef struct tsr_context_opts {
@@ -36,10 +36,7 @@ typedef struct tsr_context_opts {
     void *allocator_user;
 } tsr_context_opts;
 
-#define TSR_CONTEXT_OPTS_INIT                                                                      \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_context_opts)                                                    \
-    }
+#define TSR_CONTEXT_OPTS_INIT TSR_STRUCT_INIT(tsr_context_opts)
 
 /** Makes the contexts of `size` ranks that are threads of this process.
  * @param out Receives `size` contexts in rank order; each is destroyed on its own. */
@@ -77,6 +74,8 @@ typedef struct tsr_transport {
     void (*close)(void *user);
 } tsr_transport;
 
+#define TSR_TRANSPORT_INIT TSR_STRUCT_INIT(tsr_transport)
+
 /** Collective over all ranks. Processes on one host find each other and share memory. */
 TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_context_opts *opts,
                                       tsr_context **out);
@@ -103,6 +102,11 @@ TSR_API tsr_status tsr_buffer_alloc(tsr_context *context, tsr_memory memory, siz
 
 /** Accepts NULL. No run may still be using the buffer. */
 TSR_API tsr_status tsr_buffer_free(tsr_context *context, tsr_memory memory, void *buffer);
+
+/** Writes `directory`/rank_N.json, and `directory`/torch/rank_N for PyTorch's analyser. Works on a
+ * failed context too. Makes the directories, and replaces each file whole or not at all.
+ * @param directory NULL for the context's `trace_dir`. */
+TSR_API tsr_status tsr_context_dump_trace(const tsr_context *context, const char *directory);
 
 TSR_END_DECLS
 

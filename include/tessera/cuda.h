@@ -18,8 +18,9 @@ typedef enum tsr_cuda_transport {
     /** Threads read each other's buffers if their devices can. Otherwise NCCL, or staging in a
      * build without NCCL. */
     TSR_CUDA_AUTO = 0,
-    TSR_CUDA_NCCL,  /**< Needs a device for each rank. */
-    TSR_CUDA_STAGED /**< The context's own transport, such as MPI, through pinned host memory. */
+    TSR_CUDA_NCCL = 1, /**< Needs a device for each rank. */
+    TSR_CUDA_STAGED =
+        2 /**< The context's own transport, such as MPI, through pinned host memory. */
 } tsr_cuda_transport;
 
 /** All ranks give the same options. */
@@ -38,10 +39,7 @@ typedef struct tsr_cuda_opts {
     int32_t reserved; /**< Zero. */
 } tsr_cuda_opts;
 
-#define TSR_CUDA_OPTS_INIT                                                                         \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_cuda_opts)                                                       \
-    }
+#define TSR_CUDA_OPTS_INIT TSR_STRUCT_INIT(tsr_cuda_opts)
 
 /** Collective over all ranks: lets the context move buffers on the current device. If one rank
  * fails, all do, and the context stays usable for host buffers.

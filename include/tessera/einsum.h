@@ -15,10 +15,10 @@ TSR_BEGIN_DECLS
 
 /** How one element of each input gives one value. It decides where Partial may pass through. */
 typedef enum tsr_combine {
-    TSR_COMBINE_PRODUCT = 0, /**< Linear in each input; a lone input is taken as it is. */
-    TSR_COMBINE_SUM,         /**< Linear in all of them together: a + b, a - b. */
-    TSR_COMBINE_QUOTIENT,    /**< Linear in the first: a / b. */
-    TSR_COMBINE_OTHER        /**< Not linear: relu(a), max(a, b). */
+    TSR_COMBINE_PRODUCT = 0,  /**< Linear in each input; a lone input is taken as it is. */
+    TSR_COMBINE_SUM = 1,      /**< Linear in all of them together: a + b, a - b. */
+    TSR_COMBINE_QUOTIENT = 2, /**< Linear in the first: a / b. */
+    TSR_COMBINE_OTHER = 3     /**< Not linear: relu(a), max(a, b). */
 } tsr_combine;
 
 /** An operator and its tensors. It runs on the mesh of its first input. */
@@ -49,10 +49,7 @@ typedef struct tsr_einsum_opts {
     double latency;   /**< Seconds for each round of communication [5e-6]. */
 } tsr_einsum_opts;
 
-#define TSR_EINSUM_OPTS_INIT                                                                       \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_einsum_opts)                                                     \
-    }
+#define TSR_EINSUM_OPTS_INIT TSR_STRUCT_INIT(tsr_einsum_opts)
 
 /** One way to run an operator. It lives as long as its list. Later versions may add fields.
  * Its moves take each placed input to `inputs`, and the result from `output` to `wanted`. */

@@ -16,8 +16,8 @@ typedef struct tsr_layout tsr_layout;
 
 /** How L indices are split into n parts. */
 typedef enum tsr_split {
-    TSR_SPLIT_CHUNK = 0, /**< Parts of ceil(L/n); the tail is short or empty. */
-    TSR_SPLIT_BALANCED   /**< The first L mod n parts get one more than the rest. */
+    TSR_SPLIT_CHUNK = 0,   /**< Parts of ceil(L/n); the tail is short or empty. */
+    TSR_SPLIT_BALANCED = 1 /**< The first L mod n parts get one more than the rest. */
 } tsr_split;
 
 typedef struct tsr_layout_opts {
@@ -27,10 +27,7 @@ typedef struct tsr_layout_opts {
     int32_t reserved; /**< Zero. */
 } tsr_layout_opts;
 
-#define TSR_LAYOUT_OPTS_INIT                                                                       \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_layout_opts)                                                     \
-    }
+#define TSR_LAYOUT_OPTS_INIT TSR_STRUCT_INIT(tsr_layout_opts)
 
 /** A block of a tensor, in global indices. */
 typedef struct tsr_box {

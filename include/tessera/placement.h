@@ -10,8 +10,8 @@ TSR_BEGIN_DECLS
 
 typedef enum tsr_placement_kind {
     TSR_REPLICATE = 0, /**< Every coordinate holds the same values. */
-    TSR_SHARD,         /**< Each coordinate holds a part of one dimension. */
-    TSR_PARTIAL        /**< Each coordinate holds a term; the tensor is their reduction. */
+    TSR_SHARD = 1,     /**< Each coordinate holds a part of one dimension. */
+    TSR_PARTIAL = 2    /**< Each coordinate holds a term; the tensor is their reduction. */
 } tsr_placement_kind;
 
 /** A plain value; all zeros is Replicate. Fields that its kind does not use are ignored.
@@ -50,7 +50,7 @@ TSR_API bool tsr_placements_equal(int a_count, const tsr_placement *a, int b_cou
 
 typedef enum tsr_spelling {
     TSR_SPELLING_PADDLE = 0, /**< Shard(dim=0, split_factor=2), Partial(reduce_type=MAX) */
-    TSR_SPELLING_SHORT       /**< S0(split_factor=2), P(max) */
+    TSR_SPELLING_SHORT = 1   /**< S0(split_factor=2), P(max) */
 } tsr_spelling;
 
 /** Release with tsr_text_free(). */

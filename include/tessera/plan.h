@@ -32,10 +32,7 @@ typedef struct tsr_plan_opts {
     double cross_node_cost; /**< Of one byte. */
 } tsr_plan_opts;
 
-#define TSR_PLAN_OPTS_INIT                                                                         \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_plan_opts)                                                       \
-    }
+#define TSR_PLAN_OPTS_INIT TSR_STRUCT_INIT(tsr_plan_opts)
 
 /** Plans `count` moves as one batch. The same arguments give the same plan on every rank.
  * @param opts NULL selects the defaults: no cap and no topology.
@@ -54,7 +51,7 @@ TSR_API const tsr_move *tsr_plan_move(const tsr_plan *plan, size_t index);
 /** How the ranks that hold copies of a value hold its gradient. */
 typedef enum tsr_gradient {
     TSR_GRADIENT_TERMS = 0, /**< Each has a term of a sum: an all-gather's is a reduce-scatter. */
-    TSR_GRADIENT_COPIES     /**< Each has all of it: an all-gather's is a slice. */
+    TSR_GRADIENT_COPIES = 1 /**< Each has all of it: an all-gather's is a slice. */
 } tsr_gradient;
 
 /** Plans the backward pass, with the same options. Move i takes the gradient of the plan's target i
@@ -67,11 +64,11 @@ TSR_API tsr_status tsr_plan_backward(const tsr_plan *plan, tsr_gradient gradient
 
 typedef enum tsr_step_kind {
     TSR_STEP_LOCAL = 0, /**< No communication. */
-    TSR_STEP_ALL_GATHER,
-    TSR_STEP_REDUCE_SCATTER,
-    TSR_STEP_ALL_REDUCE,
-    TSR_STEP_ALL_TO_ALL,
-    TSR_STEP_EXCHANGE /**< Point-to-point transfers, or a batch of unlike collectives. */
+    TSR_STEP_ALL_GATHER = 1,
+    TSR_STEP_REDUCE_SCATTER = 2,
+    TSR_STEP_ALL_REDUCE = 3,
+    TSR_STEP_ALL_TO_ALL = 4,
+    TSR_STEP_EXCHANGE = 5 /**< Point-to-point transfers, or a batch of unlike collectives. */
 } tsr_step_kind;
 
 /** "local", "all_gather" and so on; NULL if `kind` is not one. */
@@ -96,24 +93,24 @@ typedef struct tsr_cost {
     uint64_t rounds;           /**< Communication rounds, one after another. */
 } tsr_cost;
 
-#define TSR_COST_INIT                                                                              \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_cost)                                                            \
-    }
+#define TSR_COST_INIT TSR_STRUCT_INIT(tsr_cost)
 
 /** Adds up the plan's traffic, in time proportional to its ranks. */
 TSR_API tsr_status tsr_plan_cost(const tsr_plan *plan, tsr_cost *cost);
 
 /** What one rank sends and receives, over how many pieces (one per tensor, peer and round). */
 typedef struct tsr_traffic {
+    size_t struct_size;
     uint64_t recv_bytes;
     uint64_t send_bytes;
     uint64_t recv_pieces;
     uint64_t send_pieces;
 } tsr_traffic;
 
+#define TSR_TRAFFIC_INIT TSR_STRUCT_INIT(tsr_traffic)
+
 /** Derives one rank's schedule, as an executor would, and counts it. */
-TSR_API tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *out);
+TSR_API tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *traffic);
 
 /** The steps and their bytes, for people. Release with tsr_text_free(). */
 TSR_API tsr_status tsr_plan_to_text(const tsr_plan *plan, char **out);
@@ -121,6 +118,9 @@ TSR_API tsr_status tsr_plan_to_text(const tsr_plan *plan, char **out);
 /** One line of JSON: version, moves, options, `steps`, `collectives` and the fields of tsr_cost.
  * Release with tsr_text_free(). */
 TSR_API tsr_status tsr_plan_to_json(const tsr_plan *plan, char **out);
+
+/** Plans again what tsr_plan_to_json() wrote. The stored steps and costs are not read. */
+TSR_API tsr_status tsr_plan_from_json(const char *text, tsr_plan **out);
 
 TSR_END_DECLS
 

@@ -14,6 +14,10 @@
 
 TSR_BEGIN_DECLS
 
+/** Sets the topology and the two costs in `opts` to those that tsr_reshard() plans with: the
+ * context's nodes, and the links of its tuning. `opts->nodes` lives as long as the context. */
+TSR_API tsr_status tsr_context_fill_plan_opts(const tsr_context *context, tsr_plan_opts *opts);
+
 /** A plan prepared for one rank. */
 typedef struct tsr_executor tsr_executor;
 
@@ -40,10 +44,7 @@ typedef struct tsr_executor_opts {
     int32_t reserved;           /**< Zero. */
 } tsr_executor_opts;
 
-#define TSR_EXECUTOR_OPTS_INIT                                                                     \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_executor_opts)                                                   \
-    }
+#define TSR_EXECUTOR_OPTS_INIT TSR_STRUCT_INIT(tsr_executor_opts)
 
 /** Collective. Checks that all ranks have the same plan and allocates all that runs will need.
  * If one rank fails, all do, and the context stays usable.
@@ -77,7 +78,7 @@ TSR_API tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *b
                                     void *stream);
 
 /** What the current or last run has moved so far, counted as it moved. */
-TSR_API tsr_traffic tsr_executor_traffic(const tsr_executor *executor);
+TSR_API tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffic *traffic);
 
 typedef struct tsr_reshard_opts {
     size_t struct_size;
@@ -88,10 +89,7 @@ typedef struct tsr_reshard_opts {
     int32_t reproducible;       /**< As in tsr_plan_opts. */
 } tsr_reshard_opts;
 
-#define TSR_RESHARD_OPTS_INIT                                                                      \
-    {                                                                                              \
-        .struct_size = sizeof(tsr_reshard_opts)                                                    \
-    }
+#define TSR_RESHARD_OPTS_INIT TSR_STRUCT_INIT(tsr_reshard_opts)
 
 /** Collective. Plans for the context's topology, prepares and runs, through the context's plan
  * cache. Every call checks that the ranks agree, buffers included, before data moves. With CUDA

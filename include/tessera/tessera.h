@@ -13,13 +13,13 @@
 
 #include <tessera/algorithm.h>
 #include <tessera/base.h>
+#include <tessera/cases.h>
 #include <tessera/collective.h>
 #include <tessera/context.h>
 #include <tessera/dtensor.h>
 #include <tessera/einsum.h>
 #include <tessera/layout.h>
 #include <tessera/mesh.h>
-#include <tessera/moves.h>
 #include <tessera/placement.h>
 #include <tessera/plan.h>
 #include <tessera/reshard.h>

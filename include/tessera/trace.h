@@ -1,5 +1,5 @@
 /** @file
- * The flight recorder: dumping one rank's recent operations, and explaining all ranks' dumps.
+ * Explains the flight recorder's dumps, which tsr_context_dump_trace() and a failing context write.
  */
 #ifndef TESSERA_TRACE_H
 #define TESSERA_TRACE_H
@@ -7,13 +7,6 @@
 #include <tessera/base.h>
 
 TSR_BEGIN_DECLS
-
-struct tsr_context;
-
-/** Writes `directory`/rank_N.json, and `directory`/torch/rank_N for PyTorch's analyser. Works on a
- * failed context too. Makes the directories, and replaces each file whole or not at all.
- * @param directory NULL for the context's `trace_dir`. */
-TSR_API tsr_status tsr_context_dump_trace(const struct tsr_context *context, const char *directory);
 
 /** The dumps of one job, merged and analysed. */
 typedef struct tsr_trace tsr_trace;

@@ -34,7 +34,6 @@ namespace
 struct Options {
     explicit Options(nb::handle given)
     {
-        value.struct_size = sizeof value;
         if (given.is_none())
             return;
         bool peer_memory = true;
@@ -64,7 +63,7 @@ struct Options {
         return nb::bytes(nb::module_::import_("os").attr("fsencode")(path));
     }
 
-    tsr_context_opts value = {};
+    tsr_context_opts value = TSR_CONTEXT_OPTS_INIT;
     nb::bytes trace_dir;
 };
 
@@ -101,8 +100,7 @@ void reshard(const Context &context, const nb::iterable &given, const nb::sequen
     tsr_status status = arrays.borrow(views, tsr_context_rank(context->handle), sources, targets);
     if (status == TSR_OK)
         status = context->check_device(arrays);
-    tsr_reshard_opts opts = {};
-    opts.struct_size = sizeof opts;
+    tsr_reshard_opts opts = TSR_RESHARD_OPTS_INIT;
     opts.strides = arrays.strides.data();
     opts.stream = reinterpret_cast<void *>(stream);
     opts.scratch_limit = scratch_limit;

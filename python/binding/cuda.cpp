@@ -33,8 +33,7 @@ tsr_cuda_transport read_transport(const std::string &text)
 
 void enable_cuda(const Context &context, int device, const std::string &transport, bool ipc)
 {
-    tsr_cuda_opts opts = {};
-    opts.struct_size = sizeof opts;
+    tsr_cuda_opts opts = TSR_CUDA_OPTS_INIT;
     opts.transport = read_transport(transport);
     opts.ipc = ipc;
     auto *enable = cuda_function<decltype(tsr_context_enable_cuda)>("tsr_context_enable_cuda");

@@ -18,8 +18,7 @@ class Executor
             for (size_t i = 0; i < moves_.size(); i++)
                 strides_.push_back(strides_that_matter(arrays, i));
         memory_ = arrays.memory;
-        tsr_executor_opts opts = {};
-        opts.struct_size = sizeof opts;
+        tsr_executor_opts opts = TSR_EXECUTOR_OPTS_INIT;
         opts.strides = arrays.strides.data();
         opts.memory = memory_;
         context_->check(context_->use([&] {
@@ -68,8 +67,10 @@ class Executor
 
     nb::object traffic()
     {
-        tsr_traffic traffic = {};
-        context_->clean_up([&] { traffic = tsr_executor_traffic(handle_); });
+        tsr_traffic traffic = TSR_TRAFFIC_INIT;
+        tsr_status status = TSR_OK;
+        context_->clean_up([&] { status = tsr_executor_traffic(handle_, &traffic); });
+        check(status);
         return make_traffic(traffic);
     }
 

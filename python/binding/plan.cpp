@@ -32,8 +32,7 @@ void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
                const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible)
 {
     Moves moves(given);
-    tsr_plan_opts opts = {};
-    opts.struct_size = sizeof opts;
+    tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
     opts.scratch_limit = scratch_limit;
     opts.nodes = nodes.empty() ? nullptr : nodes.data();
     opts.nodes_length = int32_t(nodes.size());
@@ -67,8 +66,7 @@ nb::tuple plan_steps(const Plan &plan)
 
 nb::object plan_cost(const Plan &plan)
 {
-    tsr_cost cost = {};
-    cost.struct_size = sizeof cost;
+    tsr_cost cost = TSR_COST_INIT;
     check(tsr_plan_cost(plan.get(), &cost));
     return make_record("Cost", cost.max_recv_bytes, cost.max_send_bytes, cost.total_bytes,
                        cost.floor_bytes, cost.cross_node_bytes, cost.scratch_bytes, cost.rounds);
@@ -76,7 +74,7 @@ nb::object plan_cost(const Plan &plan)
 
 nb::object plan_traffic(const Plan &plan, int rank)
 {
-    tsr_traffic traffic;
+    tsr_traffic traffic = TSR_TRAFFIC_INIT;
     check(tsr_plan_rank_traffic(plan.get(), rank, &traffic));
     return make_traffic(traffic);
 }

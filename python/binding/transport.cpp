@@ -72,8 +72,7 @@ bool cancel_request(void *user, void *)
 
 tsr_transport Transport::callbacks()
 {
-    tsr_transport transport = {};
-    transport.struct_size = sizeof transport;
+    tsr_transport transport = TSR_TRANSPORT_INIT;
     if (!nb::try_cast(nb::object(object.attr("rank")), transport.rank) ||
         !nb::try_cast(nb::object(object.attr("size")), transport.size))
         nb::raise_type_error("the transport's rank and size must be integers");

@@ -9,20 +9,44 @@ enum {
     LARGEST_STRUCT = 4096 /* Anything longer is an uninitialised size. */
 };
 
+static tsr_status read_size(const void *given, const char *type_name, size_t *size)
+{
+    memcpy(size, given, sizeof *size);
+    if (*size == 0 || *size > LARGEST_STRUCT || *size % sizeof *size != 0)
+        return tsri_fail(TSR_ERR_INVALID, "%s.struct_size is %zu; set it to the struct's size",
+                         type_name, *size);
+    return TSR_OK;
+}
+
 tsr_status tsri_options_read(const void *given, const char *type_name, size_t size, void *out)
 {
     memset(out, 0, size);
     if (!given)
         return TSR_OK;
-    size_t given_size = *(const size_t *)given;
-    if (given_size < sizeof(size_t) || given_size > LARGEST_STRUCT || given_size % 4 != 0)
-        return tsri_fail(TSR_ERR_INVALID, "%s.struct_size is %zu; set it to the struct's size",
-                         type_name, given_size);
+    size_t given_size;
+    TSRI_TRY(read_size(given, type_name, &given_size));
+    memcpy(out, given, TSRI_MIN(size, given_size));
     for (size_t at = size; at < given_size; at++)
         if (((const char *)given)[at])
             return tsri_fail(TSR_ERR_UNSUPPORTED,
                              "%s sets a field at byte %zu that this version does not know",
                              type_name, at);
-    memcpy(out, given, TSRI_MIN(size, given_size));
+    return TSR_OK;
+}
+
+tsr_status tsri_options_check_reserved(const char *type_name, int32_t reserved)
+{
+    if (reserved)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "%s.reserved is %d, which this version does not know",
+                         type_name, (int)reserved);
+    return TSR_OK;
+}
+
+tsr_status tsri_result_write(const void *result, const char *type_name, size_t size, void *out)
+{
+    size_t room;
+    TSRI_TRY(read_size(out, type_name, &room));
+    memcpy((char *)out + sizeof room, (const char *)result + sizeof room,
+           TSRI_MIN(size, room) - sizeof room);
     return TSR_OK;
 }

@@ -83,7 +83,7 @@ void cases_close(case_list *cases)
 
 const tsr_case *cases_at(const case_list *cases, size_t index)
 {
-    return cases->file ? tsr_case_file_case(cases->file, index) : &cases->single;
+    return cases->file ? tsr_case_file_at(cases->file, index) : &cases->single;
 }
 
 tsr_status case_require_move(const tsr_case *c)

@@ -2,7 +2,7 @@
 #ifndef CLI_CASES_H
 #define CLI_CASES_H
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "flags.h"
 #include "team.h"

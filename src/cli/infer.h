@@ -2,7 +2,7 @@
 #ifndef CLI_INFER_H
 #define CLI_INFER_H
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 typedef struct inference {
     const tsr_case *source;

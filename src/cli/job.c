@@ -266,7 +266,8 @@ tsr_status job_run(job *work)
     progress_show(work->progress, "moving", 0, 1, name);
     if (team_fail(ranks, tsr_executor_run(work->executor, work->buffers, NULL)) != TSR_OK)
         return ranks->failure;
-    const tsr_traffic counted = tsr_executor_traffic(work->executor);
+    tsr_traffic counted = TSR_TRAFFIC_INIT;
+    team_fail(ranks, tsr_executor_traffic(work->executor, &counted));
     uint64_t figures[] = {counted.recv_bytes, counted.send_bytes,
                           tsr_executor_scratch_bytes(work->executor)};
     team_maximum(ranks, figures, sizeof figures / sizeof *figures);

@@ -2,7 +2,7 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 #include <tessera/reshard.h>
 
 #include "check/oracle.h"

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <tessera/trace.h>
-
 #include "cases.h"
 #include "cli.h"
 #include "job.h"

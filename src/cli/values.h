@@ -2,7 +2,7 @@
 #ifndef CLI_VALUES_H
 #define CLI_VALUES_H
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 /* One local tensor for each position of a mesh. */
 typedef struct local_values {

@@ -50,11 +50,11 @@ tsr_status tsr_collective_from_text(const char *text, tsr_collective *out)
 
 int64_t tsri_call_length(const tsr_call *call, tsr_area area)
 {
-    if (call->collective == (area == TSR_INPUT ? TSR_ALL_GATHER : TSR_REDUCE_SCATTER))
+    if (call->collective == (area == TSR_AREA_INPUT ? TSR_ALL_GATHER : TSR_REDUCE_SCATTER))
         return tsri_block_length(call->blocks, call->rank);
-    if (area == TSR_INPUT && call->collective == TSR_BROADCAST && call->rank != call->root)
+    if (area == TSR_AREA_INPUT && call->collective == TSR_BROADCAST && call->rank != call->root)
         return 0;
-    return (area == TSR_INPUT ? call->blocks : call->receive_blocks)[call->size];
+    return (area == TSR_AREA_INPUT ? call->blocks : call->receive_blocks)[call->size];
 }
 
 int64_t tsri_call_shift(const tsr_call *call)

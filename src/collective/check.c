@@ -25,7 +25,7 @@ typedef struct symbol {
 typedef struct rank_state {
     tsr_call call;
     tsr_steps steps;
-    symbol *areas[TSR_SCRATCH + 1];
+    symbol *areas[TSR_AREA_SCRATCH + 1];
     size_t first; /* The round's steps. */
     size_t end;
 } rank_state;
@@ -77,8 +77,8 @@ static tsr_status mark_writes(const checker *c, int rank)
     const rank_state *r = &c->ranks[rank];
     for (size_t i = r->first; i < r->end; i++) {
         const tsri_step *step = &r->steps.items[i];
-        for (int64_t at = step->to.at; step->to.area != TSR_PEER && at < step->to.at + step->count;
-             at++) {
+        for (int64_t at = step->to.at;
+             step->to.area != TSR_AREA_PEER && at < step->to.at + step->count; at++) {
             symbol *s = &r->areas[step->to.area][at];
             if (s->written == c->round + 1)
                 return fault(c, rank, "two steps write %s %" PRId64, area_names[step->to.area], at);
@@ -112,7 +112,7 @@ static const tsri_step *next_send(const checker *c, int sender, int receiver)
     const rank_state *r = &c->ranks[sender];
     while (c->next_sends[sender] < r->end) {
         const tsri_step *step = &r->steps.items[c->next_sends[sender]++];
-        if (step->to.area == TSR_PEER && step->to.at == receiver)
+        if (step->to.area == TSR_AREA_PEER && step->to.at == receiver)
             return step;
     }
     return NULL;
@@ -124,7 +124,8 @@ static bool same_peers(const tsr_steps *steps, const tsri_step *a, const tsri_st
     const tsr_place *y = tsri_step_terms(steps, b);
     bool same = a->term_count == b->term_count;
     for (int i = 0; same && i < a->term_count; i++)
-        same = (x[i].area == TSR_PEER ? x[i].at : -1) == (y[i].area == TSR_PEER ? y[i].at : -1);
+        same = (x[i].area == TSR_AREA_PEER ? x[i].at : -1) ==
+               (y[i].area == TSR_AREA_PEER ? y[i].at : -1);
     return same;
 }
 
@@ -174,12 +175,12 @@ static tsr_status run_step(const checker *c, int rank, size_t index)
     if (step->term_count > c->size)
         return fault(c, rank, "a step has %d terms, more than there are ranks", step->term_count);
     for (int i = 0; i < step->term_count; i++)
-        TSRI_TRY(terms[i].area == TSR_PEER
+        TSRI_TRY(terms[i].area == TSR_AREA_PEER
                      ? read_peer(c, rank, step, (int)terms[i].at, &c->sources[i])
                      : read_local(c, rank, step, terms[i], &c->sources[i]));
     if (c->proof->observe)
         c->proof->observe(c->proof->user, rank, index, c->sources[0]->origin);
-    for (int64_t i = 0; step->to.area != TSR_PEER && i < step->count; i++)
+    for (int64_t i = 0; step->to.area != TSR_AREA_PEER && i < step->count; i++)
         TSRI_TRY(write_element(c, rank, step, i));
     return TSR_OK;
 }
@@ -237,8 +238,8 @@ static tsr_status check_output(const checker *c, int rank)
 {
     const tsr_call *call = &c->ranks[rank].call;
     int block = 0;
-    for (int64_t at = 0; at < tsri_call_length(call, TSR_OUTPUT); at++) {
-        const symbol *s = &c->ranks[rank].areas[TSR_OUTPUT][at];
+    for (int64_t at = 0; at < tsri_call_length(call, TSR_AREA_OUTPUT); at++) {
+        const symbol *s = &c->ranks[rank].areas[TSR_AREA_OUTPUT][at];
         symbol wanted = wanted_at(call, at, &block);
         int odd = first_rank(s, &wanted, false);
         if (!s->grouping)
@@ -253,7 +254,7 @@ static tsr_status check_output(const checker *c, int rank)
                              rank, at, s->ranks[odd / 64] >> odd % 64 & 1 ? "wrongly has" : "lacks",
                              odd);
         if (call->collective == TSR_ALL_REDUCE &&
-            s->grouping != c->ranks->areas[TSR_OUTPUT][at].grouping)
+            s->grouping != c->ranks->areas[TSR_AREA_OUTPUT][at].grouping)
             return tsri_fail(TSR_ERR_INVALID,
                              "rank %d and rank 0 combine the terms of output %" PRId64
                              " in different orders, so their bits could differ",
@@ -267,9 +268,9 @@ static tsr_status check_output(const checker *c, int rank)
 static tsr_status prepare_rank(rank_state *r, const tsr_algorithm *algorithm, int64_t *budget)
 {
     TSRI_TRY(tsri_steps_list(algorithm, &r->call, &r->steps));
-    for (tsr_area area = TSR_INPUT; area <= TSR_SCRATCH; area++) {
+    for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_SCRATCH; area++) {
         int64_t length =
-            area == TSR_SCRATCH ? r->steps.scratch_length : tsri_call_length(&r->call, area);
+            area == TSR_AREA_SCRATCH ? r->steps.scratch_length : tsri_call_length(&r->call, area);
         *budget -= length;
         if (*budget < 0)
             return tsri_fail(TSR_ERR_INVALID, "the buffers have over %d elements in all to follow",
@@ -278,8 +279,8 @@ static tsr_status prepare_rank(rank_state *r, const tsr_algorithm *algorithm, in
         if (!r->areas[area])
             return TSR_ERR_NOMEM;
     }
-    for (int64_t at = 0; at < tsri_call_length(&r->call, TSR_INPUT); at++)
-        r->areas[TSR_INPUT][at] =
+    for (int64_t at = 0; at < tsri_call_length(&r->call, TSR_AREA_INPUT); at++)
+        r->areas[TSR_AREA_INPUT][at] =
             input_symbol(r->call.rank, at + TSRI_MAX(tsri_call_shift(&r->call), 0));
     return TSR_OK;
 }
@@ -318,7 +319,7 @@ tsr_status tsri_check(const tsr_algorithm *algorithm, const tsr_call *call, tsri
                             : TSR_ERR_NOMEM;
     for (size_t rank = 0; c.ranks && rank < size; rank++) {
         tsri_steps_finish(&c.ranks[rank].steps);
-        for (tsr_area area = TSR_INPUT; area <= TSR_SCRATCH; area++)
+        for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_SCRATCH; area++)
             free(c.ranks[rank].areas[area]);
     }
     free(c.ranks);

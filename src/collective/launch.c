@@ -12,9 +12,9 @@ tsri_trace_op tsri_request_trace_op(const tsri_request *request)
 
 static tsri_trace_collective trace_of(const tsri_request *request)
 {
-    tsr_area read = request->kind == TSR_BROADCAST ? TSR_OUTPUT : TSR_INPUT;
+    tsr_area read = request->kind == TSR_BROADCAST ? TSR_AREA_OUTPUT : TSR_AREA_INPUT;
     return (tsri_trace_collective){tsri_request_trace_op(request), request->dtype, request->dtype,
-                                   request->lengths[read], request->lengths[TSR_OUTPUT]};
+                                   request->lengths[read], request->lengths[TSR_AREA_OUTPUT]};
 }
 
 static tsri_ticket record(const tsr_group *group)

@@ -16,8 +16,8 @@ typedef struct lowering {
     const tsr_group *group;
     tsri_program *program;
     tsri_actions *actions;
-    tsri_action model;                    /* What the request's actions share. */
-    tsri_operand starts[TSR_SCRATCH + 1]; /* By area. */
+    tsri_action model;                         /* What the request's actions share. */
+    tsri_operand starts[TSR_AREA_SCRATCH + 1]; /* By area. */
 } lowering;
 
 static tsri_operand *add_action(lowering *l, tsri_action action)
@@ -66,7 +66,7 @@ static tsr_status stand_in(lowering *l, const tsri_request *request, tsr_area ar
     tsri_action copy = l->model;
     copy.count = request->lengths[area];
     l->starts[area] = take_scratch(l, copy.count);
-    if (area == TSR_INPUT) {
+    if (area == TSR_AREA_INPUT) {
         copy.when += before_rounds;
         copy.from_dtype = request->dtype;
         return add_copy(l, copy, l->starts[area], callers);
@@ -78,7 +78,7 @@ static tsr_status stand_in(lowering *l, const tsri_request *request, tsr_area ar
 
 static tsri_operand locate(const lowering *l, tsr_place place)
 {
-    if (place.area == TSR_PEER)
+    if (place.area == TSR_AREA_PEER)
         return (tsri_operand){TSRI_NO_BUFFER, l->group->ranks[place.at]};
     tsri_operand operand = l->starts[place.area];
     operand.at += place.at * (int64_t)tsr_dtype_size(l->model.from_dtype);
@@ -90,10 +90,10 @@ static tsr_status lower_steps(lowering *l, const tsri_request *request, const ts
 {
     bool in_place = request->in_place && !widens && tsri_steps_work_in_place(steps);
     if (widens || request->in_place != in_place)
-        TSRI_TRY(stand_in(l, request, TSR_INPUT));
+        TSRI_TRY(stand_in(l, request, TSR_AREA_INPUT));
     if (widens)
-        TSRI_TRY(stand_in(l, request, TSR_OUTPUT));
-    l->starts[TSR_SCRATCH] = take_scratch(l, steps->scratch_length);
+        TSRI_TRY(stand_in(l, request, TSR_AREA_OUTPUT));
+    l->starts[TSR_AREA_SCRATCH] = take_scratch(l, steps->scratch_length);
     for (const tsri_step *step = steps->items; step < steps->items + steps->count; step++) {
         if (in_place && tsri_step_is_idle_in_place(steps, step))
             continue;
@@ -139,7 +139,7 @@ static tsr_status lower_collective(lowering *l, size_t index)
                              .op = call.op,
                              .in_reduction = reduces,
                              .packets = recipe->packets};
-    for (tsr_area area = TSR_INPUT; area <= TSR_OUTPUT; area++)
+    for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++)
         l->starts[area] = (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
     tsr_steps steps;
     tsr_status status = tsri_steps_list(&recipe->algorithm, &call, &steps);
@@ -174,11 +174,12 @@ static tsr_status lower_transfers(lowering *l)
 {
     const tsri_request *requests = l->program->shape.requests;
     for (size_t i = 0; i < l->program->shape.request_count; i++) {
-        tsri_operand peer = locate(l, (tsr_place){TSR_PEER, requests[i].peer});
+        tsri_operand peer = locate(l, (tsr_place){TSR_AREA_PEER, requests[i].peer});
         bool sends = requests[i].kind == TSRI_SEND;
         if (requests[i].peer != l->group->rank)
-            TSRI_TRY(add_copy(l, transfer_of(&requests[i]), sends ? peer : buffer_of(i, TSR_OUTPUT),
-                              sends ? buffer_of(i, TSR_INPUT) : peer));
+            TSRI_TRY(add_copy(l, transfer_of(&requests[i]),
+                              sends ? peer : buffer_of(i, TSR_AREA_OUTPUT),
+                              sends ? buffer_of(i, TSR_AREA_INPUT) : peer));
     }
     for (size_t send = 0, receive = 0;; send++, receive++) {
         bool sent = find_own(l, TSRI_SEND, &send);
@@ -189,8 +190,8 @@ static tsr_status lower_transfers(lowering *l)
             requests[send].dtype != requests[receive].dtype)
             return tsri_fail(TSR_ERR_INVALID, "a rank's send to itself must be coalesced with a "
                                               "receive of the same count and type");
-        TSRI_TRY(add_copy(l, transfer_of(&requests[send]), buffer_of(receive, TSR_OUTPUT),
-                          buffer_of(send, TSR_INPUT)));
+        TSRI_TRY(add_copy(l, transfer_of(&requests[send]), buffer_of(receive, TSR_AREA_OUTPUT),
+                          buffer_of(send, TSR_AREA_INPUT)));
     }
 }
 

@@ -43,14 +43,14 @@ static tsr_status post_calls(const tsr_group *group, const tsri_program *program
 {
     for (size_t i = 0; i < program->shape.request_count; i++) {
         const tsri_request *request = &program->shape.requests[i];
-        tsri_collective_call call = {.kind = tsri_request_trace_op(request),
-                                     .group = group->registered,
-                                     .input = group->calls.buffers[tsri_buffer_index(i, TSR_INPUT)],
-                                     .output =
-                                         group->calls.buffers[tsri_buffer_index(i, TSR_OUTPUT)],
-                                     .count = (size_t)request->count,
-                                     .dtype = request->dtype,
-                                     .op = request->op};
+        tsri_collective_call call = {
+            .kind = tsri_request_trace_op(request),
+            .group = group->registered,
+            .input = group->calls.buffers[tsri_buffer_index(i, TSR_AREA_INPUT)],
+            .output = group->calls.buffers[tsri_buffer_index(i, TSR_AREA_OUTPUT)],
+            .count = (size_t)request->count,
+            .dtype = request->dtype,
+            .op = request->op};
         if (call.count && tsri_recipe_is_native(program->recipes[i]))
             TSRI_TRY(wire->collectives->post(wire->transport->user, &call));
     }

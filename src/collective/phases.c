@@ -196,7 +196,7 @@ tsr_status tsri_program_schedule(tsri_program *program, tsri_actions *actions)
     for (size_t i = 0; i < actions->count; i++)
         widest = TSRI_MAX(widest, actions->items[i].term_count);
     for (size_t i = 0; i < program->shape.request_count; i++)
-        written += (uint64_t)program->shape.requests[i].lengths[TSR_OUTPUT] *
+        written += (uint64_t)program->shape.requests[i].lengths[TSR_AREA_OUTPUT] *
                    tsr_dtype_size(program->shape.requests[i].dtype);
     executor->flow.streaming = written >= STREAMING_BYTES;
     if (actions->count)

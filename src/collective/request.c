@@ -140,7 +140,7 @@ static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri
     TSRI_TRY(tsri_request_call(group, request, group->calls.shape.counts, &call));
     const tsri_device *device = &group->context->devices[request->memory];
     const void *const buffers[] = {a->input, a->output};
-    for (tsr_area area = TSR_INPUT; area <= TSR_OUTPUT; area++) {
+    for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++) {
         int64_t length = a->kind < TSRI_SEND                ? tsri_call_length(&call, area)
                          : a->kind - TSRI_SEND == (int)area ? a->count
                                                             : 0;
@@ -153,9 +153,9 @@ static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri
     }
     int64_t size = (int64_t)tsr_dtype_size(a->dtype);
     int64_t gap = (int64_t)((uintptr_t)a->input - (uintptr_t)a->output);
-    request->in_place = request->lengths[TSR_INPUT] && request->lengths[TSR_OUTPUT] &&
-                        gap < request->lengths[TSR_OUTPUT] * size &&
-                        gap > -request->lengths[TSR_INPUT] * size;
+    request->in_place = request->lengths[TSR_AREA_INPUT] && request->lengths[TSR_AREA_OUTPUT] &&
+                        gap < request->lengths[TSR_AREA_OUTPUT] * size &&
+                        gap > -request->lengths[TSR_AREA_INPUT] * size;
     if (request->in_place && gap != tsri_call_shift(&call) * size)
         return tsri_fail(TSR_ERR_INVALID,
                          "the buffers overlap: the input starts %" PRId64
@@ -169,8 +169,10 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     tsri_calls *calls = &group->calls;
     tsri_shape *shape = &calls->shape;
     tsr_collective_opts opts = {0};
-    if (given)
+    if (given) {
         TSRI_TRY(TSRI_READ_OPTIONS(tsr_collective_opts, given, &opts));
+        TSRI_TRY(TSRI_CHECK_RESERVED(tsr_collective_opts, &opts));
+    }
     TSRI_TRY(check_values(group, a, &opts));
     TSRI_TRY(check_company(calls, a, &opts));
     size_t size = (size_t)group->size;
@@ -196,8 +198,8 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
         TSRI_TRY(tsri_recipe_find(group->library, (tsr_collective)a->kind, opts.algorithm,
                                   &request->recipe));
     TSRI_TRY(check_buffers(group, a, request));
-    calls->buffers[tsri_buffer_index(shape->request_count, TSR_INPUT)] = (char *)a->input;
-    calls->buffers[tsri_buffer_index(shape->request_count, TSR_OUTPUT)] = a->output;
+    calls->buffers[tsri_buffer_index(shape->request_count, TSR_AREA_INPUT)] = (char *)a->input;
+    calls->buffers[tsri_buffer_index(shape->request_count, TSR_AREA_OUTPUT)] = a->output;
     calls->stream = opts.stream;
     calls->unchecked = opts.unchecked && (calls->unchecked || !shape->request_count);
     shape->request_count++;

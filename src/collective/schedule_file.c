@@ -57,9 +57,9 @@ static bool accepts(void *user, const tsr_call *call)
 static tsr_place locate(const schedule *s, const tsr_call *call, tsr_place place, int64_t block,
                         int64_t length)
 {
-    if (place.area == TSR_PEER)
+    if (place.area == TSR_AREA_PEER)
         place.at = (place.at + call->root) % s->size;
-    else if (place.area == TSR_SCRATCH)
+    else if (place.area == TSR_AREA_SCRATCH)
         place.at *= length;
     else
         place.at = place.at / s->chunks * block + place.at % s->chunks * length;
@@ -83,9 +83,9 @@ static tsr_status list_steps(void *user, const tsr_call *call, tsr_steps *steps)
         int64_t count = TSRI_MAX(TSRI_MIN(length, block - e->chunk * length), 0);
         tsr_place to = locate(s, call, e->to, block, length);
         if (e->reduces)
-            tsr_steps_reduce(steps, to, e->term_count, terms, count);
+            tsr_steps_reduce(steps, e->term_count, terms, to, count);
         else
-            tsr_steps_copy(steps, to, terms[0], count);
+            tsr_steps_copy(steps, terms[0], to, count);
     }
     return TSR_OK;
 }
@@ -95,14 +95,14 @@ static tsr_status read_place(const schedule *s, const tsri_json *value, tsr_plac
     static const char *const areas[] = {"input", "output", "scratch", "rank"};
     char word[TSRI_JSON_WORD_BYTES];
     TSRI_TRY(tsri_json_word(value, word));
-    for (tsr_area area = TSR_INPUT; area <= TSR_PEER; area++) {
+    for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_PEER; area++) {
         size_t length = strlen(areas[area]);
         if (strncasecmp(word, areas[area], length) != 0)
             continue;
         const char *digits = word + length + strspn(word + length, " ");
         char *end;
         *out = (tsr_place){area, strtoll(digits, &end, 10)};
-        int64_t last = area == TSR_PEER ? s->size - 1 : LAST_PLACE;
+        int64_t last = area == TSR_AREA_PEER ? s->size - 1 : LAST_PLACE;
         if (!isdigit((unsigned char)*digits) || *end)
             break;
         return out->at <= last
@@ -148,10 +148,10 @@ static tsr_status read_step(schedule *s, const tsri_json *step, int round)
             TSRI_TRY(read_term(s, &term, &e));
     } else {
         TSRI_TRY(read_term(s, &values[1], &e));
-        if (receives != (s->terms[e.first_term].area == TSR_PEER))
+        if (receives != (s->terms[e.first_term].area == TSR_AREA_PEER))
             return tsri_json_fail(&values[1], "a receive is from a rank; a copy or send is not");
     }
-    if (sends != (e.to.area == TSR_PEER))
+    if (sends != (e.to.area == TSR_AREA_PEER))
         return tsri_json_fail(&values[2], "a send is to a rank, and no other step is");
     entry *entries = tsri_grow(s->entries, &s->entry_capacity, s->entry_count + 1, sizeof e);
     if (!entries)
@@ -243,7 +243,7 @@ static tsr_status prove(schedule *s, tsr_algorithm *algorithm)
     for (int rank = 0; rank < s->size; rank++) {
         for (size_t i = s->firsts[rank]; i < s->firsts[rank + 1]; i++) {
             const entry *e = &s->entries[i];
-            if (e->to.area == TSR_OUTPUT && e->to.at % s->chunks != e->chunk)
+            if (e->to.area == TSR_AREA_OUTPUT && e->to.at % s->chunks != e->chunk)
                 return tsri_fail(TSR_ERR_INVALID,
                                  "rank %d, round %d: output %" PRId64 " is given chunk %" PRId64
                                  " of a block, whose length may differ; use scratch",

@@ -12,20 +12,21 @@ static const int64_t most_scratch = INT64_MAX / 1024;
 static tsr_status check_place(tsr_steps *steps, tsr_place place, int64_t count)
 {
     const tsr_call *call = steps->call;
-    if ((unsigned)place.area > TSR_PEER)
+    if ((unsigned)place.area > TSR_AREA_PEER)
         return tsri_fail(TSR_ERR_INVALID, "there is no area %d", (int)place.area);
-    if (place.area == TSR_PEER) {
+    if (place.area == TSR_AREA_PEER) {
         if (place.at < 0 || place.at >= call->size || place.at == call->rank)
             return tsri_fail(TSR_ERR_INVALID, "rank %" PRId64 " is not another rank of the %d",
                              place.at, call->size);
         return TSR_OK;
     }
-    int64_t length = place.area == TSR_SCRATCH ? most_scratch : tsri_call_length(call, place.area);
+    int64_t length =
+        place.area == TSR_AREA_SCRATCH ? most_scratch : tsri_call_length(call, place.area);
     if (place.at < 0 || place.at > length - count)
         return tsri_fail(
             TSR_ERR_INVALID, "%" PRId64 " element(s) at %" PRId64 " are outside the %s of %" PRId64,
             count, place.at, (const char *[]){"input", "output", "scratch"}[place.area], length);
-    if (place.area == TSR_SCRATCH)
+    if (place.area == TSR_AREA_SCRATCH)
         steps->scratch_length = TSRI_MAX(steps->scratch_length, place.at + count);
     return TSR_OK;
 }
@@ -35,9 +36,9 @@ static tsr_status add_step(tsr_steps *steps, tsri_step step, const tsr_place *te
     if (step.count < 0 || step.term_count < 1 || !terms)
         return tsri_fail(TSR_ERR_INVALID, "a step has %" PRId64 " element(s) and %d term(s)",
                          step.count, terms ? step.term_count : 0);
-    if (step.to.area == TSR_INPUT)
+    if (step.to.area == TSR_AREA_INPUT)
         return tsri_fail(TSR_ERR_INVALID, "a step writes the input");
-    if (step.to.area == TSR_PEER && (step.reduces || terms->area == TSR_PEER))
+    if (step.to.area == TSR_AREA_PEER && (step.reduces || terms->area == TSR_AREA_PEER))
         return tsri_fail(TSR_ERR_INVALID, "only this rank's own data can be sent");
     if (step.reduces && !tsri_collective_reduces(steps->call->collective))
         return tsri_fail(TSR_ERR_INVALID, "%s has no reduction",
@@ -75,12 +76,12 @@ static void add(tsr_steps *steps, tsri_step step, const tsr_place *terms)
                  tsr_last_error());
 }
 
-void tsr_steps_copy(tsr_steps *steps, tsr_place to, tsr_place from, int64_t count)
+void tsr_steps_copy(tsr_steps *steps, tsr_place from, tsr_place to, int64_t count)
 {
     add(steps, (tsri_step){.to = to, .count = count, .term_count = 1}, &from);
 }
 
-void tsr_steps_reduce(tsr_steps *steps, tsr_place to, int term_count, const tsr_place *terms,
+void tsr_steps_reduce(tsr_steps *steps, int term_count, const tsr_place *terms, tsr_place to,
                       int64_t count)
 {
     add(steps, (tsri_step){.to = to, .count = count, .term_count = term_count, .reduces = true},
@@ -110,7 +111,7 @@ void tsri_steps_finish(tsr_steps *steps)
 bool tsri_step_is_idle_in_place(const tsr_steps *steps, const tsri_step *step)
 {
     const tsr_place *from = tsri_step_terms(steps, step);
-    return !step->reduces && from->area == TSR_INPUT && step->to.area == TSR_OUTPUT &&
+    return !step->reduces && from->area == TSR_AREA_INPUT && step->to.area == TSR_AREA_OUTPUT &&
            from->at + tsri_call_shift(steps->call) == step->to.at;
 }
 
@@ -120,7 +121,7 @@ static bool is_overwritten(const tsr_steps *steps, const tsri_step *reader, int6
     at += tsri_call_shift(steps->call);
     for (const tsri_step *writer = steps->items;
          writer < steps->items + steps->count && writer->round <= reader->round; writer++)
-        if (writer->to.area == TSR_OUTPUT &&
+        if (writer->to.area == TSR_AREA_OUTPUT &&
             tsri_ranges_overlap(writer->to.at, writer->count, at, reader->count) &&
             !(writer == reader && writer->to.at == at) &&
             !tsri_step_is_idle_in_place(steps, writer))
@@ -133,7 +134,7 @@ bool tsri_steps_work_in_place(const tsr_steps *steps)
     for (const tsri_step *step = steps->items; step < steps->items + steps->count; step++) {
         const tsr_place *terms = tsri_step_terms(steps, step);
         for (int i = 0; i < step->term_count; i++)
-            if (terms[i].area == TSR_INPUT && is_overwritten(steps, step, terms[i].at))
+            if (terms[i].area == TSR_AREA_INPUT && is_overwritten(steps, step, terms[i].at))
                 return false;
     }
     return true;

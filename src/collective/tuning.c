@@ -240,11 +240,3 @@ tsr_status tsr_context_load_tuning(tsr_context *context, const char *path)
     tsri_library_forget(world->library);
     return TSR_OK;
 }
-
-void tsr_context_tune_plan(const tsr_context *context, tsr_plan_opts *opts)
-{
-    if (context && opts && opts->struct_size >= sizeof *opts) {
-        opts->round_cost = context->round_cost;
-        opts->cross_node_cost = context->cross_node_cost;
-    }
-}

@@ -220,10 +220,11 @@ tsr_status tsr_context_create(const tsr_transport *transport, const tsr_context_
         *out = NULL;
     TSRI_REQUIRE(transport);
     tsr_transport copy;
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_transport, transport, &copy));
     tsr_context *context = NULL;
-    tsr_status status =
-        out ? check_transport(&copy) : tsri_fail(TSR_ERR_INVALID, "%s: out is NULL", __func__);
+    tsr_status status = TSRI_READ_OPTIONS(tsr_transport, transport, &copy);
+    if (status == TSR_OK)
+        status =
+            out ? check_transport(&copy) : tsri_fail(TSR_ERR_INVALID, "%s: out is NULL", __func__);
     if (status == TSR_OK)
         status = tsri_context_new(copy.rank, copy.size, opts, &context);
     if (status != TSR_OK) {

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <tessera/trace.h>
-
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/options.h"

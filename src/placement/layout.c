@@ -60,9 +60,7 @@ static tsr_status set_options(tsr_layout *layout, const tsr_layout_opts *given)
 {
     tsr_layout_opts opts;
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_layout_opts, given, &opts));
-    if (opts.reserved)
-        return tsri_fail(TSR_ERR_INVALID, "tsr_layout_opts.reserved is %" PRId32 ", not 0",
-                         opts.reserved);
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_layout_opts, &opts));
     if (!tsr_split_name(opts.split))
         return tsri_fail(TSR_ERR_INVALID, "%d is not a split rule", (int)opts.split);
     layout->split = opts.split;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "base/integer.h"
 #include "base/status.h"
@@ -257,7 +257,7 @@ tsr_status tsr_case_file_from_text(const char *text, size_t bytes, const char *l
     return TSR_OK;
 }
 
-tsr_status tsr_case_file_open(const char *path, tsr_case_file **out)
+tsr_status tsr_case_file_load(const char *path, tsr_case_file **out)
 {
     TSRI_REQUIRE(out);
     *out = NULL;
@@ -289,7 +289,7 @@ size_t tsr_case_file_count(const tsr_case_file *file)
     return file ? file->count : 0;
 }
 
-const tsr_case *tsr_case_file_case(const tsr_case_file *file, size_t index)
+const tsr_case *tsr_case_file_at(const tsr_case_file *file, size_t index)
 {
     return file && index < file->count ? &file->cases[index] : NULL;
 }

@@ -167,9 +167,7 @@ static tsr_status divide_scratch(tsr_plan *plan)
 
 static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves)
 {
-    if (plan->opts.reserved)
-        return tsri_fail(TSR_ERR_INVALID, "tsr_plan_opts.reserved is %d, not 0",
-                         plan->opts.reserved);
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_plan_opts, &plan->opts));
     double costs[] = {plan->opts.round_cost, plan->opts.cross_node_cost};
     if (!(costs[0] >= 0 && costs[0] <= 1e24 && costs[1] >= 0 && costs[1] <= 1e24))
         return tsri_fail(TSR_ERR_INVALID,

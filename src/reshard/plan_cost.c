@@ -1,7 +1,5 @@
 #include "reshard/plan_cost.h"
 
-#include <string.h>
-
 #include "base/options.h"
 #include "base/status.h"
 
@@ -164,10 +162,7 @@ tsr_status tsr_plan_cost(const tsr_plan *plan, tsr_cost *cost)
 {
     TSRI_REQUIRE(plan);
     TSRI_REQUIRE(cost);
-    tsr_cost full;
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_cost, cost, &full));
+    tsr_cost full = TSR_COST_INIT;
     TSRI_TRY(tsri_plan_cost(plan, TSRI_ALL_STEPS, &full));
-    full.struct_size = cost->struct_size;
-    memcpy(cost, &full, TSRI_MIN(sizeof full, cost->struct_size));
-    return TSR_OK;
+    return TSRI_WRITE_RESULT(tsr_cost, &full, cost);
 }

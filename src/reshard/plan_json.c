@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "base/status.h"
 #include "placement/layout_json.h"
@@ -81,17 +81,17 @@ static tsr_status plan_again(const tsr_case_file *file, tsr_plan **out)
 {
     const tsr_plan_opts *opts = tsr_case_file_plan_opts(file);
     size_t count = tsr_case_file_count(file);
-    if (!opts && !tsr_case_file_case(file, 0)->error)
+    if (!opts && !tsr_case_file_at(file, 0)->error)
         return tsri_fail(TSR_ERR_INVALID, "<plan>: a stored plan needs \"moves\"");
     for (size_t i = 0; i < count; i++)
-        if (tsr_case_file_case(file, i)->error)
-            return tsri_fail(TSR_ERR_INVALID, "%s", tsr_case_file_case(file, i)->error);
+        if (tsr_case_file_at(file, i)->error)
+            return tsri_fail(TSR_ERR_INVALID, "%s", tsr_case_file_at(file, i)->error);
 
     tsr_move *moves = tsri_calloc(count, sizeof *moves);
     if (!moves)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < count; i++)
-        moves[i] = tsr_case_file_case(file, i)->move;
+        moves[i] = tsr_case_file_at(file, i)->move;
     tsr_status status = tsr_plan_create(count, moves, opts, out);
     free(moves);
     return status;

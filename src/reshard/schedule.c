@@ -1,5 +1,6 @@
 #include "reshard/schedule.h"
 
+#include "base/options.h"
 #include "base/status.h"
 #include "reshard/phase_builder.h"
 
@@ -133,16 +134,16 @@ void tsri_schedule_finish(tsri_schedule *schedule)
     schedule->stages = NULL;
 }
 
-tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *out)
+tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *traffic)
 {
     TSRI_REQUIRE(plan);
-    TSRI_REQUIRE(out);
+    TSRI_REQUIRE(traffic);
     if (rank < 0)
         return tsri_fail(TSR_ERR_INVALID, "rank %d is negative", rank);
     tsri_schedule schedule;
     tsr_status status = tsri_schedule_init(&schedule, plan, rank);
     if (status == TSR_OK)
-        *out = schedule.traffic;
+        status = TSRI_WRITE_RESULT(tsr_traffic, &schedule.traffic, traffic);
     tsri_schedule_finish(&schedule);
     return status;
 }

@@ -125,7 +125,7 @@ static tsr_status choose_in_turn(tsr_context *context, void *path)
     TSRI_TRY(run_added(context, "two_level", NULL));
     TSRI_TRY(run_added(context, "ring", "ring"));
     tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
-    tsr_context_tune_plan(context, &opts);
+    TSRI_TRY(tsr_context_fill_plan_opts(context, &opts));
     return opts.round_cost == 16000 && opts.cross_node_cost == 4
                ? TSR_OK
                : tsri_fail(TSR_ERR_SYSTEM, "costs %g, %g", opts.round_cost, opts.cross_node_cost);

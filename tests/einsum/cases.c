@@ -19,7 +19,7 @@ tsr_case_file *try_case(const char *format, ...)
 
 const tsr_case *case_of(const tsr_case_file *file)
 {
-    const tsr_case *c = tsr_case_file_case(file, 0);
+    const tsr_case *c = tsr_case_file_at(file, 0);
     if (c->error)
         fail_msg("%s", c->error);
     return c;

@@ -2,7 +2,7 @@
 #ifndef TESTS_EINSUM_CASES_H
 #define TESTS_EINSUM_CASES_H
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 /* A file of one case, which may be a refused one. */
 tsr_case_file *try_case(const char *format, ...) __attribute__((format(printf, 1, 2)));

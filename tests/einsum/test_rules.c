@@ -175,7 +175,7 @@ static void check_refusal(void **state)
 {
     const struct refusal *c = *state;
     tsr_case_file *file = try_case("%s, 'mesh': [2,3]", c->members);
-    const tsr_case *read = tsr_case_file_case(file, 0);
+    const tsr_case *read = tsr_case_file_at(file, 0);
     if (!read->error || !strstr(read->error, c->message))
         fail_msg("got \"%s\"", read->error ? read->error : "no error");
     assert_int_equal(read->einsum_count, 0);

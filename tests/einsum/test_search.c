@@ -291,7 +291,7 @@ static tsr_status read_and_search(void *text)
 {
     tsr_case_file *file;
     TSRI_TRY(tsr_case_file_from_text(text, strlen(text), NULL, &file));
-    const tsr_case *c = tsr_case_file_case(file, 0);
+    const tsr_case *c = tsr_case_file_at(file, 0);
     tsr_strategies *found[3] = {0};
     tsr_status status = tsr_einsum_search_chain(2, c->einsums, NULL, &found[0]);
     if (status == TSR_OK)

@@ -301,7 +301,7 @@ static tsr_case_file *draw_case(uint64_t *seed, const struct operator_case *c)
             try_case("'mesh': [2,%s], 'dtype': 'f64', 'equation': '%s', 'shapes': [%s], %s%s",
                      draw(seed, 2) ? "1,3" : "3,1", c->equation, c->shapes, text.data, c->more);
         tsr_text_free(text.data);
-        if (!tsr_case_file_case(file, 0)->error)
+        if (!tsr_case_file_at(file, 0)->error)
             return file;
         tsr_case_file_destroy(file); /* The blocks that were drawn cannot be repeated. */
     }

@@ -1,5 +1,5 @@
 /* Any file is refused, or gives cases that are refused or whose layouts survive being stored. */
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "fuzz.h"
 
@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     tsr_status status = tsr_case_file_from_text((const char *)data, size, "file", &file);
     CHECK(status == TSR_OK || status == TSR_ERR_INVALID);
     for (size_t i = 0; i < tsr_case_file_count(file); i++) {
-        const tsr_case *c = tsr_case_file_case(file, i);
+        const tsr_case *c = tsr_case_file_at(file, i);
         CHECK(c->name && c->line > 0);
         CHECK(!c->move.from == !c->move.to);
         CHECK(!c->error == (c->move.from || c->layout || c->einsum_count));

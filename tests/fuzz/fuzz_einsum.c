@@ -1,5 +1,5 @@
 /* Any operator that a file gives is refused, or gets layouts that propagation then leaves alone. */
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "fuzz.h"
 
@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     tsr_case_file *file;
     (void)tsr_case_file_from_text((const char *)data, size, "file", &file);
-    const tsr_case *c = tsr_case_file_case(file, 0);
+    const tsr_case *c = tsr_case_file_at(file, 0);
     if (c && is_quick(c)) {
         tsr_strategies *found;
         tsr_status status = tsr_einsum_from_inputs(c->einsums, NULL, &found);

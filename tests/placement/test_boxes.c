@@ -1,7 +1,7 @@
 /* Shards against answers from elsewhere; data/README.md says where. Jansson reads the answers. */
 #include <jansson.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "support/layouts.h"
 #include "support/table.h"
@@ -97,12 +97,12 @@ static void check_file(void **state)
 {
     const struct answer_file *f = *state;
     tsr_case_file *cases;
-    assert_ok(tsr_case_file_open(f->path, &cases));
+    assert_ok(tsr_case_file_load(f->path, &cases));
     assert_int_equal(tsr_case_file_count(cases), f->count);
     FILE *stream = fopen(f->path, "r");
     assert_non_null(stream);
     for (size_t i = 0; i < f->count; i++) {
-        const tsr_case *c = tsr_case_file_case(cases, i);
+        const tsr_case *c = tsr_case_file_at(cases, i);
         json_t *line = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
         if (c->error || !f->matches(c->layout, json_object_get(line, "boxes")))
             fail_msg("%s: %s", c->name, c->error ? c->error : "the shards differ");

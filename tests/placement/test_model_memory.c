@@ -1,5 +1,5 @@
 /* Every allocation made for meshes, layouts, their text and case files, failed in turn. */
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "base/status.h"
 #include "support/allocations.h"

@@ -105,23 +105,6 @@ static void a_cached_plan_blames_the_tensor_of_this_call(void **state)
     close_fixture(&f);
 }
 
-static void reserved_fields_must_be_zero(void **state)
-{
-    (void)state;
-    fixture f = open_fixture(ALONE);
-    tsr_plan *plan;
-    tsr_executor *executor;
-    tsr_plan_opts plan_opts = {.struct_size = sizeof plan_opts, .reserved = 3};
-    tsr_executor_opts opts = {.struct_size = sizeof opts, .reserved = 4};
-    assert_refused(tsr_plan_create(1, &f.move, &plan_opts, &plan), TSR_ERR_INVALID,
-                   "tsr_plan_opts.reserved is 3");
-    assert_ok(tsr_plan_create(1, &f.move, NULL, &plan));
-    assert_refused(tsr_executor_create(f.context, plan, &opts, &executor), TSR_ERR_INVALID,
-                   "tsr_executor_opts.reserved is 4");
-    tsr_plan_destroy(plan);
-    close_fixture(&f);
-}
-
 static void bad_requests_are_refused(void **state)
 {
     (void)state;
@@ -352,7 +335,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(targets_of_a_batch_must_not_overlap),
         cmocka_unit_test(a_cached_plan_blames_the_tensor_of_this_call),
-        cmocka_unit_test(reserved_fields_must_be_zero),
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(the_cache_keeps_the_most_recent_plans),
         cmocka_unit_test(the_cap_counts_the_scratch_of_cached_plans),

@@ -1,4 +1,4 @@
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "support/layouts.h"
 #include "support/table.h"
@@ -16,7 +16,7 @@ static tsr_case_file *file_of(const char *text, size_t count)
     tsr_case_file *file;
     assert_ok(try_file(text, &file));
     assert_int_equal(tsr_case_file_count(file), count);
-    assert_null(tsr_case_file_case(file, count));
+    assert_null(tsr_case_file_at(file, count));
     return file;
 }
 
@@ -62,8 +62,8 @@ static void check_saved(void **state)
 {
     const struct saved *c = *state;
     tsr_case_file *file = file_of(c->text, c->count);
-    assert_good(tsr_case_file_case(file, c->count - 1), c->last_line);
-    assert_null(tsr_case_file_case(file, 0)->error);
+    assert_good(tsr_case_file_at(file, c->count - 1), c->last_line);
+    assert_null(tsr_case_file_at(file, 0)->error);
     assert_null(tsr_case_file_plan_opts(file));
     tsr_case_file_destroy(file);
 }
@@ -99,13 +99,13 @@ static void check_bad_case(void **state)
     char text[1024];
     (void)snprintf(text, sizeof text, GOOD "\n%s\n" GOOD "\n", c->text);
     tsr_case_file *file = file_of(text, 3);
-    const tsr_case *bad = tsr_case_file_case(file, 1);
+    const tsr_case *bad = tsr_case_file_at(file, 1);
     if (!bad->error || !strstr(bad->error, c->message))
         fail_msg("the error is \"%s\"", bad->error ? bad->error : "");
     assert_string_equal(bad->name, c->name);
     assert_true(!bad->move.from && !bad->move.to && !bad->layout && !bad->input);
-    assert_good(tsr_case_file_case(file, 0), 1);
-    assert_good(tsr_case_file_case(file, 2), 3);
+    assert_good(tsr_case_file_at(file, 0), 1);
+    assert_good(tsr_case_file_at(file, 2), 3);
     tsr_case_file_destroy(file);
 }
 
@@ -137,7 +137,7 @@ static void input_is_kept_as_written(void **state)
     tsr_case_file *file = file_of("{'shape':[],'dst_dtype':'u64','layout':{'mesh':[2]},"
                                   "'input': [[18446744073709551615], ['nan']] }",
                                   1);
-    const tsr_case *c = tsr_case_file_case(file, 0);
+    const tsr_case *c = tsr_case_file_at(file, 0);
     assert_string_equal(c->input, "[[18446744073709551615], [\"nan\"]]");
     assert_true(c->move.dtype == TSR_F32 && c->move.to_dtype == TSR_U64);
     assert_true(c->layout && !c->move.from && !c->move.name);
@@ -148,10 +148,10 @@ static void lines_lost_to_a_syntax_error_are_named(void **state)
 {
     (void)state;
     tsr_case_file *file = file_of("{\n 'shape': [4]\n 'src': {}\n}\n\n" GOOD, 2);
-    assert_string_equal(tsr_case_file_case(file, 0)->error,
+    assert_string_equal(tsr_case_file_at(file, 0)->error,
                         "f:3: malformed JSON: expected ',' or '}', found `\"src\": {}` "
                         "(lines 1 to 4 are not read)");
-    assert_good(tsr_case_file_case(file, 1), 6);
+    assert_good(tsr_case_file_at(file, 1), 6);
     tsr_case_file_destroy(file);
 }
 

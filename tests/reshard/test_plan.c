@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <math.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "reshard/random_move.h"
 #include "support/layouts.h"
@@ -192,7 +192,7 @@ static void totals_hold_on_many_ranks(void **state)
 {
     (void)state;
     tsr_plan *plan;
-    tsr_traffic traffic;
+    tsr_traffic traffic = TSR_TRAFFIC_INIT;
     assert_ok(try_plan("[65536, 65536]", "'mesh': [16384], 'placements': ['S0']",
                        "'mesh': [16384], 'placements': ['S1']", TSR_F32, 0, NULL, &plan));
     assert_ok(tsr_plan_rank_traffic(plan, 777, &traffic));
@@ -212,7 +212,7 @@ static void more_ranks_than_rows_share_a_reduction(void **state)
                        "'mesh': [2, 64]", TSR_F32, 0, NULL, &plan));
     assert_steps(plan, "all_reduce");
     for (int rank = 0; rank < 128; rank++) {
-        tsr_traffic traffic;
+        tsr_traffic traffic = TSR_TRAFFIC_INIT;
         assert_ok(tsr_plan_rank_traffic(plan, rank, &traffic));
         assert_int_equal(traffic.recv_bytes, bytes / 64 * 2 * 63);
         assert_int_equal(traffic.send_pieces, 2 * 63);
@@ -240,7 +240,7 @@ static void traffic_meets_the_floor_and_beats_the_peers(void **state)
 {
     (void)state;
     tsr_case_file *cases;
-    assert_ok(tsr_case_file_open(DATA_DIR "/traffic.jsonl", &cases));
+    assert_ok(tsr_case_file_load(DATA_DIR "/traffic.jsonl", &cases));
     FILE *file = fopen(DATA_DIR "/traffic.jsonl", "r");
     assert_non_null(file);
     double log_gain = 0;
@@ -250,7 +250,7 @@ static void traffic_meets_the_floor_and_beats_the_peers(void **state)
         json_int_t floor = json_integer_value(json_object_get(answers, "floor"));
         json_int_t peers = json_integer_value(json_object_get(answers, "peers"));
         tsr_plan *plan;
-        assert_ok(tsr_plan_create(1, &tsr_case_file_case(cases, i)->move, NULL, &plan));
+        assert_ok(tsr_plan_create(1, &tsr_case_file_at(cases, i)->move, NULL, &plan));
         uint64_t got = cost_of(plan).max_recv_bytes;
         assert_in_range(got, peers ? 1 : floor, peers ? peers : floor);
         log_gain += peers ? log((double)peers / (double)got) : 0;

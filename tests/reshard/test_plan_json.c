@@ -1,6 +1,6 @@
 #include <jansson.h>
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "reshard/plan.h"
 #include "support/layouts.h"

@@ -64,7 +64,7 @@ static void check_floor(const struct cluster *c, const tsr_move *move)
             lacks += (want[e] & ~have[e]) >> rank & 1;
             nodes_lack += (want[e] & node) && !(have[e] & node);
         }
-        tsr_traffic traffic;
+        tsr_traffic traffic = TSR_TRAFFIC_INIT;
         assert_ok(tsr_plan_rank_traffic(plan, rank, &traffic));
         assert_int_equal(traffic.recv_bytes, lacks * size);
     }
@@ -97,12 +97,14 @@ static void check_totals(const struct cluster *c, const tsr_move *move)
     tsr_traffic most = {0};
     tsr_traffic sum = {0};
     for (int rank = 0; rank < c->ranks; rank++) {
-        tsr_traffic t;
+        tsr_traffic t = TSR_TRAFFIC_INIT;
         assert_ok(tsr_plan_rank_traffic(plan, rank, &t));
         most.recv_bytes = TSRI_MAX(most.recv_bytes, t.recv_bytes);
         most.send_bytes = TSRI_MAX(most.send_bytes, t.send_bytes);
-        sum = (tsr_traffic){sum.recv_bytes + t.recv_bytes, sum.send_bytes + t.send_bytes,
-                            sum.recv_pieces + t.recv_pieces, sum.send_pieces + t.send_pieces};
+        sum.recv_bytes += t.recv_bytes;
+        sum.send_bytes += t.send_bytes;
+        sum.recv_pieces += t.recv_pieces;
+        sum.send_pieces += t.send_pieces;
     }
     assert_int_equal(sum.recv_bytes, sum.send_bytes);
     assert_int_equal(sum.recv_pieces, sum.send_pieces);

@@ -161,8 +161,9 @@ static void clear(const trial *t)
 static tsr_status check_accounts(const trial *t, const tsr_plan *plan, const tsr_executor *executor,
                                  uint64_t scratch_bound)
 {
-    tsr_traffic planned;
-    tsr_traffic counted = tsr_executor_traffic(executor);
+    tsr_traffic planned = TSR_TRAFFIC_INIT;
+    tsr_traffic counted = TSR_TRAFFIC_INIT;
+    TSRI_TRY(tsr_executor_traffic(executor, &counted));
     TSRI_TRY(tsr_plan_rank_traffic(plan, tsr_context_rank(t->rank->context), &planned));
     /* A back end's own all-reduce may divide the work in another way. */
     bool exact = t->rank->memory->kind == TSR_MEMORY_HOST ||

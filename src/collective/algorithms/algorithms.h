@@ -13,10 +13,10 @@ tsr_status tsri_two_level_steps(void *user, const tsr_call *call, tsr_steps *ste
 
 bool tsri_two_level_accepts(void *user, const tsr_call *call);
 
-#define TSRI_INPUT(at) ((tsr_place){TSR_INPUT, (at)})
-#define TSRI_OUTPUT(at) ((tsr_place){TSR_OUTPUT, (at)})
-#define TSRI_SCRATCH(at) ((tsr_place){TSR_SCRATCH, (at)})
-#define TSRI_PEER(rank) ((tsr_place){TSR_PEER, (rank)})
+#define TSRI_INPUT(at) ((tsr_place){TSR_AREA_INPUT, (at)})
+#define TSRI_OUTPUT(at) ((tsr_place){TSR_AREA_OUTPUT, (at)})
+#define TSRI_SCRATCH(at) ((tsr_place){TSR_AREA_SCRATCH, (at)})
+#define TSRI_PEER(rank) ((tsr_place){TSR_AREA_PEER, (rank)})
 
 /* Elements of the call's longer buffer. */
 typedef struct tsri_span {

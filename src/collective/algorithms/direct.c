@@ -12,7 +12,7 @@ enum {
 static void send_to_all(const tsr_call *call, tsr_steps *steps, tsr_place from, int64_t count)
 {
     for (int i = 1; i < call->size; i++)
-        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, i)), from, count);
+        tsr_steps_copy(steps, from, TSRI_PEER(tsri_rank_after(call, i)), count);
 }
 
 /* Gives each other rank a slice of its block of the input. */
@@ -21,7 +21,7 @@ static void scatter(const tsr_call *call, tsr_steps *steps, int64_t length, int6
     for (int i = 1; i < call->size; i++) {
         int peer = tsri_rank_after(call, i);
         tsri_span slice = tsri_slice_of(tsri_block(call, peer), length, index);
-        tsr_steps_copy(steps, TSRI_PEER(peer), TSRI_INPUT(slice.at), slice.count);
+        tsr_steps_copy(steps, TSRI_INPUT(slice.at), TSRI_PEER(peer), slice.count);
     }
 }
 
@@ -33,7 +33,7 @@ static void gather(const tsr_call *call, tsr_steps *steps, int64_t length, int64
         tsri_span block = {call->receive_blocks[peer],
                            tsri_block_length(call->receive_blocks, peer)};
         tsri_span slice = tsri_slice_of(block, length, index);
-        tsr_steps_copy(steps, TSRI_OUTPUT(slice.at), TSRI_PEER(peer), slice.count);
+        tsr_steps_copy(steps, TSRI_PEER(peer), TSRI_OUTPUT(slice.at), slice.count);
     }
 }
 
@@ -44,7 +44,7 @@ static tsr_status reduce_all(const tsr_call *call, tsr_steps *steps, tsri_span s
         return TSR_ERR_NOMEM;
     for (int rank = 0; rank < call->size; rank++)
         terms[rank] = rank == call->rank ? TSRI_INPUT(span.at) : TSRI_PEER(rank);
-    tsr_steps_reduce(steps, tsri_own_output(call, span.at), call->size, terms, span.count);
+    tsr_steps_reduce(steps, call->size, terms, tsri_own_output(call, span.at), span.count);
     free(terms);
     return TSR_OK;
 }
@@ -57,7 +57,7 @@ tsr_status tsri_one_shot_steps(void *user, const tsr_call *call, tsr_steps *step
     switch (call->collective) {
     case TSR_ALL_GATHER:
         send_to_all(call, steps, TSRI_INPUT(0), own.count);
-        tsr_steps_copy(steps, TSRI_OUTPUT(own.at), TSRI_INPUT(0), own.count);
+        tsr_steps_copy(steps, TSRI_INPUT(0), TSRI_OUTPUT(own.at), own.count);
         gather(call, steps, INT64_MAX, 0);
         return TSR_OK;
     case TSR_REDUCE_SCATTER:
@@ -68,16 +68,15 @@ tsr_status tsri_one_shot_steps(void *user, const tsr_call *call, tsr_steps *step
         return reduce_all(call, steps, whole);
     case TSR_ALL_TO_ALL:
         scatter(call, steps, INT64_MAX, 0);
-        tsr_steps_copy(steps, TSRI_OUTPUT(call->receive_blocks[call->rank]), TSRI_INPUT(own.at),
+        tsr_steps_copy(steps, TSRI_INPUT(own.at), TSRI_OUTPUT(call->receive_blocks[call->rank]),
                        own.count);
         gather(call, steps, INT64_MAX, 0);
         return TSR_OK;
     default:
         if (call->rank == call->root)
             send_to_all(call, steps, TSRI_INPUT(0), whole.count);
-        tsr_steps_copy(steps, TSRI_OUTPUT(0),
-                       call->rank == call->root ? TSRI_INPUT(0) : TSRI_PEER(call->root),
-                       whole.count);
+        tsr_steps_copy(steps, call->rank == call->root ? TSRI_INPUT(0) : TSRI_PEER(call->root),
+                       TSRI_OUTPUT(0), whole.count);
         return TSR_OK;
     }
 }
@@ -89,15 +88,15 @@ static void broadcast_in_two(const tsr_call *call, tsr_steps *steps)
     bool is_root = call->rank == call->root;
     if (is_root) {
         scatter(call, steps, INT64_MAX, 0);
-        tsr_steps_copy(steps, TSRI_OUTPUT(0), TSRI_INPUT(0), call->blocks[call->size]);
+        tsr_steps_copy(steps, TSRI_INPUT(0), TSRI_OUTPUT(0), call->blocks[call->size]);
     } else {
-        tsr_steps_copy(steps, TSRI_OUTPUT(own.at), TSRI_PEER(call->root), own.count);
+        tsr_steps_copy(steps, TSRI_PEER(call->root), TSRI_OUTPUT(own.at), own.count);
     }
     tsr_steps_next_round(steps);
     for (int i = 1; i < call->size; i++)
         if (tsri_rank_after(call, i) != call->root)
-            tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, i)),
-                           is_root ? TSRI_INPUT(own.at) : TSRI_OUTPUT(own.at), own.count);
+            tsr_steps_copy(steps, is_root ? TSRI_INPUT(own.at) : TSRI_OUTPUT(own.at),
+                           TSRI_PEER(tsri_rank_after(call, i)), own.count);
     if (!is_root)
         gather(call, steps, INT64_MAX, 0);
 }

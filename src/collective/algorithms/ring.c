@@ -13,14 +13,14 @@ static void reduce_round_the_ring(const tsr_call *call, tsr_steps *steps)
     tsri_span block = tsri_block(call, tsri_rank_after(call, -1));
     tsr_place total = TSRI_INPUT(block.at);
     if (call->size == 1)
-        tsr_steps_reduce(steps, TSRI_OUTPUT(0), 1, &total, block.count);
+        tsr_steps_reduce(steps, 1, &total, TSRI_OUTPUT(0), block.count);
     for (int stop = 1; stop < call->size; stop++) {
-        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, 1)), total, block.count);
+        tsr_steps_copy(steps, total, TSRI_PEER(tsri_rank_after(call, 1)), block.count);
         block = tsri_block(call, tsri_rank_after(call, -1 - stop));
         total = stop == call->size - 1 ? tsri_own_output(call, block.at)
                                        : TSRI_SCRATCH((stop - 1) % 2 * longest);
         tsr_place terms[] = {TSRI_PEER(tsri_rank_after(call, -1)), TSRI_INPUT(block.at)};
-        tsr_steps_reduce(steps, total, 2, terms, block.count);
+        tsr_steps_reduce(steps, 2, terms, total, block.count);
         tsr_steps_next_round(steps);
     }
 }
@@ -30,14 +30,14 @@ static void gather_round_the_ring(const tsr_call *call, tsr_steps *steps)
     tsri_span block = tsri_block(call, call->rank);
     tsr_place held = TSRI_OUTPUT(block.at);
     if (call->collective == TSR_ALL_GATHER) {
-        tsr_steps_copy(steps, held, TSRI_INPUT(0), block.count);
+        tsr_steps_copy(steps, TSRI_INPUT(0), held, block.count);
         held = TSRI_INPUT(0);
     }
     for (int stop = 1; stop < call->size; stop++) {
-        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, 1)), held, block.count);
+        tsr_steps_copy(steps, held, TSRI_PEER(tsri_rank_after(call, 1)), block.count);
         block = tsri_block(call, tsri_rank_after(call, -stop));
         held = TSRI_OUTPUT(block.at);
-        tsr_steps_copy(steps, held, TSRI_PEER(tsri_rank_after(call, -1)), block.count);
+        tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, -1)), held, block.count);
         tsr_steps_next_round(steps);
     }
 }
@@ -46,14 +46,14 @@ static void gather_round_the_ring(const tsr_call *call, tsr_steps *steps)
 static void exchange_by_distance(const tsr_call *call, tsr_steps *steps)
 {
     tsri_span own = tsri_block(call, call->rank);
-    tsr_steps_copy(steps, TSRI_OUTPUT(call->receive_blocks[call->rank]), TSRI_INPUT(own.at),
+    tsr_steps_copy(steps, TSRI_INPUT(own.at), TSRI_OUTPUT(call->receive_blocks[call->rank]),
                    own.count);
     for (int distance = 1; distance < call->size; distance++) {
         int to = tsri_rank_after(call, distance);
         int from = tsri_rank_after(call, -distance);
-        tsr_steps_copy(steps, TSRI_PEER(to), TSRI_INPUT(call->blocks[to]),
+        tsr_steps_copy(steps, TSRI_INPUT(call->blocks[to]), TSRI_PEER(to),
                        tsri_block_length(call->blocks, to));
-        tsr_steps_copy(steps, TSRI_OUTPUT(call->receive_blocks[from]), TSRI_PEER(from),
+        tsr_steps_copy(steps, TSRI_PEER(from), TSRI_OUTPUT(call->receive_blocks[from]),
                        tsri_block_length(call->receive_blocks, from));
         tsr_steps_next_round(steps);
     }
@@ -69,10 +69,10 @@ static void broadcast_down_a_chain(const tsr_call *call, tsr_steps *steps)
         tsri_span out = tsri_slice_of(whole, length, round - place);
         tsri_span in = place ? tsri_slice_of(whole, length, round - place + 1) : out;
         if (place < call->size - 1)
-            tsr_steps_copy(steps, TSRI_PEER(tsri_rank_after(call, 1)),
-                           place ? TSRI_OUTPUT(out.at) : TSRI_INPUT(out.at), out.count);
-        tsr_steps_copy(steps, TSRI_OUTPUT(in.at),
-                       place ? TSRI_PEER(tsri_rank_after(call, -1)) : TSRI_INPUT(in.at), in.count);
+            tsr_steps_copy(steps, place ? TSRI_OUTPUT(out.at) : TSRI_INPUT(out.at),
+                           TSRI_PEER(tsri_rank_after(call, 1)), out.count);
+        tsr_steps_copy(steps, place ? TSRI_PEER(tsri_rank_after(call, -1)) : TSRI_INPUT(in.at),
+                       TSRI_OUTPUT(in.at), in.count);
         tsr_steps_next_round(steps);
     }
 }

@@ -54,14 +54,14 @@ static void reduce_in_node(const cluster *c, int64_t index)
     for (int owner = 0, client = 0; owner < c->call->size; owner++) {
         tsri_span s = slice(c, owner, index);
         if (agent(c, c->node, owner) != rank) {
-            tsr_steps_copy(c->steps, TSRI_PEER(agent(c, c->node, owner)), TSRI_INPUT(s.at),
+            tsr_steps_copy(c->steps, TSRI_INPUT(s.at), TSRI_PEER(agent(c, c->node, owner)),
                            s.count);
             continue;
         }
         for (int seat = 0; seat < node_size(c, c->node); seat++)
             c->terms[seat] =
                 seat == c->seats[rank] ? TSRI_INPUT(s.at) : TSRI_PEER(member(c, c->node, seat));
-        tsr_steps_reduce(c->steps, kept(c, client++, index, 1, 0), node_size(c, c->node), c->terms,
+        tsr_steps_reduce(c->steps, node_size(c, c->node), c->terms, kept(c, client++, index, 1, 0),
                          s.count);
     }
 }
@@ -75,12 +75,12 @@ static void reduce_across_nodes(const cluster *c, int64_t index)
         tsri_span s = slice(c, owner, index);
         tsr_place total = kept(c, client++, index, 1, 0);
         if (owner != rank) {
-            tsr_steps_copy(c->steps, TSRI_PEER(owner), total, s.count);
+            tsr_steps_copy(c->steps, total, TSRI_PEER(owner), s.count);
             continue;
         }
         for (int node = 0; node < c->call->node_count; node++)
             c->terms[node] = node == c->node ? total : TSRI_PEER(agent(c, node, owner));
-        tsr_steps_reduce(c->steps, tsri_own_output(c->call, s.at), c->call->node_count, c->terms,
+        tsr_steps_reduce(c->steps, c->call->node_count, c->terms, tsri_own_output(c->call, s.at),
                          s.count);
     }
 }
@@ -105,15 +105,15 @@ static void spread_across_nodes(const cluster *c, int64_t index)
         tsri_span s = slice(c, owner, index);
         if (holder(c, owner) != rank) {
             if (agent(c, c->node, owner) == rank)
-                tsr_steps_copy(c->steps, TSRI_OUTPUT(s.at), TSRI_PEER(holder(c, owner)), s.count);
+                tsr_steps_copy(c->steps, TSRI_PEER(holder(c, owner)), TSRI_OUTPUT(s.at), s.count);
             continue;
         }
         for (int node = 0; node < c->call->node_count; node++)
             if (agent(c, node, owner) != rank)
-                tsr_steps_copy(c->steps, TSRI_PEER(agent(c, node, owner)), held(c, owner, s),
+                tsr_steps_copy(c->steps, held(c, owner, s), TSRI_PEER(agent(c, node, owner)),
                                s.count);
         if (c->call->collective != TSR_ALL_REDUCE)
-            tsr_steps_copy(c->steps, TSRI_OUTPUT(s.at), held(c, owner, s), s.count);
+            tsr_steps_copy(c->steps, held(c, owner, s), TSRI_OUTPUT(s.at), s.count);
     }
 }
 
@@ -124,11 +124,11 @@ static void spread_in_node(const cluster *c, int64_t index)
         tsri_span s = slice(c, owner, index);
         int from = agent(c, c->node, owner);
         if (from != rank && holder(c, owner) != rank)
-            tsr_steps_copy(c->steps, TSRI_OUTPUT(s.at), TSRI_PEER(from), s.count);
+            tsr_steps_copy(c->steps, TSRI_PEER(from), TSRI_OUTPUT(s.at), s.count);
         for (int seat = 0; from == rank && seat < node_size(c, c->node); seat++) {
             int to = member(c, c->node, seat);
             if (to != rank && to != holder(c, owner))
-                tsr_steps_copy(c->steps, TSRI_PEER(to), held(c, owner, s), s.count);
+                tsr_steps_copy(c->steps, held(c, owner, s), TSRI_PEER(to), s.count);
         }
     }
 }
@@ -141,16 +141,16 @@ static void collect_in_node(const cluster *c, int64_t index)
     for (int owner = 0, client = 0; owner < c->call->size; owner++) {
         tsri_span s = slice(c, owner, index);
         if (agent(c, c->node, owner) != rank) {
-            tsr_steps_copy(c->steps, TSRI_PEER(agent(c, c->node, owner)), TSRI_INPUT(s.at),
+            tsr_steps_copy(c->steps, TSRI_INPUT(s.at), TSRI_PEER(agent(c, c->node, owner)),
                            s.count);
             continue;
         }
         for (int seat = 0; seat < width; seat++) {
             int from = member(c, c->node, seat);
-            tsr_steps_copy(c->steps,
+            tsr_steps_copy(c->steps, from == rank ? TSRI_INPUT(s.at) : TSRI_PEER(from),
                            owner == rank ? TSRI_OUTPUT(slice(c, from, index).at)
                                          : kept(c, client, index, width, seat),
-                           from == rank ? TSRI_INPUT(s.at) : TSRI_PEER(from), s.count);
+                           s.count);
         }
         client++;
     }
@@ -164,11 +164,11 @@ static void deliver_across_nodes(const cluster *c, int64_t index)
         tsri_span s = slice(c, other, index);
         int node = c->call->nodes[other];
         if (node != c->node)
-            tsr_steps_copy(c->steps, TSRI_OUTPUT(s.at), TSRI_PEER(agent(c, node, rank)), s.count);
+            tsr_steps_copy(c->steps, TSRI_PEER(agent(c, node, rank)), TSRI_OUTPUT(s.at), s.count);
         if (agent(c, c->node, other) != rank)
             continue;
         for (int seat = 0; other != rank && seat < width; seat++)
-            tsr_steps_copy(c->steps, TSRI_PEER(other), kept(c, client, index, width, seat),
+            tsr_steps_copy(c->steps, kept(c, client, index, width, seat), TSRI_PEER(other),
                            s.count);
         client++;
     }

@@ -61,6 +61,7 @@ static tsr_status read_options(const tsr_context *context, const tsr_cuda_opts *
                                tsr_cuda_opts *opts)
 {
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_cuda_opts, given, opts));
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_cuda_opts, opts));
     if (context->devices[TSR_MEMORY_CUDA].self)
         return tsri_fail(TSR_ERR_INVALID, "CUDA is already enabled on this context");
     if ((unsigned)opts->transport > TSR_CUDA_STAGED)

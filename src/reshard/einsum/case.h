@@ -2,7 +2,7 @@
 #ifndef TSRI_RESHARD_EINSUM_CASE_H
 #define TSRI_RESHARD_EINSUM_CASE_H
 
-#include <tessera/moves.h>
+#include <tessera/cases.h>
 
 #include "base/json.h"
 

@@ -124,15 +124,26 @@ static void evict_over_cap(const tsr_executor *executor)
     context->plan_cache.data = head.next;
 }
 
+tsr_status tsr_context_fill_plan_opts(const tsr_context *context, tsr_plan_opts *opts)
+{
+    TSRI_REQUIRE(context);
+    TSRI_REQUIRE(opts);
+    tsr_plan_opts full;
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_plan_opts, opts, &full));
+    full.nodes = context->nodes;
+    full.nodes_length = context->size;
+    full.ranks_per_node = 0;
+    full.round_cost = context->round_cost;
+    full.cross_node_cost = context->cross_node_cost;
+    return TSRI_WRITE_RESULT(tsr_plan_opts, &full, opts);
+}
+
 static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key, entry **out)
 {
     tsr_plan_opts plan_opts = {.struct_size = sizeof plan_opts,
                                .scratch_limit = r->opts.scratch_limit,
-                               .nodes = context->nodes,
-                               .nodes_length = context->size,
-                               .reproducible = r->opts.reproducible,
-                               .round_cost = context->round_cost,
-                               .cross_node_cost = context->cross_node_cost};
+                               .reproducible = r->opts.reproducible};
+    TSRI_TRY(tsr_context_fill_plan_opts(context, &plan_opts));
     tsr_executor_opts executor_opts = {.strides = r->opts.strides, .memory = r->opts.memory};
     *out = tsri_calloc(1, sizeof **out);
     if (!*out)

@@ -101,9 +101,7 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
 {
     tsr_context *context = executor->context;
     const tsr_plan *plan = executor->plan;
-    if (opts->reserved)
-        return tsri_fail(TSR_ERR_INVALID, "tsr_executor_opts.reserved is %d, not 0",
-                         opts->reserved);
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_executor_opts, opts));
     if (plan->rank_limit > context->size)
         return tsri_fail(TSR_ERR_INVALID, "a mesh names rank %d, but there are only %d ranks",
                          plan->rank_limit - 1, context->size);

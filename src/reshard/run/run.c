@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/options.h"
 #include "reshard/run/executor.h"
 
 /* Moves on to the next phase that this rank has, recording the stages on the way. */
@@ -193,7 +194,9 @@ tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *buffers, 
     return tsr_executor_wait(executor);
 }
 
-tsr_traffic tsr_executor_traffic(const tsr_executor *executor)
+tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffic *traffic)
 {
-    return executor ? executor->flow.traffic : (tsr_traffic){0};
+    TSRI_REQUIRE(executor);
+    TSRI_REQUIRE(traffic);
+    return TSRI_WRITE_RESULT(tsr_traffic, &executor->flow.traffic, traffic);
 }

@@ -3,8 +3,8 @@
  *
  * A file is JSON Lines, one object or an array of objects. docs/files.md has the keys and limits.
  */
-#ifndef TESSERA_MOVES_H
-#define TESSERA_MOVES_H
+#ifndef TESSERA_CASES_H
+#define TESSERA_CASES_H
 
 #include <tessera/einsum.h>
 #include <tessera/plan.h>
@@ -33,9 +33,9 @@ typedef struct tsr_case {
 /** Reads a file. A bad case, or a malformed line of JSON Lines, is a refused case, not a failure.
  * @retval TSR_ERR_INVALID It has no cases, passes a limit, or is a malformed array or plan.
  * @retval TSR_ERR_SYSTEM  It cannot be read. */
-TSR_API tsr_status tsr_case_file_open(const char *path, tsr_case_file **out);
+TSR_API tsr_status tsr_case_file_load(const char *path, tsr_case_file **out);
 
-/** As tsr_case_file_open(), from memory.
+/** As tsr_case_file_load(), from memory.
  * @param label Stands for the file's name in messages; may be NULL. */
 TSR_API tsr_status tsr_case_file_from_text(const char *text, size_t bytes, const char *label,
                                            tsr_case_file **out);
@@ -46,13 +46,10 @@ TSR_API void tsr_case_file_destroy(tsr_case_file *file);
 TSR_API size_t tsr_case_file_count(const tsr_case_file *file);
 
 /** NULL if there is no such case. */
-TSR_API const tsr_case *tsr_case_file_case(const tsr_case_file *file, size_t index);
+TSR_API const tsr_case *tsr_case_file_at(const tsr_case_file *file, size_t index);
 
 /** The options of a stored plan, whose moves are the file's cases; NULL for any other file. */
 TSR_API const tsr_plan_opts *tsr_case_file_plan_opts(const tsr_case_file *file);
-
-/** Plans again what tsr_plan_to_json() wrote. The stored steps and costs are not read. */
-TSR_API tsr_status tsr_plan_from_json(const char *text, tsr_plan **out);
 
 TSR_END_DECLS
 
