@@ -31,22 +31,23 @@ typedef struct exchange {
 static tsr_status advance_by_mailbox(message *m, tsri_peer *peer, bool *progressed)
 {
     size_t bytes = TSRI_MIN(m->bytes - m->moved, peer->slot_bytes);
+    char *payload;
     if (m->outbound) {
-        tsri_slot *slot = tsri_peer_reserve(peer);
+        tsri_slot *slot = tsri_peer_reserve(peer, &payload);
         if (!slot)
             return TSR_OK;
-        memcpy(slot->payload, m->data + m->moved, bytes);
+        memcpy(payload, m->data + m->moved, bytes);
         slot->tag = TSRI_CONTROL_TAG;
         slot->bytes = (uint32_t)bytes;
         slot->loan_count = 0;
         tsri_peer_post(peer, slot);
     } else {
-        const tsri_slot *slot = tsri_peer_peek(peer);
+        const tsri_slot *slot = tsri_peer_peek(peer, &payload);
         if (!slot)
             return TSR_OK;
         if (slot->tag != TSRI_CONTROL_TAG || slot->bytes != bytes)
             return tsri_out_of_step(m->rank);
-        memcpy(m->data + m->moved, slot->payload, bytes);
+        memcpy(m->data + m->moved, payload, bytes);
         tsri_peer_release(peer);
     }
     m->moved += bytes;

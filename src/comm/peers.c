@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -12,8 +13,7 @@
 
 static size_t channel_bytes(size_t slot_bytes)
 {
-    return tsri_round_up(sizeof(tsri_channel) + TSRI_SLOTS * (sizeof(tsri_slot) + slot_bytes),
-                         TSRI_LINE);
+    return tsri_round_up(sizeof(tsri_channel) + TSRI_SLOTS * slot_bytes, TSRI_LINE);
 }
 
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
@@ -27,16 +27,45 @@ void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int pe
     size_t bytes = channel_bytes(peer->slot_bytes);
     peer->outbound = (tsri_channel *)((char *)(own + 1) + (size_t)peer_index * bytes);
     peer->inbound = (tsri_channel *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
+    int side = own_index > peer_index;
+    peer->trays[side] = (char *)(peer->outbound + 1);
+    peer->trays[!side] = (char *)(peer->inbound + 1);
+    for (int i = 0; i < TSRI_SLOTS; i++)
+        peer->spares[i] = (uint8_t)(side * TSRI_SLOTS + i);
+    peer->spare_count = TSRI_SLOTS;
 }
 
-#ifdef __x86_64__
-__attribute__((target("prfchw")))
-#endif
-void tsri_peer_warm_next(const tsri_peer *peer, size_t bytes)
+void tsri_peer_reclaim(tsri_peer *peer)
 {
-    const tsri_slot *next = tsri_channel_slot(peer->outbound, peer->slot_bytes, peer->posted);
-    for (size_t at = 0; bytes <= 2048 && at < bytes; at += 64)
-        __builtin_prefetch(next->payload + at, 1);
+    const tsri_channel *channel = peer->outbound;
+    for (uint64_t released = atomic_load(&channel->released); peer->reclaimed < released;) {
+        unsigned index = peer->reclaimed++ % TSRI_SLOTS;
+        uint8_t traded = channel->traded[index];
+        memmove(peer->spares + 1, peer->spares, TSRI_SLOTS - 1);
+        peer->spares[0] = traded == TSRI_NO_TRAY ? channel->slots[index].tray : traded;
+        peer->spare_count++;
+    }
+}
+
+/* Keeps the open tray, if there is a spare to give for it. */
+static uint8_t trade_tray(tsri_peer *peer)
+{
+    if (!peer->spare_count)
+        tsri_peer_reclaim(peer);
+    if (!peer->spare_count || peer->open_tray == TSRI_NO_TRAY)
+        return TSRI_NO_TRAY;
+    uint8_t coldest = peer->spares[0];
+    memmove(peer->spares, peer->spares + 1, TSRI_SLOTS - 1);
+    peer->spares[peer->spare_count - 1] = peer->open_tray;
+    return coldest;
+}
+
+void tsri_peer_release(tsri_peer *peer)
+{
+    peer->inbound->traded[peer->taken % TSRI_SLOTS] = trade_tray(peer);
+    atomic_store(&peer->inbound->released, ++peer->taken);
+    if (atomic_load(&peer->segment->asleep))
+        tsri_segment_wake(peer->segment);
 }
 
 void tsri_segment_wake(tsri_segment *segment)

@@ -2,7 +2,12 @@
  *
  * Every rank owns a segment with its state and one channel to each peer. A channel is a ring of
  * slots with one writer and one reader. A slot carries bytes, or *loans*: where in the sender's
- * own buffers the reader may read, until it releases the slot. */
+ * own buffers the reader may read, until it releases the slot.
+ *
+ * A slot's payload lies in a *tray*. The two ranks share their trays: a reader keeps the tray that
+ * it has just emptied and gives its longest unused one in exchange. Its next message then goes into
+ * cache lines that it already has. Taking them from the other core instead is up to three times
+ * slower. */
 #ifndef TSRI_COMM_PEERS_H
 #define TSRI_COMM_PEERS_H
 
@@ -13,7 +18,8 @@
 #include "base/status.h"
 
 enum {
-    TSRI_SLOTS = 4,
+    TSRI_SLOTS = 4, /* A channel has as many trays. */
+    TSRI_NO_TRAY = 2 * TSRI_SLOTS,
     TSRI_LINE = 128, /* Cache lines are fetched in pairs. */
     TSRI_PACKET_BYTES = 56,
     TSRI_PACKET_SLOT_BYTES = 2048, /* The most data in a slot that is sent as packets. */
@@ -37,13 +43,14 @@ typedef struct tsri_segment {
 } tsri_segment;
 
 typedef struct tsri_slot {
-    alignas(64) atomic_uint_least64_t sequence; /* Slots posted on the channel, with this one. */
+    alignas(TSRI_LINE)
+        atomic_uint_least64_t sequence; /* Slots posted on the channel, with this one. */
     uint32_t tag;
     uint32_t bytes;      /* Of data, unless there are loans. */
     uint32_t loan_count; /* The payload is then an array of tsri_loan. */
     bool attaching;      /* The sender lends private memory where it can. */
-    uint64_t fence;      /* From the sender's device: see tsri_device.signal. */
-    alignas(64) char payload[];
+    uint8_t tray;
+    uint64_t fence; /* From the sender's device: see tsri_device.signal. */
 } tsri_slot;
 
 /* A cache line that says itself when it is full, so that its reader need not first wait for a flag
@@ -55,21 +62,28 @@ typedef struct tsri_packet {
 
 typedef struct tsri_channel {
     alignas(TSRI_LINE) atomic_uint_least64_t released;
-    uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
+    uint64_t fences[TSRI_SLOTS]; /* For each released slot: from the reader's device, */
+    uint8_t traded[TSRI_SLOTS];  /* and the tray given for its own, or TSRI_NO_TRAY. */
+    tsri_slot slots[TSRI_SLOTS];
     alignas(TSRI_LINE) tsri_packet packets[TSRI_SLOTS][TSRI_SLOT_PACKETS];
     /* The reader's own: a slot put together from its packets. */
-    alignas(TSRI_LINE) char collected[sizeof(tsri_slot) + TSRI_SLOT_PACKETS * TSRI_PACKET_BYTES];
+    tsri_slot collected;
+    char collected_payload[TSRI_SLOT_PACKETS * TSRI_PACKET_BYTES];
 } tsri_channel;
 
 typedef struct tsri_peer {
     tsri_segment *segment;
     tsri_channel *outbound;
     tsri_channel *inbound;
-    uint64_t posted;    /* Slots that this rank has posted to the peer, */
-    uint64_t reclaimed; /* and how many of them it has seen released. */
-    uint64_t taken;     /* Slots from the peer that this rank has released. */
-    size_t slot_bytes;  /* Of payload. */
-    const char *heap;   /* The peer's shared heap as mapped here; NULL for a thread. */
+    uint64_t posted;            /* Slots that this rank has posted to the peer, */
+    uint64_t reclaimed;         /* and how many of them it has seen released. */
+    uint64_t taken;             /* Slots from the peer that this rank has released. */
+    size_t slot_bytes;          /* Of payload. */
+    char *trays[2];             /* Those of the lower rank's channel, and of the higher's. */
+    uint8_t spares[TSRI_SLOTS]; /* The trays that this rank may fill, the last used last. */
+    uint8_t spare_count;
+    uint8_t open_tray; /* The one being read; TSRI_NO_TRAY for a slot that came as packets. */
+    const char *heap;  /* The peer's shared heap as mapped here; NULL for a thread. */
     size_t heap_bytes;
     int rank;
     pid_t pid;       /* 0 for a thread. */
@@ -83,42 +97,44 @@ size_t tsri_segment_bytes(int peer_count, size_t slot_bytes);
 /* Finds the two channels between the ranks at two indices of their node. */
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index);
 
-static inline tsri_slot *tsri_channel_slot(tsri_channel *channel, size_t slot_bytes, uint64_t n)
+static inline char *tsri_peer_tray(const tsri_peer *peer, unsigned tray)
 {
-    return (tsri_slot *)((char *)(channel + 1) + n % TSRI_SLOTS * (sizeof(tsri_slot) + slot_bytes));
+    return peer->trays[tray / TSRI_SLOTS] + tray % TSRI_SLOTS * peer->slot_bytes;
 }
 
-/* Looks for newly released slots. Returns how many are still out. */
-static inline int tsri_peer_reclaim(tsri_peer *peer)
-{
-    peer->reclaimed = atomic_load(&peer->outbound->released);
-    return (int)(peer->posted - peer->reclaimed);
-}
+/* Looks for newly released slots. */
+void tsri_peer_reclaim(tsri_peer *peer);
 
-/* The next slot to fill; NULL if all are out. */
-static inline tsri_slot *tsri_peer_reserve(tsri_peer *peer)
+/* The next slot to fill, which must be posted before another is reserved; NULL if all are out. */
+static inline tsri_slot *tsri_peer_reserve(tsri_peer *peer, char **payload)
 {
-    if (peer->posted - peer->reclaimed == TSRI_SLOTS && tsri_peer_reclaim(peer) == TSRI_SLOTS)
+    if (!peer->spare_count)
+        tsri_peer_reclaim(peer);
+    if (!peer->spare_count)
         return NULL;
-    return tsri_channel_slot(peer->outbound, peer->slot_bytes, peer->posted);
+    tsri_slot *slot = &peer->outbound->slots[peer->posted % TSRI_SLOTS];
+    uint8_t tray = peer->spares[--peer->spare_count];
+    slot->tray = tray;
+    *payload = tsri_peer_tray(peer, tray);
+    return slot;
 }
 
 /* The next slot to read; NULL if none has come. */
-static inline const tsri_slot *tsri_peer_peek(const tsri_peer *peer)
+static inline const tsri_slot *tsri_peer_peek(tsri_peer *peer, char **payload)
 {
-    tsri_slot *slot = tsri_channel_slot(peer->inbound, peer->slot_bytes, peer->taken);
-    return atomic_load(&slot->sequence) == peer->taken + 1 ? slot : NULL;
+    const tsri_slot *slot = &peer->inbound->slots[peer->taken % TSRI_SLOTS];
+    if (atomic_load(&slot->sequence) != peer->taken + 1)
+        return NULL;
+    peer->open_tray = slot->tray;
+    *payload = tsri_peer_tray(peer, slot->tray);
+    return slot;
 }
-
-/* After a short message, takes the next slot's cache lines back from their last reader while this
- * rank waits, so that the next message of that length need not. */
-void tsri_peer_warm_next(const tsri_peer *peer, size_t bytes);
 
 /* Sends a packed slot's contents ahead of it, as packets. The slot must still be posted. */
 void tsri_peer_spread_packets(const tsri_peer *peer, const tsri_slot *slot);
 
 /* tsri_peer_peek(), except that it takes the slot from its packets if they come first. */
-const tsri_slot *tsri_peer_collect_packets(const tsri_peer *peer);
+const tsri_slot *tsri_peer_collect_packets(tsri_peer *peer, char **payload);
 
 void tsri_segment_wake(tsri_segment *segment);
 
@@ -131,12 +147,8 @@ static inline void tsri_peer_post(tsri_peer *peer, tsri_slot *slot)
         tsri_segment_wake(peer->segment);
 }
 
-static inline void tsri_peer_release(tsri_peer *peer)
-{
-    atomic_store(&peer->inbound->released, ++peer->taken);
-    if (atomic_load(&peer->segment->asleep))
-        tsri_segment_wake(peer->segment);
-}
+/* Gives back the slot that is being read. Its payload must not be touched after. */
+void tsri_peer_release(tsri_peer *peer);
 
 /* Sleeps until woken or for `ns`, if `asleep` is still set. */
 void tsri_segment_sleep(tsri_segment *own, int64_t ns);

@@ -42,7 +42,8 @@ tsr_status tsri_inlet_open(tsri_inlet *inlet, tsri_flow *flow)
     tsri_peer *peer = inlet->peer;
     if (!peer)
         return open_message(inlet, flow);
-    const tsri_slot *slot = flow->packets ? tsri_peer_collect_packets(peer) : tsri_peer_peek(peer);
+    const tsri_slot *slot = flow->packets ? tsri_peer_collect_packets(peer, &inlet->data)
+                                          : tsri_peer_peek(peer, &inlet->data);
     if (!slot)
         return TSR_OK;
     if (slot->tag != inlet->window.tag)
@@ -55,8 +56,7 @@ tsr_status tsri_inlet_open(tsri_inlet *inlet, tsri_flow *flow)
     inlet->loans_left = slot->loan_count;
     if (inlet->rank < flow->context->rank)
         flow->method.chosen = slot->attaching;
-    inlet->loan = (const tsri_loan *)slot->payload;
-    inlet->data = (char *)slot->payload;
+    inlet->loan = (const tsri_loan *)inlet->data;
     if (device->staging && !slot->loan_count)
         inlet->data = device->staging(device->self, peer, false, index, &inlet->bytes);
     inlet->bytes = slot->bytes;

@@ -67,7 +67,7 @@ static bool lends(const tsri_outlet *outlet, const tsri_flow *flow, tsri_loan *l
     return flow->device->lend(flow->device->self, outlet->peer, &offer, loan);
 }
 
-static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow)
+static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow, char *payload)
 {
     const tsri_device *device = flow->device;
     tsri_cursor *cursor = &outlet->window.cursor;
@@ -76,7 +76,7 @@ static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow)
     tsri_loan loan = {0};
     uint32_t loans = 0;
     for (; (loans + 1) * sizeof loan <= capacity && lends(outlet, flow, &loan); loans++) {
-        memcpy(slot->payload + loans * sizeof loan, &loan,
+        memcpy(payload + loans * sizeof loan, &loan,
                offsetof(tsri_loan, stride) + cursor->part->ndim * sizeof(int64_t));
         count_sent(flow, cursor, cursor->part->count);
         tsri_cursor_skip(cursor, cursor->part->count);
@@ -86,7 +86,7 @@ static tsr_status fill_slot(tsri_outlet *outlet, tsri_flow *flow)
         int index = (int)(outlet->peer->posted % TSRI_SLOTS);
         char *data = device->staging
                          ? device->staging(device->self, outlet->peer, true, index, &capacity)
-                         : slot->payload;
+                         : payload;
         do {
             bytes = tsri_round_up(bytes, TSRI_PART_ALIGNMENT);
             TSRI_TRY(pack(cursor, flow, data, capacity, &bytes));
@@ -104,16 +104,17 @@ tsr_status tsri_outlet_fill(tsri_outlet *outlet, tsri_flow *flow)
 {
     if (outlet->filled || !tsri_window_has_room(&outlet->window))
         return TSR_OK;
+    char *payload = NULL;
     if (outlet->peer) {
         /* A device must first have awaited the slot's last reader. */
         if (flow->device->await && outlet->peer->posted - outlet->settled == TSRI_SLOTS)
             return TSR_OK;
-        outlet->slot = tsri_peer_reserve(outlet->peer);
+        outlet->slot = tsri_peer_reserve(outlet->peer, &payload);
         if (!outlet->slot)
             return TSR_OK;
     }
     outlet->filled = flow->progressed = true;
-    return outlet->peer ? fill_slot(outlet, flow) : fill_message(outlet, flow);
+    return outlet->peer ? fill_slot(outlet, flow, payload) : fill_message(outlet, flow);
 }
 
 tsr_status tsri_outlet_post(tsri_outlet *outlet, tsri_flow *flow)
@@ -142,9 +143,7 @@ tsr_status tsri_outlet_post(tsri_outlet *outlet, tsri_flow *flow)
         outlet->to_settle = outlet->peer->posted + 1;
     if (flow->packets)
         tsri_peer_spread_packets(outlet->peer, outlet->slot);
-    size_t packed = device->staging || flow->packets ? 0 : outlet->slot->bytes;
     tsri_peer_post(outlet->peer, outlet->slot);
-    tsri_peer_warm_next(outlet->peer, packed);
     return TSR_OK;
 }
 
