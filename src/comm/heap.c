@@ -18,20 +18,42 @@ static size_t alignment_for(size_t bytes)
     return bytes >= HUGE_PAGE ? HUGE_PAGE : SMALL_ALIGNMENT;
 }
 
-/* The first gap that fits; NULL if none does. */
+/* The free stretch of offsets below entry `at`, or above the last. */
+static size_t gap_begin(const tsri_heap *heap, size_t at)
+{
+    const tsri_allocation *before = at ? &heap->allocations[at - 1] : NULL;
+    return before ? (size_t)(before->data - heap->base) + before->bytes : 0;
+}
+
+static size_t gap_end(const tsri_heap *heap, size_t at)
+{
+    return at < heap->count ? (size_t)(heap->allocations[at].data - heap->base) : heap->bytes;
+}
+
+/* The next gap that fits, going round from the last one used; NULL if none does. */
 static char *find_gap(const tsri_heap *heap, size_t bytes)
 {
-    size_t offset = 0;
     for (size_t i = 0; i <= heap->count; i++) {
-        size_t limit =
-            i < heap->count ? (size_t)(heap->allocations[i].data - heap->base) : heap->bytes;
-        offset = tsri_round_up(offset, alignment_for(bytes));
-        if (offset <= limit && bytes <= limit - offset)
+        size_t at = (heap->next_gap + i) % (heap->count + 1);
+        size_t offset = tsri_round_up(gap_begin(heap, at), alignment_for(bytes));
+        if (offset <= gap_end(heap, at) && bytes <= gap_end(heap, at) - offset)
             return heap->base + offset;
-        if (i < heap->count)
-            offset = limit + heap->allocations[i].bytes;
     }
     return NULL;
+}
+
+/* The first entry that is not below `data`. */
+static size_t find_entry(const tsri_heap *heap, const void *data)
+{
+    size_t low = 0;
+    for (size_t high = heap->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if ((uintptr_t)heap->allocations[middle].data < (uintptr_t)data)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out)
@@ -51,9 +73,9 @@ tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out)
     if (bytes >= HUGE_PAGE && !heap->on_device)
         (void)madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 
-    size_t at = heap->count++;
-    for (; at > 0 && (uintptr_t)list[at - 1].data > (uintptr_t)data; at--)
-        list[at] = list[at - 1];
+    size_t at = find_entry(heap, data);
+    memmove(&list[at + 1], &list[at], (heap->count++ - at) * sizeof *list);
+    heap->next_gap = at + 1;
     list[at] = (tsri_allocation){data, bytes};
     *out = data;
     return TSR_OK;
@@ -63,27 +85,23 @@ tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out)
 static void release_pages(const tsri_heap *heap, size_t at, tsri_allocation freed)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    const tsri_allocation *before = at ? &heap->allocations[at - 1] : NULL;
-    size_t gap_begin = before ? (size_t)(before->data - heap->base) + before->bytes : 0;
-    size_t gap_end =
-        at < heap->count ? (size_t)(heap->allocations[at].data - heap->base) : heap->bytes;
     size_t offset = (size_t)(freed.data - heap->base);
-    size_t begin = TSRI_MAX(tsri_round_up(gap_begin, page), offset / page * page);
-    size_t end = TSRI_MIN(gap_end / page * page, tsri_round_up(offset + freed.bytes, page));
+    size_t begin = TSRI_MAX(tsri_round_up(gap_begin(heap, at), page), offset / page * page);
+    size_t end =
+        TSRI_MIN(gap_end(heap, at) / page * page, tsri_round_up(offset + freed.bytes, page));
     if (begin < end && !heap->on_device)
         (void)madvise(heap->base + begin, end - begin, MADV_REMOVE);
 }
 
 tsr_status tsri_heap_free(tsri_heap *heap, void *buffer)
 {
-    size_t at = heap->count;
-    while (at > 0 && heap->allocations[at - 1].data != buffer)
-        at--;
-    if (at-- == 0)
+    size_t at = find_entry(heap, buffer);
+    if (at == heap->count || heap->allocations[at].data != buffer)
         return tsri_fail(TSR_ERR_INVALID, "%p is not a buffer of this context", buffer);
     tsri_allocation freed = heap->allocations[at];
     memmove(&heap->allocations[at], &heap->allocations[at + 1],
             (--heap->count - at) * sizeof freed);
+    heap->next_gap = TSRI_MIN(heap->next_gap, at);
     if (heap->base)
         release_pages(heap, at, freed);
     else

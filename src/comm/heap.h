@@ -19,6 +19,7 @@ typedef struct tsri_heap {
     tsri_allocation *allocations; /* By address. */
     size_t count;
     size_t capacity;
+    size_t next_gap; /* The entry below which the next search starts. */
 } tsri_heap;
 
 tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out);
