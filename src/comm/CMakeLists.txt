@@ -1,6 +1,6 @@
 target_sources(tessera_objects PRIVATE
-  attach.c bootstrap.c context.c control.c group.c heap.c host_device.c memory.c packets.c peers.c
-  progress.c segment.c threads.c)
+  attach.c bootstrap.c context.c control.c cores.c group.c heap.c host_device.c memory.c packets.c
+  peers.c progress.c segment.c threads.c)
 
 if(TESSERA_MPI AND MPI_C_FOUND)
   tessera_library(mpi)

@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "comm/context.h"
 #include "comm/control.h"
+#include "comm/cores.h"
 #include "comm/segment.h"
 
 enum {
@@ -23,6 +24,7 @@ typedef struct identity {
     uint64_t max_message_bytes;
     int32_t ranks_per_node;
     int32_t no_peer_memory;
+    cpu_set_t cores;
 } identity;
 
 /* What a rank made of its peers' segments. */
@@ -76,7 +78,6 @@ static tsr_status find_nodes(tsr_context *context, const identity *all)
     if (!firsts)
         return TSR_ERR_NOMEM;
     int node_count = 0;
-    int on_this_host = 0;
     for (int rank = 0; rank < context->size; rank++) {
         size_t at = node_key(all, rank) % table_size;
         while (firsts[at] && node_key(all, firsts[at] - 1) != node_key(all, rank))
@@ -84,14 +85,22 @@ static tsr_status find_nodes(tsr_context *context, const identity *all)
         context->nodes[rank] = firsts[at] ? context->nodes[firsts[at] - 1] : node_count++;
         if (!firsts[at])
             firsts[at] = rank + 1;
-        if (rank == context->rank)
-            context->host_rank = on_this_host;
-        on_this_host += all[rank].host == all[context->rank].host;
     }
     free(firsts);
-    context->crowded = tsri_host_is_crowded(on_this_host);
-    context->recorder.job = tsri_hash(all->host, all->time);
     return TSR_OK;
+}
+
+static void survey_host(tsr_context *context, const identity *all)
+{
+    const identity *own = &all[context->rank];
+    double demand = 0;
+    for (const identity *other = all; other < all + context->size; other++) {
+        if (other->host != own->host)
+            continue;
+        context->host_rank += other < own;
+        demand += tsri_core_demand(&own->cores, &other->cores);
+    }
+    context->crowded = tsri_cores_are_crowded(&own->cores, demand);
 }
 
 static size_t slot_bytes(int peer_count)
@@ -182,11 +191,17 @@ static tsr_status share_memory(tsr_context *context, const identity *all)
 
 static tsr_status bootstrap(tsr_context *context)
 {
-    identity own = {identify_host(), (uint64_t)tsri_now_ns(), context->opts.max_message_bytes,
-                    context->opts.ranks_per_node, context->opts.no_peer_memory != 0};
+    identity own = {identify_host(),
+                    (uint64_t)tsri_now_ns(),
+                    context->opts.max_message_bytes,
+                    context->opts.ranks_per_node,
+                    context->opts.no_peer_memory != 0,
+                    tsri_own_cores()};
     identity *all;
     context->crowded = true; /* Until it is known not to be. */
     TSRI_TRY(tsri_control_all_gather(context, &own, sizeof own, (void **)&all));
+    context->recorder.job = tsri_hash(all->host, all->time);
+    survey_host(context, all);
     tsr_status status = check_same_options(context, all);
     if (status == TSR_OK)
         status = find_nodes(context, all);

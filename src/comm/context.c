@@ -1,7 +1,5 @@
 #include "comm/context.h"
 
-#include <unistd.h>
-
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/options.h"
@@ -93,11 +91,6 @@ void tsri_context_connect(tsr_context *context)
             context->peer_of[context->peers[i].rank] = &context->peers[i];
     }
     tsri_host_device_init(context);
-}
-
-bool tsri_host_is_crowded(int ranks)
-{
-    return ranks > sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static void detach(tsr_context *context, tsri_attachment *attachment)

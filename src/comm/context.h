@@ -35,7 +35,7 @@ struct tsr_context {
     tsr_transport transport; /* All zeros for threads. */
     int *nodes;              /* By rank. */
     int host_rank;           /* The lower ranks on this host. */
-    bool crowded;            /* This host has more ranks than cores. */
+    bool crowded;            /* More ranks run on this rank's cores than there are cores. */
 
     tsri_segment *segment; /* NULL if there is no peer memory. */
     int peer_count;
@@ -72,9 +72,6 @@ tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *given, t
 
 /* Enters the peers, whose ranks, segments and slot sizes are set, and sets up the host device. */
 void tsri_context_connect(tsr_context *context);
-
-/* Whether `ranks` ranks are more than this host has cores for. */
-bool tsri_host_is_crowded(int ranks);
 
 static inline tsri_peer *tsri_context_peer(const tsr_context *context, int rank)
 {

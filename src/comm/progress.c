@@ -10,7 +10,7 @@
 
 enum {
     SPINS_PER_CLOCK = 32,
-    SPIN_NS = 50000,   /* Not on a host with more ranks than cores. */
+    SPIN_NS = 50000,   /* Not on crowded cores. */
     YIELD_NS = 250000, /* After that, sleep. */
     CROWDED_YIELDS = 4,
     POLLING_YIELD_NS = 2000000,

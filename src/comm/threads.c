@@ -8,6 +8,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "comm/context.h"
+#include "comm/cores.h"
 
 enum {
     MOST_THREADS = 1024,
@@ -44,7 +45,8 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     context->mailboxes = (tsri_attachment){t, leave_team};
     context->peer_count = t->size;
     context->host_rank = rank;
-    context->crowded = tsri_host_is_crowded(t->size);
+    cpu_set_t cores = tsri_own_cores();
+    context->crowded = tsri_cores_are_crowded(&cores, t->size);
     for (int i = 0; i < t->size; i++) {
         context->peers[i] = (tsri_peer){
             .segment = t->segments[i], .slot_bytes = SLOT_BYTES, .rank = i, .exit_fd = -1};
