@@ -1,18 +1,19 @@
 /* Whether an executor stages private buffers or lends them by cross-memory attach.
  *
- * Staging copies twice through cache and wins between cores that share one; attach copies once and
- * wins between distant cores. Which holds changes as the system moves the ranks, so a few runs in
- * every period time the two. All ranks try the same one in the same run. A reader takes whatever
- * its sender chose, but a rank that both stages and attaches does double work, so each adopts the
- * choice of the lower ranks that send to it. */
+ * Staging copies twice, through cache; attach copies once, but pins every page. Which is faster
+ * depends on the machine and on where the system has put the ranks, so a few runs in every period
+ * time the two. All ranks try the same one in the same run. A reader takes whatever its sender
+ * chose, but a rank that both stages and attaches does double work, so each adopts the choice of
+ * the lower ranks that send to it. */
 #ifndef TSRI_RESHARD_RUN_METHOD_H
 #define TSRI_RESHARD_RUN_METHOD_H
 
 #include "base/integer.h"
 
 enum {
-    TSRI_METHOD_PERIOD = 64,
-    TSRI_METHOD_TRIALS = 4 /* Staged, attached, attached, staged. */
+    TSRI_METHOD_PERIOD = 128,
+    /* Staged, then each twice in a row: after a switch, the first run meets a cold cache. */
+    TSRI_METHOD_TRIALS = 5
 };
 
 /* All zeros is ready for the first run. */
