@@ -52,9 +52,11 @@ if(TARGET tessera_mpi)
   # MPI has no portable pkg-config name, and the library suits only the MPI that built it.
   list(TRANSFORM MPI_C_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE mpi_includes)
   list(TRANSFORM TESSERA_MPI_C_API_ONLY PREPEND -D OUTPUT_VARIABLE mpi_definitions)
+  list(TRANSFORM MPI_C_LIBRARIES REPLACE "^(.*)/lib([^/]+)\\.(so|a)$" "-L\\1 -l\\2"
+       OUTPUT_VARIABLE mpi_libraries)
   tessera_install_pkg_config(tessera_mpi "Tessera's contexts over MPI"
                              CFLAGS ${mpi_includes} ${mpi_definitions}
-                             LIBS ${MPI_C_LINK_FLAGS} ${MPI_C_LIBRARIES})
+                             LIBS ${MPI_C_LINK_FLAGS} ${mpi_libraries})
 endif()
 if(TARGET tessera_cuda)
   tessera_install_pkg_config(tessera_cuda "Tessera's CUDA buffers and NCCL transport")

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: moves to the top of the project and defines `require`.
+# Sourced by the other scripts: moves to the top of the project and defines what they share.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -10,6 +10,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-2
 provided() {
     case $1 in
     build-essential) command -v cc && command -v c++ && command -v make ;;
+    abigail-tools) command -v abidiff ;;
+    dpkg-dev) command -v dpkg-shlibdeps ;;
     ninja-build) command -v ninja ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
@@ -54,4 +56,52 @@ require() {
 require_toolchain() {
     require build-essential cmake ninja-build pkg-config libjansson-dev libcmocka-dev python3
     export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local log
+    log=$("$@" 2>&1) && return
+    printf '%s\nfailed: %s\n' "$log" "$*" >&2
+    return 1
+}
+
+# choose_steps KNOWN... -- GIVEN...: sets `steps` to those given, or else to all that are known.
+choose_steps() {
+    local known=() step
+    while [[ $1 != -- ]]; do
+        known+=("$1")
+        shift
+    done
+    steps=("${@:2}")
+    ((${#steps[@]})) || steps=("${known[@]}")
+    for step in "${steps[@]}"; do
+        if [[ " ${known[*]} " != *" $step "* ]]; then
+            echo "$0: there is no step named $step; there are: ${known[*]}" >&2
+            return 2
+        fi
+    done
+}
+
+# copy_sources CHECKOUT DIRECTORY: copies the files that git tracks or would, as they are now.
+copy_sources() {
+    mkdir -p "$2"
+    git -C "$1" ls-files -z --cached --others --exclude-standard |
+        tar -c -C "$1" --null --ignore-failed-read --files-from - | tar -x -C "$2"
+}
+
+# Lets Open MPI run as root, and with more ranks than cores.
+allow_mpirun() {
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+        OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
+
+# Runs a sanitized program. Older runtimes cannot start under the address randomisation of newer
+# kernels, so this turns it off where it may.
+without_randomisation() {
+    if setarch -R true 2>/dev/null; then
+        setarch -R "$@"
+    else
+        "$@"
+    fi
 }

@@ -15,4 +15,5 @@ set_target_properties(tessera_cuda_helpers PROPERTIES EXPORT_COMPILE_COMMANDS OF
 tessera_library(cuda)
 target_link_libraries(tessera_cuda PUBLIC tessera
                       PRIVATE tessera_cuda_objects tessera_cuda_helpers tessera_cuda_batch
-                              tessera_cuda_kernels $<TARGET_NAME_IF_EXISTS:NCCL::nccl>)
+                              tessera_cuda_kernels
+                              $<BUILD_INTERFACE:$<TARGET_NAME_IF_EXISTS:NCCL::nccl>>)

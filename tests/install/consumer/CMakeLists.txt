@@ -1,0 +1,33 @@
+# Someone else's project. scripts/test-install copies it out of the checkout, with examples/.
+#
+#   LANGUAGES   C builds the sharded matmul; CXX builds client.cpp
+#   FIND        the arguments of find_package(), or
+#   FETCH       a git URL for FetchContent
+cmake_minimum_required(VERSION 3.22)
+project(Consumer LANGUAGES ${LANGUAGES})
+
+if(FETCH)
+  include(fetch.cmake)
+else()
+  find_package(${FIND} REQUIRED)
+endif()
+
+if("C" IN_LIST LANGUAGES)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(BLAS REQUIRED IMPORTED_TARGET openblas)
+  add_executable(matmul ${MATMUL_SOURCES})
+  target_link_libraries(matmul PRIVATE tessera::tessera PkgConfig::BLAS)
+  if(TARGET tessera::mpi)
+    target_compile_definitions(matmul PRIVATE EXAMPLE_HAVE_MPI)
+    target_link_libraries(matmul PRIVATE tessera::mpi)
+  endif()
+  if(TARGET tessera::cuda)
+    add_executable(cuda_client cuda_client.c)
+    target_link_libraries(cuda_client PRIVATE tessera::cuda)
+  endif()
+endif()
+
+if("CXX" IN_LIST LANGUAGES)
+  add_executable(client client.cpp)
+  target_link_libraries(client PRIVATE tessera::mpi)
+endif()
