@@ -11,6 +11,7 @@
 #define LINE(placement) "'mesh': [4], 'placements': ['" placement "']"
 #define GRID(a, b) "'mesh': [2, 2], 'placements': ['" a "', '" b "']"
 #define OTHERS ", 'ranks': [4, 5, 6, 7]"
+#define SWAPPED ", 'ranks': [2, 3, 0, 1]"
 #define REVERSED ", 'ranks': [3, 2, 1, 0]"
 
 enum {
@@ -72,6 +73,11 @@ static const struct choice {
     {"shards are terms", LINE("S0"), LINE("P(min)"), "", 0, 0, 0, 0},
     {"shards are terms on reordered ranks", LINE("S0"), LINE("P") REVERSED, "", 0, 0, 0, 0},
     {"terms on a reshaped mesh", LINE("P"), GRID("P", "P"), "", 0, 0, 0, 0},
+    {"terms of an average on reordered ranks", LINE("P(avg)"), LINE("P(avg)") REVERSED, "", 0, 0, 0, 0},
+    {"terms of shards on reordered ranks", GRID("P", "S0"), GRID("P", "S0") SWAPPED, "", 0, 0, 0, 0},
+    {"replicated terms on reordered ranks", GRID("P", "R"), GRID("P", "R") REVERSED, "", 0, 0, 0, 0},
+    {"terms of other shards must move", GRID("P", "S0"), GRID("P", "S0") REVERSED, "exchange", T / 2, T / 2, 0, 0},
+    {"four terms become two", LINE("P"), "'mesh': [2], 'placements': ['P']", "exchange", T, T, 0, 0},
     {"repeated blocks under a further cut are terms",
      "'mesh': [2, 2], 'placements': [{'shard': 0, 'sections': [4, 252], 'block': 4, 'repeat': "
      "true}, 'S0']",

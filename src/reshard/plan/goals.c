@@ -6,9 +6,10 @@
 /* The *holdings*: ways in which a Partial target can hold one value, each with terms of its own.
  * By default terms are kept where they can be, and values are carried where the source has them. */
 enum {
-    SPREADS = 1,
-    KEEPS_NONE = 2,
-    TERMS_IN_PLACE = 4
+    SPREADS = 1,       /* Carriers are cut evenly, in place of following the source. */
+    KEEPS_NONE = 2,    /* Every term is reduced. */
+    KEEPS_FACTORS = 4, /* Axes of unequal sizes keep their common factor. */
+    TERMS_IN_PLACE = 8
 };
 
 /* Partial axes of the source and of the target that correspond, outermost first. */
@@ -50,8 +51,7 @@ static int reduced_terms(const tsr_move *move, const tsri_tiling *from, const ke
 static bool commute(const tsri_search *search, tsr_op a, tsr_op b)
 {
     bool linear = (a == TSR_SUM || a == TSR_AVG) && (b == TSR_SUM || b == TSR_AVG);
-    return (a == b || linear) &&
-           !(search->opts.reproducible && tsri_dtype_is_inexact(search->move->dtype));
+    return (a == b || linear) && tsri_search_may_regroup(search);
 }
 
 /* Whether pair `i` can stay unreduced while the other source axes are reduced now and the other
@@ -67,7 +67,7 @@ static bool keeps_value(const tsri_search *search, const tsri_hop *goal, const k
         return false;
     bool factored = from->cut.parts != move->from->mesh->shape[from->origin] ||
                     to->cut.parts != move->to->mesh->shape[to->origin];
-    if (factored && !commute(search, op, op))
+    if (factored && !tsri_search_may_regroup(search))
         return false;
     bool rounds_early = tsri_dtype_accumulator(move->dtype) != move->dtype;
     for (int origin = 0; origin < move->from->mesh->axis_count; origin++)
@@ -82,22 +82,19 @@ static bool keeps_value(const tsri_search *search, const tsri_hop *goal, const k
     return true;
 }
 
-static kept_axes find_kept_axes(const tsri_search *search, const tsri_hop *goal)
+static kept_axes term_axes(const tsri_hop *goal)
 {
-    kept_axes kept = {0};
-    if (search->move->dtype != search->move->to_dtype) /* The cast follows the reduction. */
-        return kept;
     kept_axes all = {0};
     tsri_axes_on(&goal->from, tsri_term_dim(&goal->from), &all.from);
     tsri_axes_on(&goal->to, tsri_term_dim(&goal->to), &all.to);
-    if (all.to.count && tsri_aligned(&goal->from, &goal->to))
-        for (int i = 0; i < all.from.count; i++)
-            if (listed(&all.to, all.from.stride[i]))
-                kept.from.stride[kept.from.count++] = all.from.stride[i];
-    kept.to = kept.from;
-    if (!kept.from.count && all.from.count == all.to.count)
-        kept = all;
+    return all;
+}
 
+/* Drops the pairs that cannot stay unreduced. */
+static kept_axes keepable(const tsri_search *search, const tsri_hop *goal, kept_axes kept)
+{
+    if (search->move->dtype != search->move->to_dtype) /* The cast follows the reduction. */
+        return (kept_axes){0};
     for (int i = 0; i < kept.from.count;) {
         if (keeps_value(search, goal, &kept, i++))
             continue;
@@ -109,6 +106,34 @@ static kept_axes find_kept_axes(const tsri_search *search, const tsri_hop *goal)
         i = 0; /* That axis is now reduced, which may rule out others. */
     }
     return kept;
+}
+
+/* The Partial axes that aligned meshes share, or else all of them in turn. */
+static kept_axes pair_axes(const tsri_hop *goal)
+{
+    kept_axes all = term_axes(goal);
+    kept_axes shared = {0};
+    if (all.to.count && tsri_aligned(&goal->from, &goal->to))
+        for (int i = 0; i < all.from.count; i++)
+            if (listed(&all.to, all.from.stride[i]))
+                shared.from.stride[shared.from.count++] = all.from.stride[i];
+    shared.to = shared.from;
+    return !shared.from.count && all.from.count == all.to.count ? all : shared;
+}
+
+/* Pairs the Partial axes in turn, factoring out the size that each pair has in common. Gives no
+ * pairs if that changes no axis. */
+static kept_axes pair_factors(tsri_hop *goal)
+{
+    kept_axes all = term_axes(goal);
+    int axes_before = goal->from.axis_count + goal->to.axis_count;
+    for (int i = 0; all.from.count == all.to.count && i < all.from.count; i++) {
+        int common = (int)tsri_gcd(tsri_tiling_axis(&goal->from, all.from.stride[i])->cut.parts,
+                                   tsri_tiling_axis(&goal->to, all.to.stride[i])->cut.parts);
+        tsri_tiling_factor(&goal->from, all.from.stride[i], common);
+        tsri_tiling_factor(&goal->to, all.to.stride[i], common);
+    }
+    return goal->from.axis_count + goal->to.axis_count > axes_before ? all : (kept_axes){0};
 }
 
 static void keep(tsri_hop *goal, const tsr_move *move, const kept_axes *kept)
@@ -184,79 +209,54 @@ static void choose_carriers(tsri_search *search, tsri_hop *goal, bool spread)
     }
 }
 
-/* The one reduction of all the Partial axes; TSRI_OP_END if there are several, -1 if none. */
-static int only_op(const tsr_layout *layout)
-{
-    int op = -1;
-    for (const tsr_placement *p = layout->placements;
-         p < layout->placements + layout->mesh->axis_count; p++)
-        if (p->kind == TSR_PARTIAL)
-            op = op < 0 || op == (int)p->op ? (int)p->op : TSRI_OP_END;
-    return op;
-}
-
-/* A target that is nothing but terms of one reduction takes the source's cells where they lie,
- * whatever the two meshes. */
-static void offer_terms_in_place(tsri_search *search, const tsri_hop *plain)
-{
-    const tsr_move *move = search->move;
-    int op = only_op(move->to);
-    int source_op = only_op(move->from);
-    if (op < 0 || op == TSRI_OP_END || op == TSR_AVG ||
-        plain->to.shape[tsri_term_dim(&plain->to)] != move->to->mesh->size)
-        return;
-    if (source_op >= 0 && (source_op != op || move->dtype != move->to_dtype ||
-                           !commute(search, (tsr_op)op, (tsr_op)op)))
-        return;
-    if (!tsri_mesh_within(move->from->mesh, move->to->mesh))
-        return;
-    tsri_hop *hop = tsri_search_push(search, plain);
-    hop->to = hop->from;
-    tsri_tiling_drop_repeats(&hop->to);
-    tsri_strides replicas = {0};
-    tsri_axes_on(&hop->to, TSRI_REPLICATED, &replicas);
-    for (int i = 0; i < replicas.count; i++)
-        tsri_tiling_assign(&hop->to, replicas.stride[i], tsri_kept_dim(&hop->to));
-    search->trial.whole.kind = TSR_STEP_EXCHANGE;
-    search->trial.fills = (tsri_fills){1, {{hop->to.axis_count, (tsr_op)op}}};
-    tsri_search_offer(search, 1);
-}
-
-static void search_holding(tsri_search *search, const tsri_hop *plain, const kept_axes *kept,
-                           unsigned holding)
+/* Returns whether the holding keeps any terms. */
+static bool search_holding(tsri_search *search, const tsri_hop *plain, unsigned holding)
 {
     search->trial.holding = holding;
     if (holding == TERMS_IN_PLACE) {
-        offer_terms_in_place(search, plain);
-        return;
+        tsri_offer_terms_in_place(search, plain);
+        return true;
     }
     tsri_hop goal = *plain;
-    keep(&goal, search->move, holding & KEEPS_NONE ? &(kept_axes){0} : kept);
+    kept_axes kept = {0};
+    if (!(holding & KEEPS_NONE))
+        kept = keepable(search, &goal, holding & KEEPS_FACTORS ? pair_factors(&goal) : pair_axes(&goal));
+    if (holding & KEEPS_FACTORS && !kept.from.count)
+        return false;
+    keep(&goal, search->move, &kept);
     choose_carriers(search, &goal, holding & SPREADS);
     tsri_search_goal(search, &goal);
+    return kept.from.count > 0;
 }
 
-static void search_holdings(tsri_search *search, const tsri_hop *plain, const kept_axes *kept)
+/* Tries both ways of choosing carriers. */
+static bool search_carriers(tsri_search *search, const tsri_hop *plain, unsigned keeping)
 {
-    for (unsigned holding = 0; holding <= KEEPS_NONE; holding += KEEPS_NONE) {
-        search_holding(search, plain, kept, holding);
-        if (search->trial.fills.count)
-            search_holding(search, plain, kept, holding | SPREADS);
-        bool is_one_collective =
-            search->best.whole.kind != TSR_STEP_EXCHANGE && !search->best.fills.count;
-        if (!kept->from.count || is_one_collective)
-            break;
-    }
-    search_holding(search, plain, kept, TERMS_IN_PLACE);
+    search->trial.fills.count = 0;
+    bool keeps = search_holding(search, plain, keeping);
+    if (search->trial.fills.count)
+        search_holding(search, plain, keeping | SPREADS);
+    return keeps;
+}
+
+static void search_holdings(tsri_search *search, const tsri_hop *plain)
+{
+    bool keeps = search_carriers(search, plain, 0);
+    bool named = search->best.whole.kind != TSR_STEP_EXCHANGE;
+    if (keeps && (!named || search->best.fills.count))
+        search_carriers(search, plain, KEEPS_NONE);
+    if (!named && plain->to.shape[tsri_term_dim(&plain->to)] > 1)
+        search_carriers(search, plain, KEEPS_FACTORS);
+    search_holding(search, plain, TERMS_IN_PLACE);
 }
 
 /* The holding that is best with no topology and no cap. Leaves the search as it found it. */
-static unsigned neutral_holding(tsri_search *search, tsri_hop plain, const kept_axes *kept)
+static unsigned neutral_holding(tsri_search *search, tsri_hop plain)
 {
     tsri_route_opts given = search->opts;
     search->opts.topology = plain.topology = NULL;
     search->opts.scratch_budget = UINT64_MAX;
-    search_holdings(search, &plain, kept);
+    search_holdings(search, &plain);
     search->opts = given;
     search->best.hop_count = 0;
     search->best_is_scored = false;
@@ -276,9 +276,8 @@ void tsri_search_move(tsri_search *search)
     tsri_tiling_of_layout(move->to, &plain.to);
     tsri_align(&plain.from, &plain.to);
 
-    kept_axes kept = find_kept_axes(search, &plain);
     if (search->opts.reproducible && plain.to.shape[tsri_term_dim(&plain.to)] > 1)
-        search_holding(search, &plain, &kept, neutral_holding(search, plain, &kept));
+        search_holding(search, &plain, neutral_holding(search, plain));
     else
-        search_holdings(search, &plain, &kept);
+        search_holdings(search, &plain);
 }

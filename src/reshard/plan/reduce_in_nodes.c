@@ -3,12 +3,12 @@
 #include "base/dtype.h"
 #include "reshard/plan/search.h"
 
-static bool may_regroup(const tsri_search *search, const tsri_hop *goal)
+static bool has_one_op(const tsri_hop *goal)
 {
     for (int i = 1; i < goal->reduction.level_count; i++)
         if (goal->reduction.levels[i].op != goal->reduction.levels[0].op)
             return false;
-    return !search->opts.reproducible || !tsri_dtype_is_inexact(goal->from_dtype);
+    return true;
 }
 
 /* The largest factor of an axis that stays on a node, judged by the axis's first line. */
@@ -44,7 +44,7 @@ static void keep_other_terms(tsri_tiling *tiling, const tsri_strides *others, in
 void tsri_offer_reduce_in_nodes(tsri_search *search, const tsri_hop *goal)
 {
     int term = tsri_term_dim(&goal->from);
-    if (!may_regroup(search, goal) || goal->from.ndim == 0)
+    if (!has_one_op(goal) || !tsri_search_may_regroup(search) || goal->from.ndim == 0)
         return;
     tsri_hop rest = *goal;
     tsri_strides terms = {0};

@@ -50,14 +50,6 @@ void tsri_align(tsri_tiling *a, tsri_tiling *b)
     }
 }
 
-bool tsri_mesh_within(const tsr_mesh *inner, const tsr_mesh *outer)
-{
-    for (int position = 0; position < inner->size; position++)
-        if (tsr_mesh_position(outer, tsri_mesh_rank(inner, position)) < 0)
-            return false;
-    return true;
-}
-
 void tsri_axes_on(const tsri_tiling *tiling, int dim, tsri_strides *list)
 {
     for (int i = 0; i < tiling->axis_count; i++)

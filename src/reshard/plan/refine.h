@@ -10,9 +10,6 @@ bool tsri_aligned(const tsri_tiling *a, const tsri_tiling *b);
 /* Factors axes until the two are aligned, if that can be done; else changes nothing. */
 void tsri_align(tsri_tiling *a, tsri_tiling *b);
 
-/* Whether every rank of `inner` is in `outer`. */
-bool tsri_mesh_within(const tsr_mesh *inner, const tsr_mesh *outer);
-
 /* A list of axes, by stride. */
 typedef struct tsri_strides {
     int count;

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/dtype.h"
+
 /* An all-reduce this small is bound by latency, and takes one hop in place of two. */
 enum {
     ONE_HOP_BYTES = 16 << 10,
@@ -73,6 +75,11 @@ void tsri_search_offer(tsri_search *search, int hop_count)
 {
     consider(search);
     search->trial.hop_count -= hop_count;
+}
+
+bool tsri_search_may_regroup(const tsri_search *search)
+{
+    return !search->opts.reproducible || !tsri_dtype_is_inexact(search->move->dtype);
 }
 
 void tsri_search_free_replicas(const tsri_search *search, const tsri_tiling *tiling,

@@ -37,6 +37,9 @@ void tsri_search_offer(tsri_search *search, int hop_count);
 /* Lower is better. Once the score is known to reach `bound`, any value that does is returned. */
 double tsri_chain_score(tsri_search *search, const tsri_chain *chain, double bound);
 
+/* Whether terms may combine in another order than the source's. */
+bool tsri_search_may_regroup(const tsri_search *search);
+
 /* Offers every strategy's chains for a goal. */
 void tsri_search_goal(tsri_search *search, const tsri_hop *goal);
 
@@ -52,6 +55,9 @@ void tsri_search_offer_owners(tsri_search *search, const tsri_hop *goal, const t
 void tsri_offer_reduce_at_target(tsri_search *search, const tsri_hop *goal);
 void tsri_offer_reduce_at_source(tsri_search *search, const tsri_hop *goal);
 void tsri_offer_reduce_in_nodes(tsri_search *search, const tsri_hop *goal);
+
+/* `plain` is the move as one hop, with nothing settled about its Partial axes. */
+void tsri_offer_terms_in_place(tsri_search *search, const tsri_hop *plain);
 
 /* Turns the move into goals, settling which Partial axes move unreduced and where a Partial
  * target carries its values, and searches each. */
