@@ -9,6 +9,7 @@ typedef struct hop_round {
     const tsri_route *route;
     const tsri_hop *hop;
     bool relay;
+    tsri_node node;  /* This rank's. */
     tsri_part model; /* What all its parts have in common. */
 } hop_round;
 
@@ -194,16 +195,14 @@ static int compare_terms(const void *left, const void *right)
     return a->cell != b->cell ? a->cell - b->cell : (int)(a->term - b->term);
 }
 
-static void deliver_imports(const hop_round *r, deliveries *list, int position,
-                            const tsri_regions *imports)
+static void deliver_imports(const hop_round *r, deliveries *list, const tsri_node_member *self)
 {
     const tsri_tiling *senders = &r->hop->senders;
-    tsri_region need;
-    tsri_tiling_cell(&r->hop->to, position, r->scratch, &need);
+    const tsri_regions *imports = self->imports;
     int count;
-    const int *cells = tsri_tiling_cells_within(senders, imports->next ? &need : &imports->region,
-                                                r->scratch, &count);
-    int replica = tsri_import_replica(r->hop, position);
+    const int *cells = tsri_tiling_cells_within(
+        senders, imports->next ? &self->wanted : &imports->region, r->scratch, &count);
+    int replica = tsri_import_replica(r->hop, self->position);
     for (int i = 0; i < count; i++) {
         tsri_arena_mark mark = r->scratch->top;
         tsri_region cell;
@@ -216,19 +215,17 @@ static void deliver_imports(const hop_round *r, deliveries *list, int position,
     }
 }
 
-static void add_receives(const hop_round *r)
+static void add_receives(const hop_round *r, const tsri_node_member *self)
 {
-    int rank = r->builder->rank;
-    int position = tsr_mesh_position(r->hop->to.mesh, rank);
     deliveries list = {0};
-    if (position < 0 || !tsri_store_cell(r->route, r->model.to_store, rank, r->scratch, &list.own))
+    if (self->position < 0 ||
+        !tsri_store_cell(r->route, r->model.to_store, self->rank, r->scratch, &list.own))
         return;
-    tsri_sources sources = tsri_sources_of(r->hop, position, r->scratch);
-    for (const tsri_nearby *near = sources.nearby; near; near = near->next)
-        if (near->relayed == r->relay)
-            deliver(r, &list, near->rank, near->regions);
-    if (sources.imports && !r->relay)
-        deliver_imports(r, &list, position, sources.imports);
+    for (const tsri_nearby *near = tsri_node_sources(&r->node, self, r->relay, r->scratch); near;
+         near = near->next)
+        deliver(r, &list, near->rank, near->regions);
+    if (self->imports && !r->relay)
+        deliver_imports(r, &list, self);
     if (list.count && !r->scratch->failed) {
         size_t terms = (size_t)r->hop->from.shape[tsri_term_dim(&r->hop->from)];
         qsort(list.items, list.count, sizeof *list.items, compare_terms);
@@ -240,16 +237,17 @@ static void add_receives(const hop_round *r)
 
 static void add_sends_within_node(const hop_round *r, const tsri_region *own)
 {
-    int count;
-    const int *ranks = tsri_node_ranks(r->hop->topology, &r->builder->rank, &count);
-    for (int i = 0; i < count; i++) {
-        int position = tsr_mesh_position(r->hop->to.mesh, ranks[i]);
-        if (position < 0 || ranks[i] == r->builder->rank)
+    const tsri_node *node = &r->node;
+    for (int i = 0; i < node->count; i++) {
+        const tsri_node_member *m = &node->members[i];
+        if (m->rank == r->builder->rank)
             continue;
-        tsri_sources sources = tsri_sources_of(r->hop, position, r->scratch);
-        for (const tsri_nearby *near = sources.nearby; near; near = near->next)
-            if (near->rank == r->builder->rank && near->relayed == r->relay)
-                send(r, ranks[i], near->regions, own);
+        tsri_arena_mark mark = r->scratch->top;
+        for (const tsri_nearby *near = tsri_node_sources(node, m, r->relay, r->scratch); near;
+             near = near->next)
+            if (near->rank == r->builder->rank)
+                send(r, m->rank, near->regions, own);
+        tsri_arena_rewind(r->scratch, mark);
     }
 }
 
@@ -301,7 +299,10 @@ void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index,
                              .wire_size = (uint8_t)tsr_dtype_size(wire_dtype)}};
     builder->phase.reduces = tsri_hop_reduces(hop);
     tsri_arena_mark mark = builder->scratch.top;
-    add_receives(&r);
+    r.node = tsri_node_of(hop, builder->rank, r.scratch);
+    const tsri_node_member *self = tsri_node_find(&r.node, builder->rank);
+    if (self)
+        add_receives(&r, self);
     tsri_region own;
     if (hop->pattern.kind != TSR_STEP_LOCAL &&
         tsri_store_cell(route, r.model.from_store, builder->rank, r.scratch, &own)) {

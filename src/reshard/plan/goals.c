@@ -220,7 +220,8 @@ static bool search_holding(tsri_search *search, const tsri_hop *plain, unsigned 
     tsri_hop goal = *plain;
     kept_axes kept = {0};
     if (!(holding & KEEPS_NONE))
-        kept = keepable(search, &goal, holding & KEEPS_FACTORS ? pair_factors(&goal) : pair_axes(&goal));
+        kept = keepable(search, &goal,
+                        holding & KEEPS_FACTORS ? pair_factors(&goal) : pair_axes(&goal));
     if (holding & KEEPS_FACTORS && !kept.from.count)
         return false;
     keep(&goal, search->move, &kept);

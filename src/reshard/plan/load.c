@@ -12,28 +12,53 @@ typedef struct counting {
     bool relayed;
 } counting;
 
-static void count_receiver(counting *c, int position, tsri_arena *arena)
+static void count_nearby(counting *c, int rank, const tsri_nearby *sources, uint64_t bytes_each)
+{
+    for (const tsri_nearby *near = sources; near; near = near->next) {
+        uint64_t count = near->rank == rank ? 0 : tsri_regions_volume(near->regions);
+        tsri_load_add(&c->loads[rank].recv, count, bytes_each);
+        tsri_load_add(&c->loads[near->rank].send, count, bytes_each);
+    }
+}
+
+static void count_receiver(counting *c, const tsri_node *node, const tsri_node_member *receiver,
+                           tsri_arena *arena)
 {
     const tsri_hop *hop = c->hop;
-    int rank = tsri_mesh_rank(hop->to.mesh, position);
-    tsri_load *own = &c->loads[rank];
-    tsri_sources sources = tsri_sources_of(hop, position, arena);
-    for (const tsri_nearby *near = sources.nearby; near; near = near->next) {
-        if (near->rank == rank)
-            continue;
-        uint64_t count = tsri_regions_volume(near->regions);
-        uint64_t bytes = near->relayed ? c->relay_bytes : c->wire_bytes;
-        tsri_load_add(&own->recv, count, bytes);
-        tsri_load_add(&c->loads[near->rank].send, count, bytes);
-        c->relayed |= near->relayed;
+    if (node->count > 1) {
+        tsri_arena_mark mark = arena->top;
+        const tsri_nearby *relays = tsri_node_sources(node, receiver, true, arena);
+        c->relayed |= relays != NULL;
+        count_nearby(c, receiver->rank, relays, c->relay_bytes);
+        count_nearby(c, receiver->rank, tsri_node_sources(node, receiver, false, arena),
+                     c->wire_bytes);
+        tsri_arena_rewind(arena, mark);
     }
-    uint64_t count = tsri_regions_volume(sources.imports);
+    tsri_load *own = &c->loads[receiver->rank];
+    uint64_t count = tsri_regions_volume(receiver->imports);
     tsri_load_add(&own->recv, count, c->wire_bytes);
     if (hop->topology)
         tsri_load_add(&own->imported, count, c->wire_bytes);
-    int replica = tsri_tiling_replica_index(&hop->senders, tsri_import_replica(hop, position));
-    for (const tsri_regions *part = sources.imports; part; part = part->next)
+    int replica =
+        tsri_tiling_replica_index(&hop->senders, tsri_import_replica(hop, receiver->position));
+    for (const tsri_regions *part = receiver->imports; part; part = part->next)
         tsri_tally_add(&c->imports, replica, &part->region);
+}
+
+/* Counts all the receivers of a node, if `rank` is the first of them. */
+static void count_node(counting *c, int rank, tsri_arena *arena)
+{
+    int count;
+    for (const int *other = tsri_node_ranks(c->hop->topology, &rank, &count); *other != rank;
+         other++)
+        if (tsr_mesh_position(c->hop->to.mesh, *other) >= 0)
+            return;
+    tsri_arena_mark mark = arena->top;
+    tsri_node node = tsri_node_of(c->hop, rank, arena);
+    for (int i = 0; i < node.count; i++)
+        if (node.members[i].position >= 0)
+            count_receiver(c, &node, &node.members[i], arena);
+    tsri_arena_rewind(arena, mark);
 }
 
 tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *arena,
@@ -48,11 +73,8 @@ tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *a
                   .relay_bytes = times * tsr_dtype_size(hop->to_dtype)};
     tsr_status status = tsri_tally_open(&c.imports, &hop->senders, arena);
     if (status == TSR_OK) {
-        for (int position = 0; position < hop->to.mesh->size; position++) {
-            tsri_arena_mark mark = arena->top;
-            count_receiver(&c, position, arena);
-            tsri_arena_rewind(arena, mark);
-        }
+        for (int position = 0; position < hop->to.mesh->size; position++)
+            count_node(&c, tsri_mesh_rank(hop->to.mesh, position), arena);
         tsri_tally_settle(&c.imports);
         for (int position = 0; position < hop->from.mesh->size; position++)
             tsri_load_add(&loads[tsri_mesh_rank(hop->from.mesh, position)].send,

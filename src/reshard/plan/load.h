@@ -12,7 +12,8 @@ typedef struct tsri_load {
 } tsri_load;
 
 /* Adds `times` runs of a finished hop to `loads`, which is indexed by rank, in time proportional
- * to the hop's ranks. `rounds` receives the number in which it communicates. */
+ * to the hop's ranks times those of a node. `rounds` receives the number in which it communicates.
+ */
 tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *arena,
                               tsri_load *loads, int *rounds);
 

@@ -9,21 +9,42 @@
 
 #include "reshard/plan/hop.h"
 
+/* A rank that is in either mesh of a hop. */
+typedef struct tsri_node_member {
+    int rank;
+    int position;  /* In hop->to. This and the ids are -1 outside the mesh. */
+    int wanted_id; /* Of its cells in hop->to and hop->from. */
+    int held_id;
+    bool held_twice;       /* Another member may hold some of the same. */
+    tsri_regions *imports; /* From the cells of hop->senders, at tsri_import_replica(). */
+    tsri_region wanted;
+    tsri_region held;
+} tsri_node_member;
+
+/* One node's part in a hop. */
+typedef struct tsri_node {
+    const tsri_hop *hop;
+    tsri_node_member *members; /* Ascending. */
+    int count;
+} tsri_node;
+
+/* The node of `rank`, in the arena. It has no members if none receives, or if the arena fails. */
+tsri_node tsri_node_of(const tsri_hop *hop, int rank, tsri_arena *arena);
+
+/* NULL if the rank is not a member. */
+const tsri_node_member *tsri_node_find(const tsri_node *node, int rank);
+
 /* Regions that come from one rank of the receiver's node, which may be the receiver. */
 typedef struct tsri_nearby {
     struct tsri_nearby *next;
-    tsri_regions *regions;
+    const tsri_regions *regions;
     int rank;
-    bool relayed; /* From that rank's target, in a second round. */
 } tsri_nearby;
 
-typedef struct tsri_sources {
-    tsri_nearby *nearby;
-    tsri_regions *imports; /* From the cells of hop->senders, at tsri_import_replica(). */
-} tsri_sources;
-
-/* `position` is in hop->to. The result lives in the arena. */
-tsri_sources tsri_sources_of(const tsri_hop *hop, int position, tsri_arena *arena);
+/* What a member takes from the holders in its node or, if `relayed`, from the targets of the other
+ * importers in a second round. */
+tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
+                               bool relayed, tsri_arena *arena);
 
 /* The imports of the receiver at `position` that lie in `offer`, which is the cell of
  * hop->senders at `sender`. */
@@ -38,8 +59,5 @@ tsri_regions *tsri_regions_within(const tsri_regions *regions, const tsri_region
                                   tsri_arena *arena);
 
 uint64_t tsri_regions_volume(const tsri_regions *regions);
-
-/* The ranks on the node of `*rank`; only that rank if there is no topology. */
-const int *tsri_node_ranks(const tsri_topology *topology, const int *rank, int *count);
 
 #endif

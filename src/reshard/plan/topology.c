@@ -92,3 +92,14 @@ bool tsri_topology_spans_nodes(const tsri_topology *topology, const tsr_mesh *a,
     int node = topology->node_of[a->lowest_rank];
     return leaves_node(topology, a, node) || leaves_node(topology, b, node);
 }
+
+const int *tsri_node_ranks(const tsri_topology *topology, const int *rank, int *count)
+{
+    if (!topology) {
+        *count = 1;
+        return rank;
+    }
+    const int *first = &topology->first[topology->node_of[*rank]];
+    *count = first[1] - first[0];
+    return &topology->ranks[first[0]];
+}

@@ -21,4 +21,7 @@ tsr_status tsri_topology_create(const tsr_plan_opts *opts, int rank_count, tsri_
 /* Whether the ranks of two meshes, taken together, are on more than one node. */
 bool tsri_topology_spans_nodes(const tsri_topology *topology, const tsr_mesh *a, const tsr_mesh *b);
 
+/* The ranks on the node of `*rank`; only that rank if there is no topology. */
+const int *tsri_node_ranks(const tsri_topology *topology, const int *rank, int *count);
+
 #endif
