@@ -29,7 +29,7 @@ TSR_API const char *tsr_collective_name(tsr_collective collective);
 /** Reads such a name, in any letter case, with or without its underscores. */
 TSR_API tsr_status tsr_collective_from_text(const char *text, tsr_collective *out);
 
-/** One call as an algorithm or a selector sees it. Fields may be added at its end. */
+/** One call as an algorithm or a selector sees it. Open; valid during the callback. */
 typedef struct tsr_call {
     tsr_collective collective;
     tsr_dtype dtype;
@@ -57,6 +57,7 @@ typedef enum tsr_area {
     TSR_AREA_PEER = 3
 } tsr_area;
 
+/** Where a step reads or writes. Closed. */
 typedef struct tsr_place {
     tsr_area area;
     int64_t at; /**< The first element; or the peer's rank. */
@@ -104,7 +105,8 @@ TSR_API tsr_status tsr_algorithm_check(const tsr_algorithm *algorithm, int size,
                                        int64_t count, int root);
 
 /** A collective's built-in algorithms, then the added ones; NULL past the last. With a NULL
- * context there are only the first kind. */
+ * context there are only the first kind. A back end's own has no `list_steps`. A copy needs its
+ * `struct_size` set again, since the library's struct may be the longer. */
 TSR_API const tsr_algorithm *tsr_context_algorithm(const tsr_context *context,
                                                    tsr_collective collective, int index);
 

@@ -1,5 +1,6 @@
 /** @file
- * Statuses, limits, element types and reductions.
+ * The version, statuses, limits, element types and reductions. <tessera/tessera.h> has the rules
+ * that all the headers share.
  */
 #ifndef TESSERA_BASE_H
 #define TESSERA_BASE_H
@@ -52,13 +53,13 @@ TSR_API int tsr_version(void);
 #define TSR_MAX_AXES 8          /**< Axes of a mesh. */
 #define TSR_MAX_RANKS (1 << 20) /**< Ranks are numbered from 0 to one less than this. */
 
-/** The values never change. */
+/** <tessera/context.h> says which failures leave a context usable. */
 typedef enum tsr_status {
     TSR_OK = 0,
     TSR_ERR_INVALID = 1,     /**< A bad argument. Nothing was changed. */
     TSR_ERR_NOMEM = 2,       /**< An allocation failed. Nothing was changed. */
-    TSR_ERR_UNSUPPORTED = 3, /**< This build, machine or context cannot do it. */
-    TSR_ERR_MISMATCH = 4,    /**< Ranks asked for different things. No data moved. */
+    TSR_ERR_UNSUPPORTED = 3, /**< This version, build, machine or context cannot do it. */
+    TSR_ERR_MISMATCH = 4,    /**< Ranks asked for different things. */
     TSR_ERR_PEER = 5,        /**< Another rank failed or is gone. */
     TSR_ERR_TIMEOUT = 6,     /**< A wait passed its deadline. */
     TSR_ERR_SYSTEM = 7       /**< The operating system, a transport or a device failed. */
@@ -67,7 +68,8 @@ typedef enum tsr_status {
 /** "ok", "invalid argument" and so on. Never NULL. */
 TSR_API const char *tsr_status_name(tsr_status status);
 
-/** The message of the last call that failed on this thread; valid until the next one fails. */
+/** The message of the last call that failed on this thread, for people; never NULL. The thread's
+ * next call that returns a status may change it, even if that succeeds. */
 TSR_API const char *tsr_last_error(void);
 
 /** Sets this thread's message and returns `status`: the way for a callback to fail.
@@ -75,7 +77,7 @@ TSR_API const char *tsr_last_error(void);
 TSR_API tsr_status tsr_fail(tsr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 
-/** Releases a string that a `_to_text` or `_to_json` call returned. */
+/** Releases a string that a `_to_text` or `_to_json` call gave. */
 TSR_API void tsr_text_free(char *text);
 
 /** Element types. A bool is one byte, 0 or 1; a complex number is its real then imaginary part. */

@@ -13,7 +13,7 @@ TSR_BEGIN_DECLS
 
 typedef struct tsr_case_file tsr_case_file;
 
-/** One case. All that it points to lives as long as its file. Later versions may add fields.
+/** One case. Open. All that it points to lives as long as its file.
  *
  * A refused case has only `name`, `error` and `line`. Any other has operators, or else a move, a
  * layout or both; each layout carries the shape. */
@@ -48,7 +48,8 @@ TSR_API size_t tsr_case_file_count(const tsr_case_file *file);
 /** NULL if there is no such case. */
 TSR_API const tsr_case *tsr_case_file_at(const tsr_case_file *file, size_t index);
 
-/** The options of a stored plan, whose moves are the file's cases; NULL for any other file. */
+/** The options of a stored plan, whose moves are the file's cases; NULL for any other file.
+ * A copy needs its `struct_size` set again, since the library's struct may be the longer. */
 TSR_API const tsr_plan_opts *tsr_case_file_plan_opts(const tsr_case_file *file);
 
 TSR_END_DECLS

@@ -21,7 +21,9 @@ TSR_BEGIN_DECLS
 typedef struct tsr_group tsr_group;
 
 /** The ranks on this rank's line along `axis`, or those of the whole mesh in position order.
- * @param mesh NULL for all the context's ranks. */
+ * @param mesh NULL for all the context's ranks.
+ * @param axis An axis of the mesh, or TSR_ALL_AXES.
+ * @param out  Belongs to the context; the same ranks give the same group. */
 TSR_API tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh, int axis,
                                      tsr_group **out);
 

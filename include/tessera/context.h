@@ -1,8 +1,10 @@
 /** @file
  * Contexts: one rank's connection to the others.
  *
- * After TSR_ERR_TIMEOUT, or a failure of a peer or transport while data is moving, a context
- * refuses new work with the same message and is fit only to be destroyed.
+ * A collective call that the ranks refuse by a vote has moved no data, and the context stays
+ * usable. TSR_ERR_TIMEOUT, and any failure or mismatch that is found in another way, *fail* the
+ * context: it refuses new work with the same message and is fit only to be destroyed.
+ * tsr_context_status() tells the two apart.
  */
 #ifndef TESSERA_CONTEXT_H
 #define TESSERA_CONTEXT_H
@@ -30,7 +32,8 @@ typedef struct tsr_context_opts {
     int32_t ranks_per_node;   /**< Nonzero: split each host into nodes of rank / ranks_per_node. */
     int32_t trace_entries;    /**< Size of the flight recorder's ring; 0 for 2048. */
     const char *trace_dir;    /**< Where the flight recorder is dumped on failure; or NULL. */
-    /** Allocates and releases scratch, aligned to 16 bytes; both NULL for Tessera's own. */
+    /** Allocates and releases scratch, aligned to 16 bytes; both NULL for Tessera's own. `allocate`
+     * fails by returning NULL. Ranks that are threads call these at the same time. */
     void *(*allocate)(void *user, tsr_memory memory, size_t bytes);
     void (*release)(void *user, tsr_memory memory, void *pointer);
     void *allocator_user;
@@ -70,7 +73,8 @@ typedef struct tsr_transport {
     tsr_status (*test)(void *user, void *request, bool *done);
     /** Optional: gives up a request. Returns whether its memory will never be touched again. */
     bool (*cancel)(void *user, void *request);
-    /** Optional: called once, when the context is destroyed or could not be created. */
+    /** Optional: called once, when the context is destroyed or could not be created, provided that
+     * `struct_size` is valid. */
     void (*close)(void *user);
 } tsr_transport;
 
@@ -83,20 +87,24 @@ TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_
 /** Local; waits for no peer. Destroy its executors and tensors first. Frees its allocations. */
 TSR_API void tsr_context_destroy(tsr_context *context);
 
-/** Fails the context. Ranks on this host that wait for it get `reason`; others time out. */
+/** Fails the context. Ranks on this host that wait for it get `reason`; others time out. It takes
+ * the context as any call does, so it cannot interrupt another thread's wait. */
 TSR_API void tsr_context_abort(tsr_context *context, const char *reason);
+
+/** TSR_OK while the context is usable; else the failure that ended it, with its message. */
+TSR_API tsr_status tsr_context_status(const tsr_context *context);
 
 TSR_API int tsr_context_rank(const tsr_context *context);
 TSR_API int tsr_context_size(const tsr_context *context);
 
-/** The node of each rank, for tsr_plan_opts. Lives as long as the context. */
+/** The node of each rank. */
 TSR_API const int *tsr_context_nodes(const tsr_context *context);
 
-/** Collective over all ranks: returns once every rank has called it. */
+/** Collective over all ranks: tsr_barrier() with no need for a group. */
 TSR_API tsr_status tsr_context_barrier(tsr_context *context);
 
 /** Allocates a buffer that ranks on the same host read in place. Aligned to 64 bytes; zero bytes
- * give NULL. */
+ * give NULL. It lives until tsr_buffer_free(), or as long as the context. */
 TSR_API tsr_status tsr_buffer_alloc(tsr_context *context, tsr_memory memory, size_t bytes,
                                     void **out);
 

@@ -1,5 +1,6 @@
 /** @file
- * CUDA buffers and NCCL. Link tessera::cuda; docs/gpu.md has the rules.
+ * CUDA buffers and NCCL. Link tessera::cuda; docs/gpu.md has the rules. Every call fails
+ * with TSR_ERR_UNSUPPORTED if libtessera is not of exactly this library's version.
  *
  * A context belongs to one device, which must be current whenever the context is given CUDA
  * buffers or is destroyed.

@@ -21,7 +21,7 @@ typedef enum tsr_combine {
     TSR_COMBINE_OTHER = 3     /**< Not linear: relu(a), max(a, b). */
 } tsr_combine;
 
-/** An operator and its tensors. It runs on the mesh of its first input. */
+/** An operator and its tensors. It runs on the mesh of its first input. Closed. */
 typedef struct tsr_einsum {
     /** As in NumPy: "mk,kn->mn", "...mk,...nk->...mn", "ij->ji". Dimensions of length 1 broadcast,
      * and "1" labels such a dimension, as in "mn->m1". */
@@ -40,7 +40,7 @@ typedef struct tsr_einsum {
 /** The limits and the machine. A zero selects the default, which is given in brackets. */
 typedef struct tsr_einsum_opts {
     size_t struct_size;
-    const struct tsr_plan_opts *plan; /**< For every move, such as the topology; may be NULL. */
+    const struct tsr_plan_opts *plan; /**< From <tessera/plan.h>, for every move; may be NULL. */
     uint64_t memory_limit;            /**< On `memory_bytes`, or a chain's sum of them [none]. */
     double flop_rate;                 /**< One rank's operations per second [1e14]. */
     double memory_rate;               /**< Bytes per second that it reads or writes [2e12]. */
@@ -51,7 +51,7 @@ typedef struct tsr_einsum_opts {
 
 #define TSR_EINSUM_OPTS_INIT TSR_STRUCT_INIT(tsr_einsum_opts)
 
-/** One way to run an operator. It lives as long as its list. Later versions may add fields.
+/** One way to run an operator. Open. It and its layouts live as long as its list.
  * Its moves take each placed input to `inputs`, and the result from `output` to `wanted`. */
 typedef struct tsr_strategy {
     int input_count;
@@ -67,7 +67,7 @@ typedef struct tsr_strategy {
 
 typedef struct tsr_strategies tsr_strategies;
 
-/* In the four calls below `opts` may be NULL. They fail with TSR_ERR_INVALID if nothing fits the
+/* The four calls below fail with TSR_ERR_INVALID if nothing fits the
  * memory limit, and with TSR_ERR_UNSUPPORTED if there are too many shardings to try. */
 
 /** Propagates forward, giving one strategy. Inputs keep their shards where they agree, and what

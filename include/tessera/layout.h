@@ -29,7 +29,7 @@ typedef struct tsr_layout_opts {
 
 #define TSR_LAYOUT_OPTS_INIT TSR_STRUCT_INIT(tsr_layout_opts)
 
-/** A block of a tensor, in global indices. */
+/** A block of a tensor, in global indices. Closed. */
 typedef struct tsr_box {
     int64_t offset[TSR_MAX_DIMS];
     int64_t shape[TSR_MAX_DIMS];
@@ -45,7 +45,8 @@ TSR_API tsr_status tsr_layout_create(const tsr_mesh *mesh, int ndim, const int64
 /** Plans and tensors made from the layout stay valid. */
 TSR_API void tsr_layout_destroy(tsr_layout *layout);
 
-/* Pointers that these return, and the arrays in a placement, live as long as the layout. */
+/* The placements and the order have one entry for each mesh axis. Shard dimensions are not
+ * negative, and a placement's arrays live as long as the layout. */
 TSR_API const tsr_mesh *tsr_layout_mesh(const tsr_layout *layout);
 TSR_API int tsr_layout_ndim(const tsr_layout *layout);
 TSR_API const int64_t *tsr_layout_shape(const tsr_layout *layout);
@@ -53,7 +54,7 @@ TSR_API const tsr_placement *tsr_layout_placements(const tsr_layout *layout);
 TSR_API const int *tsr_layout_order(const tsr_layout *layout);
 TSR_API tsr_split tsr_layout_split(const tsr_layout *layout);
 
-/** The product of the sizes of the axes that shard. */
+/** Paddle's num_shard: the product of the sizes of the axes that shard. */
 TSR_API int tsr_layout_num_shard(const tsr_layout *layout);
 
 /** The number of elements that a rank holds; 0 for a rank outside the mesh. */
@@ -88,7 +89,7 @@ TSR_API tsr_status tsr_layout_to_json(const tsr_layout *layout, char **out);
 TSR_API tsr_status tsr_layout_from_json(const char *text, tsr_layout **out);
 
 /** A layout seen from the tensor's side: Paddle's dims_mapping and partial_status. All zeros is
- * replicated. An axis appears at most once; those that do not appear replicate. */
+ * replicated. An axis appears at most once; those that do not appear replicate. Closed. */
 typedef struct tsr_dims_mapping {
     int axis_count[TSR_MAX_DIMS];         /**< How many mesh axes split each dimension. */
     int axes[TSR_MAX_DIMS][TSR_MAX_AXES]; /**< Those axes, outermost first. */

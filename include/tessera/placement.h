@@ -14,7 +14,7 @@ typedef enum tsr_placement_kind {
     TSR_PARTIAL = 2    /**< Each coordinate holds a term; the tensor is their reduction. */
 } tsr_placement_kind;
 
-/** A plain value; all zeros is Replicate. Fields that its kind does not use are ignored.
+/** A plain value, closed; all zeros is Replicate. Fields that its kind does not use are ignored.
  *
  * `sizes` excludes the other ways to shape a Shard, and `sections` excludes `split_factor`. The
  * two arrays are borrowed; a layout copies them. */

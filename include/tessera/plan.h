@@ -10,7 +10,8 @@ TSR_BEGIN_DECLS
 
 typedef struct tsr_plan tsr_plan;
 
-/** One tensor's move. The two layouts have the same global shape and any two meshes. */
+/** One tensor's move. The two layouts have the same global shape and any two meshes.
+ * Closed: whatever else a move may come to need goes in the options, as its strides do. */
 typedef struct tsr_move {
     const tsr_layout *from;
     const tsr_layout *to;
@@ -21,9 +22,9 @@ typedef struct tsr_move {
 
 typedef struct tsr_plan_opts {
     size_t struct_size;
-    size_t scratch_limit;   /**< Hard cap on each rank's scratch bytes; 0 for none. */
-    const int *nodes;       /**< The node of each rank, as from tsr_context_nodes(); or NULL. */
-    int32_t nodes_length;   /**< Ranks that `nodes` covers. */
+    size_t scratch_limit; /**< Hard cap on each rank's scratch bytes; 0 for none. */
+    const int *nodes;     /**< The node of each rank, or NULL; see tsr_context_fill_plan_opts(). */
+    int32_t nodes_length; /**< Ranks that `nodes` covers. */
     int32_t ranks_per_node; /**< Instead of `nodes`: rank r is on node r / ranks_per_node. */
     int32_t reproducible;   /**< Nonzero: the same bits on every back end and topology. */
     int32_t reserved;       /**< Zero. */
@@ -95,7 +96,8 @@ typedef struct tsr_cost {
 
 #define TSR_COST_INIT TSR_STRUCT_INIT(tsr_cost)
 
-/** Adds up the plan's traffic, in time proportional to its ranks. */
+/** Adds up the plan's traffic, in time proportional to its ranks.
+ * @param cost Starts as TSR_COST_INIT. */
 TSR_API tsr_status tsr_plan_cost(const tsr_plan *plan, tsr_cost *cost);
 
 /** What one rank sends and receives, over how many pieces (one per tensor, peer and round). */
@@ -109,7 +111,8 @@ typedef struct tsr_traffic {
 
 #define TSR_TRAFFIC_INIT TSR_STRUCT_INIT(tsr_traffic)
 
-/** Derives one rank's schedule, as an executor would, and counts it. */
+/** Derives one rank's schedule, as an executor would, and counts it.
+ * @param traffic Starts as TSR_TRAFFIC_INIT. */
 TSR_API tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *traffic);
 
 /** The steps and their bytes, for people. Release with tsr_text_free(). */

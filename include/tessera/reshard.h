@@ -22,14 +22,14 @@ TSR_API tsr_status tsr_context_fill_plan_opts(const tsr_context *context, tsr_pl
 typedef struct tsr_executor tsr_executor;
 
 /** One move's local tensors on this rank. An empty or absent shard may be NULL. No alignment is
- * needed. A target shares no byte with any other buffer of the run. */
+ * needed. A target shares no byte with any other buffer of the run. Closed. */
 typedef struct tsr_buffers {
     const void *source;
     void *target;
 } tsr_buffers;
 
 /** One move's strides, in elements, one per dimension; NULL for row-major. They may be negative,
- * and a source's may be zero. */
+ * and a source's may be zero. Closed. */
 typedef struct tsr_strides {
     const int64_t *source;
     const int64_t *target;
@@ -38,10 +38,12 @@ typedef struct tsr_strides {
 typedef struct tsr_executor_opts {
     size_t struct_size;
     const tsr_strides *strides; /**< One per move; NULL if all are row-major. */
-    void *workspace;            /**< In `memory`, aligned to 16 bytes; NULL to allocate it. */
-    size_t workspace_bytes;     /**< tsr_cost.scratch_bytes is always enough. */
-    tsr_memory memory;          /**< Where the buffers are. */
-    int32_t reserved;           /**< Zero. */
+    /** In `memory`, aligned to 16 bytes; NULL to allocate it. It holds nothing between runs, so
+     * executors that are never in flight together may share one. */
+    void *workspace;
+    size_t workspace_bytes; /**< tsr_cost.scratch_bytes is always enough. */
+    tsr_memory memory;      /**< Where the buffers are. */
+    int32_t reserved;       /**< Zero. */
 } tsr_executor_opts;
 
 #define TSR_EXECUTOR_OPTS_INIT TSR_STRUCT_INIT(tsr_executor_opts)
@@ -67,7 +69,7 @@ TSR_API size_t tsr_executor_scratch_bytes(const tsr_executor *executor);
 TSR_API tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers,
                                       void *stream);
 
-/** Makes progress without waiting, and says whether the last run is complete. */
+/** Makes progress without waiting, and says whether the last run, if any, is complete. */
 TSR_API tsr_status tsr_executor_test(tsr_executor *executor, bool *done);
 
 /** Waits until the last run is complete: targets are written and sources are free. */
@@ -77,7 +79,8 @@ TSR_API tsr_status tsr_executor_wait(tsr_executor *executor);
 TSR_API tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *buffers,
                                     void *stream);
 
-/** What the current or last run has moved so far, counted as it moved. */
+/** What the current or last run has moved so far, counted as it moved.
+ * @param traffic Starts as TSR_TRAFFIC_INIT. */
 TSR_API tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffic *traffic);
 
 typedef struct tsr_reshard_opts {

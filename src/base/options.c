@@ -18,14 +18,21 @@ static tsr_status read_size(const void *given, const char *type_name, size_t *si
     return TSR_OK;
 }
 
+/* Each struct keeps its own `struct_size`. */
+static void copy_fields(void *to, const void *from, size_t size)
+{
+    memcpy((char *)to + sizeof size, (const char *)from + sizeof size, size - sizeof size);
+}
+
 tsr_status tsri_options_read(const void *given, const char *type_name, size_t size, void *out)
 {
     memset(out, 0, size);
+    memcpy(out, &size, sizeof size);
     if (!given)
         return TSR_OK;
     size_t given_size;
     TSRI_TRY(read_size(given, type_name, &given_size));
-    memcpy(out, given, TSRI_MIN(size, given_size));
+    copy_fields(out, given, TSRI_MIN(size, given_size));
     for (size_t at = size; at < given_size; at++)
         if (((const char *)given)[at])
             return tsri_fail(TSR_ERR_UNSUPPORTED,
@@ -46,7 +53,6 @@ tsr_status tsri_result_write(const void *result, const char *type_name, size_t s
 {
     size_t room;
     TSRI_TRY(read_size(out, type_name, &room));
-    memcpy((char *)out + sizeof room, (const char *)result + sizeof room,
-           TSRI_MIN(size, room) - sizeof room);
+    copy_fields(out, result, TSRI_MIN(size, room));
     return TSR_OK;
 }

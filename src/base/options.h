@@ -4,9 +4,9 @@
 
 #include <tessera/base.h>
 
-/* Copies `given` (NULL for the defaults) into the `size` bytes at `out`. Fields that an older
- * caller lacks become zero; those of a newer caller must be zero. After a failure, `out` has what
- * could be read. */
+/* Makes a struct of `size` bytes at `out` from `given` (NULL for the defaults). Fields that an
+ * older caller lacks become zero; those of a newer caller must be zero. After a failure, `out` has
+ * what could be read. */
 tsr_status tsri_options_read(const void *given, const char *type_name, size_t size, void *out);
 
 /* Refuses a `reserved` field that is set, which only a newer caller may do. */

@@ -141,6 +141,12 @@ void tsr_context_abort(tsr_context *context, const char *reason)
     (void)tsri_context_fail(context, TSR_ERR_PEER, NULL);
 }
 
+tsr_status tsr_context_status(const tsr_context *context)
+{
+    TSRI_REQUIRE(context);
+    return tsri_context_check(context);
+}
+
 int tsr_context_rank(const tsr_context *context)
 {
     return context ? context->rank : -1;

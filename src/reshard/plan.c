@@ -211,7 +211,6 @@ tsr_status tsr_plan_create(size_t count, const tsr_move *moves, const tsr_plan_o
     if (!plan)
         return TSR_ERR_NOMEM;
     tsr_status status = TSRI_READ_OPTIONS(tsr_plan_opts, opts, &plan->opts);
-    plan->opts.struct_size = sizeof plan->opts;
     if (status == TSR_OK)
         status = build_plan(plan, count, moves);
     if (status == TSR_OK)

@@ -203,6 +203,16 @@ static tsr_status run_once(const trial *t, tsr_executor *executor, uint64_t seed
     return status;
 }
 
+/* A workspace holds nothing between runs. */
+static void spoil_workspace(const trial *t, const tsr_executor_opts *opts)
+{
+    char *junk = opts->workspace ? malloc(opts->workspace_bytes) : NULL;
+    if (junk)
+        t->rank->memory->copy(opts->workspace, memset(junk, 0xa5, opts->workspace_bytes),
+                              opts->workspace_bytes);
+    free(junk);
+}
+
 static tsr_status run_plan(const trial *t, const tsr_plan *plan)
 {
     const trial_rank *rank = t->rank;
@@ -218,8 +228,10 @@ static tsr_status run_plan(const trial *t, const tsr_plan *plan)
     tsr_executor *executor = NULL;
     tsr_status status =
         t->opts->eager ? TSR_OK : tsr_executor_create(rank->context, plan, &opts, &executor);
-    for (uint64_t run = 0; run < 2 && status == TSR_OK; run++)
+    for (uint64_t run = 0; run < 2 && status == TSR_OK; run++) {
+        spoil_workspace(t, &opts);
         status = run_once(t, executor, t->opts->seed + run * 7919);
+    }
     if (status == TSR_OK && executor)
         status = check_accounts(t, plan, executor, cost.scratch_bytes);
     tsr_executor_destroy(executor);

@@ -62,7 +62,11 @@ tsr_status tsri_pricer_open(const tsr_einsum_opts *opts, bool keeps_received, ts
     TSRI_TRY(settle_rate("latency", 5e-6, &own->latency));
     if (!own->memory_limit)
         own->memory_limit = UINT64_MAX;
-    return TSR_OK;
+    /* An empty plan checks the nested options, which a search that moves nothing would not read. */
+    tsr_plan *empty = NULL;
+    tsr_status status = own->plan ? tsr_plan_create(0, NULL, own->plan, &empty) : TSR_OK;
+    tsr_plan_destroy(empty);
+    return status;
 }
 
 void tsri_pricer_close(tsri_pricer *pricer)
