@@ -1,6 +1,5 @@
 /* Distributed tensors. Every change of layout, to and from the whole tensor too, is one move. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include <tessera/dtensor.h>
@@ -53,25 +52,13 @@ static tsr_status replicated(const tsr_layout *layout, tsr_layout **out)
     return tsr_layout_create(layout->mesh, layout->ndim, layout->shape, 0, NULL, NULL, out);
 }
 
-/* The other ranks of `move` are waiting to agree on it. This rank joins them with a move that is
- * sure to be refused, so that they fail now and not at their deadline. Keeps its own message. */
-static tsr_status fail_together(tsr_context *context, tsr_move move, tsr_status status)
-{
-    char message[TSRI_MESSAGE_BYTES];
-    (void)snprintf(message, sizeof message, "%s", tsr_last_error());
-    move.dtype = TSR_DTYPE_NONE;
-    move.name = message; /* Their messages quote the name. */
-    (void)tsr_reshard(context, 1, &move, &(tsr_buffers){0}, NULL);
-    return tsri_fail(status, "%s", message);
-}
-
 static tsr_status move_into_new(tsr_context *context, tsr_move move, const void *source,
                                 tsr_dtensor **out)
 {
     tsr_dtensor *tensor = NULL;
     tsr_status status = create(context, move.to, move.dtype, &tensor);
     if (status != TSR_OK)
-        return fail_together(context, move, status);
+        return tsr_reshard_decline(context, 1, &move, status);
     status = tsr_reshard(context, 1, &move, &(tsr_buffers){source, tensor->local}, NULL);
     if (status == TSR_OK)
         *out = tensor;
@@ -90,7 +77,7 @@ tsr_status tsr_dtensor_from_full(tsr_context *context, const tsr_layout *layout,
     tsr_layout *whole;
     tsr_status status = replicated(layout, &whole);
     if (status != TSR_OK)
-        return fail_together(context, (tsr_move){.from = layout, .to = layout}, status);
+        return tsr_reshard_decline(context, 1, &(tsr_move){.from = layout, .to = layout}, status);
     status =
         move_into_new(context, (tsr_move){.from = whole, .to = layout, .dtype = dtype}, full, out);
     tsr_layout_destroy(whole);
@@ -177,7 +164,7 @@ tsr_status tsr_dtensor_full(const tsr_dtensor *tensor, void *full)
     tsr_layout *whole;
     tsr_status status = replicated(tensor->layout, &whole);
     if (status != TSR_OK)
-        return fail_together(tensor->context, move, status);
+        return tsr_reshard_decline(tensor->context, 1, &move, status);
     move.to = whole;
     status = tsr_reshard(tensor->context, 1, &move, &(tsr_buffers){tensor->local, full}, NULL);
     tsr_layout_destroy(whole);
