@@ -1,0 +1,28 @@
+# The manual's C code, exactly as it stands there.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+execute_process(COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/extract.py
+                        ${CMAKE_CURRENT_BINARY_DIR} ${pages} COMMAND_ERROR_IS_FATAL ANY)
+include_directories(${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/tests)
+
+function(docs_program name)
+  add_executable(test_docs_${name} test_${name}.c)
+  target_link_libraries(test_docs_${name} PRIVATE PkgConfig::CMOCKA ${ARGN})
+endfunction()
+
+docs_program(readme tessera::tessera)
+add_test(NAME docs_readme COMMAND test_docs_readme)
+set_tests_properties(docs_readme PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 has 1 and 11")
+
+docs_program(host tessera::tessera)
+add_test(NAME docs_host COMMAND test_docs_host)
+
+if(TARGET tessera::mpi)
+  docs_program(mpi tessera::mpi)
+  tessera_mpi_test(docs_mpi 2 $<TARGET_FILE:test_docs_mpi>)
+endif()
+
+if(TESSERA_HAVE_EMULATION)
+  docs_program(gpu tessera_cuda_emulated)
+  add_test(NAME docs_gpu_emulated COMMAND test_docs_gpu)
+endif()

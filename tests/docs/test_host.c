@@ -1,0 +1,113 @@
+/* Gives each fragment the variables that it uses, and checks what its page says of it. */
+#include "docs/matrix.h"
+
+static void layouts_gives_rank_5_its_box(void **state)
+{
+    (void)state;
+#include "layouts_1.inc"
+    assert_int_equal(count, 1);
+    assert_memory_equal(box.offset, ((int64_t[]){2, 4}), 2 * sizeof(int64_t));
+    assert_memory_equal(box.shape, ((int64_t[]){2, 2}), 2 * sizeof(int64_t));
+    tsr_layout_destroy(layout);
+    tsr_mesh_destroy(mesh);
+}
+
+static void other_work(void)
+{
+}
+
+static tsr_status run_prepared(tsr_context *context, void *moves)
+{
+    const int rank = tsr_context_rank(context);
+    const size_t count = 1;
+    const int steps = 3;
+    int32_t target[SHARD_COUNT] = {0};
+    const tsr_buffers buffers[] = {{matrix_rows[rank], target}};
+    tsr_status status;
+#include "embedding_2.inc"
+    return expect_bytes(status, target, matrix_columns[rank], sizeof target);
+}
+
+static tsr_status fill_column_major(tsr_context *context, void *user)
+{
+    static const int32_t want[2][SHARD_COUNT] = {{0, 4, 8, 12, 1, 5, 9, 13},
+                                                 {2, 6, 10, 14, 3, 7, 11, 15}};
+    const tsr_move move = *(tsr_move *)user;
+    const int32_t *source = matrix_rows[tsr_context_rank(context)];
+    const int64_t local_rows = 4;
+    int32_t target[SHARD_COUNT] = {0};
+    tsr_status status;
+#include "embedding_3.inc"
+    return expect_bytes(status, target, want[tsr_context_rank(context)], sizeof target);
+}
+
+static tsr_status decline_on_rank_1(tsr_context *context, void *user)
+{
+    const int rank = tsr_context_rank(context);
+    const tsr_move move = *(tsr_move *)user;
+    const int32_t *source = matrix_rows[rank];
+    int32_t pool[SHARD_COUNT];
+    int32_t *target = rank == 1 ? NULL : pool;
+    tsr_status status;
+#include "embedding_4.inc"
+    const bool told = status == (rank == 1 ? TSR_ERR_NOMEM : TSR_ERR_PEER) &&
+                      strstr(tsr_last_error(), "the pool is full");
+    if (!told)
+        return tsr_fail(TSR_ERR_INVALID, "%s: %s", tsr_status_name(status), tsr_last_error());
+    return tsr_context_barrier(context);
+}
+
+static void embedding_runs_fills_and_declines(void **state)
+{
+    (void)state;
+    run_on_two_ranks(run_prepared);
+    run_on_two_ranks(fill_column_major);
+    run_on_two_ranks(decline_on_rank_1);
+}
+
+static tsr_status average_gradients(tsr_context *context, void *move)
+{
+    enum {
+        BF16_ONE = 0x3f80,
+        BF16_TWO = 0x4000,
+        BF16_THREE = 0x4040
+    };
+    const tsr_mesh *mesh = tsr_layout_mesh(((tsr_move *)move)->from);
+    const uint16_t own = tsr_context_rank(context) ? BF16_THREE : BF16_ONE;
+    uint16_t values[] = {own, own, own};
+    uint16_t *grad[] = {values, values + 2};
+    const int64_t length[] = {2, 1};
+    const int layers = 2;
+    tsr_status status;
+#include "collectives_1.inc"
+    return expect_bytes(status, values, (uint16_t[]){BF16_TWO, BF16_TWO, BF16_TWO}, sizeof values);
+}
+
+static void collectives_averages_gradients(void **state)
+{
+    (void)state;
+    run_on_two_ranks(average_gradients);
+}
+
+static void einsum_finds_a_strategy(void **state)
+{
+    (void)state;
+    tsr_layout *a = matrix_layout(tsr_shard(0));
+    tsr_layout *b = matrix_layout(tsr_replicate());
+    tsr_layout *c = matrix_layout(tsr_shard(0));
+    uint64_t bytes = UINT64_MAX;
+#include "einsum_1.inc"
+    assert_int_equal(bytes, 0);
+    tsr_layout_destroy(a);
+    tsr_layout_destroy(b);
+    tsr_layout_destroy(c);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
+                                       cmocka_unit_test(embedding_runs_fills_and_declines),
+                                       cmocka_unit_test(collectives_averages_gradients),
+                                       cmocka_unit_test(einsum_finds_a_strategy)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,1 @@
+#include "readme_1.inc"
