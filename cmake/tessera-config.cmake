@@ -4,7 +4,7 @@ include("${CMAKE_CURRENT_LIST_DIR}/tessera-targets.cmake")
 
 # Defines tessera::COMPONENT, or sets _tessera_lack to the reason that it cannot.
 function(_tessera_load component)
-  set(targets "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${component}-targets.cmake")
+  set(targets "${CMAKE_CURRENT_LIST_DIR}/${component}-targets.cmake")
   if(NOT EXISTS "${targets}")
     set(_tessera_lack "this installation of Tessera has no component \"${component}\"" PARENT_SCOPE)
     return()
