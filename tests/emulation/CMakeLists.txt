@@ -10,7 +10,9 @@ target_compile_features(tessera_emulation PUBLIC cxx_std_17)
 target_include_directories(tessera_emulation INTERFACE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(tessera_emulation INTERFACE TESSERA_EMULATED=1)
 target_link_libraries(tessera_emulation PUBLIC tessera_cuda_headers PRIVATE Threads::Threads)
-set_target_properties(tessera_emulation PROPERTIES CXX_VISIBILITY_PRESET default)
+# As one unit, since most of each file's compile time goes on the same headers.
+set_target_properties(tessera_emulation PROPERTIES CXX_VISIBILITY_PRESET default
+                      UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Sanitizers must not track the frames that a switch of stacks leaves behind.
 set_source_files_properties(fiber.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
