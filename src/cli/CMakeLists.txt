@@ -1,34 +1,38 @@
 add_subdirectory(check)
 
 # Objects, so that the tests can link a copy of the program with faults planted in it.
-add_library(tessera_cli OBJECT
-            case_flags.c cases.c draw.c flags.c job.c launch_threads.c layout.c main.c plan.c print.c
-            progress.c run.c shards.c storage.c team.c trace.c values.c)
-target_sources(tessera_cli PRIVATE infer.c infer_json.c infer_text.c)
-target_sources(tessera_cli PRIVATE
-               bench.c bench_baseline.c bench_check.c bench_rig.c tune.c tune_measure.c)
+add_library(tessera_cli OBJECT main.c plan.c trace.c
+            common/flags.c common/print.c
+            cases/cases.c cases/from_flags.c
+            ranks/launch_threads.c ranks/storage.c ranks/team.c
+            layout/draw.c layout/layout.c layout/shards.c
+            run/job.c run/progress.c run/run.c run/values.c
+            infer/infer.c infer/json.c infer/text.c
+            bench/baseline.c bench/bench.c bench/compare.c bench/rig.c bench/tune.c
+            bench/tune_measure.c)
 target_compile_definitions(tessera_cli PRIVATE CLI_VERSION="${TESSERA_VERSION}")
+target_include_directories(tessera_cli PRIVATE .)
 target_link_libraries(tessera_cli
                       PUBLIC tessera::tessera tessera_check PkgConfig::TESSERA_JANSSON Threads::Threads)
 if(TARGET tessera::mpi)
-  target_sources(tessera_cli PRIVATE launch_mpi.c)
+  target_sources(tessera_cli PRIVATE ranks/launch_mpi.c)
   target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_MPI)
   target_link_libraries(tessera_cli PUBLIC tessera::mpi)
 endif()
 
 if(TARGET tessera::cuda)
-  target_sources(tessera_cli PRIVATE storage_cuda.c)
+  target_sources(tessera_cli PRIVATE ranks/storage_cuda.c)
   target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_CUDA)
   target_link_libraries(tessera_cli PRIVATE tessera_cuda_headers)
   if(TESSERA_HAVE_NCCL)
-    target_sources(tessera_cli PRIVATE bench_nccl.c)
+    target_sources(tessera_cli PRIVATE bench/baseline_nccl.c)
     target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_NCCL)
   endif()
 endif()
 
 # Makes NAME, a library with all that the objects call of CUDA. It loads the target LIBRARY on use.
 function(tessera_cuda_loader name library)
-  add_library(${name} STATIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/load_cuda.c)
+  add_library(${name} STATIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/ranks/load_cuda.c)
   add_dependencies(${name} ${library})
   target_compile_definitions(${name} PRIVATE CUDA_LIBRARY="$<TARGET_SONAME_FILE_NAME:${library}>"
                              $<$<BOOL:${TESSERA_HAVE_NCCL}>:CLI_HAVE_NCCL>)

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cases.h"
+#include "cases/cases.h"
 #include "cli.h"
-#include "print.h"
+#include "common/print.h"
 
 typedef struct plan_flags {
     const char *export_path;

@@ -4,7 +4,7 @@
 #include <tessera/trace.h>
 
 #include "cli.h"
-#include "flags.h"
+#include "common/flags.h"
 
 typedef struct trace_request {
     bool json;

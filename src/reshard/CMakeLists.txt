@@ -1,4 +1,4 @@
-target_sources(tessera_objects PRIVATE dtensor.c move_file.c plan_json.c)
+target_sources(tessera_objects PRIVATE case_file.c dtensor.c plan_json.c)
 target_sources(tessera_objects PRIVATE
   phase_builder.c plan.c plan_cost.c plan_text.c schedule.c
   plan/goals.c plan/hop.c plan/load.c plan/pattern.c plan/reduce_at_source.c

@@ -1,5 +1,5 @@
 tessera_test(dtensor test_dtensor.c)
-tessera_test(move_file test_move_file.c)
+tessera_test(case_file test_case_file.c)
 tessera_test(plan_json test_plan_json.c)
 
 # The conformance suite. It takes the library from whichever form its user links.

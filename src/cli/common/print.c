@@ -1,0 +1,101 @@
+#include "common/print.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+short_text format_bytes(double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++)
+        bytes /= 1024;
+    short_text out;
+    snprintf(out.text, sizeof out.text, "%.*f %s", unit ? 2 : 0, bytes, units[unit]);
+    return out;
+}
+
+short_text format_shape(int ndim, const int64_t *shape)
+{
+    short_text out = {"scalar"};
+    size_t used = 0;
+    for (int dim = 0; dim < ndim; dim++)
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%lld", dim ? "x" : "",
+                                 (long long)shape[dim]);
+    return out;
+}
+
+void print_layout(const tsr_layout *layout)
+{
+    char *text = NULL;
+    fputs(tsr_layout_to_text(layout, &text) == TSR_OK ? text : tsr_last_error(), stdout);
+    tsr_text_free(text);
+}
+
+json_t *plan_collectives(const tsr_plan *plan)
+{
+    json_t *names = json_array();
+    for (int step = 0; step < tsr_plan_step_count(plan); step++)
+        json_array_append_new(names,
+                              json_string(tsr_step_kind_name(tsr_plan_step_kind(plan, step))));
+    return names;
+}
+
+/* A message may quote bytes that are not UTF-8, which JSON cannot carry. */
+static void print_string(const char *text)
+{
+    json_t *string = json_string(text);
+    char *plain = string ? NULL : strdup(text);
+    for (char *at = plain; at && *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    if (plain)
+        string = json_string(plain);
+    if (json_dumpf(string, stdout, JSON_ENCODE_ANY) != 0)
+        fputs("null", stdout);
+    json_decref(string);
+    free(plain);
+}
+
+void print_line_start(const char *name)
+{
+    fputs("{\"name\":", stdout);
+    print_string(name);
+}
+
+void print_line_end(void)
+{
+    puts("}");
+    fflush(stdout);
+}
+
+void print_members(json_t *object)
+{
+    if (json_object_size(object) > 0) {
+        putchar(',');
+        json_dumpf(object, stdout, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(10));
+    }
+    json_decref(object);
+}
+
+void print_refusal(bool json, const char *name, const char *error)
+{
+    if (!json) {
+        fflush(stdout);
+        fprintf(stderr, "%s: error: %s\n", name, error);
+        return;
+    }
+    print_line_start(name);
+    fputs(",\"error\":", stdout);
+    print_string(error);
+    print_line_end();
+}
+
+int print_failure(const char *verb)
+{
+    fflush(stdout);
+    fprintf(stderr, "tessera %s: %s\n", verb, tsr_last_error());
+    return CLI_EXIT_FAILED;
+}
