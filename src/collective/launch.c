@@ -1,15 +1,6 @@
 /* Running a batch: finding its program, recording it, checking the other ranks and starting it. */
 #include "collective/program.h"
 
-tsri_trace_op tsri_request_trace_op(const tsri_request *request)
-{
-    static const tsri_trace_op ops[] = {TSRI_TRACE_ALL_GATHER, TSRI_TRACE_REDUCE_SCATTER,
-                                        TSRI_TRACE_ALL_REDUCE, TSRI_TRACE_ALL_TO_ALL,
-                                        TSRI_TRACE_BROADCAST,  TSRI_TRACE_SEND,
-                                        TSRI_TRACE_RECEIVE};
-    return ops[request->kind];
-}
-
 static tsri_trace_collective trace_of(const tsri_request *request)
 {
     tsr_area read = request->kind == TSR_BROADCAST ? TSR_AREA_OUTPUT : TSR_AREA_INPUT;
@@ -37,7 +28,18 @@ static tsri_ticket record(const tsr_group *group)
     return tsri_batch_close(&batch);
 }
 
-static tsr_status place_scratch(tsr_group *group, const tsri_program *program)
+/* An allocation would spoil a capture. */
+static tsr_status reserve(const tsr_group *group, const tsri_device *device, tsr_memory memory,
+                          size_t bytes, bool captured)
+{
+    if (captured && bytes > group->library->pools[memory].bytes)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "%s needs more scratch; make the call once before it is captured",
+                         tsri_request_name(group->calls.shape.requests));
+    return tsri_pool_reserve(group, device, memory, bytes);
+}
+
+static tsr_status place_scratch(tsr_group *group, const tsri_program *program, bool captured)
 {
     tsr_executor *executor = program->executor;
     const tsri_device *device = executor->flow.device;
@@ -45,12 +47,12 @@ static tsr_status place_scratch(tsr_group *group, const tsri_program *program)
     tsr_memory wire_memory = device->wire ? device->wire->memory : device->memory;
     size_t before_staging = wire_memory == device->memory ? program->scratch_bytes : 0;
     if (executor->staging_bytes) {
-        TSRI_TRY(tsri_pool_reserve(group, device, wire_memory,
-                                   before_staging + executor->staging_bytes));
+        TSRI_TRY(reserve(group, device, wire_memory, before_staging + executor->staging_bytes,
+                         captured));
         executor->staging = pools[wire_memory].data + before_staging;
     }
     if (program->scratch_bytes)
-        TSRI_TRY(tsri_pool_reserve(group, device, device->memory, program->scratch_bytes));
+        TSRI_TRY(reserve(group, device, device->memory, program->scratch_bytes, captured));
     group->calls.buffers[TSRI_SCRATCH_BUFFER] = pools[device->memory].data;
     return TSR_OK;
 }
@@ -87,11 +89,11 @@ static tsr_status join_collective(tsr_group *group, const tsri_program *program,
     return tsri_context_report(context, status, NULL);
 }
 
-static tsr_status execute(const tsr_group *group, const tsri_program *program)
+static tsr_status execute(const tsr_group *group, const tsri_program *program, bool captured)
 {
     const tsri_calls *calls = &group->calls;
     if (program->native_count)
-        TSRI_TRY(tsri_native_launch(group, program));
+        TSRI_TRY(tsri_native_launch(group, program, captured));
     if (program->native_count == calls->shape.request_count)
         return TSR_OK;
     for (size_t i = 0; i < program->binding_count; i++) {
@@ -107,13 +109,18 @@ tsr_status tsri_calls_run(tsr_group *group)
     tsr_context *context = group->context;
     const tsri_shape *shape = &group->calls.shape;
     bool collective = !tsri_request_is_transfer(shape->requests);
+    const tsri_device *device = &context->devices[shape->requests->memory];
+    bool captured = false;
     TSRI_TRY(tsri_context_check(context));
+    /* Before the others hear of the call, so that it may be repeated after a refusal. */
+    if (device->admit)
+        TSRI_TRY(device->admit(device->self, group->calls.stream, group->size > 1, &captured));
     if (collective)
         TSRI_TRY(tsri_native_settle(group, shape->requests->memory));
     tsri_program *program;
     tsr_status status = tsri_program_get(group, &program);
     if (status == TSR_OK)
-        status = place_scratch(group, program);
+        status = place_scratch(group, program, captured);
     if (status != TSR_OK && !collective)
         return status;
     tsri_ticket ticket = record(group);
@@ -128,7 +135,7 @@ tsr_status tsri_calls_run(tsr_group *group)
             (program->signature ^ program->choices) + group->collectives_run++;
         group->last_algorithm = program->recipes[shape->request_count - 1]->algorithm.name;
     }
-    status = execute(group, program);
+    status = execute(group, program, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
     tsri_record_issued(&context->recorder, &ticket, shape->requests->memory != TSR_MEMORY_HOST);

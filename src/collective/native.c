@@ -57,13 +57,11 @@ static tsr_status post_calls(const tsr_group *group, const tsri_program *program
     return TSR_OK;
 }
 
-tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *program)
+tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *program, bool captured)
 {
     const tsri_device *device = program->executor->flow.device;
     const tsri_wire *wire = device->wire;
     void *stream = group->calls.stream;
-    bool captured;
-    TSRI_TRY(device->admit(device->self, stream, true, &captured));
     TSRI_TRY(device->enter(device->self, stream, captured));
     tsr_status status = wire->begin(wire->transport->user, stream, false);
     if (status == TSR_OK) {

@@ -72,8 +72,8 @@ tsr_status tsri_program_lower(const tsr_group *group, tsri_program *program, tsr
 /* Gives the program's executor its schedule, and sets the bindings. Reorders the actions. */
 tsr_status tsri_program_schedule(tsri_program *program, tsri_actions *actions);
 
-/* Enqueues the calls whose recipe is native. */
-tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *program);
+/* Enqueues the calls whose recipe is native, on a stream that the device has admitted. */
+tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *program, bool captured);
 
 /* Collective: finds whether any rank has failed or differs. `program` is NULL if `status` is a
  * failure. Unless the exchange itself fails, the context stays usable. */

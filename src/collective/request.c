@@ -34,6 +34,15 @@ const char *tsri_request_name(const tsri_request *request)
     return kind_name(request->kind);
 }
 
+tsri_trace_op tsri_request_trace_op(const tsri_request *request)
+{
+    static const tsri_trace_op ops[] = {TSRI_TRACE_ALL_GATHER, TSRI_TRACE_REDUCE_SCATTER,
+                                        TSRI_TRACE_ALL_REDUCE, TSRI_TRACE_ALL_TO_ALL,
+                                        TSRI_TRACE_BROADCAST,  TSRI_TRACE_SEND,
+                                        TSRI_TRACE_RECEIVE};
+    return ops[request->kind];
+}
+
 tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
                              const int64_t *counts, tsr_call *call)
 {
@@ -220,20 +229,25 @@ static tsr_status flush(tsr_group *group)
     return status;
 }
 
-static tsr_status submit(tsr_group *group, arguments a, const tsr_collective_opts *opts)
+/* Has the end of any coalescing fail for the reason just given. */
+static tsr_status refuse(tsri_calls *calls, tsr_status status)
 {
-    if (!group)
-        return tsri_fail(TSR_ERR_INVALID, "%s: group is NULL", kind_name(a.kind));
-    tsri_calls *calls = &group->calls;
-    tsr_status status = note(group, &a, opts);
-    if (status == TSR_OK)
-        return calls->depth ? TSR_OK : flush(group);
-    tsr_fail(status, "%s: %s", kind_name(a.kind), tsr_last_error());
     if (calls->depth && calls->status == TSR_OK) {
         calls->status = status;
         (void)snprintf(calls->refusal, sizeof calls->refusal, "%s", tsr_last_error());
     }
     return status;
+}
+
+static tsr_status submit(tsr_group *group, arguments a, const tsr_collective_opts *opts)
+{
+    if (!group)
+        return tsri_fail(TSR_ERR_INVALID, "%s: group is NULL", kind_name(a.kind));
+    tsr_status status = note(group, &a, opts);
+    if (status != TSR_OK)
+        return refuse(&group->calls,
+                      tsri_fail(status, "%s: %s", kind_name(a.kind), tsr_last_error()));
+    return group->calls.depth ? TSR_OK : flush(group);
 }
 
 tsr_status tsr_all_gather(tsr_group *group, const void *input, void *output, int64_t count,
@@ -286,7 +300,7 @@ tsr_status tsr_barrier(tsr_group *group)
 {
     TSRI_REQUIRE(group);
     if (group->calls.depth)
-        return tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced");
+        return refuse(&group->calls, tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced"));
     return tsri_group_barrier(group->context, group->registered);
 }
 

@@ -8,6 +8,12 @@ foreach(name collective_calls collective_algorithms)
   tessera_fails_allocations(${name})
 endforeach()
 
+if(TARGET tessera_cuda_emulated AND TESSERA_HAVE_NCCL)
+  add_executable(test_emulated_collective_streams test_streams.c ../cuda/gpu.c)
+  target_link_libraries(test_emulated_collective_streams PRIVATE tessera_trials tessera_cuda_emulated)
+  add_test(NAME emulated_collective_streams COMMAND test_emulated_collective_streams)
+endif()
+
 # A copy of the program whose ring all-reduce is wrong.
 add_executable(tessera_bad_ring bad_ring.c)
 target_link_libraries(tessera_bad_ring PRIVATE tessera_cli tessera_cli_cuda)

@@ -79,6 +79,14 @@ static tsr_status spoilt_batch(caller *c)
     return tsr_coalesce_end(c->group);
 }
 
+static tsr_status barrier_in_batch(caller *c)
+{
+    tsr_coalesce_begin(c->group);
+    sum(c, 8, TSR_I32);
+    tsr_barrier(c->group);
+    return tsr_coalesce_end(c->group);
+}
+
 static const struct refusal {
     const char *name;
     tsr_status (*call)(caller *c);
@@ -95,6 +103,7 @@ static const struct refusal {
     {"overlap", overlap, "the buffers overlap", TSR_ERR_INVALID, false},
     {"self", lone_send_to_self, "must be coalesced", TSR_ERR_INVALID, false},
     {"batch", spoilt_batch, "dropped: all_reduce: the count is -1", TSR_ERR_INVALID, false},
+    {"barrier", barrier_in_batch, "dropped: a barrier cannot", TSR_ERR_INVALID, false},
 };
 
 static tsr_status be_refused(tsr_context *context, void *user)
