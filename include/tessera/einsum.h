@@ -67,8 +67,8 @@ typedef struct tsr_strategy {
 
 typedef struct tsr_strategies tsr_strategies;
 
-/* The four calls below fail with TSR_ERR_INVALID if nothing fits the
- * memory limit, and with TSR_ERR_UNSUPPORTED if there are too many shardings to try. */
+/* The four calls below fail with TSR_ERR_INVALID if nothing fits the memory limit, and with
+ * TSR_ERR_UNSUPPORTED if there are too many shardings to try. */
 
 /** Propagates forward, giving one strategy. Inputs keep their shards where they agree, and what
  * they disagree on is settled by the fewest bytes received. */

@@ -247,6 +247,25 @@ static void chains_match_exhaustive_search(void **state)
     tsr_case_file_destroy(file);
 }
 
+/* The second operator uses a gathered copy, which is not the first one's result. */
+static void a_result_that_was_moved_counts_again(void **state)
+{
+    (void)state;
+    tsr_case_file *file = try_case(
+        "'mesh': [4], 'chain': ["
+        "{'equation': 'ij->ij', 'shapes': [[8,8]], 'placements': [['S0']], 'wanted': ['R']},"
+        "{'equation': 'ii->', 'shapes': ['previous']}]");
+    tsr_einsum_opts opts = {sizeof opts, .memory_limit = sizeof(float) * (16 + 16 + 64 + 1)};
+    tsr_strategies *found;
+    assert_ok(tsr_einsum_search_chain(2, case_of(file)->einsums, &opts, &found));
+    assert_int_equal(tsr_strategies_at(found, 1)->memory_bytes, sizeof(float) * (64 + 1));
+    tsr_strategies_destroy(found);
+    opts.memory_limit--;
+    assert_refused(tsr_einsum_search_chain(2, case_of(file)->einsums, &opts, &found),
+                   TSR_ERR_INVALID, "at least 388 are needed");
+    tsr_case_file_destroy(file);
+}
+
 static void refuses_clearly(void **state)
 {
     (void)state;
@@ -318,7 +337,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(times_follow_the_model), cmocka_unit_test(chains_match_exhaustive_search),
-        cmocka_unit_test(refuses_clearly), cmocka_unit_test(survives_failed_allocations)};
+        cmocka_unit_test(a_result_that_was_moved_counts_again), cmocka_unit_test(refuses_clearly),
+        cmocka_unit_test(survives_failed_allocations)};
     return RUN_TABLE(rankings, check_ranking) + RUN_TABLE(choices, check_choice) +
            cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,6 +13,7 @@ enum {
 
 /* One bit for each label. */
 typedef uint64_t tsri_labels;
+_Static_assert(TSRI_LABELS <= 64, "a set of labels is one word");
 
 static inline bool tsri_labels_have(tsri_labels set, int label)
 {

@@ -10,7 +10,7 @@ typedef struct tsri_operator {
     tsr_einsum einsum; /* With the previous result filled in. */
     tsri_equation equation;
     const tsr_mesh *mesh;         /* That it runs on. */
-    bool chained[TSR_MAX_INPUTS]; /* The input is the previous result. */
+    bool chained[TSR_MAX_INPUTS]; /* The input is the previous result, as that was computed. */
 } tsri_operator;
 
 /* `previous` is the layout of the result before it in a chain, or NULL. */

@@ -1,8 +1,9 @@
 /* The quickest strategies for a chain of operators, by dynamic programming.
  *
- * All that the rest of a chain needs to know of its beginning is the layout of the last result and
- * the memory taken so far. For each layout, only the paths that no other beats in both time and
- * memory are kept; with no memory limit, that is one path. */
+ * All that the rest of a chain needs to know of its beginning is its *ending*, which is the layout
+ * of the last result and whether it was moved there, and the memory taken so far. For each ending,
+ * only the paths that no other beats in both time and memory are kept; with no memory limit, that
+ * is one path. */
 #include <string.h>
 
 #include "placement/einsum/rules.h"
@@ -14,14 +15,15 @@ enum {
 
 typedef struct path {
     const struct path *before; /* NULL for the empty path. */
-    struct path *rival;        /* The next with the same result, which is slower and smaller. */
+    struct path *rival;        /* The next with the same ending, which is slower and smaller. */
     const tsri_known *result;
+    bool result_moved;
     double seconds;
     uint64_t memory;
     tsr_layout *layouts[]; /* The last operator's; they are the pricer's. */
 } path;
 
-/* The paths through some first operators: a list of rivals for each known layout, or NULL. */
+/* The paths through some first operators: a list of rivals for each ending, or NULL. */
 typedef struct stage {
     size_t count;
     size_t capacity;
@@ -62,7 +64,7 @@ static tsr_status offer_path(chain_search *c, const path *offered, const tsr_str
 {
     bool limited = c->pricer.opts.memory_limit < UINT64_MAX;
     path **link;
-    TSRI_TRY(list_for(&c->next, offered->result->index, &link));
+    TSRI_TRY(list_for(&c->next, 2 * offered->result->index + offered->result_moved, &link));
     for (; *link && is_ahead(*link, offered); link = &(*link)->rival)
         if (!limited || (*link)->memory <= offered->memory)
             return TSR_OK;
@@ -92,6 +94,7 @@ static tsr_status extend(void *user, tsr_layout *const *layouts)
     for (const path *p = candidate.refused ? NULL : c->extended; p; p = p->rival) {
         path longer = {.before = p,
                        .result = candidate.final,
+                       .result_moved = candidate.moved >> candidate.strategy.input_count,
                        .seconds = p->seconds + tsri_strategy_seconds(&candidate.strategy),
                        .memory = tsri_saturating_add(p->memory, candidate.strategy.memory_bytes)};
         if (longer.memory <= c->pricer.opts.memory_limit)
@@ -102,25 +105,29 @@ static tsr_status extend(void *user, tsr_layout *const *layouts)
     return TSR_OK;
 }
 
-static const tsr_layout *result_of(const path *p)
+/* A result that was moved lies in memory that no operator has counted yet. */
+static tsr_status follow(const path *before, const tsr_einsum *einsum, tsri_operator *op)
 {
-    return p->result ? p->result->layout : NULL;
+    TSRI_TRY(tsri_operator_init(einsum, before->result ? before->result->layout : NULL, op));
+    if (before->result_moved)
+        memset(op->chained, 0, sizeof op->chained);
+    return TSR_OK;
 }
 
 static tsr_status add_operator(chain_search *c, const tsr_einsum *einsum)
 {
-    double layouts = 0;
+    double endings = 0;
     for (size_t i = 0; i < c->done.count; i++)
-        layouts += c->done.lists[i] != NULL;
+        endings += c->done.lists[i] != NULL;
     c->next.count = 0;
     c->least_memory = 0;
     for (size_t i = 0; i < c->done.count; i++) {
         c->extended = c->done.lists[i];
         if (!c->extended)
             continue;
-        TSRI_TRY(tsri_operator_init(einsum, result_of(c->extended), &c->op));
+        TSRI_TRY(follow(c->extended, einsum, &c->op));
         tsri_space_of_all(&c->op, &c->space);
-        TSRI_TRY(tsri_search_check_size(layouts * tsri_space_size(&c->op, &c->space)));
+        TSRI_TRY(tsri_search_check_size(endings * tsri_space_size(&c->op, &c->space)));
         TSRI_TRY(tsri_space_walk(&c->op, &c->space, extend, c));
     }
     if (c->next.count == 0) {
@@ -140,7 +147,7 @@ static tsr_status describe(const path *last, size_t count, const tsr_einsum *cha
     for (const path *p = last; p->before; p = p->before) {
         tsri_operator op;
         tsri_candidate candidate;
-        TSRI_TRY(tsri_operator_init(&chain[--count], result_of(p->before), &op));
+        TSRI_TRY(follow(p->before, &chain[--count], &op));
         TSRI_TRY(tsri_candidate_make(pricer, &op, p->layouts, &candidate));
         tsri_strategies_set(list, count, &candidate.strategy);
     }
