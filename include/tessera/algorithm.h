@@ -3,10 +3,13 @@
  *
  * An algorithm lists one rank's *steps*, in rounds. The steps of a round run together, so none
  * writes what another reads or writes. A send and its receive are in the same round, and those
- * between two ranks match in order. Steps of a round that take from the same peer take all their
- * terms from the same ranks, in the same order.
+ * between two ranks match in order. A step takes at most one term from a peer. Steps of a round
+ * that take from the same peer take all their terms from the same ranks, in the same order.
  *
  * Algorithms need not allow for a call in place, or for the accumulator of a narrow float.
+ *
+ * Adding an algorithm, setting the selector and loading a tuning each make the context choose
+ * afresh, so all ranks do these alike and between the same two collectives.
  */
 #ifndef TESSERA_ALGORITHM_H
 #define TESSERA_ALGORITHM_H
@@ -92,7 +95,7 @@ typedef struct tsr_algorithm {
 
 #define TSR_ALGORITHM_INIT TSR_STRUCT_INIT(tsr_algorithm)
 
-/** Every rank adds the same algorithms. `user` is borrowed for the life of the context. */
+/** `user` is borrowed for the life of the context. */
 TSR_API tsr_status tsr_context_add_algorithm(tsr_context *context, const tsr_algorithm *algorithm);
 
 /** Adds the algorithm in a JSON schedule, once it is proved right and free of deadlock. */

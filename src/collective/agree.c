@@ -1,5 +1,4 @@
-/* Before a new shape of call moves data, its ranks vote: has any failed, and do all mean the same?
- */
+/* Before a new shape of call moves data, ranks vote: has any failed, and do all mean the same? */
 #include <stdio.h>
 #include <string.h>
 

@@ -11,8 +11,6 @@ enum {
     CUT_ALIGNMENT = 16 /* Elements: blocks of f32 then share no cache line. */
 };
 
-static const int64_t most_elements = INT64_MAX / 1024;
-
 static const char *const names[TSRI_COLLECTIVE_END] = {"all_gather", "reduce_scatter", "all_reduce",
                                                        "all_to_all", "broadcast"};
 
@@ -73,7 +71,7 @@ static tsr_status join_blocks(int size, int64_t count, const int64_t *counts, in
             return tsri_fail(TSR_ERR_INVALID, "the count for rank %d is %" PRId64, rank, length);
         if (length < 0)
             return tsri_fail(TSR_ERR_INVALID, "the count is %" PRId64, length);
-        if (length > most_elements - blocks[rank])
+        if (length > TSRI_MOST_ELEMENTS - blocks[rank])
             return tsri_fail(TSR_ERR_INVALID, "a count of %" PRId64 " makes the buffer too long",
                              length);
         blocks[rank + 1] = blocks[rank] + length;

@@ -8,6 +8,9 @@ enum {
     TSRI_COLLECTIVE_END = TSR_BROADCAST + 1
 };
 
+/* In one buffer, so that sums of a few lengths in bytes cannot overflow. */
+#define TSRI_MOST_ELEMENTS (INT64_MAX / 1024)
+
 static inline bool tsri_collective_reduces(tsr_collective collective)
 {
     return collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_REDUCE;

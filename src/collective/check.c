@@ -16,10 +16,10 @@ enum {
 /* What an element holds: some ranks' inputs at one place, combined in some way. */
 typedef struct symbol {
     uint64_t ranks[WORDS];
-    uint64_t grouping; /* A hash of the way; 0 for nothing yet. */
-    int64_t origin;    /* The place, in the longer buffer. */
-    int written;       /* One more than the last round that writes it, */
-    const tsri_step *writer;
+    uint64_t grouping;       /* A hash of the way; 0 for nothing yet. */
+    int64_t origin;          /* The place, in the longer buffer. */
+    int written;             /* One more than the last round that writes it, */
+    const tsri_step *writer; /* and the step that does. */
 } symbol;
 
 typedef struct rank_state {
@@ -37,7 +37,7 @@ typedef struct checker {
     tsri_proof *proof;
     /* For the receiver in hand, by sender: */
     size_t *next_sends;       /* where to look for its next send, */
-    const tsri_step **takers; /* and the first step that took from it. */
+    const tsri_step **takers; /* and the last step that took from it. */
     const symbol **sources;   /* By term. */
 } checker;
 
@@ -132,10 +132,11 @@ static bool same_peers(const tsr_steps *steps, const tsri_step *a, const tsri_st
 static tsr_status read_peer(const checker *c, int rank, const tsri_step *step, int peer,
                             const symbol **out)
 {
-    if (!c->takers[peer])
-        c->takers[peer] = step;
-    if (c->takers[peer] != step && !same_peers(&c->ranks[rank].steps, c->takers[peer], step))
+    if (c->takers[peer] == step)
+        return fault(c, rank, "a step takes two terms from rank %d; receive one first", peer);
+    if (c->takers[peer] && !same_peers(&c->ranks[rank].steps, c->takers[peer], step))
         return fault(c, rank, "two steps take from rank %d, and their other terms differ", peer);
+    c->takers[peer] = step;
     const tsri_step *send = next_send(c, peer, rank);
     if (!send)
         return fault(c, rank, "deadlock: it waits for rank %d, which does not send in that round",

@@ -30,7 +30,7 @@ struct tsr_group {
     tsri_calls calls;
     struct tsri_program *programs; /* Most recently used first. */
     const char *last_algorithm;
-    /* These two depend only on what all ranks pass alike, so they are the same on all. */
+    /* These two depend only on what all ranks do alike, so they are the same on all. */
     uint64_t collectives_run;
     uint64_t agreed[TSRI_AGREED_SHAPES]; /* Signatures, each at its remainder. */
 };
@@ -57,7 +57,7 @@ typedef struct tsri_library {
 /* Makes it if need be. */
 tsr_status tsri_context_library(tsr_context *context, tsri_library **out);
 
-/* Drops every choice of algorithm made so far. */
+/* Drops every choice of algorithm made so far, so that each shape of call is voted on again. */
 void tsri_library_forget(tsri_library *library);
 
 /* Makes the pool of `memory`, which `device` allocates, at least this long. */

@@ -50,6 +50,11 @@ static tsr_status add_copy(lowering *l, tsri_action action, tsri_operand to, tsr
     return TSR_OK;
 }
 
+static tsri_operand buffer_of(size_t index, tsr_area area)
+{
+    return (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
+}
+
 static tsri_operand take_scratch(lowering *l, int64_t count)
 {
     tsri_operand start = {TSRI_SCRATCH_BUFFER, (int64_t)l->program->scratch_bytes};
@@ -140,7 +145,7 @@ static tsr_status lower_collective(lowering *l, size_t index)
                              .in_reduction = reduces,
                              .packets = recipe->packets};
     for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++)
-        l->starts[area] = (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
+        l->starts[area] = buffer_of(index, area);
     tsr_steps steps;
     tsr_status status = tsri_steps_list(&recipe->algorithm, &call, &steps);
     if (status == TSR_OK)
@@ -163,11 +168,6 @@ static tsri_action transfer_of(const tsri_request *request)
 {
     return (tsri_action){
         .count = request->count, .from_dtype = request->dtype, .to_dtype = request->dtype};
-}
-
-static tsri_operand buffer_of(size_t index, tsr_area area)
-{
-    return (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
 }
 
 static tsr_status lower_transfers(lowering *l)

@@ -7,8 +7,6 @@
 #include "base/memory.h"
 #include "base/status.h"
 
-static const int64_t most_scratch = INT64_MAX / 1024;
-
 static tsr_status check_place(tsr_steps *steps, tsr_place place, int64_t count)
 {
     const tsr_call *call = steps->call;
@@ -21,7 +19,7 @@ static tsr_status check_place(tsr_steps *steps, tsr_place place, int64_t count)
         return TSR_OK;
     }
     int64_t length =
-        place.area == TSR_AREA_SCRATCH ? most_scratch : tsri_call_length(call, place.area);
+        place.area == TSR_AREA_SCRATCH ? TSRI_MOST_ELEMENTS : tsri_call_length(call, place.area);
     if (place.at < 0 || place.at > length - count)
         return tsri_fail(
             TSR_ERR_INVALID, "%" PRId64 " element(s) at %" PRId64 " are outside the %s of %" PRId64,

@@ -10,18 +10,21 @@ enum {
 };
 
 /* A topology's rules for one collective ascend in size. */
-typedef struct tsri_rule {
-    char topology[TSRI_TOPOLOGY_BYTES];
+typedef struct tsri_tuning_rule {
+    size_t topology; /* An index into the tuning's. */
     char algorithm[TSRI_JSON_WORD_BYTES];
     tsr_collective collective;
     uint64_t max_bytes;
-} tsri_rule;
+} tsri_tuning_rule;
 
 /* All zeros is no tuning. */
 typedef struct tsri_tuning {
-    tsri_rule *rules;
-    size_t count;
-    size_t capacity;
+    char (*topologies)[TSRI_TOPOLOGY_BYTES];
+    size_t topology_count;
+    size_t topology_capacity;
+    tsri_tuning_rule *rules;
+    size_t rule_count;
+    size_t rule_capacity;
     /* As in tsr_plan_opts, for the topology that was asked for. */
     double round_cost;
     double cross_node_cost;

@@ -7,13 +7,18 @@
 #include "base/integer.h"
 #include "base/status.h"
 #include "check/pattern.h"
+#include "reshard/random_move.h"
 
 enum {
     MOST_RANKS = 256,
     MOST_TRIALS = 16,
+    RANDOM_BATCHES = 8,
     MARGIN = 64,
     BLANK = 0x77
 };
+
+static const char two_level[] = "two_level";
+static const char two_phase[] = "two_phase";
 
 /* One trial on one rank. Its two buffers lie in one allocation, with margins. */
 typedef struct attempt {
@@ -32,6 +37,11 @@ typedef struct attempt {
 static bool reduces(tsr_collective collective)
 {
     return collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_REDUCE;
+}
+
+static int root_of(const attempt *a)
+{
+    return (int)(a->trial.count % a->size);
 }
 
 static int64_t block_length(const attempt *a, int from, int to)
@@ -106,7 +116,7 @@ static tsr_status start(const trial_rank *rank, tsr_group *group, attempt *a)
     case TSR_ALL_TO_ALL:
         return tsr_all_to_all(group, input, output, t->count, t->dtype, &opts);
     default:
-        return tsr_broadcast(group, input, output, t->count, t->dtype, a->size / 2, &opts);
+        return tsr_broadcast(group, input, output, t->count, t->dtype, root_of(a), &opts);
     }
 }
 
@@ -124,7 +134,7 @@ static tsr_status verify(const trial_rank *rank, attempt *a)
         if (reduces(t->collective))
             TSRI_TRY(pattern_of_total(t->dtype, t->op, a->size, &wanted));
         else
-            pattern_of_rank(t->dtype, t->op, a->size, joins ? from : a->size / 2, &wanted);
+            pattern_of_rank(t->dtype, t->op, a->size, joins ? from : root_of(a), &wanted);
         wrong += pattern_count_wrong(&wanted, deals ? block_start(a, from, a->rank) : 0,
                                      a->counts[1][from], output);
         output += (size_t)a->counts[1][from] * size;
@@ -162,12 +172,9 @@ tsr_status collective_trials_run(const trial_rank *rank, tsr_group *group, int c
     return status;
 }
 
-/* The last `size` ranks; the first two of them are swapped in a group of 3 or 7. */
-static tsr_status find_group(tsr_context *context, int size, tsr_group **out)
+/* `*out` is NULL on a rank that is not one of them. */
+static tsr_status group_of(tsr_context *context, int size, const int *ranks, tsr_group **out)
 {
-    int ranks[MOST_RANKS];
-    for (int i = 0; i < size; i++)
-        ranks[i] = tsr_context_size(context) - size + (size % 4 == 3 && i < 2 ? !i : i);
     tsr_mesh *mesh;
     TSRI_TRY(tsr_mesh_create(1, &size, ranks, NULL, &mesh));
     *out = NULL;
@@ -176,6 +183,15 @@ static tsr_status find_group(tsr_context *context, int size, tsr_group **out)
                             : tsr_context_group(context, mesh, 0, out);
     tsr_mesh_destroy(mesh);
     return status;
+}
+
+/* The last `size` ranks; the first two of them are swapped in a group of 3 or 7. */
+static tsr_status find_group(tsr_context *context, int size, tsr_group **out)
+{
+    int ranks[MOST_RANKS];
+    for (int i = 0; i < size; i++)
+        ranks[i] = tsr_context_size(context) - size + (size % 4 == 3 && i < 2 ? !i : i);
+    return group_of(context, size, ranks, out);
 }
 
 /* Only these may refuse, and only what they are documented to. */
@@ -274,6 +290,65 @@ static tsr_status pass_round(const trial_rank *rank, tsr_group *group)
     return status;
 }
 
+/* Any of the ranks, in any order. `*out` is NULL on the others. */
+static tsr_status draw_group(tsr_context *context, uint64_t *seed, tsr_group **out)
+{
+    int ranks[MOST_RANKS] = {0};
+    int world = TSRI_MIN(tsr_context_size(context), MOST_RANKS);
+    for (int i = 0; i < world; i++) {
+        int other = random_below(seed, i + 1);
+        ranks[i] = ranks[other];
+        ranks[other] = i;
+    }
+    return group_of(context, random_below(seed, 2) ? world : 1 + random_below(seed, world), ranks,
+                    out);
+}
+
+/* One that every algorithm in the list accepts on every device. */
+static collective_trial draw_trial(uint64_t *seed, tsr_collective collective, const char *algorithm)
+{
+    static const tsr_dtype dtypes[] = {TSR_U8, TSR_F8E5M2, TSR_BF16, TSR_F32, TSR_I64, TSR_F64};
+    static const tsr_op ops[] = {TSR_SUM, TSR_SUM, TSR_PROD, TSR_MIN, TSR_ANY};
+    static const int most_counts[] = {2, 10, 10, 300, 5000, 70000};
+    bool whole = collective == TSR_ALL_REDUCE || collective == TSR_BROADCAST;
+    collective_trial t = {.collective = collective, .algorithm = algorithm};
+    t.dtype = dtypes[random_below(seed, TSRI_COUNT(dtypes))];
+    t.op = reduces(collective) ? ops[random_below(seed, TSRI_COUNT(ops))] : TSR_SUM;
+    t.count = random_below(seed, most_counts[random_below(seed, TSRI_COUNT(most_counts))] *
+                                     (whole ? 4 : 1));
+    t.uneven = random_below(seed, 2) && !whole;
+    t.in_place = random_below(seed, 2);
+    if ((collective == TSR_ALL_TO_ALL && t.uneven && algorithm == two_level) ||
+        (algorithm == two_phase && !whole))
+        t.algorithm = NULL;
+    return t;
+}
+
+/* Coalesced calls of any kind, length and algorithm, on any ranks in any order. */
+static tsr_status try_random_batches(const trial_rank *rank, uint64_t seed, int count)
+{
+    const char *const algorithms[] = {NULL, "one_shot", "ring", two_level, two_level, two_phase};
+    for (; count > 0; count--) {
+        collective_trial batch[4];
+        tsr_group *group;
+        TSRI_TRY(draw_group(rank->context, &seed, &group));
+        int length = 1 + random_below(&seed, TSRI_COUNT(batch));
+        tsr_collective collective = TSR_ALL_GATHER;
+        const char *algorithm = NULL;
+        for (int i = 0; i < length; i++) {
+            if (i == 0 ||
+                random_below(&seed, 3) == 0) { /* Otherwise it shares the last one's messages. */
+                collective = (tsr_collective)random_below(&seed, TSR_BROADCAST + 1);
+                algorithm = algorithms[random_below(&seed, TSRI_COUNT(algorithms))];
+            }
+            batch[i] = draw_trial(&seed, collective, algorithm);
+        }
+        if (group)
+            TSRI_TRY(collective_trials_run(rank, group, length, batch));
+    }
+    return TSR_OK;
+}
+
 tsr_status try_coalescing_and_transfers(const trial_rank *rank)
 {
     static const collective_trial batch[] = {
@@ -295,5 +370,6 @@ tsr_status try_coalescing_and_transfers(const trial_rank *rank)
         TSRI_TRY(pass_round(rank, group));
         TSRI_TRY(tsr_barrier(group));
     }
-    return TSR_OK;
+    const char *seed = getenv("TESSERA_TEST_SEED");
+    return try_random_batches(rank, seed ? strtoull(seed, NULL, 10) : 0, RANDOM_BATCHES);
 }

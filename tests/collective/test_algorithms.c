@@ -25,6 +25,91 @@ static void built_ins_are_proved(void **state)
     assert_refused(tsr_algorithm_check(&ring, 3, NULL, 3, 0), TSR_ERR_INVALID, "regroups");
 }
 
+/* In bf16, 256 + 1 is 256; in f32, 2^24 + 1 is 2^24. Element i has its large term on rank i. */
+static tsr_status round_with(tsr_group *group, const tsr_algorithm *algorithm)
+{
+    enum {
+        BF16_1 = 0x3f80,
+        BF16_256 = 0x4380,
+        BF16_260 = 0x4382, /* 259, rounded to even. */
+        BF16_65 = 0x4282
+    };
+    static const float in_rank_order[] = {0x1p24F, 0x1p24F, 0x1p24F + 4, 0x1p24F + 4};
+    tsr_collective_opts opts = {sizeof opts, .algorithm = algorithm->name};
+    uint16_t narrow[4];
+    uint16_t sums[4];
+    uint16_t means[4] = {BF16_65, BF16_65, BF16_65, BF16_65};
+    float wide[4];
+    for (int i = 0; i < 4; i++) {
+        narrow[i] = i == tsr_group_rank(group) ? BF16_256 : BF16_1;
+        wide[i] = i == tsr_group_rank(group) ? 0x1p24F : 1;
+    }
+    TSRI_TRY(tsr_all_reduce(group, narrow, sums, 4, TSR_BF16, TSR_SUM, &opts));
+    if (strcmp(algorithm->name, "ring") != 0)
+        TSRI_TRY(tsr_all_reduce(group, narrow, means, 4, TSR_BF16, TSR_AVG, &opts));
+    opts.reproducible = true;
+    opts.algorithm = algorithm->regroups ? NULL : algorithm->name;
+    TSRI_TRY(tsr_all_reduce(group, wide, wide, 4, TSR_F32, TSR_SUM, &opts));
+    for (int i = 0; i < 4; i++)
+        if (sums[i] != BF16_260 || means[i] != BF16_65 || wide[i] != in_rank_order[i])
+            return tsri_fail(TSR_ERR_SYSTEM, "%s gives %#x, %#x and %.0f at %d", algorithm->name,
+                             sums[i], means[i], wide[i], i);
+    return TSR_OK;
+}
+
+static tsr_status round_with_each(tsr_context *context, void *mesh)
+{
+    tsr_group *group;
+    const tsr_algorithm *algorithm;
+    TSRI_TRY(tsr_context_group(context, mesh, 0, &group));
+    for (int i = 0; (algorithm = tsr_context_algorithm(context, TSR_ALL_REDUCE, i)); i++)
+        if (algorithm->list_steps)
+            TSRI_TRY(round_with(group, algorithm));
+    return TSR_OK;
+}
+
+static void sums_round_once_and_in_the_groups_order(void **state)
+{
+    tsr_context_opts two_nodes = {sizeof two_nodes, .ranks_per_node = 2};
+    tsr_mesh *mesh;
+    (void)state;
+    assert_ok(tsr_mesh_create(1, (int[]){4}, (int[]){2, 0, 3, 1}, NULL, &mesh));
+    assert_ok(tsr_launch_threads(4, &two_nodes, round_with_each, mesh));
+    tsr_mesh_destroy(mesh);
+}
+
+/* Rank 1 passes on both its own term and rank 2's, and rank 0 takes the two in one step. */
+static tsr_status relay_steps(void *user, const tsr_call *call, tsr_steps *steps)
+{
+    const tsr_place input = {TSR_AREA_INPUT, 0};
+    const tsr_place output = {TSR_AREA_OUTPUT, 0};
+    const tsr_place scratch = {TSR_AREA_SCRATCH, 0};
+    const tsr_place ranks[] = {{TSR_AREA_PEER, 0}, {TSR_AREA_PEER, 1}, {TSR_AREA_PEER, 2}};
+    (void)user;
+    if (call->rank > 0)
+        tsr_steps_copy(steps, call->rank == 1 ? ranks[2] : input,
+                       call->rank == 1 ? scratch : ranks[1], 1);
+    tsr_steps_next_round(steps);
+    if (call->rank == 0)
+        tsr_steps_reduce(steps, 3, (tsr_place[]){input, ranks[1], ranks[1]}, output, 1);
+    for (int i = 0; call->rank == 1 && i < 2; i++)
+        tsr_steps_copy(steps, i ? scratch : input, ranks[0], 1);
+    tsr_steps_next_round(steps);
+    for (int rank = 1; call->rank == 0 && rank < 3; rank++)
+        tsr_steps_copy(steps, output, ranks[rank], 1);
+    if (call->rank > 0)
+        tsr_steps_copy(steps, ranks[0], output, 1);
+    return TSR_OK;
+}
+
+static void what_cannot_run_is_not_proved(void **state)
+{
+    const tsr_algorithm relay = {sizeof relay, "relay", TSR_ALL_REDUCE, .list_steps = relay_steps};
+    (void)state;
+    assert_refused(tsr_algorithm_check(&relay, 3, NULL, 1, 0), TSR_ERR_INVALID,
+                   "rank 0, round 1: a step takes two terms from rank 1");
+}
+
 #define SEND(from, to) "{'op':'send','from':'" from "','to':'rank " to "'}"
 #define TAKE(from, to) "{'op':'receive','from':'rank " from "','to':'" to "'}"
 #define ADD(a, b) "{'op':'reduce','from':['" a "','" b "'],'to':'output 0'}"
@@ -62,14 +147,22 @@ static const struct schedule_case {
     {"no steps", {"", ""}, "never writes output 0"},
 };
 
-static test_path write_file(const test_path *directory, char *text)
+/* Gives each rank the path of a file that holds `text`, with its quotes doubled. Unless `reason` is
+ * NULL, they must be refused. */
+static void run_on_file(int ranks, tsr_rank_main rank_main, char *text, const char *reason)
 {
-    test_path path = test_join(directory->text, "s.json");
+    test_path directory = test_make_directory();
+    test_path path = test_join(directory.text, "s.json");
     for (char *c = text; *c; c++)
         *c = (char)(*c == '\'' ? '"' : *c);
     FILE *file = fopen(path.text, "w");
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
-    return path;
+    tsr_status status = tsr_launch_threads(ranks, NULL, rank_main, path.text);
+    test_remove_directory(directory.text);
+    if (reason)
+        assert_refused(status, TSR_ERR_INVALID, reason);
+    else
+        assert_ok(status);
 }
 
 /* Runs the schedule, which its size range or the tuning must make the choice. */
@@ -101,14 +194,7 @@ static void check_schedule(void **state)
     (void)snprintf(text, sizeof text,
                    "{'name':'pair','collective':'AllReduce','min_bytes':0,'ranks':[[%s],[%s]]}",
                    c->rounds[0], c->rounds[1]);
-    test_path directory = test_make_directory();
-    test_path path = write_file(&directory, text);
-    tsr_status status = tsr_launch_threads(2, NULL, run_pair, path.text);
-    test_remove_directory(directory.text);
-    if (c->reason)
-        assert_refused(status, TSR_ERR_INVALID, c->reason);
-    else
-        assert_ok(status);
+    run_on_file(2, run_pair, text, c->reason);
 }
 
 static const char *select_two_level(void *user, const tsr_call *call)
@@ -141,6 +227,7 @@ static const struct tuning_case {
      "{'max_bytes':1e6,'algorithm':'butterfly'},{'algorithm':'ring'}", NULL},
     {"another version", 2, "", "version"},
     {"a mistyped key", 1, "]},{'topology':'4 ranks','all_reduce':[", "is not a key"},
+    {"a key twice", 1, "]},{'topology':'ranks=4 nodes=1 threads host','all_reduce':[", "twice"},
     {"an unknown algorithm", 1, "{'algorithm':'tree'}", "no algorithm \"tree\""},
     {"rules out of order", 1, "{'algorithm':'ring'},{'max_bytes':8,'algorithm':'ring'}", "rise"},
 };
@@ -157,14 +244,7 @@ static void check_tuning(void **state)
         "'inside_nodes':{'latency_us':1,'gigabytes_per_second':8},"
         "'between_nodes':{'latency_us':2,'gigabytes_per_second':2}}]}",
         c->version, c->rules);
-    test_path directory = test_make_directory();
-    test_path path = write_file(&directory, text);
-    tsr_status status = tsr_launch_threads(4, NULL, choose_in_turn, path.text);
-    test_remove_directory(directory.text);
-    if (c->reason)
-        assert_refused(status, TSR_ERR_INVALID, c->reason);
-    else
-        assert_ok(status);
+    run_on_file(4, choose_in_turn, text, c->reason);
 }
 
 static tsr_status load_and_reduce(void *user)
@@ -193,6 +273,8 @@ static void each_allocation_may_fail(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(built_ins_are_proved),
+                                       cmocka_unit_test(sums_round_once_and_in_the_groups_order),
+                                       cmocka_unit_test(what_cannot_run_is_not_proved),
                                        cmocka_unit_test(each_allocation_may_fail)};
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(schedule_cases, check_schedule) +
            RUN_TABLE(tuning_cases, check_tuning);

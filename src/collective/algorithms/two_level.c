@@ -12,12 +12,13 @@ enum {
 typedef struct cluster {
     const tsr_call *call;
     tsr_steps *steps;
-    int *ranks; /* Node by node. */
-    int *first; /* By node, and one more: an index into `ranks`. */
-    int *seats; /* By rank: its place among its node's. */
+    int *ranks;   /* Node by node. */
+    int *first;   /* By node, and one more: an index into `ranks`. */
+    int *seats;   /* By rank: its place among its node's. */
+    int *clients; /* The owners of the blocks whose agent this rank is. */
+    int client_count;
     tsr_place *terms;
     int node;       /* This rank's. */
-    int clients;    /* The blocks of which this rank is an agent. */
     int64_t length; /* Of a slice. */
 } cluster;
 
@@ -45,36 +46,45 @@ static tsri_span slice(const cluster *c, int owner, int64_t index)
 /* An agent keeps `width` slices for each client: those of this round, and those of the last. */
 static tsr_place kept(const cluster *c, int client, int64_t index, int width, int which)
 {
-    return TSRI_SCRATCH((((index & 1) * c->clients + client) * width + which) * c->length);
+    return TSRI_SCRATCH((((index & 1) * c->client_count + client) * width + which) * c->length);
+}
+
+static void send_to_agents(const cluster *c, int64_t index)
+{
+    for (int owner = 0; owner < c->call->size; owner++) {
+        tsri_span s = slice(c, owner, index);
+        if (agent(c, c->node, owner) != c->call->rank)
+            tsr_steps_copy(c->steps, TSRI_INPUT(s.at), TSRI_PEER(agent(c, c->node, owner)),
+                           s.count);
+    }
+}
+
+/* Where an agent gets a slice of the input of one of its node's ranks. */
+static tsr_place sent_from(const cluster *c, int seat, tsri_span s)
+{
+    int rank = member(c, c->node, seat);
+    return rank == c->call->rank ? TSRI_INPUT(s.at) : TSRI_PEER(rank);
 }
 
 static void reduce_in_node(const cluster *c, int64_t index)
 {
-    int rank = c->call->rank;
-    for (int owner = 0, client = 0; owner < c->call->size; owner++) {
-        tsri_span s = slice(c, owner, index);
-        if (agent(c, c->node, owner) != rank) {
-            tsr_steps_copy(c->steps, TSRI_INPUT(s.at), TSRI_PEER(agent(c, c->node, owner)),
-                           s.count);
-            continue;
-        }
-        for (int seat = 0; seat < node_size(c, c->node); seat++)
-            c->terms[seat] =
-                seat == c->seats[rank] ? TSRI_INPUT(s.at) : TSRI_PEER(member(c, c->node, seat));
-        tsr_steps_reduce(c->steps, node_size(c, c->node), c->terms, kept(c, client++, index, 1, 0),
-                         s.count);
+    int width = node_size(c, c->node);
+    send_to_agents(c, index);
+    for (int client = 0; client < c->client_count; client++) {
+        tsri_span s = slice(c, c->clients[client], index);
+        for (int seat = 0; seat < width; seat++)
+            c->terms[seat] = sent_from(c, seat, s);
+        tsr_steps_reduce(c->steps, width, c->terms, kept(c, client, index, 1, 0), s.count);
     }
 }
 
 static void reduce_across_nodes(const cluster *c, int64_t index)
 {
-    int rank = c->call->rank;
-    for (int owner = 0, client = 0; owner < c->call->size; owner++) {
-        if (agent(c, c->node, owner) != rank)
-            continue;
+    for (int client = 0; client < c->client_count; client++) {
+        int owner = c->clients[client];
         tsri_span s = slice(c, owner, index);
-        tsr_place total = kept(c, client++, index, 1, 0);
-        if (owner != rank) {
+        tsr_place total = kept(c, client, index, 1, 0);
+        if (owner != c->call->rank) {
             tsr_steps_copy(c->steps, total, TSRI_PEER(owner), s.count);
             continue;
         }
@@ -136,23 +146,16 @@ static void spread_in_node(const cluster *c, int64_t index)
 /* All-to-all: agents collect what their node has for each client. */
 static void collect_in_node(const cluster *c, int64_t index)
 {
-    int rank = c->call->rank;
     int width = node_size(c, c->node);
-    for (int owner = 0, client = 0; owner < c->call->size; owner++) {
-        tsri_span s = slice(c, owner, index);
-        if (agent(c, c->node, owner) != rank) {
-            tsr_steps_copy(c->steps, TSRI_INPUT(s.at), TSRI_PEER(agent(c, c->node, owner)),
+    send_to_agents(c, index);
+    for (int client = 0; client < c->client_count; client++) {
+        tsri_span s = slice(c, c->clients[client], index);
+        for (int seat = 0; seat < width; seat++)
+            tsr_steps_copy(c->steps, sent_from(c, seat, s),
+                           c->clients[client] == c->call->rank
+                               ? TSRI_OUTPUT(slice(c, member(c, c->node, seat), index).at)
+                               : kept(c, client, index, width, seat),
                            s.count);
-            continue;
-        }
-        for (int seat = 0; seat < width; seat++) {
-            int from = member(c, c->node, seat);
-            tsr_steps_copy(c->steps, from == rank ? TSRI_INPUT(s.at) : TSRI_PEER(from),
-                           owner == rank ? TSRI_OUTPUT(slice(c, from, index).at)
-                                         : kept(c, client, index, width, seat),
-                           s.count);
-        }
-        client++;
     }
 }
 
@@ -160,17 +163,17 @@ static void deliver_across_nodes(const cluster *c, int64_t index)
 {
     int rank = c->call->rank;
     int width = node_size(c, c->node);
-    for (int other = 0, client = 0; other < c->call->size; other++) {
-        tsri_span s = slice(c, other, index);
-        int node = c->call->nodes[other];
+    for (int from = 0; from < c->call->size; from++) {
+        tsri_span s = slice(c, from, index);
+        int node = c->call->nodes[from];
         if (node != c->node)
             tsr_steps_copy(c->steps, TSRI_PEER(agent(c, node, rank)), TSRI_OUTPUT(s.at), s.count);
-        if (agent(c, c->node, other) != rank)
-            continue;
-        for (int seat = 0; other != rank && seat < width; seat++)
-            tsr_steps_copy(c->steps, kept(c, client, index, width, seat), TSRI_PEER(other),
-                           s.count);
-        client++;
+    }
+    for (int client = 0; client < c->client_count; client++) {
+        int owner = c->clients[client];
+        for (int seat = 0; owner != rank && seat < width; seat++)
+            tsr_steps_copy(c->steps, kept(c, client, index, width, seat), TSRI_PEER(owner),
+                           slice(c, owner, index).count);
     }
 }
 
@@ -209,7 +212,8 @@ static void seat_ranks(cluster *c)
     for (int rank = 0; rank < call->size; rank++)
         c->ranks[c->first[call->nodes[rank]] + c->seats[rank]] = rank;
     for (int owner = 0; owner < call->size; owner++)
-        c->clients += agent(c, c->node, owner) == call->rank;
+        if (agent(c, c->node, owner) == call->rank)
+            c->clients[c->client_count++] = owner;
 }
 
 tsr_status tsri_two_level_steps(void *user, const tsr_call *call, tsr_steps *steps)
@@ -217,7 +221,7 @@ tsr_status tsri_two_level_steps(void *user, const tsr_call *call, tsr_steps *ste
     (void)user;
     size_t size = (size_t)call->size;
     int64_t longest = tsri_longest_block(call);
-    int *room = tsri_calloc(3 * size + 1, sizeof *room);
+    int *room = tsri_calloc(4 * size + 1, sizeof *room);
     cluster c = {.call = call,
                  .steps = steps,
                  .terms = tsri_calloc(size, sizeof *c.terms),
@@ -227,7 +231,8 @@ tsr_status tsri_two_level_steps(void *user, const tsr_call *call, tsr_steps *ste
     if (status == TSR_OK) {
         c.ranks = room;
         c.seats = room + size;
-        c.first = room + 2 * size;
+        c.clients = room + 2 * size;
+        c.first = room + 3 * size;
         seat_ranks(&c);
         for (int64_t index = 0; index <= tsri_ceil_div(longest, c.length); index++)
             list_round(&c, index);
@@ -247,7 +252,7 @@ bool tsri_two_level_accepts(void *user, const tsr_call *call)
     if (!tsri_collective_reduces(call->collective) || call->op != TSR_AVG)
         return true;
     for (int node = 0; node < call->node_count; node++) {
-        int members = 0;
+        int64_t members = 0;
         for (int rank = 0; rank < call->size; rank++)
             members += call->nodes[rank] == node;
         if (members * call->node_count != call->size)
