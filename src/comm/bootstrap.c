@@ -1,5 +1,6 @@
 /* Ranks as processes: finding the nodes, and sharing memory within each. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include "comm/control.h"
 #include "comm/cores.h"
 #include "comm/segment.h"
+#include "comm/timeout.h"
 
 enum {
     SLOT_BYTES = 128 << 10,
@@ -33,6 +35,28 @@ typedef struct outcome {
     bool attached;
 } outcome;
 
+/* Every round of set-up gathers these, so a rank that has failed need not know which is next. */
+typedef struct report {
+    int64_t failed;
+    union {
+        identity identity;
+        tsri_segment_address address;
+        outcome outcome;
+        char reason[sizeof(identity)];
+    };
+} report;
+
+/* Leaves `*all` to be freed, even if it fails. */
+static tsr_status gather(tsr_context *context, const report *own, report **all)
+{
+    TSRI_TRY(tsri_control_all_gather(context, own, sizeof *own, (void **)all));
+    for (int rank = 0; rank < context->size; rank++)
+        if ((*all)[rank].failed)
+            return tsri_fail(TSR_ERR_PEER, "rank %d cannot create its context: %.*s", rank,
+                             (int)sizeof own->reason, (*all)[rank].reason);
+    return TSR_OK;
+}
+
 static uint64_t identify_host(void)
 {
     char text[320] = "";
@@ -49,14 +73,16 @@ static uint64_t identify_host(void)
     return hash;
 }
 
-static tsr_status check_same_options(const tsr_context *context, const identity *all)
+static tsr_status check_same_options(const tsr_context *context, const report *all)
 {
+    const identity *first = &all->identity;
     for (int rank = 1; rank < context->size; rank++) {
-        const char *option = all[rank].max_message_bytes != all->max_message_bytes
+        const identity *other = &all[rank].identity;
+        const char *option = other->max_message_bytes != first->max_message_bytes
                                  ? "max_message_bytes"
-                             : all[rank].ranks_per_node != all->ranks_per_node ? "ranks_per_node"
-                             : all[rank].no_peer_memory != all->no_peer_memory ? "no_peer_memory"
-                                                                               : NULL;
+                             : other->ranks_per_node != first->ranks_per_node ? "ranks_per_node"
+                             : other->no_peer_memory != first->no_peer_memory ? "no_peer_memory"
+                                                                              : NULL;
         if (option)
             return tsri_fail(TSR_ERR_MISMATCH, "rank %d and rank 0 set %s differently", rank,
                              option);
@@ -64,19 +90,16 @@ static tsr_status check_same_options(const tsr_context *context, const identity 
     return TSR_OK;
 }
 
-static uint64_t node_key(const identity *all, int rank)
+static uint64_t node_key(const report *all, int rank)
 {
-    return tsri_hash(all[rank].host,
-                     all->ranks_per_node ? (uint64_t)(rank / all->ranks_per_node) : 0);
+    const identity *id = &all[rank].identity;
+    return tsri_hash(id->host, id->ranks_per_node ? (uint64_t)(rank / id->ranks_per_node) : 0);
 }
 
-/* Numbers the nodes in the order of their lowest ranks. */
-static tsr_status find_nodes(tsr_context *context, const identity *all)
+/* Numbers the nodes in the order of their lowest ranks. `firsts` is an empty hash table, which is
+ * given one more than each node's lowest rank. */
+static void find_nodes(tsr_context *context, const report *all, int *firsts, size_t table_size)
 {
-    size_t table_size = 2 * (size_t)context->size;
-    int *firsts = tsri_calloc(table_size, sizeof *firsts); /* One more than a node's lowest rank. */
-    if (!firsts)
-        return TSR_ERR_NOMEM;
     int node_count = 0;
     for (int rank = 0; rank < context->size; rank++) {
         size_t at = node_key(all, rank) % table_size;
@@ -86,18 +109,17 @@ static tsr_status find_nodes(tsr_context *context, const identity *all)
         if (!firsts[at])
             firsts[at] = rank + 1;
     }
-    free(firsts);
-    return TSR_OK;
 }
 
-static void survey_host(tsr_context *context, const identity *all)
+static void survey_host(tsr_context *context, const report *all)
 {
-    const identity *own = &all[context->rank];
+    const identity *own = &all[context->rank].identity;
     double demand = 0;
-    for (const identity *other = all; other < all + context->size; other++) {
+    for (int rank = 0; rank < context->size; rank++) {
+        const identity *other = &all[rank].identity;
         if (other->host != own->host)
             continue;
-        context->host_rank += other < own;
+        context->host_rank += rank < context->rank;
         demand += tsri_core_demand(&own->cores, &other->cores);
     }
     context->crowded = tsri_cores_are_crowded(&own->cores, demand);
@@ -128,12 +150,12 @@ static void unmap_peers(tsr_context *context, void *unused)
 }
 
 /* Peers are the ranks of this node; of this host, if there is no other way to reach those. */
-static tsr_status list_peers(tsr_context *context, const identity *all)
+static tsr_status list_peers(tsr_context *context, const report *all)
 {
     int count = 0;
     for (int rank = 0; rank < context->size; rank++)
         if (context->transport.send ? context->nodes[rank] == context->nodes[context->rank]
-                                    : all[rank].host == all[context->rank].host)
+                                    : all[rank].identity.host == all[context->rank].identity.host)
             context->member_buffer[count++] = rank;
     context->peers = tsri_calloc((size_t)count, sizeof *context->peers);
     context->bounce = tsri_calloc(1, TSRI_BOUNCE_BYTES);
@@ -148,21 +170,24 @@ static tsr_status list_peers(tsr_context *context, const identity *all)
 }
 
 /* A node shares memory only if all its ranks can; otherwise they use the transport. */
-static tsr_status map_peers(tsr_context *context, const tsri_segment_address *addresses)
+static tsr_status map_peers(tsr_context *context, const report *addresses)
 {
     outcome own = {true, true};
     for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
-        own.mapped &= tsri_segment_map(&addresses[peer->rank], segment_bytes(context),
+        own.mapped &= tsri_segment_map(&addresses[peer->rank].address, segment_bytes(context),
                                        peer->rank == context->rank, peer);
         own.attached &= peer->attachable;
     }
-    outcome *all;
-    TSRI_TRY(tsri_control_all_gather(context, &own, sizeof own, (void **)&all));
-    for (int i = 0; i < context->peer_count; i++) {
-        own.mapped &= all[context->peers[i].rank].mapped;
-        own.attached &= all[context->peers[i].rank].attached;
+    report mine = {0};
+    report *all;
+    mine.outcome = own;
+    tsr_status status = gather(context, &mine, &all);
+    for (int i = 0; status == TSR_OK && i < context->peer_count; i++) {
+        own.mapped &= all[context->peers[i].rank].outcome.mapped;
+        own.attached &= all[context->peers[i].rank].outcome.attached;
     }
     free(all);
+    TSRI_TRY(status);
     if (!own.mapped)
         unmap_peers(context, NULL);
     for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
@@ -173,43 +198,98 @@ static tsr_status map_peers(tsr_context *context, const tsri_segment_address *ad
     return TSR_OK;
 }
 
-static tsr_status share_memory(tsr_context *context, const identity *all)
+static tsr_status share_memory(tsr_context *context, const report *all)
 {
     TSRI_TRY(list_peers(context, all));
-    tsri_segment_address own = {.fd = -1};
+    report own = {0};
+    own.address.fd = -1;
     if (context->peer_count > 1)
-        tsri_segment_create(segment_bytes(context), &own);
-    tsri_segment_address *addresses;
-    tsr_status status = tsri_control_all_gather(context, &own, sizeof own, (void **)&addresses);
+        tsri_segment_create(segment_bytes(context), &own.address);
+    report *addresses;
+    tsr_status status = gather(context, &own, &addresses);
     if (status == TSR_OK)
         status = map_peers(context, addresses);
     free(addresses);
-    if (own.fd >= 0)
-        close(own.fd);
+    if (own.address.fd >= 0)
+        close(own.address.fd);
     return status;
 }
 
+/* Allocates nothing after its last round, when there is no way left to tell the others. */
 static tsr_status bootstrap(tsr_context *context)
 {
-    identity own = {identify_host(),
-                    (uint64_t)tsri_now_ns(),
-                    context->opts.max_message_bytes,
-                    context->opts.ranks_per_node,
-                    context->opts.no_peer_memory != 0,
-                    tsri_own_cores()};
-    identity *all;
-    context->crowded = true; /* Until it is known not to be. */
-    TSRI_TRY(tsri_control_all_gather(context, &own, sizeof own, (void **)&all));
-    context->recorder.job = tsri_hash(all->host, all->time);
-    survey_host(context, all);
-    tsr_status status = check_same_options(context, all);
-    if (status == TSR_OK)
-        status = find_nodes(context, all);
-    if (status == TSR_OK && !own.no_peer_memory)
+    size_t table_size = 2 * (size_t)context->size;
+    int *table = tsri_calloc(table_size, sizeof *table);
+    if (!table)
+        return TSR_ERR_NOMEM;
+    report own = {.identity = {identify_host(), (uint64_t)tsri_now_ns(),
+                               context->opts.max_message_bytes, context->opts.ranks_per_node,
+                               context->opts.no_peer_memory != 0, tsri_own_cores()}};
+    report *all;
+    tsr_status status = gather(context, &own, &all);
+    if (status == TSR_OK) {
+        context->recorder.job = tsri_hash(all->identity.host, all->identity.time);
+        survey_host(context, all);
+        find_nodes(context, all, table, table_size);
+        status = check_same_options(context, all);
+    }
+    if (status == TSR_OK && !own.identity.no_peer_memory)
         status = share_memory(context, all);
     free(all);
+    free(table);
     if (status == TSR_OK)
         tsri_context_connect(context);
+    return status;
+}
+
+/* A context that uses the transport but will not close it. */
+static tsr_status begin_context(const tsr_transport *transport, const tsr_context_opts *opts,
+                                tsr_context **out)
+{
+    TSRI_TRY(tsri_context_new(transport->rank, transport->size, opts, out));
+    (*out)->transport = *transport;
+    (*out)->transport.close = NULL;
+    (*out)->crowded = true; /* Until it is known not to be. */
+    return TSR_OK;
+}
+
+/* Takes this thread's failure into the round that the others are waiting in, by way of the smallest
+ * context that there can be. They time out only if there is no memory even for that. */
+static void resign(const tsr_transport *transport, const tsr_context_opts *given)
+{
+    char message[TSRI_MESSAGE_BYTES];
+    (void)snprintf(message, sizeof message, "%s", tsr_last_error());
+    report own = {.failed = true};
+    memcpy(own.reason, message, strnlen(message, sizeof own.reason));
+    const tsr_context_opts opts = {.struct_size = sizeof opts,
+                                   .timeout_seconds = tsri_timeout_seconds(given),
+                                   .trace_entries = 1};
+    tsr_context *context;
+    report *all = NULL;
+    if (begin_context(transport, &opts, &context) == TSR_OK)
+        (void)gather(context, &own, &all);
+    free(all);
+    tsr_context_destroy(context);
+    (void)tsr_fail(TSR_OK, "%s", message);
+}
+
+static tsr_status join_ranks(const tsr_transport *transport, const tsr_context_opts *opts,
+                             tsr_context **out)
+{
+    tsr_context *context = NULL;
+    tsr_status status = out ? begin_context(transport, opts, &context)
+                            : tsri_fail(TSR_ERR_INVALID, "tsr_context_create: out is NULL");
+    if (status == TSR_OK)
+        status = bootstrap(context);
+    if (status == TSR_OK) {
+        context->transport.close = transport->close;
+        *out = context;
+        return TSR_OK;
+    }
+    bool others_wait = !context || status == TSR_ERR_NOMEM;
+    tsr_context_destroy(context);
+    if (others_wait)
+        resign(transport, opts);
     return status;
 }
 
@@ -235,23 +315,12 @@ tsr_status tsr_context_create(const tsr_transport *transport, const tsr_context_
         *out = NULL;
     TSRI_REQUIRE(transport);
     tsr_transport copy;
-    tsr_context *context = NULL;
     tsr_status status = TSRI_READ_OPTIONS(tsr_transport, transport, &copy);
     if (status == TSR_OK)
-        status =
-            out ? check_transport(&copy) : tsri_fail(TSR_ERR_INVALID, "%s: out is NULL", __func__);
+        status = check_transport(&copy);
     if (status == TSR_OK)
-        status = tsri_context_new(copy.rank, copy.size, opts, &context);
-    if (status != TSR_OK) {
-        if (copy.close)
-            copy.close(copy.user);
-        return status;
-    }
-    context->transport = copy;
-    status = bootstrap(context);
-    if (status == TSR_OK)
-        *out = context;
-    else
-        tsr_context_destroy(context);
+        status = join_ranks(&copy, opts, out);
+    if (status != TSR_OK && copy.close)
+        copy.close(copy.user);
     return status;
 }

@@ -4,10 +4,10 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "comm/control.h"
+#include "comm/timeout.h"
 #include "trace/dump.h"
 
 enum {
-    LONGEST_TIMEOUT_SECONDS = 1000000000,
     DEFAULT_CACHED_PLANS = 64,
     SHORTEST_MESSAGE_LIMIT = 16,
     LONGEST_MESSAGE = 1 << 30
@@ -30,9 +30,7 @@ static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *
         return tsri_fail(TSR_ERR_INVALID, "ranks_per_node is %d", opts->ranks_per_node);
     if (!opts->allocate != !opts->release)
         return tsri_fail(TSR_ERR_INVALID, "give both allocate and release, or neither");
-    if (opts->timeout_seconds == 0)
-        opts->timeout_seconds = TSR_DEFAULT_TIMEOUT_SECONDS;
-    opts->timeout_seconds = TSRI_MIN(opts->timeout_seconds, LONGEST_TIMEOUT_SECONDS);
+    opts->timeout_seconds = tsri_timeout_seconds(opts);
     if (!opts->max_message_bytes || opts->max_message_bytes > LONGEST_MESSAGE)
         opts->max_message_bytes = LONGEST_MESSAGE;
     if (!opts->plan_cache_size)

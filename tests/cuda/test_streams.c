@@ -118,6 +118,39 @@ static void a_communicator_alone_makes_a_context(void **state)
     succeeds(ncclCommDestroy(comm));
 }
 
+/* Over MPI if `cuda` has no communicator. */
+static tsr_status create(const tsr_cuda_opts *cuda, const tsr_context_opts *opts, tsr_context **out)
+{
+    return cuda->nccl_comm ? tsr_context_create_nccl(cuda, opts, out)
+                           : tsr_context_create_mpi(MPI_COMM_WORLD, opts, out);
+}
+
+static void one_ranks_mistake_in_creation_reaches_all(void **state)
+{
+    (void)state;
+    ncclComm_t comm = make_comm();
+    bool guilty = own_rank == 1;
+    tsr_status expected = guilty ? TSR_ERR_INVALID : TSR_ERR_PEER;
+    tsr_context_opts opts = {.struct_size = sizeof opts, .timeout_seconds = 60};
+    tsr_context_opts unsized = {.struct_size = 3};
+    tsr_cuda_opts cuda = TSR_CUDA_OPTS_INIT;
+    tsr_context *context;
+    for (int over_nccl = 0; over_nccl < 2; over_nccl++) {
+        cuda.nccl_comm = over_nccl ? &comm : NULL;
+        assert_refused(create(&cuda, guilty ? &unsized : &opts, &context), expected, "size is 3");
+        assert_refused(create(&cuda, &opts, guilty ? NULL : &context), expected, "out is NULL");
+    }
+    struct {
+        tsr_cuda_opts known;
+        size_t unknown;
+    } newer = {cuda, guilty};
+    newer.known.struct_size = sizeof newer;
+    assert_refused(create(&newer.known, &opts, &context),
+                   guilty ? TSR_ERR_UNSUPPORTED : TSR_ERR_PEER, "does not know");
+    assert_non_null(comm);
+    succeeds(ncclCommDestroy(comm));
+}
+
 /* One rank times out, and the others may hear of that first. */
 static void assert_gave_up(tsr_status status)
 {
@@ -211,6 +244,7 @@ int main(void)
         {"two streams over IPC", runs_on_two_streams_take_turns, NULL, NULL, &ipc},
         {"two streams through staging", runs_on_two_streams_take_turns, NULL, NULL, &staged},
         cmocka_unit_test(a_communicator_alone_makes_a_context),
+        cmocka_unit_test(one_ranks_mistake_in_creation_reaches_all),
         cmocka_unit_test(a_replay_with_an_absent_rank_costs_a_deadline),
         cmocka_unit_test(a_spin_on_an_absent_rank_ends),
         cmocka_unit_test(an_absent_rank_costs_a_deadline_and_the_communicator),

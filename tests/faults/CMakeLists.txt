@@ -16,6 +16,8 @@ tessera_test(abandoned test_abandoned.c sockets.c)
 tessera_test(many_ranks test_many_ranks.c)
 tessera_test(failed_allocations test_memory.c sockets.c)
 tessera_fails_allocations(failed_allocations)
+tessera_test(failed_creation test_creation.c sockets.c)
+tessera_fails_allocations(failed_creation)
 
 if(TARGET tessera::mpi)
   add_executable(test_mpi_ranks mpi_ranks.c faults.c)

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "comm/cuda/communicators.h"
+#include "comm/timeout.h"
 
 enum {
     MOST_MESSAGES = 2 * TSRI_CONTROL_FAN
@@ -150,18 +151,15 @@ static void close_courier(void *user)
     free(c);
 }
 
-static tsr_status open_courier(ncclComm_t *comm, const tsr_context_opts *given,
+static tsr_status open_courier(ncclComm_t *comm, const tsr_context_opts *opts,
                                tsr_transport *transport)
 {
-    tsr_context_opts opts;
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_context_opts, given, &opts));
     TSRI_TRY(tsri_nccl_inspect(*comm, &transport->rank, &transport->size));
     courier *c = transport->user = tsri_calloc(1, sizeof *c);
     if (!c)
         return TSR_ERR_NOMEM;
     c->comm = comm;
-    double seconds = opts.timeout_seconds > 0 ? opts.timeout_seconds : TSR_DEFAULT_TIMEOUT_SECONDS;
-    c->timeout_ns = (int64_t)(TSRI_MIN(seconds, 1e9) * 1e9);
+    c->timeout_ns = (int64_t)(tsri_timeout_seconds(opts) * 1e9);
     tsr_status status = tsri_cuda_status(
         cudaStreamCreateWithFlags(&c->stream, cudaStreamNonBlocking), "create a stream");
     if (status == TSR_OK)
@@ -174,12 +172,16 @@ static tsr_status open_courier(ncclComm_t *comm, const tsr_context_opts *given,
 tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_context_opts *opts,
                                    tsr_context **out)
 {
-    TSRI_REQUIRE(out);
-    *out = NULL;
+    if (out)
+        *out = NULL;
     TSRI_TRY(tsri_gpu_check_version());
+    /* With a communicator, any other mistake is left for the collective calls, which tell the
+     * other ranks. */
     tsr_cuda_opts cuda;
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_cuda_opts, cuda_opts, &cuda));
-    TSRI_REQUIRE(cuda.nccl_comm);
+    tsr_status status = TSRI_READ_OPTIONS(tsr_cuda_opts, cuda_opts, &cuda);
+    if (!cuda.nccl_comm)
+        return status != TSR_OK ? status
+                                : tsri_fail(TSR_ERR_INVALID, "%s: nccl_comm is NULL", __func__);
     tsr_transport transport = {.struct_size = sizeof transport,
                                .send = send,
                                .receive = receive,
@@ -187,10 +189,12 @@ tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_con
                                .cancel = cancel,
                                .close = close_courier};
     TSRI_TRY(open_courier(cuda.nccl_comm, opts, &transport));
+    if (!out)
+        return tsr_context_create(&transport, opts, NULL);
     tsr_context *context;
     TSRI_TRY(tsr_context_create(&transport, opts, &context));
     context->devices[TSR_MEMORY_HOST].wire = NULL;
-    tsr_status status = tsr_context_enable_cuda(context, &cuda);
+    status = tsr_context_enable_cuda(context, cuda_opts);
     if (status == TSR_OK)
         *out = context;
     else

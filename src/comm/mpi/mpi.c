@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "comm/timeout.h"
 
 static_assert(sizeof(MPI_Request) <= sizeof(void *) && sizeof(MPI_Comm) <= sizeof(void *),
               "handles are kept in pointers");
@@ -83,13 +84,6 @@ static void close_comm(void *user)
         MPI_Comm_free(&comm);
 }
 
-static double timeout_of(const tsr_context_opts *opts)
-{
-    bool given = opts && opts->struct_size >= offsetof(tsr_context_opts, max_message_bytes) &&
-                 opts->timeout_seconds > 0;
-    return given ? opts->timeout_seconds : TSR_DEFAULT_TIMEOUT_SECONDS;
-}
-
 static tsr_status duplicate(MPI_Comm comm, double timeout, MPI_Comm *out)
 {
     /* A duplication cannot be cancelled, so after a timeout its result must stay allocated. */
@@ -116,8 +110,8 @@ static tsr_status duplicate(MPI_Comm comm, double timeout, MPI_Comm *out)
 
 tsr_status tsr_context_create_mpi(MPI_Comm comm, const tsr_context_opts *opts, tsr_context **out)
 {
-    TSRI_REQUIRE(out);
-    *out = NULL;
+    if (out) /* tsr_context_create() refuses NULL, and tells the other ranks. */
+        *out = NULL;
     int initialised = 0;
     int finalised = 0;
     int inter = 0;
@@ -129,7 +123,7 @@ tsr_status tsr_context_create_mpi(MPI_Comm comm, const tsr_context_opts *opts, t
         return tsri_fail(TSR_ERR_INVALID, "the communicator is null or an intercommunicator");
 
     handle own = {0};
-    TSRI_TRY(duplicate(comm, timeout_of(opts), &own.comm));
+    TSRI_TRY(duplicate(comm, tsri_timeout_seconds(opts), &own.comm));
     MPI_Comm_set_errhandler(own.comm, MPI_ERRORS_RETURN);
     tsr_transport transport = {.struct_size = sizeof transport,
                                .user = own.pointer,
