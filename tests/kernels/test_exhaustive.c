@@ -48,13 +48,14 @@ static void every_8_and_16_bit_value_casts_to_every_type(void **state)
     test_free(values);
 }
 
-/* Writes the element of `dtype` nearest `value`, between its two neighbours. */
-static char *write_with_neighbours(tsr_dtype dtype, char *next, long double value)
+/* Writes the element of `dtype` nearest `value`, between those `distance` codes away. */
+static char *write_with_neighbours(tsr_dtype dtype, char *next, long double value,
+                                   uint64_t distance)
 {
     uint64_t code = 0;
     oracle_write(dtype, (char *)&code, (number){value, 0});
     for (int step = -1; step <= 1; step++) {
-        const uint64_t neighbour = code + (uint64_t)step;
+        const uint64_t neighbour = code + (uint64_t)step * distance;
         memcpy(next, &neighbour, tsr_dtype_size(dtype));
         next += tsr_dtype_size(dtype);
     }
@@ -77,7 +78,11 @@ static void wide_values_round_once_at_every_tie(void **state)
                 if (!isfinite(low))
                     continue;
                 gap = isfinite(high) ? high - low : gap;
-                next = write_with_neighbours(sources[i], next, low + gap / 2);
+                /* Any one bit must break a tie: fp8 tries them all, and the others take turns. */
+                const uint32_t bits = sources[i] == TSR_F32 ? 20 : 49;
+                for (uint32_t k = 0; k < (tsr_dtype_size(to) == 1 ? bits : 1); k++)
+                    next = write_with_neighbours(sources[i], next, low + gap / 2,
+                                                 UINT64_C(1) << (code + k) % bits);
             }
             check_cast(to, sources[i], values, (next - values) / (int)tsr_dtype_size(sources[i]));
         }
@@ -93,10 +98,10 @@ static void wide_values_cast_around_every_power_of_two(void **state)
     for (size_t i = 0; i < TSRI_COUNT(sources); i++) {
         char *next = values;
         for (int power = -160; power <= 130; power++) {
-            next = write_with_neighbours(sources[i], next, ldexpl(1, power));
-            next = write_with_neighbours(sources[i], next, ldexpl(-1, power));
-            next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-24L, power));
-            next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-53L, power));
+            next = write_with_neighbours(sources[i], next, ldexpl(1, power), 1);
+            next = write_with_neighbours(sources[i], next, ldexpl(-1, power), 1);
+            next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-24L, power), 1);
+            next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-53L, power), 1);
         }
         for (tsr_dtype to = TSR_BOOL; to <= TSR_C128; to++)
             check_cast(to, sources[i], values, (next - values) / (int)tsr_dtype_size(sources[i]));
@@ -104,21 +109,18 @@ static void wide_values_cast_around_every_power_of_two(void **state)
     test_free(values);
 }
 
-static void every_pair_of_8_bit_values_reduces(void **state)
+/* Every reduction of the first `count` rows of `values`, in every type of `size` bytes. */
+static void check_reductions(size_t size, char *values, int count)
 {
-    (void)state;
-    char *values = test_malloc(2 * CODES);
-    for (int i = 0; i < CODES; i++) {
-        values[i] = (char)(i % 256);
-        values[CODES + i] = (char)(i / 256);
-    }
-    const tsri_view inputs[] = {{values, {1}}, {values + CODES, {1}}};
+    tsri_view inputs[3];
+    for (int i = 0; i < count; i++)
+        inputs[i] = (tsri_view){values + i * CODES * size, {(int64_t)size}};
     for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
-            if (tsr_dtype_size(dtype) != 1 || tsri_op_check(op, dtype) != TSR_OK)
+            if (tsr_dtype_size(dtype) != size || tsri_op_check(op, dtype) != TSR_OK)
                 continue;
-            const tsri_reduction reduction = {1, {{op, 2}}};
-            const tsri_task task = {.input_count = 2,
+            const tsri_reduction reduction = {1, {{op, count}}};
+            const tsri_task task = {.input_count = count,
                                     .inputs = inputs,
                                     .reduction = &reduction,
                                     .in_dtype = dtype,
@@ -126,6 +128,58 @@ static void every_pair_of_8_bit_values_reduces(void **state)
             check_row(tsr_op_name(op), task, CODES);
         }
     }
+}
+
+/* Alone, and with a third term, which takes another loop. */
+static void every_pair_of_8_bit_values_reduces(void **state)
+{
+    (void)state;
+    char *values = test_malloc(3 * CODES);
+    uint64_t random = 0;
+    for (int i = 0; i < CODES; i++) {
+        values[i] = (char)(i % 256);
+        values[CODES + i] = (char)(i / 256);
+        values[2 * CODES + i] = (char)next_random(&random);
+    }
+    check_reductions(1, values, 2);
+    check_reductions(1, values, 3);
+    test_free(values);
+}
+
+/* With a term of about its size and either sign, which makes for ties, and then with any third. */
+static void every_16_bit_value_reduces(void **state)
+{
+    (void)state;
+    uint16_t *values = test_malloc(3 * CODES * sizeof *values);
+    uint64_t random = 0;
+    for (int i = 0; i < CODES; i++) {
+        const uint64_t noise = next_random(&random);
+        values[i] = (uint16_t)i;
+        values[CODES + i] = (uint16_t)(i ^ (noise & (noise >> 63 ? 0x87ff : 0x8000)));
+        values[2 * CODES + i] = (uint16_t)(noise >> 16);
+    }
+    check_reductions(2, (char *)values, 2);
+    check_reductions(2, (char *)values, 3);
+    test_free(values);
+}
+
+static void any_bits_of_a_wide_type_cast_to_every_type(void **state)
+{
+    (void)state;
+    enum {
+        COUNT = 2503
+    };
+    uint64_t *values = test_malloc(2 * COUNT * sizeof *values);
+    uint64_t random = 0;
+    for (int i = 0; i < 2 * COUNT; i++) {
+        /* Among them NaNs whose payload is in the last bits, and integers of every length. */
+        const uint64_t noise = next_random(&random) >> (i % 3 == 0 ? i % 64 : 0);
+        values[i] = i % 5 == 0 ? noise | 0x7ff0000000000000 : i % 5 == 1 ? -noise : noise;
+    }
+    for (tsr_dtype from = TSR_BOOL; from <= TSR_C128; from++)
+        for (tsr_dtype to = from < TSR_C64 ? TSR_BOOL : TSR_C64; to <= TSR_C128; to++)
+            if (tsr_dtype_size(from) > 2)
+                check_cast(to, from, (char *)values, COUNT);
     test_free(values);
 }
 
@@ -146,6 +200,7 @@ static void every_output_alignment_streams(void **state)
     } kinds[] = {{1, TSR_F32, TSR_F32},
                  {2, TSR_F32, TSR_F32},
                  {1, TSR_F32, TSR_BF16},
+                 {1, TSR_F8E5M2, TSR_F32},
                  {3, TSR_F8E4M3, TSR_F8E4M3}};
     char *values = test_malloc(OUT_BYTES);
     char *out = test_calloc(1, OUT_BYTES);
@@ -185,6 +240,8 @@ int main(void)
         cmocka_unit_test(wide_values_round_once_at_every_tie),
         cmocka_unit_test(wide_values_cast_around_every_power_of_two),
         cmocka_unit_test(every_pair_of_8_bit_values_reduces),
+        cmocka_unit_test(every_16_bit_value_reduces),
+        cmocka_unit_test(any_bits_of_a_wide_type_cast_to_every_type),
         cmocka_unit_test(every_output_alignment_streams),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
