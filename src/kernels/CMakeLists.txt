@@ -2,13 +2,15 @@ target_sources(tessera_objects PRIVATE copy.c host.c reduce.c reference.c refere
 
 # Only these files may use the newer instructions; host.c asks the CPU before it calls them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_sources(tessera_objects PRIVATE x86/avx2.c x86/avx512.c x86/transpose.c)
+  target_sources(tessera_objects PRIVATE x86/avx2.c x86/avx512.c)
   set_source_files_properties(host.c TARGET_DIRECTORY tessera_objects
     PROPERTIES COMPILE_DEFINITIONS TSRI_X86_KERNELS)
-  set_source_files_properties(x86/avx2.c x86/transpose.c TARGET_DIRECTORY tessera_objects
-    PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  # The loops of vector_cast.h vectorise only if a conversion may run before its range check.
+  set(vectorise -ftree-vectorize -fno-trapping-math -mf16c)
+  set_source_files_properties(x86/avx2.c TARGET_DIRECTORY tessera_objects
+    PROPERTIES COMPILE_OPTIONS "${vectorise};-mavx2")
   set_source_files_properties(x86/avx512.c TARGET_DIRECTORY tessera_objects
-    PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mf16c")
+    PROPERTIES COMPILE_OPTIONS "${vectorise};-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vbmi;-mavx512vbmi2")
 endif()
 
 if(TESSERA_HAVE_CUDA)

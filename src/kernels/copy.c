@@ -5,7 +5,7 @@
 #include "kernels/walk.h"
 
 enum {
-    PATTERN_BYTES = 4096
+    PATTERN_BYTES = 512
 };
 
 static tsri_rows_kernel *rows_kernel(const tsri_host_kernels *kernels, bool streaming)
@@ -18,6 +18,9 @@ void tsri_host_copy_plane(const tsri_host_kernels *kernels, const tsri_plane *pl
     if (plane->out_stride[0] == plane->size && plane->in_stride[0] == plane->size)
         kernels->copy_rows(plane->out, plane->out_stride[1], plane->in, plane->in_stride[1],
                            plane->size * plane->extent[0], plane->extent[1]);
+    else if (plane->extent[1] == 1)
+        kernels->copy_rows(plane->out, plane->out_stride[0], plane->in, plane->in_stride[0],
+                           plane->size, plane->extent[0]);
     else
         kernels->copy_plane(plane);
 }

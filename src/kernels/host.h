@@ -54,6 +54,9 @@ struct tsri_host_kernels {
     void (*copy_plane)(const tsri_plane *plane);
     void (*fold)(const tsri_fold *fold);
     void (*cast)(const tsri_fold *cast); /* A sum of one input, between any two distinct types. */
+    /* May be NULL. A fold or a cast with no carry, of rows too short for the two above. Returns
+     * false if it leaves them to be packed together first. */
+    bool (*fold_short_rows)(const tsri_fold *fold);
 };
 
 extern const tsri_host_kernels tsri_reference_kernels;

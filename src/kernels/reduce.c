@@ -7,13 +7,13 @@
 #include "kernels/walk.h"
 
 enum {
+    SCRATCH_BYTES = 32768,
     TILE_BYTES = 4096,
-    /* A transposed input needs long runs both ways, so its tiles are as large as will fit. */
+    /* A transposed operand needs long runs both ways, so its tiles are as large as will fit. */
     CROSSED_TILE_BYTES = 16384,
     CROSSED_TILE_WIDTH = 64,
-    SCRATCH_BYTES = (TSR_MAX_AXES + 2) * TILE_BYTES,
-    /* In bytes of accumulators. Shorter rows are packed together, to fill a vector. */
-    SHORT_ROW = TSRI_CACHE_LINE / 2
+    /* Shorter rows are packed together, to fill a vector. */
+    SHORT_ROW = TSRI_CACHE_LINE
 };
 
 /* A task, with a cast seen as a sum of one term. */
@@ -21,22 +21,50 @@ typedef struct reduce_job {
     const tsri_host_kernels *kernels;
     const tsri_task *task;
     const tsri_reduction *reduction;
-    tsr_dtype accumulator;
     tsr_dtype rounded; /* The type that the last level rounds to. */
     tsri_walk walk;
-    bool inputs_in_rows; /* A kernel can read them where they are. */
-    bool output_in_rows;
+    bool short_rows;
     struct {
         int64_t start[2];
         int64_t extent[2];
     } tile; /* Within the current plane. */
-    /* Buffers of one tile each. */
-    char *spare;
-    char *result;
-    char *totals[TSR_MAX_AXES];
+    /* Buffers of one tile each: the totals of each level, or else the result, then the spares. */
+    char *buffers;
+    int64_t buffer_bytes;
+    char *spares;
+    int spare_count;
 } reduce_job;
 
 static const tsri_reduction one_term = {1, {{TSR_SUM, 1}}};
+
+/* Whether a kernel can work on `view` where it is. Short rows must follow each other. */
+static inline bool is_in_rows(const reduce_job *job, const tsri_view *view, tsr_dtype dtype)
+{
+    const int64_t size = tsri_scalar_size(dtype);
+    return tsri_walk_is_dense(&job->walk, view, size) &&
+           (!job->short_rows ||
+            tsri_walk_stride(&job->walk, view, 1) == tsri_walk_extent(&job->walk, 0) * size);
+}
+
+static inline int count_inputs_in_rows(const reduce_job *job)
+{
+    int count = 0;
+    for (int i = 0; i < job->task->input_count; i++)
+        count += is_in_rows(job, &job->task->inputs[i], job->task->in_dtype);
+    return count;
+}
+
+static inline void measure_rows(reduce_job *job)
+{
+    const int size =
+        TSRI_MIN(tsri_scalar_size(job->task->in_dtype), tsri_scalar_size(job->rounded));
+    job->short_rows = job->walk.nest.depth > 1 && job->walk.nest.extent[0] * size < SHORT_ROW;
+}
+
+static inline bool is_one_fold(const reduce_job *job)
+{
+    return job->reduction->level_count == 1 && job->task->input_count <= TSRI_FOLD_INPUTS;
+}
 
 static inline char *tile_origin(const reduce_job *job, const tsri_view *view)
 {
@@ -105,59 +133,72 @@ static void move_tile(const reduce_job *job, const tsri_view *view, char *buffer
         .out = is_output ? tile_origin(job, view) : buffer,
         .in = is_output ? buffer : tile_origin(job, view),
         .size = tsri_scalar_size(is_output ? job->task->out_dtype : job->task->in_dtype),
-        .extent = {job->tile.extent[0], job->tile.extent[1]},
+        .streaming = is_output && job->task->streaming,
     };
     int64_t *strided = is_output ? plane.out_stride : plane.in_stride;
     int64_t *packed = is_output ? plane.in_stride : plane.out_stride;
-    strided[0] = tsri_walk_stride(&job->walk, view, 0);
-    strided[1] = tsri_walk_stride(&job->walk, view, 1);
-    packed[0] = plane.size;
-    packed[1] = plane.size * plane.extent[0];
+    /* Dimension 0 of a plane is along the rows of what it writes. */
+    const int turned =
+        is_output && job->tile.extent[1] > 1 && tsri_walk_stride(&job->walk, view, 1) == plane.size;
+    for (int k = 0; k < 2; k++) {
+        plane.extent[k ^ turned] = job->tile.extent[k];
+        strided[k ^ turned] = tsri_walk_stride(&job->walk, view, k);
+        packed[k ^ turned] = k == 0 ? plane.size : plane.size * job->tile.extent[0];
+    }
     tsri_host_copy_plane(job->kernels, &plane);
 }
 
-/* Adds inputs to `fold`, at most `wanted`. One that is not in rows goes alone, through a buffer. */
+/* Adds inputs to `fold`, at most `wanted`. Each that is not in rows takes a spare buffer. */
 static void read_inputs(const reduce_job *job, const tsri_view *inputs, int wanted, tsri_fold *fold)
 {
-    if (job->inputs_in_rows) {
-        for (int i = 0; i < TSRI_MIN(wanted, TSRI_FOLD_INPUTS); i++)
+    int spares_taken = 0;
+    for (int i = 0; i < TSRI_MIN(wanted, TSRI_FOLD_INPUTS); i++) {
+        if (is_in_rows(job, &inputs[i], fold->in_dtype)) {
             read_view(job, &inputs[i], fold);
-    } else {
-        move_tile(job, inputs, job->spare);
-        read_buffer(job->spare, fold);
+        } else if (spares_taken < job->spare_count) {
+            char *spare = job->spares + spares_taken++ * job->buffer_bytes;
+            move_tile(job, &inputs[i], spare);
+            read_buffer(spare, fold);
+        } else {
+            return;
+        }
     }
 }
 
-/* Reduces the current tile into `job->result`, as `job->rounded`. The levels count like an
- * odometer: when one has all its terms, its total is the next term of the level above. */
-static void fold_tile(const reduce_job *job)
+static char *totals_of(const reduce_job *job, int level)
+{
+    return job->buffers + level * job->buffer_bytes;
+}
+
+/* Folds the current tile, but leaves the last fold in `fold` with no output. The levels count like
+ * an odometer: when one has all its terms, its total is the next term of the level above. */
+static void fold_tile(const reduce_job *job, tsri_fold *fold)
 {
     const tsri_reduction *reduction = job->reduction;
+    const tsr_dtype accumulator = tsri_scalar_accumulator(job->task->in_dtype);
     int taken[TSR_MAX_AXES] = {0};
     const tsri_view *inputs = job->task->inputs;
-    for (int level = 0; level < reduction->level_count;) {
+    for (int level = 0;;) {
         const int count = reduction->levels[level].count;
-        tsri_fold fold;
-        begin_fold(job, reduction->levels[level].op,
-                   level == 0 ? job->task->in_dtype : job->accumulator, &fold);
+        begin_fold(job, reduction->levels[level].op, level == 0 ? job->task->in_dtype : accumulator,
+                   fold);
         if (level == 0) {
-            read_inputs(job, inputs, count - taken[0], &fold);
-            inputs += fold.count;
+            read_inputs(job, inputs, count - taken[0], fold);
+            inputs += fold->count;
         } else {
-            read_buffer(job->totals[level - 1], &fold);
+            read_buffer(totals_of(job, level - 1), fold);
         }
-        fold.carry = taken[level] > 0 ? job->totals[level] : NULL;
-        taken[level] += fold.count;
+        fold->carry = taken[level] > 0 ? totals_of(job, level) : NULL;
+        taken[level] += fold->count;
         const bool complete = taken[level] == count;
-        if (complete && level == reduction->level_count - 1)
-            write_buffer(job->result, job->rounded, &fold);
-        else
-            write_buffer(job->totals[level], job->accumulator, &fold);
         if (complete) {
-            fold.divisor = count;
+            fold->divisor = count;
             taken[level] = 0;
+            if (level == reduction->level_count - 1)
+                return;
         }
-        run_on_tile(job->kernels->fold, &fold);
+        write_buffer(totals_of(job, level), accumulator, fold);
+        run_on_tile(job->kernels->fold, fold);
         level = complete ? level + 1 : 0;
     }
 }
@@ -165,51 +206,66 @@ static void fold_tile(const reduce_job *job)
 static void run_tile(const reduce_job *job)
 {
     const tsri_task *task = job->task;
-    tsri_fold cast;
-    begin_fold(job, TSR_SUM, task->reduction ? job->rounded : task->in_dtype, &cast);
-    if (task->reduction) {
-        fold_tile(job);
-        read_buffer(job->result, &cast);
-    } else {
-        read_inputs(job, task->inputs, 1, &cast);
+    char *result = totals_of(job, is_one_fold(job) ? 0 : job->reduction->level_count);
+    tsri_fold last;
+    fold_tile(job, &last);
+    void (*kernel)(const tsri_fold *) = task->reduction ? job->kernels->fold : job->kernels->cast;
+    if (job->rounded != task->out_dtype) {
+        write_buffer(result, job->rounded, &last);
+        run_on_tile(kernel, &last);
+        begin_fold(job, TSR_SUM, job->rounded, &last);
+        read_buffer(result, &last);
+        kernel = job->kernels->cast;
+        result = job->spares;
     }
-
-    if (cast.in_dtype == task->out_dtype) {
-        move_tile(job, &task->out, job->result);
-    } else if (job->output_in_rows) {
-        write_output(job, &cast);
-        run_on_tile(job->kernels->cast, &cast);
+    if (is_in_rows(job, &task->out, task->out_dtype)) {
+        write_output(job, &last);
+        run_on_tile(kernel, &last);
     } else {
-        char *other = task->reduction ? job->spare : job->result;
-        write_buffer(other, task->out_dtype, &cast);
-        run_on_tile(job->kernels->cast, &cast);
-        move_tile(job, &task->out, other);
+        write_buffer(result, task->out_dtype, &last);
+        run_on_tile(kernel, &last);
+        move_tile(job, &task->out, result);
     }
 }
 
-/* Suits the walk to the first transposed input, and returns whether there is one. */
+/* Suits the walk to the first transposed input, and returns whether there is one. If they all are,
+ * it follows their rows, so that only the result is transposed, unless that is the larger. */
 static bool cross_walk(reduce_job *job)
 {
     const tsri_task *task = job->task;
-    for (int i = 0; i < task->input_count && !job->inputs_in_rows; i++)
-        if (!tsri_walk_is_dense(&job->walk, &task->inputs[i], tsri_scalar_size(task->in_dtype)) &&
-            tsri_walk_cross(&job->walk, &task->inputs[i]))
-            return true;
-    return false;
+    const int64_t size = tsri_scalar_size(task->in_dtype);
+    bool crossed = false;
+    for (int i = 0; i < task->input_count && !crossed; i++)
+        crossed = !tsri_walk_is_dense(&job->walk, &task->inputs[i], size) &&
+                  tsri_walk_cross(&job->walk, &task->inputs[i]);
+    bool follow = crossed && task->input_count * size > tsri_scalar_size(task->out_dtype);
+    for (int i = 0; i < task->input_count && follow; i++)
+        follow = tsri_walk_stride(&job->walk, &task->inputs[i], 1) == size;
+    if (follow) {
+        tsri_walk_swap(&job->walk, 0, 1);
+        measure_rows(job);
+    }
+    return crossed;
 }
 
 /* Divides `scratch` into buffers of at most `bytes`, and returns how many elements each holds. */
 static int64_t share_scratch(reduce_job *job, char *scratch, int64_t bytes)
 {
-    const int levels = job->task->reduction ? job->reduction->level_count : 0;
-    while ((levels + 2) * bytes > SCRATCH_BYTES)
+    const tsri_task *task = job->task;
+    const int packed = task->input_count - count_inputs_in_rows(job);
+    const int reserved = is_one_fold(job) ? 1 : job->reduction->level_count + 1;
+    job->spare_count = TSRI_MAX(1, TSRI_MIN(packed, TSRI_FOLD_INPUTS));
+    while ((reserved + job->spare_count) * bytes > SCRATCH_BYTES)
         bytes /= 2;
-    job->spare = scratch;
-    job->result = scratch + bytes;
-    for (int level = 0; level < levels; level++)
-        job->totals[level] = scratch + (level + 2) * bytes;
-    return bytes /
-           TSRI_MAX(tsri_scalar_size(job->accumulator), tsri_scalar_size(job->task->out_dtype));
+    job->buffers = scratch;
+    job->buffer_bytes = bytes;
+    job->spares = scratch + reserved * bytes;
+    int size = TSRI_MAX(tsri_scalar_size(job->rounded), tsri_scalar_size(task->out_dtype));
+    if (!is_one_fold(job))
+        size = TSRI_MAX(size, tsri_scalar_size(tsri_scalar_accumulator(task->in_dtype)));
+    else if (packed > 0)
+        size = TSRI_MAX(size, tsri_scalar_size(task->in_dtype));
+    return bytes / size;
 }
 
 /* Not inlined, so that the direct route does not pay for the stack. */
@@ -236,25 +292,56 @@ static __attribute__((noinline)) void run_tiled(reduce_job job)
     } while (tsri_walk_next(&job.walk));
 }
 
-static void run_direct(reduce_job *job)
+/* Describes the whole of the current plane as one fold, whose rows are the steps of `loop`. */
+static inline void fold_plane(const reduce_job *job, int loop, tsri_fold *fold)
 {
     const tsri_task *task = job->task;
-    job->tile.start[0] = job->tile.start[1] = 0;
-    job->tile.extent[0] = tsri_walk_extent(&job->walk, 0);
-    job->tile.extent[1] = tsri_walk_extent(&job->walk, 1);
+    const tsri_walk *walk = &job->walk;
+    fold->width = loop == 0 ? 1 : tsri_walk_extent(walk, 0);
+    fold->rows = tsri_walk_extent(walk, loop);
+    fold->out = tsri_walk_origin(walk, &task->out);
+    fold->out_step = tsri_walk_stride(walk, &task->out, loop);
+    fold->carry = NULL;
+    fold->in_dtype = task->in_dtype;
+    fold->out_dtype = task->out_dtype;
+    fold->op = job->reduction->levels[0].op;
+    fold->count = fold->divisor = task->input_count;
+    fold->streaming = task->streaming;
+    for (int i = 0; i < task->input_count; i++) {
+        fold->in[i].data = tsri_walk_origin(walk, &task->inputs[i]);
+        fold->in[i].step = tsri_walk_stride(walk, &task->inputs[i], loop);
+        /* In place, the output is in cache already. */
+        fold->streaming &= task->inputs[i].data != task->out.data;
+    }
+}
+
+static inline bool all_are_dense(const reduce_job *job)
+{
+    const tsri_task *task = job->task;
+    bool dense = tsri_walk_is_dense(&job->walk, &task->out, tsri_scalar_size(task->out_dtype));
+    for (int i = 0; i < task->input_count; i++)
+        dense &= tsri_walk_is_dense(&job->walk, &task->inputs[i], tsri_scalar_size(task->in_dtype));
+    return dense;
+}
+
+/* Runs one kernel on each plane. Returns false, having done nothing, if there is none that can. */
+static inline bool run_direct(reduce_job *job)
+{
+    const tsri_host_kernels *kernels = job->kernels;
+    const bool dense = all_are_dense(job);
+    const bool column = !dense && job->walk.nest.depth == 1; /* Rows of one element. */
+    const bool short_rows = job->short_rows || column;
+    if (!(dense || column) || (short_rows && !kernels->fold_short_rows))
+        return false;
     do {
         tsri_fold fold;
-        begin_fold(job, job->reduction->levels[0].op, task->in_dtype, &fold);
-        write_output(job, &fold);
-        fold.divisor = task->input_count;
-        fold.streaming = task->streaming;
-        for (int i = 0; i < task->input_count; i++) {
-            read_view(job, &task->inputs[i], &fold);
-            /* In place, the output is in cache already. */
-            fold.streaming &= task->inputs[i].data != task->out.data;
-        }
-        (task->reduction ? job->kernels->fold : job->kernels->cast)(&fold);
+        fold_plane(job, column ? 0 : 1, &fold);
+        if (!short_rows)
+            (job->task->reduction ? kernels->fold : kernels->cast)(&fold);
+        else if (!kernels->fold_short_rows(&fold))
+            return false;
     } while (tsri_walk_next(&job->walk));
+    return true;
 }
 
 /* Rounding to f32 changes nothing, so a narrow output can then be rounded to at once. */
@@ -272,23 +359,9 @@ void tsri_host_reduce(const tsri_host_kernels *kernels, const tsri_task *task)
     job.task = task;
     job.reduction =
         task->reduction && task->reduction->level_count > 0 ? task->reduction : &one_term;
-    job.accumulator = tsri_scalar_accumulator(task->in_dtype);
     job.rounded = rounded_dtype(task);
     tsri_walk_start(&job.walk, task);
-
-    const bool long_rows =
-        tsri_walk_extent(&job.walk, 0) * tsri_scalar_size(job.accumulator) >= SHORT_ROW ||
-        job.walk.nest.depth < 2;
-    job.output_in_rows =
-        long_rows && tsri_walk_is_dense(&job.walk, &task->out, tsri_scalar_size(task->out_dtype));
-    job.inputs_in_rows = long_rows;
-    const int in_size = tsri_scalar_size(task->in_dtype);
-    for (int i = 0; i < task->input_count; i++)
-        job.inputs_in_rows &= tsri_walk_is_dense(&job.walk, &task->inputs[i], in_size);
-
-    if (job.inputs_in_rows && job.output_in_rows && job.reduction->level_count == 1 &&
-        task->input_count <= TSRI_FOLD_INPUTS && job.rounded == task->out_dtype)
-        run_direct(&job);
-    else
+    measure_rows(&job);
+    if (!is_one_fold(&job) || job.rounded != task->out_dtype || !run_direct(&job))
         run_tiled(job);
 }

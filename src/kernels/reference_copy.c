@@ -9,22 +9,39 @@ enum {
     FEW_ITEMS = 8     /* Too few to be worth a loop of their own. */
 };
 
-/* For `move` <= `bytes` < 2 * `move`: one move per row, or two that overlap. */
+/* One move, or two that overlap. */
+TSRI_INLINE void copy_ends(char *out, const char *in, size_t move, int64_t last)
+{
+    memcpy(out, in, move);
+    if (last != 0)
+        memcpy(out + last, in + last, move);
+}
+
+/* Four rows share one addition to each pointer, which would otherwise set the pace. */
+TSRI_INLINE void copy_rows_by_ends(char *out, int64_t out_step, const char *in, int64_t in_step,
+                                   int64_t rows, size_t move, int64_t last)
+{
+    int64_t row = 0;
+    for (; row + 4 <= rows; row += 4) {
+        char *to = out + row * out_step;
+        const char *from = in + row * in_step;
+        copy_ends(to, from, move, last);
+        copy_ends(to + out_step, from + in_step, move, last);
+        copy_ends(to + 2 * out_step, from + 2 * in_step, move, last);
+        copy_ends(to + 3 * out_step, from + 3 * in_step, move, last);
+    }
+    for (; row < rows; row++)
+        copy_ends(out + row * out_step, in + row * in_step, move, last);
+}
+
+/* For `move` <= `bytes` < 2 * `move`. */
 TSRI_INLINE void copy_short_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
                                  int64_t bytes, int64_t rows, size_t move)
 {
-    const int64_t last = bytes - (int64_t)move;
-    if (last == 0) {
-#pragma GCC unroll 4
-        for (int64_t row = 0; row < rows; row++)
-            memcpy(out + row * out_step, in + row * in_step, move);
-        return;
-    }
-#pragma GCC unroll 2
-    for (int64_t row = 0; row < rows; row++) {
-        memcpy(out + row * out_step, in + row * in_step, move);
-        memcpy(out + row * out_step + last, in + row * in_step + last, move);
-    }
+    if (bytes == (int64_t)move)
+        copy_rows_by_ends(out, out_step, in, in_step, rows, move, 0);
+    else
+        copy_rows_by_ends(out, out_step, in, in_step, rows, move, bytes - (int64_t)move);
 }
 
 void tsri_reference_copy_rows(char *out, int64_t out_step, const char *in, int64_t in_step,

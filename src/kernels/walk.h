@@ -64,6 +64,16 @@ static inline void tsri_walk_drop_innermost(tsri_walk *walk)
     }
 }
 
+/* Before the first plane: exchanges two loops. */
+static inline void tsri_walk_swap(tsri_walk *walk, int a, int b)
+{
+    const tsri_nest before = walk->nest;
+    walk->nest.dim[a] = before.dim[b];
+    walk->nest.dim[b] = before.dim[a];
+    walk->nest.extent[a] = before.extent[b];
+    walk->nest.extent[b] = before.extent[a];
+}
+
 /* Before the first plane: if `view` is transposed, makes its shortest stride loop 1, so that a
  * plane holds whole cache lines of both it and the output. Returns whether it is. */
 static inline bool tsri_walk_cross(tsri_walk *walk, const tsri_view *view)
@@ -77,12 +87,7 @@ static inline bool tsri_walk_cross(tsri_walk *walk, const tsri_view *view)
     }
     if (best == 0)
         return false;
-    const int dim = nest->dim[best];
-    const int64_t extent = nest->extent[best];
-    nest->dim[best] = nest->dim[1];
-    nest->extent[best] = nest->extent[1];
-    nest->dim[1] = dim;
-    nest->extent[1] = extent;
+    tsri_walk_swap(walk, 1, best);
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* All that differs between AVX2 and AVX-512. The kernels are written once, in the compiler's
- * vector types, and compiled for each. Lanes stay in memory order. */
+ * vector types, and compiled for each. */
 #ifndef TSRI_KERNELS_X86_VECTOR_H
 #define TSRI_KERNELS_X86_VECTOR_H
 
@@ -22,17 +22,22 @@ typedef __m128i half_vec;
 #endif
 
 /* Fully unrolls a loop over an array of vectors, so that they stay in registers. */
+#ifdef __clang__
+#define UNROLLED /* It does so unasked, and when asked does it before the count is known. */
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 /* Casts between these keep the bits. A comparison gives all ones or zeros in each lane. */
 typedef uint8_t vec_u8 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vec_u16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vec_u32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t vec_u64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t vec_i8 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t vec_i16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vec_i64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vec_f32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vec_f64 __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t half_u16 __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 TSRI_INLINE vec vec_load(const char *address)
 {
@@ -61,12 +66,6 @@ TSRI_INLINE void vec_stream(char *address, vec x)
     _mm512_stream_si512((vec *)address, x);
 }
 
-/* Bytes, sign-extended to 16 bits. */
-TSRI_INLINE half_u16 half_load_bytes(const char *address)
-{
-    return (half_u16)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i_u *)address));
-}
-
 TSRI_INLINE half_vec vec_half(vec x, int which)
 {
     return which == 0 ? _mm512_castsi512_si256(x) : _mm512_extracti64x4_epi64(x, 1);
@@ -77,27 +76,38 @@ TSRI_INLINE vec vec_join(half_vec low, half_vec high)
     return _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
 
-/* Pack instructions work within 16-byte lanes. These undo the mixing of one round, and of two. */
-TSRI_INLINE vec vec_order_packed(vec x)
+/* Interleaving works within 16-byte lanes. After vec_deal(), the low halves of the lanes are the
+ * low half of `x`. vec_collect() undoes that. */
+TSRI_INLINE vec vec_deal(vec x)
+{
+    return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), x);
+}
+
+TSRI_INLINE vec vec_collect(vec x)
 {
     return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), x);
 }
 
-TSRI_INLINE vec vec_order_packed_twice(vec x)
+/* The even or the odd 16-byte lanes of `a`, then those of `b`. */
+TSRI_INLINE vec vec_alternate_lanes(bool odd, vec a, vec b)
 {
-    return _mm512_permutexvar_epi32(
-        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), x);
+    return odd ? _mm512_shuffle_i32x4(a, b, 0xdd) : _mm512_shuffle_i32x4(a, b, 0x88);
 }
 
-/* The lanes where either operand is NaN. */
-TSRI_INLINE vec vec_unordered32(vec a, vec b)
+/* Each 16-bit lane by its own number of places, at most 7. A negative number gives 0. */
+TSRI_INLINE vec vec_shift_left_16(vec x, vec places)
 {
-    return _mm512_movm_epi32(_mm512_cmp_ps_mask((__m512)a, (__m512)b, _CMP_UNORD_Q));
+    return _mm512_sllv_epi16(x, places);
 }
 
-TSRI_INLINE bool vec_any(vec mask)
+/* Whether any f32 in `count` pairs of vectors is a NaN. */
+TSRI_INLINE bool vec_any_nan(const vec *a, const vec *b, int count)
 {
-    return _mm512_test_epi32_mask(mask, mask) != 0;
+    __mmask16 ordered = 0xffff;
+    UNROLLED
+    for (int k = 0; k < count; k++)
+        ordered = _mm512_mask_cmp_ps_mask(ordered, (__m512)a[k], (__m512)b[k], _CMP_ORD_Q);
+    return !_kortestc_mask16_u8(ordered, ordered);
 }
 
 #else
@@ -105,11 +115,6 @@ TSRI_INLINE bool vec_any(vec mask)
 TSRI_INLINE void vec_stream(char *address, vec x)
 {
     _mm256_stream_si256((vec *)address, x);
-}
-
-TSRI_INLINE half_u16 half_load_bytes(const char *address)
-{
-    return (half_u16)_mm_cvtepi8_epi16(_mm_loadu_si64(address));
 }
 
 TSRI_INLINE half_vec vec_half(vec x, int which)
@@ -122,36 +127,50 @@ TSRI_INLINE vec vec_join(half_vec low, half_vec high)
     return _mm256_set_m128i(high, low);
 }
 
-TSRI_INLINE vec vec_order_packed(vec x)
+TSRI_INLINE vec vec_deal(vec x)
 {
     return _mm256_permute4x64_epi64(x, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
-TSRI_INLINE vec vec_order_packed_twice(vec x)
+TSRI_INLINE vec vec_collect(vec x)
 {
-    return _mm256_permutevar8x32_epi32(x, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    return vec_deal(x);
 }
 
-TSRI_INLINE vec vec_unordered32(vec a, vec b)
+TSRI_INLINE vec vec_alternate_lanes(bool odd, vec a, vec b)
 {
-    return (vec)_mm256_cmp_ps((__m256)a, (__m256)b, _CMP_UNORD_Q);
+    return odd ? _mm256_permute2x128_si256(a, b, 0x31) : _mm256_permute2x128_si256(a, b, 0x20);
 }
 
-TSRI_INLINE bool vec_any(vec mask)
+TSRI_INLINE vec vec_shift_left_16(vec x, vec places)
 {
-    return _mm256_movemask_epi8(mask) != 0;
+    const vec powers = _mm256_set1_epi64x((int64_t)0x8040201008040201);
+    return _mm256_mullo_epi16(x, _mm256_shuffle_epi8(powers, (vec)((vec_u16)places | 0x8000)));
+}
+
+TSRI_INLINE bool vec_any_nan(const vec *a, const vec *b, int count)
+{
+    vec nans = {0};
+    UNROLLED
+    for (int k = 0; k < count; k++)
+        nans |= (vec)_mm256_cmp_ps((__m256)a[k], (__m256)b[k], _CMP_UNORD_Q);
+    return _mm256_movemask_epi8(nans) != 0;
 }
 
 #endif
 
-/* The first `bytes` bytes: a whole vector, a half or a quarter. */
-TSRI_INLINE void vec_store_first(char *address, vec x, int64_t bytes)
+/* An intrinsic on lanes of `size` bytes, 1 or 2: BY_SIZE(size, min_epu, a, b). */
+#define BY_SIZE(size, name, a, b)                                                                  \
+    ((size) == 1 ? INTRINSIC(name##8)(a, b) : INTRINSIC(name##16)(a, b))
+
+/* Within each 16-byte lane: items of `size` bytes from the low or high halves, in turn. */
+TSRI_INLINE vec vec_interleave(int64_t size, bool high, vec a, vec b)
 {
-    const half_vec low = vec_half(x, 0);
-    if (bytes == VECTOR_BYTES)
-        vec_store(address, x);
-    else
-        memcpy(address, &low, (size_t)bytes);
+    if (size <= 2)
+        return high ? BY_SIZE(size, unpackhi_epi, a, b) : BY_SIZE(size, unpacklo_epi, a, b);
+    if (size == 4)
+        return high ? INTRINSIC(unpackhi_epi32)(a, b) : INTRINSIC(unpacklo_epi32)(a, b);
+    return high ? INTRINSIC(unpackhi_epi64)(a, b) : INTRINSIC(unpacklo_epi64)(a, b);
 }
 
 /* Stores or streams `count` vectors. */

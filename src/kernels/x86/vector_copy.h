@@ -6,7 +6,8 @@
 #include "kernels/x86/vector.h"
 
 enum {
-
+    MEMCPY_ROW = 8192,
+    MEMCPY_TOTAL = 32768,
     STREAMED_ROW = 256,    /* Shorter rows have too many partial cache lines. */
     STREAMED_TOTAL = 16384 /* Less does not pay for the fence. */
 };
@@ -37,9 +38,7 @@ TSRI_INLINE void copy_row_ends(char *out, int64_t out_step, const char *in, int6
     }
 }
 
-/* For more than four vectors. All stores but those at the ends are aligned. This is as fast as
- * memcpy() at its best, and memcpy()'s `rep movsb` is over ten times slower on Zen 3 when the
- * output's offset in its page is a few bytes past the input's, as malloc() makes likely. */
+/* For more than four vectors. All stores but those at the ends are aligned. */
 TSRI_INLINE void copy_long_row(char *out, const char *in, int64_t bytes)
 {
     const int64_t last = bytes - 4 * VECTOR_BYTES;
@@ -49,6 +48,27 @@ TSRI_INLINE void copy_long_row(char *out, const char *in, int64_t bytes)
     for (; x < last; x += 4 * VECTOR_BYTES)
         move_vectors(out + x, in + x, 4, false);
     move_vectors(out + last, in + last, 4, false);
+}
+
+/* Beyond the first-level cache memcpy() is faster than a loop, because `rep movsb` need not read
+ * the lines that it overwrites. But on Zen 3 that is over ten times slower when the output's offset
+ * in its page is a few bytes past the input's, as malloc() makes likely. */
+static inline bool suits_memcpy(const char *out, const char *in, int64_t bytes, int64_t rows)
+{
+    const uintptr_t lead = ((uintptr_t)out - (uintptr_t)in) % 4096;
+    return bytes >= MEMCPY_ROW && bytes * rows >= MEMCPY_TOTAL &&
+           (lead == 0 || lead >= TSRI_CACHE_LINE);
+}
+
+static void copy_long_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
+                           int64_t bytes, int64_t rows)
+{
+    for (int64_t row = 0; row < rows; row++) {
+        if (suits_memcpy(out + row * out_step, in + row * in_step, bytes, rows))
+            memcpy(out + row * out_step, in + row * in_step, (size_t)bytes);
+        else
+            copy_long_row(out + row * out_step, in + row * in_step, bytes);
+    }
 }
 
 static inline void vector_copy_rows(char *out, int64_t out_step, const char *in, int64_t in_step,
@@ -61,8 +81,7 @@ static inline void vector_copy_rows(char *out, int64_t out_step, const char *in,
     } else if (bytes <= 4 * VECTOR_BYTES) {
         copy_row_ends(out, out_step, in, in_step, bytes, rows, 2);
     } else {
-        for (int64_t row = 0; row < rows; row++)
-            copy_long_row(out + row * out_step, in + row * in_step, bytes);
+        copy_long_rows(out, out_step, in, in_step, bytes, rows);
     }
 }
 

@@ -1,30 +1,88 @@
-/* Reductions and casts, a group of vectors at a time. Defines vector_fold() and vector_cast(). */
+/* Reductions, and casts between types with one accumulator. Defines vector_fold(). */
 #ifndef TSRI_KERNELS_X86_VECTOR_FOLD_H
 #define TSRI_KERNELS_X86_VECTOR_FOLD_H
 
+#include "base/integer.h"
 #include "kernels/host.h"
 #include "kernels/x86/vector_arithmetic.h"
 #include "kernels/x86/vector_copy.h"
+#include "kernels/x86/vector_formats.h"
+
+enum {
+    GROUP = 4,      /* Vectors that a loop has in flight. */
+    ROWS_AHEAD = 16 /* How far to prefetch. */
+};
+
+/* All but the first have no carry. */
+typedef enum fold_kind {
+    GENERAL,
+    SINGLE,  /* A sum of one input. */
+    PAIR,    /* A sum or an average of two. */
+    EXTREME, /* Max or min, of a narrow type to itself. */
+    FOLD_KINDS
+} fold_kind;
 
 /* What a loop is compiled for; constant wherever it is used. */
 typedef struct fold_variant {
+    fold_kind kind;
     tsr_dtype in;
     tsr_dtype out;
-    int addends; /* A plain sum of this many inputs, or 0 for any fold. */
 } fold_variant;
 
-/* A place in the fold. Loops take the first two inputs from here, where they stay in registers
- * although a store might, for all the compiler knows, change the fold. */
+/* One row of a fold. Being local, it can stay in registers, whereas a store might, for all the
+ * compiler knows, change the fold. */
 typedef struct fold_row {
-    int64_t index;
-    const char *in[2];
+    tsr_op op;
+    int count;
+    int divisor;
+    const char *carry;
+    int64_t carry_step;
+    const char *in[TSRI_FOLD_INPUTS];
+    int64_t step[TSRI_FOLD_INPUTS];
 } fold_row;
 
-TSRI_INLINE void load_terms(tsr_dtype dtype, const char *row, int64_t x, int vectors, vec *terms)
+TSRI_INLINE void start_rows(fold_variant variant, const tsri_fold *fold, fold_row *row)
 {
-    UNROLLED
-    for (int k = 0; k < vectors; k++)
-        terms[k] = vec_widen(dtype, row + (x + k * vec_lanes(dtype)) * tsri_scalar_size(dtype));
+    row->op = fold->op;
+    row->count = variant.kind == SINGLE ? 1 : variant.kind == PAIR ? 2 : fold->count;
+    row->divisor = fold->divisor;
+    row->carry = variant.kind == GENERAL ? fold->carry : NULL;
+    row->carry_step = fold->width * tsri_scalar_size(tsri_scalar_accumulator(variant.in));
+    int i = 0;
+    do {
+        row->in[i] = fold->in[i].data;
+        row->step[i] = fold->in[i].step;
+    } while (++i < row->count);
+}
+
+TSRI_INLINE void next_fold_row(fold_row *row)
+{
+    if (row->carry)
+        row->carry += row->carry_step;
+    for (int i = 0; i < row->count; i++) {
+        row->in[i] += row->step[i];
+        __builtin_prefetch(row->in[i] + ROWS_AHEAD * row->step[i]);
+    }
+}
+
+/* The elements in a vector of totals. */
+TSRI_INLINE int64_t lanes_of(fold_variant variant)
+{
+    return VECTOR_BYTES / tsri_scalar_size(variant.kind == EXTREME
+                                               ? variant.in
+                                               : tsri_scalar_accumulator(variant.in));
+}
+
+/* The fewest elements that are whole vectors of both types. */
+TSRI_INLINE int64_t unit_of(tsr_dtype in, tsr_dtype out)
+{
+    return VECTOR_BYTES >> __builtin_ctz((unsigned)(tsri_scalar_size(in) | tsri_scalar_size(out)));
+}
+
+TSRI_INLINE shortcuts shortcuts_of(fold_variant variant)
+{
+    return (shortcuts){.round_trip = variant.kind == PAIR,
+                       .few_bits = variant.kind != GENERAL && tsri_scalar_size(variant.in) == 1};
 }
 
 /* In the accumulator type `dtype`. Any and all, which is all that bool has, end as 0 or 1. */
@@ -55,127 +113,162 @@ TSRI_INLINE void combine_terms(tsr_op op, tsr_dtype dtype, int vectors, vec *tot
     }
 }
 
-TSRI_INLINE void finish_totals(const tsri_fold *fold, tsr_dtype dtype, int vectors, vec *totals)
+TSRI_INLINE void finish_totals(tsr_op op, int divisor, tsr_dtype dtype, int vectors, vec *totals)
 {
-    if (dtype == TSR_BOOL || fold->op == TSR_ANY || fold->op == TSR_ALL) {
+    if (dtype == TSR_BOOL || op == TSR_ANY || op == TSR_ALL) {
         UNROLLED
         for (int k = 0; k < vectors; k++)
             totals[k] = vec_truth(dtype, vec_is_zero(dtype, totals[k]));
-    } else if (dtype >= TSR_F32 && fold->op == TSR_AVG) {
+    } else if (dtype >= TSR_F32 && op == TSR_AVG) {
         UNROLLED
         for (int k = 0; k < vectors; k++)
-            totals[k] = dtype == TSR_F32 ? (vec)((vec_f32)totals[k] / (float)fold->divisor)
-                                         : (vec)((vec_f64)totals[k] / (double)fold->divisor);
+            totals[k] = dtype == TSR_F32 ? (vec)((vec_f32)totals[k] / (float)divisor)
+                                         : (vec)((vec_f64)totals[k] / (double)divisor);
     }
 }
 
-/* The output's bytes from element `x` on, for 1 or GROUP vectors of accumulators. */
-TSRI_INLINE void fold_vectors(const tsri_fold *fold, fold_variant variant, fold_row row, int64_t x,
-                              int vectors, vec totals[GROUP])
+TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x, int vectors,
+                            vec *totals)
 {
     const tsr_dtype accumulator = tsri_scalar_accumulator(variant.in);
+    const shortcuts skip = shortcuts_of(variant);
+    const int64_t offset = x * tsri_scalar_size(variant.in);
+    const char *carry = row->carry;
     vec terms[GROUP];
-    if (variant.addends == 0) {
-        if (fold->carry)
-            load_terms(accumulator, fold->carry, row.index * fold->width + x, vectors, totals);
-        else
-            load_terms(variant.in, row.in[0], x, vectors, totals);
-        for (int i = fold->carry ? 0 : 1; i < fold->count; i++) {
-            load_terms(variant.in, fold->in[i].data + row.index * fold->in[i].step, x, vectors,
-                       terms);
-            combine_terms(fold->op, accumulator, vectors, totals, terms);
-        }
-        finish_totals(fold, accumulator, vectors, totals);
-    } else {
-        load_terms(variant.in, row.in[0], x, vectors, totals);
-    }
-    if (variant.addends == 2) {
-        load_terms(variant.in, row.in[1], x, vectors, terms);
+    if (carry)
+        vec_widen(accumulator, skip, carry + x * tsri_scalar_size(accumulator), vectors, totals);
+    else
+        vec_widen(variant.in, skip, row->in[0] + offset, vectors, totals);
+    if (variant.kind == PAIR) {
+        vec_widen(variant.in, skip, row->in[1] + offset, vectors, terms);
         combine_terms(TSR_SUM, accumulator, vectors, totals, terms);
+        if (row->op == TSR_AVG)
+            finish_totals(TSR_AVG, 2, accumulator, vectors, totals);
+    } else if (variant.kind == GENERAL) {
+        for (int i = carry ? 0 : 1; i < row->count; i++) {
+            vec_widen(variant.in, skip, row->in[i] + offset, vectors, terms);
+            combine_terms(row->op, accumulator, vectors, totals, terms);
+        }
+        finish_totals(row->op, row->divisor, accumulator, vectors, totals);
     }
-    UNROLLED
-    for (int k = vectors; k < GROUP; k++)
-        totals[k] = totals[0];
-    vec_round_group(variant.out, totals);
 }
 
-/* For rows of at least one vector of accumulators. If streaming, they start on a cache line. */
+TSRI_INLINE void choose_extremes(fold_variant variant, const fold_row *row, int64_t x, int vectors,
+                                 vec *codes)
+{
+    const int64_t offset = x * tsri_scalar_size(variant.in);
+    vec_extremes so_far[GROUP];
+    UNROLLED
+    for (int k = 0; k < vectors; k++) {
+        const vec first = vec_load(row->in[0] + offset + k * VECTOR_BYTES);
+        so_far[k] = (vec_extremes){first, first, first};
+    }
+    for (int i = 1; i < row->count; i++) {
+        const char *in = row->in[i] + offset;
+        UNROLLED
+        for (int k = 0; k < vectors; k++)
+            so_far[k] = vec_extremes_with(variant.in, so_far[k], vec_load(in + k * VECTOR_BYTES));
+    }
+    UNROLLED
+    for (int k = 0; k < vectors; k++)
+        codes[k] = vec_extreme(row->op, variant.in, so_far[k]);
+}
+
+/* The output's bytes for `count` elements from `x` on: a unit or a group. */
+TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_t x, int64_t count,
+                               vec result[GROUP])
+{
+    const int vectors = (int)(count / lanes_of(variant));
+    if (variant.kind == EXTREME) {
+        choose_extremes(variant, row, x, vectors, result);
+    } else if (variant.kind == SINGLE && vec_casts_directly(variant.in, variant.out)) {
+        vec_cast_directly(variant.in, variant.out, row->in[0] + x * tsri_scalar_size(variant.in),
+                          result);
+    } else {
+        accumulate(variant, row, x, vectors, result);
+        vec_round(variant.out, shortcuts_of(variant), vectors, result);
+    }
+}
+
+/* For rows of at least a unit. If streaming, they start on a cache line. */
 TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 {
     const int64_t size = tsri_scalar_size(variant.out);
-    const int64_t lanes = vec_lanes(variant.in);
+    const int64_t unit = unit_of(variant.in, variant.out);
+    const int64_t group = GROUP * lanes_of(variant);
     const int64_t width = fold->width;
-    const int64_t last = width - lanes;
-    const bool ragged = width % (GROUP * lanes) != 0;
+    const int64_t last = width - unit;
+    const bool ragged = width % group != 0;
     const bool streaming = fold->streaming;
-    fold_row row = {0, {NULL, NULL}};
-    for (; row.index < fold->rows; row.index++) {
-        char *out = fold->out + row.index * fold->out_step;
-        for (int i = 0; i < (variant.addends == 2 ? 2 : 1); i++)
-            row.in[i] = fold->in[i].data + row.index * fold->in[i].step;
-
-        /* The last vector may overlap the one before, so in place it must be read first. */
-        vec group[GROUP];
-        vec tail = {0};
-        if (ragged) {
-            fold_vectors(fold, variant, row, last, 1, group);
-            tail = group[0];
-        }
+    const int64_t out_step = fold->out_step;
+    char *out = fold->out;
+    fold_row row;
+    start_rows(variant, fold, &row);
+    for (int64_t rows = fold->rows; rows > 0; rows--, out += out_step, next_fold_row(&row)) {
+        /* The last unit may overlap the one before, so in place it must be read first. */
+        vec result[GROUP];
+        vec tail[GROUP] = {{0}};
+        if (ragged)
+            fold_elements(variant, &row, last, unit, tail);
         int64_t x = 0;
-        for (; x + GROUP * lanes <= width; x += GROUP * lanes) {
-            fold_vectors(fold, variant, row, x, GROUP, group);
-            vec_put(out + x * size, group, (int)(GROUP * lanes * size / VECTOR_BYTES), streaming);
+        for (; x + group <= width; x += group) {
+            fold_elements(variant, &row, x, group, result);
+            vec_put(out + x * size, result, (int)(group * size / VECTOR_BYTES), streaming);
         }
         if (!ragged)
             continue;
-        for (; x < last; x += lanes) {
-            fold_vectors(fold, variant, row, x, 1, group);
-            vec_store_first(out + x * size, group[0], lanes * size);
+        for (; unit < group && x < last; x += unit) {
+            fold_elements(variant, &row, x, unit, result);
+            vec_put(out + x * size, result, (int)(unit * size / VECTOR_BYTES), false);
         }
-        vec_store_first(out + last * size, tail, lanes * size);
+        vec_put(out + last * size, tail, (int)(unit * size / VECTOR_BYTES), false);
     }
 }
 
 /* Each use compiles one loop, as a function of its own. */
-#define FOLD_LOOP(in, out, addends)                                                                \
-    static void fold_##in##_to_##out##_##addends(const tsri_fold *fold)                            \
+#define FOLD_LOOP(kind, in, out)                                                                   \
+    static void fold_##kind##_##in##_to_##out(const tsri_fold *fold)                               \
     {                                                                                              \
-        fold_rows(fold, (fold_variant){TSR_##in, TSR_##out, addends});                             \
+        fold_rows(fold, (fold_variant){kind, TSR_##in, TSR_##out});                                \
     }
-#define FOLD_ENTRY(in, out, addends)                                                               \
-    [addends][TSR_##in][TSR_##out] = fold_##in##_to_##out##_##addends,
+#define FOLD_ENTRY(kind, in, out) [kind][TSR_##in][TSR_##out] = fold_##kind##_##in##_to_##out,
 
 /* clang-format off */
+#define NARROW_VARIANTS(X, type, other1, other2, other3)                                           \
+    X(GENERAL, type, type) X(GENERAL, type, F32) X(GENERAL, F32, type)                             \
+    X(PAIR, type, type) X(EXTREME, type, type) X(SINGLE, type, F32) X(SINGLE, F32, type)           \
+    X(SINGLE, type, other1) X(SINGLE, type, other2) X(SINGLE, type, other3)
 #define FOLD_VARIANTS(X)                                                                           \
-    /* Any fold, to the same type and to and from the accumulator. */                              \
-    X(BOOL, BOOL, 0) X(F32, F32, 0) X(F64, F64, 0)                                                 \
-    X(I8, I8, 0) X(I16, I16, 0) X(I32, I32, 0) X(I64, I64, 0)                                      \
-    X(U8, U8, 0) X(U16, U16, 0) X(U32, U32, 0) X(U64, U64, 0)                                      \
-    X(BF16, BF16, 0) X(F16, F16, 0) X(F8E4M3, F8E4M3, 0) X(F8E5M2, F8E5M2, 0)                      \
-    X(BF16, F32, 0) X(F16, F32, 0) X(F8E4M3, F32, 0) X(F8E5M2, F32, 0)                             \
-    X(F32, BF16, 0) X(F32, F16, 0) X(F32, F8E4M3, 0) X(F32, F8E5M2, 0)                             \
-    /* Casts. */                                                                                   \
-    X(F32, BF16, 1) X(F32, F16, 1) X(F32, F8E4M3, 1) X(F32, F8E5M2, 1)                             \
-    X(BF16, F32, 1) X(BF16, F16, 1) X(BF16, F8E4M3, 1) X(BF16, F8E5M2, 1)                          \
-    X(F16, F32, 1) X(F16, BF16, 1) X(F16, F8E4M3, 1) X(F16, F8E5M2, 1)                             \
-    X(F8E4M3, F32, 1) X(F8E4M3, BF16, 1) X(F8E4M3, F16, 1) X(F8E4M3, F8E5M2, 1)                    \
-    X(F8E5M2, F32, 1) X(F8E5M2, BF16, 1) X(F8E5M2, F16, 1) X(F8E5M2, F8E4M3, 1)                    \
-    /* Sums of two. */                                                                             \
-    X(F32, F32, 2) X(BF16, BF16, 2) X(F16, F16, 2) X(F8E4M3, F8E4M3, 2) X(F8E5M2, F8E5M2, 2)
+    X(GENERAL, BOOL, BOOL) X(GENERAL, F32, F32) X(GENERAL, F64, F64) X(PAIR, F32, F32)             \
+    X(GENERAL, I8, I8) X(GENERAL, I16, I16) X(GENERAL, I32, I32) X(GENERAL, I64, I64)              \
+    X(GENERAL, U8, U8) X(GENERAL, U16, U16) X(GENERAL, U32, U32) X(GENERAL, U64, U64)              \
+    NARROW_VARIANTS(X, BF16, F16, F8E4M3, F8E5M2) NARROW_VARIANTS(X, F16, BF16, F8E4M3, F8E5M2)    \
+    NARROW_VARIANTS(X, F8E4M3, BF16, F16, F8E5M2) NARROW_VARIANTS(X, F8E5M2, BF16, F16, F8E4M3)
 /* clang-format on */
 
 FOLD_VARIANTS(FOLD_LOOP)
 
 typedef void fold_loop(const tsri_fold *fold);
 
-/* NULL if the reference must do it. */
-static fold_loop *find_loop(const tsri_fold *fold)
+static inline fold_kind kind_of(const tsri_fold *fold)
 {
-    static fold_loop *const loops[3][TSR_C128 + 1][TSR_C128 + 1] = {FOLD_VARIANTS(FOLD_ENTRY)};
-    if (fold->op == TSR_SUM && !fold->carry && fold->count <= 2 &&
-        loops[fold->count][fold->in_dtype][fold->out_dtype])
-        return loops[fold->count][fold->in_dtype][fold->out_dtype];
-    return loops[0][fold->in_dtype][fold->out_dtype];
+    const bool adds = fold->op == TSR_SUM || (fold->op == TSR_AVG && fold->divisor == fold->count);
+    if (fold->carry)
+        return GENERAL;
+    if (adds && fold->count <= 2)
+        return fold->count == 1 ? SINGLE : PAIR;
+    return fold->op == TSR_MAX || fold->op == TSR_MIN ? EXTREME : GENERAL;
+}
+
+/* NULL if there is none for the types. */
+static inline fold_loop *find_loop(const tsri_fold *fold)
+{
+    static fold_loop *const loops[FOLD_KINDS][TSR_F64 + 1][TSR_F64 + 1] = {
+        FOLD_VARIANTS(FOLD_ENTRY)};
+    if (fold->in_dtype > TSR_F64 || fold->out_dtype > TSR_F64)
+        return NULL;
+    fold_loop *special = loops[kind_of(fold)][fold->in_dtype][fold->out_dtype];
+    return special ? special : loops[GENERAL][fold->in_dtype][fold->out_dtype];
 }
 
 /* Runs `loop` on columns `start` to `end` of a fold that has no carry. */
@@ -191,55 +284,48 @@ static void fold_columns(fold_loop *loop, const tsri_fold *fold, int64_t start, 
     loop(&part);
 }
 
-/* Streams from the first whole cache line of each row, if that is the same column in all. */
+/* Streams from an early cache line of each row, if that is the same column in all. */
 static void fold_streaming(fold_loop *loop, const tsri_fold *fold)
 {
     const int64_t size = tsri_scalar_size(fold->out_dtype);
     const int64_t gap = (int64_t)(-(uintptr_t)fold->out % TSRI_CACHE_LINE);
+    /* As many elements as a cache line has bytes are whole lines, and at least a unit. */
+    const int64_t head = gap == 0 ? 0 : gap / size + TSRI_CACHE_LINE;
     if (fold->carry || gap % size != 0 || fold->out_step % TSRI_CACHE_LINE != 0 ||
-        !worth_streaming(fold->width * size, fold->rows)) {
+        fold->width < head + TSRI_CACHE_LINE || !worth_streaming(fold->width * size, fold->rows)) {
         fold_columns(loop, fold, 0, fold->width, false);
         return;
     }
-    const int64_t head = gap == 0 ? 0 : (gap + TSRI_CACHE_LINE) / size; /* A vector or more. */
     if (head > 0)
         fold_columns(loop, fold, 0, head, false);
     fold_columns(loop, fold, head, fold->width, true);
     _mm_sfence();
 }
 
-/* Returns false if there is no loop for the types, or the rows are too short. */
-static bool try_fold(const tsri_fold *fold)
+/* The same fold of a complex type's parts, for what treats them separately. */
+static inline tsri_fold parts_of(const tsri_fold *fold)
 {
-    fold_loop *loop = find_loop(fold);
-    if (!loop ||
-        fold->width * tsri_scalar_size(tsri_scalar_accumulator(fold->in_dtype)) < VECTOR_BYTES)
-        return false;
-    if (fold->streaming)
-        fold_streaming(loop, fold);
-    else
-        loop(fold);
-    return true;
+    tsri_fold parts = *fold;
+    parts.in_dtype = fold->in_dtype == TSR_C64 ? TSR_F32 : TSR_F64;
+    parts.out_dtype = fold->out_dtype == TSR_C64 ? TSR_F32 : TSR_F64;
+    parts.width *= 2;
+    return parts;
 }
 
 static void vector_fold(const tsri_fold *fold)
 {
-    if (try_fold(fold))
-        return;
-    if (fold->in_dtype >= TSR_C64 && (fold->op == TSR_SUM || fold->op == TSR_AVG)) {
-        tsri_fold parts = *fold;
-        parts.in_dtype = parts.out_dtype = fold->in_dtype == TSR_C64 ? TSR_F32 : TSR_F64;
-        parts.width *= 2;
-        if (try_fold(&parts))
-            return;
+    fold_loop *loop = find_loop(fold);
+    if (loop && fold->width >= unit_of(fold->in_dtype, fold->out_dtype)) {
+        if (fold->streaming)
+            fold_streaming(loop, fold);
+        else
+            loop(fold);
+    } else if (fold->in_dtype >= TSR_C64 && (fold->op == TSR_SUM || fold->op == TSR_AVG)) {
+        const tsri_fold parts = parts_of(fold);
+        vector_fold(&parts);
+    } else {
+        NARROWER_KERNELS.fold(fold);
     }
-    NARROWER_KERNELS.fold(fold);
-}
-
-static void vector_cast(const tsri_fold *cast)
-{
-    if (!try_fold(cast))
-        NARROWER_KERNELS.cast(cast);
 }
 
 #endif
