@@ -108,7 +108,10 @@ static tsr_status add_move(sync_state *s, size_t index)
     move->to = layout;
 
     void *source;
-    TRY(allocate(local_bytes(s, move->to, move->dtype), 1, &s->buffers[index].target));
+    const size_t target_bytes = local_bytes(s, move->to, move->dtype);
+    TRY(allocate(target_bytes, 1, &s->buffers[index].target));
+    /* Or a bias of zeros would pass the check without arriving. */
+    memset(s->buffers[index].target, 0xff, target_bytes);
     TRY(allocate(local_bytes(s, move->from, move->dtype), 1, &source));
     s->buffers[index].source = source;
     return load(s, tensor, move->from, source);
@@ -217,8 +220,11 @@ static tsr_status rank_main(tsr_context *context, void *user)
 
 int main(int argc, char **argv)
 {
+    static const char usage[] = "Usage: weight_sync FILE.safetensors\n";
+    if (argc == 2 && strcmp(argv[1], "--help") == 0)
+        return fputs(usage, stdout) < 0;
     if (argc != 2 || argv[1][0] == '-') {
-        fputs("Usage: weight_sync FILE.safetensors\n", stderr);
+        fputs(usage, stderr);
         return 2;
     }
     safetensors file;

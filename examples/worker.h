@@ -1,5 +1,5 @@
-/* What the matrix examples share: a command line, and on each rank a mesh, a device and sharded f32
- * matrices. A worker releases all that is made through it, so an example can just return. */
+/* What the matrix examples share: a command line, and on each rank a mesh and a device. A worker
+ * releases all that is made through it, so an example can just return. */
 #ifndef EXAMPLES_WORKER_H
 #define EXAMPLES_WORKER_H
 

@@ -1,5 +1,9 @@
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
+
+#include <tessera/base.h>
 
 #include "cli.h"
 
@@ -34,29 +38,33 @@ static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
         print_help(stderr);
-        return CLI_EXIT_USAGE;
+        return CLI_EXIT_TROUBLE;
     }
+    if (argc > 2 && !strcmp(argv[1], "help"))
+        return dispatch(3, (char *[]){argv[0], argv[2], "--help", NULL});
     if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
         print_help(stdout);
         return CLI_EXIT_OK;
     }
     if (!strcmp(argv[1], "--version")) {
-        puts("tessera " CLI_VERSION);
+        printf("tessera %d.%d.%d\n", TSR_VERSION_MAJOR, TSR_VERSION_MINOR, TSR_VERSION_PATCH);
         return CLI_EXIT_OK;
     }
     for (const struct verb *verb = verbs; verb->name; verb++)
         if (!strcmp(argv[1], verb->name))
             return verb->run(argc - 1, argv + 1);
     fprintf(stderr, "tessera: unknown verb \"%s\"; try `tessera --help`\n", argv[1]);
-    return CLI_EXIT_USAGE;
+    return CLI_EXIT_TROUBLE;
 }
 
 int main(int argc, char **argv)
 {
-    const int exit_status = dispatch(argc, argv);
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        fputs("tessera: cannot write the results\n", stderr);
-        return CLI_EXIT_FAILED;
+    /* Were it closed, the next file to be opened would take its place and get the results. */
+    const bool is_open = fcntl(STDOUT_FILENO, F_GETFD) != -1;
+    const int exit_status = is_open ? dispatch(argc, argv) : CLI_EXIT_TROUBLE;
+    if (!is_open || fflush(stdout) != 0 || ferror(stdout)) {
+        fputs("tessera: cannot write to standard output\n", stderr);
+        return CLI_EXIT_TROUBLE;
     }
     return exit_status;
 }

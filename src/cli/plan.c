@@ -1,12 +1,11 @@
 /* `tessera plan`. */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cases/cases.h"
 #include "cli.h"
+#include "common/files.h"
 #include "common/print.h"
 
 typedef struct plan_flags {
@@ -66,12 +65,8 @@ static tsr_status export_plan(const tsr_plan *plan, const char *path)
 {
     char *text = NULL;
     tsr_status status = tsr_plan_to_json(plan, &text);
-    if (status != TSR_OK)
-        return status;
-    FILE *file = fopen(path, "w");
-    const bool written = file && fprintf(file, "%s\n", text) > 0;
-    if (!file || fclose(file) != 0 || !written)
-        status = tsr_fail(TSR_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    if (status == TSR_OK)
+        status = file_replace(path, text);
     tsr_text_free(text);
     return status;
 }
@@ -111,13 +106,14 @@ static int print_cases(const case_list *cases, const tsr_plan_opts *opts, bool j
                        const tsr_plan *batch)
 {
     tsr_cost batch_cost = TSR_COST_INIT;
-    if (batch && json && tsr_plan_cost(batch, &batch_cost) != TSR_OK)
-        return print_failure("plan");
+    tsr_status status = batch && json ? tsr_plan_cost(batch, &batch_cost) : TSR_OK;
+    if (status != TSR_OK)
+        return print_failure("plan", status);
     int exit_status = CLI_EXIT_OK;
     for (size_t i = 0; i < cases->count; i++) {
         const tsr_case *c = cases_at(cases, i);
         tsr_plan *plan;
-        tsr_status status = plan_case(c, opts, &plan);
+        status = plan_case(c, opts, &plan);
         if (status == TSR_OK && json)
             status = print_json(c->name, plan, batch, &batch_cost);
         else if (status == TSR_OK && !batch)
@@ -128,9 +124,18 @@ static int print_cases(const case_list *cases, const tsr_plan_opts *opts, bool j
         }
         tsr_plan_destroy(plan);
     }
-    if (batch && !json && print_text("", batch) != TSR_OK)
-        return print_failure("plan");
-    return exit_status;
+    status = batch && !json ? print_text("", batch) : TSR_OK;
+    return status == TSR_OK ? exit_status : print_failure("plan", status);
+}
+
+/* A batch can be refused although each of its cases can be planned alone. */
+static int refuse_all(const case_list *cases, bool json)
+{
+    for (size_t i = 0; i < cases->count; i++) {
+        const tsr_case *c = cases_at(cases, i);
+        print_refusal(json, c->name, c->error ? c->error : tsr_last_error());
+    }
+    return CLI_EXIT_FAILED;
 }
 
 static int plan_cases(const case_list *cases, planning *chosen, const plan_flags *own)
@@ -138,14 +143,25 @@ static int plan_cases(const case_list *cases, planning *chosen, const plan_flags
     const tsr_plan_opts opts = cases_plan_opts(cases, chosen);
     tsr_plan *batch = NULL;
     if ((chosen->batch || own->export_path) && plan_batch(cases, &opts, &batch) != TSR_OK)
-        return print_failure("plan");
-    int exit_status = print_cases(cases, &opts, own->json, chosen->batch ? batch : NULL);
-    if (own->export_path && exit_status != CLI_EXIT_OK)
+        return refuse_all(cases, own->json);
+    /* First, since a reader of the results may close its pipe and so end the program. */
+    const bool is_whole = tsr_plan_move_count(batch) == cases->count;
+    const tsr_status status =
+        own->export_path && is_whole ? export_plan(batch, own->export_path) : TSR_OK;
+    const int exit_status = status == TSR_OK
+                                ? print_cases(cases, &opts, own->json, chosen->batch ? batch : NULL)
+                                : print_failure("plan", status);
+    if (own->export_path && !is_whole)
         fprintf(stderr, "tessera plan: %s is not written\n", own->export_path);
-    else if (own->export_path && export_plan(batch, own->export_path) != TSR_OK)
-        exit_status = print_failure("plan");
     tsr_plan_destroy(batch);
     return exit_status;
+}
+
+static tsr_status check_export(const char *path, const case_source *source)
+{
+    if (path && source->path && file_is_same(path, source->path))
+        return tsr_fail(TSR_ERR_INVALID, "--export %s would replace the case file", path);
+    return path ? file_check_writable(path) : TSR_OK;
 }
 
 int cli_plan(int argc, char **argv)
@@ -162,11 +178,12 @@ int cli_plan(int argc, char **argv)
     if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
         return exit_status;
     case_list cases;
-    if (cases_from_flags(&source, true, &cases) != TSR_OK)
+    if (check_export(own.export_path, &source) != TSR_OK ||
+        cases_from_flags(&source, true, &cases) != TSR_OK)
         return flags_misuse(argv[0]);
-    exit_status = cases_from_file(&source, &(team){.size = 1}, &cases) == TSR_OK
-                      ? plan_cases(&cases, &chosen, &own)
-                      : print_failure(argv[0]);
+    exit_status = cases_from_file(argv[0], &source, NULL, &cases);
+    if (exit_status == CLI_EXIT_OK)
+        exit_status = plan_cases(&cases, &chosen, &own);
     cases_close(&cases);
     return exit_status;
 }

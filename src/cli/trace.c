@@ -5,6 +5,7 @@
 
 #include "cli.h"
 #include "common/flags.h"
+#include "common/print.h"
 
 typedef struct trace_request {
     bool json;
@@ -50,12 +51,13 @@ int cli_trace(int argc, char **argv)
     }
 
     tsr_trace *trace;
-    if (tsr_trace_load(directory, &trace) != TSR_OK || report(trace, &request) != TSR_OK) {
-        fprintf(stderr, "tessera %s: %s\n", argv[0], tsr_last_error());
-        exit_status = CLI_EXIT_USAGE;
-    } else if (tsr_trace_finding_count(trace)) {
+    tsr_status status = tsr_trace_load(directory, &trace);
+    if (status == TSR_OK)
+        status = report(trace, &request);
+    if (status != TSR_OK)
+        exit_status = print_failure(argv[0], status);
+    else if (tsr_trace_finding_count(trace))
         exit_status = CLI_EXIT_FAILED;
-    }
     tsr_trace_destroy(trace);
     return exit_status;
 }

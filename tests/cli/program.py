@@ -9,7 +9,7 @@ DATA = Path(__file__).parent / "data"
 UNDER_MPI = "MPIEXEC" in os.environ
 
 
-def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, stderr=subprocess.PIPE):
+def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, **more):
     command = [os.environ[program], *map(str, words)]
     if UNDER_MPI:
         command = [os.environ["MPIEXEC"], "-n", str(ranks), *command, "--backend", "mpi"]
@@ -18,11 +18,10 @@ def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, stderr=sub
     done = subprocess.run(
         command,
         input=stdin or "",
-        stdout=subprocess.PIPE,
-        stderr=stderr,
         text=True,
         timeout=120,
         env=os.environ | (env or {}),
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | more,
     )
     assert done.returncode in (0, 1, 2), f"exit status {done.returncode}\n{done.stderr}"
     return done

@@ -26,7 +26,12 @@ MISUSES = [
     (f"plan {MOVE} --to Q1", "--to: "),
     (f"plan {MOVE} --dtype f24", '"f24"'),
     (f"plan cases.jsonl {MOVE}", "not both"),
-    ("layout a.jsonl b.jsonl", "give one file"),
+    ("layout a.jsonl b.jsonl", "give only one"),
+    ("layout --shape 8 --mesh 2 --from S0 --to-mesh 4", "--to is missing"),
+    ("infer - --top 2", "--top needs --cheapest"),
+    ("bench all_reduce -bx", 'not "x"'),
+    ("bench all_reduce -e 1K --threads 2000000000", "at most 1024"),
+    ("tune --mesh 2xx2", 'not "2xx2"'),
     (f"run {MOVE} --backend gloo", 'not "gloo"'),
     (f"run {MOVE} --device tpu", 'not "tpu"'),
     (f"run {MOVE} --buffers mine", 'not "mine"'),
@@ -54,17 +59,39 @@ class CommandLine(unittest.TestCase):
 
     def test_help_and_version(self):
         self.assertRegex(tessera("--version").stdout, r"^tessera \d+\.\d+\.\d+\n$")
-        for verb, flag in [("layout", "--placements"), ("plan", "--export"), ("run", "--repeat")]:
+        for verb in "layout plan run infer trace bench tune".split():
             self.assertIn(f"  {verb} ", tessera("--help").stdout)
-            done = tessera(verb, "--help")
-            self.assertEqual(done.returncode, 0)
-            self.assertIn(flag, done.stdout)
+            for done in tessera(verb, "--help"), tessera("help", verb):
+                self.assertEqual(done.returncode, 0)
+                self.assertIn(f"Usage: tessera {verb}", done.stdout)
+
+    def test_verbs_that_move_data_are_set_up_alike(self):
+        run, bench, tune = (tessera(verb, "--help").stdout for verb in ("run", "bench", "tune"))
+        shared = run.partition("Running:")[2].partition("\n\n")[0]
+        self.assertIn("--trace DIR", shared)
+        self.assertIn(shared, bench)
+        self.assertIn(shared, tune)
+
+    def test_forms_of_getopt(self):
+        self.assertRegex(tessera("bench", "broadcast", "-e1K", "-n=1").stdout, r"\n +1024 +256 ")
+        self.assertIn("cannot open --help", tessera("plan", "--", "--help").stderr)
 
     def test_unreadable_file_is_named(self):
         for path, message in [(DATA / "absent", "cannot open"), (DATA, "cannot read")]:
             done = tessera("plan", path)
-            self.assertEqual(done.returncode, 1)
+            self.assertEqual(done.returncode, 2)
             self.assertIn(f"{message} {path}", done.stderr)
+
+    def test_file_without_cases_is_refused(self):
+        for text, message in [("", "has no cases"), ('{"moves": []}', "a plan of no moves")]:
+            done = tessera("run", "-", stdin=text)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(message, done.stderr)
+
+    def test_launcher_without_a_backend_gets_a_warning(self):
+        second = {"PMIX_RANK": "1"}
+        self.assertIn("--backend mpi", tessera("run", *MOVE.split(), env=second).stderr)
+        self.assertEqual(tessera("run", *MOVE.split(), "--backend=local", env=second).stderr, "")
 
     def test_bad_case_does_not_stop_the_rest(self):
         text = '{"name": oops}\n' + json.dumps(move("good", [4], "S0", "R"))
@@ -87,6 +114,11 @@ class Layout(unittest.TestCase):
         self.assertEqual(done.stdout[: len(PICTURE)], PICTURE)
         self.assertRegex(done.stdout, r"3  2x4 +\[3:5, 4:8\]")
 
+    def test_move_in_flags(self):
+        (line,) = results(tessera("layout", *MOVE.split(), "--json"))
+        self.assertEqual(line["shards"][1]["boxes"], [{"offset": [0, 4], "shape": [4, 4]}])
+        self.assertEqual(line["dst_shards"][1]["boxes"], [{"offset": [4, 0], "shape": [4, 4]}])
+
     def test_fused_and_empty_shards(self):
         flags = "--shape 4 --mesh 3 --ranks 7,5,6 --placements S0(split_factor=2) --json"
         shards = results(tessera("layout", *flags.split()))[0]["shards"]
@@ -107,6 +139,13 @@ class Plan(unittest.TestCase):
         (line,) = results(tessera("plan", *flags.split(), "--to-dtype", "bf16", *common))
         self.assertEqual([line], results(tessera("plan", "-", *common, stdin=[case])))
         self.assertEqual((line["max_recv_bytes"], line["cross_node_bytes"]), (1024, 4096))
+
+    def test_refused_batch_gives_each_case_a_line(self):
+        cases = [move(name, [8], "S0", "R") for name in "ab"]
+        cases[1]["dst"]["ranks"] = [2, 3]
+        done = tessera("plan", "-", "--json", "--batch", "--scratch", 1, stdin=cases)
+        self.assertEqual(done.returncode, 1)
+        self.assertEqual(["too small" in line["error"] for line in results(done)], [True, True])
 
     def test_batch_is_capped_and_can_be_stored(self):
         cases = [move("a", [256, 256], "S1", "R"), move("b", [256, 256], "S0", "S1")]

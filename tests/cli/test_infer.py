@@ -77,7 +77,7 @@ class Infer(unittest.TestCase):
         self.assertIn('needs "equation"', second["error"])
         self.assertEqual(third["output"], ["R", "R"])
         for verb in ("layout", "plan", "run"):
-            self.assertIn('needs "src" and "dst"', tessera(verb, "-", stdin=[MATMUL]).stderr)
+            self.assertIn("is for `tessera infer`", tessera(verb, "-", stdin=[MATMUL]).stderr)
 
     def test_misuse(self):
         for words in ("", "- --cheapest --backward", "- --link-rate fast", "- --top 0"):

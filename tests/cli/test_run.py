@@ -5,6 +5,7 @@ import json
 import math
 import os
 import pty
+import resource
 import subprocess
 import tempfile
 import unittest
@@ -15,6 +16,9 @@ from program import DATA, UNDER_MPI, move, results, tessera
 
 DTYPES = "bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64 c64 c128".split()
 SMALL = "--shape 8x8 --mesh 2 --from S0 --to S1".split()
+
+
+on_threads = unittest.skipIf(UNDER_MPI, "the launcher makes no difference to it")
 
 
 def known_cases():
@@ -100,6 +104,7 @@ class Values(unittest.TestCase):
         refusals = [
             ("S0", [[1], [256]], "input[1][0]: 256 is not a value of u8"),
             ("S0", [[1.5], [2]], "input[0][0]: 1.5 is not a value of u8"),
+            ("S0", [["1"], [2]], 'input[0][0]: "1" is not a value of u8'),
             ("S0", [[1, 2], [3]], "input[0] has 2 values, but that position holds 1"),
             ("S0", [[1]], "each of the 2 source mesh positions"),
             ("R", [[1, 2], [1, 3]], "input 1 disagrees with an earlier replica at element [1]"),
@@ -108,6 +113,12 @@ class Values(unittest.TestCase):
         lines = results(tessera("run", "-", "--json", stdin=cases))
         for line, (_, _, message) in zip(lines, refusals, strict=True):
             self.assertIn(message, line["error"])
+
+    @on_threads
+    def test_infinity_is_not_saturated_in_silence(self):
+        case = move("e4m3", [2], "S0", "R", dtype="f8e4m3", input=[[1], ["inf"]])
+        (line,) = results(tessera("run", "-", "--json", stdin=[case]))
+        self.assertIn('"inf" is not a value of f8e4m3', line["error"])
 
     def test_every_type_and_reduction_is_verified(self):
         cases = []
@@ -149,6 +160,20 @@ class Runs(unittest.TestCase):
             names = sorted(path.name for path in Path(directory).glob("*.json"))
         self.assertEqual(names, ["rank_0.json", "rank_1.json"])
 
+    @unittest.skipIf(UNDER_MPI, "its ranks are not threads")
+    def test_thread_that_cannot_start_stops_the_others(self):
+        def room_for_two_stacks():
+            resource.setrlimit(resource.RLIMIT_STACK, (4 << 30, 4 << 30))
+            resource.setrlimit(resource.RLIMIT_AS, (11 << 30, 11 << 30))
+
+        try:
+            tessera("--version", preexec_fn=room_for_two_stacks)
+        except (AssertionError, subprocess.SubprocessError):
+            self.skipTest("a sanitizer, or a hard limit, does not allow these limits")
+        done = tessera("run", *SMALL, "--mesh", 4, preexec_fn=room_for_two_stacks)
+        self.assertEqual(done.returncode, 2)
+        self.assertIn("cannot start a thread", done.stderr)
+
 
 class Faults(unittest.TestCase):
     """The same program, with a fault planted in rank 1's runs."""
@@ -170,12 +195,40 @@ class Faults(unittest.TestCase):
             self.assertIs(line["ok"], False)
             self.assertIn(message, line["error"])
 
-    def test_stalled_rank_is_named(self):
+    @on_threads
+    def test_unwritten_term_is_found(self):
+        """Rank 1 is to hold the reduction's identity, which stray bytes can resemble."""
+        kinds = "f32:sum bf16:sum c64:sum i32:sum i32:max u64:min f64:max bool:all u8:min i8:prod"
+        cases = [
+            move(kind, [64], "S0", f"P({kind.split(':')[1]})", dtype=kind.split(":")[0])
+            for kind in kinds.split()
+        ]
+        lines = results(self.faulty("unwritten", "-", "--json", stdin=cases))
+        self.assertEqual([line["name"] for line in lines if not line["ok"]], kinds.split())
+
+    @on_threads
+    def test_copy_keeps_the_sign_of_zero(self):
+        case = move("zero", [2], "S0", "S0", input=[[1], [-0.0]])
+        (line,) = results(self.faulty("negate", "-", "--json", stdin=[case]))
+        self.assertIn("is 0, not -0", line["error"])
+
+    @on_threads
+    def test_bench_finds_a_wrong_block_and_a_wrong_repeat(self):
+        """Blocks are as long as the pattern that fills them."""
+        sweep = "bench all_to_all --dtype u8 -b 502 -e 502 -n 1 -w 0 -G 1".split()
+        for fault in "wrong_block", "flip_repeats":
+            done = tessera(*sweep, ranks=2, program="FAULTY", env={"FAULT": fault})
+            self.assertEqual(done.returncode, 1)
+            self.assertIn("FAILED", done.stdout)
+
+    def test_stalled_rank_is_named_and_idle_ones_are_not(self):
+        cases = [move("two", [8, 8], "S0", "S1"), move("four", [8], "S0", "R", (4,))]
         with tempfile.TemporaryDirectory() as directory:
-            flags = ["--json", "--timeout", 1, "--trace", directory]
-            done = self.faulty("stall", *SMALL, *flags)
-            self.assertTrue((Path(directory) / "rank_0.json").exists())
-        self.assertEqual(done.returncode, 1)
+            flags = ["-", "--json", "--timeout", 1, "--trace", directory]
+            done = tessera("run", *flags, stdin=cases, program="FAULTY", env={"FAULT": "stall"})
+            trace = [os.environ["TESSERA"], "trace", directory, "--json"]
+            report = json.loads(subprocess.run(trace, capture_output=True).stdout)
+        self.assertEqual((done.returncode, report["culprits"]), (1, [1]))
         self.assertIn("rank 1", results(done)[0]["error"])
 
     @unittest.skipIf(UNDER_MPI, "mpirun gives its ranks a pipe for standard error")

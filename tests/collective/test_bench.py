@@ -32,7 +32,7 @@ class Bench(unittest.TestCase):
     def test_sweeps_append_rows_that_plot(self):
         factors = {"all_gather": 2 / 3, "reduce_scatter": 2 / 3, "all_to_all": 2 / 3}
         for name, factor in (factors | {"all_reduce": 4 / 3, "broadcast": 1}).items():
-            said = self.tessera(f"bench {name} -b 3K -e 12K -f 2 -k 0 -o out --ranks 3 {BRIEF}")
+            said = self.tessera(f"bench {name} -b 3K -e 12K -f 2 -k 0 -o out --threads 3 {BRIEF}")
             self.assertIn("Out of bounds values : 0 OK", said)
             self.assertEqual([row["size"] for row in self.rows()[-3:]], [3072, 6144, 12288])
             row = self.rows()[-1]
@@ -45,12 +45,12 @@ class Bench(unittest.TestCase):
         self.assertEqual(len(picture.findall("{*}circle")), 15)
 
     def test_refusals_name_the_cause(self):
-        self.assertIn("3 (ring)", self.tessera("bench all_reduce -e 1K -k 99", 1))
+        self.assertIn("3 (ring)", self.tessera("bench all_reduce -e 1K -k 99", 2))
         self.assertIn("more than -e", self.tessera("bench all_reduce -b 2K -e 1K", 2))
         self.assertIn("--backend mpi", self.tessera("bench all_reduce --baseline", 2))
-        self.assertIn("average", self.tessera("bench all_reduce -e 1K --op avg --dtype i32", 1))
+        self.assertIn("average", self.tessera("bench all_reduce -e 1K --op avg --dtype i32", 2))
         (self.here / "notes").write_text("precious")
-        self.assertIn("not a tuning file", self.tessera("tune -o notes", 1))
+        self.assertIn("not a tuning file", self.tessera("tune -o notes", 2))
         self.assertEqual((self.here / "notes").read_text(), "precious")
 
     def test_a_wrong_result_fails_the_bench_and_is_dropped_by_tune(self):
@@ -62,7 +62,7 @@ class Bench(unittest.TestCase):
 
     def test_tuning_is_kept_by_topology_and_used(self):
         self.tessera("tune -b 256K -e 256K -o t")
-        self.tessera("tune -b 256K -e 256K -o t --ranks 6 --ranks-per-node 3 --mesh 2x3")
+        self.tessera("tune -b 256K -e 256K -o t --threads 6 --ranks-per-node 3 --mesh 2x3")
         entries = json.loads((self.here / "t").read_text())["topologies"]
         self.assertEqual(len(entries), 4)
         self.assertGreater(entries[1]["between_nodes"]["latency_us"], 0)
@@ -78,7 +78,7 @@ class Bench(unittest.TestCase):
             ({"time": 114}, {"target": "latency"}, 0),
             ({"time": 116}, {"target": "latency"}, 1),
             ({"time": 100, "ranks": 4}, {}, 1),
-            ({"time": None}, {}, 1),
+            ({"time": None}, {}, 2),
         ]:
             stale = json.dumps(key | {"time": 900})
             (self.here / "new").write_text(f"\ufeff{stale}\r\n\r\n{json.dumps(key | result)}")

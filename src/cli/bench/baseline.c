@@ -70,11 +70,11 @@ tsr_status rig_find_baseline(rig *r, const char *backend)
 {
     (void)backend;
 #ifdef CLI_HAVE_MPI
-    if (backend && !strcmp(backend, "mpi") && r->opts.memory == TSR_MEMORY_HOST)
+    if (!strcmp(backend, "mpi") && r->opts.memory == TSR_MEMORY_HOST)
         r->baseline = &mpi_baseline;
 #endif
 #ifdef CLI_HAVE_NCCL
-    if (backend && !strcmp(backend, "nccl"))
+    if (!strcmp(backend, "nccl"))
         r->baseline = &nccl_baseline;
 #endif
     return r->baseline

@@ -1,21 +1,21 @@
 /* `tessera bench`: a sweep of sizes, with the flags and results of mscclpp-test. */
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench/results.h"
 #include "bench/rig.h"
 #include "cli.h"
-#include "common/print.h"
+#include "common/timing.h"
 
 enum {
-    MOST_LAUNCHES = 1000
+    MOST_LAUNCHES = 1000,
+    USUAL_BYTES = 32 << 20
 };
 
 typedef struct sweep_flags {
-    size_t min_bytes;
-    size_t max_bytes;
+    rig_flags rig;
     size_t step_bytes;
     int32_t step_factor;
     int32_t iterations;
@@ -31,9 +31,9 @@ typedef struct sweep_flags {
 } sweep_flags;
 
 static const flag flags[] = {
-    {"-b, --minbytes", "BYTES", FLAG_BYTES, offsetof(sweep_flags, min_bytes),
+    {"-b, --minbytes", "BYTES", FLAG_BYTES, offsetof(sweep_flags, rig.min_bytes),
      "the first size of the longer buffer; 32M by default"},
-    {"-e, --maxbytes", "BYTES", FLAG_BYTES, offsetof(sweep_flags, max_bytes),
+    {"-e, --maxbytes", "BYTES", FLAG_BYTES, offsetof(sweep_flags, rig.max_bytes),
      "the last size; 32M by default"},
     {"-i, --stepbytes", "BYTES", FLAG_BYTES, offsetof(sweep_flags, step_bytes),
      "add this to each size for the next; 1M by default"},
@@ -68,7 +68,6 @@ static const char usage[] =
 
 typedef struct sweep {
     sweep_flags flags;
-    rig_flags rig_flags;
     rig model;
     /* Rank 0 alone touches these. */
     FILE *output;
@@ -76,7 +75,6 @@ typedef struct sweep {
     double bus_sum;
     double log_speedup_sum;
     int rows;
-    bool failed;
 } sweep;
 
 typedef struct row {
@@ -114,45 +112,41 @@ static void print_heading(const sweep *s, const rig *r)
            s->flags.baseline ? "                            (us)" : "");
 }
 
-/* Under the names that MSCCL++'s own results have. */
-static void save_row(const sweep *s, const rig *r, const row *result, double bandwidth)
+static void print_row(const sweep *s, const rig *r, const result_row *figures, double wrong)
 {
-    static const char *const names[] = {"allgather", "reducescatter", "allreduce", "alltoall",
-                                        "broadcast"};
-    fprintf(s->output,
-            "{\"name\":\"%s\",\"kernel\":%d,\"ranks\":%d,\"ranksPerNode\":%d,\"size\":%zu,"
-            "\"time\":%.6g,\"algBw\":%.6g,\"busBw\":%.6g,\"algorithm\":\"%s\"",
-            names[r->collective], result->kernel, r->ranks->size, ranks_on_first_node(r->ranks),
-            result->asked_bytes, result->seconds[0] * 1e6, bandwidth, bandwidth * bus_factor(r),
-            tsr_group_last_algorithm(r->group));
+    char count[32] = "N/A";
+    if (s->flags.check)
+        snprintf(count, sizeof count, "%.0f", wrong);
+    printf("%12zu %12lld %11.2f %8.2f %8.2f %7s  %-*s", r->bytes, (long long)r->count, figures->us,
+           figures->bandwidth, figures->bus_bandwidth, count, s->flags.baseline ? 10 : 0,
+           figures->algorithm);
     if (s->flags.baseline)
-        fprintf(s->output, ",\"baselineTime\":%.6g", result->seconds[1] * 1e6);
-    fputs("}\n", s->output);
+        printf(" %11.2f %8.2f", figures->baseline_us, figures->baseline_us / figures->us);
+    putchar('\n');
+    fflush(stdout);
 }
 
 static tsr_status report_row(sweep *s, const rig *r, const row *result)
 {
     const double bandwidth = (double)r->bytes / result->seconds[0] * 1e-9;
-    char wrong[32] = "N/A";
-    if (s->flags.check)
-        snprintf(wrong, sizeof wrong, "%.0f", result->wrong);
-    printf("%12zu %12lld %11.2f %8.2f %8.2f %7s  %-*s", r->bytes, (long long)r->count,
-           result->seconds[0] * 1e6, bandwidth, bandwidth * bus_factor(r), wrong,
-           s->flags.baseline ? 10 : 0, tsr_group_last_algorithm(r->group));
-    if (s->flags.baseline) {
-        printf(" %11.2f %8.2f", result->seconds[1] * 1e6, result->seconds[1] / result->seconds[0]);
-        s->log_speedup_sum += log(result->seconds[1] / result->seconds[0]);
-    }
-    putchar('\n');
-    fflush(stdout);
+    const result_row figures = {.collective = r->collective,
+                                .kernel = result->kernel,
+                                .ranks = r->ranks->size,
+                                .ranks_per_node = ranks_on_first_node(r->ranks),
+                                .size = result->asked_bytes,
+                                .algorithm = tsr_group_last_algorithm(r->group),
+                                .us = result->seconds[0] * 1e6,
+                                .baseline_us = result->seconds[1] * 1e6,
+                                .bandwidth = bandwidth,
+                                .bus_bandwidth = bandwidth * bus_factor(r)};
+    print_row(s, r, &figures, result->wrong);
     s->rows++;
     s->wrong += result->wrong;
-    s->bus_sum += bandwidth * bus_factor(r);
-    if (s->output && !result->wrong)
-        save_row(s, r, result, bandwidth);
-    if (s->output && fflush(s->output) != 0)
-        return tsr_fail(TSR_ERR_SYSTEM, "cannot write %s: %s", s->flags.output, strerror(errno));
-    return TSR_OK;
+    s->bus_sum += figures.bus_bandwidth;
+    if (s->flags.baseline)
+        s->log_speedup_sum += log(figures.baseline_us / figures.us);
+    return s->output && !result->wrong ? results_append(s->output, s->flags.output, &figures)
+                                       : TSR_OK;
 }
 
 static void print_footer(const sweep *s)
@@ -164,6 +158,7 @@ static void print_footer(const sweep *s)
         printf("# Geometric mean speedup : %.2f\n", exp(s->log_speedup_sum / s->rows));
 }
 
+/* Verifies before and after, since a shape's first call takes another path than those timed. */
 static tsr_status measure(const sweep *s, const rig *r, row *result)
 {
     const rig_call calls[] = {rig_call_tessera, r->baseline ? r->baseline->call : NULL};
@@ -175,9 +170,11 @@ static tsr_status measure(const sweep *s, const rig *r, row *result)
             status = rig_time(r, calls[i], launch < 0 ? s->flags.warmups : s->flags.iterations,
                               &seconds[i][launch < 0 ? 0 : launch]);
     status = team_agree(r->ranks, status);
-    for (int i = 0; status == TSR_OK && i < contenders; i++)
-        result->seconds[i] = rig_summarise(r->ranks, (rig_summary)s->flags.average,
-                                           rig_median(seconds[i], s->flags.launches));
+    for (int i = 0; i < contenders; i++)
+        result->seconds[i] = timing_median(seconds[i], (size_t)s->flags.launches);
+    team_summarise(r->ranks, (team_summary)s->flags.average, result->seconds, (size_t)contenders);
+    if (status == TSR_OK && s->flags.check && !result->wrong)
+        status = rig_verify(r, rig_call_tessera, &result->wrong);
     return status;
 }
 
@@ -202,24 +199,16 @@ static tsr_status find_kernel(rig *r, const char *text, int *number)
     return TSR_ERR_INVALID;
 }
 
-static tsr_status open_output(sweep *s)
-{
-    s->output = fopen(s->flags.output, "a");
-    return s->output
-               ? TSR_OK
-               : tsr_fail(TSR_ERR_SYSTEM, "cannot open %s: %s", s->flags.output, strerror(errno));
-}
-
 static tsr_status run_sweep(sweep *s, rig *r)
 {
     const sweep_flags *f = &s->flags;
     const bool leads = r->ranks->rank == 0;
-    row result = {.asked_bytes = f->min_bytes};
+    row result = {.asked_bytes = f->rig.min_bytes};
     tsr_status status = find_kernel(r, f->kernel, &result.kernel);
     if (status == TSR_OK && f->tuning)
         status = tsr_context_load_tuning(r->ranks->context, f->tuning);
     if (status == TSR_OK && leads && f->output)
-        status = open_output(s);
+        status = results_open(f->output, &s->output);
     status = team_agree(r->ranks, status);
     if (status == TSR_OK && leads)
         print_heading(s, r);
@@ -228,7 +217,7 @@ static tsr_status run_sweep(sweep *s, rig *r)
         status = measure(s, r, &result);
         if (status == TSR_OK)
             status = team_agree(r->ranks, leads ? report_row(s, r, &result) : TSR_OK);
-        const size_t room = f->max_bytes - result.asked_bytes;
+        const size_t room = f->rig.max_bytes - result.asked_bytes;
         const size_t times = (size_t)f->step_factor - 1;
         if (times ? result.asked_bytes > room / times : f->step_bytes > room)
             break;
@@ -239,41 +228,31 @@ static tsr_status run_sweep(sweep *s, rig *r)
     return status;
 }
 
-/* A failure that all ranks know of is rank 0's to report, and lets them end in order. */
 static tsr_status run_rank(team *ranks, void *user)
 {
     sweep *s = user;
     rig r = s->model;
-    tsr_status status = rig_open(&r, &s->rig_flags, ranks, s->flags.max_bytes);
+    tsr_status status = rig_open(&r, &s->flags.rig, ranks);
     if (status == TSR_OK)
         status = run_sweep(s, &r);
-    if (status != TSR_OK && ranks->rank == 0 && ranks->failure == TSR_OK)
-        s->failed = print_failure("bench") != CLI_EXIT_OK;
     rig_close(&r);
-    return team_status(ranks);
+    return status;
 }
 
-static tsr_status read_flags(sweep *s, const char *collective, team *world)
+static tsr_status read_flags(sweep *s, const char *collective)
 {
     sweep_flags *f = &s->flags;
-    const size_t usual = (size_t)32 << 20;
-    if (!f->min_bytes)
-        f->min_bytes = f->max_bytes && f->max_bytes < usual ? f->max_bytes : usual;
-    if (!f->max_bytes)
-        f->max_bytes = f->min_bytes > usual ? f->min_bytes : usual;
     if (!collective)
         return tsr_fail(TSR_ERR_INVALID, "name a collective, such as all_reduce");
-    if (f->min_bytes > f->max_bytes)
-        return tsr_fail(TSR_ERR_INVALID, "-b %zu is more than -e %zu", f->min_bytes, f->max_bytes);
-    if (f->average > RIG_MOST)
+    if (f->average > TEAM_MOST)
         return tsr_fail(TSR_ERR_INVALID, "-a is 0, 1, 2 or 3, not %d", f->average);
     if (f->launches > MOST_LAUNCHES)
         return tsr_fail(TSR_ERR_INVALID, "-G is at most %d, not %d", MOST_LAUNCHES, f->launches);
     s->model.in_place = f->in_place;
     if (tsr_collective_from_text(collective, &s->model.collective) != TSR_OK ||
-        rig_read_flags(&s->rig_flags, &s->model, world) != TSR_OK)
+        rig_read_flags(&f->rig, USUAL_BYTES, USUAL_BYTES, &s->model) != TSR_OK)
         return TSR_ERR_INVALID;
-    return f->baseline ? rig_find_baseline(&s->model, s->rig_flags.backend) : TSR_OK;
+    return f->baseline ? rig_find_baseline(&s->model, f->rig.setup.backend) : TSR_OK;
 }
 
 int cli_bench(int argc, char **argv)
@@ -287,20 +266,21 @@ int cli_bench(int argc, char **argv)
                          .iterations = 20,
                          .warmups = 10,
                          .check = 1,
-                         .average = RIG_MEAN,
+                         .average = TEAM_MEAN,
                          .launches = 5,
                          .kernel = "0"}};
-    const flag_group groups[] = {
-        {"The sweep", flags, &s.flags}, {"Running", rig_flag_table, &s.rig_flags}, {0}};
+    const flag_group groups[] = {{"The sweep", flags, &s.flags},
+                                 {"The calls and their ranks", rig_flag_table, &s.flags.rig},
+                                 {"Running", setup_flags, &s.flags.rig.setup},
+                                 {0}};
     const char *collective = NULL;
     int exit_status;
-    team world;
     if (!flags_parse(argc, argv, usage, groups, &collective, &exit_status))
         return exit_status;
-    if (read_flags(&s, collective, &world) != TSR_OK)
+    if (read_flags(&s, collective) != TSR_OK)
         return flags_misuse(argv[0]);
-    exit_status = rig_launch(argv[0], &s.rig_flags, &world, run_rank, &s);
+    exit_status = rig_launch(argv[0], &s.flags.rig, run_rank, &s);
     if (s.output)
         fclose(s.output);
-    return s.failed || s.wrong ? CLI_EXIT_FAILED : exit_status;
+    return s.wrong ? CLI_EXIT_FAILED : exit_status;
 }

@@ -1,78 +1,69 @@
 #include "bench/rig.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include <tessera/cuda.h>
 
 #include "check/pattern.h"
 #include "cli.h"
 #include "common/print.h"
+#include "common/timing.h"
+
+enum {
+    DEFAULT_THREADS = 2
+};
 
 const flag rig_flag_table[] = {
-    {"--backend", "NAME", FLAG_TEXT, offsetof(rig_flags, backend),
-     "local (threads, the default), or mpi or nccl under mpirun"},
-    {"--device", "NAME", FLAG_TEXT, offsetof(rig_flags, device), "cpu (the default) or cuda"},
-    {"--buffers", "KIND", FLAG_TEXT, offsetof(rig_flags, buffers),
-     "user (malloc, the default) or shared (Tessera's allocator)"},
-    {"--ranks", "N", FLAG_COUNT, offsetof(rig_flags, ranks), "threads to start; 2 by default"},
-    {"--ranks-per-node", "N", FLAG_COUNT, offsetof(rig_flags, ranks_per_node),
-     "treat each host as nodes of N ranks"},
-    {"--no-peer-memory", NULL, FLAG_SWITCH, offsetof(rig_flags, no_peer_memory),
-     "use the back end between processes on one host too"},
-    {"--cuda-ipc", NULL, FLAG_SWITCH, offsetof(rig_flags, cuda_ipc),
-     "let processes on one host read each other's GPU memory"},
     {"--dtype", "TYPE", FLAG_TEXT, offsetof(rig_flags, dtype), "f32 by default"},
     {"--op", "NAME", FLAG_TEXT, offsetof(rig_flags, op), "the reduction; sum by default"},
     {"--schedule", "FILE", FLAG_TEXT, offsetof(rig_flags, schedule),
      "add the algorithm in a JSON schedule"},
-    {"--timeout", "SECONDS", FLAG_SECONDS, offsetof(rig_flags, timeout),
-     "the longest wait for another rank; 600 by default"},
+    {"--threads", "N", FLAG_COUNT, offsetof(rig_flags, threads),
+     "ranks to start with --backend local; 2 by default"},
+    {"--ranks-per-node", "N", FLAG_COUNT, offsetof(rig_flags, setup.ranks_per_node),
+     "take each N consecutive ranks as a node"},
     {0},
 };
 
-tsr_status rig_read_flags(const rig_flags *flags, rig *model, team *world)
+tsr_status rig_read_flags(rig_flags *flags, size_t usual_min, size_t usual_max, rig *model)
 {
-    model->opts = (tsr_collective_opts)TSR_COLLECTIVE_OPTS_INIT;
-    if (team_init(flags->backend, flags->timeout, world) != TSR_OK ||
-        storage_find(flags->device, flags->buffers, &model->storage) != TSR_OK ||
+    if (!flags->max_bytes)
+        flags->max_bytes = flags->min_bytes > usual_max ? flags->min_bytes : usual_max;
+    if (!flags->min_bytes)
+        flags->min_bytes = flags->max_bytes < usual_min ? flags->max_bytes : usual_min;
+    if (flags->min_bytes > flags->max_bytes)
+        return tsr_fail(TSR_ERR_INVALID, "-b %zu is more than -e %zu", flags->min_bytes,
+                        flags->max_bytes);
+    if (setup_read(&flags->setup) != TSR_OK ||
         tsr_dtype_from_text(flags->dtype ? flags->dtype : "f32", &model->dtype) != TSR_OK ||
         tsr_op_from_text(flags->op ? flags->op : "sum", &model->op) != TSR_OK)
         return TSR_ERR_INVALID;
+    if (flags->threads && !flags->setup.world.launcher->max_threads)
+        return tsr_fail(TSR_ERR_INVALID,
+                        "--threads is for --backend local; mpirun starts the ranks here");
+    model->storage = flags->setup.storage;
+    model->opts = (tsr_collective_opts)TSR_COLLECTIVE_OPTS_INIT;
     model->opts.memory = model->storage->memory;
-    const bool nccl = flags->backend && !strcmp(flags->backend, "nccl");
-    if (model->opts.memory != TSR_MEMORY_CUDA && (nccl || flags->cuda_ipc))
-        return tsr_fail(TSR_ERR_INVALID, "%s needs --device cuda",
-                        nccl ? "--backend nccl" : "--cuda-ipc");
-    if (flags->ranks && !world->launcher->max_threads)
-        return tsr_fail(TSR_ERR_INVALID, "--ranks is for threads; mpirun sets the number here");
     return TSR_OK;
 }
 
-int rig_launch(const char *verb, const rig_flags *flags, team *world, team_main rank_main,
-               void *user)
+int rig_launch(const char *verb, rig_flags *flags, team_main rank_main, void *user)
 {
-    tsr_context_opts opts = TSR_CONTEXT_OPTS_INIT;
-    opts.timeout_seconds = flags->timeout;
-    opts.ranks_per_node = flags->ranks_per_node;
-    opts.no_peer_memory = flags->no_peer_memory;
-    if (team_open(world) != TSR_OK)
-        return print_failure(verb);
-    const int size = !world->launcher->max_threads ? world->size : flags->ranks ? flags->ranks : 2;
-    const tsr_status status = world->launcher->launch(world, size, &opts, rank_main, user);
-    const int exit_status = status == TSR_OK ? CLI_EXIT_OK : print_failure(verb);
-    team_close(world);
+    setup *s = &flags->setup;
+    tsr_status status = team_open(&s->world);
+    if (status != TSR_OK)
+        return print_failure(verb, status);
+    status = setup_launch(s, flags->threads ? flags->threads : DEFAULT_THREADS, rank_main, user);
+    const int exit_status = status == TSR_OK ? CLI_EXIT_OK : setup_print_failure(s, verb, status);
+    team_close(&s->world);
     return exit_status;
 }
 
 static tsr_status allocate(rig *r, size_t bytes)
 {
-    const int *nodes = tsr_context_nodes(r->ranks->context);
     double needed = 0;
     for (int rank = 0; rank < r->ranks->size; rank++)
-        if (r->ranks->launcher->max_threads || nodes[rank] == nodes[r->ranks->rank])
+        if (team_shares_host(r->ranks, rank))
             needed += 2.0 * (double)bytes;
     if (needed > storage_host_bytes())
         return tsr_fail(TSR_ERR_NOMEM, "the buffers need %s on a host that has %s",
@@ -89,21 +80,16 @@ static tsr_status allocate(rig *r, size_t bytes)
     return status;
 }
 
-tsr_status rig_open(rig *r, const rig_flags *flags, team *ranks, size_t max_bytes)
+tsr_status rig_open(rig *r, const rig_flags *flags, team *ranks)
 {
     r->ranks = ranks;
-    tsr_status status = TSR_OK;
-    if (r->storage->open)
-        status = r->storage->open(ranks->context, flags->backend ? flags->backend : "local",
-                                  flags->cuda_ipc);
-    if (status == TSR_OK && r->baseline && r->baseline->open)
-        status = r->baseline->open(r);
+    tsr_status status = r->baseline && r->baseline->open ? r->baseline->open(r) : TSR_OK;
     if (status == TSR_OK)
         status = tsr_context_group(ranks->context, NULL, TSR_ALL_AXES, &r->group);
     if (status == TSR_OK && flags->schedule)
         status = tsr_context_add_schedule(ranks->context, flags->schedule);
     if (status == TSR_OK)
-        status = allocate(r, max_bytes);
+        status = allocate(r, flags->max_bytes);
     return team_agree(ranks, status);
 }
 
@@ -119,6 +105,12 @@ static int block_count(const rig *r)
 {
     const bool whole = r->collective == TSR_ALL_REDUCE || r->collective == TSR_BROADCAST;
     return whole ? 1 : tsr_group_size(r->group);
+}
+
+/* Whether an input has a block for each rank. */
+static bool is_dealt(const rig *r)
+{
+    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_TO_ALL;
 }
 
 /* Where a buffer starts within its allocation: in place, the shorter is a block of the longer. */
@@ -163,14 +155,18 @@ static tsr_status transfer(const rig *r, tsr_status (*copy)(const buffer *), int
     return copy && part.bytes ? copy(&part) : TSR_OK;
 }
 
+/* Block k of an input starts at element k of the pattern, so blocks differ whatever their length.
+ */
 static tsr_status fill(const rig *r)
 {
     pattern own;
     pattern_of_rank(r->dtype, rig_reduces(r) ? r->op : TSR_SUM, tsr_group_size(r->group),
                     tsr_group_rank(r->group), &own);
     memset(r->buffers[1].host, 0x77, r->bytes);
-    pattern_fill(&own, 0, r->count * (r->collective == TSR_ALL_GATHER ? 1 : block_count(r)),
-                 (char *)r->buffers[r->in_place].host + start_of(r, TSR_ALL_GATHER));
+    char *input = (char *)r->buffers[r->in_place].host + start_of(r, TSR_ALL_GATHER);
+    for (int block = 0; block < (is_dealt(r) ? block_count(r) : 1); block++)
+        pattern_fill(&own, block, r->count,
+                     input + r->bytes / (size_t)block_count(r) * (size_t)block);
     const tsr_status status = transfer(r, r->storage->upload, 0);
     return status == TSR_OK ? transfer(r, r->storage->upload, 1) : status;
 }
@@ -178,8 +174,7 @@ static tsr_status fill(const rig *r)
 static tsr_status count_wrong(const rig *r, int64_t *wrong)
 {
     const int size = tsr_group_size(r->group);
-    const bool dealt = r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_TO_ALL;
-    const int64_t first = dealt ? r->count * tsr_group_rank(r->group) : 0;
+    const int64_t first = is_dealt(r) ? tsr_group_rank(r->group) : 0;
     const char *output = (char *)r->buffers[1].host + start_of(r, TSR_REDUCE_SCATTER);
     tsr_status status = transfer(r, r->storage->download, 1);
     for (int block = 0; status == TSR_OK && block < (rig_reduces(r) ? 1 : block_count(r));
@@ -217,15 +212,9 @@ tsr_status rig_verify(const rig *r, rig_call call, double *wrong)
     if (status == TSR_OK)
         status = count_wrong(r, &own);
     status = team_agree(r->ranks, status);
-    *wrong = rig_summarise(r->ranks, RIG_SUM, (double)own);
+    *wrong = (double)own;
+    team_summarise(r->ranks, TEAM_SUM, wrong, 1);
     return status;
-}
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
 tsr_status rig_time(const rig *r, rig_call call, int count, double *seconds)
@@ -234,36 +223,9 @@ tsr_status rig_time(const rig *r, rig_call call, int count, double *seconds)
     tsr_status status = tsr_context_barrier(r->ranks->context);
     if (status == TSR_OK)
         status = tsr_context_barrier(r->ranks->context);
-    const double start = now();
+    const double start = timing_seconds();
     if (status == TSR_OK)
         status = repeat(r, call, count);
-    *seconds = count ? (now() - start) / count : 0;
+    *seconds = count ? (timing_seconds() - start) / count : 0;
     return status;
-}
-
-double rig_summarise(team *ranks, rig_summary how, double value)
-{
-    if (ranks->rank != 0)
-        team_send(ranks, 0, &value, sizeof value);
-    for (int rank = 1; ranks->rank == 0 && rank < ranks->size; rank++) {
-        double theirs;
-        team_receive(ranks, rank, &theirs, sizeof theirs);
-        value = how == RIG_FIRST   ? value
-                : how == RIG_LEAST ? fmin(value, theirs)
-                : how == RIG_MOST  ? fmax(value, theirs)
-                                   : value + theirs;
-    }
-    team_broadcast(ranks, &value, sizeof value);
-    return how == RIG_MEAN ? value / ranks->size : value;
-}
-
-static int compare_values(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-double rig_median(double *values, int count)
-{
-    qsort(values, (size_t)count, sizeof *values, compare_values);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

@@ -4,23 +4,16 @@
 
 #include <tessera/algorithm.h>
 
-#include "common/flags.h"
-#include "ranks/storage.h"
-#include "ranks/team.h"
+#include "ranks/setup.h"
 
-/* Where the ranks are and what they run on. */
 typedef struct rig_flags {
-    const char *backend;
-    const char *device;
-    const char *buffers;
+    setup setup;
     const char *dtype;
     const char *op;
     const char *schedule;
-    double timeout;
-    int32_t ranks;
-    int32_t ranks_per_node;
-    bool no_peer_memory;
-    bool cuda_ipc;
+    size_t min_bytes; /* These two come from the verb's own table. */
+    size_t max_bytes;
+    int32_t threads;
 } rig_flags;
 
 extern const flag rig_flag_table[];
@@ -67,17 +60,17 @@ extern const rig_baseline nccl_baseline;
 /* Sets the rig's, or says why there is none. */
 tsr_status rig_find_baseline(rig *r, const char *backend);
 
-/* Fills in what `flags` say of `model`, and readies the world. */
-tsr_status rig_read_flags(const rig_flags *flags, rig *model, team *world);
+/* Fills in what `flags` say of `model`, and their defaults. A size that is not given is the usual
+ * one, unless that would be out of order with the other. */
+tsr_status rig_read_flags(rig_flags *flags, size_t usual_min, size_t usual_max, rig *model);
 
 /* Opens the world, runs `rank_main` on every rank, and returns the exit status. */
-int rig_launch(const char *verb, const rig_flags *flags, team *world, team_main rank_main,
-               void *user);
+int rig_launch(const char *verb, rig_flags *flags, team_main rank_main, void *user);
 
 /* The rest are collective over the team. */
 
 /* Gives a copy of the model the group of all ranks, and buffers. Close it even after a failure. */
-tsr_status rig_open(rig *r, const rig_flags *flags, team *ranks, size_t max_bytes);
+tsr_status rig_open(rig *r, const rig_flags *flags, team *ranks);
 void rig_close(rig *r);
 
 /* Takes the largest whole number of elements for each rank that fits in `bytes`. Local. */
@@ -88,20 +81,5 @@ tsr_status rig_verify(const rig *r, rig_call call, double *wrong);
 
 /* This rank's mean seconds for a call, over `count` calls after a barrier. */
 tsr_status rig_time(const rig *r, rig_call call, int count, double *seconds);
-
-/* Numbered as the -a flag is. */
-typedef enum rig_summary {
-    RIG_FIRST,
-    RIG_MEAN,
-    RIG_LEAST,
-    RIG_MOST,
-    RIG_SUM
-} rig_summary;
-
-/* Gives every rank the summary of all their values. */
-double rig_summarise(team *ranks, rig_summary how, double value);
-
-/* Sorts the values. Local. */
-double rig_median(double *values, int count);
 
 #endif

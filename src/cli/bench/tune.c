@@ -1,24 +1,23 @@
 /* `tessera tune`: its flags, the groups that it measures, and the file that it keeps. */
 #include "bench/tune.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli.h"
-#include "common/print.h"
+#include "common/files.h"
+#include "common/lists.h"
 
 enum {
-    FILE_VERSION = 1
+    FILE_VERSION = 1,
+    USUAL_MIN_BYTES = 256,
+    USUAL_MAX_BYTES = 16 << 20
 };
 
 typedef struct tune_flags {
-    size_t min_bytes;
-    size_t max_bytes;
+    rig_flags rig;
     const char *output;
     const char *mesh;
 } tune_flags;
@@ -26,9 +25,9 @@ typedef struct tune_flags {
 static const flag flags[] = {
     {"-o, --output_file", "FILE", FLAG_TEXT, offsetof(tune_flags, output),
      "tessera-tuning.json by default; its other topologies are kept"},
-    {"-b, --minbytes", "BYTES", FLAG_BYTES, offsetof(tune_flags, min_bytes),
+    {"-b, --minbytes", "BYTES", FLAG_BYTES, offsetof(tune_flags, rig.min_bytes),
      "the first size; 256 by default"},
-    {"-e, --maxbytes", "BYTES", FLAG_BYTES, offsetof(tune_flags, max_bytes),
+    {"-e, --maxbytes", "BYTES", FLAG_BYTES, offsetof(tune_flags, rig.max_bytes),
      "the last size; 16M by default"},
     {"--mesh", "SHAPE", FLAG_TEXT, offsetof(tune_flags, mesh),
      "also tune the groups along each axis of a mesh such as 2x4"},
@@ -42,73 +41,65 @@ static const char usage[] =
 
 typedef struct session {
     tune_flags flags;
-    rig_flags rig_flags;
     rig model;
     tsr_mesh *mesh;
     /* Rank 0 alone touches these. */
     json_t *file;
-    bool failed;
 } session;
 
 static tsr_status read_mesh(const char *text, tsr_mesh **out)
 {
-    int shape[TSR_MAX_AXES];
-    int count = 0;
-    char *end = NULL;
-    for (const char *at = text; count < TSR_MAX_AXES; at = end + 1) {
-        const long size = strtol(at, &end, 10);
-        if (end == at || size < 1 || size > TSR_MAX_RANKS || (*end && !strchr("xX,", *end)))
-            break;
-        shape[count++] = (int)size;
-        if (!*end)
-            return tsr_mesh_create(count, shape, NULL, NULL, out);
-    }
-    return tsr_fail(TSR_ERR_INVALID, "--mesh needs a shape such as 2x4, not \"%s\"", text);
+    int_list shape = {0};
+    tsr_status status = list_read_ints("--mesh", text, TSR_MAX_RANKS, &shape);
+    if (status == TSR_OK)
+        status = tsr_mesh_create(shape.count, shape.values, NULL, NULL, out);
+    free(shape.values);
+    return status;
 }
 
-/* What is there already is kept, so a file that is not understood is refused before any work. */
-static tsr_status read_file(session *s)
+static tsr_status read_existing(const char *path, json_t **out)
 {
-    const char *path = s->flags.output;
-    struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size == 0) {
-        s->file = json_pack("{sis[]}", "version", FILE_VERSION, "topologies");
-        return s->file ? TSR_OK : tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
+    char *text;
+    size_t bytes;
+    const tsr_status status = file_read(path, &text, &bytes);
+    if (status == TSR_OK) {
+        const size_t mark = file_mark_bytes(text, bytes);
+        *out = json_loadb(text + mark, bytes - mark, JSON_REJECT_DUPLICATES, NULL);
     }
-    FILE *file = fopen(path, "r");
-    if (!file)
-        return tsr_fail(TSR_ERR_SYSTEM, "cannot open %s: %s", path, strerror(errno));
-    char mark[3];
-    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xef\xbb\xbf", 3) != 0)
-        rewind(file);
-    s->file = json_loadf(file, JSON_REJECT_DUPLICATES, NULL);
-    fclose(file);
-    if (json_integer_value(json_object_get(s->file, "version")) != FILE_VERSION ||
-        !json_is_array(json_object_get(s->file, "topologies")))
+    free(text);
+    const json_t *version = json_object_get(*out, "version");
+    if (status == TSR_OK && ((version && json_number_value(version) != FILE_VERSION) ||
+                             !json_is_array(json_object_get(*out, "topologies"))))
         return tsr_fail(TSR_ERR_INVALID, "%s is not a tuning file of version %d; give -o another",
                         path, FILE_VERSION);
-    return TSR_OK;
+    return status;
 }
 
-/* A plain file is replaced whole or not at all; anything else is written through. */
-static tsr_status write_file(const session *s)
+/* What is there already is kept. A file that is not understood, or cannot be written, is refused
+ * before any work. */
+static tsr_status open_file(session *s)
 {
     const char *path = s->flags.output;
-    char temporary[PATH_MAX];
     struct stat info;
-    const bool replaces = lstat(path, &info) != 0 || S_ISREG(info.st_mode);
-    snprintf(temporary, sizeof temporary, "%.*s.%d", PATH_MAX - 16, path, (int)getpid());
-    FILE *file = fopen(replaces ? temporary : path, "w");
-    bool written = file &&
-                   json_dumpf(s->file, file, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) == 0 &&
-                   fputc('\n', file) != EOF;
-    written = file && fclose(file) == 0 && written;
-    if (written && (!replaces || rename(temporary, path) == 0))
-        return TSR_OK;
-    tsr_fail(TSR_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-    if (replaces)
-        unlink(temporary);
-    return TSR_ERR_SYSTEM;
+    tsr_status status = file_check_writable(path);
+    if (status == TSR_OK && stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > 0)
+        status = read_existing(path, &s->file);
+    else
+        s->file = json_pack("{sis[]}", "version", FILE_VERSION, "topologies");
+    if (status == TSR_OK && json_object_set_new(s->file, "version", json_integer(FILE_VERSION)))
+        return tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
+    return status;
+}
+
+static tsr_status save_file(const session *s)
+{
+    char *text = json_dumps(s->file, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
+    const tsr_status status = text ? file_replace(s->flags.output, text)
+                                   : tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
+    free(text);
+    if (status == TSR_OK)
+        printf("Saved in %s\n", s->flags.output);
+    return status;
 }
 
 /* A new entry for the topology, in place of any that the file has; NULL with no memory. */
@@ -137,10 +128,10 @@ static tsr_status tune_axis(const session *s, rig *r, int axis)
     json_t *entry =
         r->ranks->rank == 0 ? new_entry(s, tsr_group_topology(r->group, r->opts.memory)) : NULL;
     if (axis == TSR_ALL_AXES)
-        status = tune_links(r, s->flags.max_bytes, entry);
+        status = tune_links(r, s->flags.rig.max_bytes, entry);
     for (r->collective = TSR_ALL_GATHER; status == TSR_OK && tsr_collective_name(r->collective);
          r->collective++)
-        status = tune_algorithms(r, s->flags.min_bytes, s->flags.max_bytes, entry);
+        status = tune_algorithms(r, s->flags.rig.min_bytes, s->flags.rig.max_bytes, entry);
     return status;
 }
 
@@ -149,52 +140,46 @@ static tsr_status run_rank(team *ranks, void *user)
     session *s = user;
     rig r = s->model;
     const bool leads = ranks->rank == 0;
-    tsr_status status = leads ? read_file(s) : TSR_OK;
+    tsr_status status = leads ? open_file(s) : TSR_OK;
     if (s->mesh && tsr_mesh_size(s->mesh) != ranks->size)
         status = tsr_fail(TSR_ERR_INVALID, "--mesh %s has %d ranks, and there are %d",
                           s->flags.mesh, tsr_mesh_size(s->mesh), ranks->size);
     status = team_agree(ranks, status);
     if (status == TSR_OK)
-        status = rig_open(&r, &s->rig_flags, ranks, s->flags.max_bytes);
+        status = rig_open(&r, &s->flags.rig, ranks);
     const int axis_count = s->mesh ? tsr_mesh_axis_count(s->mesh) : 0;
     for (int axis = TSR_ALL_AXES; status == TSR_OK && axis < axis_count; axis++)
         status = tune_axis(s, &r, axis);
-    if (status == TSR_OK && leads)
-        status = write_file(s);
-    if (status == TSR_OK && leads)
-        printf("Saved in %s\n", s->flags.output);
-    if (status != TSR_OK && leads && ranks->failure == TSR_OK)
-        s->failed = print_failure("tune") != CLI_EXIT_OK;
+    if (status == TSR_OK)
+        status = team_agree(ranks, leads ? save_file(s) : TSR_OK);
     rig_close(&r);
-    return team_status(ranks);
+    return status;
 }
 
-static tsr_status read_flags(session *s, const char *operand, team *world)
+static tsr_status read_flags(session *s, const char *operand)
 {
     if (operand)
         return tsr_fail(TSR_ERR_INVALID, "\"%s\" is not a flag; name the file with -o", operand);
-    if (s->flags.min_bytes > s->flags.max_bytes)
-        return tsr_fail(TSR_ERR_INVALID, "-b %zu is more than -e %zu", s->flags.min_bytes,
-                        s->flags.max_bytes);
-    if (rig_read_flags(&s->rig_flags, &s->model, world) != TSR_OK)
+    if (rig_read_flags(&s->flags.rig, USUAL_MIN_BYTES, USUAL_MAX_BYTES, &s->model) != TSR_OK)
         return TSR_ERR_INVALID;
     return s->flags.mesh ? read_mesh(s->flags.mesh, &s->mesh) : TSR_OK;
 }
 
 int cli_tune(int argc, char **argv)
 {
-    session s = {.flags = {256, 16 << 20, "tessera-tuning.json", NULL}};
-    const flag_group groups[] = {
-        {"Tuning", flags, &s.flags}, {"Running", rig_flag_table, &s.rig_flags}, {0}};
+    session s = {.flags.output = "tessera-tuning.json"};
+    const flag_group groups[] = {{"Tuning", flags, &s.flags},
+                                 {"The calls and their ranks", rig_flag_table, &s.flags.rig},
+                                 {"Running", setup_flags, &s.flags.rig.setup},
+                                 {0}};
     const char *operand = NULL;
     int exit_status;
-    team world;
     if (!flags_parse(argc, argv, usage, groups, &operand, &exit_status))
         return exit_status;
-    if (read_flags(&s, operand, &world) != TSR_OK)
+    if (read_flags(&s, operand) != TSR_OK)
         return flags_misuse(argv[0]);
-    exit_status = rig_launch(argv[0], &s.rig_flags, &world, run_rank, &s);
+    exit_status = rig_launch(argv[0], &s.flags.rig, run_rank, &s);
     json_decref(s.file);
     tsr_mesh_destroy(s.mesh);
-    return s.failed ? CLI_EXIT_FAILED : exit_status;
+    return exit_status;
 }

@@ -1,5 +1,4 @@
-/* The parts of `tessera tune`. Each measures collectively, and rank 0 adds to a topology's entry.
- */
+/* The parts of `tessera tune`. Each is collective, and rank 0 adds to a topology's entry. */
 #ifndef CLI_TUNE_H
 #define CLI_TUNE_H
 

@@ -3,6 +3,7 @@
 
 #include "bench/tune.h"
 #include "common/print.h"
+#include "common/timing.h"
 
 enum {
     MOST_SIZES = 32,
@@ -49,8 +50,7 @@ static tsr_status qualify(rig *r, race *all, double *seconds)
     return TSR_OK;
 }
 
-/* The algorithms take turns, so that a disturbance does not fall on one. The slowest rank counts.
- */
+/* The algorithms take turns, so that no disturbance falls on one. The slowest rank counts. */
 static tsr_status race_at_size(rig *r, race *all, double *seconds)
 {
     double launches[MOST_ALGORITHMS][LAUNCHES] = {0};
@@ -63,9 +63,10 @@ static tsr_status race_at_size(rig *r, race *all, double *seconds)
         }
     }
     status = team_agree(r->ranks, status);
-    for (int a = 0; status == TSR_OK && a < all->algorithm_count; a++)
+    for (int a = 0; a < all->algorithm_count; a++)
         if (isfinite(seconds[a]))
-            seconds[a] = rig_summarise(r->ranks, RIG_MOST, rig_median(launches[a], LAUNCHES));
+            seconds[a] = timing_median(launches[a], LAUNCHES);
+    team_summarise(r->ranks, TEAM_MOST, seconds, (size_t)all->algorithm_count);
     return status;
 }
 
@@ -90,7 +91,7 @@ static tsr_status save_rules(const race *all, const char *collective, json_t *en
     printf("  %s:", collective);
     for (int size = 0, current = winner(all, 0, -1); !failed && size < all->size_count; size++) {
         if (current < 0)
-            return tsr_fail(TSR_ERR_SYSTEM, "no algorithm of %s gives the right result",
+            return tsr_fail(TSR_ERR_MISMATCH, "no algorithm of %s gives the right result",
                             collective);
         const bool last = size + 1 == all->size_count;
         const int next = last ? -1 : winner(all, size + 1, current);
@@ -154,7 +155,7 @@ static tsr_status time_one_way(rig *r, size_t bytes, double *seconds)
     r->bytes = bytes;
     for (int launch = 0; status == TSR_OK && launch < LAUNCHES; launch++)
         status = rig_time(r, bounce, calls_for(bytes), &launches[launch]);
-    *seconds = rig_median(launches, LAUNCHES) / 2;
+    *seconds = timing_median(launches, LAUNCHES) / 2;
     return team_agree(r->ranks, status);
 }
 

@@ -1,13 +1,10 @@
 #include "cases/cases.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum {
-    MAX_FILE_BYTES = 256 << 20
-};
+#include "cli.h"
+#include "common/files.h"
+#include "common/print.h"
 
 const flag planning_flags[] = {
     {"--batch", NULL, FLAG_SWITCH, offsetof(planning, batch), "make all the cases one plan"},
@@ -20,46 +17,12 @@ const flag planning_flags[] = {
     {0},
 };
 
-static tsr_status read_stream(FILE *stream, const char *label, char **text, size_t *bytes)
+static tsr_status read_cases(const char *path, team *world, case_list *out)
 {
-    for (size_t capacity = 1 << 16;; capacity *= 2) {
-        char *grown = realloc(*text, capacity + 1);
-        if (!grown)
-            return tsr_fail(TSR_ERR_NOMEM, "no memory to read %s", label);
-        *text = grown;
-        *bytes += fread(grown + *bytes, 1, capacity + 1 - *bytes, stream);
-        if (ferror(stream))
-            return tsr_fail(TSR_ERR_SYSTEM, "cannot read %s: %s", label, strerror(errno));
-        if (*bytes <= capacity)
-            return TSR_OK;
-        if (capacity >= MAX_FILE_BYTES)
-            return tsr_fail(TSR_ERR_INVALID, "%s is larger than the limit of %d MiB", label,
-                            MAX_FILE_BYTES >> 20);
-    }
-}
-
-static tsr_status read_path(const char *path, char **text, size_t *bytes)
-{
-    FILE *stream = fopen(path, "rb");
-    if (!stream)
-        return tsr_fail(TSR_ERR_SYSTEM, "cannot open %s: %s", path, strerror(errno));
-    const tsr_status status = read_stream(stream, path, text, bytes);
-    fclose(stream);
-    return status;
-}
-
-tsr_status cases_from_file(const case_source *source, team *world, case_list *out)
-{
-    if (!source->path)
-        return TSR_OK;
-    const bool is_stdin = !strcmp(source->path, "-");
-    const char *label = is_stdin ? "standard input" : source->path;
+    const char *label = file_label(path);
     char *text = NULL;
     size_t bytes = 0;
-    tsr_status status = TSR_OK;
-    if (world->rank == 0)
-        status =
-            is_stdin ? read_stream(stdin, label, &text, &bytes) : read_path(label, &text, &bytes);
+    tsr_status status = world->rank == 0 ? file_read(path, &text, &bytes) : TSR_OK;
     team_broadcast(world, &bytes, sizeof bytes);
     if (world->rank != 0 && !(text = malloc(bytes + 1)))
         status = tsr_fail(TSR_ERR_NOMEM, "no memory for %s", label);
@@ -69,9 +32,20 @@ tsr_status cases_from_file(const case_source *source, team *world, case_list *ou
         status = team_agree(world, tsr_case_file_from_text(text, bytes, label, &out->file));
     }
     free(text);
-    if (status == TSR_OK)
-        out->count = tsr_case_file_count(out->file);
+    out->count = tsr_case_file_count(out->file);
+    if (status == TSR_OK && out->count == 0)
+        return tsr_fail(TSR_ERR_INVALID, "%s is a plan of no moves", label);
     return status;
+}
+
+int cases_from_file(const char *verb, const case_source *source, team *world, case_list *out)
+{
+    team alone = {.size = 1};
+    world = world ? world : &alone;
+    const tsr_status status = source->path ? read_cases(source->path, world, out) : TSR_OK;
+    if (status != TSR_OK && world->rank == 0)
+        print_failure(verb, status);
+    return status == TSR_ERR_INVALID ? CLI_EXIT_FAILED : exit_status_of(status);
 }
 
 void cases_close(case_list *cases)
@@ -90,6 +64,8 @@ tsr_status case_require_move(const tsr_case *c)
 {
     if (c->error)
         return tsr_fail(TSR_ERR_INVALID, "%s", c->error);
+    if (c->einsum_count > 0)
+        return tsr_fail(TSR_ERR_INVALID, "line %d: an operator is for `tessera infer`", c->line);
     if (!c->move.from)
         return tsr_fail(TSR_ERR_INVALID, "line %d: a move needs \"src\" and \"dst\"", c->line);
     return TSR_OK;

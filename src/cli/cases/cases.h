@@ -45,11 +45,13 @@ typedef struct case_list {
     char error[TEAM_MESSAGE_BYTES];
 } case_list;
 
-/* Reads the flags, if they describe the case. A failure is a misuse of the command line. */
+/* Reads the flags, if they describe the case: a move if `needs_target` or if they have one, or else
+ * a layout. A failure is a misuse of the command line. */
 tsr_status cases_from_flags(const case_source *source, bool needs_target, case_list *out);
 
-/* Reads the file, if there is one. Collective: rank 0 reads it for all. */
-tsr_status cases_from_file(const case_source *source, team *world, case_list *out);
+/* Reads the file, if there is one, or prints why not. Returns an exit status. With a `world` it is
+ * collective, and rank 0 reads for all. */
+int cases_from_file(const char *verb, const case_source *source, team *world, case_list *out);
 
 void cases_close(case_list *cases);
 

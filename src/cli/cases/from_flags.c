@@ -1,11 +1,10 @@
 /* One case from the command line. */
-#include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cases/cases.h"
+#include "common/lists.h"
 
 #define TEXT_FLAG(name, value_name, field, help)                                                   \
     {                                                                                              \
@@ -34,68 +33,6 @@ const flag move_case_flags[] = {
     {0},
 };
 
-typedef struct number_list {
-    int count;
-    int64_t *values;
-} number_list;
-
-static const char *read_number(const char *text, int64_t limit, int64_t *out)
-{
-    char *end;
-    text += strspn(text, " ");
-    errno = 0;
-    *out = strtoll(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || errno != 0 || *out > limit)
-        return NULL;
-    return end + strspn(end, " ");
-}
-
-/* Reads "8x8", "1,0" or "0-3,8". An absent flag gives no values. The caller frees them. */
-static tsr_status read_list(const char *name, const char *text, int64_t limit, number_list *out)
-{
-    for (const char *at = text; at; at = *at ? at + 1 : NULL) {
-        int64_t first;
-        at = read_number(at, limit, &first);
-        int64_t last = first;
-        if (at && *at == '-' && limit == TSR_MAX_RANKS - 1)
-            at = read_number(at + 1, limit, &last);
-        if (!at || last < first || !strchr("xX,", *at) ||
-            last - first >= TSR_MAX_RANKS - out->count)
-            return tsr_fail(TSR_ERR_INVALID,
-                            "%s needs whole numbers up to %lld with x or commas between them, "
-                            "not \"%s\"",
-                            name, (long long)limit, text);
-        const size_t count = (size_t)(out->count + (last - first) + 1);
-        int64_t *grown = realloc(out->values, count * sizeof *grown);
-        if (!grown)
-            return tsr_fail(TSR_ERR_NOMEM, "no memory for %s", name);
-        out->values = grown;
-        for (int64_t step = 0; step <= last - first; step++)
-            grown[out->count++] = first + step;
-    }
-    return TSR_OK;
-}
-
-typedef struct int_list {
-    int count;
-    int *values;
-} int_list;
-
-static tsr_status read_ints(const char *name, const char *text, int limit, int_list *out)
-{
-    number_list wide = {0};
-    tsr_status status = read_list(name, text, limit, &wide);
-    if (status == TSR_OK && wide.count > 0) {
-        out->values = malloc((size_t)wide.count * sizeof *out->values);
-        if (!out->values)
-            status = tsr_fail(TSR_ERR_NOMEM, "no memory for %s", name);
-        for (; out->values && out->count < wide.count; out->count++)
-            out->values[out->count] = (int)wide.values[out->count];
-    }
-    free(wide.values);
-    return status;
-}
-
 typedef struct side {
     int_list mesh;
     int_list ranks;
@@ -107,11 +44,11 @@ typedef struct side {
 
 static tsr_status read_side(const side_flags *flags, const char *const names[4], side *out)
 {
-    tsr_status status = read_ints(names[0], flags->mesh, TSR_MAX_RANKS, &out->mesh);
+    tsr_status status = list_read_ints(names[0], flags->mesh, TSR_MAX_RANKS, &out->mesh);
     if (status == TSR_OK)
-        status = read_ints(names[1], flags->ranks, TSR_MAX_RANKS - 1, &out->ranks);
+        status = list_read_ranks(names[1], flags->ranks, &out->ranks);
     if (status == TSR_OK)
-        status = read_ints(names[2], flags->order, TSR_MAX_AXES - 1, &out->order);
+        status = list_read_ints(names[2], flags->order, TSR_MAX_AXES - 1, &out->order);
     if (status == TSR_OK && flags->split)
         status = tsr_split_from_text(flags->split, &out->split);
     if (status != TSR_OK)
@@ -132,7 +69,7 @@ static tsr_status read_side(const side_flags *flags, const char *const names[4],
 }
 
 /* Flags that read well but make no layout give a refused case, as they would in a file. */
-static tsr_status add_layout(const side_flags *flags, const number_list *shape, int which,
+static tsr_status add_layout(const side_flags *flags, const extent_list *shape, int which,
                              case_list *cases)
 {
     static const char *const names[2][4] = {{"--mesh", "--ranks", "--order", "--from"},
@@ -180,13 +117,14 @@ static tsr_status check_complete(const case_source *source, bool needs_target)
                           : needs_target && !source->to.placements ? "--to"
                                                                    : NULL;
     if (!has_flags)
-        return tsr_fail(TSR_ERR_INVALID, "give a case file, or --shape, --mesh and %s",
-                        needs_target ? "--from and --to" : "--placements");
+        return tsr_fail(TSR_ERR_INVALID, "give a case file, or --shape, --mesh%s",
+                        needs_target ? ", --from and --to" : " and --placements");
     return missing ? tsr_fail(TSR_ERR_INVALID, "%s is missing", missing) : TSR_OK;
 }
 
 tsr_status cases_from_flags(const case_source *source, bool needs_target, case_list *out)
 {
+    needs_target |= has_any(&source->to);
     *out = (case_list){.count = 1, .single.name = needs_target ? "move" : "tensor"};
     tsr_status status = check_complete(source, needs_target);
     if (status != TSR_OK || source->path)
@@ -199,12 +137,12 @@ tsr_status cases_from_flags(const case_source *source, bool needs_target, case_l
         to.ranks = to.ranks ? to.ranks : source->from.ranks;
     }
     tsr_move *move = &out->single.move;
-    number_list shape = {0};
+    extent_list shape = {0};
     status = tsr_dtype_from_text(source->from.dtype ? source->from.dtype : "f32", &move->dtype);
     if (status == TSR_OK && to.dtype)
         status = tsr_dtype_from_text(to.dtype, &move->to_dtype);
     if (status == TSR_OK && strcmp(source->shape, "scalar") != 0)
-        status = read_list("--shape", source->shape, INT64_MAX, &shape);
+        status = list_read_extents("--shape", source->shape, &shape);
     if (status == TSR_OK)
         status = add_layout(&source->from, &shape, 0, out);
     if (status == TSR_OK && needs_target)

@@ -222,3 +222,32 @@ tsr_status oracle_fill(const oracle *check, int rank, void *source)
     holding_close(&held);
     return status;
 }
+
+/* A term that decides its reduction. Arbitrary bytes would not do: in a sum of floats they may be
+ * too small to count, and in a maximum too low. False if any bytes but zeros will do. */
+static bool deciding_term(tsr_op op, const number_format *format, number *out)
+{
+    if (op == TSR_ALL || (op == TSR_PROD && !format->precision))
+        *out = (number){0, 0};
+    else if (format->precision)
+        *out = (number){NAN, 0};
+    else
+        *out = (number){op == TSR_MIN ? format->lowest : format->highest, 0};
+    return format->precision || op != TSR_SUM;
+}
+
+void oracle_spoil(const oracle *check, void *target, size_t bytes)
+{
+    const tsr_dtype dtype = check->move.to_dtype;
+    const size_t size = tsr_dtype_size(dtype);
+    number term;
+    if (bytes == 0)
+        return;
+    memset(target, 0xa5, bytes);
+    if (!check->target_levels.count ||
+        !deciding_term(check->target_levels.at[0].op, number_format_of(dtype), &term))
+        return;
+    number_store(dtype, dtype, term, target);
+    for (size_t done = size; done < bytes; done *= 2)
+        memcpy((char *)target + done, target, done < bytes - done ? done : bytes - done);
+}

@@ -25,6 +25,9 @@ void oracle_destroy(oracle *check);
 /* Does nothing for a rank outside the source mesh. */
 tsr_status oracle_fill(const oracle *check, int rank, void *source);
 
+/* Overwrites a target before a run, so that an element that the run leaves unwritten is wrong. */
+void oracle_spoil(const oracle *check, void *target, size_t bytes);
+
 /* Verifies finished targets, indexed by rank. Terms of a Partial target must reduce to the tensor,
  * and replicas must have the same bits. A wrong element gives TSR_ERR_MISMATCH and a message with
  * the rank, the index and both values. */

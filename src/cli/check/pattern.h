@@ -6,13 +6,13 @@
 #include "check/number.h"
 
 enum {
-    PATTERN_LENGTH = 251 /* A prime, so that a block in the wrong place is seen. */
+    PATTERN_LENGTH = 251 /* A prime, so that a slice in the wrong place is seen. */
 };
 
 typedef struct pattern {
     tsr_dtype dtype;
-    bool approximate; /* Grouping changes the last bits of an average, and the sign of a complex
-                         zero. */
+    /* Grouping changes the last bits of an average, and the sign of a complex zero. */
+    bool approximate;
     char elements[PATTERN_LENGTH * NUMBER_MAX_BYTES];
 } pattern;
 

@@ -80,16 +80,16 @@ static number reduce_terms(const verifier *v, int64_t offset, bool wide)
     return levels->count ? number_cast(dtype, dtype, total) : total;
 }
 
-/* Judges one element by value. Copies under an average are exact only in wide arithmetic. */
+/* Judges one element by value, unless it is a plain copy, whose bits were found to differ. Copies
+ * under an average are exact only in wide arithmetic. */
 static void judge_element(verifier *v, int64_t start, int64_t offset, int64_t element)
 {
     const oracle *check = v->check;
     const number wanted = number_load(check->move.to_dtype, v->spare + (size_t)offset * v->size);
     const long double slack = check->given ? check->given[element].slack : 0;
     const number got = reduce_terms(v, offset, false);
-    const bool bits_count = check->is_plain_copy && !check->given;
-    if (bits_count || !(number_near(got, wanted, slack) ||
-                        number_near(reduce_terms(v, offset, true), wanted, slack)))
+    if (check->is_plain_copy || !(number_near(got, wanted, slack) ||
+                                  number_near(reduce_terms(v, offset, true), wanted, slack)))
         report(v, v->rank, start + offset, check->target_levels.count ? "reduces to" : "is", got,
                "not", wanted);
 }

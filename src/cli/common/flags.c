@@ -13,7 +13,7 @@
 int flags_misuse(const char *verb)
 {
     fprintf(stderr, "tessera %s: %s\nTry `tessera %s --help`.\n", verb, tsr_last_error(), verb);
-    return CLI_EXIT_USAGE;
+    return CLI_EXIT_TROUBLE;
 }
 
 static void print_help(const char *usage, const flag_group *groups)
@@ -96,7 +96,8 @@ static bool is_named(const flag *f, const char *word, size_t length)
 static tsr_status read_flag(const flag_group *groups, char ***cursor)
 {
     const char *word = **cursor;
-    const size_t length = strcspn(word, "=");
+    const bool is_short = word[1] != '-';
+    const size_t length = is_short ? 2 : strcspn(word, "=");
     for (; groups->title; groups++) {
         for (const flag *f = groups->flags; f->name; f++) {
             if (!is_named(f, word, length))
@@ -107,31 +108,35 @@ static tsr_status read_flag(const flag_group *groups, char ***cursor)
                 return word[length] ? tsr_fail(TSR_ERR_INVALID, "%s takes no value", f->name)
                                     : TSR_OK;
             }
-            const char *text = word[length] ? word + length + 1 : *++*cursor;
+            const char *text = word[length] ? word + length + (word[length] == '=') : *++*cursor;
             if (!text || !strncmp(text, "--", 2))
                 return tsr_fail(TSR_ERR_INVALID, "%s needs a value: %s", f->name, f->value_name);
             return set_value(f, text, value);
         }
     }
-    return tsr_fail(TSR_ERR_INVALID, "unknown flag %.*s", (int)length, word);
+    return tsr_fail(TSR_ERR_INVALID, "unknown flag %.*s", (int)strcspn(word, "="), word);
 }
 
 bool flags_parse(int argc, char **argv, const char *usage, const flag_group *groups,
                  const char **operand, int *exit_status)
 {
+    bool flags_ended = false;
     for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
         const char *word = *cursor;
         tsr_status status = TSR_OK;
-        if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
+        const bool is_flag = !flags_ended && word[0] == '-' && word[1];
+        if (is_flag && (!strcmp(word, "--help") || !strcmp(word, "-h"))) {
             print_help(usage, groups);
             *exit_status = CLI_EXIT_OK;
             return false;
         }
-        if (word[0] == '-' && word[1])
+        if (is_flag && !strcmp(word, "--"))
+            flags_ended = true;
+        else if (is_flag)
             status = read_flag(groups, &cursor);
         else if (*operand)
             status =
-                tsr_fail(TSR_ERR_INVALID, "\"%s\" follows \"%s\"; give one file", word, *operand);
+                tsr_fail(TSR_ERR_INVALID, "\"%s\" follows \"%s\"; give only one", word, *operand);
         else
             *operand = word;
         if (status != TSR_OK) {

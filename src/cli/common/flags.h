@@ -29,12 +29,13 @@ typedef struct flag_group {
     void *values;
 } flag_group;
 
-/* Reads `--flag VALUE`, `--flag=VALUE` and at most one operand. Returns false if the verb is to
- * end with `*exit_status`, because it has printed its help or a usage error. */
+/* Reads `--flag VALUE`, `--flag=VALUE`, `-fVALUE` and at most one operand, which may follow `--`.
+ * Returns false if the verb is to end with `*exit_status`, because it has printed its help or a
+ * usage error. */
 bool flags_parse(int argc, char **argv, const char *usage, const flag_group *groups,
                  const char **operand, int *exit_status);
 
-/* Prints the last error as a misuse of `verb`, and returns CLI_EXIT_USAGE. */
+/* Prints the last error as a misuse of `verb`, and returns CLI_EXIT_TROUBLE. */
 int flags_misuse(const char *verb);
 
 #endif

@@ -6,6 +6,10 @@
 
 #include "cli.h"
 
+enum {
+    RESULT_LINE_VERSION = 1
+};
+
 short_text format_bytes(double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -63,6 +67,7 @@ void print_line_start(const char *name)
 {
     fputs("{\"name\":", stdout);
     print_string(name);
+    printf(",\"version\":%d", RESULT_LINE_VERSION);
 }
 
 void print_line_end(void)
@@ -93,9 +98,16 @@ void print_refusal(bool json, const char *name, const char *error)
     print_line_end();
 }
 
-int print_failure(const char *verb)
+int exit_status_of(tsr_status status)
+{
+    const bool among_ranks =
+        status == TSR_ERR_MISMATCH || status == TSR_ERR_PEER || status == TSR_ERR_TIMEOUT;
+    return status == TSR_OK ? CLI_EXIT_OK : among_ranks ? CLI_EXIT_FAILED : CLI_EXIT_TROUBLE;
+}
+
+int print_failure(const char *verb, tsr_status status)
 {
     fflush(stdout);
     fprintf(stderr, "tessera %s: %s\n", verb, tsr_last_error());
-    return CLI_EXIT_FAILED;
+    return exit_status_of(status);
 }

@@ -22,7 +22,7 @@ void print_layout(const tsr_layout *layout);
 /* The names of the communicating steps, as a JSON array. */
 json_t *plan_collectives(const tsr_plan *plan);
 
-/* A result line is `{"name": ...`, then any members, then `}`. */
+/* A result line is `{"name": ..., "version": 1`, then any members, then `}`. */
 void print_line_start(const char *name);
 void print_line_end(void);
 
@@ -32,7 +32,10 @@ void print_members(json_t *object);
 /* Reports a refused case: a result line, or a message on standard error. */
 void print_refusal(bool json, const char *name, const char *error);
 
-/* Prints the last error and returns CLI_EXIT_FAILED. */
-int print_failure(const char *verb);
+/* What the ranks did to each other is a failure; anything else kept the program from an answer. */
+int exit_status_of(tsr_status status);
+
+/* Prints the last error, and returns the exit status of `status`. */
+int print_failure(const char *verb, tsr_status status);
 
 #endif

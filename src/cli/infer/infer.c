@@ -31,14 +31,16 @@ static const flag choice_flags[] = {
 };
 
 static const flag machine_flags[] = {
-    {"--flop-rate", "RATE", FLAG_RATE, AT(opts.flop_rate), "a rank's operations a second (1e14)"},
+    {"--flop-rate", "RATE", FLAG_RATE, AT(opts.flop_rate),
+     "a rank's operations a second; 1e14 by default"},
     {"--memory-rate", "RATE", FLAG_RATE, AT(opts.memory_rate),
-     "bytes a second that it reads or writes (2e12)"},
+     "bytes a second that it reads or writes; 2e12 by default"},
     {"--link-rate", "RATE", FLAG_RATE, AT(opts.link_rate),
-     "bytes a second that it receives (2e11)"},
+     "bytes a second that it receives; 2e11 by default"},
     {"--node-rate", "RATE", FLAG_RATE, AT(opts.node_rate),
-     "bytes a second that enter a node (an eighth of that)"},
-    {"--latency", "SECONDS", FLAG_SECONDS, AT(opts.latency), "of a round of communication (5e-6)"},
+     "bytes a second that enter a node; an eighth of that by default"},
+    {"--latency", "SECONDS", FLAG_SECONDS, AT(opts.latency),
+     "of a round of communication; 5e-6 by default"},
     {"--ranks-per-node", "N", FLAG_COUNT, AT(plan_opts.ranks_per_node),
      "take each N consecutive ranks as a node"},
     {0},
@@ -46,7 +48,7 @@ static const flag machine_flags[] = {
 
 static const flag output_flags[] = {
     {"--json", NULL, FLAG_SWITCH, AT(json), "print one line of JSON per case"},
-    {"--top", "N", FLAG_COUNT, AT(top), "list the N quickest strategies of a search (5)"},
+    {"--top", "N", FLAG_COUNT, AT(top), "with --cheapest, list the N quickest; 5 by default"},
     {0},
 };
 
@@ -116,9 +118,10 @@ static tsr_status infer_case(const tsr_case *c, const infer_flags *chosen)
     tsr_status status = choose(c, chosen, &found.method, &strategies);
     if (status == TSR_OK) {
         const size_t count = tsr_strategies_count(strategies);
+        const size_t top = chosen->top ? (size_t)chosen->top : DEFAULT_TOP;
         found.strategies = strategies;
         if (chosen->cheapest && c->einsum_count == 1)
-            found.ranked = count < (size_t)chosen->top ? count : (size_t)chosen->top;
+            found.ranked = count < top ? count : top;
         status = chosen->json ? inference_print_json(&found) : inference_print_text(&found);
     }
     tsr_strategies_destroy(strategies);
@@ -131,14 +134,15 @@ static tsr_status check_flags(const case_source *source, const infer_flags *chos
         return tsr_fail(TSR_ERR_INVALID, "give a case file");
     if (chosen->cheapest && chosen->backward)
         return tsr_fail(TSR_ERR_INVALID, "give --cheapest or --backward, not both");
+    if (chosen->top && !chosen->cheapest)
+        return tsr_fail(TSR_ERR_INVALID, "--top needs --cheapest");
     return TSR_OK;
 }
 
 int cli_infer(int argc, char **argv)
 {
     case_source source = {0};
-    infer_flags chosen = {
-        .top = DEFAULT_TOP, .opts = TSR_EINSUM_OPTS_INIT, .plan_opts = TSR_PLAN_OPTS_INIT};
+    infer_flags chosen = {.opts = TSR_EINSUM_OPTS_INIT, .plan_opts = TSR_PLAN_OPTS_INIT};
     const flag_group groups[] = {{"Choosing", choice_flags, &chosen},
                                  {"The machine", machine_flags, &chosen},
                                  {"Output", output_flags, &chosen},
@@ -151,9 +155,7 @@ int cli_infer(int argc, char **argv)
     chosen.opts.memory_limit = chosen.memory;
     chosen.opts.plan = &chosen.plan_opts;
     case_list cases = {0};
-    if (cases_from_file(&source, &(team){.size = 1}, &cases) != TSR_OK)
-        return print_failure(argv[0]);
-
+    exit_status = cases_from_file(argv[0], &source, NULL, &cases);
     for (size_t i = 0; i < cases.count; i++) {
         if (i > 0 && !chosen.json)
             putchar('\n');

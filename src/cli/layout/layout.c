@@ -58,27 +58,35 @@ static tsr_status show_case(const tsr_case *c, bool json)
     return status;
 }
 
+static int show_cases(const case_list *cases, bool json)
+{
+    int exit_status = CLI_EXIT_OK;
+    for (size_t i = 0; i < cases->count; i++) {
+        if (show_case(cases_at(cases, i), json) != TSR_OK) {
+            print_refusal(json, cases_at(cases, i)->name, tsr_last_error());
+            exit_status = CLI_EXIT_FAILED;
+        }
+    }
+    return exit_status;
+}
+
 int cli_layout(int argc, char **argv)
 {
     case_source source = {0};
     bool json = false;
-    const flag_group groups[] = {
-        {"A layout in flags", layout_case_flags, &source}, {"Output", flags, &json}, {0}};
+    const flag_group groups[] = {{"A case in flags", layout_case_flags, &source},
+                                 {"Its target, for a move", move_case_flags, &source},
+                                 {"Output", flags, &json},
+                                 {0}};
     int exit_status = CLI_EXIT_OK;
     if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
         return exit_status;
     case_list cases;
     if (cases_from_flags(&source, false, &cases) != TSR_OK)
         return flags_misuse(argv[0]);
-    if (cases_from_file(&source, &(team){.size = 1}, &cases) != TSR_OK)
-        return print_failure(argv[0]);
-
-    for (size_t i = 0; i < cases.count; i++) {
-        if (show_case(cases_at(&cases, i), json) != TSR_OK) {
-            print_refusal(json, cases_at(&cases, i)->name, tsr_last_error());
-            exit_status = CLI_EXIT_FAILED;
-        }
-    }
+    exit_status = cases_from_file(argv[0], &source, NULL, &cases);
+    if (exit_status == CLI_EXIT_OK)
+        exit_status = show_cases(&cases, json);
     cases_close(&cases);
     return exit_status;
 }

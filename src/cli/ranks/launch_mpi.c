@@ -5,7 +5,7 @@
 
 #include <tessera/mpi.h>
 
-#include "cli.h"
+#include "common/print.h"
 #include "ranks/team.h"
 
 enum {
@@ -31,18 +31,18 @@ static void close_world(team *world)
     /* Finalising would wait for the rank that is gone. The others are about to meet the same
      * failure, and get a moment to report it and write their traces. */
     nanosleep(&(struct timespec){.tv_sec = 2}, NULL);
-    MPI_Abort(MPI_COMM_WORLD, CLI_EXIT_FAILED);
+    MPI_Abort(MPI_COMM_WORLD, exit_status_of(world->failure));
 }
 
-static tsr_status launch(team *world, int size, const tsr_context_opts *opts, team_main rank_main,
-                         void *user)
+static tsr_status launch(team *world, int threads, const tsr_context_opts *opts,
+                         team_main rank_main, void *user)
 {
-    (void)size;
+    (void)threads;
     tsr_status status = tsr_context_create_mpi(MPI_COMM_WORLD, opts, &world->context);
     if (status == TSR_OK)
         status = rank_main(world, user);
     team_fail(world, status);
-    if (status != TSR_OK && world->context)
+    if (status != TSR_OK && !world->is_bystander)
         tsr_context_abort(world->context, world->message);
     tsr_context_destroy(world->context);
     world->context = NULL;
@@ -97,7 +97,7 @@ static tsr_status receive_message(team *ranks, int rank, void *data, size_t byte
 }
 
 const launcher mpi_launcher = {
-    .name = "mpi",
+
     .open = open_world,
     .close = close_world,
     .launch = launch,

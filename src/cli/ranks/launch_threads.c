@@ -5,6 +5,10 @@
 
 #include "ranks/team.h"
 
+enum {
+    MAX_THREADS = 1024
+};
+
 /* A sender leaves its data here and waits until the receiver has copied it. */
 typedef struct outbox {
     pthread_cond_t changed; /* What the owner of the box waits on, as sender or receiver. */
@@ -64,8 +68,11 @@ static tsr_status run_rank(tsr_context *context, void *user)
     mine.context = context;
     mine.rank = tsr_context_rank(context);
 
-    tsr_status status = all->rank_main(&mine, all->user);
+    /* Messages between threads have no deadline, so first see that every thread has started. */
+    tsr_status status = tsr_context_barrier(context);
     if (status == TSR_OK)
+        status = all->rank_main(&mine, all->user);
+    if (status == TSR_OK || mine.is_bystander)
         return TSR_OK;
     pthread_mutex_lock(&all->lock);
     status = team_fail(&all->model, status);
@@ -78,6 +85,9 @@ static tsr_status run_rank(tsr_context *context, void *user)
 static tsr_status launch(team *world, int size, const tsr_context_opts *opts, team_main rank_main,
                          void *user)
 {
+    if (size > MAX_THREADS)
+        return tsr_fail(TSR_ERR_INVALID, "at most %d ranks run as threads, not %d", MAX_THREADS,
+                        size);
     crew *all = calloc(1, sizeof *all + (size_t)size * sizeof *all->boxes);
     if (!all)
         return tsr_fail(TSR_ERR_NOMEM, "no memory for %d ranks", size);
@@ -100,8 +110,8 @@ static tsr_status launch(team *world, int size, const tsr_context_opts *opts, te
 }
 
 const launcher thread_launcher = {
-    .name = "local",
-    .max_threads = 1024,
+
+    .max_threads = MAX_THREADS,
     .launch = launch,
     .send = send_message,
     .receive = receive_message,

@@ -44,8 +44,6 @@ static const storage *const storages[] = {
 
 tsr_status storage_find(const char *device, const char *buffers, const storage **out)
 {
-    device = device ? device : "cpu";
-    buffers = buffers ? buffers : "user";
     for (size_t i = 0; i < sizeof storages / sizeof *storages; i++) {
         *out = storages[i];
         if (!strcmp(device, storages[i]->device) && !strcmp(buffers, storages[i]->buffers))

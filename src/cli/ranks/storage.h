@@ -28,7 +28,6 @@ typedef struct storage {
 extern const storage cuda_user_storage;
 extern const storage cuda_shared_storage;
 
-/* NULL names the default. */
 tsr_status storage_find(const char *device, const char *buffers, const storage **out);
 
 /* The memory of this host, or of this control group if that is less. */

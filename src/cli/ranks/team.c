@@ -1,5 +1,6 @@
 #include "ranks/team.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -23,9 +24,9 @@ static const struct {
 
 tsr_status team_init(const char *backend, double timeout_seconds, team *world)
 {
-    *world = (team){.size = 1, .timeout_seconds = timeout_seconds > 0 ? timeout_seconds : 600};
+    *world = (team){.size = 1, .timeout_seconds = timeout_seconds};
     for (size_t i = 0; i < sizeof backends / sizeof *backends; i++) {
-        if (backend && strcmp(backend, backends[i].name) != 0)
+        if (strcmp(backend, backends[i].name) != 0)
             continue;
         world->launcher = backends[i].launcher;
         if (!world->launcher)
@@ -61,16 +62,24 @@ tsr_status team_status(const team *ranks)
     return ranks->failure == TSR_OK ? TSR_OK : tsr_fail(ranks->failure, "%s", ranks->message);
 }
 
+bool team_shares_host(const team *ranks, int rank)
+{
+    const int *nodes = tsr_context_nodes(ranks->context);
+    return ranks->launcher->max_threads || nodes[rank] == nodes[ranks->rank];
+}
+
 void team_send(team *ranks, int rank, const void *data, size_t bytes)
 {
     if (ranks->failure == TSR_OK && bytes > 0)
-        team_fail(ranks, ranks->launcher->send(ranks, rank, data, bytes));
+        ranks->is_bystander =
+            team_fail(ranks, ranks->launcher->send(ranks, rank, data, bytes)) != TSR_OK;
 }
 
 void team_receive(team *ranks, int rank, void *data, size_t bytes)
 {
     if (ranks->failure == TSR_OK && bytes > 0)
-        team_fail(ranks, ranks->launcher->receive(ranks, rank, data, bytes));
+        ranks->is_bystander =
+            team_fail(ranks, ranks->launcher->receive(ranks, rank, data, bytes)) != TSR_OK;
     if (ranks->failure != TSR_OK && bytes > 0)
         memset(data, 0, bytes);
 }
@@ -108,9 +117,17 @@ tsr_status team_agree(team *ranks, tsr_status status)
     return status == TSR_OK ? TSR_OK : tsr_fail(status, "%s", message);
 }
 
-void team_maximum(team *ranks, uint64_t *values, size_t count)
+static double combine(team_summary how, double a, double b)
 {
-    uint64_t theirs[512] = {0};
+    return how == TEAM_FIRST   ? a
+           : how == TEAM_LEAST ? fmin(a, b)
+           : how == TEAM_MOST  ? fmax(a, b)
+                               : a + b;
+}
+
+void team_summarise(team *ranks, team_summary how, double *values, size_t count)
+{
+    double theirs[512] = {0};
     const size_t step = sizeof theirs / sizeof *theirs;
     for (size_t first = 0; first < count; first += step) {
         const size_t length = count - first < step ? count - first : step;
@@ -119,8 +136,10 @@ void team_maximum(team *ranks, uint64_t *values, size_t count)
         for (int rank = 1; ranks->rank == 0 && rank < ranks->size; rank++) {
             team_receive(ranks, rank, theirs, length * sizeof *values);
             for (size_t i = 0; i < length; i++)
-                if (theirs[i] > values[first + i])
-                    values[first + i] = theirs[i];
+                values[first + i] = combine(how, values[first + i], theirs[i]);
         }
     }
+    team_broadcast(ranks, values, count * sizeof *values);
+    for (size_t i = 0; how == TEAM_MEAN && i < count; i++)
+        values[i] /= ranks->size;
 }

@@ -1,10 +1,12 @@
 #include "run/job.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cases/cases.h"
 #include "common/print.h"
+#include "common/timing.h"
 
 int job_ranks_needed(const tsr_case *c)
 {
@@ -32,13 +34,12 @@ static tsr_status check_world(const team *ranks, const tsr_case *c)
                     ranks->size);
 }
 
-/* What the ranks on this node hold of a move. */
-static double bytes_on_node(const team *ranks, const tsr_move *move)
+/* What the ranks on this host hold of a move. */
+static double bytes_on_host(const team *ranks, const tsr_move *move)
 {
-    const int *nodes = tsr_context_nodes(ranks->context);
     double bytes = 0;
     for (int rank = 0; rank < ranks->size; rank++)
-        if (ranks->launcher->max_threads || nodes[rank] == nodes[ranks->rank])
+        if (team_shares_host(ranks, rank))
             bytes += (double)tsr_layout_local_count(move->from, rank) *
                          (double)tsr_dtype_size(move->dtype) +
                      (double)tsr_layout_local_count(move->to, rank) *
@@ -71,7 +72,7 @@ static tsr_status admit(const job *work, job_case *c, double *room)
         return status;
     c->move = *tsr_plan_move(c->plan, 0);
 
-    const double bytes = bytes_on_node(work->ranks, &c->move);
+    const double bytes = bytes_on_host(work->ranks, &c->move);
     if (bytes > *room)
         return tsr_fail(TSR_ERR_NOMEM,
                         "its buffers need %s on this host, which has room for %s; `tessera plan` "
@@ -100,11 +101,10 @@ static tsr_status upload(const job *work, const buffer *both)
     return work->storage->upload && both->bytes ? work->storage->upload(both) : TSR_OK;
 }
 
-/* Overwrites a target, so that an element that a run leaves unwritten is wrong. */
 static tsr_status spoil_target(const job *work, const job_case *c)
 {
-    if (c->target.bytes)
-        memset(c->target.host, 0xa5, c->target.bytes);
+    if (!c->is_refused)
+        oracle_spoil(c->check, c->target.host, c->target.bytes);
     return upload(work, &c->target);
 }
 
@@ -218,17 +218,10 @@ static void collect_output(team *ranks, job_case *c)
     }
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    const uint64_t x = *(const uint64_t *)a;
-    const uint64_t y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
-}
-
 static tsr_status time_runs(job *work, const char *name)
 {
     const size_t count = (size_t)work->repeat;
-    uint64_t *times = calloc(count, sizeof *times);
+    double *times = calloc(count, sizeof *times);
     if (!times)
         return tsr_fail(TSR_ERR_NOMEM, "no memory to time %zu runs", count);
     tsr_status status = TSR_OK;
@@ -237,16 +230,14 @@ static tsr_status time_runs(job *work, const char *name)
     for (size_t i = 0; status == TSR_OK && i < count; i++) {
         progress_show(work->progress, "timing", i, count, name);
         status = tsr_context_barrier(work->ranks->context);
-        const uint64_t start = monotonic_ns();
+        const double start = timing_seconds();
         if (status == TSR_OK)
             status = tsr_executor_run(work->executor, work->buffers, NULL);
-        times[i] = monotonic_ns() - start;
+        times[i] = timing_seconds() - start;
     }
     if (status == TSR_OK) {
-        team_maximum(work->ranks, times, count);
-        qsort(times, count, sizeof *times, compare_times);
-        const uint64_t middle_two = times[(count - 1) / 2] + times[count / 2];
-        work->median_us = (double)middle_two / 2000;
+        team_summarise(work->ranks, TEAM_MOST, times, count);
+        work->median_us = round(timing_median(times, count) * 1e9) / 1e3;
     }
     free(times);
     return status;
@@ -268,9 +259,9 @@ tsr_status job_run(job *work)
         return ranks->failure;
     tsr_traffic counted = TSR_TRAFFIC_INIT;
     team_fail(ranks, tsr_executor_traffic(work->executor, &counted));
-    uint64_t figures[] = {counted.recv_bytes, counted.send_bytes,
-                          tsr_executor_scratch_bytes(work->executor)};
-    team_maximum(ranks, figures, sizeof figures / sizeof *figures);
+    double figures[] = {(double)counted.recv_bytes, (double)counted.send_bytes,
+                        (double)tsr_executor_scratch_bytes(work->executor)};
+    team_summarise(ranks, TEAM_MOST, figures, sizeof figures / sizeof *figures);
     work->figures = (job_figures){figures[0], figures[1], figures[2]};
 
     verify(work);

@@ -27,9 +27,9 @@ typedef struct job_case {
 
 /* Each is the largest over the ranks. */
 typedef struct job_figures {
-    uint64_t recv_bytes;
-    uint64_t send_bytes;
-    uint64_t scratch_bytes;
+    double recv_bytes;
+    double send_bytes;
+    double scratch_bytes;
 } job_figures;
 
 typedef struct job {
@@ -46,7 +46,6 @@ typedef struct job {
     tsr_plan *plan;
     tsr_executor *executor;
     tsr_buffers *buffers;
-    /* On rank 0: */
     job_figures figures;
     double median_us;
 } job;

@@ -1,33 +1,25 @@
 #include "run/progress.h"
 
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
-enum {
-    QUIET_NS = 500000000,
-    REFRESH_NS = 100000000
-};
+#include "common/timing.h"
 
-uint64_t monotonic_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+static const double quiet_seconds = 0.5;
+static const double refresh_seconds = 0.1;
 
 progress progress_start(size_t job_count)
 {
     return (progress){
-        .enabled = isatty(STDERR_FILENO), .start_ns = monotonic_ns(), .job_count = job_count};
+        .enabled = isatty(STDERR_FILENO), .start = timing_seconds(), .job_count = job_count};
 }
 
 void progress_show(progress *line, const char *activity, size_t step, size_t steps,
                    const char *name)
 {
-    const uint64_t now = line->enabled ? monotonic_ns() : 0;
-    if (!line->enabled || now - line->start_ns < QUIET_NS ||
-        (line->visible && activity == line->activity && now - line->shown_ns < REFRESH_NS))
+    const double now = line->enabled ? timing_seconds() : 0;
+    if (!line->enabled || now - line->start < quiet_seconds ||
+        (line->visible && activity == line->activity && now - line->shown < refresh_seconds))
         return;
     char count[48] = "";
     if (steps > 1)
@@ -36,7 +28,7 @@ void progress_show(progress *line, const char *activity, size_t step, size_t ste
             name);
     line->visible = true;
     line->activity = activity;
-    line->shown_ns = now;
+    line->shown = now;
 }
 
 void progress_clear(progress *line)

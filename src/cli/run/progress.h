@@ -8,14 +8,12 @@
 typedef struct progress {
     bool enabled;
     bool visible;
-    uint64_t start_ns;
+    double start;
     size_t job; /* From 1. */
     size_t job_count;
     const char *activity;
-    uint64_t shown_ns;
+    double shown;
 } progress;
-
-uint64_t monotonic_ns(void);
 
 /* Enabled if standard error is a terminal. */
 progress progress_start(size_t job_count);

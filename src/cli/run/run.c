@@ -1,45 +1,22 @@
 /* `tessera run`. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cases/cases.h"
 #include "cli.h"
 #include "common/print.h"
+#include "ranks/setup.h"
 #include "run/job.h"
 
 typedef struct run_flags {
-    const char *backend;
-    const char *device;
-    const char *buffers;
-    const char *trace;
-    double timeout;
-    size_t max_message;
     int32_t repeat;
-    bool no_peer_memory;
-    bool cuda_ipc;
     bool json;
 } run_flags;
 
 static const flag flags[] = {
-    {"--backend", "NAME", FLAG_TEXT, offsetof(run_flags, backend),
-     "local (threads, the default), or mpi or nccl under mpirun"},
-    {"--device", "NAME", FLAG_TEXT, offsetof(run_flags, device), "cpu (the default) or cuda"},
-    {"--buffers", "KIND", FLAG_TEXT, offsetof(run_flags, buffers),
-     "user (malloc, the default) or shared (Tessera's allocator)"},
+    {"--json", NULL, FLAG_SWITCH, offsetof(run_flags, json), "print one line of JSON per case"},
     {"--repeat", "N", FLAG_COUNT, offsetof(run_flags, repeat),
      "time N more runs: the median of the slowest rank"},
-    {"--timeout", "SECONDS", FLAG_SECONDS, offsetof(run_flags, timeout),
-     "the longest wait for another rank; 600 by default"},
-    {"--trace", "DIR", FLAG_TEXT, offsetof(run_flags, trace),
-     "write each rank's flight recorder to DIR/rank_N.json"},
-    {"--no-peer-memory", NULL, FLAG_SWITCH, offsetof(run_flags, no_peer_memory),
-     "use the back end between processes on one host too"},
-    {"--cuda-ipc", NULL, FLAG_SWITCH, offsetof(run_flags, cuda_ipc),
-     "let processes on one host read each other's GPU memory"},
-    {"--max-message", "BYTES", FLAG_BYTES, offsetof(run_flags, max_message),
-     "split longer messages"},
-    {"--json", NULL, FLAG_SWITCH, offsetof(run_flags, json), "print one line of JSON per case"},
     {0},
 };
 
@@ -52,7 +29,7 @@ static const char usage[] =
 typedef struct session {
     run_flags flags;
     planning planning;
-    const storage *storage;
+    setup setup;
     tsr_plan_opts plan_opts;
     case_list cases;
     /* The cases of the current launch. */
@@ -106,9 +83,8 @@ static void print_steps(const tsr_plan *plan)
 static void print_figures(const job *work)
 {
     print_steps(work->plan);
-    printf(", %s to the busiest rank, %s of scratch",
-           format_bytes((double)work->figures.recv_bytes).text,
-           format_bytes((double)work->figures.scratch_bytes).text);
+    printf(", %s to the busiest rank, %s of scratch", format_bytes(work->figures.recv_bytes).text,
+           format_bytes(work->figures.scratch_bytes).text);
     if (work->repeat > 0)
         printf(", %.2f us", work->median_us);
 }
@@ -154,20 +130,18 @@ static tsr_status run_job(session *s, team *ranks, size_t first, size_t count)
 {
     progress silent = {0};
     job work = {.ranks = ranks,
-                .storage = s->storage,
+                .storage = s->setup.storage,
                 .plan_opts = s->plan_opts,
                 .progress = ranks->rank == 0 ? &s->progress : &silent,
                 .repeat = s->flags.repeat,
                 .count = count,
                 .cases = calloc(count, sizeof *work.cases)};
     if (!work.cases)
-        return tsr_fail(TSR_ERR_NOMEM, "no memory for %zu cases", count);
+        return team_fail(ranks, tsr_fail(TSR_ERR_NOMEM, "no memory for %zu cases", count));
     for (size_t i = 0; i < count; i++)
         work.cases[i].given = cases_at(&s->cases, first + i);
     work.progress->job++;
-    if (job_run(&work) != TSR_OK)
-        tsr_context_abort(ranks->context, ranks->message);
-    else if (ranks->rank == 0)
+    if (job_run(&work) == TSR_OK && ranks->rank == 0)
         report(s, &work);
     job_close(&work);
     free(work.cases);
@@ -179,21 +153,16 @@ static tsr_status run_rank(team *ranks, void *user)
     session *s = user;
     const size_t step = s->planning.batch ? s->cases.count : 1;
     tsr_status status = TSR_OK;
-    if (s->storage->open)
-        status = s->storage->open(ranks->context, s->flags.backend ? s->flags.backend : "local",
-                                  s->flags.cuda_ipc);
     for (size_t first = s->first; status == TSR_OK && first < s->end; first += step)
         status = run_job(s, ranks, first, step);
-    const tsr_status dumped =
-        s->flags.trace ? tsr_context_dump_trace(ranks->context, NULL) : TSR_OK;
-    return team_fail(ranks, status == TSR_OK ? dumped : status);
+    return status;
 }
 
-/* Extends the launch from `s->first`, and returns its size. One set of threads serves all cases,
- * except that idle ones would disturb a timing. */
-static int choose_launch(session *s, const team *world)
+/* Extends the launch from `s->first`, and returns its number of threads. One set of threads serves
+ * all cases, except that idle ones would disturb a timing. */
+static int choose_launch(session *s)
 {
-    const int max_threads = world->launcher->max_threads;
+    const int max_threads = s->setup.world.launcher->max_threads;
     const bool must_fit = max_threads && s->flags.repeat > 0 && !s->planning.batch;
     int size = 1;
     for (s->end = s->first; s->end < s->cases.count; s->end++) {
@@ -203,43 +172,28 @@ static int choose_launch(session *s, const team *world)
         if (needed > size && needed <= max_threads)
             size = needed;
     }
-    return max_threads ? size : world->size;
+    return size;
 }
 
-static int run_cases(session *s, team *world)
+static int run_cases(session *s)
 {
-    tsr_context_opts opts = TSR_CONTEXT_OPTS_INIT;
-    opts.timeout_seconds = s->flags.timeout;
-    opts.max_message_bytes = s->flags.max_message;
-    opts.no_peer_memory = s->flags.no_peer_memory;
-    opts.trace_dir = s->flags.trace;
+    const team *world = &s->setup.world;
     s->plan_opts = cases_plan_opts(&s->cases, &s->planning);
-    opts.ranks_per_node = s->plan_opts.ranks_per_node;
+    s->setup.ranks_per_node = s->plan_opts.ranks_per_node;
     s->progress = progress_start(s->planning.batch ? 1 : s->cases.count);
 
     tsr_status status = TSR_OK;
     for (; status == TSR_OK && s->first < s->cases.count; s->first = s->end)
-        status = world->launcher->launch(world, choose_launch(s, world), &opts, run_rank, s);
+        status = setup_launch(&s->setup, choose_launch(s), run_rank, s);
     progress_clear(&s->progress);
     if (status != TSR_OK) {
         for (size_t i = s->reported; s->flags.json && world->rank == 0 && i < s->cases.count; i++)
             print_refusal(true, cases_at(&s->cases, i)->name, tsr_last_error());
-        return print_failure("run");
+        return setup_print_failure(&s->setup, "run", status);
     }
     if (world->rank == 0 && !s->flags.json && s->cases.count > 1)
         printf("%zu of %zu cases verified\n", s->verified, s->cases.count);
     return world->rank == 0 && s->verified < s->cases.count ? CLI_EXIT_FAILED : CLI_EXIT_OK;
-}
-
-static tsr_status choose_storage(session *s)
-{
-    const bool nccl = s->flags.backend && !strcmp(s->flags.backend, "nccl");
-    const char *device = !s->flags.device && nccl ? "cuda" : s->flags.device;
-    const tsr_status status = storage_find(device, s->flags.buffers, &s->storage);
-    if (status == TSR_OK && s->storage->memory != TSR_MEMORY_CUDA && (nccl || s->flags.cuda_ipc))
-        return tsr_fail(TSR_ERR_INVALID, "%s needs --device cuda",
-                        nccl ? "--backend nccl" : "--cuda-ipc");
-    return status;
 }
 
 int cli_run(int argc, char **argv)
@@ -249,24 +203,23 @@ int cli_run(int argc, char **argv)
     const flag_group groups[] = {{"A case in flags", layout_case_flags, &source},
                                  {"Its target and types", move_case_flags, &source},
                                  {"Planning", planning_flags, &s.planning},
-                                 {"Running", flags, &s.flags},
+                                 {"Running", setup_flags, &s.setup},
+                                 {"Output", flags, &s.flags},
                                  {0}};
     int exit_status;
     if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
         return exit_status;
-    team world;
-    if (team_init(s.flags.backend, s.flags.timeout, &world) != TSR_OK ||
-        choose_storage(&s) != TSR_OK || cases_from_flags(&source, true, &s.cases) != TSR_OK)
+    if (setup_read(&s.setup) != TSR_OK || cases_from_flags(&source, true, &s.cases) != TSR_OK)
         return flags_misuse(argv[0]);
 
-    if (team_open(&world) != TSR_OK) {
-        exit_status = print_failure(argv[0]);
+    const tsr_status status = team_open(&s.setup.world);
+    if (status != TSR_OK) {
+        exit_status = print_failure(argv[0], status);
     } else {
-        if (cases_from_file(&source, &world, &s.cases) == TSR_OK)
-            exit_status = run_cases(&s, &world);
-        else
-            exit_status = world.rank == 0 ? print_failure(argv[0]) : CLI_EXIT_FAILED;
-        team_close(&world);
+        exit_status = cases_from_file(argv[0], &source, &s.setup.world, &s.cases);
+        if (exit_status == CLI_EXIT_OK)
+            exit_status = run_cases(&s);
+        team_close(&s.setup.world);
     }
     cases_close(&s.cases);
     return exit_status;

@@ -44,8 +44,9 @@ static bool take(const char **cursor, const char *token)
     return found;
 }
 
-static bool read_part(const char **cursor, const number_format *format, long double *out)
+static bool read_part(const char **cursor, tsr_dtype dtype, long double *out)
 {
+    const number_format *format = number_format_of(dtype);
     const bool is_true = take(cursor, "true");
     if (is_true || take(cursor, "false")) {
         *out = is_true;
@@ -57,12 +58,13 @@ static bool read_part(const char **cursor, const number_format *format, long dou
     if (end == *cursor)
         return false;
     *cursor = end;
-    if (quoted && !take(cursor, "\""))
-        return false;
+    if (quoted) /* Only what JSON has no number for. Of the floats, f8e4m3 alone has no infinity. */
+        return take(cursor, "\"") && format->precision &&
+               (isnan(*out) || (isinf(*out) && dtype != TSR_F8E4M3));
     if (!format->precision)
         return *out >= format->lowest && *out <= format->highest && *out == floorl(*out);
     const long double rounds_to_highest = format->highest * (1 + ldexpl(1, -format->precision - 1));
-    return (quoted && !isfinite(*out)) || fabsl(*out) <= rounds_to_highest;
+    return fabsl(*out) <= rounds_to_highest;
 }
 
 static bool read_value(const char **cursor, tsr_dtype dtype, void *element)
@@ -70,10 +72,9 @@ static bool read_value(const char **cursor, tsr_dtype dtype, void *element)
     const number_format *format = number_format_of(dtype);
     number value = {0, 0};
     const bool is_pair = format->is_complex && take(cursor, "[");
-    if (!read_part(cursor, format, &value.re))
+    if (!read_part(cursor, dtype, &value.re))
         return false;
-    if (is_pair &&
-        !(take(cursor, ",") && read_part(cursor, format, &value.im) && take(cursor, "]")))
+    if (is_pair && !(take(cursor, ",") && read_part(cursor, dtype, &value.im) && take(cursor, "]")))
         return false;
     number_store(dtype, dtype, value, element);
     return true;
