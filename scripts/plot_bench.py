@@ -21,6 +21,8 @@ def read(path: Path, series: Series) -> None:
             continue
         try:
             row = json.loads(line)
+            if "version" in row and row["version"] != 1:
+                sys.exit(f"{path}:{number}: this script reads version 1, not {row['version']}")
             label = f"{row['name']}, kernel {row['kernel']}, {row['ranks']} ranks"
             speeds = [float(row["busBw"])]
             if "baselineTime" in row:

@@ -54,8 +54,8 @@ static tsr_status add_file(tsr_trace *trace, const char *directory, const char *
     if (status == TSR_ERR_NOMEM)
         return status;
     if (status != TSR_OK)
-        return tsri_note(trace, TSRI_FOUND_BAD_DUMP, false, rank, "left a damaged dump: %s",
-                         tsr_last_error())
+        return tsri_note(trace, TSRI_FOUND_BAD_DUMP, false, rank,
+                         "left a dump that cannot be read: %s", tsr_last_error())
                    ? TSR_OK
                    : TSR_ERR_NOMEM;
     const tsri_dump **dumps =

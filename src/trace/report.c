@@ -4,8 +4,11 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "trace/names.h"
 #include "trace/phrase.h"
+
+enum {
+    REPORT_VERSION = 1
+};
 
 typedef struct summary {
     int dumps;
@@ -105,7 +108,7 @@ tsr_status tsr_trace_to_json(const tsr_trace *trace, char **out)
     tsri_text_add(&text,
                   "{\"version\": %d, \"world_size\": %d, \"dumps\": %d, \"wrapped\": %d, "
                   "\"entries\": %zu",
-                  TSRI_TRACE_VERSION, trace->size, all.dumps, all.wrapped, all.entries);
+                  REPORT_VERSION, trace->size, all.dumps, all.wrapped, all.entries);
     add_ranks(&text, "culprits", all.culprits);
     tsri_text_add(&text, ", \"findings\": [");
     for (size_t i = 0; i < trace->finding_count; i++) {

@@ -7,6 +7,10 @@
 #include "trace/names.h"
 #include "trace/phrase.h"
 
+enum {
+    TIMELINE_VERSION = 1 /* Of the names and arguments that Tessera gives its events. */
+};
+
 typedef struct timeline {
     FILE *file;
     uint64_t origin;
@@ -82,7 +86,9 @@ static bool write_timeline(FILE *file, const void *source)
             out.origin =
                 TSRI_MIN(out.origin, dump->entry_count ? dump->entries[0].created : dump->dumped);
     }
-    (void)fputs("{\"displayTimeUnit\": \"ns\", \"traceEvents\": [", file);
+    (void)fprintf(
+        file, "{\"otherData\": {\"version\": %d}, \"displayTimeUnit\": \"ns\", \"traceEvents\": [",
+        TIMELINE_VERSION);
     for (int rank = 0; rank < trace->size; rank++)
         if (trace->dumps[rank] && !put_rank(&out, trace->dumps[rank]))
             return false;

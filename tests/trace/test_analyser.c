@@ -128,7 +128,7 @@ static void check_edit(void **state)
     assert_int_equal(fclose(file), 0);
     free(text);
     if (edit->complaint)
-        assert_report("[2]", "rank 1 left a damaged dump", edit->complaint);
+        assert_report("[2]", "rank 1 left a dump that cannot be read", edit->complaint);
     else
         assert_report("[2]", "Dumps from 4 of 4 ranks", "ranks 0, 1, 3 waited for rank 2");
 }
