@@ -42,7 +42,7 @@ class Program(unittest.TestCase):
     @unittest.skipIf(MPIEXEC, "threads")
     def test_no_driver_gives_one_error_and_spares_the_host(self):
         _, done = run("--device cuda", TESSERA_EMU_DEVICES="0")
-        self.assertEqual(done.returncode, 1)
+        self.assertEqual(done.returncode, 2)
         self.assertEqual(done.stderr.count("no NVIDIA driver"), 1)
         self.assert_as_on_the_host("", TESSERA_EMU_DEVICES="0")
 
