@@ -216,14 +216,27 @@ static tsr_status add_plan(tsr_case_file *file, const tsri_json *object)
     return TSR_OK;
 }
 
+/* What stands beside a plan is often no case but a comment, and then that is the fault to name. */
+static tsr_status check_alone(const tsr_case_file *file, tsri_json_cursor *rest,
+                              const tsri_json *plan)
+{
+    tsri_json next;
+    if (file->count > 0 && file->cases[0].error)
+        return tsri_fail(TSR_ERR_INVALID, "%s", file->cases[0].error);
+    if (file->count == 0 && !tsri_json_more(rest))
+        return TSR_OK;
+    if (file->count == 0)
+        TSRI_TRY(tsri_json_next(rest, &next));
+    return tsri_json_fail(plan, "a stored plan must be alone in its file");
+}
+
 static tsr_status add_document(tsr_case_file *file, tsri_json_cursor *document)
 {
     while (tsri_json_more(document)) {
         tsri_json value;
         tsr_status syntax = tsri_json_next(document, &value);
         if (tsri_json_find(&value, "moves").kind) {
-            if (file->count > 0 || tsri_json_more(document))
-                return tsri_json_fail(&value, "a stored plan must be alone in its file");
+            TSRI_TRY(check_alone(file, document, &value));
             return add_plan(file, &value);
         }
         /* In a broken array there is no telling where the next case starts. */

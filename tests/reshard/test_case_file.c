@@ -117,6 +117,8 @@ static const struct bad_file {
     {"f:3: malformed JSON: expected ',' or ']'", "[\n" GOOD "\n" GOOD "\n]"},
     {"f:2: a stored plan must be alone", GOOD "\n{'moves':[]}"},
     {"f:1: a stored plan must be alone", "{'moves':[]}\n" GOOD},
+    {"f:1: malformed JSON: expected a value, found `// old", "// old\n{'moves':[]}"},
+    {"f:2: malformed JSON: expected a value, found `// old", "{'moves':[]}\n// old"},
     {"f:1: version: this library reads version 1, not 2", "{'version':2,'moves':[]}"},
     {"f:1: options: unknown key \"fast\"", "{'moves':[],'options':{'fast':true}}"},
     {"options.nodes: give either", "{'moves':[],'options':{'nodes':[0],'ranks_per_node':1}}"},
