@@ -9,7 +9,7 @@ add_library(tessera_cli OBJECT main.c plan.c trace.c
             run/job.c run/progress.c run/run.c run/values.c
             infer/infer.c infer/json.c infer/text.c
             bench/baseline.c bench/bench.c bench/compare.c bench/results.c bench/rig.c
-            bench/tune.c bench/tune_measure.c)
+            bench/tune.c bench/tune_measure.c bench/tuning_file.c)
 target_include_directories(tessera_cli PRIVATE .)
 target_link_libraries(tessera_cli
                       PUBLIC tessera::tessera tessera_check PkgConfig::TESSERA_JANSSON Threads::Threads)

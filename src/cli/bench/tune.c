@@ -1,17 +1,14 @@
-/* `tessera tune`: its flags, the groups that it measures, and the file that it keeps. */
+/* `tessera tune`: its flags, and the groups that it measures. */
 #include "bench/tune.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
+#include "bench/tuning_file.h"
 #include "cli.h"
-#include "common/files.h"
 #include "common/lists.h"
 
 enum {
-    FILE_VERSION = 1,
     USUAL_MIN_BYTES = 256,
     USUAL_MAX_BYTES = 16 << 20
 };
@@ -57,65 +54,6 @@ static tsr_status read_mesh(const char *text, tsr_mesh **out)
     return status;
 }
 
-static tsr_status read_existing(const char *path, json_t **out)
-{
-    char *text;
-    size_t bytes;
-    const tsr_status status = file_read(path, &text, &bytes);
-    if (status == TSR_OK) {
-        const size_t mark = file_mark_bytes(text, bytes);
-        *out = json_loadb(text + mark, bytes - mark, JSON_REJECT_DUPLICATES, NULL);
-    }
-    free(text);
-    const json_t *version = json_object_get(*out, "version");
-    if (status == TSR_OK && ((version && json_number_value(version) != FILE_VERSION) ||
-                             !json_is_array(json_object_get(*out, "topologies"))))
-        return tsr_fail(TSR_ERR_INVALID, "%s is not a tuning file of version %d; give -o another",
-                        path, FILE_VERSION);
-    return status;
-}
-
-/* What is there already is kept. A file that is not understood, or cannot be written, is refused
- * before any work. */
-static tsr_status open_file(session *s)
-{
-    const char *path = s->flags.output;
-    struct stat info;
-    tsr_status status = file_check_writable(path);
-    if (status == TSR_OK && stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > 0)
-        status = read_existing(path, &s->file);
-    else
-        s->file = json_pack("{sis[]}", "version", FILE_VERSION, "topologies");
-    if (status == TSR_OK && json_object_set_new(s->file, "version", json_integer(FILE_VERSION)))
-        return tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
-    return status;
-}
-
-static tsr_status save_file(const session *s)
-{
-    char *text = json_dumps(s->file, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
-    const tsr_status status = text ? file_replace(s->flags.output, text)
-                                   : tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
-    free(text);
-    if (status == TSR_OK)
-        printf("Saved in %s\n", s->flags.output);
-    return status;
-}
-
-/* A new entry for the topology, in place of any that the file has; NULL with no memory. */
-static json_t *new_entry(const session *s, const char *topology)
-{
-    json_t *list = json_object_get(s->file, "topologies");
-    for (size_t i = json_array_size(list); i-- > 0;) {
-        const char *name = json_string_value(json_object_get(json_array_get(list, i), "topology"));
-        if (name && !strcmp(name, topology))
-            json_array_remove(list, i);
-    }
-    printf("%s\n", topology);
-    json_t *entry = json_pack("{ss}", "topology", topology);
-    return json_array_append_new(list, entry) == 0 ? entry : NULL;
-}
-
 /* All the groups along an axis run at once, as they would in use. The first one's key counts. */
 static tsr_status tune_axis(const session *s, rig *r, int axis)
 {
@@ -125,8 +63,12 @@ static tsr_status tune_axis(const session *s, rig *r, int axis)
     const int size = tsr_group_size(r->group);
     if (status != TSR_OK || (axis != TSR_ALL_AXES && (size == 1 || size == r->ranks->size)))
         return status;
-    json_t *entry =
-        r->ranks->rank == 0 ? new_entry(s, tsr_group_topology(r->group, r->opts.memory)) : NULL;
+    json_t *entry = NULL;
+    if (r->ranks->rank == 0) {
+        const char *topology = tsr_group_topology(r->group, r->opts.memory);
+        puts(topology);
+        entry = tuning_file_new_entry(s->file, topology);
+    }
     if (axis == TSR_ALL_AXES)
         status = tune_links(r, s->flags.rig.max_bytes, entry);
     for (r->collective = TSR_ALL_GATHER; status == TSR_OK && tsr_collective_name(r->collective);
@@ -140,7 +82,7 @@ static tsr_status run_rank(team *ranks, void *user)
     session *s = user;
     rig r = s->model;
     const bool leads = ranks->rank == 0;
-    tsr_status status = leads ? open_file(s) : TSR_OK;
+    tsr_status status = leads ? tuning_file_open(s->flags.output, &s->file) : TSR_OK;
     if (s->mesh && tsr_mesh_size(s->mesh) != ranks->size)
         status = tsr_fail(TSR_ERR_INVALID, "--mesh %s has %d ranks, and there are %d",
                           s->flags.mesh, tsr_mesh_size(s->mesh), ranks->size);
@@ -151,7 +93,9 @@ static tsr_status run_rank(team *ranks, void *user)
     for (int axis = TSR_ALL_AXES; status == TSR_OK && axis < axis_count; axis++)
         status = tune_axis(s, &r, axis);
     if (status == TSR_OK)
-        status = team_agree(ranks, leads ? save_file(s) : TSR_OK);
+        status = team_agree(ranks, leads ? tuning_file_save(s->flags.output, s->file) : TSR_OK);
+    if (status == TSR_OK && leads)
+        printf("Saved in %s\n", s->flags.output);
     rig_close(&r);
     return status;
 }

@@ -1,0 +1,63 @@
+#include "bench/tuning_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/files.h"
+
+enum {
+    FILE_VERSION = 1
+};
+
+static tsr_status read_existing(const char *path, json_t **out)
+{
+    char *text;
+    size_t bytes;
+    const tsr_status status = file_read(path, &text, &bytes);
+    if (status == TSR_OK) {
+        const size_t mark = file_mark_bytes(text, bytes);
+        *out = json_loadb(text + mark, bytes - mark, JSON_REJECT_DUPLICATES, NULL);
+    }
+    free(text);
+    const json_t *version = json_object_get(*out, "version");
+    if (status == TSR_OK && ((version && json_number_value(version) != FILE_VERSION) ||
+                             !json_is_array(json_object_get(*out, "topologies"))))
+        return tsr_fail(TSR_ERR_INVALID, "%s is not a tuning file of version %d; give -o another",
+                        path, FILE_VERSION);
+    return status;
+}
+
+tsr_status tuning_file_open(const char *path, json_t **out)
+{
+    struct stat info;
+    tsr_status status = file_check_writable(path);
+    if (status == TSR_OK && stat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > 0)
+        status = read_existing(path, out);
+    else
+        *out = json_pack("{sis[]}", "version", FILE_VERSION, "topologies");
+    if (status == TSR_OK && json_object_set_new(*out, "version", json_integer(FILE_VERSION)))
+        return tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
+    return status;
+}
+
+tsr_status tuning_file_save(const char *path, const json_t *file)
+{
+    char *text = json_dumps(file, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
+    const tsr_status status =
+        text ? file_replace(path, text) : tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
+    free(text);
+    return status;
+}
+
+json_t *tuning_file_new_entry(json_t *file, const char *topology)
+{
+    json_t *list = json_object_get(file, "topologies");
+    for (size_t i = json_array_size(list); i-- > 0;) {
+        const char *name = json_string_value(json_object_get(json_array_get(list, i), "topology"));
+        if (name && !strcmp(name, topology))
+            json_array_remove(list, i);
+    }
+    json_t *entry = json_pack("{ss}", "topology", topology);
+    return json_array_append_new(list, entry) == 0 ? entry : NULL;
+}
