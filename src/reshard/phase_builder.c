@@ -8,6 +8,7 @@ typedef struct hop_round {
     tsri_arena *scratch;
     const tsri_route *route;
     const tsri_hop *hop;
+    int window;
     bool relay;
     tsri_node node;  /* This rank's. */
     tsri_part model; /* What all its parts have in common. */
@@ -20,26 +21,6 @@ typedef struct delivery {
     int cell; /* The holder's, with its coordinates on term axes cleared. */
     int64_t term;
 } delivery;
-
-const tsri_tiling *tsri_store_tiling(const tsri_route *route, tsri_store store)
-{
-    if (store == TSRI_SOURCE || store == TSRI_TARGET)
-        return store == TSRI_SOURCE ? &route->source : &route->target;
-    for (int h = 0; h < route->hop_count; h++)
-        if (route->hops[h].to_store == store)
-            return &route->hops[h].to;
-    return NULL;
-}
-
-bool tsri_store_cell(const tsri_route *route, tsri_store store, int rank, tsri_arena *arena,
-                     tsri_region *cell)
-{
-    const tsri_tiling *tiling = tsri_store_tiling(route, store);
-    int position = tiling ? tsr_mesh_position(tiling->mesh, rank) : -1;
-    if (position >= 0)
-        tsri_tiling_cell(tiling, position, arena, cell);
-    return position >= 0;
-}
 
 /* Writes the boxes of one region, and returns where the next ones go. */
 static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
@@ -117,14 +98,34 @@ static void append_part(tsri_lane *lane, tsri_part *part)
     lane->bytes += tsri_part_bytes(part);
 }
 
+static bool store_cell(const hop_round *r, tsri_store store, int rank, tsri_region *cell)
+{
+    return tsri_store_window(r->route, store, rank, r->window, r->scratch, cell);
+}
+
+/* The part of a transfer that passes through this round's window. */
+static const tsri_regions *in_window(const hop_round *r, const tsri_regions *regions, int sender,
+                                     int receiver)
+{
+    bool fills = tsri_store_has_windows(r->route, r->model.to_store);
+    tsri_region window;
+    if ((!fills && !tsri_store_has_windows(r->route, r->model.from_store)) ||
+        !store_cell(r, r->route->hops[0].to_store, fills ? receiver : sender, &window))
+        return regions;
+    for (int d = r->model.ndim; d < window.ndim; d++) /* It takes any terms. */
+        tsri_spans_set(&window.dim[d], 0, INT64_MAX);
+    return tsri_regions_within(regions, &window, r->scratch);
+}
+
 /* Adds one part that comes from each of the `count` holders. */
 static void receive(const hop_round *r, const delivery *holders, int count, const tsri_region *own)
 {
     tsri_phase_builder *builder = r->builder;
     tsri_region theirs;
-    if (!tsri_store_cell(r->route, r->model.from_store, holders->rank, r->scratch, &theirs))
+    const tsri_regions *regions = in_window(r, holders->regions, holders->rank, builder->rank);
+    if (!regions || !store_cell(r, r->model.from_store, holders->rank, &theirs))
         return;
-    tsri_part *part = new_part(builder, &r->model, holders->regions, &theirs, own);
+    tsri_part *part = new_part(builder, &r->model, regions, &theirs, own);
     tsri_lane **lane = &builder->lanes[2 * (size_t)holders->rank];
     if (!*lane)
         *lane = new_lane(builder, &builder->phase.inbound, count);
@@ -143,6 +144,7 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
 static void send(const hop_round *r, int peer, const tsri_regions *regions, const tsri_region *own)
 {
     tsri_phase_builder *builder = r->builder;
+    regions = in_window(r, regions, builder->rank, peer);
     if (!regions)
         return;
     tsri_part *part = new_part(builder, &r->model, regions, own, NULL);
@@ -218,8 +220,7 @@ static void deliver_imports(const hop_round *r, deliveries *list, const tsri_nod
 static void add_receives(const hop_round *r, const tsri_node_member *self)
 {
     deliveries list = {0};
-    if (self->position < 0 ||
-        !tsri_store_cell(r->route, r->model.to_store, self->rank, r->scratch, &list.own))
+    if (self->position < 0 || !store_cell(r, r->model.to_store, self->rank, &list.own))
         return;
     for (const tsri_nearby *near = tsri_node_sources(&r->node, self, r->relay, r->scratch); near;
          near = near->next)
@@ -276,7 +277,8 @@ static void add_exports(const hop_round *r, const tsri_region *own)
     }
 }
 
-void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index, bool relay)
+void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index, int window,
+                        bool relay)
 {
     const tsri_route *route = tsri_plan_route(builder->plan, move);
     const tsri_hop *hop = &route->hops[hop_index];
@@ -286,6 +288,7 @@ void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index,
                    &builder->scratch,
                    route,
                    hop,
+                   window,
                    relay,
                    .model = {.reduction = tsri_hop_reduces(hop) ? &hop->reduction : NULL,
                              .move = move,
@@ -305,7 +308,7 @@ void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index,
         add_receives(&r, self);
     tsri_region own;
     if (hop->pattern.kind != TSR_STEP_LOCAL &&
-        tsri_store_cell(route, r.model.from_store, builder->rank, r.scratch, &own)) {
+        store_cell(&r, r.model.from_store, builder->rank, &own)) {
         add_sends_within_node(&r, &own);
         if (!relay)
             add_exports(&r, &own);

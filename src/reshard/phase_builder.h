@@ -13,8 +13,9 @@ typedef struct tsri_phase_builder {
     tsri_lane **lanes; /* Of this phase: 2 * first peer, plus 1 if outbound. */
 } tsri_phase_builder;
 
-/* Adds what this rank receives and sends in the first round of a hop, or in its relay round. */
-void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop, bool relay);
+/* Adds what this rank receives and sends in the first round of a hop, for one window, or in its
+ * relay round. */
+void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop, int window, bool relay);
 
 /* Adds the identities of a Partial target. */
 void tsri_phase_add_fills(tsri_phase_builder *builder, size_t move);

@@ -10,7 +10,8 @@ typedef struct totals {
     tsri_load *uncharged; /* The real traffic of the all-reduces that are charged by formula. */
     uint64_t *floors;
     uint64_t padding;
-    int rounds[TSRI_MAX_HOPS];
+    int rounds[TSRI_MAX_HOPS]; /* In each wave. */
+    uint64_t window_rounds;
 } totals;
 
 static bool charged_by_formula(const tsr_plan *plan, const tsri_route *route)
@@ -78,8 +79,11 @@ static tsr_status add_route(totals *t, const tsr_plan *plan, const tsri_shared_r
         if (by_formula && h == 0)
             charge_all_reduce(t, shared);
     }
-    if (step == TSRI_ALL_STEPS)
+    if (step == TSRI_ALL_STEPS) {
         add_floors(t, move, shared);
+        tsri_load_add(&t->window_rounds, (uint64_t)tsri_windows_rounds(&route->windows),
+                      shared->uses);
+    }
     /* A part to and from each peer may be padded. */
     uint64_t peers = (uint64_t)move->from->mesh->size + (uint64_t)move->to->mesh->size;
     tsri_load_add(&t->padding, 2 * peers * TSRI_PART_ALIGNMENT, shared->uses);
@@ -104,6 +108,7 @@ static void summarise(const totals *t, const tsr_plan *plan, tsr_cost *cost)
     if (staging)
         staging = TSRI_MIN(tsri_saturating_add(staging, t->padding), plan->staging_budget);
     cost->scratch_bytes = tsri_saturating_add(plan->store_bytes, staging);
+    cost->rounds = t->window_rounds;
     for (int h = 0; h < TSRI_MAX_HOPS; h++)
         cost->rounds += (uint64_t)t->rounds[h] * plan->wave_count;
 }
@@ -145,7 +150,7 @@ tsr_status tsri_plan_received(const tsr_plan *plan, tsri_load *loads, int *round
     tsr_status status = TSR_OK;
     if (by_formula)
         charge_all_reduce(&t, &plan->routes[0]);
-    *rounds = 0;
+    *rounds = tsri_windows_rounds(&route->windows);
     for (int h = 0; h < route->hop_count && status == TSR_OK; h++) {
         const tsri_hop *hop = &route->hops[h];
         int more = hop->pattern.kind != TSR_STEP_LOCAL;

@@ -59,6 +59,8 @@ static void add_detail(tsri_text *text, const tsr_plan *plan, int step)
                           hop->from.shape[tsri_term_dim(&hop->from)]);
         if (hop->to_store == TSRI_NODE_SUMS)
             tsri_text_add(text, ", within nodes first");
+        if (route->windows.count > 1 && h < TSRI_WINDOW_HOPS)
+            tsri_text_add(text, ", in %d windows", route->windows.count);
         return;
     }
 }

@@ -56,7 +56,7 @@ static void add_hop(stage_builder *b, int h)
         size_t left = 0;
         for (size_t i = 0; i < count && !failed(b); i++) {
             if (b->signatures[plan->route_of[b->pending[i]]] == wanted)
-                tsri_phase_add_hop(&b->phases, b->pending[i], h, false);
+                tsri_phase_add_hop(&b->phases, b->pending[i], h, 0, false);
             else
                 b->pending[left++] = b->pending[i];
         }
@@ -66,17 +66,32 @@ static void add_hop(stage_builder *b, int h)
     for (size_t move = b->stage->first_move; move < b->stage->end_move && !failed(b); move++) {
         const tsri_route *route = tsri_plan_route(plan, move);
         if (h < route->hop_count && route->hops[h].relays)
-            tsri_phase_add_hop(&b->phases, move, h, true);
+            tsri_phase_add_hop(&b->phases, move, h, 0, true);
     }
     close_phase(b);
+}
+
+/* Runs every window but window 0, which goes with the hops of the other moves. */
+static void add_other_windows(stage_builder *b, size_t move)
+{
+    int count = tsri_plan_route(b->phases.plan, move)->windows.count;
+    for (int window = 1; window < count && !failed(b); window++) {
+        for (int h = 0; h < TSRI_WINDOW_HOPS; h++) {
+            tsri_phase_add_hop(&b->phases, move, h, window, false);
+            close_phase(b);
+        }
+    }
 }
 
 static void fill_stage(stage_builder *b, tsri_stage *stage)
 {
     b->stage = stage;
     b->tail = &stage->phases;
-    for (int h = stage->first_hop; h < stage->end_hop; h++)
+    for (int h = stage->first_hop; h < stage->end_hop; h++) {
+        for (size_t move = stage->first_move; h == 0 && move < stage->end_move; move++)
+            add_other_windows(b, move);
         add_hop(b, h);
+    }
     if (stage->end_hop < TSRI_MAX_HOPS)
         return;
     for (size_t move = stage->first_move; move < stage->end_move && !failed(b); move++)

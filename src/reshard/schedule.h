@@ -7,6 +7,7 @@
 #define TSRI_RESHARD_SCHEDULE_H
 
 #include "reshard/plan.h"
+#include "reshard/plan/store.h"
 
 /* What one lane carries of one tensor: boxes, each in row-major order. */
 typedef struct tsri_part {
@@ -87,12 +88,5 @@ typedef struct tsri_schedule {
  * The schedule borrows from the plan. Finish it even after a failure. */
 tsr_status tsri_schedule_init(tsri_schedule *schedule, const tsr_plan *plan, int rank);
 void tsri_schedule_finish(tsri_schedule *schedule);
-
-/* How a route's store is divided; NULL if it has no such store. */
-const tsri_tiling *tsri_store_tiling(const tsri_route *route, tsri_store store);
-
-/* The indices that a rank holds in one store of a route. Returns false if it has no such store. */
-bool tsri_store_cell(const tsri_route *route, tsri_store store, int rank, tsri_arena *arena,
-                     tsri_region *cell);
 
 #endif

@@ -164,6 +164,32 @@ static void a_cap_too_small_names_the_minimum(void **state)
     tsr_plan_destroy(plan);
 }
 
+static void a_cap_adds_rounds_and_no_bytes(void **state)
+{
+    (void)state;
+    const char *terms = "'mesh': [8], 'placements': ['P']";
+    const char *shards = "'mesh': [2], 'ranks': [8, 9], 'placements': ['S0']";
+    tsr_plan *plan;
+    tsr_plan_opts opts = {.struct_size = sizeof opts, .scratch_limit = T / 16};
+    assert_ok(try_plan("[256, 256]", terms, shards, TSR_F32, 0, &opts, &plan));
+    assert_int_equal(cost_of(plan).max_recv_bytes, T / 8 * 7);
+    assert_int_equal(cost_of(plan).scratch_bytes, T / 16);
+    assert_int_equal(cost_of(plan).rounds, 2 * 4);
+    tsr_plan_destroy(plan);
+
+    /* Millions of windows would take more memory to list than they save. */
+    assert_ok(try_plan("[1048576, 1048576]", terms, shards, TSR_F32, 0, &opts, &plan));
+    assert_int_equal(cost_of(plan).rounds, 1);
+    tsr_plan_destroy(plan);
+
+    opts.ranks_per_node = 4;
+    assert_ok(try_plan("[256, 256]", terms, "'mesh': [8], 'placements': ['S0']", TSR_F32, 0, &opts,
+                       &plan));
+    assert_steps(plan, "reduce_scatter");
+    assert_int_equal(cost_of(plan).cross_node_bytes, T);
+    tsr_plan_destroy(plan);
+}
+
 static void terms_are_reduced_within_nodes_first(void **state)
 {
     (void)state;
@@ -280,6 +306,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shapes_must_match),
         cmocka_unit_test(a_cap_too_small_names_the_minimum),
+        cmocka_unit_test(a_cap_adds_rounds_and_no_bytes),
         cmocka_unit_test(terms_are_reduced_within_nodes_first),
         cmocka_unit_test(like_collectives_of_a_batch_are_one_step),
         cmocka_unit_test(totals_hold_on_many_ranks),

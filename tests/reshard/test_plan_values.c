@@ -35,6 +35,16 @@ static bool keeps_some_terms(const tsri_route *route)
            !tsri_mesh_same_order(route->source.mesh, route->target.mesh);
 }
 
+static bool has_windows(const tsri_route *route)
+{
+    return route->windows.count > 1;
+}
+
+static bool sums_nodes_in_windows(const tsri_route *route)
+{
+    return has_windows(route) && route->hops[0].to_store == TSRI_NODE_SUMS;
+}
+
 static const struct family {
     const char *name;
     bool (*includes)(const tsri_route *route);
@@ -43,6 +53,9 @@ static const struct family {
 } families[] = {
     {"terms left in place", leaves_terms_in_place, 1, 0, 0},
     {"some terms kept between meshes", keeps_some_terms, 4, 0, 0},
+    {"windows", has_windows, 3, 0, LEAST_LIMIT + 128},
+    {"windows between nodes", has_windows, 12, 2, LEAST_LIMIT + 2048},
+    {"windows of sums within nodes", sums_nodes_in_windows, 12, 4, LEAST_LIMIT + 2048},
 };
 
 typedef struct run {

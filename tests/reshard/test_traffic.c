@@ -11,11 +11,13 @@ enum {
 static const struct cluster {
     const char *name;
     int ranks, ranks_per_node, moves;
+    size_t scratch_limit;
 } clusters[] = {
-    {"8 ranks", 8, 0, 1500},
-    {"12 ranks in nodes of 4", 12, 4, 800},
-    {"16 ranks in nodes of 3", 16, 3, 500},
-    {"64 ranks in nodes of 8", MOST_RANKS, 8, 150},
+    {"8 ranks", 8, 0, 1500, 0},
+    {"8 ranks under a cap", 8, 0, 500, 2048},
+    {"12 ranks in nodes of 4", 12, 4, 800, 0},
+    {"16 ranks in nodes of 3", 16, 3, 500, 0},
+    {"64 ranks in nodes of 8", MOST_RANKS, 8, 150, 0},
 };
 
 /* Sets bit r of each element's word if rank r holds it. */
@@ -37,7 +39,9 @@ static uint64_t *holders_of(const tsr_layout *layout, int64_t elements)
 
 static tsr_plan *plan_for(const struct cluster *c, const tsr_move *move, tsr_cost *cost)
 {
-    tsr_plan_opts opts = {.struct_size = sizeof opts, .ranks_per_node = c->ranks_per_node};
+    tsr_plan_opts opts = {.struct_size = sizeof opts,
+                          .scratch_limit = c->scratch_limit,
+                          .ranks_per_node = c->ranks_per_node};
     tsr_plan *plan;
     assert_ok(tsr_plan_create(1, move, &opts, &plan));
     *cost = (tsr_cost)TSR_COST_INIT;

@@ -81,16 +81,21 @@ tsr_status tsri_move_check(const tsr_move *move)
     return check_reductions(move);
 }
 
-/* Where the chain as a whole is a collective, its hops make one step. */
+/* Where the chain as a whole is a collective, its hops make one step. Otherwise a hop that runs in
+ * windows is an exchange: no wire can run it as one call. */
 static void finish_hops(tsri_chain *chain, tsri_arena *arena)
 {
     bool begun = false;
     for (tsri_hop *hop = chain->hops; hop < chain->hops + chain->hop_count; hop++) {
         tsri_hop_finish(hop, arena);
-        if (chain->whole.kind != TSR_STEP_EXCHANGE && hop->pattern.kind != TSR_STEP_LOCAL) {
+        if (hop->pattern.kind == TSR_STEP_LOCAL)
+            continue;
+        if (chain->whole.kind != TSR_STEP_EXCHANGE) {
             hop->pattern = chain->whole;
             hop->continues = begun;
             begun = true;
+        } else if (chain->windows.count > 1 && hop < chain->hops + TSRI_WINDOW_HOPS) {
+            hop->pattern.kind = TSR_STEP_EXCHANGE;
         }
     }
 }
@@ -104,6 +109,7 @@ static tsri_route *copy_route(const tsr_move *move, const tsri_chain *chain)
     tsri_tiling_of_layout(move->from, &route->source);
     tsri_tiling_of_layout(move->to, &route->target);
     route->fills = chain->fills;
+    route->windows = chain->windows;
     route->hop_count = chain->hop_count;
     memcpy(route->scratch_bytes, chain->scratch_bytes, sizeof route->scratch_bytes);
     memcpy(route->hops, chain->hops, hop_bytes);

@@ -14,11 +14,29 @@ typedef struct tsri_fills {
     } levels[TSR_MAX_AXES];
 } tsri_fills;
 
+/* If the store that the first hop fills exceeds the budget, each rank's cell of it is cut into
+ * windows. The hops that fill and drain it then run once for each; any later round runs once. */
+typedef struct tsri_windows {
+    int count;
+    int parts[TSR_MAX_DIMS]; /* Set if `count` is more than 1. */
+} tsri_windows;
+
+enum {
+    TSRI_WINDOW_HOPS = 2
+};
+
+/* The rounds that windows add. */
+static inline int tsri_windows_rounds(const tsri_windows *windows)
+{
+    return TSRI_WINDOW_HOPS * TSRI_MAX(windows->count - 1, 0);
+}
+
 typedef struct tsri_route {
     tsri_tiling source; /* How the caller's buffers are indexed. */
     tsri_tiling target;
     tsri_fills fills;
-    uint64_t scratch_bytes[TSRI_STORE_COUNT]; /* Of the largest cell in each scratch store. */
+    tsri_windows windows;
+    uint64_t scratch_bytes[TSRI_STORE_COUNT]; /* Of the largest window of each scratch store. */
     int hop_count;                            /* 0 for a tensor with no elements. */
     tsri_hop hops[];
 } tsri_route;

@@ -17,13 +17,18 @@ static double received(tsri_search *search, const tsri_chain *chain, int rank)
     return bytes;
 }
 
+static double rounds_of(const tsri_chain *chain)
+{
+    return chain->hop_count + tsri_windows_rounds(&chain->windows);
+}
+
 /* The bytes that the worst-off rank receives, plus a fraction that breaks ties by rounds. Gives up
  * once it reaches `bound`. */
 static double score_flat(tsri_search *search, const tsri_chain *chain, double bound)
 {
     const tsr_mesh *from = search->move->from->mesh;
     const tsr_mesh *to = search->move->to->mesh;
-    double rounds = chain->hop_count / (TSRI_MAX_HOPS + 1.0);
+    double rounds = rounds_of(chain) / (rounds_of(chain) + 1);
     double worst = received(search, chain, search->worst_rank);
     int count = to->size + (tsri_mesh_same_order(from, to) ? 0 : from->size);
     for (int i = 0; i < count && worst + rounds < bound; i++) {
@@ -114,7 +119,7 @@ static double score_cluster(tsri_search *search, const tsri_chain *chain, double
         worst_node = fmax(worst_node, bytes);
         const tsri_route_opts *opts = &search->opts;
         time =
-            chain->hop_count * (opts->round_cost > 0 ? opts->round_cost : round_latency) +
+            rounds_of(chain) * (opts->round_cost > 0 ? opts->round_cost : round_latency) +
             worst_rank +
             worst_node * (opts->cross_node_cost > 0 ? opts->cross_node_cost : byte_between_nodes);
         for (int r = 0; r < count && time < bound; r++) {

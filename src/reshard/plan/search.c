@@ -19,44 +19,10 @@ tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop)
     return copy;
 }
 
-static uint64_t largest_cell(const tsri_tiling *tiling, tsri_arena *arena)
-{
-    bool fused = false;
-    for (int i = 0; i < tiling->axis_count; i++)
-        fused |= tiling->axes[i].cut.fused != NULL;
-    uint64_t largest = 0;
-    for (int position = 0; position < (fused ? tiling->mesh->size : 1); position++) {
-        tsri_arena_mark mark = arena->top;
-        tsri_region cell;
-        tsri_tiling_cell(tiling, position, arena, &cell);
-        cell.ndim = tiling->ndim;
-        largest = TSRI_MAX(largest, tsri_region_volume(&cell));
-        tsri_arena_rewind(arena, mark);
-    }
-    return largest;
-}
-
-static bool fits_in_scratch(tsri_search *search, tsri_chain *chain)
-{
-    uint64_t total = 0;
-    memset(chain->scratch_bytes, 0, sizeof chain->scratch_bytes);
-    for (const tsri_hop *hop = chain->hops; hop < chain->hops + chain->hop_count; hop++) {
-        if (hop->to_store == TSRI_TARGET)
-            continue;
-        uint64_t bytes = tsri_saturating_mul(largest_cell(&hop->to, &search->arena),
-                                             tsr_dtype_size(hop->to_dtype));
-        if (bytes > INT64_MAX)
-            return false;
-        chain->scratch_bytes[hop->to_store] = tsri_round_up(bytes, 64);
-        total = tsri_saturating_add(total, chain->scratch_bytes[hop->to_store]);
-    }
-    return total <= search->opts.scratch_budget;
-}
-
 static void consider(tsri_search *search)
 {
     tsri_chain *trial = &search->trial;
-    if (search->arena.failed || !fits_in_scratch(search, trial))
+    if (search->arena.failed || !tsri_chain_fit_scratch(search, trial))
         return;
     if (search->best.hop_count) {
         if (!search->best_is_scored)
@@ -132,7 +98,7 @@ static bool all_reduce_in_one_hop(tsri_search *search, const tsri_hop *goal)
     if (goal->topology || ranks > ONE_HOP_RANKS)
         return false;
     return (ranks == 2 && size <= tsr_dtype_size(goal->to_dtype)) ||
-           largest_cell(&goal->to, &search->arena) <= ONE_HOP_BYTES / ((ranks - 1) * size);
+           tsri_largest_cell(&goal->to, &search->arena) <= ONE_HOP_BYTES / ((ranks - 1) * size);
 }
 
 void tsri_search_goal(tsri_search *search, const tsri_hop *goal)

@@ -11,6 +11,7 @@
 typedef struct tsri_chain {
     unsigned holding; /* How a Partial target holds its values: see goals.c. */
     tsri_fills fills;
+    tsri_windows windows;
     tsri_pattern whole; /* The one collective that all the hops make up, or TSR_STEP_EXCHANGE. */
     uint64_t scratch_bytes[TSRI_STORE_COUNT];
     int hop_count;
@@ -33,6 +34,12 @@ tsri_hop *tsri_search_push(tsri_search *search, const tsri_hop *hop);
 
 /* Considers the trial chain, then removes its last `hop_count` hops. */
 void tsri_search_offer(tsri_search *search, int hop_count);
+
+/* Sets the chain's scratch and windows. Returns false if it cannot fit the budget. */
+bool tsri_chain_fit_scratch(tsri_search *search, tsri_chain *chain);
+
+/* In elements of the tensor. */
+uint64_t tsri_largest_cell(const tsri_tiling *tiling, tsri_arena *arena);
 
 /* Lower is better. Once the score is known to reach `bound`, any value that does is returned. */
 double tsri_chain_score(tsri_search *search, const tsri_chain *chain, double bound);
