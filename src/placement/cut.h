@@ -8,7 +8,7 @@
 #include "placement/region.h"
 
 typedef struct tsri_cut {
-    const tsr_placement *fused; /* A layout's Shard with sizes, sections or blocks; else NULL. */
+    const tsr_placement *fused; /* A layout's Shard that is more than a plain split; else NULL. */
     int parts;
     uint8_t split; /* A tsr_split. */
     /* Repeated blocks are taken out of all but their first holder's cells. That happens after any

@@ -14,6 +14,13 @@ static bool is_constrained(const tsr_layout *layout, int dim, int next)
     return false;
 }
 
+static tsri_cut cut_of(const tsr_layout *layout, int axis)
+{
+    return (tsri_cut){.fused = &layout->placements[axis],
+                      .parts = layout->mesh->shape[axis],
+                      .split = (uint8_t)layout->split};
+}
+
 /* Checks the cuts of one dimension from `next` in splitting order on, for every length that
  * reaches them. A tiling will not do here: it leaves out axes of size 1. */
 static tsr_status check_cuts(const tsr_layout *layout, int dim, int next, int64_t length)
@@ -23,7 +30,7 @@ static tsr_status check_cuts(const tsr_layout *layout, int dim, int next, int64_
         const tsr_placement *shard = &layout->placements[axis];
         if (shard->kind != TSR_SHARD || shard->dim != dim)
             continue;
-        tsri_cut cut = {shard, layout->mesh->shape[axis], (uint8_t)layout->split, false};
+        tsri_cut cut = cut_of(layout, axis);
         if (tsri_cut_check(&cut, length) != TSR_OK)
             return tsri_fail(TSR_ERR_INVALID, "mesh axis %d cannot shard dimension %d: %s", axis,
                              dim, tsr_last_error());
@@ -74,9 +81,7 @@ static void measure_parts(const tsr_layout *layout, const int *axes, int count, 
         range->longest = TSRI_MAX(range->longest, length);
         return;
     }
-    tsri_cut cut = {.fused = &layout->placements[*axes],
-                    .parts = layout->mesh->shape[*axes],
-                    .split = (uint8_t)layout->split};
+    tsri_cut cut = cut_of(layout, *axes);
     int64_t measured = -1;
     for (int part = 0; part < cut.parts; part++) {
         int64_t part_length = tsri_cut_length(&cut, length, part);

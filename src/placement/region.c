@@ -181,6 +181,32 @@ tsri_regions *tsri_regions_of(const tsri_region *region, tsri_arena *arena)
     return list;
 }
 
+tsri_regions *tsri_regions_within(const tsri_regions *regions, const tsri_region *within,
+                                  tsri_arena *arena)
+{
+    tsri_regions *list = NULL;
+    for (tsri_regions **tail = &list; regions; regions = regions->next) {
+        tsri_arena_mark mark = arena->top;
+        tsri_regions *part = tsri_arena_alloc(arena, sizeof *part);
+        if (part && tsri_region_intersect(&regions->region, within, arena, &part->region)) {
+            part->next = NULL;
+            *tail = part;
+            tail = &part->next;
+        } else {
+            tsri_arena_rewind(arena, mark);
+        }
+    }
+    return list;
+}
+
+uint64_t tsri_regions_volume(const tsri_regions *regions)
+{
+    uint64_t volume = 0;
+    for (; regions; regions = regions->next)
+        volume = tsri_saturating_add(volume, tsri_region_volume(&regions->region));
+    return volume;
+}
+
 tsri_regions *tsri_regions_subtract(tsri_regions *regions, const tsri_region *hole,
                                     tsri_arena *arena)
 {

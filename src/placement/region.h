@@ -82,6 +82,13 @@ typedef struct tsri_regions {
 /* A list of one region; NULL if it is empty. */
 tsri_regions *tsri_regions_of(const tsri_region *region, tsri_arena *arena);
 
+/* A new list of the parts of `regions` that lie in `within`. */
+tsri_regions *tsri_regions_within(const tsri_regions *regions, const tsri_region *within,
+                                  tsri_arena *arena);
+
+/* Saturates. */
+uint64_t tsri_regions_volume(const tsri_regions *regions);
+
 /* Removes `hole` from the list, which is consumed. */
 tsri_regions *tsri_regions_subtract(tsri_regions *regions, const tsri_region *hole,
                                     tsri_arena *arena);

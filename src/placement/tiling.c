@@ -2,19 +2,21 @@
 
 #include <string.h>
 
+#include "placement/placement.h"
+
 static void add_axis(tsri_tiling *tiling, const tsr_layout *layout, int axis, int dim)
 {
     const tsr_placement *p = &layout->placements[axis];
     int parts = layout->mesh->shape[axis];
-    bool fused = p->kind == TSR_SHARD &&
-                 (p->sizes || p->sections || p->split_factor > 1 || p->block > 1 || p->repeat);
     if (parts == 1)
         return;
-    tiling->axes[tiling->axis_count++] = (tsri_axis){
-        .cut = {.fused = fused ? p : NULL, .parts = parts, .split = (uint8_t)layout->split},
-        .stride = layout->mesh->stride[axis],
-        .dim = (int8_t)dim,
-        .origin = (int8_t)axis};
+    tiling->axes[tiling->axis_count++] =
+        (tsri_axis){.cut = {.fused = tsri_placement_is_shaped(p) ? p : NULL,
+                            .parts = parts,
+                            .split = (uint8_t)layout->split},
+                    .stride = layout->mesh->stride[axis],
+                    .dim = (int8_t)dim,
+                    .origin = (int8_t)axis};
 }
 
 void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out)

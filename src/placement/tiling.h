@@ -59,8 +59,8 @@ void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena
 /* The position of the cell's first replica, which identifies the cell. */
 int tsri_tiling_cell_id(const tsri_tiling *tiling, int position);
 
-/* The ids of the cells that overlap `region`, in time proportional to their number. Cells
- * that would overlap it but for dropped repeats are listed too. */
+/* The ids of the cells that overlap `region`, in time proportional to their number, or to the
+ * parts of a fused cut. Cells that would overlap it but for dropped repeats are listed too. */
 const int *tsri_tiling_cells_within(const tsri_tiling *tiling, const tsri_region *region,
                                     tsri_arena *arena, int *count);
 

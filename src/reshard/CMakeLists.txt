@@ -1,7 +1,7 @@
 target_sources(tessera_objects PRIVATE case_file.c dtensor.c plan_json.c)
 target_sources(tessera_objects PRIVATE
-  phase_builder.c plan.c plan_cost.c plan_text.c schedule.c
-  plan/goals.c plan/hop.c plan/load.c plan/pattern.c plan/reduce_at_source.c
+  part.c phase_builder.c plan.c plan_cost.c plan_text.c schedule.c
+  plan/goals.c plan/hop.c plan/load.c plan/move.c plan/pattern.c plan/reduce_at_source.c
   plan/reduce_at_target.c plan/reduce_in_nodes.c plan/refine.c plan/route.c plan/routing.c
   plan/score.c plan/scratch.c plan/search.c plan/store.c plan/tally.c
   plan/terms_in_place.c plan/topology.c)

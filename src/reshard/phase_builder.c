@@ -1,5 +1,6 @@
 #include "reshard/phase_builder.h"
 
+#include "reshard/part.h"
 #include "reshard/plan/routing.h"
 
 /* One round of one hop, as this rank sees it. */
@@ -22,62 +23,11 @@ typedef struct delivery {
     int64_t term;
 } delivery;
 
-/* Writes the boxes of one region, and returns where the next ones go. */
-static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
-                            const tsri_region *const cells[2], tsri_arena *scratch)
-{
-    const int64_t *starts[2][TSR_MAX_DIMS];
-    for (int side = 0; side < 2; side++)
-        for (int d = 0; d < ndim; d++)
-            starts[side][d] =
-                cells[side] && cells[side]->dim[d].count > 1
-                    ? tsri_spans_locate(&region->dim[d], &cells[side]->dim[d], scratch)
-                    : NULL;
-    size_t choice[TSR_MAX_DIMS] = {0};
-    do {
-        for (int d = 0; d < ndim; d++) {
-            tsri_interval interval = tsri_spans_items(&region->dim[d])[choice[d]];
-            box[d] = interval.end - interval.begin;
-            for (int side = 0; side < 2; side++)
-                box[(side + 1) * ndim + d] = starts[side][d] ? starts[side][d][choice[d]]
-                                             : cells[side]
-                                                 ? interval.begin - cells[side]->dim[d].hull.begin
-                                                 : 0;
-        }
-        box += 3 * (size_t)ndim;
-    } while (tsri_region_next_box(region, ndim, choice));
-    return box;
-}
-
 static tsri_part *new_part(tsri_phase_builder *builder, const tsri_part *model,
                            const tsri_regions *regions, const tsri_region *from,
                            const tsri_region *to)
 {
-    size_t box_count = 0;
-    int64_t count = 0;
-    for (const tsri_regions *r = regions; r; r = r->next) {
-        size_t boxes = 1;
-        int64_t volume = 1;
-        for (int d = 0; d < model->ndim; d++) {
-            boxes *= r->region.dim[d].count;
-            volume *= r->region.dim[d].length;
-        }
-        box_count += boxes;
-        count += volume;
-    }
-    tsri_part *part = tsri_arena_alloc(
-        &builder->schedule->arena, sizeof *part + box_count * 3 * model->ndim * sizeof(int64_t));
-    if (!part)
-        return NULL;
-    int64_t *box = (int64_t *)(part + 1);
-    *part = *model;
-    part->boxes = box;
-    part->box_count = (uint32_t)box_count;
-    part->count = count;
-    const tsri_region *const cells[2] = {from, to};
-    for (const tsri_regions *r = regions; r; r = r->next)
-        box = write_boxes(box, &r->region, model->ndim, cells, &builder->scratch);
-    return part;
+    return tsri_part_new(model, regions, from, to, &builder->schedule->arena, &builder->scratch);
 }
 
 static tsri_lane *new_lane(tsri_phase_builder *builder, tsri_lane **list, int peer_count)

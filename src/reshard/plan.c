@@ -1,54 +1,11 @@
 #include "reshard/plan.h"
 
-#include <string.h>
-
 #include "base/options.h"
 #include "base/status.h"
 
 enum {
     DEFAULT_WAVE_BYTES = 64 << 20
 };
-
-uint64_t tsri_move_hash(const tsr_move *move)
-{
-    return tsri_hash(
-        tsri_hash(move->from->hash, (uint64_t)move->dtype << 8 | tsri_move_to_dtype(move)),
-        move->to->hash);
-}
-
-bool tsri_move_equal(const tsr_move *a, const tsr_move *b)
-{
-    return a->dtype == b->dtype && tsri_move_to_dtype(a) == tsri_move_to_dtype(b) &&
-           (a->from == b->from || tsr_layout_equal(a->from, b->from)) &&
-           (a->to == b->to || tsr_layout_equal(a->to, b->to));
-}
-
-tsr_status tsri_move_blame(const tsr_move *move, size_t index, size_t count, tsr_status status)
-{
-    if (move->name)
-        return tsr_fail(status, "tensor \"%.100s\": %s", move->name, tsr_last_error());
-    return count > 1 ? tsr_fail(status, "tensor %zu: %s", index, tsr_last_error()) : status;
-}
-
-int tsri_moves_members(size_t count, const tsr_move *moves, int limit, int *ranks)
-{
-    memset(ranks, 0, (size_t)limit * sizeof *ranks);
-    const tsr_mesh *marked[2] = {NULL, NULL};
-    for (size_t i = 0; i < 2 * count; i++) {
-        const tsr_layout *layout = i % 2 ? moves[i / 2].to : moves[i / 2].from;
-        if (!layout || layout->mesh == marked[0] || layout->mesh == marked[1])
-            continue;
-        marked[i % 2] = layout->mesh;
-        for (int position = 0; position < layout->mesh->size; position++)
-            if (tsri_mesh_rank(layout->mesh, position) < limit)
-                ranks[tsri_mesh_rank(layout->mesh, position)] = 1;
-    }
-    int found = 0;
-    for (int rank = 0; rank < limit; rank++)
-        if (ranks[rank])
-            ranks[found++] = rank;
-    return found;
-}
 
 static tsr_status copy_moves(tsr_plan *plan, size_t count, const tsr_move *moves)
 {

@@ -20,18 +20,6 @@ static void add_bytes(tsri_text *text, const char *before, uint64_t bytes)
                   units[unit - 1]);
 }
 
-void tsri_move_describe(const tsr_move *move, tsri_text *text)
-{
-    tsri_text_add(text, "%s ", tsr_dtype_name(move->dtype));
-    tsri_text_add_list(text, (size_t)move->from->ndim, move->from->shape);
-    tsri_text_add(text, " from ");
-    tsri_layout_describe(move->from, text);
-    tsri_text_add(text, " to ");
-    tsri_layout_describe(move->to, text);
-    if (move->to_dtype != move->dtype)
-        tsri_text_add(text, " as %s", tsr_dtype_name(move->to_dtype));
-}
-
 static void add_moves(tsri_text *text, const tsr_plan *plan)
 {
     for (size_t i = 0; i < TSRI_MIN(plan->move_count, MOST_MOVES_LISTED); i++) {

@@ -7,7 +7,7 @@
 #define TSRI_RESHARD_PLAN_HOP_H
 
 #include "kernels/kernel.h"
-#include "placement/tiling.h"
+#include "reshard/plan/pattern.h"
 #include "reshard/plan/topology.h"
 
 enum {
@@ -22,19 +22,6 @@ typedef enum tsri_store {
     TSRI_REDUCED,   /* Scratch: finished values on their way to the target. */
     TSRI_STORE_COUNT
 } tsri_store;
-
-/* The axes along which a collective runs, outermost first. */
-typedef struct tsri_axis_set {
-    int count;
-    int stride[TSRI_TILING_AXES];
-    int size[TSRI_TILING_AXES];
-} tsri_axis_set;
-
-typedef struct tsri_pattern {
-    tsr_step_kind kind;
-    bool sliced;         /* Replicas of the source take different parts, at no cost. */
-    tsri_axis_set group; /* Of the source's mesh; set if `kind` is a collective. */
-} tsri_pattern;
 
 typedef struct tsri_hop {
     tsri_tiling from;
@@ -74,13 +61,5 @@ uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena);
 
 /* Names the hop and settles which replicas send. */
 void tsri_hop_finish(tsri_hop *hop, tsri_arena *arena);
-
-/* Which collective takes `from` to `to`, if any does; else TSR_STEP_EXCHANGE. */
-tsri_pattern tsri_pattern_of(const tsri_tiling *from, const tsri_tiling *to);
-
-int tsri_axis_set_size(const tsri_axis_set *set);
-
-/* The position of member `index` of the group that includes `position`. */
-int tsri_axis_set_member(const tsri_axis_set *set, int position, int index);
 
 #endif

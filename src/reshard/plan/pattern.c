@@ -1,5 +1,5 @@
-/* Recognises the hops that are named collectives. */
-#include "reshard/plan/hop.h"
+#include "reshard/plan/pattern.h"
+
 #include "reshard/plan/refine.h"
 
 /* What an axis does in one tiling, as a bit; none if it cuts alike in both. */

@@ -49,9 +49,6 @@ typedef struct tsri_route_opts {
     double cross_node_cost;
 } tsri_route_opts;
 
-/* Refuses a move that cannot be made exactly. `move->to_dtype` is filled in. */
-tsr_status tsri_move_check(const tsr_move *move);
-
 /* The route borrows the move's layouts and the topology. Release it with free(). */
 tsr_status tsri_route_create(const tsr_move *move, const tsri_route_opts *opts, tsri_route **out);
 

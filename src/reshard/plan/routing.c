@@ -1,31 +1,5 @@
 #include "reshard/plan/routing.h"
 
-tsri_regions *tsri_regions_within(const tsri_regions *regions, const tsri_region *within,
-                                  tsri_arena *arena)
-{
-    tsri_regions *list = NULL;
-    for (tsri_regions **tail = &list; regions; regions = regions->next) {
-        tsri_arena_mark mark = arena->top;
-        tsri_regions *part = tsri_arena_alloc(arena, sizeof *part);
-        if (part && tsri_region_intersect(&regions->region, within, arena, &part->region)) {
-            part->next = NULL;
-            *tail = part;
-            tail = &part->next;
-        } else {
-            tsri_arena_rewind(arena, mark);
-        }
-    }
-    return list;
-}
-
-uint64_t tsri_regions_volume(const tsri_regions *regions)
-{
-    uint64_t volume = 0;
-    for (; regions; regions = regions->next)
-        volume = tsri_saturating_add(volume, tsri_region_volume(&regions->region));
-    return volume;
-}
-
 /* Narrows a cell to one of `parts` slices, across the outermost dimension that is long enough. */
 static void slice(tsri_region *cell, int ndim, int parts, int part, tsri_arena *arena)
 {

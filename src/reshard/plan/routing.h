@@ -54,10 +54,4 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
 /* What a receiver adds to the id of a cell of hop->senders to get the position that serves it. */
 int tsri_import_replica(const tsri_hop *hop, int position);
 
-/* A new list of the parts of `regions` that lie in `within`. */
-tsri_regions *tsri_regions_within(const tsri_regions *regions, const tsri_region *within,
-                                  tsri_arena *arena);
-
-uint64_t tsri_regions_volume(const tsri_regions *regions);
-
 #endif
