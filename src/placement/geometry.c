@@ -48,24 +48,31 @@ static tsr_status check_cuts(const tsr_layout *layout, int dim, int next, int64_
     return TSR_OK;
 }
 
+uint64_t tsri_layout_most_intervals(const tsr_layout *layout, int dim)
+{
+    uint64_t intervals = 1;
+    for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
+        const tsr_placement *shard = &layout->placements[axis];
+        if (shard->kind != TSR_SHARD || shard->dim != dim)
+            continue;
+        tsri_cut cut = cut_of(layout, axis);
+        int64_t sections = tsri_cut_section_count(&cut, layout->shape[dim]);
+        intervals = tsri_saturating_add(intervals, (uint64_t)TSRI_MAX(sections, 1) - 1);
+    }
+    return intervals;
+}
+
 tsr_status tsri_geometry_check(const tsr_layout *layout)
 {
+    int most = TSRI_MIN(TSRI_MAX_BOXES, TSRI_MAX_MESH_BOXES / layout->mesh->size);
     uint64_t boxes = 1;
     for (int dim = 0; dim < layout->ndim; dim++) {
-        uint64_t intervals = 1;
-        for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
-            const tsr_placement *shard = &layout->placements[axis];
-            if (shard->kind != TSR_SHARD || shard->dim != dim)
-                continue;
-            int64_t sections =
-                tsri_cut_section_count(&(tsri_cut){.fused = shard}, layout->shape[dim]);
-            intervals = tsri_saturating_add(intervals, (uint64_t)TSRI_MAX(sections, 1) - 1);
-        }
-        boxes = tsri_saturating_mul(boxes, intervals);
-        if (boxes > TSRI_MAX_BOXES)
+        boxes = tsri_saturating_mul(boxes, tsri_layout_most_intervals(layout, dim));
+        if (boxes > (uint64_t)most)
             return tsri_fail(TSR_ERR_INVALID,
-                             "the sections of dimension %d give a rank more than %d boxes", dim,
-                             TSRI_MAX_BOXES);
+                             "the sections of dimension %d give a rank more than %d boxes, the "
+                             "limit on %d ranks",
+                             dim, most, layout->mesh->size);
         if (is_constrained(layout, dim, 0))
             TSRI_TRY(check_cuts(layout, dim, 0, layout->shape[dim]));
     }

@@ -4,11 +4,17 @@
 
 #include "placement/layout.h"
 
-/* Most boxes that one rank may hold. */
-#define TSRI_MAX_BOXES (1 << 16)
+/* Sections multiply the time and memory that a layout takes, so their boxes are limited. */
+enum {
+    TSRI_MAX_BOXES = 1 << 16,     /* Of one rank. */
+    TSRI_MAX_MESH_BOXES = 1 << 26 /* That times the ranks. */
+};
+
+/* An upper bound on the intervals that a rank holds of one dimension; at least 1. Saturates. */
+uint64_t tsri_layout_most_intervals(const tsr_layout *layout, int dim);
 
 /* Checks what depends on the lengths being split: that `sizes` and `sections` add up, that
- * repeated blocks divide their axis, and the limit above. The rest must already be valid. */
+ * repeated blocks divide their axis, and the limits above. The rest must already be valid. */
 tsr_status tsri_geometry_check(const tsr_layout *layout);
 
 typedef struct tsri_lengths {

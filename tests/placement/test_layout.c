@@ -71,6 +71,20 @@ static void bad_counts_and_options_are_refused(void **state)
     tsr_mesh_destroy(mesh);
 }
 
+/* Checking the second cut visits every section of every part of the first. */
+static void a_large_mesh_takes_fewer_sections(void **state)
+{
+    (void)state;
+    tsr_layout *layout;
+    assert_refused(
+        try_layout("[68719476736]",
+                   "'mesh': [524288, 2], 'placements': ['S0(split_factor=65536)', 'S0(repeat)']",
+                   &layout),
+        TSR_ERR_INVALID, "more than 64 boxes, the limit on 1048576 ranks");
+    tsr_layout_destroy(
+        layout_of("[68719476736]", "'mesh': [1048576], 'placements': ['S0(split_factor=64)']"));
+}
+
 static void a_layout_outlives_what_it_was_made_from(void **state)
 {
     (void)state;
@@ -198,6 +212,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_counts_and_options_are_refused),
+        cmocka_unit_test(a_large_mesh_takes_fewer_sections),
         cmocka_unit_test(a_layout_outlives_what_it_was_made_from),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(bad_layouts, check_bad_layout) +

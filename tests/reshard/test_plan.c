@@ -126,6 +126,9 @@ static const struct refusal {
     {"any cannot keep numbers", "[4]", LINE("R"), LINE("P(any)"), TSR_I32, 0, "only 0 or 1"},
     {"no dtype", "[4]", LINE("R"), LINE("R"), 0, 0, "dtype 0"},
     {"unknown cast", "[4]", LINE("R"), LINE("R"), TSR_F32, (tsr_dtype)99, "to_dtype 99"},
+    {"sections that cross", "[262144, 262144]", LINE("S0(split_factor=65536)"),
+     LINE("S1(split_factor=65536)"), TSR_I8, 0,
+     "4294967296 boxes; the limit on 4 ranks is 16777216"},
     {"bytes overflow", "[2147483648, 2147483648]", LINE("S0"), LINE("R"), TSR_F32, 0, "overflows"},
 };
 

@@ -31,6 +31,22 @@ static tsr_status check_shapes(const tsr_move *move)
     return TSR_OK;
 }
 
+/* What one rank sends another is cut by the sections of both layouts. */
+static tsr_status check_boxes(const tsr_move *move)
+{
+    int ranks = TSRI_MAX(move->from->mesh->size, move->to->mesh->size);
+    uint64_t boxes = 1;
+    for (int d = 0; d < move->from->ndim; d++)
+        boxes = tsri_saturating_mul(boxes, tsri_layout_most_intervals(move->from, d) +
+                                               tsri_layout_most_intervals(move->to, d) - 1);
+    if (boxes > (uint64_t)(TSRI_MAX_MESH_BOXES / ranks))
+        return tsri_fail(TSR_ERR_INVALID,
+                         "the sections of the two layouts may cut a transfer into %" PRIu64
+                         " boxes; the limit on %d ranks is %d",
+                         boxes, ranks, TSRI_MAX_MESH_BOXES / ranks);
+    return TSR_OK;
+}
+
 static bool is_logical(tsr_op op)
 {
     return op == TSR_ANY || op == TSR_ALL;
@@ -79,6 +95,7 @@ tsr_status tsri_move_check(const tsr_move *move)
         return tsri_fail(TSR_ERR_INVALID, "a cast from %s to %s would drop the imaginary part",
                          tsr_dtype_name(move->dtype), tsr_dtype_name(move->to_dtype));
     TSRI_TRY(check_shapes(move));
+    TSRI_TRY(check_boxes(move));
     return check_reductions(move);
 }
 
