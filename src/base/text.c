@@ -13,7 +13,8 @@ void tsri_text_add(tsri_text *text, const char *format, ...)
     int length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
 
-    char *data = tsri_grow(text->data, &text->capacity, text->length + (size_t)length + 1, 1);
+    size_t bytes = length < 0 ? SIZE_MAX : text->length + (size_t)length + 1;
+    char *data = tsri_grow(text->data, &text->capacity, bytes, 1);
     if (!data) {
         text->failed = true;
         return;

@@ -82,11 +82,12 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
     if (!part || !*lane)
         return;
     append_part(*lane, part);
+    tsr_traffic *traffic = &builder->schedule->traffic;
     for (int i = 0; i < count; i++) {
         (*lane)->peers[i] = holders[i].rank;
         if (holders[i].rank != builder->rank) {
-            builder->schedule->traffic.recv_bytes += tsri_part_bytes(part);
-            builder->schedule->traffic.recv_pieces++;
+            traffic->recv_bytes = tsri_saturating_add(traffic->recv_bytes, tsri_part_bytes(part));
+            traffic->recv_pieces++;
         }
     }
 }
@@ -105,8 +106,9 @@ static void send(const hop_round *r, int peer, const tsri_regions *regions, cons
         return;
     (*lane)->peers[0] = peer;
     append_part(*lane, part);
-    builder->schedule->traffic.send_bytes += tsri_part_bytes(part);
-    builder->schedule->traffic.send_pieces++;
+    tsr_traffic *traffic = &builder->schedule->traffic;
+    traffic->send_bytes = tsri_saturating_add(traffic->send_bytes, tsri_part_bytes(part));
+    traffic->send_pieces++;
 }
 
 typedef struct deliveries {

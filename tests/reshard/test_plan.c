@@ -242,6 +242,19 @@ static void totals_hold_on_many_ranks(void **state)
     tsr_plan_destroy(plan);
 }
 
+static void sums_past_64_bits_saturate(void **state)
+{
+    (void)state;
+    tsr_plan *plan;
+    tsr_traffic traffic = TSR_TRAFFIC_INIT;
+    assert_ok(
+        try_plan("[4611686018427387904]", "'mesh': [1]", "'mesh': [5]", TSR_I8, 0, NULL, &plan));
+    assert_ok(tsr_plan_rank_traffic(plan, 0, &traffic));
+    assert_int_equal(traffic.send_bytes, UINT64_MAX);
+    assert_int_equal(cost_of(plan).max_send_bytes, UINT64_MAX);
+    tsr_plan_destroy(plan);
+}
+
 /* The rank's own schedule, and not the formula that an all-reduce is charged by. */
 static void more_ranks_than_rows_share_a_reduction(void **state)
 {
@@ -313,6 +326,7 @@ int main(void)
         cmocka_unit_test(terms_are_reduced_within_nodes_first),
         cmocka_unit_test(like_collectives_of_a_batch_are_one_step),
         cmocka_unit_test(totals_hold_on_many_ranks),
+        cmocka_unit_test(sums_past_64_bits_saturate),
         cmocka_unit_test(more_ranks_than_rows_share_a_reduction),
         cmocka_unit_test(plans_read_well),
         cmocka_unit_test(traffic_meets_the_floor_and_beats_the_peers),

@@ -17,7 +17,7 @@ uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena)
     uint64_t lacks = tsri_region_volume(&need);
     if (hop->from.mesh != hop->to.mesh)
         position = tsr_mesh_position(hop->from.mesh, rank);
-    if (lacks && position >= 0) {
+    if (lacks && lacks < UINT64_MAX && position >= 0) {
         tsri_region have;
         tsri_tiling_cell(&hop->from, position, arena, &have);
         lacks -= tsri_region_overlap(&need, &have);

@@ -56,7 +56,7 @@ static inline tsr_dtype tsri_hop_wire_dtype(const tsri_hop *hop)
     return narrows && !tsri_hop_reduces(hop) ? hop->to_dtype : hop->from_dtype;
 }
 
-/* The elements, counting each term, that a rank must get from others. */
+/* The elements, counting each term, that a rank must get from others. Saturates. */
 uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena);
 
 /* Names the hop and settles which replicas send. */
