@@ -121,4 +121,7 @@ void tsri_json_write_string(tsri_text *text, const char *string);
 void tsri_json_write_int64s(tsri_text *text, const char *key, int count, const int64_t *values);
 void tsri_json_write_ints(tsri_text *text, const char *key, int count, const int *values);
 
+/* The same for a finite number, with a point whatever the locale. */
+void tsri_json_write_real(tsri_text *text, const char *key, double value);
+
 #endif

@@ -1,5 +1,7 @@
 /* The parts of writing JSON that a format string cannot do. */
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/json.h"
 
@@ -37,15 +39,16 @@ void tsri_json_write_string(tsri_text *text, const char *string)
     tsri_text_add(text, "\"");
 }
 
-static void open_array(tsri_text *text, const char *key)
+static void open_member(tsri_text *text, const char *key)
 {
     bool first = text->length > 0 && text->data[text->length - 1] == '{';
-    tsri_text_add(text, "%s\"%s\":[", first ? "" : ",", key);
+    tsri_text_add(text, "%s\"%s\":", first ? "" : ",", key);
 }
 
 void tsri_json_write_int64s(tsri_text *text, const char *key, int count, const int64_t *values)
 {
-    open_array(text, key);
+    open_member(text, key);
+    tsri_text_add(text, "[");
     for (int i = 0; i < count; i++)
         tsri_text_add(text, "%s%" PRId64, i ? "," : "", values[i]);
     tsri_text_add(text, "]");
@@ -53,8 +56,19 @@ void tsri_json_write_int64s(tsri_text *text, const char *key, int count, const i
 
 void tsri_json_write_ints(tsri_text *text, const char *key, int count, const int *values)
 {
-    open_array(text, key);
+    open_member(text, key);
+    tsri_text_add(text, "[");
     for (int i = 0; i < count; i++)
         tsri_text_add(text, "%s%d", i ? "," : "", values[i]);
     tsri_text_add(text, "]");
+}
+
+void tsri_json_write_real(tsri_text *text, const char *key, double value)
+{
+    char digits[40];
+    (void)snprintf(digits, sizeof digits, "%.17g", value);
+    size_t whole = strspn(digits, "+-0123456789e");
+    const char *fraction = digits + whole + strcspn(digits + whole, "0123456789");
+    open_member(text, key);
+    tsri_text_add(text, "%.*s%s%s", (int)whole, digits, *fraction ? "." : "", fraction);
 }

@@ -30,9 +30,10 @@ static void write_options(const tsr_plan_opts *opts, tsri_text *text)
 {
     tsri_text_add(text, ",\"options\":{\"scratch_limit\":%zu,\"reproducible\":%s",
                   opts->scratch_limit, opts->reproducible ? "true" : "false");
-    if (opts->round_cost > 0 || opts->cross_node_cost > 0)
-        tsri_text_add(text, ",\"round_cost\":%.17g,\"cross_node_cost\":%.17g", opts->round_cost,
-                      opts->cross_node_cost);
+    if (opts->round_cost > 0 || opts->cross_node_cost > 0) {
+        tsri_json_write_real(text, "round_cost", opts->round_cost);
+        tsri_json_write_real(text, "cross_node_cost", opts->cross_node_cost);
+    }
     if (opts->nodes)
         tsri_json_write_ints(text, "nodes", opts->nodes_length, opts->nodes);
     else if (opts->ranks_per_node)

@@ -1,3 +1,4 @@
+#include <locale.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -130,6 +131,21 @@ static void strings_are_written_so_that_they_read_back(void **state)
     assert_refused(tsri_json_string(&value, &read), TSR_ERR_INVALID, "0xe9");
 }
 
+/* Run it with LC_ALL=de_DE.UTF-8, or another locale with a decimal comma, too. */
+static void reals_are_written_with_a_point(void **state)
+{
+    (void)state;
+    tsri_text text = {0};
+    (void)setlocale(LC_NUMERIC, "");
+    tsri_text_add(&text, "{");
+    tsri_json_write_real(&text, "a", -2.5);
+    tsri_json_write_real(&text, "b", 1024);
+    tsri_json_write_real(&text, "c", 1.5e22);
+    (void)setlocale(LC_NUMERIC, "C");
+    assert_string_equal(text.data, "{\"a\":-2.5,\"b\":1024,\"c\":1.5e+22");
+    free(text.data);
+}
+
 static void a_file_that_cannot_be_read_is_named(void **state)
 {
     (void)state;
@@ -153,6 +169,7 @@ int main(void)
         cmocka_unit_test(unsigned_integers_reach_64_bits),
         cmocka_unit_test(members_know_their_line_and_path),
         cmocka_unit_test(strings_are_written_so_that_they_read_back),
+        cmocka_unit_test(reals_are_written_with_a_point),
         cmocka_unit_test(a_file_that_cannot_be_read_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(malformed, check_malformed) +
