@@ -83,6 +83,8 @@ static const struct choice {
      T / 2, T / 2, 0, 0},
     {"four terms become two", LINE("P"), "'mesh': [2], 'placements': ['P']", "exchange", T, T, 0,
      0},
+    {"four narrow terms are rounded once", LINE("P"), "'mesh': [2], 'placements': ['P']",
+     "reduce_scatter exchange", T / 16 * 9, T / 2, TSR_BF16, 0},
     {"repeated blocks under a further cut are terms",
      "'mesh': [2, 2], 'placements': [{'shard': 0, 'sections': [4, 252], 'block': 4, 'repeat': "
      "true}, 'S0']",

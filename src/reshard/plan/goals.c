@@ -54,6 +54,12 @@ static bool commute(const tsri_search *search, tsr_op a, tsr_op b)
     return (a == b || linear) && tsri_search_may_regroup(search);
 }
 
+/* Whether reducing some of the terms rounds to fewer bits than the reduction works in. */
+static bool rounds_early(const tsr_move *move)
+{
+    return tsri_dtype_accumulator(move->dtype) != move->dtype;
+}
+
 /* Whether pair `i` can stay unreduced while the other source axes are reduced now and the other
  * target axes are filled with identities. */
 static bool keeps_value(const tsri_search *search, const tsri_hop *goal, const kept_axes *kept,
@@ -69,9 +75,8 @@ static bool keeps_value(const tsri_search *search, const tsri_hop *goal, const k
                     to->cut.parts != move->to->mesh->shape[to->origin];
     if (factored && !tsri_search_may_regroup(search))
         return false;
-    bool rounds_early = tsri_dtype_accumulator(move->dtype) != move->dtype;
     for (int origin = 0; origin < move->from->mesh->axis_count; origin++)
-        if ((origin >= from->origin || (rounds_early && search->opts.reproducible)) &&
+        if ((origin >= from->origin || (rounds_early(move) && search->opts.reproducible)) &&
             reduced_terms(move, &goal->from, kept, origin) &&
             !commute(search, op, move->from->placements[origin].op))
             return false;
@@ -246,7 +251,7 @@ static void search_holdings(tsri_search *search, const tsri_hop *plain)
     bool named = search->best.whole.kind != TSR_STEP_EXCHANGE;
     if (keeps && (!named || search->best.fills.count))
         search_carriers(search, plain, KEEPS_NONE);
-    if (!named && plain->to.shape[tsri_term_dim(&plain->to)] > 1)
+    if (!named && !rounds_early(search->move) && plain->to.shape[tsri_term_dim(&plain->to)] > 1)
         search_carriers(search, plain, KEEPS_FACTORS);
     search_holding(search, plain, TERMS_IN_PLACE);
 }
