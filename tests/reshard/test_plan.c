@@ -130,7 +130,7 @@ static const struct refusal {
     {"unknown cast", "[4]", LINE("R"), LINE("R"), TSR_F32, (tsr_dtype)99, "to_dtype 99"},
     {"sections that cross", "[262144, 262144]", LINE("S0(split_factor=65536)"),
      LINE("S1(split_factor=65536)"), TSR_I8, 0,
-     "4294967296 boxes; the limit on 4 ranks is 16777216"},
+     "4294967296 boxes; the limit for a mesh of 4 is 16777216"},
     {"bytes overflow", "[2147483648, 2147483648]", LINE("S0"), LINE("R"), TSR_F32, 0, "overflows"},
 };
 

@@ -42,7 +42,7 @@ static tsr_status check_boxes(const tsr_move *move)
     if (boxes > (uint64_t)(TSRI_MAX_MESH_BOXES / ranks))
         return tsri_fail(TSR_ERR_INVALID,
                          "the sections of the two layouts may cut a transfer into %" PRIu64
-                         " boxes; the limit on %d ranks is %d",
+                         " boxes; the limit for a mesh of %d is %d",
                          boxes, ranks, TSRI_MAX_MESH_BOXES / ranks);
     return TSR_OK;
 }
