@@ -48,7 +48,7 @@ static tsr_status check_cuts(const tsr_layout *layout, int dim, int next, int64_
     return TSR_OK;
 }
 
-uint64_t tsri_layout_most_intervals(const tsr_layout *layout, int dim)
+static uint64_t count_intervals(const tsr_layout *layout, int dim)
 {
     uint64_t intervals = 1;
     for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
@@ -62,17 +62,19 @@ uint64_t tsri_layout_most_intervals(const tsr_layout *layout, int dim)
     return intervals;
 }
 
-tsr_status tsri_geometry_check(const tsr_layout *layout)
+tsr_status tsri_geometry_finish(tsr_layout *layout)
 {
     int most = TSRI_MIN(TSRI_MAX_BOXES, TSRI_MAX_MESH_BOXES / layout->mesh->size);
     uint64_t boxes = 1;
     for (int dim = 0; dim < layout->ndim; dim++) {
-        boxes = tsri_saturating_mul(boxes, tsri_layout_most_intervals(layout, dim));
+        uint64_t intervals = count_intervals(layout, dim);
+        boxes = tsri_saturating_mul(boxes, intervals);
         if (boxes > (uint64_t)most)
             return tsri_fail(TSR_ERR_INVALID,
                              "the sections of dimension %d give a rank more than %d boxes, the "
-                             "limit on %d ranks",
+                             "limit for a mesh of %d",
                              dim, most, layout->mesh->size);
+        layout->most_intervals[dim] = (int)intervals;
         if (is_constrained(layout, dim, 0))
             TSRI_TRY(check_cuts(layout, dim, 0, layout->shape[dim]));
     }

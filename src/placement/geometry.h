@@ -10,12 +10,10 @@ enum {
     TSRI_MAX_MESH_BOXES = 1 << 26 /* That times the ranks. */
 };
 
-/* An upper bound on the intervals that a rank holds of one dimension; at least 1. Saturates. */
-uint64_t tsri_layout_most_intervals(const tsr_layout *layout, int dim);
-
 /* Checks what depends on the lengths being split: that `sizes` and `sections` add up, that
- * repeated blocks divide their axis, and the limits above. The rest must already be valid. */
-tsr_status tsri_geometry_check(const tsr_layout *layout);
+ * repeated blocks divide their axis, and the limits above. The rest must already be valid. Sets
+ * `most_intervals`. */
+tsr_status tsri_geometry_finish(tsr_layout *layout);
 
 typedef struct tsri_lengths {
     int64_t shortest;

@@ -180,7 +180,7 @@ tsr_status tsr_layout_create(const tsr_mesh *mesh, int ndim, const int64_t *shap
     if (status == TSR_OK)
         status = set_placements(layout, placement_count, placements);
     if (status == TSR_OK)
-        status = tsri_geometry_check(layout);
+        status = tsri_geometry_finish(layout);
     if (status != TSR_OK) {
         tsr_layout_destroy(layout);
         return status;

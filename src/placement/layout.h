@@ -19,6 +19,7 @@ struct tsr_layout {
      * followed in memory by its `size_count + 1` running totals, from 0. */
     tsr_placement placements[TSR_MAX_AXES];
     int order[TSR_MAX_AXES];
+    int most_intervals[TSR_MAX_DIMS]; /* No rank holds more of a dimension. At least 1. */
     uint64_t hash; /* Agrees with tsr_layout_equal(); the same in every process. */
 };
 

@@ -80,7 +80,7 @@ static void a_large_mesh_takes_fewer_sections(void **state)
         try_layout("[68719476736]",
                    "'mesh': [524288, 2], 'placements': ['S0(split_factor=65536)', 'S0(repeat)']",
                    &layout),
-        TSR_ERR_INVALID, "more than 64 boxes, the limit on 1048576 ranks");
+        TSR_ERR_INVALID, "more than 64 boxes, the limit for a mesh of 1048576");
     tsr_layout_destroy(
         layout_of("[68719476736]", "'mesh': [1048576], 'placements': ['S0(split_factor=64)']"));
 }

@@ -35,10 +35,9 @@ static tsr_status check_shapes(const tsr_move *move)
 static tsr_status check_boxes(const tsr_move *move)
 {
     int ranks = TSRI_MAX(move->from->mesh->size, move->to->mesh->size);
-    uint64_t boxes = 1;
+    uint64_t boxes = 1; /* At most the product of the two layouts' own. */
     for (int d = 0; d < move->from->ndim; d++)
-        boxes = tsri_saturating_mul(boxes, tsri_layout_most_intervals(move->from, d) +
-                                               tsri_layout_most_intervals(move->to, d) - 1);
+        boxes *= (uint64_t)(move->from->most_intervals[d] + move->to->most_intervals[d] - 1);
     if (boxes > (uint64_t)(TSRI_MAX_MESH_BOXES / ranks))
         return tsri_fail(TSR_ERR_INVALID,
                          "the sections of the two layouts may cut a transfer into %" PRIu64

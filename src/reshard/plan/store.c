@@ -18,7 +18,9 @@ bool tsri_store_window(const tsri_route *route, tsri_store store, int rank, int 
     if (position < 0)
         return false;
     tsri_tiling_cell(tiling, position, arena, cell);
-    for (int d = 0; tsri_store_has_windows(route, store) && d < tiling->ndim; d++) {
+    if (!tsri_store_has_windows(route, store))
+        return true;
+    for (int d = 0; d < tiling->ndim; d++) {
         tsri_cut cut = {.parts = route->windows.parts[d], .split = TSR_SPLIT_BALANCED};
         tsri_cut_apply(&cut, window % cut.parts, arena, &cell->dim[d]);
         window /= cut.parts;
