@@ -66,7 +66,7 @@ static int64_t cut_windows(int ndim, const int64_t *shape, int64_t room, int64_t
 static bool split_first_store(tsri_search *search, tsri_chain *chain, uint64_t budget)
 {
     const tsri_hop *first = chain->hops;
-    budget = TSRI_MIN(budget, INT64_MAX) / STORE_ALIGNMENT * STORE_ALIGNMENT;
+    budget -= budget % STORE_ALIGNMENT;
     if (!budget || first->to_store == TSRI_TARGET)
         return false;
     int ranks = TSRI_MAX(search->move->from->mesh->size, search->move->to->mesh->size);
