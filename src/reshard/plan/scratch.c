@@ -46,14 +46,14 @@ static uint64_t store_bytes(uint64_t elements, tsr_dtype dtype)
 }
 
 /* Cuts the outermost dimensions, so that rows stay long, until a window has at most `room`
- * elements. Returns that number, or 0 if it takes more than `most` windows. */
+ * elements. Returns that number, or 0 if the shape is empty or takes more than `most` windows. */
 static int64_t cut_windows(int ndim, const int64_t *shape, int64_t room, int64_t most,
                            tsri_windows *windows)
 {
     int64_t volume = 1;
     for (int d = ndim - 1; d >= 0; d--) {
         int64_t parts = tsri_ceil_div(shape[d], room / volume);
-        if (parts > most / windows->count)
+        if (parts == 0 || parts > most / windows->count)
             return 0;
         windows->parts[d] = (int)parts;
         windows->count *= (int)parts;
@@ -71,11 +71,9 @@ static bool split_first_store(tsri_search *search, tsri_chain *chain, uint64_t b
         return false;
     int ranks = TSRI_MAX(search->move->from->mesh->size, search->move->to->mesh->size);
     cell_bounds cells = measure(&first->to, &search->arena);
-    int64_t volume = search->arena.failed
-                         ? 0
-                         : cut_windows(first->to.ndim, cells.shape,
-                                       (int64_t)(budget / tsr_dtype_size(first->to_dtype)),
-                                       MOST_WINDOW_PEERS / ranks, &chain->windows);
+    int64_t volume = cut_windows(first->to.ndim, cells.shape,
+                                 (int64_t)(budget / tsr_dtype_size(first->to_dtype)),
+                                 MOST_WINDOW_PEERS / ranks, &chain->windows);
     chain->scratch_bytes[first->to_store] = store_bytes((uint64_t)volume, first->to_dtype);
     return volume > 0;
 }
