@@ -11,6 +11,7 @@ typedef struct hop_round {
     const tsri_hop *hop;
     int window;
     bool relay;
+    bool windowed;   /* It fills or drains a store that has windows. */
     tsri_node node;  /* This rank's. */
     tsri_part model; /* What all its parts have in common. */
 } hop_round;
@@ -57,11 +58,10 @@ static bool store_cell(const hop_round *r, tsri_store store, int rank, tsri_regi
 static const tsri_regions *in_window(const hop_round *r, const tsri_regions *regions, int sender,
                                      int receiver)
 {
-    bool fills = tsri_store_has_windows(r->route, r->model.to_store);
+    tsri_store store = r->route->hops[0].to_store;
     tsri_region window;
-    if ((!fills && !tsri_store_has_windows(r->route, r->model.from_store)) ||
-        !store_cell(r, r->route->hops[0].to_store, fills ? receiver : sender, &window))
-        return regions;
+    if (!store_cell(r, store, r->model.to_store == store ? receiver : sender, &window))
+        return NULL;
     for (int d = r->model.ndim; d < window.ndim; d++) /* It takes any terms. */
         tsri_spans_set(&window.dim[d], 0, INT64_MAX);
     return tsri_regions_within(regions, &window, r->scratch);
@@ -72,7 +72,9 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
 {
     tsri_phase_builder *builder = r->builder;
     tsri_region theirs;
-    const tsri_regions *regions = in_window(r, holders->regions, holders->rank, builder->rank);
+    const tsri_regions *regions = r->windowed
+                                      ? in_window(r, holders->regions, holders->rank, builder->rank)
+                                      : holders->regions;
     if (!regions || !store_cell(r, r->model.from_store, holders->rank, &theirs))
         return;
     tsri_part *part = new_part(builder, &r->model, regions, &theirs, own);
@@ -95,7 +97,8 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
 static void send(const hop_round *r, int peer, const tsri_regions *regions, const tsri_region *own)
 {
     tsri_phase_builder *builder = r->builder;
-    regions = in_window(r, regions, builder->rank, peer);
+    if (r->windowed)
+        regions = in_window(r, regions, builder->rank, peer);
     if (!regions)
         return;
     tsri_part *part = new_part(builder, &r->model, regions, own, NULL);
@@ -252,6 +255,8 @@ void tsri_phase_add_hop(tsri_phase_builder *builder, size_t move, int hop_index,
                              .result_dtype = hop->result_dtype,
                              .to_dtype = hop->to_dtype,
                              .wire_size = (uint8_t)tsr_dtype_size(wire_dtype)}};
+    r.windowed = tsri_store_has_windows(route, r.model.from_store) ||
+                 tsri_store_has_windows(route, r.model.to_store);
     builder->phase.reduces = tsri_hop_reduces(hop);
     tsri_arena_mark mark = builder->scratch.top;
     r.node = tsri_node_of(hop, builder->rank, r.scratch);
