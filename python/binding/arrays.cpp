@@ -98,12 +98,36 @@ tsr_status check_device(Arrays &arrays, const Array &array, const Side &side)
     return TSR_OK;
 }
 
+/* DLPack drops the mark of a PyTorch view whose values are not those in its memory. */
+bool is_lazy_view(nb::handle given)
+{
+    for (const char *query : {"is_conj", "is_neg"})
+        if (nb::hasattr(given, query) && given.attr(query)().is(Py_True))
+            return true;
+    return false;
+}
+
+/* DLPack before 1.0, which JAX speaks, cannot say so. */
+bool is_read_only(nb::handle given)
+{
+    Py_buffer view;
+    if (!PyObject_CheckBuffer(given.ptr()))
+        return false;
+    if (PyObject_GetBuffer(given.ptr(), &view, PyBUF_FULL_RO) != 0) {
+        PyErr_Clear();
+        return false;
+    }
+    bool read_only = view.readonly;
+    PyBuffer_Release(&view);
+    return read_only;
+}
+
 bool import_array(nb::handle given, bool written, Array &array)
 {
     if (!written)
         return nb::try_cast(given, array, false);
     nb::ndarray<> writable;
-    if (!nb::try_cast(given, writable, false))
+    if (is_read_only(given) || !nb::try_cast(given, writable, false))
         return false;
     array = Array(writable);
     return true;
@@ -119,10 +143,13 @@ tsr_status borrow_one(Arrays &arrays, nb::handle given, const Side &side, int ra
                    ? TSR_OK
                    : tsr_fail(TSR_ERR_INVALID, "the %s is None, but rank %d holds a part of it",
                               side.name, rank);
+    if (!PyCapsule_CheckExact(given.ptr()) && is_lazy_view(given))
+        return tsr_fail(TSR_ERR_INVALID, "the %s is a lazily conjugated or negated view",
+                        side.name);
     Array array;
     if (!import_array(given, side.written, array))
-        return tsr_fail(TSR_ERR_INVALID, "the %s, a %s, is not a %sDLPack array", side.name,
-                        nb::inst_name(given).c_str(), side.written ? "writable " : "");
+        return tsr_fail(TSR_ERR_INVALID, "the %s, of type %s, cannot be %s through DLPack",
+                        side.name, nb::inst_name(given).c_str(), side.written ? "written" : "read");
     if (tsr_status status = check_elements(array, side, rank))
         return status;
     if (tsr_status status = check_device(arrays, array, side))

@@ -14,10 +14,12 @@
 
 #include <tessera/tessera.h>
 
+#include "gil.hpp"
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
-/* The exception of tessera.errors for a status, with this thread's last message. */
+/* The exception of tessera._errors for a status, with this thread's last message. */
 nb::object make_error(tsr_status status);
 
 [[noreturn]] void raise_error(nb::handle error);
@@ -60,16 +62,17 @@ template <typename Value> nb::tuple tuple_from(size_t count, const Value *values
     return tuple_of(count, [values](size_t i) { return values[i]; });
 }
 
-/* An instance of one of the named tuples of tessera.records. */
-template <typename... Fields> nb::object make_record(const char *type, Fields... fields)
+/* An instance of a class of tessera._records. */
+template <typename... Fields> nb::object make_record(const char *type, Fields &&...fields)
 {
-    return nb::module_::import_("tessera.records").attr(type)(fields...);
+    return nb::module_::import_("tessera._records").attr(type)(std::forward<Fields>(fields)...);
 }
 
 inline nb::object make_traffic(const tsr_traffic &traffic)
 {
-    return make_record("Traffic", traffic.recv_bytes, traffic.send_bytes, traffic.recv_pieces,
-                       traffic.send_pieces);
+    return make_record("Traffic", "recv_bytes"_a = traffic.recv_bytes,
+                       "send_bytes"_a = traffic.send_bytes, "recv_pieces"_a = traffic.recv_pieces,
+                       "send_pieces"_a = traffic.send_pieces);
 }
 
 inline std::vector<const char *> c_strings(const std::vector<std::string> &strings)

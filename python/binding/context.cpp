@@ -1,16 +1,60 @@
 #include "context.hpp"
 
-void Connection::check(tsr_status status)
+Connection::~Connection()
 {
-    if (status == TSR_OK)
+    if (process_ != getpid())
         return;
-    nb::object error = make_error(status);
+    WithoutGil unlocked;
+    tsr_context_destroy(handle);
+}
+
+tsr_status Connection::admit() const
+{
+    if (process_ != getpid())
+        return tsr_fail(TSR_ERR_INVALID, "a context cannot be used in a forked process");
+    if (user_ == std::this_thread::get_id())
+        return tsr_fail(TSR_ERR_INVALID, "a context cannot be used by its own transport");
+    return TSR_OK;
+}
+
+void Connection::conclude(tsr_status status, Arrays *borrowed)
+{
+    if (borrowed)
+        retain_if_abandoned(*borrowed);
     nb::object cause = std::move(transport.error);
+    nb::object error = status == TSR_OK ? nb::object() : make_error(status);
+    sweep();
     if (cause && !nb::isinstance(cause, PyExc_Exception)) /* Such as KeyboardInterrupt. */
         raise_error(cause);
-    if (cause)
+    if (cause && error)
         error.attr("__cause__") = cause;
-    raise_error(error);
+    if (error)
+        raise_error(error);
+}
+
+void Connection::discard(Garbage garbage)
+{
+    garbage_.push_back(std::move(garbage));
+    sweep();
+}
+
+void Connection::sweep()
+{
+    while (!garbage_.empty() && process_ == getpid() && user_ != std::this_thread::get_id() &&
+           mutex_.try_lock()) {
+        Garbage garbage = std::move(garbage_.back());
+        garbage_.pop_back();
+        {
+            WithoutGil unlocked;
+            std::lock_guard<std::mutex> guard(mutex_, std::adopt_lock);
+            user_ = std::this_thread::get_id();
+            tsr_executor_destroy(garbage.executor);
+            if (garbage.buffer && !transport.abandoned)
+                (void)tsr_buffer_free(handle, TSR_MEMORY_HOST, garbage.buffer);
+            user_ = std::thread::id();
+        }
+        retain_if_abandoned(garbage.arrays);
+    }
 }
 
 void Connection::retain_if_abandoned(Arrays &arrays) const
@@ -36,6 +80,8 @@ struct Options {
     {
         if (given.is_none())
             return;
+        if (!nb::isinstance(given, nb::module_::import_("tessera._records").attr("Options")))
+            nb::raise_type_error("%s is not a tessera.Options", nb::repr(given).c_str());
         bool peer_memory = true;
         read(given, "timeout", value.timeout_seconds);
         read(given, "max_message_bytes", value.max_message_bytes);
@@ -73,8 +119,7 @@ void init_context(Context *self, nb::object transport, nb::handle given)
     Context context{std::make_shared<Connection>()};
     context->transport.object = std::move(transport);
     tsr_transport callbacks = context->transport.callbacks();
-    context->check(context->use(
-        [&] { return tsr_context_create(&callbacks, &options.value, &context->handle); }));
+    context->call([&] { return tsr_context_create(&callbacks, &options.value, &context->handle); });
     new (self) Context(std::move(context));
 }
 
@@ -106,31 +151,29 @@ void reshard(const Context &context, const nb::iterable &given, const nb::sequen
     opts.scratch_limit = scratch_limit;
     opts.memory = arrays.memory;
     opts.reproducible = reproducible;
-    status = context->use([&] {
+    auto body = [&] {
         return status == TSR_OK
                    ? tsr_reshard(context->handle, views.size(), views.data(), arrays.buffers.data(),
                                  &opts)
                    : tsr_reshard_decline(context->handle, views.size(), views.data(), status);
-    });
-    context->retain_if_abandoned(arrays);
-    context->check(status);
+    };
+    context->call(body, &arrays);
 }
 
 void decline(const Context &context, const nb::iterable &given, const std::string &reason)
 {
     Moves moves(given);
-    (void)context->use([&] {
-        return tsr_reshard_decline(context->handle, moves.views.size(), moves.views.data(),
-                                   tsr_fail(TSR_ERR_INVALID, "%s", reason.c_str()));
+    context->call([&] {
+        (void)tsr_reshard_decline(context->handle, moves.views.size(), moves.views.data(),
+                                  tsr_fail(TSR_ERR_INVALID, "%s", reason.c_str()));
+        return TSR_OK;
     });
 }
 
 struct Buffer {
     ~Buffer()
     {
-        if (!context->transport.abandoned)
-            context->clean_up(
-                [&] { (void)tsr_buffer_free(context->handle, TSR_MEMORY_HOST, data); });
+        context->discard({nullptr, data, {}});
     }
 
     Context context;
@@ -140,31 +183,41 @@ struct Buffer {
 nb::ndarray<nb::memview, uint8_t> allocate(const Context &context, size_t bytes)
 {
     std::unique_ptr<Buffer> buffer(new Buffer{context, nullptr});
-    context->check(context->use([&] {
+    context->call([&] {
         return tsr_buffer_alloc(context->handle, TSR_MEMORY_HOST, bytes + !bytes, &buffer->data);
-    }));
+    });
     nb::capsule owner(buffer.get(), [](void *p) noexcept { delete static_cast<Buffer *>(p); });
     return {buffer.release()->data, {bytes}, owner};
 }
 
 void barrier(const Context &context)
 {
-    context->check(context->use([&] { return tsr_context_barrier(context->handle); }));
+    context->call([&] { return tsr_context_barrier(context->handle); });
 }
 
 void abort_context(const Context &context, const std::string &reason)
 {
-    context->check(context->use([&] {
+    context->call([&] {
         tsr_context_abort(context->handle, reason.c_str());
         return TSR_OK;
-    }));
+    });
 }
 
 void dump_trace(const Context &context, nb::handle directory)
 {
     nb::bytes path = directory.is_none() ? nb::bytes("") : Options::path_of(directory);
     const char *text = directory.is_none() ? nullptr : path.c_str();
-    context->check(context->use([&] { return tsr_context_dump_trace(context->handle, text); }));
+    context->call([&] { return tsr_context_dump_trace(context->handle, text); });
+}
+
+bool has_failed(const Context &context)
+{
+    bool failed = false;
+    context->call([&] {
+        failed = tsr_context_status(context->handle) != TSR_OK;
+        return TSR_OK;
+    });
+    return failed;
 }
 
 nb::tuple context_nodes(const Context &context)
@@ -184,7 +237,8 @@ void bind_contexts(nb::module_ &module)
         .def_prop_ro("rank", [](const Context &c) { return tsr_context_rank(c->handle); })
         .def_prop_ro("size", [](const Context &c) { return tsr_context_size(c->handle); })
         .def_prop_ro("nodes", context_nodes, "The node of each rank, for Plan.")
-        .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, "stream"_a = 0, nb::kw_only(),
+        .def_prop_ro("failed", has_failed, "Whether an error has left it refusing all work.")
+        .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
              "scratch_limit"_a = 0, "reproducible"_a = false,
              "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
              "runs. Takes a source and a target array for each move; None where a rank has none.")
@@ -198,7 +252,7 @@ void bind_contexts(nb::module_ &module)
              "now and in every later call.")
         .def("wait_stream", wait_stream, "stream"_a,
              "Waits for a CUDA stream, watching the deadline and asynchronous errors.")
-        .def("barrier", barrier)
+        .def("barrier", barrier, "Collective over all ranks.")
         .def("abort", abort_context, "reason"_a, "Fails the context, and the ranks waiting for it.")
         .def("dump_trace", dump_trace, "directory"_a = nb::none(),
              "Writes the flight recorder's entries, for `tessera trace`.");

@@ -1,49 +1,48 @@
 #ifndef TESSERA_PYTHON_CONTEXT_HPP
 #define TESSERA_PYTHON_CONTEXT_HPP
 
+#include <atomic>
 #include <mutex>
+#include <thread>
 
 #include "arrays.hpp"
 #include "transport.hpp"
 
-/* A tsr_context, kept until its Python object, executors and buffers have all gone. */
+/* What a collected Python object leaves for its context to release. */
+struct Garbage {
+    tsr_executor *executor;
+    void *buffer;
+    Arrays arrays; /* Of the executor's run. */
+};
+
+/* A tsr_context, kept until its Python object, executors and buffers have all gone. Methods are
+ * called with the GIL. */
 class Connection
 {
   public:
     Connection() = default;
     Connection(const Connection &) = delete;
-    ~Connection()
+    ~Connection();
+
+    /* Runs `body` as the context's only user, without the GIL, and raises its failure.
+     * `borrowed` is never released if an abandoned transfer may yet touch it. */
+    template <typename Body> void call(Body body, Arrays *borrowed = nullptr)
     {
-        nb::gil_scoped_release unlocked;
-        tsr_context_destroy(handle);
+        check(admit());
+        tsr_status status;
+        {
+            WithoutGil unlocked;
+            std::lock_guard<std::mutex> guard(mutex_);
+            user_ = std::this_thread::get_id();
+            status = body();
+            user_ = std::thread::id();
+        }
+        conclude(status, borrowed);
     }
 
-    /* Runs `body` as the context's only user, without the GIL. */
-    template <typename Body> tsr_status use(Body body)
-    {
-        nb::gil_scoped_release unlocked;
-        std::lock_guard<std::recursive_mutex> guard(mutex_);
-        if (in_use_)
-            return tsr_fail(TSR_ERR_INVALID, "a context cannot be used by its own transport");
-        in_use_ = true;
-        tsr_status status = body();
-        in_use_ = false;
-        return status;
-    }
-
-    /* As use(), for destructors, which the collector may run inside a transport's method. */
-    template <typename Body> void clean_up(Body body)
-    {
-        nb::gil_scoped_release unlocked;
-        std::lock_guard<std::recursive_mutex> guard(mutex_);
-        body();
-    }
-
-    /* Raises a failure, with the transport's exception as its cause. */
-    void check(tsr_status status);
-
-    /* Never releases arrays that an abandoned transfer may yet touch. */
-    void retain_if_abandoned(Arrays &arrays) const;
+    /* Releases it now, or after the call in progress. The collector may run on any thread, even on
+     * one that the call is waiting for, so this never waits for the context. */
+    void discard(Garbage garbage);
 
     tsr_status check_device(const Arrays &arrays) const;
 
@@ -52,8 +51,15 @@ class Connection
     int cuda_device = -1;
 
   private:
-    std::recursive_mutex mutex_;
-    bool in_use_ = false;
+    tsr_status admit() const;
+    void conclude(tsr_status status, Arrays *borrowed);
+    void sweep();
+    void retain_if_abandoned(Arrays &arrays) const;
+
+    const pid_t process_ = getpid(); /* A forked child must leave the shared memory alone. */
+    std::mutex mutex_;
+    std::atomic<std::thread::id> user_{}; /* It holds the mutex. */
+    std::vector<Garbage> garbage_;
 };
 
 struct Context : std::shared_ptr<Connection> {

@@ -37,13 +37,12 @@ void enable_cuda(const Context &context, int device, const std::string &transpor
     opts.transport = read_transport(transport);
     opts.ipc = ipc;
     auto *enable = cuda_function<decltype(tsr_context_enable_cuda)>("tsr_context_enable_cuda");
-    context->check(context->use([&] { return enable(context->handle, &opts); }));
+    context->call([&] { return enable(context->handle, &opts); });
     context->cuda_device = device;
 }
 
 void wait_stream(const Context &context, uintptr_t stream)
 {
     auto *wait = cuda_function<decltype(tsr_context_wait_stream)>("tsr_context_wait_stream");
-    context->check(
-        context->use([&] { return wait(context->handle, reinterpret_cast<void *>(stream)); }));
+    context->call([&] { return wait(context->handle, reinterpret_cast<void *>(stream)); });
 }

@@ -21,20 +21,19 @@ class Executor
         tsr_executor_opts opts = TSR_EXECUTOR_OPTS_INIT;
         opts.strides = arrays.strides.data();
         opts.memory = memory_;
-        context_->check(context_->use([&] {
+        context_->call([&] {
             return status == TSR_OK
                        ? tsr_executor_create(context_->handle, plan.get(), &opts, &handle_)
                        : tsr_reshard_decline(context_->handle, moves_.size(), moves_.data(),
                                              status);
-        }));
+        });
     }
 
     Executor(const Executor &) = delete;
 
     ~Executor()
     {
-        context_->clean_up([&] { tsr_executor_destroy(handle_); });
-        context_->retain_if_abandoned(running_);
+        context_->discard({handle_, nullptr, std::move(running_)});
     }
 
     void start(const nb::sequence &sources, const nb::sequence &targets, uintptr_t stream)
@@ -42,15 +41,14 @@ class Executor
         Arrays arrays;
         check(borrow(arrays, sources, targets));
         check(check_prepared_for(arrays));
-        tsr_status status = context_->use([&] {
+        auto body = [&] {
             tsr_status started = tsr_executor_start(handle_, arrays.buffers.data(),
                                                     reinterpret_cast<void *>(stream));
             if (started != TSR_ERR_INVALID)
                 std::swap(running_, arrays);
             return started;
-        });
-        context_->retain_if_abandoned(arrays);
-        context_->check(status);
+        };
+        context_->call(body, &arrays);
     }
 
     bool test()
@@ -68,9 +66,7 @@ class Executor
     nb::object traffic()
     {
         tsr_traffic traffic = TSR_TRAFFIC_INIT;
-        tsr_status status = TSR_OK;
-        context_->clean_up([&] { status = tsr_executor_traffic(handle_, &traffic); });
-        check(status);
+        context_->call([&] { return tsr_executor_traffic(handle_, &traffic); });
         return make_traffic(traffic);
     }
 
@@ -95,12 +91,12 @@ class Executor
     template <typename Progress> void settle(Progress progress, const bool &done)
     {
         Arrays finished;
-        context_->check(context_->use([&] {
+        context_->call([&] {
             tsr_status status = progress();
             if (status == TSR_OK && done)
                 std::swap(running_, finished);
             return status;
-        }));
+        });
     }
 
     /* A move's strides, without those of dimensions that have one element. */
@@ -156,11 +152,13 @@ void bind_executors(nb::module_ &module)
         .def(nb::init<const Context &, const Plan &, const nb::sequence &, const nb::sequence &>(),
              "context"_a, "plan"_a, "sources"_a, "targets"_a,
              "Collective over the meshes. The arrays give the strides and device of every run.")
-        .def("start", &Executor::start, "sources"_a, "targets"_a, "stream"_a = 0,
+        .def("start", &Executor::start, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
              "Collective. Starts a run, and holds the arrays until it is complete.")
         .def("test", &Executor::test, "Makes progress, and says whether the run is complete.")
-        .def("wait", &Executor::wait)
-        .def("run", run, "sources"_a, "targets"_a, "stream"_a = 0, "start(), then wait().")
+        .def("wait", &Executor::wait,
+             "Waits until the targets are written and the sources are free.")
+        .def("run", run, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
+             "start(), then wait().")
         .def_prop_ro("traffic", &Executor::traffic, "What the current or last run has moved.")
         .def_prop_ro("scratch_bytes", &Executor::scratch_bytes);
 }

@@ -24,7 +24,9 @@ void init_layout(Layout *self, const Mesh &mesh, const Shape &shape, nb::handle 
     std::vector<tsr_placement> views;
     for (const Placement &placement : placements)
         views.push_back(placement.view());
-    tsr_layout_opts opts = {sizeof opts, order ? order->data() : nullptr, read_split(split), 0};
+    tsr_layout_opts opts = TSR_LAYOUT_OPTS_INIT;
+    opts.order = order ? order->data() : nullptr;
+    opts.split = read_split(split);
     new (self)
         Layout{handle_of(tsr_layout_destroy, tsr_layout_create, mesh.get(), int(shape.size()),
                          shape.data(), int(views.size()), views.data(), &opts)};
@@ -33,6 +35,8 @@ void init_layout(Layout *self, const Mesh &mesh, const Shape &shape, nb::handle 
 Layout from_partition_spec(const Mesh &mesh, const Shape &shape, const nb::iterable &spec,
                            const std::string &split)
 {
+    if (nb::isinstance<nb::str>(spec))
+        nb::raise_type_error("the spec is a string, not a sequence with an entry per dimension");
     std::vector<std::string> entries;
     for (nb::handle axes : spec)
         entries.emplace_back(axes.is_none() ? ""
@@ -167,7 +171,7 @@ void bind_layouts(nb::module_ &module)
                     nb::kw_only(), "split"_a = "chunk",
                     "From JAX's form: for each dimension, None, an axis name or a tuple of them.")
         .def_static("from_dims_mapping", from_dims_mapping, "mesh"_a, "shape"_a, "dims_mapping"_a,
-                    "partial"_a = nb::none(), nb::kw_only(), "split"_a = "chunk",
+                    nb::kw_only(), "partial"_a = nb::none(), "split"_a = "chunk",
                     "From Paddle's form: for each dimension, -1, an axis or a list of them.")
         .def_static("from_json", layout_from_json, "text"_a)
         .def("to_json", layout_to_json)

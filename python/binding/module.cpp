@@ -7,7 +7,8 @@ nb::object make_error(tsr_status status)
     std::string text = tsr_last_error();
     /* A long message may have been cut in the middle of a character. */
     nb::object message = nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
-    return nb::module_::import_("tessera.errors").attr("BY_STATUS")[nb::int_(int(status))](message);
+    return nb::module_::import_("tessera._errors")
+        .attr("BY_STATUS")[nb::int_(int(status))](message);
 }
 
 void raise_error(nb::handle error)

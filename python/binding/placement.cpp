@@ -60,25 +60,25 @@ void init_shard(Shard *self, int32_t dim, int64_t split_factor, int64_t block, b
     value.section_count = int32_t(sections.size());
     value.sizes = sizes.data();
     value.size_count = int32_t(sizes.size());
+    (void)text_of(tsr_placement_to_text, value, TSR_SPELLING_SHORT); /* It checks the fields. */
     new (self) Shard(value);
 }
 
 void bind_placement(nb::module_ &module)
 {
     auto from_text = [](const std::string &text) { return wrap_placement(parse_one(text).view()); };
+    auto to_text = [](const Placement &p) { return spell(p, TSR_SPELLING_SHORT); };
     auto equal = [](const Placement &a, const Placement &b) {
         return tsr_placement_equal(a.view(), b.view());
     };
-    module.def("placement", from_text, "text"_a,
-               "Reads one placement, such as 'S0', 'P(max)' or 'Shard(dim=1)'.");
     nb::class_<Placement>(module, "Placement", "What one mesh axis does with a tensor.")
+        .def_static("from_text", from_text, "text"_a,
+                    "Reads one placement, such as 'S0', 'P(max)' or 'Shard(dim=1)'.")
+        .def("to_text", to_text, "The short spelling, such as 'S0'. str() gives Paddle's.")
         .def("__eq__", equal, nb::is_operator())
         .def("__hash__", [](const Placement &p) { return tsr_placement_hash(p.view()); })
         .def("__repr__", [](const Placement &p) { return spell(p, TSR_SPELLING_PADDLE); })
-        .def("__getstate__", [](const Placement &p) { return spell(p, TSR_SPELLING_SHORT); })
-        .def_prop_ro(
-            "short", [](const Placement &p) { return spell(p, TSR_SPELLING_SHORT); },
-            "The short spelling, such as 'S0'.");
+        .def("__getstate__", to_text);
 }
 
 void bind_shard(nb::module_ &module)

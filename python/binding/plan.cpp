@@ -28,6 +28,24 @@ void init_move(Move *self, const Layout &source, const Layout &target, const std
     new (self) Move{source, target, read_dtype(dtype), read_dtype(to_dtype.value_or(dtype)), name};
 }
 
+nb::tuple move_fields(const Move &move)
+{
+    return nb::make_tuple(move.source, move.target, tsr_dtype_name(move.dtype),
+                          tsr_dtype_name(move.to_dtype), move.name);
+}
+
+void restore_move(Move *self, const nb::tuple &fields)
+{
+    init_move(self, nb::cast<Layout>(fields[0]), nb::cast<Layout>(fields[1]),
+              nb::cast<std::string>(fields[2]), nb::cast<std::string>(fields[3]),
+              nb::cast<std::optional<std::string>>(fields[4]));
+}
+
+nb::str move_repr(const Move &move)
+{
+    return nb::str("Move({!r}, {!r}, {!r}, {!r}, name={!r})").format(*move_fields(move));
+}
+
 void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
                const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible)
 {
@@ -39,7 +57,7 @@ void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
     opts.ranks_per_node = ranks_per_node;
     opts.reproducible = reproducible;
     auto create = [&](tsr_plan **out) {
-        nb::gil_scoped_release unlocked;
+        WithoutGil unlocked;
         return tsr_plan_create(moves.views.size(), moves.views.data(), &opts, out);
     };
     new (self) Plan{handle_of(tsr_plan_destroy, create)};
@@ -68,8 +86,11 @@ nb::object plan_cost(const Plan &plan)
 {
     tsr_cost cost = TSR_COST_INIT;
     check(tsr_plan_cost(plan.get(), &cost));
-    return make_record("Cost", cost.max_recv_bytes, cost.max_send_bytes, cost.total_bytes,
-                       cost.floor_bytes, cost.cross_node_bytes, cost.scratch_bytes, cost.rounds);
+    return make_record("Cost", "max_recv_bytes"_a = cost.max_recv_bytes,
+                       "max_send_bytes"_a = cost.max_send_bytes, "total_bytes"_a = cost.total_bytes,
+                       "floor_bytes"_a = cost.floor_bytes,
+                       "cross_node_bytes"_a = cost.cross_node_bytes,
+                       "scratch_bytes"_a = cost.scratch_bytes, "rounds"_a = cost.rounds);
 }
 
 nb::object plan_traffic(const Plan &plan, int rank)
@@ -101,6 +122,7 @@ std::string plan_to_json(const Plan &plan)
 
 void bind_plans(nb::module_ &module)
 {
+    auto equal = [](const Move &a, const Move &b) { return move_fields(a).equal(move_fields(b)); };
     nb::class_<Move>(module, "Move", "One tensor's move, with an optional cast on the way.")
         .def("__init__", init_move, "source"_a, "target"_a, "dtype"_a = "f32",
              "to_dtype"_a = nb::none(), nb::kw_only(), "name"_a = nb::none())
@@ -108,7 +130,12 @@ void bind_plans(nb::module_ &module)
         .def_ro("target", &Move::target)
         .def_prop_ro("dtype", [](const Move &m) { return tsr_dtype_name(m.dtype); })
         .def_prop_ro("to_dtype", [](const Move &m) { return tsr_dtype_name(m.to_dtype); })
-        .def_ro("name", &Move::name);
+        .def_ro("name", &Move::name)
+        .def("__eq__", equal, nb::is_operator())
+        .def("__hash__", [](const Move &m) { return nb::hash(move_fields(m)); })
+        .def("__repr__", move_repr)
+        .def("__getstate__", move_fields)
+        .def("__setstate__", restore_move);
 
     nb::class_<Plan>(module, "Plan", "How a batch of moves is made. Needs no communicator.")
         .def("__init__", init_plan, "moves"_a, nb::kw_only(), "scratch_limit"_a = 0,

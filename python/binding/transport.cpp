@@ -6,7 +6,7 @@ namespace
 /* No exception may unwind through the library. */
 template <typename Body> tsr_status call_back(void *user, const char *method, Body body) noexcept
 {
-    nb::gil_scoped_acquire locked;
+    WithGil locked;
     Transport &transport = *static_cast<Transport *>(user);
     try {
         body(transport.object);
@@ -23,6 +23,18 @@ template <typename Body> tsr_status call_back(void *user, const char *method, Bo
     }
 }
 
+template <typename... Arguments>
+nb::object call_method(nb::handle object, const char *method, const Arguments &...arguments)
+{
+    nb::object function = object.attr(method);
+    nb::tuple tuple = nb::make_tuple(arguments...);
+    PyObject *result = nullptr;
+    park_at_exit([&] { result = PyObject_CallObject(function.ptr(), tuple.ptr()); });
+    if (!result)
+        throw nb::python_error();
+    return nb::steal(result);
+}
+
 /* Writable even for a send, since some frameworks cannot wrap read-only memory. */
 nb::object view_of(const void *data, size_t bytes)
 {
@@ -37,7 +49,7 @@ tsr_status start(void *user, const char *method, int peer, int tag, const void *
                  void **request)
 {
     return call_back(user, method, [&](nb::handle object) {
-        *request = object.attr(method)(peer, tag, view_of(data, bytes)).release().ptr();
+        *request = call_method(object, method, peer, tag, view_of(data, bytes)).release().ptr();
     });
 }
 
@@ -55,7 +67,7 @@ tsr_status test_request(void *user, void *request, bool *done)
 {
     return call_back(user, "test", [&](nb::handle object) {
         nb::object owned = nb::steal(static_cast<PyObject *>(request));
-        *done = bool(nb::bool_(object.attr("test")(owned)));
+        *done = bool(nb::bool_(call_method(object, "test", owned)));
         if (!*done)
             owned.release();
     });
@@ -73,9 +85,9 @@ bool cancel_request(void *user, void *)
 tsr_transport Transport::callbacks()
 {
     tsr_transport transport = TSR_TRANSPORT_INIT;
-    if (!nb::try_cast(nb::object(object.attr("rank")), transport.rank) ||
-        !nb::try_cast(nb::object(object.attr("size")), transport.size))
-        nb::raise_type_error("the transport's rank and size must be integers");
+    if (!nb::try_cast(nb::getattr(object, "rank", nb::none()), transport.rank) ||
+        !nb::try_cast(nb::getattr(object, "size", nb::none()), transport.size))
+        nb::raise_type_error("a transport needs the integers `rank` and `size`");
     transport.user = this;
     transport.send = start_send;
     transport.receive = start_receive;

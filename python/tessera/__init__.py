@@ -12,9 +12,8 @@ from tessera._core import (
     Replicate,
     Shard,
     __version__,
-    placement,
 )
-from tessera.errors import (
+from tessera._errors import (
     DeadlineError,
     Error,
     InvalidError,
@@ -24,7 +23,8 @@ from tessera.errors import (
     SystemFailureError,
     UnsupportedError,
 )
-from tessera.records import Box, Cost, Options, Traffic, Transport
+from tessera._records import Box, Cost, Options, Traffic, Transport
+from tessera._threads import launch_threads
 
 __all__ = [
     "Box",
@@ -51,5 +51,9 @@ __all__ = [
     "Transport",
     "UnsupportedError",
     "__version__",
-    "placement",
+    "launch_threads",
 ]
+
+# Tracebacks and pickles name the package, not its private modules.
+for _name in set(__all__) - {"__version__"}:
+    globals()[_name].__module__ = __name__

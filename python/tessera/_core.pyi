@@ -1,8 +1,8 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Literal, TypeAlias
 
-from tessera.records import Box, Cost, Options, Traffic, Transport
+from tessera._records import Box, Cost, Options, Traffic, Transport
 
 __version__: str
 
@@ -32,8 +32,9 @@ class Mesh:
     def __len__(self) -> int: ...
 
 class Placement:
-    @property
-    def short(self) -> str: ...
+    @staticmethod
+    def from_text(text: str) -> Placement: ...
+    def to_text(self) -> str: ...
 
 class Replicate(Placement):
     def __init__(self) -> None: ...
@@ -67,8 +68,6 @@ class Partial(Placement):
     @property
     def op(self) -> str: ...
 
-def placement(text: str) -> Placement: ...
-
 class Layout:
     def __init__(
         self,
@@ -92,8 +91,8 @@ class Layout:
         mesh: Mesh,
         shape: Sequence[int],
         dims_mapping: Sequence[int | Sequence[int]],
-        partial: dict[int, str] | None = None,
         *,
+        partial: Mapping[int, str] | None = None,
         split: _Split = "chunk",
     ) -> Layout: ...
     @staticmethod
@@ -168,13 +167,15 @@ class Context:
     def size(self) -> int: ...
     @property
     def nodes(self) -> tuple[int, ...]: ...
+    @property
+    def failed(self) -> bool: ...
     def reshard(
         self,
         moves: Iterable[Move],
         sources: _Arrays,
         targets: _Arrays,
-        stream: int = 0,
         *,
+        stream: int = 0,
         scratch_limit: int = 0,
         reproducible: bool = False,
     ) -> None: ...
@@ -196,10 +197,10 @@ class Executor:
     def __init__(
         self, context: Context, plan: Plan, sources: _Arrays, targets: _Arrays
     ) -> None: ...
-    def start(self, sources: _Arrays, targets: _Arrays, stream: int = 0) -> None: ...
+    def start(self, sources: _Arrays, targets: _Arrays, *, stream: int = 0) -> None: ...
     def test(self) -> bool: ...
     def wait(self) -> None: ...
-    def run(self, sources: _Arrays, targets: _Arrays, stream: int = 0) -> None: ...
+    def run(self, sources: _Arrays, targets: _Arrays, *, stream: int = 0) -> None: ...
     @property
     def traffic(self) -> Traffic: ...
     @property

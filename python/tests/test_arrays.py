@@ -1,39 +1,14 @@
 """Running plans on NumPy arrays, with ranks as threads: which works only if the GIL is released."""
 
-import collections
-import gc
 import os
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tessera
+import torch
 from tessera import Context, Executor, Layout, Mesh, Move, Options, Plan
-
-PAIR = Mesh([2])
-WHOLE = np.arange(35, dtype=np.float32).reshape(5, 7)
-ROWS, COLUMNS = Layout(PAIR, WHOLE.shape, "S0"), Layout(PAIR, WHOLE.shape, "S1")
-MOVE = Move(ROWS, COLUMNS, name="weight")
-
-
-def on_ranks(body, ranks=None):
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(body, ranks or Context.threads(2, Options(timeout=20))))
-
-
-def part(layout, rank, whole=WHOLE):
-    return whole[layout.boxes(rank)[0].slices]
-
-
-def blank(context, dtype=np.float32):
-    return np.zeros(COLUMNS.local_shape(context.rank), dtype)
-
-
-def check_transpose(context):
-    target = blank(context)
-    context.reshard([MOVE], [part(ROWS, context.rank)], [target])
-    np.testing.assert_array_equal(target, part(COLUMNS, context.rank))
+from transpose import COLUMNS, MOVE, PAIR, ROWS, WHOLE, blank, check_transpose, on_ranks, part
 
 
 @pytest.mark.parametrize(
@@ -104,25 +79,16 @@ def test_executor_runs_with_new_arrays_and_holds_them_meanwhile():
     on_ranks(body)
 
 
-def test_allocated_memory_outlives_the_context():
-    def body(context):
-        target = np.frombuffer(context.allocate(blank(context).nbytes), np.float32).reshape(5, -1)
-        context.reshard([MOVE], [part(ROWS, context.rank)], [target])
-        return target
-
-    targets = on_ranks(body)
-    gc.collect()
-    np.testing.assert_array_equal(np.hstack(targets), WHOLE)
-
-
 @pytest.mark.parametrize("prepared", [False, True])
 @pytest.mark.parametrize(
     ("targets", "message"),
     [
         ([np.zeros((3, 5), np.float32)], r"weight: the target has shape \(3, 5\).* \(5, 3\)"),
         ([np.zeros((5, 3))], "dtype f64, not f32"),
-        ([np.broadcast_to(np.float32(0), (5, 3))], "not a writable DLPack array"),
-        ([[1.0]], "a list, is not"),
+        ([np.broadcast_to(np.float32(0), (5, 3))], "cannot be written through DLPack"),
+        ([np.zeros((5, 3), ">f4")], "cannot be written through DLPack"),
+        ([torch.zeros(5, 3, dtype=torch.cfloat).conj().imag], "conjugated or negated"),
+        ([[1.0]], "of type list, cannot"),
         ([None], "is None, but rank 1 holds"),
         ([], "1 moves, 1 sources and 0 targets"),
     ],
@@ -136,6 +102,7 @@ def test_one_bad_array_fails_every_rank_and_spares_the_context(targets, message,
                 Executor(context, Plan([MOVE]), *arrays)
             else:
                 context.reshard([MOVE], *arrays)
+        assert not context.failed
         check_transpose(context)
 
     on_ranks(body)
@@ -155,6 +122,7 @@ def test_deadline_and_trace(tmp_path):
     contexts = Context.threads(2, Options(timeout=0.05, trace_dir=tmp_path / "failed"))
     with pytest.raises(TimeoutError, match="waiting for rank 1"):
         contexts[0].barrier()
+    assert contexts[0].failed
     contexts[1].dump_trace(tmp_path)
     assert (tmp_path / "failed/rank_0.json").exists() and (tmp_path / "rank_1.json").exists()
 
@@ -182,71 +150,3 @@ def test_cuda_without_a_gpu_spares_the_host_path():
         check_transpose(context)
 
     on_ranks(body)
-
-
-class Mail:
-    """A transport through queues."""
-
-    size = 2
-
-    def __init__(self, rank, queues):
-        self.rank, self.queues, self.sent_bytes = rank, queues, 0
-
-    def send(self, peer, tag, data):
-        self.queues[peer, tag].append(bytes(data))
-        self.sent_bytes += len(data)
-
-    def receive(self, peer, tag, data):
-        return self.queues[self.rank, tag], data
-
-    def test(self, request):
-        if request is None:
-            return True
-        queue, data = request
-        if not queue:
-            return False
-        data[:] = queue.popleft()
-        return True
-
-
-def connect():
-    queues = collections.defaultdict(collections.deque)
-    mails = [Mail(rank, queues) for rank in range(2)]
-    return mails, on_ranks(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
-
-
-def test_python_transport():
-    mails, contexts = connect()
-    before = mails[0].sent_bytes
-    on_ranks(check_transpose, contexts)
-    assert mails[0].sent_bytes - before >= Plan([MOVE]).traffic(0).send_bytes
-
-
-@pytest.mark.parametrize(
-    ("raised", "caught"),
-    [
-        (ConnectionError("cut"), tessera.SystemFailureError),
-        (KeyboardInterrupt(), KeyboardInterrupt),
-    ],
-)
-def test_transport_that_raises(raised, caught):
-    def fail(request):
-        raise raised
-
-    mails, contexts = connect()
-    mails[0].test = fail
-    source = part(ROWS, 0).copy()
-    alive = weakref.ref(source)
-    with pytest.raises(caught) as error:
-        contexts[0].reshard([MOVE], [source], [blank(contexts[0])])
-    assert raised in (error.value, error.value.__cause__)
-    del source, error
-    gc.collect()
-    assert alive() is not None, "an abandoned transfer may still read it"
-
-
-def test_transport_that_uses_its_own_context():
-    mails, contexts = connect()
-    mails[0].test = lambda request: contexts[0].barrier()
-    with pytest.raises(tessera.SystemFailureError, match="used by its own transport"):
-        contexts[0].barrier()

@@ -33,16 +33,16 @@ def test_mesh():
     ],
 )
 def test_placement_text(text, placement):
-    parsed = tessera.placement(text)
+    parsed = tessera.Placement.from_text(text)
     assert (parsed, type(parsed), hash(parsed)) == (placement, type(placement), hash(placement))
-    assert placement.short == text
-    assert tessera.placement(repr(placement)) == placement
+    assert placement.to_text() == text
+    assert tessera.Placement.from_text(repr(placement)) == placement
     assert placement != text
 
 
 def test_placement_fields():
     assert (FUSED.dim, FUSED.sections, FUSED.block, FUSED.repeat) == (0, (8, 4, 4), 2, True)
-    plain = tessera.placement("S2")
+    plain = tessera.Placement.from_text("S2")
     assert (plain.split_factor, plain.block, plain.sizes) == (1, 1, ())
     assert Partial("product").op == "prod"
 
@@ -60,7 +60,7 @@ def test_layout():
 
 
 def test_layouts_from_other_forms():
-    assert Layout.from_dims_mapping(GRID, [4, 6], [-1, 0], {1: "max"}) == Layout(
+    assert Layout.from_dims_mapping(GRID, [4, 6], [-1, 0], partial={1: "max"}) == Layout(
         GRID, [4, 6], "S1, P(max)"
     )
     nested = Layout(GRID, [6, 6], "S0, S0", order=[1, 0])
@@ -72,16 +72,25 @@ def test_parts_outlive_their_owners():
     plan = Plan([Move(Layout(Mesh([2], [4, 2]), [16], [FUSED]), Layout(LINE, [16]), name="qkv")])
     move = plan.moves[0]
     mesh, placement = move.source.mesh, move.source.placements[0]
-    assert move.name == "qkv"
+    assert move.name == "qkv" and move == plan.moves[0] != Move(move.source, move.target)
     del plan, move
     assert (mesh.ranks, placement) == ((4, 2), FUSED)
 
 
 @pytest.mark.parametrize(
-    "value", [GRID, FUSED, Replicate(), Partial("avg"), Layout(GRID, [16, 3], [FUSED, "P"])]
+    "value",
+    [
+        GRID,
+        FUSED,
+        Replicate(),
+        Partial("avg"),
+        Layout(GRID, [16, 3], [FUSED, "P"]),
+        Move(Layout(LINE, [4], "S0"), Layout(LINE, [4]), "f32", "bf16", name="bias"),
+    ],
 )
 def test_pickle(value):
     copy = pickle.loads(pickle.dumps(value))
+    assert b"_core" not in pickle.dumps(value)
     assert (copy, hash(copy), repr(copy)) == (value, hash(value), repr(value))
 
 
@@ -92,7 +101,9 @@ def test_plan_and_cost():
     cost = plan.cost()
     assert (cost.max_recv_bytes, cost.floor_bytes, cost.total_bytes) == (24, 24, 96)
     assert cost.cross_node_bytes == Plan([move], nodes=[0, 0, 1, 1]).cost().cross_node_bytes == 64
-    assert plan.traffic(1) == (24, 24, 3, 3)
+    assert plan.traffic(1) == tessera.Traffic(
+        recv_bytes=24, send_bytes=24, recv_pieces=3, send_pieces=3
+    )
     assert "all_to_all" in str(plan)
     assert pickle.loads(pickle.dumps(plan)).cost() == cost
 
@@ -117,8 +128,9 @@ def test_cost_on_a_cluster():
         (lambda: Mesh([2], names=["a", "b"]), "1 axes, but 2 names"),
         (lambda: Mesh([-2, -1], [0, 1]), "has size -"),
         (lambda: GRID.along(0, "pp"), "no axis 'pp'"),
+        (lambda: Shard(0, split_factor=-1), "negative"),
         (lambda: Partial("median"), "median"),
-        (lambda: tessera.placement("S0,S1"), "not one placement"),
+        (lambda: tessera.Placement.from_text("S0,S1"), "not one placement"),
         (lambda: Layout(LINE, [4], "S1"), "dimension 1"),
         (lambda: Layout(LINE, [1] * 9), "9"),
         (lambda: Layout(GRID, [4], order=[0]), "1 axes, and the mesh 2"),
@@ -126,7 +138,7 @@ def test_cost_on_a_cluster():
         (lambda: Layout(LINE, [4]).local_shape(9), "rank 9"),
         (lambda: Layout.from_dims_mapping(GRID, [4], [0, 1]), "2 entries for 1"),
         (lambda: Layout.from_dims_mapping(GRID, [4], [[0] * 9]), "at most 8"),
-        (lambda: Layout.from_dims_mapping(GRID, [4], [0], {9: "sum"}), "no axis 9"),
+        (lambda: Layout.from_dims_mapping(GRID, [4], [0], partial={9: "sum"}), "no axis 9"),
         (lambda: Layout.from_json("[]"), "."),
         (lambda: Move(Layout(LINE, [4]), Layout(LINE, [4]), "f128"), "f128"),
         (lambda: Move(Layout(LINE, [4]), Layout(LINE, [4]), "x" + "é" * 999), "xé"),
@@ -139,7 +151,16 @@ def test_refusals(make, message):
     assert isinstance(caught.value, ValueError)
 
 
-@pytest.mark.parametrize("make", [lambda: Layout(LINE, [4], [0]), lambda: Plan([None])])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Layout(LINE, [4], [0]),
+        lambda: Plan([None]),
+        lambda: Layout.from_partition_spec(GRID, [4], "dp"),
+        lambda: tessera.Context.threads(1, {"timeout": 1}),
+        lambda: tessera.Context(3),
+    ],
+)
 def test_wrong_types(make):
     with pytest.raises(TypeError):
         make()

@@ -49,3 +49,9 @@ def test_a_bf16_jax_array_is_a_source():
     move = tessera.Move(layout, layout, "bf16", "f32")
     tessera.Context.threads(1)[0].reshard([move], [source], [target])
     assert target.tolist() == [1.5, -2, 0.25, 512]
+
+
+def test_a_jax_array_is_not_a_target():
+    layout, context = tessera.Layout(tessera.Mesh([1]), [4]), tessera.Context.threads(1)[0]
+    with pytest.raises(tessera.InvalidError, match="cannot be written"):
+        context.reshard([tessera.Move(layout, layout)], [jnp.ones(4)], [jnp.zeros(4)])

@@ -1,14 +1,13 @@
-"""What `pip install` leaves: the command, the imports and the stub."""
+"""What `pip install` leaves: the command and the imports."""
 
-import ast
 import json
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import tessera
-from tessera import _core
 
 
 def command(*arguments):
@@ -21,6 +20,7 @@ def test_command(tmp_path):
     (tmp_path / "case.json").write_text(json.dumps({"shape": [5, 3], **sides}))
     assert json.loads(command("run", tmp_path / "case.json", "--json").stdout)["ok"]
     assert command("--version").stdout.split() == ["tessera", tessera.__version__]
+    assert version("tessera") == tessera.__version__
     assert command("plan", tmp_path / "absent.json").returncode != 0
 
 
@@ -29,24 +29,3 @@ def test_import_loads_no_framework_mpi_cuda_or_cxx_runtime():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "libtessera" in loaded
     assert not re.findall(r" torch | numpy |libmpi|libcuda|libnccl|libstdc\+\+", loaded)
-
-
-def parameters(function):
-    return [[a.arg for a in group] for group in (function.args.args, function.args.kwonlyargs)]
-
-
-def check_against(nodes, owner):
-    stubs = {node.name: node for node in nodes if hasattr(node, "name")}
-    public = {name for name in vars(owner) if not name.startswith("_")}
-    assert {name for name in stubs if not name.startswith("_")} == public
-    for name, node in stubs.items():
-        real = getattr(owner, name)
-        if isinstance(node, ast.ClassDef):
-            check_against(node.body, real)
-        elif not isinstance(real, property):
-            signature = re.sub(r"\\=?\d+", "...", real.__nb_signature__[0][0].split(" -> ")[0])
-            assert parameters(ast.parse(f"{signature}: ...").body[0]) == parameters(node), name
-
-
-def test_stub_matches_the_extension():
-    check_against(ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text()).body, _core)

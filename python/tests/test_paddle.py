@@ -41,7 +41,7 @@ def paddle_box(monkeypatch, shape, mesh, placements, rank):
 @pytest.mark.parametrize(("theirs", "ours"), PAIRS, ids=str)
 def test_placement_text(theirs, ours):
     assert str(ours) == str(theirs)
-    assert tessera.placement(str(theirs)) == ours
+    assert tessera.Placement.from_text(str(theirs)) == ours
 
 
 def test_placement_equality():
@@ -70,7 +70,7 @@ def test_mesh_text_and_equality():
 def test_dims_mappings():
     mesh = tessera.Mesh([2, 2, 2])
     for mapping in itertools.permutations([-1, -1, 0, 1], 3):
-        layout = tessera.Layout.from_dims_mapping(mesh, [2, 2, 2], mapping, {2: "sum"})
+        layout = tessera.Layout.from_dims_mapping(mesh, [2, 2, 2], mapping, partial={2: "sum"})
         assert str(list(layout.placements)) == str(to_placements(mapping, paddle_mesh(mesh), [2]))
 
 

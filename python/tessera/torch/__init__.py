@@ -1,8 +1,9 @@
 """Tessera for PyTorch: DTensors and state dicts, moved over the job's process group."""
 
-from tessera.torch.dtensor import redistribute
-from tessera.torch.layouts import layout_of
-from tessera.torch.sessions import init, shutdown
-from tessera.torch.weights import Sharded, WeightSync
+from tessera.torch._dtensor import redistribute
+from tessera.torch._layouts import layout_of
+from tessera.torch._sessions import init, shutdown
+from tessera.torch._states import Sharded
+from tessera.torch._weights import WeightSync
 
 __all__ = ["Sharded", "WeightSync", "init", "layout_of", "redistribute", "shutdown"]

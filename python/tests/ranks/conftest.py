@@ -8,6 +8,8 @@ import pytest
 import tessera
 import tessera.torch
 import torch.distributed as dist
+from tensors import MESHES, WHOLE, mesh_of, split
+from torch.distributed.tensor import Shard
 
 TRANSPORTS = {
     "peer-memory": {},
@@ -49,3 +51,18 @@ def transport(request):
 @pytest.fixture
 def rank():
     return dist.get_rank()
+
+
+@pytest.fixture
+def line():
+    return mesh_of(MESHES[0])
+
+
+@pytest.fixture
+def rows(line):
+    return split(WHOLE, line, [Shard(0)])
+
+
+@pytest.fixture
+def columns(line):
+    return split(WHOLE, line, [Shard(1)])

@@ -21,6 +21,9 @@ def values(shape, seed=0):
     return torch.randint(-8, 9, shape, generator=torch.Generator().manual_seed(seed)).float()
 
 
+WHOLE = values([6, 8])
+
+
 def random_shape(rng):
     return [rng.choice([1, 2, 3, 4, 5, 8, 13]) for _ in range(rng.randint(1, 3))]
 

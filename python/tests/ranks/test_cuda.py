@@ -48,7 +48,7 @@ def assert_local(actual, expected):
 
 def test_values_and_gradients_match_the_hosts():
     rng = random.Random(5)
-    tessera.torch.init(tessera.Options(timeout=60), "cuda")
+    tessera.torch.init(tessera.Options(timeout=60), device_type="cuda")
     for seed in range(30):
         (before, after), shape = rng.choices(MESHES[:2] + PART_MESHES, k=2), random_shape(rng)
         placements = random_placements(rng, mesh_of(before), len(shape))
@@ -63,7 +63,7 @@ def test_values_and_gradients_match_the_hosts():
         assert_local(gpu_source.grad, source.grad)
 
 
-def test_runs_follow_the_current_stream_and_replay_in_a_graph():
+def test_runs_follow_the_current_stream():
     line = MESHES[0]
     source = on_gpu(split(torch.zeros(512, 512), mesh_of(line), [Shard(0)]), line)
     out = torch.zeros(128, 512, device="cuda").t()
@@ -76,14 +76,21 @@ def test_runs_follow_the_current_stream_and_replay_in_a_graph():
         assert not torch.cuda.current_stream().query(), "the call should not wait for the GPU"
         assert (out == 1).all()
 
+
+def test_weight_sync_replays_in_a_graph():
+    line = MESHES[0]
+    source = on_gpu(split(torch.zeros(512, 512), mesh_of(line), [Shard(0)]), line)
+    out = torch.zeros(512, 512, device="cuda")
+    sync = WeightSync({"weight": source}, {"weight": out})
+    sync.run()  # NCCL connects at the first use.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        redistribute(source, None, [Shard(1)], out=out)
+        sync.run()
     for value in (2, 3):
         source.to_local().fill_(value)
         graph.replay()
         assert (out == value).all()
-    del graph
+    del graph  # Before the executor that it refers to.
 
 
 def test_a_host_out_is_refused(rank):

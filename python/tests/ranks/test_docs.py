@@ -4,10 +4,15 @@ from pathlib import Path
 import torch
 
 
-def test_the_code_in_the_manual(rank):
-    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+def test_the_code_in_the_manual(monkeypatch, rank):
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda backend: None)  # Done.
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
+    for page in ["python.md", "frameworks.md"]:
+        for block in re.findall(
+            r"```python\n(.*?)```",
+            (Path(__file__).parents[3] / "docs" / page).read_text(),
+            re.DOTALL,
+        ):
+            exec(block, names)
     assert torch.equal(names["columns"].full_tensor(), torch.ones(10, 6))
     assert rank < 2 or torch.equal(names["server"]["qkv"].local, torch.ones(10, 3))

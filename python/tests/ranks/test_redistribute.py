@@ -1,32 +1,13 @@
-"""What redistribute() adds to DTensor's, how it starts up, and how it fails."""
-
-import threading
+"""What redistribute() adds to DTensor's, and how it fails."""
 
 import pytest
 import tessera
 import tessera.torch
 import torch
 import torch.distributed as dist
-from tensors import MESHES, assert_same, mesh_of, random_dtensor, split, values
+from tensors import WHOLE, assert_same, mesh_of, random_dtensor, split, values
 from tessera.torch import redistribute
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
-
-WHOLE = values([6, 8])
-
-
-@pytest.fixture
-def line():
-    return mesh_of(MESHES[0])
-
-
-@pytest.fixture
-def rows(line):
-    return split(WHOLE, line, [Shard(0)])
-
-
-@pytest.fixture
-def columns(line):
-    return split(WHOLE, line, [Shard(1)])
 
 
 @pytest.mark.parametrize(
@@ -61,6 +42,25 @@ def test_a_loss_on_another_mesh(rows, rank):
     else:
         result.backward(result.detach())
     assert torch.equal(rows.grad.full_tensor(), 2 * WHOLE)
+
+
+def test_a_rank_with_no_gradient_gives_zeros(rows, line, rank):
+    class Forget(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, tensor: tensor * 1)
+        backward = staticmethod(lambda ctx, gradient: None if rank == 1 else gradient)
+
+    result = Forget.apply(redistribute(rows.requires_grad_(), line, [Shard(1)]))
+    result.backward(result.detach())
+    assert torch.equal(rows.grad.full_tensor(), WHOLE * (torch.arange(8) // 2 != 1))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="DTensor may refuse the view")
+def test_the_gradient_of_a_flattened_view_has_its_spec(line):
+    flat = split(values([3, 4, 2]), line, [Shard(1)]).view(12, 2).detach().requires_grad_()
+    result = redistribute(flat)
+    (gradient,) = torch.autograd.grad(result, flat, result.detach())
+    assert gradient._spec == flat._spec
+    assert_same(gradient, flat)
 
 
 def test_dtensor_still_refuses_what_the_manual_says(rows, line):
@@ -121,40 +121,13 @@ def test_inside_a_compiled_function(rows, columns, line):
     assert_same(compiled(rows), columns * 2 + 1)
 
 
-def test_half_of_the_ranks_need_not_call(rank):
-    mesh = mesh_of((2, 3))
-    if rank >= 2:
-        source = split(WHOLE, mesh, [Shard(0)])
-        assert torch.equal(redistribute(source).to_local(), WHOLE)
-        with pytest.raises(tessera.MismatchError, match=r"the job's ranks \[2, 3\]"):
-            redistribute(source, mesh, [Shard(rank - 2)])
-
-
-@pytest.mark.parametrize("peer_memory", [True, False])
-def test_default_group_without_gloo(monkeypatch, rows, columns, line, peer_memory):
-    monkeypatch.setattr("tessera.torch.transport.gloo_backend", lambda: None)
-    tessera.torch.init(tessera.Options(peer_memory=peer_memory))
-    assert_same(redistribute(rows, line, [Shard(1)]), columns)
-
-
-def test_shutdown_ends_the_threads(rows):
-    redistribute(rows)
-    threads = [thread for thread in threading.enumerate() if thread.name.startswith("tessera")]
-    assert threads
-    dist.barrier()
-    tessera.torch.shutdown()
-    for thread in threads:
-        thread.join(20)
-        assert not thread.is_alive()
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda rows: torch.zeros(2, 6), r"shape \(2, 6\), but its layout gives rank 1 \(6, 2\)"),
         (lambda rows: torch.zeros(6, 2, dtype=torch.float16), "dtype f16, not f32"),
         (lambda rows: torch.zeros(1, 1).expand(6, 2), "overlap"),
-        (lambda rows: torch.zeros(6, 2, requires_grad=True), "requires a gradient"),
+        (lambda rows: torch.zeros(6, 2, requires_grad=True), "records no gradient"),
         (lambda rows: rows, "out is Spec"),
     ],
 )
@@ -183,16 +156,10 @@ def test_refusals(rows, arguments, message):
         redistribute(rows, **arguments)
 
 
-def test_out_is_refused_where_a_gradient_is_due(rows, columns, line):
-    with pytest.raises(tessera.InvalidError, match="records no gradient"):
-        redistribute(rows.requires_grad_(), line, [Shard(1)], out=columns)
-
-
-def test_deadline_then_a_fresh_start(rows, rank):
-    tessera.torch.init(tessera.Options(timeout=2, peer_memory=False))
-    if rank == 0:
-        with pytest.raises(tessera.DeadlineError, match="waiting for ranks 1, 2, 3"):
-            redistribute(rows)
-    dist.barrier()
-    tessera.torch.init()
-    assert torch.equal(redistribute(rows).to_local(), WHOLE)
+def test_one_rank_that_cannot_begin_fails_every_rank(rows, columns, line, rank):
+    error = tessera.InvalidError if rank == 1 else tessera.PeerError
+    with pytest.raises(error, match="does not fit"):
+        redistribute(rows, line, [Shard(5 if rank == 1 else 1)])
+    with pytest.raises(error, match="records no gradient"):
+        redistribute(rows.requires_grad_(), line, [Shard(1)], out=columns if rank == 1 else None)
+    assert_same(redistribute(rows, line, [Shard(1)]), columns)

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from tensors import MESHES, assert_same, mesh_of, split, values
 from tessera.torch import Sharded, WeightSync
-from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 WEIGHTS = {"qkv": values([12, 5], 1), "bias": values([3], 2), "scale": values([], 3)}
 
@@ -72,6 +72,8 @@ def test_replicas_of_several_kinds(rank):
 def test_fused_layout_tied_weights_and_a_subgroup(rank):
     group = dist.new_group([1, 3])
     if rank not in (1, 3):
+        with pytest.raises(tessera.InvalidError, match="not in the group"):
+            WeightSync(None, None, group=group)
         return
     placement = tessera.Shard(0, sections=[8, 2, 2], block=2, repeat=True)
     layout = tessera.Layout(tessera.Mesh([2], [3, 1]), [12, 5], [placement])
@@ -101,6 +103,22 @@ def test_one_rank_at_fault_fails_all(rank, spoil, message):
         spoil(target)
     with pytest.raises((tessera.Error, TypeError), match=message):
         WeightSync(sharded(MESHES[0], 0), target)
+
+
+def test_a_run_refuses_state_dicts_that_are_laid_out_anew():
+    line, flat = mesh_of(MESHES[0]), torch.zeros(6)
+    whole = split(WEIGHTS["bias"], line, [Replicate()])
+    sync = WeightSync({"bias": whole}, dict.fromkeys(["bias", "tied"], flat[3:]))
+    terms = DTensor.from_local(whole.to_local(), line, [Partial()])
+    with pytest.raises(tessera.InvalidError, match=r"source bias is .*\[P\].* but was .*\[R\]"):
+        sync.run({"bias": terms})
+    with pytest.raises(tessera.InvalidError, match="tied is no longer tied to bias"):
+        sync.run(target={"bias": flat[3:], "tied": flat[:3]})
+    sync.run()
+    assert torch.equal(flat[3:], WEIGHTS["bias"])
+    flat.untyped_storage().resize_(0)
+    with pytest.raises(tessera.InvalidError, match="has been freed"):
+        sync.run()
 
 
 def test_example(capsys, rank):

@@ -1,4 +1,7 @@
-"""The plain values that cross the binding, and what it asks of a transport."""
+"""The plain values that cross the binding, and what it asks of a transport.
+
+Those that may gain fields are not tuples, so that no program depends on their length.
+"""
 
 import os
 from dataclasses import dataclass
@@ -17,7 +20,8 @@ class Box(NamedTuple):
         return tuple(slice(o, o + n) for o, n in zip(self.offset, self.shape, strict=True))
 
 
-class Cost(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Cost:
     """A plan's traffic between different ranks, as in tsr_cost."""
 
     max_recv_bytes: int
@@ -29,7 +33,8 @@ class Cost(NamedTuple):
     rounds: int
 
 
-class Traffic(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
     """What one rank sends and receives."""
 
     recv_bytes: int

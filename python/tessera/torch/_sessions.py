@@ -8,79 +8,69 @@ import atexit
 import dataclasses
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 import tessera
-from tessera.torch.layouts import on_mesh
-from tessera.torch.transport import GroupTransport
+from tessera.torch._layouts import on_mesh
+from tessera.torch._transport import GroupTransport
 
 CACHED_PLANS = 1024
+WORLD = dist.distributed_c10d._world
 
 
 class Session:
-    """A context, and the ranks of the default group that its ranks 0, 1, 2, ... stand for."""
+    """A context, and the ranks of the default group that its ranks 0, 1, 2, ... stand for.
 
-    def __init__(self, members: tuple[int, ...], options: tessera.Options, label: str) -> None:
+    `with session` makes the library's errors say which ranks they mean.
+    """
+
+    def __init__(
+        self, members: tuple[int, ...], device_type: str, options: tessera.Options, label: str
+    ) -> None:
         """Collective over the members. `label` is the same on each, and this context's alone."""
-        self.members = members
         self._numbers = {rank: number for number, rank in enumerate(members)}
-        if options.trace_dir is not None and self._is_renumbered():
+        self._renumbered = len(members) != dist.get_world_size()
+        self.is_cuda = device_type == "cuda"
+        if options.trace_dir is not None and self._renumbered:
             name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
             options = dataclasses.replace(options, trace_dir=os.path.join(options.trace_dir, name))
-        try:
+        with self:
             self.context = tessera.Context(GroupTransport(members, label), options)
-        except tessera.Error as error:
-            raise self.explain(error) from error.__cause__
+            if self.is_cuda:
+                self.context.enable_cuda(torch.cuda.current_device())
 
-    def renumber(self, layout: tessera.Layout) -> tessera.Layout:
-        mesh = layout.mesh
-        numbers = [self._numbers[rank] for rank in mesh.ranks]
-        return on_mesh(layout, tessera.Mesh(mesh.shape, numbers, mesh.names))
+    def __enter__(self) -> None:
+        pass
 
-    def explain(self, error: tessera.Error) -> tessera.Error:
-        """Says which ranks the library's message means, if it numbers them differently."""
-        if self._is_renumbered():
-            error.args = (f"{error} (rank i is entry i of the job's ranks {list(self.members)})",)
-        return error
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._renumbered and isinstance(error, tessera.Error):
+            error.args = (f"{error} (rank i is entry i of the job's ranks {list(self._numbers)})",)
 
-    def stream(self) -> int:
-        """The cudaStream_t for the next run."""
-        return 0
+    def renumber(self, move: tessera.Move) -> tessera.Move:
+        """The move in the context's ranks."""
+        source, target = (
+            on_mesh(side, self._mesh(side.mesh.shape, side.mesh.ranks, side.mesh.names))
+            for side in (move.source, move.target)
+        )
+        return tessera.Move(source, target, move.dtype, move.to_dtype, name=move.name)
 
-    def _is_renumbered(self) -> bool:
-        return len(self.members) != int(dist.get_world_size())
-
-
-class CudaSession(Session):
-    """A session on the device that is current when it is made, with an NCCL communicator."""
-
-    def __init__(self, members: tuple[int, ...], options: tessera.Options, label: str) -> None:
-        super().__init__(members, options, label)
-        self._last = torch.cuda.current_stream()
-        try:
-            self.context.enable_cuda(self._last.device_index)
-        except tessera.Error as error:
-            raise self.explain(error) from error.__cause__
+    def decline(self, ranks: Collection[int], error: Exception) -> None:
+        """Collective. Tells the other ranks of a move that this one cannot make it."""
+        everyone = tessera.Layout(self._mesh([len(ranks)], ranks), [])
+        self.context.decline([tessera.Move(everyone, everyone)], str(error))
 
     def stream(self) -> int:
-        current = torch.cuda.current_stream()
-        if current != self._last:
-            if current.device != self._last.device:
-                raise tessera.InvalidError(
-                    f"the current device is {current.device}, but was {self._last.device} at first"
-                )
-            # Runs share a communicator and cached scratch. A capture begins with the device idle.
-            if not torch.cuda.is_current_stream_capturing():
-                current.wait_stream(self._last)
-            self._last = current
-        return int(current.cuda_stream)
+        """The cudaStream_t for the next run. The library orders runs on different streams."""
+        return int(torch.cuda.current_stream().cuda_stream) if self.is_cuda else 0
 
-
-SESSION_TYPES = {"cpu": Session, "cuda": CudaSession}
+    def _mesh(
+        self, shape: Sequence[int], ranks: Iterable[int], names: Sequence[str] | None = None
+    ) -> tessera.Mesh:
+        return tessera.Mesh(shape, [self._numbers[rank] for rank in ranks], names)
 
 
 class Registry:
@@ -97,13 +87,15 @@ class Registry:
         self.routes.clear()
         self.sessions.clear()
         self.options = tessera.Options()
-        self.group = dist.GroupMember.WORLD
+        self.group = None
 
     def follow_default_group(self) -> None:
-        if not dist.is_initialized():
+        group = WORLD._default_pg  # The public way is slower, and every call asks.
+        if group is None:
             raise tessera.InvalidError("call torch.distributed.init_process_group() first")
-        if self.group is not dist.GroupMember.WORLD:
+        if group is not self.group:
             self.reset()
+            self.group = group
 
     def session(self, ranks: Iterable[int], device_type: str) -> Session:
         """Collective over `ranks` the first time. The choice sticks, so that they stay agreed."""
@@ -112,7 +104,7 @@ class Registry:
         size = dist.get_world_size()
         if members[-1] >= size:
             raise tessera.InvalidError(f"a mesh names rank {members[-1]}, but there are {size}")
-        if device_type not in SESSION_TYPES:
+        if device_type not in ("cpu", "cuda"):
             raise tessera.UnsupportedError(f"cannot move tensors on {device_type} devices")
         session = self.sessions.get((members, device_type))
         session = session or self.sessions.get((tuple(range(size)), device_type))
@@ -120,7 +112,7 @@ class Registry:
             cache_size = self.options.plan_cache_size or CACHED_PLANS
             options = dataclasses.replace(self.options, plan_cache_size=cache_size)
             label = f"tessera/{self.generation}/{device_type}/{','.join(map(str, members))}"
-            session = SESSION_TYPES[device_type](members, options, label)
+            session = Session(members, device_type, options, label)
         self.sessions[members, device_type] = session
         return session
 
@@ -128,7 +120,7 @@ class Registry:
 registry = Registry()
 
 
-def init(options: tessera.Options | None = None, device_type: str = "cpu") -> tessera.Context:
+def init(options: tessera.Options | None = None, *, device_type: str = "cpu") -> tessera.Context:
     """Optional; collective over all ranks. Makes one context for every mesh of a device type.
 
     It drops the earlier contexts, so it is the way to set options, and to recover from a deadline.
@@ -140,7 +132,10 @@ def init(options: tessera.Options | None = None, device_type: str = "cpu") -> te
 
 
 def shutdown() -> None:
-    """Releases the contexts and cached plans, and forgets the options. Call it on all ranks."""
+    """Releases the contexts and cached plans, and forgets the options. Call it on all ranks.
+
+    A WeightSync keeps its context until it is deleted.
+    """
     registry.reset()
     registry.generation += 1
 

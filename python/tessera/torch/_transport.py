@@ -15,6 +15,8 @@ import torch.distributed as dist
 
 TAGS = 1 << 15  # That a context uses.
 FIRST_TAG = 1 << 30  # Far from the tags that a program chooses.
+# The context keeps the deadline. The group's own would close the group, which the program shares.
+NO_TIMEOUT = datetime.timedelta(days=3650)
 
 
 class Waiter(threading.Thread):
@@ -39,7 +41,7 @@ class Waiter(threading.Thread):
     def run(self) -> None:
         for work, request in iter(self._transfers.get, None):
             try:
-                work.wait()
+                work.wait(NO_TIMEOUT)
             except Exception as error:
                 request.set_exception(error)
             else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 import tessera
-from tessera.torch.layouts import dtype_name, on_mesh
+from tessera.torch._layouts import dtype_name, on_mesh
 
 
 class Form(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -31,16 +32,22 @@ def convert_placement(placement: Placement) -> tessera.Placement:
     )
 
 
+def convert_mesh(mesh: DeviceMesh) -> tessera.Mesh:
+    ranks = mesh.mesh
+    return tessera.Mesh(ranks.shape, ranks.flatten().tolist(), mesh.mesh_dim_names)
+
+
 def convert_spec(spec: DTensorSpec) -> tessera.Layout:
-    ranks = spec.mesh.mesh
-    mesh = tessera.Mesh(ranks.shape, ranks.flatten().tolist(), spec.mesh.mesh_dim_names)
+    mesh = convert_mesh(spec.mesh)
     order = [axis for entry in spec.shard_order or () for axis in entry.mesh_dims]
-    order += [axis for axis in range(ranks.ndim) if axis not in order]
+    order += [axis for axis in range(spec.mesh.ndim) if axis not in order]
     return tessera.Layout(mesh, spec.shape, map(convert_placement, spec.placements), order=order)
 
 
 def layout_of(dtensor: DTensor) -> tessera.Layout:
     """A DTensor's layout, for plans and cost queries."""
+    if not isinstance(dtensor, DTensor):
+        raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
     return convert_spec(dtensor._spec)
 
 
@@ -67,7 +74,6 @@ def export(tensor: torch.Tensor, *, written: bool) -> object:
     if type(tensor) is not torch.Tensor:
         tensor = plain(tensor)
     if tensor.is_conj() or tensor.is_neg():
-        if written:
-            raise tessera.InvalidError("a target cannot be a lazily conjugated or negated view")
-        tensor = tensor.resolve_conj().resolve_neg()
+        # The binding refuses such a view, but could not tell from a capsule.
+        return tensor if written else to_dlpack(tensor.resolve_conj().resolve_neg())
     return to_dlpack(tensor)

@@ -14,11 +14,11 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class UnsupportedError(Error, NotImplementedError):
-    """This build, machine or context cannot do it."""
+    """This version, build, machine or context cannot do it."""
 
 
 class MismatchError(Error, RuntimeError):
-    """Ranks asked for different things. No data moved."""
+    """Ranks asked for different things."""
 
 
 class PeerError(Error, RuntimeError):

@@ -1,0 +1,86 @@
+"""redistribute(), and its gradient."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, Replicate
+
+from tessera.torch._routes import Route, remember
+from tessera.torch._sessions import registry
+from tessera.torch._specs import gradient_spec, target_spec
+
+
+class Redistribute(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    @staticmethod
+    def forward(ctx: Any, dtensor: DTensor, route: Route) -> DTensor:
+        ctx.source, ctx.zeros = dtensor._spec, route.zeros
+        ctx.set_materialize_grads(False)  # Autograd's own zeros would not be a DTensor.
+        return route.run(dtensor, None)
+
+    @staticmethod
+    def backward(ctx: Any, given: DTensor | None) -> tuple[DTensor, None]:
+        gradient = ctx.zeros() if given is None else given
+        registry.follow_default_group()
+        key = (gradient._spec, ctx.source)
+        route = registry.routes.get(key) or remember(
+            key, Route(gradient._spec, ctx.source.mesh, partial(gradient_spec, *key))
+        )
+        return Redistribute.apply(gradient, route), None
+
+
+def redistribute(
+    dtensor: DTensor,
+    device_mesh: DeviceMesh | None = None,
+    placements: Sequence[Placement] | None = None,
+    *,
+    out: torch.Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> DTensor:
+    """Gives a DTensor with the same value on any mesh, with any placements. Differentiable.
+
+    Collective over the ranks of both meshes. A rank outside the target mesh gets a DTensor whose
+    local tensor is empty. With CUDA tensors, the work is enqueued on the current stream.
+
+    Args:
+        device_mesh: The target mesh; None for the DTensor's own.
+        placements: One for each axis of that mesh; None for all Replicate.
+        out: A DTensor with that mesh and those placements, or this rank's local tensor, with any
+            strides. It is written in place, and no gradient is recorded.
+        dtype: Casts on the way, after any reduction. `out` must have this dtype.
+    """
+    if torch.compiler.is_compiling():
+        hidden: DTensor = _uncompiled(dtensor, device_mesh, placements, out, dtype)
+        return hidden
+    return _redistribute(dtensor, device_mesh, placements, out, dtype)
+
+
+def _redistribute(
+    dtensor: DTensor,
+    device_mesh: DeviceMesh | None,
+    placements: Sequence[Placement] | None,
+    out: torch.Tensor | None,
+    dtype: torch.dtype | None,
+) -> DTensor:
+    if not isinstance(dtensor, DTensor):
+        raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
+    spec = dtensor._spec
+    mesh = spec.mesh if device_mesh is None else device_mesh
+    if not isinstance(mesh, DeviceMesh):
+        raise TypeError(f"device_mesh must be a DeviceMesh, not {type(mesh).__name__}")
+    placements = (Replicate(),) * mesh.ndim if placements is None else tuple(placements)
+    registry.follow_default_group()
+    key = (spec, mesh, placements, dtype)
+    route: Route = registry.routes.get(key) or remember(
+        key, Route(spec, mesh, partial(target_spec, *key))
+    )
+    if out is None and dtensor.requires_grad and torch.is_grad_enabled():
+        result: DTensor = Redistribute.apply(dtensor, route)
+        return result
+    return route.run(dtensor, out)
+
+
+# A graph break. Eager calls go round the wrapper, which would cost them microseconds.
+_uncompiled = torch._disable_dynamo(_redistribute)

@@ -1,0 +1,116 @@
+"""Moves between two DTensor specs, and their cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec
+
+import tessera
+from tessera._core import advise_huge_pages
+from tessera.torch._layouts import convert_mesh, convert_spec, dtype_name, export
+from tessera.torch._sessions import registry
+from tessera.torch._specs import dtype_of
+
+MOST_ROUTES = 4096
+HUGE_PAGES_FROM_BYTES = 4 << 20  # As in NumPy.
+
+
+class Route:
+    """All that a call needs apart from the tensors, worked out once for each pair of specs.
+
+    Whatever fails on one rank, once it knows the two meshes, is reported to the others.
+    """
+
+    def __init__(
+        self, source: DTensorSpec, mesh: DeviceMesh, make_target: Callable[[], DTensorSpec]
+    ) -> None:
+        """Collective over the source's mesh and `mesh`, which is the target's."""
+        if source.mesh.device_type != mesh.device_type:
+            raise tessera.UnsupportedError(
+                f"cannot move from a {source.mesh.device_type} mesh to a {mesh.device_type} mesh"
+            )
+        rank = dist.get_rank()
+        self._device = torch.device(mesh.device_type)
+        self._ranks = {*convert_mesh(source.mesh).ranks, *convert_mesh(mesh).ranks}
+        takes_part = rank in self._ranks
+        self._session = registry.session(self._ranks, mesh.device_type) if takes_part else None
+        try:
+            self._spec = make_target()
+            self._dtype = dtype_of(self._spec)
+            dtypes = dtype_name(dtype_of(source)), dtype_name(self._dtype)
+            move = tessera.Move(convert_spec(source), convert_spec(self._spec), *dtypes)
+        except Exception as error:
+            self._decline(error)
+            raise
+        self._local_shape = move.target.local_shape(rank) if rank in move.target.mesh else (0,)
+        self._moves = () if self._session is None else (self._session.renumber(move),)
+
+    def run(self, source: DTensor, out: torch.Tensor | None) -> DTensor:
+        try:
+            result, target = self._allocate() if out is None else self._adopt(source, out)
+            sources = (export(source._local_tensor, written=False),)
+            targets = (export(target, written=True),)
+        except Exception as error:
+            self._decline(error)
+            raise
+        if (session := self._session) is not None:
+            with session:
+                session.context.reshard(self._moves, sources, targets, stream=session.stream())
+        if out is not None:
+            torch.autograd.graph.increment_version((result, target))
+        return result
+
+    def zeros(self) -> DTensor:
+        """A tensor like a result."""
+        result, local = self._allocate()
+        local.zero_()
+        return result
+
+    def _decline(self, error: Exception) -> None:
+        if self._session is not None:
+            self._session.decline(self._ranks, error)
+
+    def _allocate(self) -> tuple[DTensor, torch.Tensor]:
+        local = torch.empty(self._local_shape, dtype=self._dtype, device=self._device)
+        if local.nbytes >= HUGE_PAGES_FROM_BYTES and local.is_cpu:
+            advise_huge_pages(local.data_ptr(), local.nbytes)
+        return self._wrap(local), local
+
+    def _adopt(self, source: DTensor, out: Any) -> tuple[DTensor, torch.Tensor]:
+        if not isinstance(out, torch.Tensor):
+            raise TypeError(f"out must be a DTensor or a local tensor, not {type(out).__name__}")
+        if (source.requires_grad or out.requires_grad) and torch.is_grad_enabled():
+            raise tessera.InvalidError(
+                "out= records no gradient, but a tensor requires one; call under torch.no_grad()"
+            )
+        if not isinstance(out, DTensor):
+            return self._wrap(out.detach() if out.requires_grad else out), out
+        if out._spec is not self._spec and not self._describes(out._spec):
+            raise tessera.InvalidError(
+                f"out is {out._spec} on {out.device_mesh}, not {self._spec} on {self._spec.mesh}"
+            )
+        return out, out._local_tensor
+
+    def _describes(self, given: DTensorSpec) -> bool:
+        spec = self._spec
+        return (
+            given.placements == spec.placements
+            and given.mesh == spec.mesh
+            and given.shape == spec.shape
+            and (given.shard_order == spec.shard_order or convert_spec(given) == convert_spec(spec))
+        )
+
+    def _wrap(self, local: torch.Tensor) -> DTensor:
+        # DTensor.__init__ only hides itself from the compiler, and takes longer than a small move.
+        return DTensor.__new__(DTensor, local, self._spec, requires_grad=False)
+
+
+def remember(key: object, route: Route) -> Route:
+    if len(registry.routes) >= MOST_ROUTES:
+        del registry.routes[next(iter(registry.routes))]
+    registry.routes[key] = route
+    return route

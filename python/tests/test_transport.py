@@ -1,0 +1,84 @@
+"""Contexts over a transport written in Python."""
+
+import collections
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tessera
+from tessera import Context, Options, Plan
+from transpose import MOVE, ROWS, blank, check_transpose, part
+
+
+class Mail:
+    """A transport through queues."""
+
+    size = 2
+
+    def __init__(self, rank, queues):
+        self.rank, self.queues, self.sent_bytes = rank, queues, 0
+
+    def send(self, peer, tag, data):
+        self.queues[peer, tag].append(bytes(data))
+        self.sent_bytes += len(data)
+
+    def receive(self, peer, tag, data):
+        return self.queues[self.rank, tag], data
+
+    def test(self, request):
+        if request is None:
+            return True
+        queue, data = request
+        if not queue:
+            return False
+        data[:] = queue.popleft()
+        return True
+
+
+def in_parallel(body, arguments):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(body, arguments))
+
+
+def connect():
+    queues = collections.defaultdict(collections.deque)
+    mails = [Mail(rank, queues) for rank in range(2)]
+    return mails, in_parallel(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
+
+
+def test_python_transport():
+    mails, contexts = connect()
+    before = mails[0].sent_bytes
+    in_parallel(check_transpose, contexts)
+    assert mails[0].sent_bytes - before >= Plan([MOVE]).traffic(0).send_bytes
+
+
+@pytest.mark.parametrize(
+    ("raised", "caught"),
+    [
+        (ConnectionError("cut"), tessera.SystemFailureError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ],
+)
+def test_transport_that_raises(raised, caught):
+    def fail(request):
+        raise raised
+
+    mails, contexts = connect()
+    mails[0].test = fail
+    source = part(ROWS, 0).copy()
+    alive = weakref.ref(source)
+    with pytest.raises(caught) as error:
+        contexts[0].reshard([MOVE], [source], [blank(contexts[0])])
+    assert raised in (error.value, error.value.__cause__)
+    del source, error
+    gc.collect()
+    assert alive() is not None, "an abandoned transfer may still read it"
+
+
+def test_transport_that_uses_its_own_context():
+    mails, contexts = connect()
+    mails[0].test = lambda request: contexts[0].barrier()
+    with pytest.raises(tessera.SystemFailureError, match="used by its own transport"):
+        contexts[0].barrier()
