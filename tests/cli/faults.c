@@ -56,7 +56,7 @@ tsr_status __wrap_tsr_all_to_all(tsr_group *group, const void *input, void *outp
     static _Thread_local int calls;
     rank = tsr_group_rank(group);
     if (is_chosen("one_algorithm_a_size") &&
-        strcmp(opts->algorithm, count < 32768 ? "packets" : "one_shot") != 0)
+        strcmp(opts->algorithm, count < 128 ? "packets" : "one_shot") != 0)
         return tsr_fail(TSR_ERR_UNSUPPORTED, "not at this size");
     const tsr_status status = __real_tsr_all_to_all(group, input, output, count, dtype, opts);
     if (plants("wrong_block")) /* Of two ranks and one-byte elements. */

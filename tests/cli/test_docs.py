@@ -68,10 +68,10 @@ class Manual(unittest.TestCase):
         self.assertEqual(json.loads((self.here / "plan").read_text()), json.loads(plan))
 
     def test_every_flag_is_described(self):
-        pages = "".join((DOCS / page).read_text() for page in ("program.md", "einsum.md"))
+        page = (DOCS / "program.md").read_text()
         for verb in "layout", "plan", "run", "infer", "trace", "bench", "bench check", "tune":
             for flag in re.findall(r"^  (-[-\w]+)", tessera(*verb.split(), "--help").stdout, re.M):
-                self.assertRegex(pages, rf"`{flag}[ `]")
+                self.assertTrue(re.search(f"`{flag}[ `]", page), f"{verb} {flag}")
 
 
 if __name__ == "__main__":

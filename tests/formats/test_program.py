@@ -122,13 +122,13 @@ class Formats(unittest.TestCase):
     def test_tune_adds_to_a_tuning(self):
         """The planted fault decides all-to-all's rules, which timing would leave to chance."""
         self.out.write_text((V1 / "tuning.json").read_text())
-        tune = [FAULTY, *"tune -b 256K -e 1M".split(), *TWO_NODES, "-o", self.out]
+        tune = [FAULTY, *"tune -b 1K -e 4K".split(), *TWO_NODES, "-o", self.out]
         rigged = os.environ | {"FAULT": "one_algorithm_a_size"}
         subprocess.run(tune, env=rigged, check=True, stdout=subprocess.DEVNULL)
         now = json.loads(self.out.read_text())
         (old, other), (kept, new) = sample("tuning.json")["topologies"], now["topologies"]
         self.assertEqual((now["version"], kept), (1, other))
-        rules = [{"max_bytes": 512 << 10, "algorithm": "packets"}, {"algorithm": "one_shot"}]
+        rules = [{"max_bytes": 2048, "algorithm": "packets"}, {"algorithm": "one_shot"}]
         self.assertEqual(new["all_to_all"], rules)
         self.assert_keys_kept(old | {"all_reduce": old["all_gather"]}, new)
 
