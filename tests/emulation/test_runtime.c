@@ -1,4 +1,7 @@
 /* The stand-in runtime runs correct programs, and shows up or refuses wrong ones. */
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "emulation/helpers.h"
 #include "emulation/probes.h"
 
@@ -191,6 +194,22 @@ static void calls_are_counted_and_can_be_made_to_fail(void **state)
     assert_int_equal(after.device_waits - before.device_waits, 1);
 }
 
+/* A system call fails where the host's own access would be fatal. */
+static void memory_stays_closed_and_keeps_its_values(void **state)
+{
+    (void)state;
+    int ends[2];
+    succeeds(pipe(ends));
+    int start = read_int(device, first);
+    for (int count = 1; count <= 100; count++) {
+        succeeds(probe_increment(device, first));
+        assert_int_equal(read_int(device, first), start + count);
+        assert_int_equal(syscall(SYS_write, ends[1], device, 1), -1);
+    }
+    close(ends[0]);
+    close(ends[1]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -201,6 +220,7 @@ int main(void)
         TEST(a_dropped_barrier_gives_wrong_values),
         TEST(kernels_wait_for_each_other),
         TEST(bad_arguments_are_refused),
+        TEST(memory_stays_closed_and_keeps_its_values),
         TEST(a_graph_replays_forked_streams),
         TEST(capture_forbids_allocating_and_waiting),
         TEST(a_fork_must_be_joined),
