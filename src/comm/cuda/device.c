@@ -8,15 +8,6 @@ typedef struct mark {
     bool captured; /* The last run was, so the event is that of an earlier one. */
 } mark;
 
-tsr_status tsri_cuda_status(cudaError_t error, const char *action)
-{
-    if (error == cudaSuccess)
-        return TSR_OK;
-    (void)cudaGetLastError(); /* Or the caller's next check would find it. */
-    return tsr_fail(error == cudaErrorMemoryAllocation ? TSR_ERR_NOMEM : TSR_ERR_SYSTEM,
-                    "CUDA cannot %s: %s", action, cudaGetErrorString(error));
-}
-
 tsr_status tsri_gpu_check_peers(const tsr_context *context)
 {
     for (int i = 0; i < context->peer_count; i++) {

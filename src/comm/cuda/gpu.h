@@ -8,6 +8,7 @@
 
 #include "comm/context.h"
 #include "kernels/cuda/batch.h"
+#include "kernels/cuda/error.h"
 
 typedef struct tsri_events tsri_events;
 typedef struct tsri_ipc tsri_ipc;
@@ -30,9 +31,6 @@ typedef struct tsri_gpu {
     bool capturing;
     tsri_cuda_batch batch;
 } tsri_gpu;
-
-/* Turns a runtime error into a status that says what could not be done. */
-tsr_status tsri_cuda_status(cudaError_t error, const char *action);
 
 /* Refuses a libtessera of another version, since this library reads its private structs. */
 tsr_status tsri_gpu_check_version(void);

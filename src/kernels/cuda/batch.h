@@ -33,7 +33,7 @@ void tsri_cuda_batch_begin(tsri_cuda_batch *batch, cudaStream_t stream);
  *
  * The tasks between two flushes run in no order: none may read or write what another writes.
  * More than TSRI_CUDA_MAX_INPUTS inputs give TSR_ERR_UNSUPPORTED and change nothing. A failed
- * launch gives TSR_ERR_SYSTEM and empties the batch. */
+ * launch empties the batch. */
 tsr_status tsri_cuda_batch_add(tsri_cuda_batch *batch, const tsri_task *task);
 
 /* Launches what waits, if anything does, and leaves the batch empty and ready for more. */

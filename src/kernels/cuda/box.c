@@ -151,7 +151,8 @@ static tsr_status add_byte_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
  * allow that, and its ragged ends with single elements. */
 static tsr_status add_element_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
 {
-    const int lanes = TSRI_CUDA_VECTOR_BYTES / tsri_scalar_size(box.task->in_dtype);
+    const tsr_dtype dtype = box.task->in_dtype;
+    const int lanes = TSRI_CUDA_LANES(tsri_scalar_size(dtype), tsri_is_narrow(dtype));
     int64_t head;
     tsri_cuda_box body = whole_units(&box, lanes, &head);
     const int64_t end = head + body.loops[0].extent;
@@ -210,13 +211,22 @@ static bool is_f16_to_f32(tsr_dtype dtype)
     return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32;
 }
 
-/* The types that vectors.cuh knows. */
+/* The types that vectors.cuh knows. It rounds to fp8 only as it stores. */
 static bool has_vector_types(const tsri_task *task)
 {
-    if (is_f16_to_f32(task->in_dtype))
-        return is_f16_to_f32(task->result_dtype) &&
-               tsri_scalar_accumulator(task->out_dtype) == TSR_F32;
-    return task->out_dtype == task->in_dtype && tsri_scalar_size(task->in_dtype) >= 4;
+    if (tsri_scalar_accumulator(task->in_dtype) != TSR_F32)
+        return task->out_dtype == task->in_dtype;
+    return tsri_scalar_accumulator(task->out_dtype) == TSR_F32 &&
+           (!task->reduction || task->result_dtype == task->out_dtype ||
+            is_f16_to_f32(task->result_dtype));
+}
+
+/* Vectors treat bool as u8, where a maximum is nonzero if any term is, and a minimum if all are. */
+static tsr_op vector_op(tsr_op op, tsr_dtype dtype)
+{
+    if (dtype != TSR_BOOL)
+        return op;
+    return op == TSR_ANY || op == TSR_SUM || op == TSR_MAX ? TSR_MAX : TSR_MIN;
 }
 
 /* Restates the reduction in two levels, if it has no more that do anything and if each works on
@@ -226,7 +236,7 @@ static bool to_vector_levels(const tsri_task *task, tsri_reduction *out)
     *out = (tsri_reduction){2, {{TSR_SUM, 1}, {TSR_SUM, 1}}};
     int used = 0;
     for (int i = 0; task->reduction && i < task->reduction->level_count; i++) {
-        const tsr_op op = task->reduction->levels[i].op;
+        const tsr_op op = vector_op(task->reduction->levels[i].op, task->in_dtype);
         if (op == TSR_ANY || op == TSR_ALL ||
             (op == TSR_PROD && tsri_dtype_is_complex(task->in_dtype)))
             return false;
@@ -234,7 +244,8 @@ static bool to_vector_levels(const tsri_task *task, tsri_reduction *out)
             continue;
         if (used == out->level_count)
             return false;
-        out->levels[used++] = task->reduction->levels[i];
+        out->levels[used] = task->reduction->levels[i];
+        out->levels[used++].op = op;
     }
     return true;
 }

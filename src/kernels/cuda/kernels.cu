@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "kernels/cuda/copy.cuh"
 #include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/error.h"
 #include "kernels/cuda/vectors.cuh"
 
 namespace tsri
@@ -12,6 +13,13 @@ namespace tsri
 /* A launch costs more the larger its parameters are, so the kernels come in two sizes. */
 constexpr uint32_t small_table = 4080;
 constexpr uint32_t large_table = TSRI_CUDA_TABLE_BYTES;
+
+/* To a multiprocessor. The H100 was timed with seven; sm_100 would spill registers for that. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+constexpr int compute_blocks = 7;
+#else
+[[maybe_unused]] constexpr int compute_blocks = 6;
+#endif
 
 template <uint32_t Bytes> struct Table {
     alignas(8) unsigned char bytes[Bytes];
@@ -31,7 +39,7 @@ __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS)
 }
 
 template <uint32_t Bytes>
-__global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS, 6)
+__global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS, compute_blocks)
     compute_kernel(const Table<Bytes> __grid_constant__ table)
 {
     const Box box = find_box(table.bytes, Bytes, table.box_count);
@@ -74,22 +82,14 @@ template <uint32_t Bytes> static cudaError_t launch(const tsri_cuda_batch &batch
     return cudaLaunchKernelEx(&config, kernel_for<Bytes>(batch.computes), table);
 }
 
-static tsr_status check(cudaError_t error, const char *action)
-{
-    if (error == cudaSuccess)
-        return TSR_OK;
-    return tsri_fail(TSR_ERR_SYSTEM, "cannot %s: %s (CUDA error %d)", action,
-                     cudaGetErrorString(error), static_cast<int>(error));
-}
-
 } // namespace tsri
 
 tsr_status tsri_cuda_launch(const tsri_cuda_batch *batch)
 {
     using namespace tsri;
     const bool small = batch->record_bytes + directory_bytes(*batch) <= small_table;
-    return check(small ? launch<small_table>(*batch) : launch<large_table>(*batch),
-                 "launch a GPU kernel");
+    return tsri_cuda_status(small ? launch<small_table>(*batch) : launch<large_table>(*batch),
+                            "launch a GPU kernel");
 }
 
 tsr_status tsri_cuda_preload_kernels(void)
@@ -101,6 +101,7 @@ tsr_status tsri_cuda_preload_kernels(void)
                                    reinterpret_cast<const void *>(kernel_for<large_table>(true))};
     cudaFuncAttributes attributes;
     for (const void *kernel : kernels)
-        TSRI_TRY(check(cudaFuncGetAttributes(&attributes, kernel), "load the GPU kernels"));
+        TSRI_TRY(
+            tsri_cuda_status(cudaFuncGetAttributes(&attributes, kernel), "load the GPU kernels"));
     return TSR_OK;
 }

@@ -11,7 +11,7 @@ namespace tsri
 constexpr int vector_count = TSRI_CUDA_VECTORS_PER_THREAD;
 using Vectors = Units<vector_count>;
 
-/* A thread's share of one input, as loaded. */
+/* A thread's share of one input, as loaded. Vectors of fp8 fill only the first half. */
 struct Term {
     uint32_t words[vector_count * 4];
 };
@@ -46,24 +46,35 @@ TSRI_DEVICE void store_words(const Box &box, const Vectors &units,
     }
 }
 
-/* Types that accumulate in f32, with `Lanes` of them to a vector: 4 for f32, 8 for f16 and bf16. */
-template <int Lanes> struct Floats {
-    static constexpr int count = vector_count * Lanes;
+/* Types of `Size` bytes that accumulate in f32. */
+template <int Size> struct Floats {
+    static constexpr int lanes = TSRI_CUDA_LANES(Size, true);
+    static constexpr int vector_words = lanes * Size / 4;
+    static constexpr int count = vector_count * lanes;
     float at[count];
 
-    template <tsr_dtype Type> TSRI_DEVICE void widen(const uint32_t *pairs)
+    template <tsr_dtype Type> TSRI_DEVICE void widen(const uint32_t *words)
     {
         TSRI_UNROLL
-        for (int i = 0; i < count; i++)
-            at[i] = widen_half<Type>(pairs[i / 2], i % 2);
+        for (int i = 0; i < count; i++) {
+            if constexpr (Type == TSR_F16 || Type == TSR_BF16)
+                at[i] = widen_half<Type>(words[i / 2], i % 2);
+            else
+                at[i] = tsri_f32_from_narrow(Type, words[i / 4] >> (i % 4 * 8) & 0xff);
+        }
     }
 
     TSRI_DEVICE void take(tsr_dtype dtype, const Term &term)
     {
-        if constexpr (Lanes == 4) {
+        if constexpr (Size == 4) {
             TSRI_UNROLL
             for (int i = 0; i < count; i++)
                 at[i] = tsri_f32_from_bits(term.words[i]);
+        } else if constexpr (Size == 1) {
+            if (dtype == TSR_F8E4M3)
+                widen<TSR_F8E4M3>(term.words);
+            else
+                widen<TSR_F8E5M2>(term.words);
         } else if (dtype == TSR_BF16) {
             widen<TSR_BF16>(term.words);
         } else {
@@ -115,40 +126,48 @@ template <int Lanes> struct Floats {
                 to_pairs<TSR_BF16>(pairs);
             else
                 to_pairs<TSR_F16>(pairs);
-            store_words<Lanes / 2>(box, units, pairs);
+            store_words<lanes / 2>(box, units, pairs);
         } else if (header.out_dtype == TSR_F8E4M3 || header.out_dtype == TSR_F8E5M2) {
             const tsr_dtype dtype = header.out_dtype == TSR_F8E4M3 ? TSR_F8E4M3 : TSR_F8E5M2;
             uint32_t quads[count / 4] = {};
             TSRI_UNROLL
             for (int i = 0; i < count; i++)
                 quads[i / 4] |= tsri_narrow_from_f32(dtype, at[i]) << (i % 4 * 8);
-            store_words<Lanes / 4>(box, units, quads);
+            store_words<lanes / 4>(box, units, quads);
         } else {
             uint32_t words[count];
             TSRI_UNROLL
             for (int i = 0; i < count; i++)
                 words[i] = tsri_f32_canonical(at[i]);
-            store_words<Lanes>(box, units, words);
+            store_words<lanes>(box, units, words);
         }
     }
 };
 
-/* Types that are their own accumulator and are not cast: f64, or an integer of either sign. */
+/* Types that are their own accumulator and are not cast: f64, or an integer of either sign. Bool
+ * is u8, made 0 or 1 at the end. */
 template <tsr_dtype Type, tsr_dtype Unsigned = Type> struct Words : Term {
-    static constexpr int span = Type == TSR_I32 ? 1 : 2;
-    static constexpr int count = vector_count * 4 / span;
+    static constexpr int bits = Type == TSR_F64 ? 64 : 8 << (Type - TSR_I8);
+    static constexpr int vector_words = 4;
+    static constexpr int count = vector_count * vector_words * 32 / bits;
+    static constexpr uint32_t mask = static_cast<uint32_t>(UINT64_MAX >> (64 - bits));
 
-    TSRI_DEVICE tsri_scalar get(int i) const
+    TSRI_DEVICE uint64_t get(int i) const
     {
-        const uint64_t high = span == 2 ? words[span * i + span - 1] : 0;
-        return tsri_scalar_of(words[span * i] | high << 32, 0);
+        const uint32_t *word = words + i * bits / 32;
+        if constexpr (bits == 64)
+            return word[0] | uint64_t{word[1]} << 32;
+        else
+            return *word >> (i * bits % 32) & mask;
     }
 
-    TSRI_DEVICE void set(int i, tsri_scalar x)
+    TSRI_DEVICE void set(int i, uint64_t x)
     {
-        TSRI_UNROLL
-        for (int k = 0; k < span; k++)
-            words[span * i + k] = static_cast<uint32_t>(x.low >> (32 * k));
+        uint32_t *word = words + i * bits / 32;
+        const int shift = i * bits % 32;
+        *word = (*word & ~(mask << shift)) | static_cast<uint32_t>(x) << shift;
+        if constexpr (bits == 64)
+            word[1] = static_cast<uint32_t>(x >> 32);
     }
 
     TSRI_DEVICE void take(tsr_dtype, const Term &term)
@@ -159,26 +178,45 @@ template <tsr_dtype Type, tsr_dtype Unsigned = Type> struct Words : Term {
     template <tsr_op Op> TSRI_DEVICE void combine(tsr_dtype dtype, const Words &other)
     {
         TSRI_UNROLL
-        for (int i = 0; i < count; i++)
-            set(i, dtype == Unsigned ? tsri_scalar_combine(Op, Unsigned, get(i), other.get(i))
-                                     : tsri_scalar_combine(Op, Type, get(i), other.get(i)));
+        for (int i = 0; i < count; i++) {
+            const uint64_t a = get(i);
+            const uint64_t b = other.get(i);
+            if constexpr (Type == TSR_F64)
+                set(i, tsri_f64_bits(
+                           tsri_f64_combine(Op, tsri_f64_from_bits(a), tsri_f64_from_bits(b))));
+            else if ((Op == TSR_MAX || Op == TSR_MIN) && dtype == Type)
+                set(i, tsri_integer_combine(Op, Type, a, b));
+            else
+                set(i, tsri_integer_combine(Op, Unsigned, a, b));
+        }
     }
 
-    TSRI_DEVICE void finish(const tsri_cuda_level &level)
+    /* Integers have no average. */
+    TSRI_DEVICE void finish([[maybe_unused]] const tsri_cuda_level &level)
     {
-        if (level.op != TSR_AVG)
-            return;
-        TSRI_UNROLL
-        for (int i = 0; i < count; i++)
-            set(i, tsri_scalar_finish(TSR_AVG, Type, get(i), static_cast<int>(level.count)));
+        if constexpr (Type == TSR_F64) {
+            if (level.op != TSR_AVG)
+                return;
+            TSRI_UNROLL
+            for (int i = 0; i < count; i++)
+                set(i, tsri_scalar_finish(TSR_AVG, Type, tsri_scalar_of(get(i), 0),
+                                          static_cast<int>(level.count))
+                           .low);
+        }
     }
 
     TSRI_DEVICE void store(const Box &box, const Vectors &units)
     {
-        TSRI_UNROLL
-        for (int i = 0; i < count; i++)
-            set(i, tsri_scalar_round(Type, get(i)));
-        store_words<4>(box, units, words);
+        if constexpr (Type == TSR_F64) {
+            TSRI_UNROLL
+            for (int i = 0; i < count; i++)
+                set(i, tsri_f64_canonical(tsri_f64_from_bits(get(i))));
+        } else if (Type == TSR_I8 && box.header().in_dtype == TSR_BOOL) {
+            TSRI_UNROLL
+            for (int i = 0; i < count; i++)
+                set(i, get(i) != 0);
+        }
+        store_words<vector_words>(box, units, words);
     }
 };
 

@@ -13,7 +13,7 @@ TSR_BEGIN_DECLS
 typedef enum tsri_cuda_path {
     TSRI_CUDA_COPY,    /* A unit is `unit_bytes` bytes, moved in one access. */
     TSRI_CUDA_FILL,    /* The same. The input's address modulo 16 is a place in the pattern. */
-    TSRI_CUDA_VECTORS, /* A unit is 16 bytes of each input, and there are two levels. */
+    TSRI_CUDA_VECTORS, /* A unit is a vector of each input, and there are two levels. */
     TSRI_CUDA_ELEMENTS /* A unit is one element, of any type. */
 } tsri_cuda_path;
 
@@ -24,6 +24,10 @@ enum {
     TSRI_CUDA_VECTOR_BYTES = 16,
     TSRI_CUDA_MAX_UNITS = INT32_MAX /* In a record, so that all indices have 32 bits. */
 };
+
+/* The elements in a vector. Sixteen fp8 values, widened to f32, would not fit in the registers. */
+#define TSRI_CUDA_LANES(size, is_float)                                                            \
+    ((is_float) && (size) == 1 ? 8 : TSRI_CUDA_VECTOR_BYTES / (size))
 
 typedef struct tsri_cuda_entry {
     uint32_t first_block;

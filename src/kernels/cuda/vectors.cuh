@@ -1,32 +1,37 @@
-/* Reductions and casts along contiguous rows, sixteen bytes of each input at a time. */
+/* Reductions and casts along contiguous rows, a vector of each input at a time. */
 #ifndef TSRI_KERNELS_CUDA_VECTORS_CUH
 #define TSRI_KERNELS_CUDA_VECTORS_CUH
+
+#include <type_traits>
 
 #include "kernels/cuda/lanes.cuh"
 
 namespace tsri
 {
 
-/* A misaligned vector is read in pieces. The cache joins those of neighbouring threads. */
-TSRI_DEVICE Term load_term(const Box &box, Vectors &units, uint32_t index)
+/* Reads `Count` words for each vector, in pieces if it is misaligned. The cache joins those of
+ * neighbouring threads. */
+template <int Count> TSRI_DEVICE Term load_term(const Box &box, Vectors &units, uint32_t index)
 {
     const tsri_cuda_operand &input = box.operand(index + 1);
-    Term term;
+    Term term = {};
     units.locate(box, input);
-    if (input.alignment == 16) {
+    if (input.alignment >= 4 * Count) {
+        using Vector = std::conditional_t<Count == 4, uint4, uint2>;
         TSRI_UNROLL
         for (int i = 0; i < vector_count; i++) {
-            const uint4 vector = *global<uint4>(input.data + units.offset[i]);
-            memcpy(&term.words[4 * i], &vector, sizeof vector);
+            const Vector vector = *global<Vector>(input.data + units.offset[i]);
+            memcpy(&term.words[Count * i], &vector, sizeof vector);
         }
     } else if (input.alignment >= 4) {
         TSRI_UNROLL
-        for (int i = 0; i < vector_count * 4; i++)
-            term.words[i] = global<uint32_t>(input.data + units.offset[i / 4])[i % 4];
+        for (int i = 0; i < vector_count * Count; i++)
+            term.words[i] = global<uint32_t>(input.data + units.offset[i / Count])[i % Count];
     } else {
         TSRI_UNROLL
-        for (int i = 0; i < vector_count * 4; i++) {
-            const uint16_t *halves = global<uint16_t>(input.data + units.offset[i / 4]) + i % 4 * 2;
+        for (int i = 0; i < vector_count * Count; i++) {
+            const uint16_t *halves =
+                global<uint16_t>(input.data + units.offset[i / Count]) + i % Count * 2;
             term.words[i] = halves[0] | uint32_t{halves[1]} << 16;
         }
     }
@@ -55,8 +60,9 @@ template <class Lanes> TSRI_DEVICE Lanes fold_inputs(const Box &box, Vectors &un
     TSRI_NO_UNROLL
     for (uint32_t done = 0; done < level.count; done += 2) {
         const bool paired = done + 1 < level.count;
-        const Term left = load_term(box, units, first + done);
-        const Term right = paired ? load_term(box, units, first + done + 1) : Term{};
+        const Term left = load_term<Lanes::vector_words>(box, units, first + done);
+        const Term right =
+            paired ? load_term<Lanes::vector_words>(box, units, first + done + 1) : Term{};
         Lanes term;
         term.take(dtype, left);
         if (done == 0)
@@ -97,15 +103,21 @@ TSRI_DEVICE void compute_vectors(const Box &box)
         return;
     const uint32_t dtype = box.header().in_dtype;
     if (dtype == TSR_BF16 || dtype == TSR_F16)
-        fold_levels<Floats<8>>(box, units);
+        fold_levels<Floats<2>>(box, units);
     else if (dtype == TSR_F32 || dtype == TSR_C64)
         fold_levels<Floats<4>>(box, units);
     else if (dtype == TSR_F64 || dtype == TSR_C128)
         fold_levels<Words<TSR_F64>>(box, units);
     else if (dtype == TSR_I32 || dtype == TSR_U32)
         fold_levels<Words<TSR_I32, TSR_U32>>(box, units);
-    else
+    else if (dtype == TSR_I64 || dtype == TSR_U64)
         fold_levels<Words<TSR_I64, TSR_U64>>(box, units);
+    else if (dtype == TSR_F8E4M3 || dtype == TSR_F8E5M2)
+        fold_levels<Floats<1>>(box, units);
+    else if (dtype == TSR_I16 || dtype == TSR_U16)
+        fold_levels<Words<TSR_I16, TSR_U16>>(box, units);
+    else
+        fold_levels<Words<TSR_I8, TSR_U8>>(box, units);
 }
 
 } // namespace tsri

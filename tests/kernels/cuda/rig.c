@@ -62,7 +62,8 @@ static tsri_scalar random_value(test_rig *rig, tsr_dtype dtype, int wildness)
     static const double edges[] = {0.0,   -0.0,  1,     -1,     INFINITY, -INFINITY, NAN,    448,
                                    65504, 65520, 1e-40, 5e-324, 6e-8,     0x1p31,    0x1p63, 3e38};
     if (dtype == TSR_BOOL)
-        return tsri_scalar_truth(dtype, rig_random(rig, 2));
+        return tsri_scalar_of(
+            rig_random(rig, 2) << (rig_random(rig, 16) < wildness ? rig_random(rig, 8) : 0), 0);
     const uint64_t bits = random_bits(rig);
     const double scale = dtype < TSR_F8E4M3 ? 0x1p-56 : 0x1p-62;
     if (rig_random(rig, 16) >= wildness)

@@ -109,16 +109,18 @@ static void casts_between_every_pair_of_types(void **state)
     }
 }
 
-/* Every 16-bit code; as f32, every pattern of the top 16 bits, on and around the ties below. */
+/* Every 8- and 16-bit code; as f32, every pattern of the top 16 bits, on and around the ties below.
+ */
 static void converts_every_code_as_the_host_does(void **state)
 {
     static const uint32_t tails[] = {0, 1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001};
-    for (tsr_dtype from = TSR_F16; from <= TSR_F32; from++) {
+    for (tsr_dtype from = TSR_F8E4M3; from <= TSR_F32; from++) {
         const uint32_t rows = from == TSR_F32 ? TSRI_COUNT(tails) : 1;
         const int size = tsri_scalar_size(from);
-        tsri_task shape = matrix(rows, 1 << 16, from, from);
+        const uint32_t columns = size == 1 ? 1 << 8 : 1 << 16;
+        tsri_task shape = matrix(rows, columns, from, from);
         const tsri_view codes = rig_input(*state, &shape, RIG_DENSE);
-        for (uint32_t i = 0; i < rows << 16; i++)
+        for (uint32_t i = 0; i < rows * columns; i++)
             tsri_scalar_store(from, codes.data + (size_t)i * size,
                               tsri_scalar_of(size == 4 ? i << 16 | tails[i >> 16] : i, 0));
         shape.input_count = 0;
@@ -148,15 +150,34 @@ static void reduces_every_type_with_every_operator(void **state)
     }
 }
 
+/* A block takes 128 elements on the element path, and at least 256 on the vector path. */
+static void reduces_rows_of_every_type_as_vectors(void **state)
+{
+    test_rig *rig = *state;
+    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+        const tsri_reduction two = {2, {{dtype == TSR_BOOL ? TSR_ALL : TSR_SUM, 2}, {TSR_SUM, 2}}};
+        const tsri_task shape = reduced(matrix(1, 256, dtype, dtype), &two);
+        tsri_cuda_batch_begin(&rig->batch, rig->stream);
+        assert_ok(tsri_cuda_batch_add(&rig->batch, rig_add(rig, &shape, RIG_DENSE, RIG_DENSE)));
+        assert_int_equal(rig->batch.block_count, 1);
+    }
+    rig_check(rig);
+}
+
 static void computes_at_every_pair_of_alignments(void **state)
 {
     static const tsr_dtype types[][2] = {
-        {TSR_F32, TSR_F32},   {TSR_F32, TSR_F16},    {TSR_F32, TSR_F8E5M2}, {TSR_BF16, TSR_F32},
-        {TSR_BF16, TSR_BF16}, {TSR_F16, TSR_F8E4M3}, {TSR_U64, TSR_U64},    {TSR_C128, TSR_C128}};
+        {TSR_F32, TSR_F32},  {TSR_F32, TSR_F16},       {TSR_F32, TSR_F8E5M2},
+        {TSR_BF16, TSR_F32}, {TSR_BF16, TSR_BF16},     {TSR_F16, TSR_F8E4M3},
+        {TSR_U64, TSR_U64},  {TSR_C128, TSR_C128},     {TSR_I8, TSR_I8},
+        {TSR_U16, TSR_U16},  {TSR_F8E4M3, TSR_F8E4M3}, {TSR_F8E5M2, TSR_F32}};
     const tsri_reduction sum = {1, {{TSR_SUM, 2}}};
     for (size_t k = 0; k < TSRI_COUNT(types); k++) {
         for (int i = 0; i < 9 * 9; i++) {
-            const tsri_task shape = reduced(matrix(2, 80 + i % 7, types[k][0], types[k][1]), &sum);
+            const int64_t columns = (tsri_scalar_size(types[k][0]) == 1 ? 160 : 80) + i % 7;
+            tsri_task shape = reduced(matrix(2, columns, types[k][0], types[k][1]), &sum);
+            if (types[k][0] == TSR_F8E5M2)
+                shape.result_dtype = TSR_F32;
             tsri_task *task = rig_add(*state, &shape, i % 2 ? RIG_DENSE : RIG_PITCHED, RIG_PITCHED);
             task->out.data += i / 9;
             inputs_of(*state, task)[1].data += i % 9;
@@ -368,6 +389,7 @@ static void reports_a_failed_launch_and_empties_the_batch(void **state)
     assert_ok(tsri_cuda_batch_add(&rig->batch, &fill));
     emu_fail_call("cudaLaunch", 0);
     assert_refused(tsri_cuda_batch_flush(&rig->batch), TSR_ERR_SYSTEM, "cannot launch");
+    assert_cuda(cudaGetLastError()); /* Or the caller's next check would find it. */
     assert_ok(tsri_cuda_batch_flush(&rig->batch));
     assert_int_equal(rig->batch.launch_count, 0);
 }
@@ -384,6 +406,7 @@ int main(void)
         TEST(casts_between_every_pair_of_types),
         TEST(converts_every_code_as_the_host_does),
         TEST(reduces_every_type_with_every_operator),
+        TEST(reduces_rows_of_every_type_as_vectors),
         TEST(computes_at_every_pair_of_alignments),
         TEST(walks_rows_of_every_power_of_two),
         TEST(rounds_to_the_result_type_before_casting),
