@@ -11,14 +11,17 @@
 #include "base/integer.h"
 
 enum {
-    TSRI_METHOD_PERIOD = 128,
+    /* Periods grow, since early trials are the likeliest to be misled, by page faults. */
+    TSRI_METHOD_FIRST_PERIOD = 16,
+    TSRI_METHOD_LONGEST_PERIOD = 256,
     /* Staged, then each twice in a row: after a switch, the first run meets a cold cache. */
     TSRI_METHOD_TRIALS = 5
 };
 
 /* All zeros is ready for the first run. */
 typedef struct tsri_method {
-    unsigned runs;
+    unsigned period;
+    unsigned runs; /* Of this period. */
     bool attach;
     bool chosen; /* Between trials. */
     bool timed;  /* The owner adds this run's working time, not its waits, to `busy_ns`. */
@@ -29,7 +32,12 @@ typedef struct tsri_method {
 /* Sets `attach` and `timed` for the next run. */
 static inline void tsri_method_next(tsri_method *method)
 {
-    unsigned run = method->runs++ % TSRI_METHOD_PERIOD;
+    if (method->runs == method->period) {
+        method->period = TSRI_MIN(TSRI_MAX(2 * method->period, TSRI_METHOD_FIRST_PERIOD),
+                                  TSRI_METHOD_LONGEST_PERIOD);
+        method->runs = 0;
+    }
+    unsigned run = method->runs++;
     if (method->timed)
         method->least_ns[method->attach] =
             TSRI_MIN(method->least_ns[method->attach], method->busy_ns);
