@@ -72,7 +72,7 @@ typedef struct tsri_device {
     tsr_memory memory;
     const tsri_wire *wire; /* NULL if only peers can be reached. */
     bool uses_peers;       /* Whether peers are reached through their mailboxes. */
-    size_t quantum;        /* The most bytes of one lane between two looks at the others. */
+    size_t quantum;        /* Bytes of one lane to receive between two chunks that are sent. */
 
     /* Also asked for pinned memory, if that is what the wire needs. */
     tsr_status (*allocate)(void *self, tsr_memory memory, size_t bytes, void **out);

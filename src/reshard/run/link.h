@@ -173,7 +173,7 @@ tsr_status tsri_inlet_release(tsri_inlet *inlet, tsri_flow *flow);
 /* Opens the sink's inlets, and says whether all have something to read. */
 tsr_status tsri_sink_open(tsri_sink *sink, tsri_flow *flow, bool *ready);
 
-/* Copies or reduces what has come, up to the device's quantum. */
-tsr_status tsri_sink_drain(tsri_sink *sink, tsri_flow *flow);
+/* Copies or reduces what has come, up to `budget` bytes. */
+tsr_status tsri_sink_drain(tsri_sink *sink, tsri_flow *flow, size_t budget);
 
 #endif

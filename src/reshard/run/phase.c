@@ -162,10 +162,23 @@ static bool reads_peers(const tsri_sink *sink)
     return sink->inlet_count > 0 && sink->inlets[0].peer;
 }
 
+/* While there is more to send, receiving keeps in step with it, so that what is both kept and sent
+ * is read once, from cache. After that, longer stretches copy faster. */
+static size_t receiving_budget(const tsr_executor *executor)
+{
+    const tsri_links *links = &executor->links;
+    size_t quantum = executor->flow.device->quantum;
+    for (int i = 0; i < links->outlet_count; i++)
+        if (links->outlets[i].window.cursor.part)
+            return quantum;
+    return (size_t)tsri_saturating_mul(quantum, TSRI_SLOTS);
+}
+
 static tsr_status receive(tsr_executor *executor, bool from_peers)
 {
     tsri_links *links = &executor->links;
     tsri_flow *flow = &executor->flow;
+    size_t budget = receiving_budget(executor);
     /* A launch is dear, so a device waits until it can write for every lane at once. */
     bool all_ready = true;
     for (tsri_sink *sink = links->sinks;
@@ -178,7 +191,7 @@ static tsr_status receive(tsr_executor *executor, bool from_peers)
     for (tsri_sink *sink = links->sinks; all_ready && sink < links->sinks + links->sink_count;
          sink++)
         if (from_peers || !reads_peers(sink))
-            TSRI_TRY(tsri_sink_drain(sink, flow));
+            TSRI_TRY(tsri_sink_drain(sink, flow, budget));
     TSRI_TRY(flush(executor));
     for (int i = 0; flow->device->flush && i < links->inlet_count; i++)
         if (links->inlets[i].state == TSRI_INLET_SPENT)

@@ -152,9 +152,9 @@ static tsr_status consume(tsri_inlet *inlet, tsri_flow *flow, size_t bytes, bool
     return flow->device->flush ? TSR_OK : tsri_inlet_release(inlet, flow);
 }
 
-tsr_status tsri_sink_drain(tsri_sink *sink, tsri_flow *flow)
+tsr_status tsri_sink_drain(tsri_sink *sink, tsri_flow *flow, size_t budget)
 {
-    for (size_t budget = flow->device->quantum; budget && sink->cursor.part;) {
+    while (budget && sink->cursor.part) {
         bool ready;
         TSRI_TRY(tsri_sink_open(sink, flow, &ready));
         if (!ready)
