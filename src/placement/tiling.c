@@ -69,6 +69,41 @@ void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena
             keep_first_copies(tiling, a, position, arena, out);
 }
 
+/* Extends a list of positions along the axes that cut `dim`, or along the others. */
+static size_t spread(const tsri_tiling *tiling, int dim, bool cutting, int *positions, size_t count)
+{
+    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++) {
+        if ((a->dim == dim) != cutting)
+            continue;
+        size_t before = count;
+        for (int part = 1; part != a->cut.parts; part++)
+            for (size_t i = 0; i < before; i++)
+                positions[count++] = positions[i] + part * a->stride;
+    }
+    return count;
+}
+
+const tsri_spans *const *tsri_tiling_sides(const tsri_tiling *tiling, int dim, tsri_arena *arena)
+{
+    size_t size = (size_t)tiling->mesh->size;
+    const tsri_spans **sides = tsri_arena_alloc(arena, size * sizeof(tsri_spans *));
+    int *positions = tsri_arena_alloc(arena, size * sizeof *positions);
+    if (!sides || !positions)
+        return NULL;
+    positions[0] = 0;
+    size_t count = spread(tiling, dim, true, positions, 1);
+    spread(tiling, dim, false, positions, count);
+    tsri_spans *distinct = tsri_arena_alloc(arena, count * sizeof *distinct);
+    for (size_t i = 0; distinct && i < count; i++) {
+        tsri_region cell;
+        tsri_tiling_cell(tiling, positions[i], arena, &cell);
+        distinct[i] = cell.dim[dim];
+        for (size_t same = i; same < size; same += count)
+            sides[positions[same]] = &distinct[i];
+    }
+    return distinct ? sides : NULL;
+}
+
 int tsri_tiling_cell_id(const tsri_tiling *tiling, int position)
 {
     int id = position;

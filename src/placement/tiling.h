@@ -56,6 +56,10 @@ void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out);
 
 void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *out);
 
+/* By position, its cell's indices in one dimension; NULL if the arena fails. Far quicker than
+ * making every cell, since only the axes that cut the dimension tell positions apart. */
+const tsri_spans *const *tsri_tiling_sides(const tsri_tiling *tiling, int dim, tsri_arena *arena);
+
 /* The position of the cell's first replica, which identifies the cell. */
 int tsri_tiling_cell_id(const tsri_tiling *tiling, int position);
 

@@ -135,11 +135,11 @@ tsr_status tsri_plan_cost(const tsr_plan *plan, int step, tsr_cost *cost)
 
 static void add_lacking(totals *t, const tsri_hop *hop)
 {
-    for (int position = 0; position < hop->to.mesh->size; position++) {
-        int rank = tsri_mesh_rank(hop->to.mesh, position);
-        tsri_load_add(&t->loads[rank].recv, tsri_hop_lacks(hop, rank, &t->arena),
-                      tsr_dtype_size(tsri_hop_wire_dtype(hop)));
-    }
+    const uint64_t *lacks = tsri_hop_all_lack(hop, &t->arena);
+    size_t size = tsr_dtype_size(tsri_hop_wire_dtype(hop));
+    for (int position = 0; lacks && position < hop->to.mesh->size; position++)
+        tsri_load_add(&t->loads[tsri_mesh_rank(hop->to.mesh, position)].recv, lacks[position],
+                      size);
 }
 
 tsr_status tsri_plan_received(const tsr_plan *plan, tsri_load *loads, int *rounds)

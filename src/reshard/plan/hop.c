@@ -26,6 +26,49 @@ uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena)
     return lacks;
 }
 
+/* Whether every cell has the dimension's one index. */
+static bool is_one_index(const tsri_tiling *tiling, int dim)
+{
+    bool is_cut = false;
+    for (int i = 0; i < tiling->axis_count; i++)
+        is_cut |= tiling->axes[i].dim == dim;
+    return tiling->shape[dim] == 1 && !is_cut;
+}
+
+const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena)
+{
+    const tsr_mesh *mesh = hop->to.mesh;
+    uint64_t *needed = tsri_arena_alloc(arena, 2 * (size_t)mesh->size * sizeof *needed);
+    if (!needed)
+        return NULL;
+    if (hop->from.mesh != mesh) {
+        for (int at = 0; at < mesh->size; at++)
+            needed[at] = tsri_hop_lacks(hop, tsri_mesh_rank(mesh, at), arena);
+        return needed;
+    }
+    uint64_t *held = needed + mesh->size;
+    for (int at = 0; at < mesh->size; at++)
+        needed[at] = held[at] = 1;
+    for (int dim = 0; dim <= tsri_term_dim(&hop->to); dim++) {
+        if (is_one_index(&hop->to, dim) && is_one_index(&hop->from, dim))
+            continue;
+        tsri_arena_mark mark = arena->top;
+        const tsri_spans *const *need = tsri_tiling_sides(&hop->to, dim, arena);
+        const tsri_spans *const *have = tsri_tiling_sides(&hop->from, dim, arena);
+        if (!need || !have)
+            return NULL;
+        for (int at = 0; at < mesh->size; at++) {
+            uint64_t common = (uint64_t)tsri_spans_overlap(need[at], have[at]);
+            needed[at] = tsri_saturating_mul(needed[at], (uint64_t)need[at]->length);
+            held[at] = tsri_saturating_mul(held[at], common);
+        }
+        tsri_arena_rewind(arena, mark);
+    }
+    for (int at = 0; at < mesh->size; at++)
+        needed[at] -= held[at];
+    return needed;
+}
+
 static bool communicates(const tsri_hop *hop, tsri_arena *arena)
 {
     for (int position = hop->to.mesh->size - 1; position >= 0; position--)

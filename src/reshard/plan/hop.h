@@ -59,6 +59,9 @@ static inline tsr_dtype tsri_hop_wire_dtype(const tsri_hop *hop)
 /* The elements, counting each term, that a rank must get from others. Saturates. */
 uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena);
 
+/* The same for every position of the target's mesh at once; NULL if the arena fails. */
+const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena);
+
 /* Names the hop and settles which replicas send. */
 void tsri_hop_finish(tsri_hop *hop, tsri_arena *arena);
 
