@@ -17,6 +17,9 @@ ABIDW = """abidw --exported-interfaces-only --drop-undefined-syms --no-corpus-pa
 # What libabigail calls harmless includes renamed fields and lost consts, which break sources.
 ABIDIFF = "abidiff --harmless --no-added-syms --no-default-suppression".split()
 
+# Only the library makes these, so they may grow without a struct_size.
+OPEN_STRUCTS = {"tsr_call", "tsr_case", "tsr_strategy"}
+
 
 def output(*command: str | Path, given: str | None = None) -> str:
     return subprocess.run(
@@ -80,15 +83,17 @@ def write(corpus: Element, path: Path) -> None:
 
 
 def hide_new_fields(new: Element, old: Element) -> None:
-    """Makes a struct that starts with struct_size as long as it was. A field added in old padding
-    stays, to be reported: a program built earlier leaves that padding undefined."""
-    old_fields = {member.get("layout-offset-in-bits"): member[0] for member in old}
-    if "0" not in old_fields or old_fields["0"].get("name") != "struct_size":
+    """Makes a struct that may grow as long as it was. Unless it is open, a field added in old
+    padding stays, to be reported: a program built earlier leaves that padding undefined."""
+    old_fields = {member.attrib["layout-offset-in-bits"]: member[0] for member in old}
+    is_open = old.get("name") in OPEN_STRUCTS
+    if "0" not in old_fields or not (is_open or old_fields["0"].get("name") == "struct_size"):
         return
     size = int(old.attrib["size-in-bits"])
+    first_new = max(map(int, old_fields)) + 1 if is_open else size
     for member in list(new):
         offset = member.attrib["layout-offset-in-bits"]
-        if int(offset) >= size:
+        if int(offset) >= first_new:
             new.remove(member)
             new.set("size-in-bits", str(size))
         elif offset in old_fields and old_fields[offset].attrib["name"].startswith("reserved"):

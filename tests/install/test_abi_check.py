@@ -18,6 +18,7 @@ FILES = {
         typedef enum tsr_kind { TSR_ONE, TSR_TWO } tsr_kind;
         typedef struct tsr_thing tsr_thing;
         typedef struct tsr_pair { int first; int second; } tsr_pair;
+        typedef struct tsr_call { double bytes; char last; } tsr_call;
         typedef struct tsr_opts {
             size_t struct_size; int low; int high; int (*call)(int); int reserved; /* end */
         } tsr_opts;
@@ -29,6 +30,7 @@ FILES = {
         int tsr_make(const tsr_opts *opts, tsr_kind kind, tsr_thing *out) { return out->secret; }
         int tsr_sum(tsr_pair *pair, int n) { return n; }
         void tsr_reset(void) {}
+        void tsr_show(const tsr_call *call) {}
     """,
 }
 
@@ -37,6 +39,7 @@ ALLOWED = {
     "new enumerator": ("TSR_TWO }", "TSR_TWO, TSR_THREE }"),
     "new macro": ("#define TSR_LIMIT", "#define TSR_NEW 1\n#define TSR_LIMIT"),
     "new field": ("/* end */", "double more;"),
+    "new fields in an open struct": ("char last;", "char last; char more; double further;"),
     "reserved field put to use": ("int reserved;", "int used;"),
     "opaque struct": ("int secret;", "double more; char secret;"),
     "const in a definition": ("int n)", "const int n)"),
@@ -57,6 +60,7 @@ BREAKS = {
     "retyped field beside a new one": ("int reserved;", "float reserved; double more;", "float"),
     "new field in old padding": ("/* end */", "int more;", "more"),
     "new field without struct_size": ("int second;", "int second; int third;", "third"),
+    "field inserted in an open struct": ("char last;", "char more; char last;", "last"),
     "renumbered enum": ("TSR_ONE,", "TSR_ZERO, TSR_ONE,", "TSR_ONE"),
     "renumbered flag": ("FLAG = 4", "FLAG = 2", "TSR_UNUSED_FLAG 4 is now TSR_UNUSED_FLAG 2"),
     "changed macro": ("TSR_LIMIT 8", "TSR_LIMIT 9", "TSR_LIMIT 8 is now TSR_LIMIT 9"),
