@@ -6,10 +6,6 @@
 
 #include "collective/program.h"
 
-enum {
-    STREAMING_BYTES = 8 << 20
-};
-
 typedef struct builder {
     tsri_program *program;
     tsri_schedule *schedule;
@@ -198,7 +194,7 @@ tsr_status tsri_program_schedule(tsri_program *program, tsri_actions *actions)
     for (size_t i = 0; i < program->shape.request_count; i++)
         written += (uint64_t)program->shape.requests[i].lengths[TSR_AREA_OUTPUT] *
                    tsr_dtype_size(program->shape.requests[i].dtype);
-    executor->flow.streaming = written >= STREAMING_BYTES;
+    executor->flow.streaming = written >= TSRI_STREAMING_BYTES;
     if (actions->count)
         qsort(actions->items, actions->count, sizeof *actions->items, compare_actions);
 

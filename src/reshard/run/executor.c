@@ -4,10 +4,6 @@
 #include "base/options.h"
 #include "comm/attach.h"
 
-enum {
-    STREAMING_BYTES = 8 << 20
-};
-
 tsri_peer *tsri_executor_peer(const tsr_executor *executor, const tsri_phase *phase, int rank)
 {
     const tsri_device *device = executor->flow.device;
@@ -120,7 +116,7 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
     TSRI_TRY(tsri_tensors_init(&executor->tensors, plan, context->rank, opts->strides));
     executor->flow.context = context;
     executor->flow.views = executor->tensors.views;
-    executor->flow.streaming = executor->tensors.target_bytes >= STREAMING_BYTES;
+    executor->flow.streaming = executor->tensors.target_bytes >= TSRI_STREAMING_BYTES;
     TSRI_TRY(tsri_schedule_init(&executor->schedule, plan, context->rank));
     TSRI_TRY(tsri_stages_list_collectives(executor));
     TSRI_TRY(tsri_native_survey(executor));

@@ -6,6 +6,10 @@
 #include "reshard/run/native.h"
 #include "reshard/run/tensors.h"
 
+enum {
+    TSRI_STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
+};
+
 /* One move's part in a stage that is a named collective. */
 typedef struct tsri_collective {
     const tsri_stage *stage;
