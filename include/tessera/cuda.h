@@ -43,7 +43,7 @@ typedef struct tsr_cuda_opts {
 #define TSR_CUDA_OPTS_INIT TSR_STRUCT_INIT(tsr_cuda_opts)
 
 /** Collective over all ranks: lets the context move buffers on the current device. If one rank
- * fails, all do, and the context stays usable for host buffers.
+ * fails, all do, and the context still moves host buffers unless tsr_context_status() says not.
  * @retval TSR_ERR_UNSUPPORTED There is no driver or device, or no way to reach the other ranks. */
 TSR_API tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *opts);
 
