@@ -45,15 +45,14 @@ def test_shutdown_ends_the_threads(rows):
 
 def test_deadline_then_a_fresh_start(monkeypatch, rows, rank):
     """Rank 0's abandoned transfers outlast the group's own time-out, and must not close it."""
-    group = dist.new_group(timeout=datetime.timedelta(seconds=60))
+    dist.barrier()
+    group = dist.new_group(timeout=datetime.timedelta(seconds=3))
     backend = group._get_backend(torch.device("cpu"))
     monkeypatch.setattr("tessera.torch._transport.gloo_backend", lambda: backend)
-    tessera.torch.init(tessera.Options(timeout=2, peer_memory=False))
+    tessera.torch.init(tessera.Options(timeout=3.5, peer_memory=False))
     if rank == 0:
-        backend._set_default_timeout(datetime.timedelta(seconds=1))
         with pytest.raises(tessera.DeadlineError, match="waiting for ranks 1, 2, 3"):
             redistribute(rows)
-        backend._set_default_timeout(datetime.timedelta(seconds=60))
     dist.barrier()
     tessera.torch.init()
     assert torch.equal(redistribute(rows).to_local(), WHOLE)
