@@ -99,14 +99,15 @@ static tsr_status fill(const trial *t, size_t index, uint64_t seed)
     if (!x->count)
         return TSR_OK;
     x->image = memset(zeroed(x->bytes, 1), PADDING, x->bytes);
-    if (index % 2 == 0) {
-        char *dense = zeroed((size_t)x->count, x->size);
-        tsr_status status =
-            oracle_fill(t->oracles[index / 2], tsr_context_rank(rank->context), dense);
-        transfer(x, dense, x->image, true);
-        free(dense);
-        TSRI_TRY(status);
-    }
+    char *dense = zeroed((size_t)x->count, x->size);
+    tsr_status status = TSR_OK;
+    if (index % 2)
+        oracle_spoil(t->oracles[index / 2], dense, (size_t)x->count * x->size);
+    else
+        status = oracle_fill(t->oracles[index / 2], tsr_context_rank(rank->context), dense);
+    transfer(x, dense, x->image, true);
+    free(dense);
+    TSRI_TRY(status);
     if (t->opts->shared)
         TSRI_TRY(tsr_buffer_alloc(rank->context, rank->memory->kind, x->bytes, (void **)&x->block));
     else
