@@ -1,5 +1,5 @@
-/* All that differs between AVX2 and AVX-512. The kernels are written once, in the compiler's
- * vector types, and compiled for each. */
+/* Vectors of either width, and most of what differs between AVX2 and AVX-512. The kernels are
+ * written once, in the compiler's vector types, and compiled for each. */
 #ifndef TSRI_KERNELS_X86_VECTOR_H
 #define TSRI_KERNELS_X86_VECTOR_H
 
@@ -38,6 +38,15 @@ typedef int16_t vec_i16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t vec_i64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vec_f32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vec_f64 __attribute__((vector_size(VECTOR_BYTES)));
+
+enum {
+    PREFETCH_BYTES = 2048 /* How far to look ahead where the hardware does not. */
+};
+
+TSRI_INLINE void prefetch_to_second_level(const char *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
 
 TSRI_INLINE vec vec_load(const char *address)
 {
@@ -199,6 +208,22 @@ TSRI_INLINE vec vec_splat(int size, uint64_t bits)
     for (int have = size; have < 8; have *= 2)
         bits |= bits << (8 * have);
     return (vec)((vec_u64){0} + bits);
+}
+
+/* The top `size` bytes of the items of twice that size in `a` and `b`, rounded to nearest even by
+ * the rest. They come out as vec_deal() would put them. */
+TSRI_INLINE vec vec_round_halves(int size, vec a, vec b)
+{
+    const vec lows_first =
+        vec_interleave(8, false, vec_splat(8, size == 1 ? 0x0e0c0a0806040200 : 0x0d0c090805040100),
+                       vec_splat(8, size == 1 ? 0x0f0d0b0907050301 : 0x0f0e0b0a07060302));
+    a = INTRINSIC(shuffle_epi8)(a, lows_first);
+    b = INTRINSIC(shuffle_epi8)(b, lows_first);
+    const vec one = vec_splat(size, 1);
+    const vec high = vec_interleave(8, true, a, b);
+    const vec low = vec_interleave(8, false, a, b) | (high & one);
+    const vec past_half = BY_SIZE(size, subs_epu, low, vec_splat(size, 1U << (8 * size - 1)));
+    return BY_SIZE(size, add_epi, high, BY_SIZE(size, min_epu, past_half, one));
 }
 
 #endif

@@ -34,7 +34,7 @@ TSRI_INLINE int32_t clamped(float value, int32_t low, int32_t high)
     return TSRI_MIN(raised, high);
 }
 
-/* What a loop does with an element `x`. A conversion whose result is not used may be undefined. */
+/* What a loop does with an element `x`. */
 #define CONVERTED(type, to) ((type)x)
 #define NONZERO(type, to) (x != 0)
 #define CANONICAL(type, to) (x != x ? (type)tsri_f32_from_bits(TSRI_F32_NAN) : (type)x)

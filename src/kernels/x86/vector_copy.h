@@ -6,8 +6,8 @@
 #include "kernels/x86/vector.h"
 
 enum {
-    MEMCPY_ROW = 8192,
-    MEMCPY_TOTAL = 32768,
+    MEMCPY_ROW = 8192,     /* Shorter rows do not pay for starting `rep movsb`. */
+    MEMCPY_TOTAL = 32768,  /* Less fits in the first-level cache. */
     STREAMED_ROW = 256,    /* Shorter rows have too many partial cache lines. */
     STREAMED_TOTAL = 16384 /* Less does not pay for the fence. */
 };
@@ -85,14 +85,16 @@ static inline void vector_copy_rows(char *out, int64_t out_step, const char *in,
     }
 }
 
-/* Streams whole cache lines only. The caller fences. */
-TSRI_INLINE void stream_row(char *out, const char *in, int64_t bytes)
+/* Streams whole cache lines only, and prefetches `ahead` of the input. The caller fences. */
+TSRI_INLINE void stream_row(char *out, const char *in, int64_t bytes, int64_t ahead)
 {
     int64_t x = (int64_t)(-(uintptr_t)out % TSRI_CACHE_LINE);
     if (x > 0)
         memcpy(out, in, (size_t)x);
-    for (; x + TSRI_CACHE_LINE <= bytes; x += TSRI_CACHE_LINE)
+    for (; x + TSRI_CACHE_LINE <= bytes; x += TSRI_CACHE_LINE) {
+        prefetch_to_second_level(in + x + ahead);
         move_vectors(out + x, in + x, TSRI_CACHE_LINE / VECTOR_BYTES, true);
+    }
     if (x < bytes)
         memcpy(out + x, in + x, (size_t)(bytes - x));
 }
@@ -104,8 +106,10 @@ static inline void vector_stream_rows(char *out, int64_t out_step, const char *i
         vector_copy_rows(out, out_step, in, in_step, bytes, rows);
         return;
     }
+    /* The hardware prefetcher takes some lines to get going after each gap. */
+    const int64_t ahead = bytes <= PREFETCH_BYTES ? (1 + PREFETCH_BYTES / bytes) * in_step : 0;
     for (int64_t row = 0; row < rows; row++)
-        stream_row(out + row * out_step, in + row * in_step, bytes);
+        stream_row(out + row * out_step, in + row * in_step, bytes, ahead);
     _mm_sfence();
 }
 

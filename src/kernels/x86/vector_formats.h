@@ -1,111 +1,9 @@
-/* formats.h for vectors. One vector of a narrow type is two or four vectors of f32.
- *
- * f16 is the one narrow type that the CPU converts, so both fp8 types go by way of it. f8e5m2 is
- * its top byte. The fields of f8e4m3 fit too, but its bias is 8 less. */
+/* formats.h for vectors. One vector of a narrow type is two or four vectors of f32. */
 #ifndef TSRI_KERNELS_X86_VECTOR_FORMATS_H
 #define TSRI_KERNELS_X86_VECTOR_FORMATS_H
 
 #include "kernels/scalar.h"
-#include "kernels/x86/vector.h"
-
-/* Steps that the values of a loop can do without. */
-typedef struct shortcuts {
-    /* The values are only added and halved on their way back to the type they came from. So bf16
-     * need not be put in order, nor f8e4m3 to scale. */
-    bool round_trip;
-    /* The values are fp8, or sums of two. What f16 drops from those never decides a rounding. */
-    bool few_bits;
-} shortcuts;
-
-TSRI_INLINE vec vec_scale(vec x, float factor)
-{
-    return (vec)((vec_f32)x * factor);
-}
-
-#ifdef __AVX512VBMI__
-
-/* The bf16 of an fp8 magnitude `c`, in a format with `f` fraction bits. */
-#define LOG2(c) (((c) > 1) + ((c) > 3))
-#define BF16_OF_FP8(c, f, bias, infinity, nan)                                                     \
-    ((c) >= (nan)        ? 0x7fc0                                                                  \
-     : (c) == (infinity) ? 0x7f80                                                                  \
-     : (c) >> (f) != 0   ? ((c) << (7 - (f))) + ((127 - (bias)) << 7)                              \
-     : (c) != 0          ? ((c) << (7 - LOG2(c))) + ((127 - (bias) - (f) + LOG2(c)) << 7)          \
-                         : 0)
-#define BYTES_1(c, shift, ...) (uint8_t)(BF16_OF_FP8(c, __VA_ARGS__) >> (shift)),
-#define BYTES_4(c, ...)                                                                            \
-    BYTES_1(c, __VA_ARGS__)                                                                        \
-    BYTES_1((c) + 1, __VA_ARGS__) BYTES_1((c) + 2, __VA_ARGS__) BYTES_1((c) + 3, __VA_ARGS__)
-#define BYTES_16(c, ...)                                                                           \
-    BYTES_4(c, __VA_ARGS__)                                                                        \
-    BYTES_4((c) + 4, __VA_ARGS__) BYTES_4((c) + 8, __VA_ARGS__) BYTES_4((c) + 12, __VA_ARGS__)
-#define BYTES_64(c, ...)                                                                           \
-    {BYTES_16(c, __VA_ARGS__) BYTES_16((c) + 16, __VA_ARGS__) BYTES_16((c) + 32, __VA_ARGS__)      \
-         BYTES_16((c) + 48, __VA_ARGS__)},
-#define FP8_TABLE(...)                                                                             \
-    {                                                                                              \
-        BYTES_64(0, 0, __VA_ARGS__)                                                                \
-        BYTES_64(64, 0, __VA_ARGS__) BYTES_64(0, 8, __VA_ARGS__) BYTES_64(64, 8, __VA_ARGS__)      \
-    }
-
-/* Looks up the low and the high byte of each code's bf16. A NaN keeps its sign. */
-TSRI_INLINE void vec_look_up_fp8(tsr_dtype dtype, shortcuts skip, vec codes, vec bf16[2])
-{
-    static const vec_u8 e5m2[4] = FP8_TABLE(2, 15, 0x7c, 0x7d);
-    static const vec_u8 e4m3[4] = FP8_TABLE(3, 7, 0x7f, 0x7f);
-    static const vec_u8 e4m3_as_f16[4] = FP8_TABLE(3, 15, 0x7f, 0x7f);
-    const vec_u8 *table = dtype == TSR_F8E5M2 ? e5m2 : skip.round_trip ? e4m3_as_f16 : e4m3;
-    const vec low = _mm512_permutex2var_epi8((vec)table[0], codes, (vec)table[1]);
-    const vec high = _mm512_permutex2var_epi8((vec)table[2], codes, (vec)table[3]) |
-                     (codes & vec_splat(1, 0x80));
-    bf16[0] = vec_interleave(1, false, low, high);
-    bf16[1] = vec_interleave(1, true, low, high);
-}
-
-TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, shortcuts skip, const char *in, vec x[4])
-{
-    /* The order that two rounds of interleaving undo. */
-    const vec order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    vec bf16[2];
-    vec_look_up_fp8(dtype, skip, _mm512_permutexvar_epi32(order, vec_load(in)), bf16);
-    UNROLLED
-    for (int k = 0; k < 4; k++)
-        x[k] = vec_interleave(2, k % 2, (vec){0}, bf16[k / 2]);
-}
-
-TSRI_INLINE void vec_bf16_from_fp8(tsr_dtype dtype, const char *in, vec bf16[2])
-{
-    vec_look_up_fp8(dtype, (shortcuts){0}, vec_deal(vec_load(in)), bf16);
-}
-
-#else
-
-TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, shortcuts skip, const char *in, vec x[4])
-{
-    UNROLLED
-    for (int k = 0; k < 4; k++) {
-        const vec_u16 codes =
-            (vec_u16)INTRINSIC(cvtepi8_epi16)(half_load(in + k / 2 * VECTOR_BYTES / 2));
-        /* Sign, sign, exponent, fraction. The second bit must be clear, or set to make a NaN. */
-        const vec_u16 fields = codes << 7;
-        const vec_u16 f16 = dtype == TSR_F8E5M2 ? codes << 8 : fields ^ ((fields + 0x80) & 0x4000);
-        x[k] = (vec)INTRINSIC(cvtph_ps)(vec_half((vec)f16, k % 2));
-        if (dtype == TSR_F8E4M3 && !skip.round_trip)
-            x[k] = vec_scale(x[k], 0x1p8F);
-    }
-}
-
-TSRI_INLINE void vec_bf16_from_fp8(tsr_dtype dtype, const char *in, vec bf16[2])
-{
-    vec x[4];
-    vec_widen_fp8(dtype, (shortcuts){0}, in, x);
-    UNROLLED
-    for (int k = 0; k < 2; k++)
-        bf16[k] = vec_collect(INTRINSIC(packus_epi32)((vec)((vec_u32)x[2 * k] >> 16),
-                                                      (vec)((vec_u32)x[2 * k + 1] >> 16)));
-}
-
-#endif
+#include "kernels/x86/vector_fp8.h"
 
 /* Fills `count` vectors of accumulators from whole vectors of `dtype`. */
 TSRI_INLINE void vec_widen(tsr_dtype dtype, shortcuts skip, const char *in, int count, vec *x)
@@ -125,48 +23,6 @@ TSRI_INLINE void vec_widen(tsr_dtype dtype, shortcuts skip, const char *in, int 
             x[k] = vec_load(in + k * VECTOR_BYTES);
         }
     }
-}
-
-/* The top `size` bytes of the items of twice that size in `a` and `b`, rounded to nearest even by
- * the rest. They come out as vec_deal() would put them. */
-TSRI_INLINE vec vec_round_halves(int size, vec a, vec b)
-{
-    const vec lows_first =
-        vec_interleave(8, false, vec_splat(8, size == 1 ? 0x0e0c0a0806040200 : 0x0d0c090805040100),
-                       vec_splat(8, size == 1 ? 0x0f0d0b0907050301 : 0x0f0e0b0a07060302));
-    a = INTRINSIC(shuffle_epi8)(a, lows_first);
-    b = INTRINSIC(shuffle_epi8)(b, lows_first);
-    const vec one = vec_splat(size, 1);
-    const vec high = vec_interleave(8, true, a, b);
-    const vec low = vec_interleave(8, false, a, b) | (high & one);
-    const vec past_half = BY_SIZE(size, subs_epu, low, vec_splat(size, 1U << (8 * size - 1)));
-    return BY_SIZE(size, add_epi, high, BY_SIZE(size, min_epu, past_half, one));
-}
-
-/* An f16 that rounds to the same fp8 as `x`: truncated, with a bit set if that loses anything. */
-TSRI_INLINE half_vec vec_f16_for_fp8(tsr_dtype dtype, shortcuts skip, vec x)
-{
-    /* Below the place where either type rounds, and above what f16 drops from a subnormal. */
-    const uint32_t sticky = 1U << 18;
-    if (!skip.few_bits)
-        x |= (vec)(-(vec_u32)x & sticky);
-    if (dtype == TSR_F8E4M3 && !skip.round_trip)
-        x = vec_scale(x, 0x1p-8F);
-    return INTRINSIC(cvtps_ph)((vec_f32)x, _MM_FROUND_TO_ZERO);
-}
-
-/* Any NaN is canonical. */
-TSRI_INLINE vec vec_round_to_fp8(tsr_dtype dtype, shortcuts skip, const vec x[4])
-{
-    const vec a = vec_join(vec_f16_for_fp8(dtype, skip, x[0]), vec_f16_for_fp8(dtype, skip, x[1]));
-    const vec b = vec_join(vec_f16_for_fp8(dtype, skip, x[2]), vec_f16_for_fp8(dtype, skip, x[3]));
-    if (dtype == TSR_F8E5M2)
-        return vec_collect(vec_round_halves(1, a, b));
-    /* Magnitudes. A NaN's is 0xfc, and no other is above 0xf8. */
-    const vec codes = vec_round_halves(1, INTRINSIC(add_epi16)(a, a), INTRINSIC(add_epi16)(b, b));
-    const vec saturated = INTRINSIC(max_epu8)(INTRINSIC(min_epu8)(codes, vec_splat(1, 0x7e)),
-                                              INTRINSIC(subs_epu8)(codes, vec_splat(1, 0x7d)));
-    return vec_collect(saturated | (INTRINSIC(packs_epi16)(a, b) & vec_splat(1, 0x80)));
 }
 
 TSRI_INLINE vec vec_round_to_16_bits(tsr_dtype dtype, shortcuts skip, vec a, vec b)
@@ -209,55 +65,6 @@ TSRI_INLINE void vec_round(tsr_dtype dtype, shortcuts skip, int count, vec *x)
     UNROLLED
     for (int k = 0; k < count / 2; k++)
         x[k] = vec_round_to_16_bits(dtype, skip, x[2 * k], x[2 * k + 1]);
-}
-
-TSRI_INLINE vec vec_bf16_nans(vec bf16)
-{
-    return (vec)((vec_i16)(((vec_u16)bf16 & 0x7fff) + 0x7f) >> 15);
-}
-
-/* The magnitudes of bf16 values, with an fp8 code in the high byte and the rest in the low one. */
-TSRI_INLINE vec vec_align_for_fp8(tsr_dtype dtype, vec bf16)
-{
-    const tsri_narrow_format format = tsri_narrow_format_of(dtype);
-    const uint16_t shift = (uint16_t)(format.fraction + 1);
-    const uint16_t rebias = (uint16_t)((127 - format.bias) << 7);
-    const vec_u16 magnitude = (vec_u16)INTRINSIC(min_epu16)(
-        bf16 & vec_splat(2, 0x7fff), vec_splat(2, (format.overflow << (8 - shift)) + rebias));
-    /* A subnormal has its leading 1 spelled out, and is shifted less, or lost. */
-    const vec bits =
-        INTRINSIC(max_epi16)((vec)(magnitude - rebias), (vec)((magnitude & 0x7f) | 0x80));
-    const vec_u16 places = (magnitude >> 7) - (uint16_t)(128 - format.bias - shift);
-    return vec_shift_left_16(bits, INTRINSIC(min_epi16)((vec)places, vec_splat(2, shift)));
-}
-
-TSRI_INLINE vec vec_fp8_from_bf16(tsr_dtype dtype, vec a, vec b)
-{
-    const vec codes =
-        vec_round_halves(1, vec_align_for_fp8(dtype, a), vec_align_for_fp8(dtype, b)) |
-        (INTRINSIC(packs_epi16)(a, b) & vec_splat(1, 0x80));
-    const vec nans = INTRINSIC(packs_epi16)(vec_bf16_nans(a), vec_bf16_nans(b));
-    return vec_collect(vec_select(nans, vec_splat(1, tsri_narrow_format_of(dtype).nan), codes));
-}
-
-/* Between bf16 and fp8 there is a faster way than through f32. */
-TSRI_INLINE bool vec_casts_directly(tsr_dtype from, tsr_dtype to)
-{
-    return (from == TSR_BF16 || to == TSR_BF16) &&
-           tsri_scalar_size(from) + tsri_scalar_size(to) == 3;
-}
-
-/* One vector of fp8 to two of bf16, or the reverse. */
-TSRI_INLINE void vec_cast_directly(tsr_dtype from, tsr_dtype to, const char *in, vec *x)
-{
-    if (from == TSR_BF16) {
-        x[0] = vec_fp8_from_bf16(to, vec_load(in), vec_load(in + VECTOR_BYTES));
-        return;
-    }
-    vec_bf16_from_fp8(from, in, x);
-    UNROLLED
-    for (int k = 0; k < 2; k++)
-        x[k] = vec_select(vec_bf16_nans(x[k]), vec_splat(2, 0x7fc0), x[k]);
 }
 
 #endif

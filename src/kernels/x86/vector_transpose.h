@@ -13,6 +13,7 @@ enum {
     LANES = VECTOR_BYTES / LANE_BYTES,
     TILE_ROW_BYTES = 256,
     TILE_ROWS = 64,
+    WIDE_TILE_ROW_BYTES = 4096,
     /* Rows a multiple of this apart evict each other from the caches, so such a tile is gathered
      * in a buffer and then written one row at a time. */
     COLLIDING_STEP = 1024
@@ -30,11 +31,6 @@ TSRI_INLINE void next_row(strided *side)
 {
     side->data += side->step;
     __asm__("" : "+r"(side->data));
-}
-
-TSRI_INLINE void prefetch_to_second_level(const char *address)
-{
-    __builtin_prefetch(address, 0, 2);
 }
 
 /* Transposes the `n` by `n` matrix in each 16-byte lane of `x`, by log2(n) perfect shuffles. */
@@ -125,54 +121,56 @@ static void write_tile(char *out, int64_t out_step, const char *buffer, int64_t 
         return;
     }
     for (int64_t row = 0; row < rows; row++)
-        stream_row(out + row * out_step, buffer + row * TILE_ROW_BYTES, bytes);
+        stream_row(out + row * out_step, buffer + row * TILE_ROW_BYTES, bytes, 0);
 }
 
-TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane)
+TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane, char *buffer)
 {
-    _Alignas(TSRI_CACHE_LINE) char buffer[TILE_ROWS * TILE_ROW_BYTES];
     const int64_t n = VECTOR_BYTES / size;
-    const int64_t tile_width = TILE_ROW_BYTES / size;
     const int64_t out_step = plane->out_stride[1];
     const int64_t in_step = plane->in_stride[0];
     const bool buffered = out_step % COLLIDING_STEP == 0;
-    const bool streaming =
-        buffered && plane->streaming && worth_streaming(plane->extent[0] * size, plane->extent[1]);
+    const bool large =
+        plane->streaming && worth_streaming(plane->extent[0] * size, plane->extent[1]);
+    /* What cannot be streamed from a buffer goes to memory in long runs instead. */
+    const int64_t tile_width = (large && !buffered ? WIDE_TILE_ROW_BYTES : TILE_ROW_BYTES) / size;
+    const int64_t tile_rows = large && !buffered ? TSRI_CACHE_LINE / size : TILE_ROWS;
     for (int64_t column = 0; column < plane->extent[0]; column += tile_width) {
         const int64_t x = fitted(column, n, plane->extent[0]);
         const int64_t width = TSRI_MIN(tile_width, plane->extent[0] - x);
-        for (int64_t row = 0; row < plane->extent[1]; row += TILE_ROWS) {
+        for (int64_t row = 0; row < plane->extent[1]; row += tile_rows) {
             const int64_t y = fitted(row, n, plane->extent[1]);
-            const int64_t rows = TSRI_MIN(TILE_ROWS, plane->extent[1] - y);
+            const int64_t rows = TSRI_MIN(tile_rows, plane->extent[1] - y);
             char *out = plane->out + y * out_step + x * size;
             const strided to = buffered ? (strided){buffer, TILE_ROW_BYTES, 0}
-                                        : (strided){out, out_step, TILE_ROWS * out_step};
+                                        : (strided){out, out_step, tile_rows * out_step};
             const strided from = {(char *)plane->in + x * in_step + y * size, in_step,
-                                  TILE_ROWS * size};
+                                  TSRI_MAX(tile_rows * size, 2 * TSRI_CACHE_LINE)};
             transpose_tile(size, to, from, width, rows);
             if (buffered)
-                write_tile(out, out_step, buffer, width * size, rows, streaming);
+                write_tile(out, out_step, buffer, width * size, rows, large);
         }
     }
-    if (streaming)
+    if (large && buffered)
         _mm_sfence();
 }
 
 static void vector_copy_plane(const tsri_plane *plane)
 {
+    _Alignas(TSRI_CACHE_LINE) char buffer[TILE_ROWS * TILE_ROW_BYTES];
     const int64_t size = plane->size;
     const bool has_block = plane->out_stride[0] == size && plane->in_stride[1] == size &&
                            TSRI_MIN(plane->extent[0], plane->extent[1]) * size >= VECTOR_BYTES;
     if (has_block && size == 1)
-        transpose(1, plane);
+        transpose(1, plane, buffer);
     else if (has_block && size == 2)
-        transpose(2, plane);
+        transpose(2, plane, buffer);
     else if (has_block && size == 4)
-        transpose(4, plane);
+        transpose(4, plane, buffer);
     else if (has_block && size == 8)
-        transpose(8, plane);
+        transpose(8, plane, buffer);
     else if (has_block && size == 16)
-        transpose(16, plane);
+        transpose(16, plane, buffer);
     else
         NARROWER_KERNELS.copy_plane(plane);
 }

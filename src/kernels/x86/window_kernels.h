@@ -55,16 +55,12 @@ typedef struct window_run {
     int64_t count;
 } window_run;
 
-/* Folds windows as if they were one unit of a long row. A cast takes two at a time, because one
- * fills only half a vector of its narrower type. */
+/* Folds each window as if it were the start of a unit of a long row. */
 TSRI_INLINE void fold_windows(const tsri_fold *fold, fold_variant variant, const window_run *run)
 {
-    const bool narrows = tsri_scalar_size(variant.in) > tsri_scalar_size(variant.out);
-    const bool widens = tsri_scalar_size(variant.in) < tsri_scalar_size(variant.out);
     /* Copies, which no store can change. */
     const window from = run->from;
     const window to = run->to;
-    const int64_t count = run->count;
     const int64_t in_step = run->together * fold->in[0].step;
     const int64_t out_step = run->together * fold->out_step;
     char *out = fold->out + run->first_row * fold->out_step;
@@ -78,21 +74,16 @@ TSRI_INLINE void fold_windows(const tsri_fold *fold, fold_variant variant, const
         in[i] = staged.in[i] + run->first_row * staged.step[i];
         staged.in[i] = (const char *)terms[i];
     }
-    for (int64_t k = 0; k < count; k += narrows || widens ? 2 : 1) {
-        const int64_t next = TSRI_MIN(k + 1, count - 1);
+    for (int64_t left = run->count; left > 0; left--, out += out_step) {
         for (int i = 0; i < staged.count; i++) {
-            terms[i][0] = window_gather(&from, in[i] + k * in_step);
-            if (narrows || widens)
-                terms[i][1] = window_gather(&from, in[i] + next * in_step);
-            if (widens)
-                terms[i][0] = vec_join(vec_half(terms[i][0], 0), vec_half(terms[i][1], 0));
+            terms[i][0] = window_gather(&from, in[i]);
+            if (tsri_scalar_size(variant.in) > tsri_scalar_size(variant.out))
+                terms[i][1] = terms[i][0];
+            in[i] += in_step;
         }
         vec result[GROUP];
         fold_elements(variant, &staged, 0, unit_of(variant.in, variant.out), result);
-        window_scatter(&to, out + k * out_step, result[0]);
-        if (narrows || widens)
-            window_scatter(&to, out + next * out_step,
-                           widens ? result[1] : _mm512_castsi256_si512(vec_half(result[0], 1)));
+        window_scatter(&to, out, result[0]);
     }
 }
 
