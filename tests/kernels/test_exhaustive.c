@@ -130,17 +130,24 @@ static void check_reductions(size_t size, char *values, int count)
     }
 }
 
-/* Alone, and with a third term, which takes another loop. */
+/* Alone, and with a third term, which takes another loop. The pairs are in order of their larger
+ * magnitude, because a NaN or an infinity sends all of its vector down a slower path. */
 static void every_pair_of_8_bit_values_reduces(void **state)
 {
     (void)state;
     char *values = test_malloc(3 * CODES);
     uint64_t random = 0;
-    for (int i = 0; i < CODES; i++) {
-        values[i] = (char)(i % 256);
-        values[CODES + i] = (char)(i / 256);
-        values[2 * CODES + i] = (char)next_random(&random);
+    int count = 0;
+    for (int magnitude = 0; magnitude < 128; magnitude++) {
+        for (int pair = CODES - 1; pair >= 0; pair--) {
+            if (TSRI_MAX(pair % 128, pair / 256 % 128) != magnitude)
+                continue;
+            values[count] = (char)(pair % 256);
+            values[CODES + count] = (char)(pair / 256);
+            values[2 * CODES + count++] = (char)next_random(&random);
+        }
     }
+    assert_int_equal(count, CODES);
     check_reductions(1, values, 2);
     check_reductions(1, values, 3);
     test_free(values);

@@ -196,6 +196,14 @@ TSRI_INLINE void vec_put(char *address, const vec *x, int count, bool streaming)
     }
 }
 
+/* Hidden from Clang, which would compare the f16 values instead, one at a time. */
+TSRI_INLINE vec vec_from_f16(half_vec f16)
+{
+    vec x = (vec)INTRINSIC(cvtph_ps)(f16);
+    __asm__("" : "+v"(x));
+    return x;
+}
+
 /* `a` where `mask` has ones, otherwise `b`. */
 TSRI_INLINE vec vec_select(vec mask, vec a, vec b)
 {

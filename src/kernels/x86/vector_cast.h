@@ -127,7 +127,8 @@ static tsr_dtype next_step(tsr_dtype from, tsr_dtype to)
 
 static void vector_cast(const tsri_fold *cast);
 
-static void cast_in_steps(const tsri_fold *cast, tsr_dtype middle)
+/* Not inlined, so that only a cast with steps pays for the stack. */
+static __attribute__((noinline)) void cast_in_steps(const tsri_fold *cast, tsr_dtype middle)
 {
     _Alignas(TSRI_CACHE_LINE) char buffer[STEP_ELEMENTS * sizeof(double)];
     tsri_fold first = *cast;

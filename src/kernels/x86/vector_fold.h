@@ -179,6 +179,12 @@ TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_
                                vec result[GROUP])
 {
     const int vectors = (int)(count / lanes_of(variant));
+#ifdef __AVX512VBMI__
+    if (variant.kind == PAIR && tsri_scalar_size(variant.in) == 1 &&
+        vec_add_fp8(variant.in, row->op == TSR_AVG, vec_load(row->in[0] + x),
+                    vec_load(row->in[1] + x), result))
+        return;
+#endif
     if (variant.kind == EXTREME) {
         choose_extremes(variant, row, x, vectors, result);
     } else if (variant.kind == SINGLE && vec_casts_directly(variant.in, variant.out)) {

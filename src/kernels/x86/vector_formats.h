@@ -18,7 +18,7 @@ TSRI_INLINE void vec_widen(tsr_dtype dtype, shortcuts skip, const char *in, int 
             const vec codes = vec_load(in + k / 2 * VECTOR_BYTES);
             x[k] = vec_interleave(2, k % 2, (vec){0}, skip.round_trip ? codes : vec_deal(codes));
         } else if (dtype == TSR_F16) {
-            x[k] = (vec)INTRINSIC(cvtph_ps)(half_load(in + k * VECTOR_BYTES / 2));
+            x[k] = vec_from_f16(half_load(in + k * VECTOR_BYTES / 2));
         } else {
             x[k] = vec_load(in + k * VECTOR_BYTES);
         }

@@ -7,6 +7,10 @@
 
 #include "kernels/scalar.h"
 #include "kernels/x86/vector.h"
+#ifdef __AVX512VBMI__
+#include "kernels/x86/byte_table.h"
+#include "kernels/x86/fp8_adder.h"
+#endif
 
 /* Steps that the values of a loop can do without. */
 typedef struct shortcuts {
@@ -25,39 +29,27 @@ TSRI_INLINE vec vec_scale(vec x, float factor)
 #ifdef __AVX512VBMI__
 
 /* The bf16 of an fp8 magnitude `c`, in a format with `f` fraction bits. */
-#define LOG2(c) (((c) > 1) + ((c) > 3))
 #define BF16_OF_FP8(c, f, bias, infinity, nan)                                                     \
     ((c) >= (nan)        ? 0x7fc0                                                                  \
      : (c) == (infinity) ? 0x7f80                                                                  \
      : (c) >> (f) != 0   ? ((c) << (7 - (f))) + ((127 - (bias)) << 7)                              \
-     : (c) != 0          ? ((c) << (7 - LOG2(c))) + ((127 - (bias) - (f) + LOG2(c)) << 7)          \
+     : (c) != 0          ? ((c) << 7 >> LOG2(c)) + ((127 - (bias) - (f) + LOG2(c)) << 7)           \
                          : 0)
-#define BYTES_1(c, shift, ...) (uint8_t)(BF16_OF_FP8(c, __VA_ARGS__) >> (shift)),
-#define BYTES_4(c, ...)                                                                            \
-    BYTES_1(c, __VA_ARGS__)                                                                        \
-    BYTES_1((c) + 1, __VA_ARGS__) BYTES_1((c) + 2, __VA_ARGS__) BYTES_1((c) + 3, __VA_ARGS__)
-#define BYTES_16(c, ...)                                                                           \
-    BYTES_4(c, __VA_ARGS__)                                                                        \
-    BYTES_4((c) + 4, __VA_ARGS__) BYTES_4((c) + 8, __VA_ARGS__) BYTES_4((c) + 12, __VA_ARGS__)
-#define BYTES_64(c, ...)                                                                           \
-    {BYTES_16(c, __VA_ARGS__) BYTES_16((c) + 16, __VA_ARGS__) BYTES_16((c) + 32, __VA_ARGS__)      \
-         BYTES_16((c) + 48, __VA_ARGS__)},
-#define FP8_TABLE(...)                                                                             \
+#define BF16_BYTE(c, shift, ...) (BF16_OF_FP8(c, __VA_ARGS__) >> (shift))
+#define BF16_TABLES(...)                                                                           \
     {                                                                                              \
-        BYTES_64(0, 0, __VA_ARGS__)                                                                \
-        BYTES_64(64, 0, __VA_ARGS__) BYTES_64(0, 8, __VA_ARGS__) BYTES_64(64, 8, __VA_ARGS__)      \
+        BYTE_TABLE(BF16_BYTE, 0, 0, __VA_ARGS__), BYTE_TABLE(BF16_BYTE, 0, 8, __VA_ARGS__)         \
     }
 
 /* Looks up the low and the high byte of each code's bf16. A NaN keeps its sign. */
 TSRI_INLINE void vec_look_up_fp8(tsr_dtype dtype, shortcuts skip, vec codes, vec bf16[2])
 {
-    static const vec_u8 e5m2[4] = FP8_TABLE(2, 15, 0x7c, 0x7d);
-    static const vec_u8 e4m3[4] = FP8_TABLE(3, 7, 0x7f, 0x7f);
-    static const vec_u8 e4m3_as_f16[4] = FP8_TABLE(3, 15, 0x7f, 0x7f);
-    const vec_u8 *table = dtype == TSR_F8E5M2 ? e5m2 : skip.round_trip ? e4m3_as_f16 : e4m3;
-    const vec low = _mm512_permutex2var_epi8((vec)table[0], codes, (vec)table[1]);
-    const vec high = _mm512_permutex2var_epi8((vec)table[2], codes, (vec)table[3]) |
-                     (codes & vec_splat(1, 0x80));
+    static const byte_table e5m2[2] = BF16_TABLES(2, 15, 0x7c, 0x7d);
+    static const byte_table e4m3[2] = BF16_TABLES(3, 7, 0x7f, 0x7f);
+    static const byte_table e4m3_as_f16[2] = BF16_TABLES(3, 15, 0x7f, 0x7f);
+    const byte_table *tables = dtype == TSR_F8E5M2 ? e5m2 : skip.round_trip ? e4m3_as_f16 : e4m3;
+    const vec low = look_up(&tables[0], codes);
+    const vec high = look_up(&tables[1], codes) | (codes & vec_splat(1, 0x80));
     bf16[0] = vec_interleave(1, false, low, high);
     bf16[1] = vec_interleave(1, true, low, high);
 }
@@ -89,7 +81,7 @@ TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, shortcuts skip, const char *in, 
         /* Sign, sign, exponent, fraction. The second bit must be clear, or set to make a NaN. */
         const vec_u16 fields = codes << 7;
         const vec_u16 f16 = dtype == TSR_F8E5M2 ? codes << 8 : fields ^ ((fields + 0x80) & 0x4000);
-        x[k] = (vec)INTRINSIC(cvtph_ps)(vec_half((vec)f16, k % 2));
+        x[k] = vec_from_f16(vec_half((vec)f16, k % 2));
         if (dtype == TSR_F8E4M3 && !skip.round_trip)
             x[k] = vec_scale(x[k], 0x1p8F);
     }

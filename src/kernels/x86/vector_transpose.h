@@ -155,22 +155,28 @@ TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane, char *buffer)
         _mm_sfence();
 }
 
-static void vector_copy_plane(const tsri_plane *plane)
+/* Not inlined, so that its buffer is not on the stack under the narrower kernels' own. */
+static __attribute__((noinline)) void transpose_plane(const tsri_plane *plane)
 {
     _Alignas(TSRI_CACHE_LINE) char buffer[TILE_ROWS * TILE_ROW_BYTES];
-    const int64_t size = plane->size;
-    const bool has_block = plane->out_stride[0] == size && plane->in_stride[1] == size &&
-                           TSRI_MIN(plane->extent[0], plane->extent[1]) * size >= VECTOR_BYTES;
-    if (has_block && size == 1)
+    if (plane->size == 1)
         transpose(1, plane, buffer);
-    else if (has_block && size == 2)
+    else if (plane->size == 2)
         transpose(2, plane, buffer);
-    else if (has_block && size == 4)
+    else if (plane->size == 4)
         transpose(4, plane, buffer);
-    else if (has_block && size == 8)
+    else if (plane->size == 8)
         transpose(8, plane, buffer);
-    else if (has_block && size == 16)
-        transpose(16, plane, buffer);
+    else
+        transpose(LANE_BYTES, plane, buffer);
+}
+
+static void vector_copy_plane(const tsri_plane *plane)
+{
+    const int64_t size = plane->size;
+    if (LANE_BYTES % size == 0 && plane->out_stride[0] == size && plane->in_stride[1] == size &&
+        TSRI_MIN(plane->extent[0], plane->extent[1]) * size >= VECTOR_BYTES)
+        transpose_plane(plane);
     else
         NARROWER_KERNELS.copy_plane(plane);
 }
