@@ -98,8 +98,8 @@ static tsri_view make_view(char *data, int64_t size, int64_t width, bool gaps)
 static int64_t row_elements(struct box_shape shape, int64_t in_size, int64_t elements)
 {
     if (shape.kind != TRANSPOSE && shape.kind != ODD_TRANSPOSE)
-        return shape.row_bytes ? shape.row_bytes / in_size : 1;
-    int64_t width = 1;
+        return TSRI_MAX(1, shape.row_bytes / in_size);
+    int64_t width = 2;
     while (width * width < elements)
         width *= 2;
     return shape.kind == TRANSPOSE ? width : width - width / 16 - 1;
@@ -113,7 +113,7 @@ static void prepare(workload *work, const struct operation *c, struct box_shape 
     const int64_t out_size = (int64_t)tsr_dtype_size(c->to);
     const int64_t traffic = c->inputs * in_size + out_size;
     const int64_t width = row_elements(shape, in_size, 2 * bytes / traffic);
-    const int64_t rows = TSRI_MAX(1, 2 * bytes / (width * traffic));
+    const int64_t rows = TSRI_MAX(1, 2 * bytes / traffic / width);
     const int skew = shape.kind == MISALIGNED ? 12 : 0;
     for (int i = 0; i < c->inputs; i++) {
         const int64_t spacing = (int64_t)tsri_round_up((uint64_t)(2 * rows * width * in_size), 64);

@@ -12,9 +12,13 @@ typedef struct byte_table {
 /* clang-format off */
 #define BYTE_TABLE(f, first, ...)                                                                  \
     {{{BYTES_64(f, first, __VA_ARGS__)}, {BYTES_64(f, (first) + 64, __VA_ARGS__)}}}
+#ifdef __clang_analyzer__ /* It would spend half a minute on copies of one expression. */
+#define BYTES_64(f, i, ...) (uint8_t)f(i, __VA_ARGS__)
+#else
 #define BYTES_64(f, i, ...)                                                                        \
     BYTES_16(f, i, __VA_ARGS__), BYTES_16(f, (i) + 16, __VA_ARGS__),                               \
     BYTES_16(f, (i) + 32, __VA_ARGS__), BYTES_16(f, (i) + 48, __VA_ARGS__)
+#endif
 #define BYTES_16(f, i, ...)                                                                        \
     BYTES_4(f, i, __VA_ARGS__), BYTES_4(f, (i) + 4, __VA_ARGS__),                                  \
     BYTES_4(f, (i) + 8, __VA_ARGS__), BYTES_4(f, (i) + 12, __VA_ARGS__)
