@@ -1,6 +1,7 @@
 /* Short rows and transposes touch no byte outside their boxes. ASan does not see masked loads and
  * stores, so operands lie against unmapped pages, and another thread writes between the rows. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -152,13 +153,16 @@ static void transposes_stay_in_bounds(void **state)
 enum {
     SHARED_ROWS = 256,
     SHARED_ROW_BYTES = 12,
-    SHARED_RUNS = 2000
+    /* The threads stop when they have run this often at the same moment, or lack a core each. */
+    OVERLAPPING_RUNS = 4000,
+    MOST_RUNS = 100000
 };
 
 /* One of two threads, which own alternate rows of `out`. */
 typedef struct sharer {
     const tsri_host_kernels *kernels;
-    pthread_barrier_t *start;
+    atomic_int *runs; /* Of both threads. */
+    atomic_int *overlaps;
     int input_count;
     char *out;
     int wrong_rows;
@@ -180,31 +184,32 @@ static void *write_own_rows(void *argument)
                             .in_dtype = TSR_I32,
                             .result_dtype = TSR_I32,
                             .out_dtype = TSR_I32};
-    pthread_barrier_wait(self->start);
-    for (int run = 0; run < SHARED_RUNS; run++) {
+    while (*self->overlaps < OVERLAPPING_RUNS && *self->runs < MOST_RUNS) {
+        const int run = ++*self->runs;
         memset(values[0], run, sizeof values[0]);
         tsri_host_run(self->kernels, &task);
         for (int row = 0; row < SHARED_ROWS; row++)
             self->wrong_rows +=
                 memcmp(self->out + 2 * row * SHARED_ROW_BYTES, values[0], SHARED_ROW_BYTES) != 0;
+        *self->overlaps += *self->runs != run;
     }
     return NULL;
 }
 
 static void gaps_are_not_written_back(void **state)
 {
-    pthread_barrier_t start;
-    assert_int_equal(pthread_barrier_init(&start, NULL, 2), 0);
     for (int i = 0; tsri_host_kernels_at(i); i++) {
-        sharer copier = {tsri_host_kernels_at(i), &start, 1, region(*state, MOST_INPUTS), 0};
-        sharer adder = {copier.kernels, &start, 2, copier.out + SHARED_ROW_BYTES, 0};
+        atomic_int runs = 0;
+        atomic_int overlaps = 0;
+        char *out = region(*state, MOST_INPUTS);
+        sharer copier = {tsri_host_kernels_at(i), &runs, &overlaps, 1, out, 0};
+        sharer adder = {copier.kernels, &runs, &overlaps, 2, out + SHARED_ROW_BYTES, 0};
         pthread_t thread;
         assert_int_equal(pthread_create(&thread, NULL, write_own_rows, &copier), 0);
         write_own_rows(&adder);
         assert_int_equal(pthread_join(thread, NULL), 0);
         assert_int_equal(copier.wrong_rows + adder.wrong_rows, 0);
     }
-    pthread_barrier_destroy(&start);
 }
 
 int main(void)
