@@ -73,7 +73,7 @@ void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task);
 void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task);
 void tsri_host_reduce(const tsri_host_kernels *kernels, const tsri_task *task);
 
-/* Copies by rows if items are adjacent along dimension 0 on both sides, else by copy_plane. */
+/* Copies by copy_rows if the plane is one run of rows, else by copy_plane. */
 void tsri_host_copy_plane(const tsri_host_kernels *kernels, const tsri_plane *plane);
 
 #endif

@@ -3,7 +3,6 @@
 #define TSRI_KERNELS_X86_VECTOR_TRANSPOSE_H
 
 #include "base/integer.h"
-#include "kernels/nest.h"
 #include "kernels/x86/vector_copy.h"
 
 /* A block is a square with a vector in each row, and is transposed in registers. Blocks go in
