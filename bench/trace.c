@@ -31,13 +31,6 @@ static void record_and_complete(tsri_recorder *recorder, tsri_trace_group *group
     tsri_record_completed(recorder, &ticket);
 }
 
-static void record_start_and_complete(tsri_recorder *recorder, tsri_trace_group *group)
-{
-    tsri_ticket ticket = tsri_record_collective(recorder, group, 1, 0, gather);
-    tsri_record_started(recorder, &ticket);
-    tsri_record_completed(recorder, &ticket);
-}
-
 static void exchange(tsri_recorder *recorder, tsri_trace_group *group)
 {
     tsri_batch batch;
@@ -47,7 +40,6 @@ static void exchange(tsri_recorder *recorder, tsri_trace_group *group)
         tsri_batch_receive(&batch, peer, 128, TSR_F32);
     }
     tsri_ticket ticket = tsri_batch_close(&batch);
-    tsri_record_started(recorder, &ticket);
     tsri_record_completed(recorder, &ticket);
 }
 
@@ -73,7 +65,6 @@ int main(void)
     } rows[] = {
         {"collective, recorded", record_only},
         {"collective, recorded and completed", record_and_complete},
-        {"collective, recorded, started and completed", record_start_and_complete},
         {"exchange with 7 peers (15 entries), likewise", exchange},
     };
     tsri_recorder recorder;

@@ -7,7 +7,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 
-/* An operation reads the time up to three times; clock_gettime() would be most of its cost. */
+/* An operation reads the time twice; clock_gettime() would be most of its cost. */
 static uint64_t ticks_now(void)
 {
 #ifdef __x86_64__
@@ -205,14 +205,6 @@ static bool still_in_ring(const tsri_recorder *recorder, const tsri_ticket *tick
     return ticket->entry && recorder->recorded - ticket->record_id <= recorder->capacity;
 }
 
-void tsri_record_started(tsri_recorder *recorder, const tsri_ticket *ticket)
-{
-    if (ticket->collective_seq_id)
-        ticket->group->last_started = ticket->collective_seq_id;
-    if (still_in_ring(recorder, ticket))
-        ticket->entry->started = ticks_now();
-}
-
 void tsri_record_completed(tsri_recorder *recorder, const tsri_ticket *ticket)
 {
     if (ticket->collective_seq_id) {
@@ -223,8 +215,7 @@ void tsri_record_completed(tsri_recorder *recorder, const tsri_ticket *ticket)
     if (!still_in_ring(recorder, ticket))
         return;
     ticket->entry->completed = ticks_now();
-    if (!ticket->entry->started)
-        ticket->entry->started = ticket->entry->created;
+    ticket->entry->started = ticket->entry->created;
 }
 
 void tsri_record_stuck(tsri_recorder *recorder)

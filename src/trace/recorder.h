@@ -154,8 +154,7 @@ tsri_ticket tsri_batch_close(tsri_batch *batch);
 void tsri_batch_send(tsri_batch *batch, int peer, int64_t count, tsr_dtype dtype);
 void tsri_batch_receive(tsri_batch *batch, int peer, int64_t count, tsr_dtype dtype);
 
-/* An operation that begins as it is recorded may go straight to completed. */
-void tsri_record_started(tsri_recorder *recorder, const tsri_ticket *ticket);
+/* An operation begins as it is recorded, so that also becomes the time at which it started. */
 void tsri_record_completed(tsri_recorder *recorder, const tsri_ticket *ticket);
 
 /* The host is done with an operation, which counts as completed even if it is only on a stream. */

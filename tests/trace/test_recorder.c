@@ -99,14 +99,11 @@ static void a_batch_carries_its_state_in_its_last_entry(void **state)
     fixture f;
     open_fixture(&f, 0);
     tsri_ticket empty = record(&f, &f.world, "[]");
-    tsri_record_started(&f.recorder, &empty);
     tsri_record_completed(&f.recorder, &empty);
     tsri_ticket ticket = record(&f, &f.world, "[cc]");
     assert_true(f.world.last_enqueued == 1 && f.world.last_started == -1);
-    tsri_record_started(&f.recorder, &ticket);
-    assert_true(f.world.last_started == 1 && f.world.last_completed == -1);
     tsri_record_completed(&f.recorder, &ticket);
-    assert_int_equal(f.world.last_completed, 1);
+    assert_true(f.world.last_started == 1 && f.world.last_completed == 1);
     assert_false(f.recorder.ring[0].completed || f.recorder.ring[1].started);
     assert_true(f.recorder.ring[2].started && f.recorder.ring[2].completed);
     tsri_recorder_finish(&f.recorder);
