@@ -195,6 +195,21 @@ static void a_cap_adds_rounds_and_no_bytes(void **state)
     tsr_plan_destroy(plan);
 }
 
+/* Uneven shards make two hops cheaper by 16 KiB in 75 MiB. */
+static void windows_must_pay_for_their_rounds(void **state)
+{
+    (void)state;
+    for (size_t limit = 0; limit <= 1 << 20; limit += 1 << 20) {
+        tsr_plan *plan;
+        tsr_plan_opts opts = {.struct_size = sizeof opts, .scratch_limit = limit};
+        assert_ok(try_plan("[14336, 4096]", "'mesh': [2, 3], 'placements': ['P', 'S0']",
+                           "'mesh': [2, 3], 'placements': ['P(max)', 'P'], 'split': 'balanced'",
+                           TSR_F32, 0, &opts, &plan));
+        assert_int_equal(cost_of(plan).rounds, limit ? 1 : 2);
+        tsr_plan_destroy(plan);
+    }
+}
+
 static void terms_are_reduced_within_nodes_first(void **state)
 {
     (void)state;
@@ -325,6 +340,7 @@ int main(void)
         cmocka_unit_test(shapes_must_match),
         cmocka_unit_test(a_cap_too_small_names_the_minimum),
         cmocka_unit_test(a_cap_adds_rounds_and_no_bytes),
+        cmocka_unit_test(windows_must_pay_for_their_rounds),
         cmocka_unit_test(terms_are_reduced_within_nodes_first),
         cmocka_unit_test(like_collectives_of_a_batch_are_one_step),
         cmocka_unit_test(totals_hold_on_many_ranks),

@@ -17,18 +17,14 @@ static double received(tsri_search *search, const tsri_chain *chain, int rank)
     return bytes;
 }
 
-static double rounds_of(const tsri_chain *chain)
-{
-    return chain->hop_count + tsri_windows_rounds(&chain->windows);
-}
-
-/* The bytes that the worst-off rank receives, plus a fraction that breaks ties by rounds. Gives up
- * once it reaches `bound`. */
+/* The bytes that the worst-off rank receives, plus a fraction that breaks ties by hops. Windows may
+ * add thousands of rounds, so those must pay their way. Gives up once it reaches `bound`. */
 static double score_flat(tsri_search *search, const tsri_chain *chain, double bound)
 {
     const tsr_mesh *from = search->move->from->mesh;
     const tsr_mesh *to = search->move->to->mesh;
-    double rounds = rounds_of(chain) / (rounds_of(chain) + 1);
+    double rounds = tsri_windows_rounds(&chain->windows) * round_latency +
+                    chain->hop_count / (chain->hop_count + 1.0);
     double worst = received(search, chain, search->worst_rank);
     int count = to->size + (tsri_mesh_same_order(from, to) ? 0 : from->size);
     for (int i = 0; i < count && worst + rounds < bound; i++) {
@@ -102,6 +98,7 @@ static double score_cluster(tsri_search *search, const tsri_chain *chain, double
     const tsr_mesh *to = search->move->to->mesh;
     const int ends[] = {tsri_mesh_rank(to, 0), tsri_mesh_rank(from, 0),
                         tsri_mesh_rank(to, to->size - 1), tsri_mesh_rank(from, from->size - 1)};
+    double rounds = chain->hop_count + tsri_windows_rounds(&chain->windows);
     double worst_rank = 0;
     double worst_node = 0;
     double time = 0;
@@ -119,8 +116,7 @@ static double score_cluster(tsri_search *search, const tsri_chain *chain, double
         worst_node = fmax(worst_node, bytes);
         const tsri_route_opts *opts = &search->opts;
         time =
-            rounds_of(chain) * (opts->round_cost > 0 ? opts->round_cost : round_latency) +
-            worst_rank +
+            rounds * (opts->round_cost > 0 ? opts->round_cost : round_latency) + worst_rank +
             worst_node * (opts->cross_node_cost > 0 ? opts->cross_node_cost : byte_between_nodes);
         for (int r = 0; r < count && time < bound; r++) {
             double more = fmax(received(search, chain, ranks[r]) - worst_rank, 0);
