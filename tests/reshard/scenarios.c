@@ -135,6 +135,29 @@ static tsr_status many_small_tensors(const trial_rank *rank)
     return status;
 }
 
+/* Stores that need windows, in waves with moves that need none. Nodes add windows of their sums. */
+static tsr_status windows_in_a_batch(const trial_rank *rank)
+{
+    tsr_placement sum = tsr_partial(TSR_SUM);
+    tsr_move moves[] = {
+        {on_line(4, 8, 30, tsr_shard(0)), on_line(4, 8, 30, tsr_replicate()), TSR_I32, 0, NULL},
+        {on_line(6, 67, 130, sum), on_line(2, 67, 130, tsr_shard(1)), TSR_F32, 0, NULL},
+        {on_line(6, 5, 3001, sum), on_line(6, 5, 3001, tsr_replicate()), TSR_BF16, TSR_F32, NULL},
+        {on_line(6, 66, 130, sum), on_line(6, 66, 130, tsr_shard(0)), TSR_F32, 0, NULL}};
+    tsr_status status = TSR_OK;
+    for (int per_node = 3; per_node <= 6 && status == TSR_OK; per_node += 3)
+        status = trial_run(rank, TSRI_COUNT(moves), moves,
+                           &(trial_opts){.scratch_limit = 8192,
+                                         .ranks_per_node = per_node,
+                                         .shared = per_node == 6,
+                                         .strided = true,
+                                         .workspace = true,
+                                         .least_rounds = 7});
+    for (size_t i = 0; i < TSRI_COUNT(moves); i++)
+        destroy_move(&moves[i]);
+    return status;
+}
+
 enum {
     IN_FLIGHT = 3,
     COLUMNS = 3000
@@ -248,6 +271,7 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"every dtype and reduction", every_dtype_and_reduction},
     {"long collectives", long_collectives},
     {"many small tensors", many_small_tensors},
+    {"windows in a batch", windows_in_a_batch},
     {"plans in flight", plans_in_flight},
     {"reproducible sums", reproducible_sums},
     {"every collective algorithm", try_every_algorithm},

@@ -219,6 +219,8 @@ static tsr_status run_plan(const trial *t, const tsr_plan *plan)
     const trial_rank *rank = t->rank;
     tsr_cost cost = TSR_COST_INIT;
     TSRI_TRY(tsr_plan_cost(plan, &cost));
+    if (cost.rounds < t->opts->least_rounds)
+        return tsri_fail(TSR_ERR_MISMATCH, "the plan has only %" PRIu64 " rounds", cost.rounds);
     tsr_executor_opts opts = {.struct_size = sizeof opts,
                               .strides = t->opts->strided ? t->strides : NULL,
                               .memory = rank->memory->kind};

@@ -32,6 +32,7 @@ typedef struct trial_opts {
     bool strided;   /* Buffers are permuted, padded, reversed and unaligned at random. */
     bool workspace; /* The trial supplies it. */
     bool eager;
+    uint64_t least_rounds; /* Fewer mean that the plan is not the one to be tried. */
 } trial_opts;
 
 /* Collective over the context. Runs the moves as one batch, twice, with new values and buffers.
@@ -46,7 +47,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 12,
+    TRIAL_SCENARIOS = 13,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 
