@@ -210,6 +210,18 @@ static void windows_must_pay_for_their_rounds(void **state)
     }
 }
 
+/* Keeping both terms would send one to the second of four nodes. */
+static void kept_terms_pay_for_crossing_to_a_middle_node(void **state)
+{
+    (void)state;
+    tsr_plan *plan;
+    tsr_plan_opts opts = {.struct_size = sizeof opts, .ranks_per_node = 8};
+    assert_ok(try_plan("[256, 256]", "'mesh': [2, 2], 'placements': ['P', 'S1']",
+                       "'mesh': [4, 8], 'placements': ['P', 'S0']", TSR_F32, 0, &opts, &plan));
+    assert_int_equal(cost_of(plan).cross_node_bytes, 0);
+    tsr_plan_destroy(plan);
+}
+
 static void terms_are_reduced_within_nodes_first(void **state)
 {
     (void)state;
@@ -341,6 +353,7 @@ int main(void)
         cmocka_unit_test(a_cap_too_small_names_the_minimum),
         cmocka_unit_test(a_cap_adds_rounds_and_no_bytes),
         cmocka_unit_test(windows_must_pay_for_their_rounds),
+        cmocka_unit_test(kept_terms_pay_for_crossing_to_a_middle_node),
         cmocka_unit_test(terms_are_reduced_within_nodes_first),
         cmocka_unit_test(like_collectives_of_a_batch_are_one_step),
         cmocka_unit_test(totals_hold_on_many_ranks),

@@ -89,15 +89,31 @@ static double imported(const tsri_hop *hop, const int *ranks, int rank_count, ts
     return elements * (double)tsr_dtype_size(tsri_hop_wire_dtype(hop));
 }
 
+/* The first rank with the last term that stays unreduced. Later ranks may hold only identities. */
+static int last_keeper(const tsri_tiling *to)
+{
+    int kept = tsri_kept_dim(to);
+    int64_t terms = to->shape[kept];
+    int position = 0;
+    for (const tsri_axis *axis = to->axes; axis < to->axes + to->axis_count; axis++) {
+        if (axis->dim == kept && terms > 1) {
+            position += (axis->cut.parts - 1) * axis->stride;
+            terms /= axis->cut.parts;
+        }
+    }
+    return tsri_mesh_rank(to->mesh, position);
+}
+
 /* The time that the worst-off rank and the worst-off node take to receive. Only the nodes at the
- * two ends of each mesh are asked: they hold the largest and the smallest cells. */
+ * ends of each mesh and of the kept terms are asked: they hold the extreme cells. */
 static double score_cluster(tsri_search *search, const tsri_chain *chain, double bound)
 {
     const tsri_topology *topology = search->opts.topology;
     const tsr_mesh *from = search->move->from->mesh;
     const tsr_mesh *to = search->move->to->mesh;
     const int ends[] = {tsri_mesh_rank(to, 0), tsri_mesh_rank(from, 0),
-                        tsri_mesh_rank(to, to->size - 1), tsri_mesh_rank(from, from->size - 1)};
+                        tsri_mesh_rank(to, to->size - 1), tsri_mesh_rank(from, from->size - 1),
+                        last_keeper(&chain->hops[chain->hop_count - 1].to)};
     double rounds = chain->hop_count + tsri_windows_rounds(&chain->windows);
     double worst_rank = 0;
     double worst_node = 0;
