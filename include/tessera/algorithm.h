@@ -103,6 +103,7 @@ TSR_API tsr_status tsr_context_add_schedule(tsr_context *context, const char *pa
 
 /** The same proof for one call of any algorithm: follows every element through every rank's steps.
  * `count` and `root` are as in the call; `nodes` has each rank's node, or is NULL for one node.
+ * `size` is at most 256.
  * @retval TSR_ERR_INVALID The message gives the rank, the round and the fault. */
 TSR_API tsr_status tsr_algorithm_check(const tsr_algorithm *algorithm, int size, const int *nodes,
                                        int64_t count, int root);

@@ -23,6 +23,7 @@ typedef enum tsr_memory {
     TSR_MEMORY_PINNED = 2 /**< Host memory that a device can reach; asked only of allocators. */
 } tsr_memory;
 
+/** All ranks give the same `max_message_bytes`, `no_peer_memory` and `ranks_per_node`. */
 typedef struct tsr_context_opts {
     size_t struct_size;
     double timeout_seconds;   /**< Longest wait without progress; 0 for the default. */
@@ -41,7 +42,7 @@ typedef struct tsr_context_opts {
 
 #define TSR_CONTEXT_OPTS_INIT TSR_STRUCT_INIT(tsr_context_opts)
 
-/** Makes the contexts of `size` ranks that are threads of this process.
+/** Makes the contexts of `size` ranks, at most 1,024, that are threads of this process.
  * @param out Receives `size` contexts in rank order; each is destroyed on its own. */
 TSR_API tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts,
                                               tsr_context **out);

@@ -20,8 +20,8 @@ typedef enum tsr_cuda_transport {
      * build without NCCL. */
     TSR_CUDA_AUTO = 0,
     TSR_CUDA_NCCL = 1, /**< Needs a device for each rank. */
-    TSR_CUDA_STAGED =
-        2 /**< The context's own transport, such as MPI, through pinned host memory. */
+    /** The context's own transport, such as MPI, through pinned host memory. */
+    TSR_CUDA_STAGED = 2
 } tsr_cuda_transport;
 
 /** All ranks give the same options. */

@@ -24,7 +24,7 @@ typedef struct tsr_placement {
     int32_t dim;          /**< Shard: the dimension; a layout counts a negative one from the end. */
     int32_t repeat;       /**< Nonzero: a section with fewer blocks than ranks repeats each. */
     int64_t block;        /**< Split in whole blocks of this length; 0 means 1. */
-    int64_t split_factor; /**< That many equal sections; 0 means 1. */
+    int64_t split_factor; /**< That many sections, cut by TSR_SPLIT_CHUNK; 0 means 1. */
     const int64_t *sections; /**< Lengths of sections that are split one by one, or NULL. */
     const int64_t *sizes;    /**< The exact length for each coordinate, or NULL. */
     int32_t section_count;

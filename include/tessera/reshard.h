@@ -95,8 +95,8 @@ typedef struct tsr_reshard_opts {
 #define TSR_RESHARD_OPTS_INIT TSR_STRUCT_INIT(tsr_reshard_opts)
 
 /** Collective. Plans for the context's topology, prepares and runs, through the context's plan
- * cache. Every call checks that the ranks agree, buffers included, before data moves. With CUDA
- * buffers it returns once the run is enqueued. */
+ * cache. Before data moves, every call checks that the ranks agree and that all have usable
+ * buffers. With CUDA buffers it returns once the run is enqueued. */
 TSR_API tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves,
                                const tsr_buffers *buffers, const tsr_reshard_opts *opts);
 
