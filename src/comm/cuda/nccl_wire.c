@@ -1,4 +1,5 @@
 /* NCCL as a wire: each set of transfers or collectives is one NCCL group. */
+#include "base/dtype.h"
 #include "comm/cuda/communicators.h"
 
 enum {
@@ -96,7 +97,7 @@ static const struct {
     unsigned ops;
     ncclDataType_t type;
     size_t per_element;
-} reductions[TSR_C128 + 1] = {
+} reductions[TSRI_DTYPE_END] = {
     [TSR_I8] = {INTEGER_OPS, ncclInt8, 1},
     [TSR_U8] = {INTEGER_OPS, ncclUint8, 1},
     [TSR_I32] = {INTEGER_OPS, ncclInt32, 1},
