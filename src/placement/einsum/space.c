@@ -69,9 +69,10 @@ static bool weighs_evenly(const tsri_operator *op, tsr_layout *const *layouts)
     for (int input = 0; input < op->equation.input_count; input++) {
         const tsri_term *term = &op->equation.terms[input];
         for (int dim = 0; dim < term->ndim; dim++) {
+            if (!tsri_labels_have(op->equation.contracted, term->labels[dim]))
+                continue;
             tsri_lengths lengths = tsri_layout_lengths(layouts[input], dim);
-            if (tsri_labels_have(op->equation.contracted, term->labels[dim]) &&
-                lengths.shortest != lengths.longest)
+            if (lengths.shortest != lengths.longest)
                 return false;
         }
     }
