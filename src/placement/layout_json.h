@@ -15,6 +15,9 @@ typedef struct tsri_shape {
 
 tsr_status tsri_shape_read(const tsri_json *array, tsri_shape *shape);
 
+/* An absent value leaves `dtype` as it is. */
+tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype);
+
 tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, tsr_layout **out);
 
 /* Reads a layout object, a bare list of placements or an absent value. Without a mesh of its own,

@@ -223,6 +223,15 @@ tsr_status tsri_layout_read_within(const tsri_json *outer, const tsri_json *valu
     return read_members(members, shape, out);
 }
 
+tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype)
+{
+    char word[TSRI_JSON_WORD_BYTES];
+    if (!value->kind)
+        return TSR_OK;
+    TSRI_TRY(tsri_json_word(value, word));
+    return tsri_json_blame(value, tsr_dtype_from_text(word, dtype));
+}
+
 tsr_status tsri_shape_read(const tsri_json *array, tsri_shape *shape)
 {
     int64_t *extents;

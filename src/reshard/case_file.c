@@ -70,15 +70,6 @@ static void drop_contents(tsr_case *c)
     *c = (tsr_case){.name = c->name, .error = c->error, .line = c->line};
 }
 
-static tsr_status read_dtype(const tsri_json *value, tsr_dtype *dtype)
-{
-    char word[TSRI_JSON_WORD_BYTES];
-    if (!value->kind)
-        return TSR_OK;
-    TSRI_TRY(tsri_json_word(value, word));
-    return tsri_json_blame(value, tsr_dtype_from_text(word, dtype));
-}
-
 static tsr_status read_layout(const tsri_json *value, const tsri_shape *shape,
                               const tsr_layout **out)
 {
@@ -122,8 +113,8 @@ static tsr_status read_case(const tsri_json *object, tsr_case *c)
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(case_keys), case_keys, members));
     TSRI_TRY(tsri_shape_read(&members[SHAPE], &shape));
     c->move.dtype = TSR_F32;
-    TSRI_TRY(read_dtype(&members[DTYPE], &c->move.dtype));
-    TSRI_TRY(read_dtype(&members[DST_DTYPE], &c->move.to_dtype));
+    TSRI_TRY(tsri_dtype_read(&members[DTYPE], &c->move.dtype));
+    TSRI_TRY(tsri_dtype_read(&members[DST_DTYPE], &c->move.to_dtype));
     if (members[SRC].kind || members[DST].kind) {
         TSRI_TRY(read_layout(&members[SRC], &shape, &c->move.from));
         TSRI_TRY(read_layout(&members[DST], &shape, &c->move.to));

@@ -164,15 +164,6 @@ static tsr_status read_chain(reading *r, const tsri_json *array, tsr_einsum *cha
     return TSR_OK;
 }
 
-static tsr_status read_dtype(const tsri_json *object, tsr_dtype *dtype)
-{
-    char word[TSRI_JSON_WORD_BYTES] = "f32";
-    tsri_json value = tsri_json_find(object, "dtype");
-    if (value.kind)
-        TSRI_TRY(tsri_json_word(&value, word));
-    return tsri_json_blame(&value, tsr_dtype_from_text(word, dtype));
-}
-
 tsr_status tsri_einsum_case_read(const tsri_json *object, tsr_case *c)
 {
     tsri_json members[TSRI_COUNT(single_keys)];
@@ -185,8 +176,9 @@ tsr_status tsri_einsum_case_read(const tsri_json *object, tsr_case *c)
     if (count < 1 || count > MAX_OPERATORS)
         return tsri_json_fail(&members[0], "it takes 1 to %d operators, not %zu", MAX_OPERATORS,
                               count);
-    reading r = {.object = object};
-    TSRI_TRY(read_dtype(object, &r.dtype));
+    reading r = {.object = object, .dtype = TSR_F32};
+    tsri_json dtype = tsri_json_find(object, "dtype");
+    TSRI_TRY(tsri_dtype_read(&dtype, &r.dtype));
     tsr_einsum *einsums = tsri_calloc(count, sizeof *einsums);
     if (!einsums)
         return TSR_ERR_NOMEM;
