@@ -1,16 +1,15 @@
 #include "base/arena.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/integer.h"
+#include "base/memory.h"
 #include "base/status.h"
 
 enum {
     FIRST_BLOCK_BYTES = 1000,
     LARGEST_DOUBLING = 256 << 10,
-    LARGE_BLOCK_BYTES = 16 << 20,
-    HUGE_PAGE = 2 << 20
+    LARGE_BLOCK_BYTES = 16 << 20
 };
 
 struct tsri_arena_block {
@@ -29,15 +28,15 @@ static size_t next_block_bytes(const tsri_arena_block *current)
 /* Faulting in small pages would take longer than filling them, so large blocks use huge ones. */
 static tsri_arena_block *new_block(size_t bytes, tsri_arena_block *next)
 {
-    size_t slack = bytes >= LARGE_BLOCK_BYTES ? HUGE_PAGE : 0;
+    size_t slack = bytes >= LARGE_BLOCK_BYTES ? TSRI_HUGE_PAGE : 0;
     tsri_arena_block *block =
         bytes < PTRDIFF_MAX / 2 ? malloc(sizeof *block + bytes + slack) : NULL;
     if (!block)
         return NULL;
     *block = (tsri_arena_block){.next = next, .bytes = bytes, .data = (char *)(block + 1)};
     if (slack) {
-        block->data += -(uintptr_t)block->data % HUGE_PAGE;
-        (void)madvise(block->data, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+        block->data += -(uintptr_t)block->data % TSRI_HUGE_PAGE;
+        tsri_prefer_huge_pages(block->data, bytes);
     }
     return block;
 }

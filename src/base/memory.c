@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/integer.h"
 
@@ -42,4 +43,9 @@ void *tsri_grow(void *items, size_t *capacity, size_t count, size_t size)
         return out_of_memory(larger, size);
     *capacity = larger;
     return moved;
+}
+
+void tsri_prefer_huge_pages(void *data, size_t bytes)
+{
+    (void)madvise(data, bytes - bytes % TSRI_HUGE_PAGE, MADV_HUGEPAGE);
 }

@@ -19,6 +19,13 @@ char *tsri_strdup(const char *text);
  * returns NULL and leaves both as they were. */
 void *tsri_grow(void *items, size_t *capacity, size_t count, size_t size);
 
+enum {
+    TSRI_HUGE_PAGE = 2 << 20
+};
+
+/* Only a hint, for the whole huge pages of memory that starts on one. */
+void tsri_prefer_huge_pages(void *data, size_t bytes);
+
 /* Immutable objects are shared by counting. The count is the owners beyond the first. */
 typedef atomic_int tsri_refcount;
 

@@ -9,13 +9,12 @@
 #include "base/status.h"
 
 enum {
-    SMALL_ALIGNMENT = 128,
-    HUGE_PAGE = 2 << 20
+    SMALL_ALIGNMENT = 128
 };
 
 static size_t alignment_for(size_t bytes)
 {
-    return bytes >= HUGE_PAGE ? HUGE_PAGE : SMALL_ALIGNMENT;
+    return bytes >= TSRI_HUGE_PAGE ? TSRI_HUGE_PAGE : SMALL_ALIGNMENT;
 }
 
 /* The free stretch of offsets below entry `at`, or above the last. */
@@ -70,8 +69,8 @@ tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out)
         data = NULL;
     if (!data)
         return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a buffer of %zu bytes", bytes);
-    if (bytes >= HUGE_PAGE && !heap->on_device)
-        (void)madvise(data, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    if (bytes >= TSRI_HUGE_PAGE && !heap->on_device)
+        tsri_prefer_huge_pages(data, bytes);
 
     size_t at = find_entry(heap, data);
     memmove(&list[at + 1], &list[at], (heap->count++ - at) * sizeof *list);
