@@ -50,9 +50,7 @@ void tsri_peer_reclaim(tsri_peer *peer)
 /* Keeps the open tray, if there is a spare to give for it. */
 static uint8_t trade_tray(tsri_peer *peer)
 {
-    if (!peer->spare_count)
-        tsri_peer_reclaim(peer);
-    if (!peer->spare_count || peer->open_tray == TSRI_NO_TRAY)
+    if (!tsri_peer_has_spare(peer) || peer->open_tray == TSRI_NO_TRAY)
         return TSRI_NO_TRAY;
     uint8_t coldest = peer->spares[0];
     memmove(peer->spares, peer->spares + 1, TSRI_SLOTS - 1);
@@ -93,8 +91,7 @@ tsr_status tsri_peer_check(const tsri_peer *peer)
         return TSR_OK;
     int state = atomic_load(&peer->segment->state);
     if (state == TSRI_PEER_FAILED)
-        return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", peer->segment->origin,
-                         TSRI_MESSAGE_BYTES - 1, peer->segment->reason);
+        return tsri_peer_check_failure(peer);
     if (state == TSRI_PEER_LEFT)
         return tsri_fail(TSR_ERR_PEER, "rank %d has destroyed its context", peer->rank);
     return tsri_fail(TSR_ERR_PEER, "rank %d (process %d) has died", peer->rank, (int)peer->pid);

@@ -105,12 +105,18 @@ static inline char *tsri_peer_tray(const tsri_peer *peer, unsigned tray)
 /* Looks for newly released slots. */
 void tsri_peer_reclaim(tsri_peer *peer);
 
-/* The next slot to fill, which must be posted before another is reserved; NULL if all are out. */
-static inline tsri_slot *tsri_peer_reserve(tsri_peer *peer, char **payload)
+/* Looks at the peer's cache line only if this rank has run out of trays. */
+static inline bool tsri_peer_has_spare(tsri_peer *peer)
 {
     if (!peer->spare_count)
         tsri_peer_reclaim(peer);
-    if (!peer->spare_count)
+    return peer->spare_count > 0;
+}
+
+/* The next slot to fill, which must be posted before another is reserved; NULL if all are out. */
+static inline tsri_slot *tsri_peer_reserve(tsri_peer *peer, char **payload)
+{
+    if (!tsri_peer_has_spare(peer))
         return NULL;
     tsri_slot *slot = &peer->outbound->slots[peer->posted % TSRI_SLOTS];
     uint8_t tray = peer->spares[--peer->spare_count];
@@ -162,7 +168,10 @@ tsr_status tsri_peer_check(const tsri_peer *peer);
 /* The same for a failure alone, at the cost of one load. */
 static inline tsr_status tsri_peer_check_failure(const tsri_peer *peer)
 {
-    return atomic_load(&peer->segment->state) == TSRI_PEER_FAILED ? tsri_peer_check(peer) : TSR_OK;
+    if (atomic_load(&peer->segment->state) != TSRI_PEER_FAILED)
+        return TSR_OK;
+    return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", peer->segment->origin,
+                     TSRI_MESSAGE_BYTES - 1, peer->segment->reason);
 }
 
 /* Publishes this rank's end. Returns once no thread is reading its buffers; none starts after. */

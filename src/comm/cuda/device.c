@@ -10,12 +10,8 @@ typedef struct mark {
 
 tsr_status tsri_gpu_check_peers(const tsr_context *context)
 {
-    for (int i = 0; i < context->peer_count; i++) {
-        const tsri_segment *segment = context->peers[i].segment;
-        if (atomic_load(&segment->state) == TSRI_PEER_FAILED)
-            return tsri_fail(TSR_ERR_PEER, "rank %d failed: %.*s", segment->origin,
-                             TSRI_MESSAGE_BYTES - 1, segment->reason);
-    }
+    for (int i = 0; i < context->peer_count; i++)
+        TSRI_TRY(tsri_peer_check_failure(&context->peers[i]));
     return TSR_OK;
 }
 
