@@ -1,6 +1,6 @@
 tessera_test(einsum_rules test_rules.c cases.c)
 tessera_test(einsum_search test_search.c cases.c)
 tessera_fails_allocations(einsum_search)
-tessera_test(einsum_values test_values.c cases.c terms.c)
+tessera_test(einsum_values test_values.c cases.c terms.c ../reshard/random_move.c)
 tessera_test(adjoint test_adjoint.c terms.c ../reshard/random_move.c)
 tessera_fails_allocations(adjoint)

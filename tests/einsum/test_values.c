@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "einsum/cases.h"
 #include "einsum/terms.h"
+#include "reshard/random_move.h"
 #include "support/table.h"
 
 enum {
@@ -261,12 +262,6 @@ static void check_every_strategy(void **state)
     tsr_case_file_destroy(file);
 }
 
-static int draw(uint64_t *seed, int bound)
-{
-    *seed = tsri_hash(*seed, 1);
-    return (int)(*seed % (uint64_t)bound);
-}
-
 /* Appends a layout object for the term that starts at `labels`. */
 static void draw_layout(uint64_t *seed, const char *labels, tsri_text *text)
 {
@@ -274,14 +269,14 @@ static void draw_layout(uint64_t *seed, const char *labels, tsri_text *text)
     static const char *const cuts[] = {"", "", "", "(split_factor=2)", "(block=4, repeat=true)"};
     static const char *const orders[] = {"0,1,2", "0,1,2", "2,1,0", "1,2,0"};
     int ndim = (int)strcspn(labels, ",-");
-    tsri_text_add(text, "{'split': '%s'", draw(seed, 3) ? "chunk" : "balanced");
-    tsri_text_add(text, ", 'order': [%s], 'placements': [", orders[draw(seed, 4)]);
+    tsri_text_add(text, "{'split': '%s'", random_below(seed, 3) ? "chunk" : "balanced");
+    tsri_text_add(text, ", 'order': [%s], 'placements': [", orders[random_below(seed, 4)]);
     for (int axis = 0; axis < 3; axis++) {
-        const char *cut = cuts[draw(seed, 5)];
-        if (ndim > 0 && draw(seed, 2))
-            tsri_text_add(text, "'S%d%s'", draw(seed, ndim), cut);
+        const char *cut = cuts[random_below(seed, 5)];
+        if (ndim > 0 && random_below(seed, 2))
+            tsri_text_add(text, "'S%d%s'", random_below(seed, ndim), cut);
         else
-            tsri_text_add(text, "'%s'", whole[draw(seed, 6)]);
+            tsri_text_add(text, "'%s'", whole[random_below(seed, 6)]);
         tsri_text_add(text, axis < 2 ? "," : "]}");
     }
 }
@@ -297,9 +292,9 @@ static tsr_case_file *draw_case(uint64_t *seed, const struct operator_case *c)
         }
         tsri_text_add(&text, "], 'wanted': ");
         draw_layout(seed, labels + 1, &text);
-        tsr_case_file *file =
-            try_case("'mesh': [2,%s], 'dtype': 'f64', 'equation': '%s', 'shapes': [%s], %s%s",
-                     draw(seed, 2) ? "1,3" : "3,1", c->equation, c->shapes, text.data, c->more);
+        tsr_case_file *file = try_case(
+            "'mesh': [2,%s], 'dtype': 'f64', 'equation': '%s', 'shapes': [%s], %s%s",
+            random_below(seed, 2) ? "1,3" : "3,1", c->equation, c->shapes, text.data, c->more);
         tsr_text_free(text.data);
         if (!tsr_case_file_at(file, 0)->error)
             return file;
