@@ -4,6 +4,7 @@
 #include "collective/scenarios.h"
 #include "support/allocations.h"
 #include "support/directory.h"
+#include "support/layouts.h"
 #include "support/table.h"
 
 static void built_ins_are_proved(void **state)
@@ -149,14 +150,12 @@ static const struct schedule_case {
 
 /* Gives each rank the path of a file that holds `text`, with its quotes doubled. Unless `reason` is
  * NULL, they must be refused. */
-static void run_on_file(int ranks, tsr_rank_main rank_main, char *text, const char *reason)
+static void run_on_file(int ranks, tsr_rank_main rank_main, const char *text, const char *reason)
 {
     test_path directory = test_make_directory();
     test_path path = test_join(directory.text, "s.json");
-    for (char *c = text; *c; c++)
-        *c = (char)(*c == '\'' ? '"' : *c);
     FILE *file = fopen(path.text, "w");
-    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+    assert_true(file && fputs(requoted(text), file) >= 0 && fclose(file) == 0);
     tsr_status status = tsr_launch_threads(ranks, NULL, rank_main, path.text);
     test_remove_directory(directory.text);
     if (reason)
