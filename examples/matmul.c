@@ -34,14 +34,17 @@ static tsr_status show_move(const worker *w, const char *name, const tsr_layout 
 {
     if (w->rank != 0)
         return TSR_OK;
-    tsr_plan *plan;
     char *text = NULL;
-    const bool stays = tsr_layout_equal(from, to);
-    TRY(tsr_plan_create(1, &(tsr_move){from, to, .dtype = TSR_F32, .name = name}, NULL, &plan));
-    const tsr_status status = stays ? tsr_layout_to_text(to, &text) : tsr_plan_to_text(plan, &text);
-    if (status == TSR_OK && stays)
+    if (tsr_layout_equal(from, to)) {
+        TRY(tsr_layout_to_text(to, &text));
         worker_say(w, "%s stays as %s\n", name, text);
-    else if (status == TSR_OK)
+        tsr_text_free(text);
+        return TSR_OK;
+    }
+    tsr_plan *plan;
+    TRY(tsr_plan_create(1, &(tsr_move){from, to, .dtype = TSR_F32, .name = name}, NULL, &plan));
+    const tsr_status status = tsr_plan_to_text(plan, &text);
+    if (status == TSR_OK)
         worker_say(w, "%s", text);
     tsr_text_free(text);
     tsr_plan_destroy(plan);
