@@ -164,7 +164,7 @@ static tsr_status measure(const sweep *s, const rig *r, row *result)
     const rig_call calls[] = {rig_call_tessera, r->baseline ? r->baseline->call : NULL};
     const int contenders = s->flags.baseline ? 2 : 1;
     double seconds[2][MOST_LAUNCHES] = {0};
-    tsr_status status = s->flags.check ? rig_verify(r, rig_call_tessera, &result->wrong) : TSR_OK;
+    tsr_status status = s->flags.check ? rig_verify(r, &result->wrong) : TSR_OK;
     for (int launch = -1; launch < s->flags.launches; launch++)
         for (int i = 0; status == TSR_OK && i < contenders; i++)
             status = rig_time(r, calls[i], launch < 0 ? s->flags.warmups : s->flags.iterations,
@@ -174,7 +174,7 @@ static tsr_status measure(const sweep *s, const rig *r, row *result)
         result->seconds[i] = timing_median(seconds[i], (size_t)s->flags.launches);
     team_summarise(r->ranks, (team_summary)s->flags.average, result->seconds, (size_t)contenders);
     if (status == TSR_OK && s->flags.check && !result->wrong)
-        status = rig_verify(r, rig_call_tessera, &result->wrong);
+        status = rig_verify(r, &result->wrong);
     return status;
 }
 

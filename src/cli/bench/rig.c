@@ -203,12 +203,12 @@ static tsr_status repeat(const rig *r, rig_call call, int count)
     return status;
 }
 
-tsr_status rig_verify(const rig *r, rig_call call, double *wrong)
+tsr_status rig_verify(const rig *r, double *wrong)
 {
     int64_t own = 0;
     tsr_status status = team_agree(r->ranks, fill(r));
     if (status == TSR_OK)
-        status = repeat(r, call, 1);
+        status = repeat(r, rig_call_tessera, 1);
     if (status == TSR_OK)
         status = count_wrong(r, &own);
     status = team_agree(r->ranks, status);

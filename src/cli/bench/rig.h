@@ -76,8 +76,8 @@ void rig_close(rig *r);
 /* Takes the largest whole number of elements for each rank that fits in `bytes`. Local. */
 void rig_resize(rig *r, size_t bytes);
 
-/* Runs once on fresh data, and counts the wrong elements of all the ranks. */
-tsr_status rig_verify(const rig *r, rig_call call, double *wrong);
+/* Runs Tessera's call once on fresh data, and counts the wrong elements of all the ranks. */
+tsr_status rig_verify(const rig *r, double *wrong);
 
 /* This rank's mean seconds for a call, over `count` calls after a barrier. */
 tsr_status rig_time(const rig *r, rig_call call, int count, double *seconds);

@@ -37,8 +37,7 @@ static tsr_status qualify(rig *r, race *all, double *seconds)
     for (int a = 0; a < all->algorithm_count; a++) {
         double wrong = 0;
         r->opts.algorithm = all->names[a];
-        const tsr_status status =
-            all->dropped[a] ? TSR_OK : rig_verify(r, rig_call_tessera, &wrong);
+        const tsr_status status = all->dropped[a] ? TSR_OK : rig_verify(r, &wrong);
         if (status != TSR_OK && status != TSR_ERR_UNSUPPORTED)
             return status;
         if (wrong && r->ranks->rank == 0)
