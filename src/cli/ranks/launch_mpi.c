@@ -97,7 +97,6 @@ static tsr_status receive_message(team *ranks, int rank, void *data, size_t byte
 }
 
 const launcher mpi_launcher = {
-
     .open = open_world,
     .close = close_world,
     .launch = launch,

@@ -110,7 +110,6 @@ static tsr_status launch(team *world, int size, const tsr_context_opts *opts, te
 }
 
 const launcher thread_launcher = {
-
     .max_threads = MAX_THREADS,
     .launch = launch,
     .send = send_message,
