@@ -11,11 +11,14 @@ BELOW: dict[str, set[str]] = {
     "base": set(),
     "mesh": {"base"},
     "placement": {"base", "mesh"},
+    "plan": {"base", "mesh", "placement"},
+    "propagate": {"base", "mesh", "placement", "plan"},
+    "cases": {"base", "mesh", "placement", "plan", "propagate"},
     "kernels": {"base"},
     "trace": {"base"},
     "comm": {"base", "kernels", "trace"},
-    "reshard": {"base", "mesh", "placement", "kernels", "trace", "comm"},
-    "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "reshard"},
+    "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm"},
+    "collective": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "reshard"},
 }
 
 # The layer that a public header belongs to. Any other is judged by what it includes.
@@ -23,7 +26,9 @@ PUBLIC = {
     "tessera/mesh.h": "mesh",
     "tessera/placement.h": "placement",
     "tessera/context.h": "comm",
-    "tessera/plan.h": "reshard",
+    "tessera/plan.h": "plan",
+    "tessera/einsum.h": "propagate",
+    "tessera/reshard.h": "reshard",
     "tessera/collective.h": "collective",
 }
 

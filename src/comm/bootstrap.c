@@ -11,7 +11,7 @@
 #include "comm/context.h"
 #include "comm/control.h"
 #include "comm/cores.h"
-#include "comm/segment.h"
+#include "comm/shm/segment.h"
 #include "comm/timeout.h"
 
 enum {

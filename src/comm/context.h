@@ -5,8 +5,8 @@
 #include "comm/control.h"
 #include "comm/device.h"
 #include "comm/group.h"
-#include "comm/heap.h"
 #include "comm/progress.h"
+#include "comm/shm/heap.h"
 
 enum {
     TSRI_BOUNCE_BYTES = 256 << 10

@@ -6,7 +6,7 @@
 #include <tessera/context.h>
 
 #include "comm/group.h"
-#include "comm/peers.h"
+#include "comm/shm/peers.h"
 #include "kernels/kernel.h"
 
 /* Pieces lie in the order of the group's members. A reduction's are aligned to their elements. */

@@ -1,7 +1,7 @@
 /* The host as a device. The thresholds were tuned with bench/reshard.c. */
 #include "base/integer.h"
-#include "comm/attach.h"
 #include "comm/context.h"
+#include "comm/shm/attach.h"
 
 enum {
     QUANTUM_BYTES = 128 << 10,

@@ -2,7 +2,7 @@
 #ifndef TSRI_KERNELS_KERNEL_H
 #define TSRI_KERNELS_KERNEL_H
 
-#include <tessera/base.h>
+#include "base/reduction.h"
 
 TSR_BEGIN_DECLS
 
@@ -11,18 +11,6 @@ typedef struct tsri_view {
     char *data;
     int64_t stride[TSR_MAX_DIMS];
 } tsri_view;
-
-/* How inputs combine. Level 0 folds each `count` consecutive inputs, left to right, level 1 folds
- * those results, and so on; the counts multiply to the number of inputs and may be 1. An average
- * is the level's sum divided by its count. Any and all give 0 or 1. All levels work in the
- * accumulator type of the inputs. */
-typedef struct tsri_reduction {
-    int level_count;
-    struct {
-        tsr_op op;
-        int count;
-    } levels[TSR_MAX_AXES];
-} tsri_reduction;
 
 /* With no input, fills `out` with the identity of `fill`, which is never an average.
  * With one input and no reduction, copies; bits are kept if the two types are the same.

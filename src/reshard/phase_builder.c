@@ -1,7 +1,7 @@
 #include "reshard/phase_builder.h"
 
+#include "plan/routing.h"
 #include "reshard/part.h"
-#include "reshard/plan/routing.h"
 
 /* One round of one hop, as this rank sees it. */
 typedef struct hop_round {

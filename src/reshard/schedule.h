@@ -6,8 +6,8 @@
 #ifndef TSRI_RESHARD_SCHEDULE_H
 #define TSRI_RESHARD_SCHEDULE_H
 
-#include "reshard/plan.h"
-#include "reshard/plan/store.h"
+#include "plan/plan.h"
+#include "plan/store.h"
 
 /* What one lane carries of one tensor: boxes, each in row-major order. */
 typedef struct tsri_part {

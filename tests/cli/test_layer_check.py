@@ -16,6 +16,8 @@ TREE = {
 }
 BAD = [
     ("src/mesh/up.c", '#include "comm/group.h"', "src/mesh/up.c:1: src/mesh may not include"),
+    ("src/plan/impure.c", '#include "comm/group.h"', "src/plan may not include comm/group.h"),
+    ("src/plan/impure.c", "#include <tessera/context.h>", "src/plan may not include"),
     ("src/base/up.c", '\n#include "../comm/group.h"', "src/base/up.c:2:"),
     ("src/kernels/up.cu", "#include <tessera/extra.h>", "(layer comm)"),
     ("src/cli/peek.c", '#include "base/status.h"', "src/cli may not include base/status.h"),

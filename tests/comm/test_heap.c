@@ -1,7 +1,7 @@
 #include "support/test.h"
 
 #include "base/integer.h"
-#include "comm/heap.h"
+#include "comm/shm/heap.h"
 
 enum {
     UNIT = 128,

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "comm/segment.h"
+#include "comm/shm/segment.h"
 #include "faults/sockets.h"
 #include "support/test.h"
 

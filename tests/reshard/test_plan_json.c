@@ -2,7 +2,7 @@
 
 #include <tessera/cases.h>
 
-#include "reshard/plan.h"
+#include "plan/plan.h"
 #include "support/layouts.h"
 #include "support/table.h"
 

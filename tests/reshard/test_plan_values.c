@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "check/oracle.h"
-#include "reshard/plan.h"
+#include "plan/plan.h"
 #include "reshard/random_move.h"
 #include "support/table.h"
 

@@ -8,7 +8,7 @@ else()
 endif()
 
 # libtessera exports no internals, so this library has its own copy of the helpers that it uses.
-add_library(tessera_cuda_helpers OBJECT ../heap.c ../../base/memory.c ../../base/options.c)
+add_library(tessera_cuda_helpers OBJECT ../shm/heap.c ../../base/memory.c ../../base/options.c)
 target_link_libraries(tessera_cuda_helpers PRIVATE tessera_cuda_batch)
 set_target_properties(tessera_cuda_helpers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

@@ -2,7 +2,7 @@
 #include "reshard/run/executor.h"
 
 #include "base/options.h"
-#include "comm/attach.h"
+#include "comm/shm/attach.h"
 
 tsri_peer *tsri_executor_peer(const tsr_executor *executor, const tsri_phase *phase, int rank)
 {

@@ -1,6 +1,6 @@
 /* Finds the stages in which every move is a collective of equal, rectangular pieces. Each rank
  * judges its own part; a step is native only if all of them can. */
-#include "comm/attach.h"
+#include "comm/shm/attach.h"
 #include "reshard/run/executor.h"
 
 enum {

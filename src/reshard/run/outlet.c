@@ -1,7 +1,7 @@
 /* The sending end of a lane. */
 #include <string.h>
 
-#include "comm/attach.h"
+#include "comm/shm/attach.h"
 #include "reshard/run/link.h"
 
 static void count_sent(tsri_flow *flow, const tsri_cursor *cursor, int64_t count)

@@ -1,5 +1,5 @@
 /* Turns what a lane's inlets hold into tasks that write this rank's tensors. */
-#include "comm/attach.h"
+#include "comm/shm/attach.h"
 #include "reshard/run/link.h"
 
 /* A stretch of one part that every inlet can supply. */

@@ -1,0 +1,37 @@
+/* The host memory behind tsr_buffer_alloc(). */
+#ifndef TSRI_COMM_SHM_HEAP_H
+#define TSRI_COMM_SHM_HEAP_H
+
+#include <tessera/base.h>
+
+typedef struct tsri_allocation {
+    char *data;
+    size_t bytes;
+} tsri_allocation;
+
+/* Peers map all of a shared heap once, so running a plan never has to map a buffer. With no
+ * `base`, buffers come from the C library. */
+typedef struct tsri_heap {
+    char *base;
+    size_t bytes;
+    bool on_device;               /* Its pages are not the host's to advise on. */
+    bool abandoned;               /* A transfer that could not be cancelled may be using it. */
+    tsri_allocation *allocations; /* By address. */
+    size_t count;
+    size_t capacity;
+    size_t next_gap; /* The entry below which the next search starts. */
+} tsri_heap;
+
+tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out);
+tsr_status tsri_heap_free(tsri_heap *heap, void *buffer);
+
+/* Frees the remaining buffers; the mapping is its owner's to remove. An abandoned heap keeps
+ * both. */
+void tsri_heap_finish(tsri_heap *heap);
+
+static inline bool tsri_heap_holds(const tsri_heap *heap, const void *data)
+{
+    return (uintptr_t)data - (uintptr_t)heap->base < heap->bytes;
+}
+
+#endif

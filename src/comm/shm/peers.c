@@ -1,0 +1,118 @@
+#include "comm/shm/peers.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/integer.h"
+
+static size_t channel_bytes(size_t slot_bytes)
+{
+    return tsri_round_up(sizeof(tsri_channel) + TSRI_SLOTS * slot_bytes, TSRI_LINE);
+}
+
+size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
+{
+    return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * channel_bytes(slot_bytes),
+                         64 << 10);
+}
+
+void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index)
+{
+    size_t bytes = channel_bytes(peer->slot_bytes);
+    peer->outbound = (tsri_channel *)((char *)(own + 1) + (size_t)peer_index * bytes);
+    peer->inbound = (tsri_channel *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
+    int side = own_index > peer_index;
+    peer->trays[side] = (char *)(peer->outbound + 1);
+    peer->trays[!side] = (char *)(peer->inbound + 1);
+    for (int i = 0; i < TSRI_SLOTS; i++)
+        peer->spares[i] = (uint8_t)(side * TSRI_SLOTS + i);
+    peer->spare_count = TSRI_SLOTS;
+}
+
+void tsri_peer_reclaim(tsri_peer *peer)
+{
+    const tsri_channel *channel = peer->outbound;
+    for (uint64_t released = atomic_load(&channel->released); peer->reclaimed < released;) {
+        unsigned index = peer->reclaimed++ % TSRI_SLOTS;
+        uint8_t traded = channel->traded[index];
+        memmove(peer->spares + 1, peer->spares, TSRI_SLOTS - 1);
+        peer->spares[0] = traded == TSRI_NO_TRAY ? channel->slots[index].tray : traded;
+        peer->spare_count++;
+    }
+}
+
+/* Keeps the open tray, if there is a spare to give for it. */
+static uint8_t trade_tray(tsri_peer *peer)
+{
+    if (!tsri_peer_has_spare(peer) || peer->open_tray == TSRI_NO_TRAY)
+        return TSRI_NO_TRAY;
+    uint8_t coldest = peer->spares[0];
+    memmove(peer->spares, peer->spares + 1, TSRI_SLOTS - 1);
+    peer->spares[peer->spare_count - 1] = peer->open_tray;
+    return coldest;
+}
+
+void tsri_peer_release(tsri_peer *peer)
+{
+    peer->inbound->traded[peer->taken % TSRI_SLOTS] = trade_tray(peer);
+    atomic_store(&peer->inbound->released, ++peer->taken);
+    if (atomic_load(&peer->segment->asleep))
+        tsri_segment_wake(peer->segment);
+}
+
+void tsri_segment_wake(tsri_segment *segment)
+{
+    if (atomic_exchange(&segment->asleep, 0))
+        (void)syscall(SYS_futex, &segment->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+void tsri_segment_sleep(tsri_segment *own, int64_t ns)
+{
+    struct timespec limit = {ns / 1000000000, ns % 1000000000};
+    (void)syscall(SYS_futex, &own->asleep, FUTEX_WAIT, 1, &limit, NULL, 0);
+}
+
+bool tsri_peer_is_gone(const tsri_peer *peer, bool ask_system)
+{
+    struct pollfd exited = {.fd = peer->exit_fd, .events = POLLIN};
+    return atomic_load(&peer->segment->state) != TSRI_PEER_ALIVE ||
+           (ask_system && peer->exit_fd >= 0 && poll(&exited, 1, 0) > 0);
+}
+
+tsr_status tsri_peer_check(const tsri_peer *peer)
+{
+    if (!tsri_peer_is_gone(peer, true))
+        return TSR_OK;
+    int state = atomic_load(&peer->segment->state);
+    if (state == TSRI_PEER_FAILED)
+        return tsri_peer_check_failure(peer);
+    if (state == TSRI_PEER_LEFT)
+        return tsri_fail(TSR_ERR_PEER, "rank %d has destroyed its context", peer->rank);
+    return tsri_fail(TSR_ERR_PEER, "rank %d (process %d) has died", peer->rank, (int)peer->pid);
+}
+
+void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin,
+                      const char *failure)
+{
+    if (!own || atomic_load(&own->state) != TSRI_PEER_ALIVE)
+        return;
+    own->origin = origin;
+    if (failure)
+        (void)snprintf(own->reason, sizeof own->reason, "%s", failure);
+    atomic_store(&own->state, failure ? TSRI_PEER_FAILED : TSRI_PEER_LEFT);
+    for (tsri_peer *peer = peers; peer < peers + count; peer++) {
+        if (!peer->segment || peer->segment == own)
+            continue;
+        tsri_segment_wake(peer->segment);
+        /* A reader checks the state after it counts itself in, and reads a bounded amount. */
+        unsigned seen = atomic_load(&peer->segment->borrowing);
+        while (failure && !peer->pid && seen % 2 && atomic_load(&peer->segment->borrowing) == seen)
+            sched_yield();
+    }
+}

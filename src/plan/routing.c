@@ -1,0 +1,242 @@
+#include "plan/routing.h"
+
+/* Narrows a cell to one of `parts` slices, across the outermost dimension that is long enough. */
+static void slice(tsri_region *cell, int ndim, int parts, int part, tsri_arena *arena)
+{
+    int best = 0;
+    for (int d = 1; d < ndim && cell->dim[best].length < parts; d++)
+        if (cell->dim[d].length > cell->dim[best].length)
+            best = d;
+    tsri_cut cut = {.parts = parts, .split = TSR_SPLIT_BALANCED};
+    tsri_cut_apply(&cut, part, arena, &cell->dim[best]);
+}
+
+/* Returns the id of the cell at `position`, or -1 if there is no such position. */
+static int find_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *cell)
+{
+    if (position < 0)
+        return -1;
+    tsri_tiling_cell(tiling, position, arena, cell);
+    return tsri_tiling_cell_id(tiling, position);
+}
+
+static bool has_receivers(const tsri_hop *hop, const int *ranks, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (tsr_mesh_position(hop->to.mesh, ranks[i]) >= 0)
+            return true;
+    return false;
+}
+
+static tsri_node list_members(const tsri_hop *hop, int rank, tsri_arena *arena)
+{
+    int count;
+    const int *ranks = tsri_node_ranks(hop->topology, &rank, &count);
+    tsri_node node = {.hop = hop};
+    size_t most = (size_t)TSRI_MIN(count, hop->from.mesh->size + hop->to.mesh->size);
+    if (has_receivers(hop, ranks, count))
+        node.members = tsri_arena_alloc(arena, most * sizeof *node.members);
+    for (int i = 0; node.members && i < count; i++) {
+        int position = tsr_mesh_position(hop->to.mesh, ranks[i]);
+        int source = tsr_mesh_position(hop->from.mesh, ranks[i]);
+        if (position < 0 && source < 0)
+            continue;
+        tsri_node_member *member = &node.members[node.count++];
+        member->rank = ranks[i];
+        member->position = position;
+        member->wanted_id = find_cell(&hop->to, position, arena, &member->wanted);
+        member->held_id = find_cell(&hop->from, source, arena, &member->held);
+        member->imports = NULL;
+    }
+    return node;
+}
+
+/* Removes from `regions` all that the node holds, and notes who holds it twice. */
+static tsri_regions *remove_held(const tsri_node *node, tsri_regions *regions, tsri_arena *arena)
+{
+    const tsri_tiling *from = &node->hop->from;
+    bool repeats = node->count > 1 && tsri_tiling_repeats(from);
+    int rivals = node->count > 1 && tsri_tiling_replica_count(from) > 1 ? node->count : 0;
+    for (tsri_node_member *m = node->members; m < node->members + node->count; m++) {
+        m->held_twice = repeats;
+        for (const tsri_node_member *r = node->members;
+             r < node->members + rivals && !m->held_twice; r++)
+            m->held_twice = r != m && r->held_id == m->held_id;
+        if (m->held_id >= 0)
+            regions = tsri_regions_subtract(regions, &m->held, arena);
+    }
+    return regions;
+}
+
+/* The members that want a cell import one slice of it each. Where cells overlap, the lowest rank
+ * whose slice has an element imports it. */
+static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
+{
+    bool overlapping = tsri_tiling_repeats(&node->hop->to);
+    tsri_node_member *end = node->members + node->count;
+    for (tsri_node_member *m = node->members; m < end && absent; m++) {
+        if (m->position < 0)
+            continue;
+        int parts = 0;
+        int part = 0;
+        for (const tsri_node_member *other = node->members; other < end; other++) {
+            parts += other->wanted_id == m->wanted_id;
+            part += other->wanted_id == m->wanted_id && other < m;
+        }
+        tsri_region share = m->wanted;
+        slice(&share, node->hop->to.ndim, parts, part, arena);
+        m->imports = tsri_regions_within(absent, &share, arena);
+        if (overlapping)
+            absent = tsri_regions_subtract(absent, &share, arena);
+    }
+}
+
+tsri_node tsri_node_of(const tsri_hop *hop, int rank, tsri_arena *arena)
+{
+    tsri_node node = list_members(hop, rank, arena);
+    tsri_node_member *m = node.members;
+    if (node.count == 1)
+        m->imports = remove_held(&node, tsri_regions_of(&m->wanted, arena), arena);
+    if (node.count <= 1)
+        return node;
+    tsri_region whole = {.ndim = hop->from.ndim + 2};
+    for (int d = 0; d < whole.ndim; d++)
+        tsri_spans_set(&whole.dim[d], 0, hop->from.shape[d]);
+    tsri_regions *absent = remove_held(&node, tsri_regions_of(&whole, arena), arena);
+    if (hop->relays)
+        share_importing(&node, absent, arena);
+    for (int i = 0; i < node.count && !hop->relays; i++)
+        if (m[i].position >= 0)
+            m[i].imports = tsri_regions_within(absent, &m[i].wanted, arena);
+    return node;
+}
+
+const tsri_node_member *tsri_node_find(const tsri_node *node, int rank)
+{
+    for (int i = 0; i < node->count; i++)
+        if (node->members[i].rank == rank)
+            return &node->members[i];
+    return NULL;
+}
+
+static void add_nearby(tsri_nearby **list, const tsri_regions *regions, int rank, tsri_arena *arena)
+{
+    tsri_nearby *entry = regions ? tsri_arena_alloc(arena, sizeof *entry) : NULL;
+    if (entry) {
+        *entry = (tsri_nearby){*list, regions, rank};
+        *list = entry;
+    }
+}
+
+/* Starts with the receiver and goes round the node, so that its replicas share the sending. */
+static tsri_nearby *take_from_holders(const tsri_node *node, const tsri_node_member *receiver,
+                                      tsri_arena *arena)
+{
+    tsri_nearby *list = NULL;
+    tsri_regions *missing = tsri_regions_of(&receiver->wanted, arena);
+    const tsri_node_member *holder = receiver;
+    for (int i = 0; i < node->count && missing; i++) {
+        tsri_regions *taken =
+            holder->held_id < 0 ? NULL : tsri_regions_within(missing, &holder->held, arena);
+        add_nearby(&list, taken, holder->rank, arena);
+        if (taken && holder->held_twice)
+            missing = tsri_regions_subtract(missing, &holder->held, arena);
+        if (++holder == node->members + node->count)
+            holder = node->members;
+    }
+    return list;
+}
+
+static tsri_nearby *take_from_importers(const tsri_node *node, const tsri_node_member *receiver,
+                                        tsri_arena *arena)
+{
+    tsri_nearby *list = NULL;
+    bool overlapping = tsri_tiling_repeats(&node->hop->to);
+    for (const tsri_node_member *m = node->members; m < node->members + node->count; m++) {
+        if (m == receiver)
+            continue;
+        if (m->wanted_id == receiver->wanted_id)
+            add_nearby(&list, m->imports, m->rank, arena);
+        else if (overlapping)
+            add_nearby(&list, tsri_regions_within(m->imports, &receiver->wanted, arena), m->rank,
+                       arena);
+    }
+    return list;
+}
+
+tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
+                               bool relayed, tsri_arena *arena)
+{
+    if (receiver->position < 0 || (relayed && !node->hop->relays))
+        return NULL;
+    return relayed ? take_from_importers(node, receiver, arena)
+                   : take_from_holders(node, receiver, arena);
+}
+
+tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
+                                const tsri_region *offer, tsri_arena *arena)
+{
+    int rank = tsri_mesh_rank(hop->to.mesh, position);
+    if (tsri_tiling_repeats(&hop->from) || (hop->relays && tsri_tiling_repeats(&hop->to))) {
+        tsri_node node = tsri_node_of(hop, rank, arena);
+        const tsri_node_member *receiver = tsri_node_find(&node, rank);
+        return receiver ? tsri_regions_within(receiver->imports, offer, arena) : NULL;
+    }
+
+    /* Cells are equal or disjoint, so the node has all of the offer or none of it. */
+    int node_size;
+    const int *node_ranks = tsri_node_ranks(hop->topology, &rank, &node_size);
+    int offered = tsri_tiling_cell_id(&hop->from, sender);
+    int wanted = hop->relays ? tsri_tiling_cell_id(&hop->to, position) : 0;
+    int parts = 0;
+    int part = 0;
+    for (int i = 0; i < node_size; i++) {
+        int holder = tsr_mesh_position(hop->from.mesh, node_ranks[i]);
+        if (holder >= 0 && tsri_tiling_cell_id(&hop->from, holder) == offered)
+            return NULL;
+        int wanter = hop->relays ? tsr_mesh_position(hop->to.mesh, node_ranks[i]) : -1;
+        bool shares = wanter >= 0 && tsri_tiling_cell_id(&hop->to, wanter) == wanted;
+        parts += shares;
+        part += shares && node_ranks[i] < rank;
+    }
+    tsri_regions *imports = tsri_arena_alloc(arena, sizeof *imports);
+    if (!imports)
+        return NULL;
+    imports->next = NULL;
+    tsri_tiling_cell(&hop->to, position, arena, &imports->region);
+    if (parts > 1)
+        slice(&imports->region, hop->to.ndim, parts, part, arena);
+    return tsri_region_intersect(&imports->region, offer, arena, &imports->region) ? imports : NULL;
+}
+
+/* Numbers the receivers that want one element, so that they can be dealt out among its replicas. */
+static int turn_of(const tsri_hop *hop, int position)
+{
+    if (tsri_hop_reduces(hop))
+        return position;
+    int turn = 0;
+    for (int i = 0; i < hop->to.axis_count; i++)
+        if (hop->spread_axes >> i & 1)
+            turn =
+                turn * hop->to.axes[i].cut.parts + tsri_axis_coordinate(&hop->to.axes[i], position);
+    return turn / hop->importers;
+}
+
+int tsri_import_replica(const tsri_hop *hop, int position)
+{
+    int own = hop->own_axes
+                  ? tsr_mesh_position(hop->from.mesh, tsri_mesh_rank(hop->to.mesh, position))
+                  : -1;
+    int turn = turn_of(hop, position);
+    int offset = 0;
+    for (int i = 0; i < hop->senders.axis_count; i++) {
+        const tsri_axis *axis = &hop->senders.axes[i];
+        if (own >= 0 && hop->own_axes >> i & 1) {
+            offset += tsri_axis_coordinate(axis, own) * axis->stride;
+        } else if (axis->dim == TSRI_REPLICATED) {
+            offset += turn % axis->cut.parts * axis->stride;
+            turn /= axis->cut.parts;
+        }
+    }
+    return offset;
+}

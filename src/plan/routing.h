@@ -1,0 +1,57 @@
+/* Where a receiver gets each element of its cell in a hop.
+ *
+ * It takes what it holds itself, then what other ranks of its node hold. The rest is imported from
+ * other nodes: by the receiver, or, if the hop relays, once for the node by the ranks that want
+ * it. With no topology every rank is a node. Senders learn their work by asking the same
+ * question, so both ends of a transfer see the same regions in the same order. */
+#ifndef TSRI_PLAN_ROUTING_H
+#define TSRI_PLAN_ROUTING_H
+
+#include "plan/hop.h"
+
+/* A rank that is in either mesh of a hop. */
+typedef struct tsri_node_member {
+    int rank;
+    int position;  /* In hop->to. This and the ids are -1 outside the mesh. */
+    int wanted_id; /* Of its cells in hop->to and hop->from. */
+    int held_id;
+    bool held_twice;       /* Another member may hold some of the same. */
+    tsri_regions *imports; /* From the cells of hop->senders, at tsri_import_replica(). */
+    tsri_region wanted;
+    tsri_region held;
+} tsri_node_member;
+
+/* One node's part in a hop. */
+typedef struct tsri_node {
+    const tsri_hop *hop;
+    tsri_node_member *members; /* Ascending. */
+    int count;
+} tsri_node;
+
+/* The node of `rank`, in the arena. It has no members if none receives, or if the arena fails. */
+tsri_node tsri_node_of(const tsri_hop *hop, int rank, tsri_arena *arena);
+
+/* NULL if the rank is not a member. */
+const tsri_node_member *tsri_node_find(const tsri_node *node, int rank);
+
+/* Regions that come from one rank of the receiver's node, which may be the receiver. */
+typedef struct tsri_nearby {
+    struct tsri_nearby *next;
+    const tsri_regions *regions;
+    int rank;
+} tsri_nearby;
+
+/* What a member takes from the holders in its node or, if `relayed`, from the targets of the other
+ * importers in a second round. */
+tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
+                               bool relayed, tsri_arena *arena);
+
+/* The imports of the receiver at `position` that lie in `offer`, which is the cell of
+ * hop->senders at `sender`. */
+tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
+                                const tsri_region *offer, tsri_arena *arena);
+
+/* What a receiver adds to the id of a cell of hop->senders to get the position that serves it. */
+int tsri_import_replica(const tsri_hop *hop, int position);
+
+#endif

@@ -1,0 +1,16 @@
+/* The cases of a case file that are operators. */
+#ifndef TSRI_PROPAGATE_CASE_H
+#define TSRI_PROPAGATE_CASE_H
+
+#include <tessera/cases.h>
+
+#include "base/json.h"
+
+bool tsri_is_einsum_case(const tsri_json *object);
+
+/* Sets `einsums` and `einsum_count`, which must be dropped even after a failure. */
+tsr_status tsri_einsum_case_read(const tsri_json *object, tsr_case *c);
+
+void tsri_einsum_case_drop(const tsr_case *c);
+
+#endif

@@ -1,0 +1,70 @@
+#include "propagate/operator.h"
+
+#include <inttypes.h>
+
+#include "base/dtype.h"
+#include "base/status.h"
+
+static tsr_status check_wanted(const tsr_layout *wanted, const tsri_term *result)
+{
+    if (wanted->ndim != result->ndim)
+        return tsri_fail(TSR_ERR_INVALID, "the result has %d dimensions and the wanted layout %d",
+                         result->ndim, wanted->ndim);
+    for (int dim = 0; dim < result->ndim; dim++)
+        if (wanted->shape[dim] != result->shape[dim])
+            return tsri_fail(TSR_ERR_INVALID,
+                             "dimension %d has length %" PRId64 " in the result and %" PRId64
+                             " in the wanted layout",
+                             dim, result->shape[dim], wanted->shape[dim]);
+    return TSR_OK;
+}
+
+static tsr_status check_arithmetic(const tsr_einsum *einsum)
+{
+    if (!tsr_dtype_size(einsum->dtype))
+        return tsri_fail(TSR_ERR_INVALID, "dtype %d is not a type", (int)einsum->dtype);
+    if ((unsigned)einsum->combine > TSR_COMBINE_OTHER)
+        return tsri_fail(TSR_ERR_INVALID, "%d is not a way to combine", (int)einsum->combine);
+    if (!tsr_op_name(einsum->reduction))
+        return tsri_fail(TSR_ERR_INVALID, "%d is not a reduction", (int)einsum->reduction);
+    return tsri_op_check(einsum->reduction, einsum->dtype);
+}
+
+tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previous,
+                              tsri_operator *out)
+{
+    *out = (tsri_operator){.einsum = *einsum};
+    if (!einsum->equation)
+        return tsri_fail(TSR_ERR_INVALID, "the equation is NULL");
+    TSRI_TRY(check_arithmetic(einsum));
+    int count = tsri_equation_input_count(einsum->equation);
+    for (int input = 0; input < count && input < TSR_MAX_INPUTS; input++) {
+        out->chained[input] = !einsum->inputs[input];
+        if (out->chained[input]) {
+            out->einsum.inputs[input] = previous;
+            out->einsum.unplaced[input] = false;
+        }
+    }
+    TSRI_TRY(tsri_equation_read(einsum->equation, out->einsum.inputs, &out->equation));
+    out->mesh = tsr_layout_mesh(out->einsum.inputs[0]);
+    return einsum->wanted ? check_wanted(einsum->wanted, &out->equation.terms[count]) : TSR_OK;
+}
+
+static bool is_linear(tsr_op op)
+{
+    return op == TSR_SUM || op == TSR_AVG;
+}
+
+bool tsri_operator_passes(const tsri_operator *op, int input, tsr_op partial)
+{
+    const tsr_einsum *einsum = &op->einsum;
+    bool linear = is_linear(partial) && (!op->equation.reduces || is_linear(einsum->reduction));
+    if (einsum->combine == TSR_COMBINE_OTHER)
+        return false;
+    if (einsum->combine == TSR_COMBINE_QUOTIENT) /* Integer division rounds each term. */
+        return linear && input == 0 && tsri_dtype_is_inexact(einsum->dtype);
+    if (op->equation.input_count > 1)
+        return linear;
+    /* A transpose does no arithmetic, and a maximum of maxima may be taken in either order. */
+    return linear || !op->equation.reduces || partial == einsum->reduction;
+}

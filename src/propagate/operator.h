@@ -1,0 +1,31 @@
+/* An operator whose equation and tensors have been checked against each other. */
+#ifndef TSRI_PROPAGATE_OPERATOR_H
+#define TSRI_PROPAGATE_OPERATOR_H
+
+#include "placement/layout.h"
+#include "propagate/equation.h"
+
+/* Borrows the layouts. */
+typedef struct tsri_operator {
+    tsr_einsum einsum; /* With the previous result filled in. */
+    tsri_equation equation;
+    const tsr_mesh *mesh;         /* That it runs on. */
+    bool chained[TSR_MAX_INPUTS]; /* The input is the previous result, as that was computed. */
+} tsri_operator;
+
+/* `previous` is the layout of the result before it in a chain, or NULL. */
+tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previous,
+                              tsri_operator *out);
+
+/* Where an input is, or the result is wanted; NULL if that is left open. */
+static inline const tsr_layout *tsri_operator_given(const tsri_operator *op, int term)
+{
+    if (term == op->equation.input_count)
+        return op->einsum.wanted;
+    return op->einsum.unplaced[term] ? NULL : op->einsum.inputs[term];
+}
+
+/* Whether the operator may be applied to an input's terms, and their results reduced after. */
+bool tsri_operator_passes(const tsri_operator *op, int input, tsr_op partial);
+
+#endif

@@ -1,0 +1,204 @@
+#include "propagate/pricer.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/options.h"
+#include "placement/geometry.h"
+#include "plan/cost.h"
+
+typedef struct tsri_memo_slot {
+    uint64_t hash;
+    const void *item;
+} slot;
+
+typedef bool (*matcher)(const void *item, const void *key);
+
+/* The slot that holds the key, or the empty one where it belongs. */
+static slot *probe(const tsri_memo *memo, uint64_t hash, matcher matches, const void *key)
+{
+    for (uint64_t at = hash;; at++) {
+        slot *s = &memo->slots[at & (memo->capacity - 1)];
+        if (!s->item || (key && s->hash == hash && matches(s->item, key)))
+            return s;
+    }
+}
+
+/* Makes room for one more item. */
+static tsr_status reserve(tsri_memo *memo)
+{
+    if (2 * memo->count < memo->capacity)
+        return TSR_OK;
+    tsri_memo grown = {memo->count, TSRI_MAX(4 * memo->capacity, 64), NULL};
+    grown.slots = tsri_calloc(grown.capacity, sizeof *grown.slots);
+    if (!grown.slots)
+        return TSR_ERR_NOMEM;
+    for (size_t i = 0; i < memo->capacity; i++)
+        if (memo->slots[i].item)
+            *probe(&grown, memo->slots[i].hash, NULL, NULL) = memo->slots[i];
+    free(memo->slots);
+    *memo = grown;
+    return TSR_OK;
+}
+
+static tsr_status settle_rate(const char *name, double fallback, double *value)
+{
+    if (!isfinite(*value) || *value < 0)
+        return tsri_fail(TSR_ERR_INVALID, "tsr_einsum_opts.%s is %g", name, *value);
+    if (*value == 0)
+        *value = fallback;
+    return TSR_OK;
+}
+
+tsr_status tsri_pricer_open(const tsr_einsum_opts *opts, bool keeps_received, tsri_pricer *out)
+{
+    *out = (tsri_pricer){.keeps_received = keeps_received};
+    tsr_einsum_opts *own = &out->opts;
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_einsum_opts, opts, own));
+    TSRI_TRY(settle_rate("flop_rate", 1e14, &own->flop_rate));
+    TSRI_TRY(settle_rate("memory_rate", 2e12, &own->memory_rate));
+    TSRI_TRY(settle_rate("link_rate", 2e11, &own->link_rate));
+    TSRI_TRY(settle_rate("node_rate", own->link_rate / 8, &own->node_rate));
+    TSRI_TRY(settle_rate("latency", 5e-6, &own->latency));
+    if (!own->memory_limit)
+        own->memory_limit = UINT64_MAX;
+    /* An empty plan checks the nested options, which a search that moves nothing would not read. */
+    tsr_plan *empty = NULL;
+    tsr_status status = own->plan ? tsr_plan_create(0, NULL, own->plan, &empty) : TSR_OK;
+    tsr_plan_destroy(empty);
+    return status;
+}
+
+void tsri_pricer_close(tsri_pricer *pricer)
+{
+    for (size_t i = 0; i < pricer->layouts.capacity; i++)
+        if (pricer->layouts.slots[i].item)
+            tsr_layout_destroy(((const tsri_known *)pricer->layouts.slots[i].item)->layout);
+    free(pricer->layouts.slots);
+    free(pricer->prices.slots);
+    (void)tsri_arena_finish(&pricer->arena); /* Each allocation was checked when it was made. */
+}
+
+static bool is_layout(const void *item, const void *layout)
+{
+    return tsr_layout_equal(((const tsri_known *)item)->layout, layout);
+}
+
+tsr_status tsri_pricer_know(tsri_pricer *pricer, const tsr_layout *layout, const tsri_known **out)
+{
+    TSRI_TRY(reserve(&pricer->layouts));
+    slot *s = probe(&pricer->layouts, layout->hash, is_layout, layout);
+    if (!s->item) {
+        tsri_known *known = tsri_arena_alloc(&pricer->arena, sizeof *known);
+        if (!known)
+            return TSR_ERR_NOMEM;
+        *known = (tsri_known){
+            .layout = tsri_layout_share(layout), .index = pricer->layouts.count++, .largest = 1};
+        for (int dim = 0; dim < layout->ndim; dim++) {
+            known->longest[dim] = tsri_layout_lengths(layout, dim).longest;
+            known->largest *= known->longest[dim];
+        }
+        *s = (slot){layout->hash, known};
+    }
+    *out = s->item;
+    return TSR_OK;
+}
+
+static double most_imported(const tsri_topology *topology, const tsri_load *loads)
+{
+    double most = 0;
+    for (int node = 0; topology && node < topology->node_count; node++) {
+        double imported = 0;
+        for (int i = topology->first[node]; i < topology->first[node + 1]; i++)
+            imported += (double)loads[topology->ranks[i]].imported;
+        most = fmax(most, imported);
+    }
+    return most;
+}
+
+static tsr_status add_traffic(tsri_pricer *pricer, const tsr_plan *plan, tsri_load *loads,
+                              tsri_price *price)
+{
+    int rounds;
+    TSRI_TRY(tsri_plan_received(plan, loads, &rounds));
+    uint64_t most = 0;
+    for (int rank = 0; rank < plan->rank_limit; rank++)
+        most = TSRI_MAX(most, loads[rank].recv);
+    price->seconds += rounds * pricer->opts.latency + (double)most / pricer->opts.link_rate +
+                      most_imported(plan->topology, loads) / pricer->opts.node_rate;
+    if (!pricer->keeps_received)
+        return TSR_OK;
+    uint64_t *received =
+        tsri_arena_alloc(&pricer->arena, (size_t)plan->rank_limit * sizeof *received);
+    if (!received)
+        return TSR_ERR_NOMEM;
+    for (int rank = 0; rank < plan->rank_limit; rank++)
+        received[rank] = loads[rank].recv;
+    price->received = received;
+    price->rank_count = plan->rank_limit;
+    return TSR_OK;
+}
+
+static tsr_status price_plan(tsri_pricer *pricer, const tsr_plan *plan, tsri_price *price)
+{
+    const tsr_layout *from = price->from->layout;
+    const tsr_layout *to = price->to->layout;
+    int axis_count = to->mesh->axis_count;
+    price->in_place =
+        !plan->step_count && to->element_count > 0 && tsr_mesh_equal(from->mesh, to->mesh) &&
+        tsr_placements_equal(axis_count, from->placements, axis_count, to->placements);
+    if (!price->in_place)
+        price->seconds = (double)price->to->largest * (double)tsr_dtype_size(price->dtype) /
+                         pricer->opts.memory_rate;
+    if (!plan->step_count)
+        return TSR_OK;
+    tsri_load *loads = tsri_calloc((size_t)plan->rank_limit, sizeof *loads);
+    tsr_status status = loads ? add_traffic(pricer, plan, loads, price) : TSR_ERR_NOMEM;
+    free(loads);
+    return status;
+}
+
+static tsr_status ask_planner(tsri_pricer *pricer, tsri_price *price)
+{
+    tsr_move move = {price->from->layout, price->to->layout, price->dtype, TSR_DTYPE_NONE, NULL};
+    tsr_plan *plan;
+    tsr_status status = tsr_plan_create(1, &move, pricer->opts.plan, &plan);
+    if (status == TSR_ERR_INVALID) {
+        price->refused = true;
+        if (!pricer->refusal[0])
+            (void)snprintf(pricer->refusal, sizeof pricer->refusal, "%s", tsr_last_error());
+        return TSR_OK;
+    }
+    if (status == TSR_OK)
+        status = price_plan(pricer, plan, price);
+    tsr_plan_destroy(plan);
+    return status;
+}
+
+static bool is_move(const void *item, const void *key)
+{
+    const tsri_price *a = item;
+    const tsri_price *b = key;
+    return a->from == b->from && a->to == b->to && a->dtype == b->dtype;
+}
+
+tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_known *from, const tsri_known *to,
+                             tsr_dtype dtype, const tsri_price **out)
+{
+    TSRI_TRY(reserve(&pricer->prices));
+    tsri_price key = {.from = from, .to = to, .dtype = dtype};
+    uint64_t hash = tsri_hash(from->layout->hash, to->index);
+    slot *s = probe(&pricer->prices, hash, is_move, &key);
+    if (!s->item) {
+        tsri_price *price = tsri_arena_alloc(&pricer->arena, sizeof *price);
+        if (!price)
+            return TSR_ERR_NOMEM;
+        *price = key;
+        TSRI_TRY(ask_planner(pricer, price));
+        price->in_place |= from == to;
+        *s = (slot){hash, price};
+        pricer->prices.count++;
+    }
+    *out = s->item;
+    return TSR_OK;
+}
