@@ -2,6 +2,7 @@
 #ifndef TSRI_RESHARD_RUN_CURSOR_H
 #define TSRI_RESHARD_RUN_CURSOR_H
 
+#include "kernels/kernel.h"
 #include "reshard/schedule.h"
 
 typedef struct tsri_cursor {
