@@ -147,7 +147,8 @@ static void print_rows(bench *b)
     print_by_row(b, "pack, cudaMemcpy2DAsync", TSR_F32, 1, false, run_memcpy_2d);
     print_by_row(b, "unpack", TSR_F32, 1, true, run_kernel);
     print_by_row(b, "unpack, cudaMemcpy2DAsync", TSR_F32, 1, true, run_memcpy_2d);
-    for (tsr_dtype dtype = TSR_F32; dtype >= TSR_BF16; dtype--) {
+    for (int narrow = 0; narrow < 2; narrow++) {
+        const tsr_dtype dtype = narrow ? TSR_BF16 : TSR_F32;
         for (int count = 2; count <= MAX_INPUTS; count += count < 4 ? 1 : 4) {
             char name[32];
             snprintf(name, sizeof name, "sum of %d %s", count, tsr_dtype_name(dtype));

@@ -19,36 +19,53 @@ enum : uint8_t {
     DL_FLOAT8_E5M2 = 12
 };
 
-const struct {
-    tsr_dtype dtype;
-    uint8_t code;
-} dlpack_codes[] = {
-    {TSR_F32, DL_FLOAT},
-    {TSR_BF16, DL_BFLOAT},
-    {TSR_F16, DL_FLOAT},
-    {TSR_F64, DL_FLOAT},
-    {TSR_F8E4M3, DL_FLOAT8_E4M3FN},
-    {TSR_F8E5M2, DL_FLOAT8_E5M2},
-    {TSR_I8, DL_INT},
-    {TSR_I16, DL_INT},
-    {TSR_I32, DL_INT},
-    {TSR_I64, DL_INT},
-    {TSR_U8, DL_UINT},
-    {TSR_U16, DL_UINT},
-    {TSR_U32, DL_UINT},
-    {TSR_U64, DL_UINT},
-    {TSR_BOOL, DL_BOOL},
-    {TSR_C64, DL_COMPLEX},
-    {TSR_C128, DL_COMPLEX},
-};
+/* DLPack's code for a type, or -1. There is no default, so the compiler reports a missing type. */
+int dlpack_code(tsr_dtype dtype)
+{
+    switch (dtype) {
+    case TSR_BOOL:
+        return DL_BOOL;
+    case TSR_I8:
+    case TSR_I16:
+    case TSR_I32:
+    case TSR_I64:
+        return DL_INT;
+    case TSR_U8:
+    case TSR_U16:
+    case TSR_U32:
+    case TSR_U64:
+        return DL_UINT;
+    case TSR_F8E4M3:
+        return DL_FLOAT8_E4M3FN;
+    case TSR_F8E5M2:
+        return DL_FLOAT8_E5M2;
+    case TSR_F16:
+    case TSR_F32:
+    case TSR_F64:
+        return DL_FLOAT;
+    case TSR_BF16:
+        return DL_BFLOAT;
+    case TSR_C64:
+    case TSR_C128:
+        return DL_COMPLEX;
+    case TSR_DTYPE_NONE:
+        break;
+    }
+    return -1;
+}
+
+bool has_dtype(const Array &array, tsr_dtype dtype)
+{
+    nb::dlpack::dtype given = array.dtype();
+    return given.code == dlpack_code(dtype) && given.bits == tsr_dtype_size(dtype) * 8 &&
+           given.lanes == 1;
+}
 
 tsr_dtype dtype_of(const Array &array)
 {
-    nb::dlpack::dtype given = array.dtype();
-    for (const auto &entry : dlpack_codes)
-        if (entry.code == given.code && tsr_dtype_size(entry.dtype) * 8 == given.bits &&
-            given.lanes == 1)
-            return entry.dtype;
+    for (int value = 1; tsr_dtype_size(static_cast<tsr_dtype>(value)) != 0; value++)
+        if (has_dtype(array, static_cast<tsr_dtype>(value)))
+            return static_cast<tsr_dtype>(value);
     return TSR_DTYPE_NONE;
 }
 
@@ -66,10 +83,11 @@ std::string shape_text(size_t ndim, const int64_t *shape)
 
 tsr_status check_elements(const Array &array, const Side &side, int rank)
 {
-    tsr_dtype dtype = dtype_of(array);
-    if (dtype != side.dtype)
+    if (!has_dtype(array, side.dtype)) {
+        tsr_dtype dtype = dtype_of(array);
         return tsr_fail(TSR_ERR_INVALID, "the %s has dtype %s, not %s", side.name,
                         dtype ? tsr_dtype_name(dtype) : "unknown", tsr_dtype_name(side.dtype));
+    }
     int64_t shape[TSR_MAX_DIMS];
     size_t ndim = tsr_layout_ndim(side.layout);
     if (tsr_status status = tsr_layout_local_shape(side.layout, rank, shape))

@@ -1,31 +1,27 @@
 #include "base/dtype.h"
 
+#include <string.h>
 #include <strings.h>
 
 #include "base/status.h"
 
+_Static_assert(TSRI_DTYPE_END <= 31, "a set of types must fit in an int");
+
+#define CHECK_ROW(arg, id, kind, size, accumulator, ...)                                           \
+    _Static_assert((int)TSR_##id < TSRI_DTYPE_END, "a type before " #id " has no row");            \
+    _Static_assert((size) <= TSRI_MAX_ELEMENT_BYTES, #id " is too large");
+TSRI_DTYPES(CHECK_ROW, )
+
+#define ENTRY(arg, id, kind, size, accumulator, part, torch, ...)                                  \
+    [TSR_##id] = {size, {__VA_ARGS__}},
 static const struct {
     size_t size;
     const char *names[3];
-} dtypes[TSRI_DTYPE_END] = {
-    [TSR_BOOL] = {1, {"bool"}},
-    [TSR_I8] = {1, {"i8", "int8"}},
-    [TSR_I16] = {2, {"i16", "int16"}},
-    [TSR_I32] = {4, {"i32", "int32"}},
-    [TSR_I64] = {8, {"i64", "int64"}},
-    [TSR_U8] = {1, {"u8", "uint8"}},
-    [TSR_U16] = {2, {"u16", "uint16"}},
-    [TSR_U32] = {4, {"u32", "uint32"}},
-    [TSR_U64] = {8, {"u64", "uint64"}},
-    [TSR_F8E4M3] = {1, {"f8e4m3", "float8_e4m3fn", "f8_e4m3"}},
-    [TSR_F8E5M2] = {1, {"f8e5m2", "float8_e5m2", "f8_e5m2"}},
-    [TSR_F16] = {2, {"f16", "float16", "fp16"}},
-    [TSR_BF16] = {2, {"bf16", "bfloat16"}},
-    [TSR_F32] = {4, {"f32", "float32", "fp32"}},
-    [TSR_F64] = {8, {"f64", "float64", "fp64"}},
-    [TSR_C64] = {8, {"c64", "complex64"}},
-    [TSR_C128] = {16, {"c128", "complex128"}},
-};
+} dtypes[TSRI_DTYPE_END] = {TSRI_DTYPES(ENTRY, )};
+
+#define FIRST(first, ...) first
+#define LISTED(arg, id, kind, size, accumulator, part, torch, ...) ", " FIRST(__VA_ARGS__, )
+static const char dtype_list[] = TSRI_DTYPES(LISTED, );
 
 static const char *const op_names[TSRI_OP_END][3] = {
     [TSR_SUM] = {"sum"},         [TSR_MAX] = {"max"},
@@ -56,16 +52,14 @@ tsr_status tsr_dtype_from_text(const char *text, tsr_dtype *out)
 {
     TSRI_REQUIRE(text);
     TSRI_REQUIRE(out);
-    for (int dtype = TSR_BOOL; dtype < TSRI_DTYPE_END; dtype++) {
+    for (int dtype = 1; dtype < TSRI_DTYPE_END; dtype++) {
         if (is_one_of(text, dtypes[dtype].names)) {
             *out = (tsr_dtype)dtype;
             return TSR_OK;
         }
     }
-    return tsri_fail(TSR_ERR_INVALID,
-                     "unknown dtype \"%.64s\"; use bool, i8 to i64, u8 to u64, f8e4m3, f8e5m2, "
-                     "f16, bf16, f32, f64, c64 or c128",
-                     text);
+    return tsri_fail(TSR_ERR_INVALID, "unknown dtype \"%.64s\"; use one of %s", text,
+                     dtype_list + strlen(", "));
 }
 
 const char *tsr_op_name(tsr_op op)

@@ -55,7 +55,7 @@ void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
 {
     const tsri_view *in = task->inputs;
     const tsri_view *out = &task->out;
-    int64_t size = tsri_scalar_size(task->out_dtype);
+    int64_t size = tsri_dtype_size(task->out_dtype);
     tsri_walk walk;
     tsri_walk_start(&walk, task);
 
@@ -98,7 +98,7 @@ static void fill_long_row(tsri_rows_kernel *copy_rows, char *out, int64_t bytes,
 void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task)
 {
     const tsri_view *out = &task->out;
-    const int64_t size = tsri_scalar_size(task->out_dtype);
+    const int64_t size = tsri_dtype_size(task->out_dtype);
     tsri_walk walk;
     tsri_walk_start(&walk, task);
     const bool dense = tsri_walk_is_dense(&walk, out, size);

@@ -5,17 +5,7 @@
 
 #include <string.h>
 
-#include <tessera/base.h>
-
-/* Forced inline, so that a constant dtype or reduction leaves only its own branch. With
- * sanitizers that would take a minute to compile, so there the compiler chooses. */
-#ifdef __CUDACC__
-#define TSRI_INLINE static __host__ __device__ __forceinline__
-#elif defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-#define TSRI_INLINE static inline __attribute__((always_inline))
-#else
-#define TSRI_INLINE static inline
-#endif
+#include "base/dtype.h"
 
 #define TSRI_F32_SIGN 0x80000000U
 #define TSRI_F32_INFINITY 0x7f800000U
@@ -81,11 +71,6 @@ typedef struct tsri_narrow_format {
     uint32_t overflow; /* What too large a magnitude becomes. Every code above it is a NaN. */
     uint32_t nan;      /* The canonical one. */
 } tsri_narrow_format;
-
-TSRI_INLINE bool tsri_is_narrow(tsr_dtype dtype)
-{
-    return dtype >= TSR_F8E4M3 && dtype <= TSR_BF16;
-}
 
 TSRI_INLINE tsri_narrow_format tsri_narrow_format_of(tsr_dtype dtype)
 {

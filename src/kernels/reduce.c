@@ -40,7 +40,7 @@ static const tsri_reduction one_term = {1, {{TSR_SUM, 1}}};
 /* Whether a kernel can work on `view` where it is. Short rows must follow each other. */
 static inline bool is_in_rows(const reduce_job *job, const tsri_view *view, tsr_dtype dtype)
 {
-    const int64_t size = tsri_scalar_size(dtype);
+    const int64_t size = tsri_dtype_size(dtype);
     return tsri_walk_is_dense(&job->walk, view, size) &&
            (!job->short_rows ||
             tsri_walk_stride(&job->walk, view, 1) == tsri_walk_extent(&job->walk, 0) * size);
@@ -56,8 +56,7 @@ static inline int count_inputs_in_rows(const reduce_job *job)
 
 static inline void measure_rows(reduce_job *job)
 {
-    const int size =
-        TSRI_MIN(tsri_scalar_size(job->task->in_dtype), tsri_scalar_size(job->rounded));
+    const int size = TSRI_MIN(tsri_dtype_size(job->task->in_dtype), tsri_dtype_size(job->rounded));
     job->short_rows = job->walk.nest.depth > 1 && job->walk.nest.extent[0] * size < SHORT_ROW;
 }
 
@@ -102,22 +101,22 @@ static inline void write_output(const reduce_job *job, tsri_fold *fold)
 static void read_buffer(const char *buffer, tsri_fold *fold)
 {
     fold->in[fold->count].data = buffer;
-    fold->in[fold->count++].step = fold->width * tsri_scalar_size(fold->in_dtype);
+    fold->in[fold->count++].step = fold->width * tsri_dtype_size(fold->in_dtype);
 }
 
 static void write_buffer(char *buffer, tsr_dtype dtype, tsri_fold *fold)
 {
     fold->out = buffer;
-    fold->out_step = fold->width * tsri_scalar_size(dtype);
+    fold->out_step = fold->width * tsri_dtype_size(dtype);
     fold->out_dtype = dtype;
 }
 
 /* Runs `kernel`, on one long row if no operand has gaps. */
 static void run_on_tile(void (*kernel)(const tsri_fold *), tsri_fold *fold)
 {
-    bool gapless = fold->out_step == fold->width * tsri_scalar_size(fold->out_dtype);
+    bool gapless = fold->out_step == fold->width * tsri_dtype_size(fold->out_dtype);
     for (int i = 0; i < fold->count; i++)
-        gapless &= fold->in[i].step == fold->width * tsri_scalar_size(fold->in_dtype);
+        gapless &= fold->in[i].step == fold->width * tsri_dtype_size(fold->in_dtype);
     if (gapless) {
         fold->width *= fold->rows;
         fold->rows = 1;
@@ -132,7 +131,7 @@ static void move_tile(const reduce_job *job, const tsri_view *view, char *buffer
     tsri_plane plane = {
         .out = is_output ? tile_origin(job, view) : buffer,
         .in = is_output ? buffer : tile_origin(job, view),
-        .size = tsri_scalar_size(is_output ? job->task->out_dtype : job->task->in_dtype),
+        .size = tsri_dtype_size(is_output ? job->task->out_dtype : job->task->in_dtype),
         .streaming = is_output && job->task->streaming,
     };
     int64_t *strided = is_output ? plane.out_stride : plane.in_stride;
@@ -175,7 +174,7 @@ static char *totals_of(const reduce_job *job, int level)
 static void fold_tile(const reduce_job *job, tsri_fold *fold)
 {
     const tsri_reduction *reduction = job->reduction;
-    const tsr_dtype accumulator = tsri_scalar_accumulator(job->task->in_dtype);
+    const tsr_dtype accumulator = tsri_dtype_accumulator(job->task->in_dtype);
     int taken[TSR_MAX_AXES] = {0};
     const tsri_view *inputs = job->task->inputs;
     for (int level = 0;;) {
@@ -233,12 +232,12 @@ static void run_tile(const reduce_job *job)
 static bool cross_walk(reduce_job *job)
 {
     const tsri_task *task = job->task;
-    const int64_t size = tsri_scalar_size(task->in_dtype);
+    const int64_t size = tsri_dtype_size(task->in_dtype);
     bool crossed = false;
     for (int i = 0; i < task->input_count && !crossed; i++)
         crossed = !tsri_walk_is_dense(&job->walk, &task->inputs[i], size) &&
                   tsri_walk_cross(&job->walk, &task->inputs[i]);
-    bool follow = crossed && task->input_count * size > tsri_scalar_size(task->out_dtype);
+    bool follow = crossed && task->input_count * size > tsri_dtype_size(task->out_dtype);
     for (int i = 0; i < task->input_count && follow; i++)
         follow = tsri_walk_stride(&job->walk, &task->inputs[i], 1) == size;
     if (follow) {
@@ -260,11 +259,11 @@ static int64_t share_scratch(reduce_job *job, char *scratch, int64_t bytes)
     job->buffers = scratch;
     job->buffer_bytes = bytes;
     job->spares = scratch + reserved * bytes;
-    int size = TSRI_MAX(tsri_scalar_size(job->rounded), tsri_scalar_size(task->out_dtype));
+    int size = TSRI_MAX(tsri_dtype_size(job->rounded), tsri_dtype_size(task->out_dtype));
     if (!is_one_fold(job))
-        size = TSRI_MAX(size, tsri_scalar_size(tsri_scalar_accumulator(task->in_dtype)));
+        size = TSRI_MAX(size, tsri_dtype_size(tsri_dtype_accumulator(task->in_dtype)));
     else if (packed > 0)
-        size = TSRI_MAX(size, tsri_scalar_size(task->in_dtype));
+        size = TSRI_MAX(size, tsri_dtype_size(task->in_dtype));
     return bytes / size;
 }
 
@@ -318,9 +317,9 @@ static inline void fold_plane(const reduce_job *job, int loop, tsri_fold *fold)
 static inline bool all_are_dense(const reduce_job *job)
 {
     const tsri_task *task = job->task;
-    bool dense = tsri_walk_is_dense(&job->walk, &task->out, tsri_scalar_size(task->out_dtype));
+    bool dense = tsri_walk_is_dense(&job->walk, &task->out, tsri_dtype_size(task->out_dtype));
     for (int i = 0; i < task->input_count; i++)
-        dense &= tsri_walk_is_dense(&job->walk, &task->inputs[i], tsri_scalar_size(task->in_dtype));
+        dense &= tsri_walk_is_dense(&job->walk, &task->inputs[i], tsri_dtype_size(task->in_dtype));
     return dense;
 }
 
@@ -347,7 +346,8 @@ static inline bool run_direct(reduce_job *job)
 /* Rounding to f32 changes nothing, so a narrow output can then be rounded to at once. */
 static tsr_dtype rounded_dtype(const tsri_task *task)
 {
-    if (!task->reduction || (task->result_dtype == TSR_F32 && tsri_is_narrow(task->out_dtype)))
+    if (!task->reduction ||
+        (task->result_dtype == TSR_F32 && tsri_dtype_is_narrow(task->out_dtype)))
         return task->out_dtype;
     return task->result_dtype;
 }

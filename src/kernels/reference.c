@@ -3,30 +3,18 @@
 #include "kernels/host.h"
 #include "kernels/scalar.h"
 
-/* A switch that calls `function(T, ...)`, where the constant T equals `dtype`. */
-#define DTYPE_CASE(constant, function, ...)                                                        \
-    case constant:                                                                                 \
-        function(constant, __VA_ARGS__);                                                           \
-        break
+/* A switch that calls `function(T, ...)`, where the constant T equals `dtype`. It has no default,
+ * so the compiler reports a tsr_dtype that has no row in TSRI_DTYPES. */
+#define UNPACK(...) __VA_ARGS__
+#define CALL(constant, function, ...) function(constant, __VA_ARGS__)
+#define EXPAND_CALL(...) CALL(__VA_ARGS__)
+#define DTYPE_CASE(call, id, ...)                                                                  \
+    case TSR_##id:                                                                                 \
+        EXPAND_CALL(TSR_##id, UNPACK call);                                                        \
+        break;
 #define WITH_CONSTANT_DTYPE(dtype, ...)                                                            \
     switch (dtype) {                                                                               \
-        DTYPE_CASE(TSR_BOOL, __VA_ARGS__);                                                         \
-        DTYPE_CASE(TSR_I8, __VA_ARGS__);                                                           \
-        DTYPE_CASE(TSR_I16, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_I32, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_I64, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_U8, __VA_ARGS__);                                                           \
-        DTYPE_CASE(TSR_U16, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_U32, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_U64, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_F8E4M3, __VA_ARGS__);                                                       \
-        DTYPE_CASE(TSR_F8E5M2, __VA_ARGS__);                                                       \
-        DTYPE_CASE(TSR_F16, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_BF16, __VA_ARGS__);                                                         \
-        DTYPE_CASE(TSR_F32, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_F64, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_C64, __VA_ARGS__);                                                          \
-        DTYPE_CASE(TSR_C128, __VA_ARGS__);                                                         \
+        TSRI_DTYPES(DTYPE_CASE, (__VA_ARGS__))                                                     \
     case TSR_DTYPE_NONE:                                                                           \
         break;                                                                                     \
     }
@@ -37,25 +25,25 @@ enum {
 
 TSRI_INLINE tsri_scalar load_at(tsr_dtype dtype, const char *data, int64_t index)
 {
-    return tsri_scalar_load(dtype, data + index * tsri_scalar_size(dtype));
+    return tsri_scalar_load(dtype, data + index * tsri_dtype_size(dtype));
 }
 
 TSRI_INLINE void store_at(tsr_dtype dtype, char *data, int64_t index, tsri_scalar x)
 {
-    tsri_scalar_store(dtype, data + index * tsri_scalar_size(dtype), x);
+    tsri_scalar_store(dtype, data + index * tsri_dtype_size(dtype), x);
 }
 
 TSRI_INLINE void widen_loop(tsr_dtype dtype, char *totals, const char *in, int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
-        store_at(tsri_scalar_accumulator(dtype), totals, i,
+        store_at(tsri_dtype_accumulator(dtype), totals, i,
                  tsri_scalar_widen(dtype, load_at(dtype, in, i)));
 }
 
 TSRI_INLINE void combine_loop(tsr_dtype dtype, tsr_op op, char *restrict totals, const char *in,
                               int64_t count)
 {
-    const tsr_dtype accumulator = tsri_scalar_accumulator(dtype);
+    const tsr_dtype accumulator = tsri_dtype_accumulator(dtype);
     for (int64_t i = 0; i < count; i++)
         store_at(accumulator, totals, i,
                  tsri_scalar_combine(op, accumulator, load_at(accumulator, totals, i),
@@ -65,7 +53,7 @@ TSRI_INLINE void combine_loop(tsr_dtype dtype, tsr_op op, char *restrict totals,
 TSRI_INLINE void round_loop(tsr_dtype dtype, tsr_op op, int divisor, char *out, const char *totals,
                             int64_t count)
 {
-    const tsr_dtype accumulator = tsri_scalar_accumulator(dtype);
+    const tsr_dtype accumulator = tsri_dtype_accumulator(dtype);
     for (int64_t i = 0; i < count; i++) {
         const tsri_scalar total = load_at(accumulator, totals, i);
         store_at(dtype, out, i,
@@ -100,10 +88,10 @@ static void finish(const tsri_fold *fold, char *out, const char *totals, int64_t
 
 void tsri_reference_fold(const tsri_fold *fold)
 {
-    const tsr_dtype accumulator = tsri_scalar_accumulator(fold->in_dtype);
-    const int64_t in_size = tsri_scalar_size(fold->in_dtype);
-    const int64_t out_size = tsri_scalar_size(fold->out_dtype);
-    const int64_t carry_size = tsri_scalar_size(accumulator);
+    const tsr_dtype accumulator = tsri_dtype_accumulator(fold->in_dtype);
+    const int64_t in_size = tsri_dtype_size(fold->in_dtype);
+    const int64_t out_size = tsri_dtype_size(fold->out_dtype);
+    const int64_t carry_size = tsri_dtype_size(accumulator);
     char totals[BLOCK * sizeof(tsri_scalar)];
     for (int64_t row = 0; row < fold->rows; row++) {
         for (int64_t x = 0; x < fold->width; x += BLOCK) {
@@ -127,8 +115,8 @@ void tsri_reference_fold(const tsri_fold *fold)
  * directly, with five loops for each type in place of sixteen. */
 TSRI_INLINE tsr_dtype widest(tsr_dtype dtype)
 {
-    if (dtype >= TSR_F8E4M3)
-        return dtype >= TSR_C64 ? TSR_C128 : TSR_F64;
+    if (tsri_dtype_is_inexact(dtype))
+        return tsri_dtype_is_complex(dtype) ? TSR_C128 : TSR_F64;
     return dtype == TSR_U64 ? TSR_U64 : TSR_I64;
 }
 
@@ -171,12 +159,12 @@ static void cast_block(tsr_dtype to, tsr_dtype from, char *out, const char *in, 
 
 void tsri_reference_cast(const tsri_fold *cast)
 {
-    if (tsri_scalar_accumulator(cast->in_dtype) == tsri_scalar_accumulator(cast->out_dtype)) {
+    if (tsri_dtype_accumulator(cast->in_dtype) == tsri_dtype_accumulator(cast->out_dtype)) {
         tsri_reference_fold(cast);
         return;
     }
-    const int64_t in_size = tsri_scalar_size(cast->in_dtype);
-    const int64_t out_size = tsri_scalar_size(cast->out_dtype);
+    const int64_t in_size = tsri_dtype_size(cast->in_dtype);
+    const int64_t out_size = tsri_dtype_size(cast->out_dtype);
     for (int64_t row = 0; row < cast->rows; row++)
         for (int64_t x = 0; x < cast->width; x += BLOCK)
             cast_block(cast->out_dtype, cast->in_dtype,

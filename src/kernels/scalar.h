@@ -30,48 +30,30 @@ TSRI_INLINE tsri_scalar tsri_scalar_of(uint64_t low, uint64_t high)
     return x;
 }
 
-/* tsr_dtype_size() in a form that folds to a constant and runs on a device. */
-TSRI_INLINE int tsri_scalar_size(tsr_dtype dtype)
-{
-    /* One hexadecimal digit per type, from TSR_BOOL up: the logarithm of its size. */
-    return dtype == TSR_C128 ? 16 : 1 << ((0x3321100321032100U >> (4 * (dtype - TSR_BOOL))) & 15);
-}
-
-/* tsri_dtype_accumulator(), likewise. */
-TSRI_INLINE tsr_dtype tsri_scalar_accumulator(tsr_dtype dtype)
-{
-    return tsri_is_narrow(dtype) ? TSR_F32 : dtype;
-}
-
 /* Neither address need be aligned. */
 TSRI_INLINE tsri_scalar tsri_scalar_load(tsr_dtype dtype, const void *address)
 {
     tsri_scalar x = {0, 0};
-    memcpy(&x, address, (size_t)tsri_scalar_size(dtype));
+    memcpy(&x, address, (size_t)tsri_dtype_size(dtype));
     return x;
 }
 
 TSRI_INLINE void tsri_scalar_store(tsr_dtype dtype, void *address, tsri_scalar x)
 {
-    memcpy(address, &x, (size_t)tsri_scalar_size(dtype));
+    memcpy(address, &x, (size_t)tsri_dtype_size(dtype));
 }
 
 /* Integers. */
 
-TSRI_INLINE bool tsri_is_signed(tsr_dtype dtype)
-{
-    return dtype >= TSR_I8 && dtype <= TSR_I64;
-}
-
 TSRI_INLINE uint64_t tsri_integer_mask(tsr_dtype dtype)
 {
-    return UINT64_MAX >> (64 - 8 * tsri_scalar_size(dtype));
+    return UINT64_MAX >> (64 - 8 * tsri_dtype_size(dtype));
 }
 
 /* The bits of the smallest value. Flipping them orders any integer type as an unsigned one. */
 TSRI_INLINE uint64_t tsri_integer_lowest(tsr_dtype dtype)
 {
-    return tsri_is_signed(dtype) ? (tsri_integer_mask(dtype) >> 1) + 1 : 0;
+    return tsri_dtype_is_signed(dtype) ? (tsri_integer_mask(dtype) >> 1) + 1 : 0;
 }
 
 /* To 64 bits, by sign or by zeros. */
@@ -196,7 +178,7 @@ TSRI_INLINE tsri_scalar tsri_c128_combine(tsr_op op, tsri_scalar x, tsri_scalar 
 /* NaN is not zero. */
 TSRI_INLINE bool tsri_scalar_is_nonzero(tsr_dtype dtype, tsri_scalar x)
 {
-    if (dtype < TSR_F8E4M3)
+    if (!tsri_dtype_is_inexact(dtype))
         return x.low != 0;
     if (dtype == TSR_C128)
         return ((x.low | x.high) & ~TSRI_F64_SIGN) != 0;
@@ -209,7 +191,7 @@ TSRI_INLINE bool tsri_scalar_is_nonzero(tsr_dtype dtype, tsri_scalar x)
 TSRI_INLINE tsri_scalar tsri_scalar_truth(tsr_dtype dtype, bool truth)
 {
     uint64_t one = 1;
-    if (tsri_is_narrow(dtype))
+    if (tsri_dtype_is_narrow(dtype))
         one = tsri_narrow_format_of(dtype).bias << tsri_narrow_format_of(dtype).fraction;
     else if (dtype == TSR_F32 || dtype == TSR_C64)
         one = tsri_f32_bits(1);
@@ -221,7 +203,7 @@ TSRI_INLINE tsri_scalar tsri_scalar_truth(tsr_dtype dtype, bool truth)
 /* From `dtype` to its accumulator type, exactly. */
 TSRI_INLINE tsri_scalar tsri_scalar_widen(tsr_dtype dtype, tsri_scalar x)
 {
-    if (tsri_is_narrow(dtype))
+    if (tsri_dtype_is_narrow(dtype))
         return tsri_pair32(tsri_f32_bits(tsri_f32_from_narrow(dtype, (uint32_t)x.low)), 0);
     return x;
 }
@@ -269,7 +251,7 @@ TSRI_INLINE tsri_scalar tsri_scalar_finish(tsr_op op, tsr_dtype dtype, tsri_scal
 /* From the accumulator type of `dtype` to `dtype`. Makes NaNs canonical. */
 TSRI_INLINE tsri_scalar tsri_scalar_round(tsr_dtype dtype, tsri_scalar x)
 {
-    if (tsri_is_narrow(dtype))
+    if (tsri_dtype_is_narrow(dtype))
         return tsri_scalar_of(tsri_narrow_from_f32(dtype, tsri_re32(x)), 0);
     if (dtype == TSR_F32 || dtype == TSR_C64)
         return tsri_pair32(tsri_f32_canonical(tsri_re32(x)),
@@ -283,9 +265,9 @@ TSRI_INLINE tsri_scalar tsri_scalar_round(tsr_dtype dtype, tsri_scalar x)
 /* The value nearest re + im i in any type but bool. A real type ignores `im`. */
 TSRI_INLINE tsri_scalar tsri_scalar_from_f64(tsr_dtype to, double re, double im)
 {
-    if (to < TSR_F8E4M3)
+    if (!tsri_dtype_is_inexact(to))
         return tsri_scalar_of(tsri_integer_from_f64(to, re), 0);
-    if (tsri_is_narrow(to))
+    if (tsri_dtype_is_narrow(to))
         return tsri_scalar_of(tsri_narrow_from_f32(to, tsri_odd_f32_from_f64(re)), 0);
     if (to == TSR_F32 || to == TSR_C64)
         return tsri_scalar_round(to,
@@ -296,7 +278,7 @@ TSRI_INLINE tsri_scalar tsri_scalar_from_f64(tsr_dtype to, double re, double im)
 /* The same for a 64-bit integer. */
 TSRI_INLINE tsri_scalar tsri_scalar_from_integer(tsr_dtype to, uint64_t bits, bool is_signed)
 {
-    if (to < TSR_F8E4M3)
+    if (!tsri_dtype_is_inexact(to))
         return tsri_scalar_of(bits & tsri_integer_mask(to), 0);
     const bool negative = is_signed && bits >> 63 != 0;
     const uint64_t magnitude = negative ? 0 - bits : bits;
@@ -313,12 +295,13 @@ TSRI_INLINE tsri_scalar tsri_scalar_cast(tsr_dtype to, tsr_dtype from, tsri_scal
         return x;
     if (to == TSR_BOOL)
         return tsri_scalar_truth(to, tsri_scalar_is_nonzero(from, x));
-    if (from < TSR_F8E4M3)
-        return tsri_scalar_from_integer(to, tsri_integer_extend(from, x.low), tsri_is_signed(from));
+    if (!tsri_dtype_is_inexact(from))
+        return tsri_scalar_from_integer(to, tsri_integer_extend(from, x.low),
+                                        tsri_dtype_is_signed(from));
     if (from == TSR_F64 || from == TSR_C128)
         return tsri_scalar_from_f64(to, tsri_re64(x), tsri_im64(x));
     x = tsri_scalar_widen(from, x);
-    if (tsri_scalar_accumulator(to) == TSR_F32 || to == TSR_C64)
+    if (tsri_dtype_accumulator(to) == TSR_F32 || to == TSR_C64)
         return tsri_scalar_round(to, x);
     return tsri_scalar_from_f64(to, (double)tsri_re32(x), (double)tsri_im32(x));
 }

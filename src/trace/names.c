@@ -14,28 +14,12 @@ const char *tsri_trace_op_name(tsri_trace_op op)
     return names[op];
 }
 
+#define TORCH_NAME(arg, id, kind, size, accumulator, part, torch, ...) [TSR_##id] = (torch),
+
 const char *tsri_torch_dtype_name(tsr_dtype dtype)
 {
-    static const char *const names[TSRI_DTYPE_END] = {
-        [TSR_DTYPE_NONE] = "Undefined",
-        [TSR_BOOL] = "Bool",
-        [TSR_I8] = "Char",
-        [TSR_I16] = "Short",
-        [TSR_I32] = "Int",
-        [TSR_I64] = "Long",
-        [TSR_U8] = "Byte",
-        [TSR_U16] = "UInt16",
-        [TSR_U32] = "UInt32",
-        [TSR_U64] = "UInt64",
-        [TSR_F8E4M3] = "Float8_e4m3fn",
-        [TSR_F8E5M2] = "Float8_e5m2",
-        [TSR_F16] = "Half",
-        [TSR_BF16] = "BFloat16",
-        [TSR_F32] = "Float",
-        [TSR_F64] = "Double",
-        [TSR_C64] = "ComplexFloat",
-        [TSR_C128] = "ComplexDouble",
-    };
+    static const char *const names[TSRI_DTYPE_END] = {[TSR_DTYPE_NONE] = "Undefined",
+                                                      TSRI_DTYPES(TORCH_NAME, )};
     return names[dtype];
 }
 

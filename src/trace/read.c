@@ -262,7 +262,7 @@ static tsr_status read_tensor(const tsri_json *sizes, const tsri_json *dtypes, i
     TSRI_TRY(read_first(&shape, &extent));
     TSRI_TRY(read_count(&extent, count));
     TSRI_TRY(tsri_json_word(&name, word));
-    for (*out = TSR_BOOL; *out < TSRI_DTYPE_END; ++*out)
+    for (*out = 1; *out < TSRI_DTYPE_END; ++*out)
         if (strcasecmp(word, tsri_torch_dtype_name(*out)) == 0)
             return TSR_OK;
     tsr_dtype dtype = TSR_DTYPE_NONE;

@@ -1,3 +1,5 @@
+tessera_test(kernel_dtypes test_dtypes.c)
+target_link_libraries(test_kernel_dtypes PRIVATE tessera_check)
 tessera_test(kernel_nest test_nest.c)
 tessera_test(kernel_values test_values.c oracle.c)
 tessera_test(kernel_exhaustive test_exhaustive.c compare.c oracle.c)

@@ -58,13 +58,13 @@ static void write_real(const struct format *format, char *address, long double v
 /* One more than the largest value of an integer type, and its smallest value. */
 static long double integer_end(tsr_dtype dtype)
 {
-    const bool is_signed = dtype >= TSR_I8 && dtype <= TSR_I64;
+    const bool is_signed = tsri_dtype_is_signed(dtype);
     return ldexpl(1, 8 * (int)tsr_dtype_size(dtype) - (is_signed ? 1 : 0));
 }
 
 static long double integer_start(tsr_dtype dtype)
 {
-    return dtype >= TSR_I8 && dtype <= TSR_I64 ? -integer_end(dtype) : 0;
+    return tsri_dtype_is_signed(dtype) ? -integer_end(dtype) : 0;
 }
 
 static uint64_t twos_complement(long double value)

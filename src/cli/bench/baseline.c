@@ -10,13 +10,40 @@
 /* MPI_DATATYPE_NULL if MPI cannot reduce it. */
 static MPI_Datatype mpi_type(tsr_dtype dtype)
 {
-    const MPI_Datatype integers[] = {MPI_INT8_T,  MPI_INT16_T,  MPI_INT32_T,  MPI_INT64_T,
-                                     MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T};
-    const MPI_Datatype floats[] = {MPI_FLOAT, MPI_DOUBLE, MPI_C_FLOAT_COMPLEX,
-                                   MPI_C_DOUBLE_COMPLEX};
-    return dtype >= TSR_F32                      ? floats[dtype - TSR_F32]
-           : dtype >= TSR_I8 && dtype <= TSR_U64 ? integers[dtype - TSR_I8]
-                                                 : MPI_DATATYPE_NULL;
+    switch (dtype) {
+    case TSR_I8:
+        return MPI_INT8_T;
+    case TSR_I16:
+        return MPI_INT16_T;
+    case TSR_I32:
+        return MPI_INT32_T;
+    case TSR_I64:
+        return MPI_INT64_T;
+    case TSR_U8:
+        return MPI_UINT8_T;
+    case TSR_U16:
+        return MPI_UINT16_T;
+    case TSR_U32:
+        return MPI_UINT32_T;
+    case TSR_U64:
+        return MPI_UINT64_T;
+    case TSR_F32:
+        return MPI_FLOAT;
+    case TSR_F64:
+        return MPI_DOUBLE;
+    case TSR_C64:
+        return MPI_C_FLOAT_COMPLEX;
+    case TSR_C128:
+        return MPI_C_DOUBLE_COMPLEX;
+    case TSR_DTYPE_NONE:
+    case TSR_BOOL:
+    case TSR_F8E4M3:
+    case TSR_F8E5M2:
+    case TSR_F16:
+    case TSR_BF16:
+        break;
+    }
+    return MPI_DATATYPE_NULL;
 }
 
 static MPI_Op mpi_op(tsr_op op)

@@ -6,6 +6,7 @@
 
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold any 64-bit integer");
 
+/* Written apart from the library's table, so that a mistake in one shows against the other. */
 static const number_format formats[] = {
     [TSR_BOOL] = {0, 0, false, 0, 1},
     [TSR_I8] = {0, 0, false, INT8_MIN, INT8_MAX},
@@ -28,7 +29,9 @@ static const number_format formats[] = {
 
 const number_format *number_format_of(tsr_dtype dtype)
 {
-    return &formats[dtype];
+    const bool known =
+        (size_t)dtype < sizeof formats / sizeof *formats && formats[dtype].highest > 0;
+    return known ? &formats[dtype] : NULL;
 }
 
 /* An element, with a member for each way to read it. Integers are little-endian. */
@@ -44,9 +47,10 @@ static double power_of_two(int exponent)
     return power.f64[0];
 }
 
+/* The bit above the exponent field, which has 2 * (bias + 1) values. */
 static uint64_t sign_bit(tsr_dtype narrow)
 {
-    return narrow <= TSR_F8E5M2 ? 0x80 : 0x8000;
+    return (uint64_t)(formats[narrow].bias + 1) << formats[narrow].precision;
 }
 
 static double decode_narrow(tsr_dtype dtype, uint64_t code)

@@ -26,6 +26,7 @@ typedef struct number_format {
     long double highest;
 } number_format;
 
+/* NULL for a type that the verifier does not know. */
 const number_format *number_format_of(tsr_dtype dtype);
 
 number number_load(tsr_dtype dtype, const void *element);

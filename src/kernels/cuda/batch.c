@@ -169,7 +169,7 @@ static void write_operands(const tsri_cuda_box *box, char *record)
 static void write_pattern(const tsri_task *task, char *out)
 {
     const tsri_scalar identity = tsri_scalar_identity(task->fill, task->out_dtype);
-    for (int at = 0; at < TSRI_CUDA_VECTOR_BYTES; at += tsri_scalar_size(task->out_dtype))
+    for (int at = 0; at < TSRI_CUDA_VECTOR_BYTES; at += tsri_dtype_size(task->out_dtype))
         tsri_scalar_store(task->out_dtype, out + at, identity);
 }
 

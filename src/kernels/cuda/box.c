@@ -152,7 +152,7 @@ static tsr_status add_byte_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
 static tsr_status add_element_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
 {
     const tsr_dtype dtype = box.task->in_dtype;
-    const int lanes = TSRI_CUDA_LANES(tsri_scalar_size(dtype), tsri_is_narrow(dtype));
+    const int lanes = TSRI_CUDA_LANES(tsri_dtype_size(dtype), tsri_dtype_is_narrow(dtype));
     int64_t head;
     tsri_cuda_box body = whole_units(&box, lanes, &head);
     const int64_t end = head + body.loops[0].extent;
@@ -168,10 +168,10 @@ static tsr_status add_element_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
 
 static bool is_contiguous(const tsri_task *task, const tsri_nest *nest)
 {
-    if (nest->depth == 0 || task->out.stride[nest->dim[0]] != tsri_scalar_size(task->out_dtype))
+    if (nest->depth == 0 || task->out.stride[nest->dim[0]] != tsri_dtype_size(task->out_dtype))
         return false;
     for (int i = 0; i < task->input_count; i++)
-        if (task->inputs[i].stride[nest->dim[0]] != tsri_scalar_size(task->in_dtype))
+        if (task->inputs[i].stride[nest->dim[0]] != tsri_dtype_size(task->in_dtype))
             return false;
     return true;
 }
@@ -186,7 +186,7 @@ static void take_loops(tsri_cuda_box *box, const tsri_nest *nest, int first)
 /* Copies and fills see only bytes. */
 static tsr_status add_bytes(tsri_cuda_batch *batch, const tsri_task *task, const tsri_nest *nest)
 {
-    const int size = tsri_scalar_size(task->out_dtype);
+    const int size = tsri_dtype_size(task->out_dtype);
     const bool contiguous = is_contiguous(task, nest);
     tsri_cuda_box box = {.task = task, .path = TSRI_CUDA_COPY, .depth = 1};
     box.loops[0] =
@@ -211,12 +211,22 @@ static bool is_f16_to_f32(tsr_dtype dtype)
     return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32;
 }
 
-/* The types that vectors.cuh knows. It rounds to fp8 only as it stores. */
+/* Whether compute_vectors() handles the type. Any other goes one element to a thread. */
+static bool has_vector_code(tsr_dtype dtype)
+{
+    const uint32_t floats = 1U << TSR_F8E4M3 | 1U << TSR_F8E5M2 | 1U << TSR_F16 | 1U << TSR_BF16 |
+                            1U << TSR_F32 | 1U << TSR_F64;
+    return !tsri_dtype_is_inexact(dtype) || tsri_dtype_is_in(tsri_dtype_part(dtype), floats);
+}
+
+/* Whether the vector code can do the task's conversions. It rounds to fp8 only as it stores. */
 static bool has_vector_types(const tsri_task *task)
 {
-    if (tsri_scalar_accumulator(task->in_dtype) != TSR_F32)
+    if (!has_vector_code(task->in_dtype) || !has_vector_code(task->out_dtype))
+        return false;
+    if (tsri_dtype_accumulator(task->in_dtype) != TSR_F32)
         return task->out_dtype == task->in_dtype;
-    return tsri_scalar_accumulator(task->out_dtype) == TSR_F32 &&
+    return tsri_dtype_accumulator(task->out_dtype) == TSR_F32 &&
            (!task->reduction || task->result_dtype == task->out_dtype ||
             is_f16_to_f32(task->result_dtype));
 }

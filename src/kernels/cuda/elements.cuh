@@ -76,7 +76,7 @@ TSRI_DEVICE tsri_scalar fold_term(const Box &box, const tsri_cuda_operand &input
                                   tsri_scalar x)
 {
     const tsr_dtype in_dtype = static_cast<tsr_dtype>(box.header().in_dtype);
-    const tsr_dtype dtype = tsri_scalar_accumulator(in_dtype);
+    const tsr_dtype dtype = tsri_dtype_accumulator(in_dtype);
     x = tsri_scalar_widen(in_dtype, x);
     TSRI_NO_UNROLL
     for (uint32_t level = 0; level < box.header().level_count; level++) {
@@ -98,7 +98,7 @@ TSRI_DEVICE void compute_elements(const Box &box)
     if (!unit.exists(0))
         return;
     const tsri_cuda_record &header = box.header();
-    const uint32_t in_size = tsri_scalar_size(static_cast<tsr_dtype>(header.in_dtype));
+    const uint32_t in_size = tsri_dtype_size(static_cast<tsr_dtype>(header.in_dtype));
     Stack stack;
     tsri_scalar x = {0, 0};
     TSRI_NO_UNROLL
@@ -114,7 +114,7 @@ TSRI_DEVICE void compute_elements(const Box &box)
     if (header.level_count > 0)
         x = tsri_scalar_round(result_dtype, x);
     unit.locate(box, box.operand(0));
-    store_element(box.operand(0).data + unit.offset[0], tsri_scalar_size(out_dtype),
+    store_element(box.operand(0).data + unit.offset[0], tsri_dtype_size(out_dtype),
                   box.operand(0).alignment, tsri_scalar_cast(out_dtype, result_dtype, x));
 }
 

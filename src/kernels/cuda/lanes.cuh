@@ -147,7 +147,7 @@ template <int Size> struct Floats {
 /* Types that are their own accumulator and are not cast: f64, or an integer of either sign. Bool
  * is u8, made 0 or 1 at the end. */
 template <tsr_dtype Type, tsr_dtype Unsigned = Type> struct Words : Term {
-    static constexpr int bits = Type == TSR_F64 ? 64 : 8 << (Type - TSR_I8);
+    static constexpr int bits = 8 * tsri_dtype_size(Type);
     static constexpr int vector_words = 4;
     static constexpr int count = vector_count * vector_words * 32 / bits;
     static constexpr uint32_t mask = static_cast<uint32_t>(UINT64_MAX >> (64 - bits));

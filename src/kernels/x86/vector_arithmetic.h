@@ -12,7 +12,7 @@ TSRI_INLINE vec vec_is_zero(tsr_dtype dtype, vec x)
         return (vec)((vec_u32)x << 1 == 0);
     if (dtype == TSR_F64)
         return (vec)((vec_u64)x << 1 == 0);
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     if (size <= 2)
         return size == 1 ? (vec)((vec_u8)x == 0) : (vec)((vec_u16)x == 0);
     return size == 4 ? (vec)((vec_u32)x == 0) : (vec)((vec_u64)x == 0);
@@ -21,7 +21,7 @@ TSRI_INLINE vec vec_is_zero(tsr_dtype dtype, vec x)
 /* 0 in the lanes of `is_false`, and 1 in the others. */
 TSRI_INLINE vec vec_truth(tsr_dtype dtype, vec is_false)
 {
-    return ~is_false & vec_splat(tsri_scalar_size(dtype), tsri_scalar_truth(dtype, true).low);
+    return ~is_false & vec_splat(tsri_dtype_size(dtype), tsri_scalar_truth(dtype, true).low);
 }
 
 TSRI_INLINE vec vec_add(tsr_dtype dtype, vec a, vec b)
@@ -30,7 +30,7 @@ TSRI_INLINE vec vec_add(tsr_dtype dtype, vec a, vec b)
         return (vec)((vec_f32)a + (vec_f32)b);
     if (dtype == TSR_F64)
         return (vec)((vec_f64)a + (vec_f64)b);
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     if (size <= 2)
         return size == 1 ? (vec)((vec_u8)a + (vec_u8)b) : (vec)((vec_u16)a + (vec_u16)b);
     return size == 4 ? (vec)((vec_u32)a + (vec_u32)b) : (vec)((vec_u64)a + (vec_u64)b);
@@ -42,7 +42,7 @@ TSRI_INLINE vec vec_multiply(tsr_dtype dtype, vec a, vec b)
         return (vec)((vec_f32)a * (vec_f32)b);
     if (dtype == TSR_F64)
         return (vec)((vec_f64)a * (vec_f64)b);
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     if (size <= 2)
         return size == 1 ? (vec)((vec_u8)a * (vec_u8)b) : (vec)((vec_u16)a * (vec_u16)b);
     return size == 4 ? (vec)((vec_u32)a * (vec_u32)b) : (vec)((vec_u64)a * (vec_u64)b);
@@ -58,7 +58,7 @@ TSRI_INLINE vec vec_min(tsr_dtype dtype, vec a, vec b)
     if (dtype == TSR_F64)
         return (vec)INTRINSIC(min_pd)((vec_f64)a, (vec_f64)b) |
                (vec)INTRINSIC(min_pd)((vec_f64)b, (vec_f64)a);
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     if (size <= 2)
         return BY_SIZE(size, min_epu, a, b);
     return size == 4 ? INTRINSIC(min_epu32)(a, b)
@@ -68,7 +68,7 @@ TSRI_INLINE vec vec_min(tsr_dtype dtype, vec a, vec b)
 /* The bits to flip, before and after vec_min(), to get `op` in `dtype`. */
 TSRI_INLINE uint64_t order_flip(tsr_op op, tsr_dtype dtype)
 {
-    if (dtype >= TSR_F32)
+    if (tsri_dtype_is_inexact(dtype))
         return op == TSR_MAX ? (tsri_integer_mask(dtype) >> 1) + 1 : 0;
     return tsri_integer_lowest(dtype) ^ (op == TSR_MAX ? tsri_integer_mask(dtype) : 0);
 }
@@ -83,7 +83,7 @@ typedef struct vec_extremes {
 
 TSRI_INLINE vec_extremes vec_extremes_with(tsr_dtype dtype, vec_extremes so_far, vec codes)
 {
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     return (vec_extremes){BY_SIZE(size, min_epi, so_far.least, codes),
                           BY_SIZE(size, max_epi, so_far.greatest, codes),
                           BY_SIZE(size, max_epu, so_far.greatest_unsigned, codes)};
@@ -98,7 +98,7 @@ TSRI_INLINE vec vec_less(int size, vec a, vec b)
 TSRI_INLINE vec vec_extreme(tsr_op op, tsr_dtype dtype, vec_extremes all)
 {
     const tsri_narrow_format format = tsri_narrow_format_of(dtype);
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     const vec sign = vec_splat(size, 1U << (format.width - 1));
     const vec largest = BY_SIZE(size, max_epi, all.greatest, all.greatest_unsigned & ~sign);
     const vec wanted = op == TSR_MAX ? all.greatest : all.greatest_unsigned;

@@ -87,24 +87,21 @@ TSRI_INLINE int32_t clamped(float value, int32_t low, int32_t high)
 CASTS(CAST_LOOP)
 CAST_LOOP(F64, double, NARROW, float, FOR_NARROW)
 
-static inline bool is_integer(tsr_dtype dtype)
-{
-    return dtype >= TSR_I8 && dtype <= TSR_U64;
-}
-
+/* The unsigned type of the same size, for a signed integer. Any other type is returned as it is. */
 static inline tsr_dtype without_sign(tsr_dtype dtype)
 {
-    return tsri_is_signed(dtype) ? dtype - TSR_I8 + TSR_U8 : dtype;
+    static const uint8_t by_size[] = {[1] = TSR_U8, [2] = TSR_U16, [4] = TSR_U32, [8] = TSR_U64};
+    return tsri_dtype_is_signed(dtype) ? (tsr_dtype)by_size[tsri_dtype_size(dtype)] : dtype;
 }
 
 /* NULL if there is none. Integers that wrap share a loop wherever their signs do not matter. */
 static cast_loop *find_cast_loop(tsr_dtype from, tsr_dtype to)
 {
-    static cast_loop *const loops[TSR_F64 + 1][TSR_F64 + 1] = {CASTS(CAST_ENTRY)};
+    static cast_loop *const loops[TSRI_DTYPE_END][TSRI_DTYPE_END] = {CASTS(CAST_ENTRY)};
     if (from == TSR_BOOL && to == TSR_U8)
         return loops[TSR_U8][TSR_BOOL];
-    if (is_integer(from) && to <= TSR_U64) {
-        from = tsri_scalar_size(to) <= tsri_scalar_size(from) ? without_sign(from) : from;
+    if (tsri_dtype_is_integer(from) && !tsri_dtype_is_inexact(to)) {
+        from = tsri_dtype_size(to) <= tsri_dtype_size(from) ? without_sign(from) : from;
         to = without_sign(to);
     }
     return loops[from][to];
@@ -113,14 +110,14 @@ static cast_loop *find_cast_loop(tsr_dtype from, tsr_dtype to)
 /* A type that a cast with no loop can pass through unharmed, or TSR_DTYPE_NONE. */
 static tsr_dtype next_step(tsr_dtype from, tsr_dtype to)
 {
-    const int size = tsri_scalar_size(from);
+    const int size = tsri_dtype_size(from);
     if (from == TSR_BOOL)
         return TSR_U8;
-    if (tsri_is_narrow(from) || (tsri_is_narrow(to) && (size <= 2 || from == TSR_F64)))
+    if (tsri_dtype_is_narrow(from) || (tsri_dtype_is_narrow(to) && (size <= 2 || from == TSR_F64)))
         return TSR_F32;
-    if ((from == TSR_F32 && to == TSR_I64) || (tsri_is_narrow(to) && size == 4))
+    if ((from == TSR_F32 && to == TSR_I64) || (tsri_dtype_is_narrow(to) && size == 4))
         return TSR_F64;
-    if (is_integer(from) && (size <= 2 || (size == 8 && is_integer(to))))
+    if (tsri_dtype_is_integer(from) && (size <= 2 || (size == 8 && tsri_dtype_is_integer(to))))
         return TSR_I32;
     return TSR_DTYPE_NONE;
 }
@@ -142,8 +139,8 @@ static __attribute__((noinline)) void cast_in_steps(const tsri_fold *cast, tsr_d
         for (int64_t x = 0; x < cast->width; x += STEP_ELEMENTS) {
             first.width = rest.width = TSRI_MIN(STEP_ELEMENTS, cast->width - x);
             first.in[0].data =
-                cast->in[0].data + row * cast->in[0].step + x * tsri_scalar_size(cast->in_dtype);
-            rest.out = cast->out + row * cast->out_step + x * tsri_scalar_size(cast->out_dtype);
+                cast->in[0].data + row * cast->in[0].step + x * tsri_dtype_size(cast->in_dtype);
+            rest.out = cast->out + row * cast->out_step + x * tsri_dtype_size(cast->out_dtype);
             if (cast->in_dtype == TSR_F64)
                 cast_F64_to_NARROW(buffer, first.in[0].data, first.width);
             else
@@ -157,20 +154,21 @@ static void vector_cast(const tsri_fold *cast)
 {
     const tsr_dtype from = cast->in_dtype;
     const tsr_dtype to = cast->out_dtype;
+    const bool both_real = !tsri_dtype_is_complex(from) && !tsri_dtype_is_complex(to);
     cast_loop *loop = NULL;
-    if (tsri_scalar_accumulator(from) == tsri_scalar_accumulator(to)) {
+    if (tsri_dtype_accumulator(from) == tsri_dtype_accumulator(to)) {
         vector_fold(cast);
-    } else if (is_integer(from) && without_sign(from) == without_sign(to)) {
+    } else if (tsri_dtype_is_integer(from) && without_sign(from) == without_sign(to)) {
         vector_copy_rows(cast->out, cast->out_step, cast->in[0].data, cast->in[0].step,
-                         cast->width * tsri_scalar_size(to), cast->rows);
-    } else if (from >= TSR_C64 && to >= TSR_C64) {
+                         cast->width * tsri_dtype_size(to), cast->rows);
+    } else if (tsri_dtype_is_complex(from) && tsri_dtype_is_complex(to)) {
         const tsri_fold parts = parts_of(cast);
         vector_cast(&parts);
-    } else if (from < TSR_C64 && to < TSR_C64 && (loop = find_cast_loop(from, to))) {
+    } else if (both_real && (loop = find_cast_loop(from, to))) {
         for (int64_t row = 0; row < cast->rows; row++)
             loop(cast->out + row * cast->out_step, cast->in[0].data + row * cast->in[0].step,
                  cast->width);
-    } else if (from < TSR_C64 && to < TSR_C64 && next_step(from, to) != TSR_DTYPE_NONE) {
+    } else if (both_real && next_step(from, to) != TSR_DTYPE_NONE) {
         cast_in_steps(cast, next_step(from, to));
     } else {
         tsri_reference_cast(cast);

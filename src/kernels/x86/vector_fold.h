@@ -47,7 +47,7 @@ TSRI_INLINE void start_rows(fold_variant variant, const tsri_fold *fold, fold_ro
     row->count = variant.kind == SINGLE ? 1 : variant.kind == PAIR ? 2 : fold->count;
     row->divisor = fold->divisor;
     row->carry = variant.kind == GENERAL ? fold->carry : NULL;
-    row->carry_step = fold->width * tsri_scalar_size(tsri_scalar_accumulator(variant.in));
+    row->carry_step = fold->width * tsri_dtype_size(tsri_dtype_accumulator(variant.in));
     int i = 0;
     do {
         row->in[i] = fold->in[i].data;
@@ -68,21 +68,21 @@ TSRI_INLINE void next_fold_row(fold_row *row)
 /* The elements in a vector of totals. */
 TSRI_INLINE int64_t lanes_of(fold_variant variant)
 {
-    return VECTOR_BYTES / tsri_scalar_size(variant.kind == EXTREME
-                                               ? variant.in
-                                               : tsri_scalar_accumulator(variant.in));
+    return VECTOR_BYTES / tsri_dtype_size(variant.kind == EXTREME
+                                              ? variant.in
+                                              : tsri_dtype_accumulator(variant.in));
 }
 
 /* The fewest elements that are whole vectors of both types. */
 TSRI_INLINE int64_t unit_of(tsr_dtype in, tsr_dtype out)
 {
-    return VECTOR_BYTES >> __builtin_ctz((unsigned)(tsri_scalar_size(in) | tsri_scalar_size(out)));
+    return VECTOR_BYTES >> __builtin_ctz((unsigned)(tsri_dtype_size(in) | tsri_dtype_size(out)));
 }
 
 TSRI_INLINE shortcuts shortcuts_of(fold_variant variant)
 {
     return (shortcuts){.round_trip = variant.kind == PAIR,
-                       .few_bits = variant.kind != GENERAL && tsri_scalar_size(variant.in) == 1};
+                       .few_bits = variant.kind != GENERAL && tsri_dtype_size(variant.in) == 1};
 }
 
 /* In the accumulator type `dtype`. Any and all, which is all that bool has, end as 0 or 1. */
@@ -98,7 +98,7 @@ TSRI_INLINE void combine_terms(tsr_op op, tsr_dtype dtype, int vectors, vec *tot
         for (int k = 0; k < vectors; k++)
             totals[k] = vec_multiply(dtype, totals[k], terms[k]);
     } else if (dtype != TSR_BOOL && (op == TSR_MAX || op == TSR_MIN)) {
-        const vec flip = vec_splat(tsri_scalar_size(dtype), order_flip(op, dtype));
+        const vec flip = vec_splat(tsri_dtype_size(dtype), order_flip(op, dtype));
         UNROLLED
         for (int k = 0; k < vectors; k++)
             totals[k] = vec_min(dtype, totals[k] ^ flip, terms[k] ^ flip) ^ flip;
@@ -119,7 +119,7 @@ TSRI_INLINE void finish_totals(tsr_op op, int divisor, tsr_dtype dtype, int vect
         UNROLLED
         for (int k = 0; k < vectors; k++)
             totals[k] = vec_truth(dtype, vec_is_zero(dtype, totals[k]));
-    } else if (dtype >= TSR_F32 && op == TSR_AVG) {
+    } else if (tsri_dtype_is_inexact(dtype) && op == TSR_AVG) {
         UNROLLED
         for (int k = 0; k < vectors; k++)
             totals[k] = dtype == TSR_F32 ? (vec)((vec_f32)totals[k] / (float)divisor)
@@ -130,13 +130,13 @@ TSRI_INLINE void finish_totals(tsr_op op, int divisor, tsr_dtype dtype, int vect
 TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x, int vectors,
                             vec *totals)
 {
-    const tsr_dtype accumulator = tsri_scalar_accumulator(variant.in);
+    const tsr_dtype accumulator = tsri_dtype_accumulator(variant.in);
     const shortcuts skip = shortcuts_of(variant);
-    const int64_t offset = x * tsri_scalar_size(variant.in);
+    const int64_t offset = x * tsri_dtype_size(variant.in);
     const char *carry = row->carry;
     vec terms[GROUP];
     if (carry)
-        vec_widen(accumulator, skip, carry + x * tsri_scalar_size(accumulator), vectors, totals);
+        vec_widen(accumulator, skip, carry + x * tsri_dtype_size(accumulator), vectors, totals);
     else
         vec_widen(variant.in, skip, row->in[0] + offset, vectors, totals);
     if (variant.kind == PAIR) {
@@ -156,7 +156,7 @@ TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x
 TSRI_INLINE void choose_extremes(fold_variant variant, const fold_row *row, int64_t x, int vectors,
                                  vec *codes)
 {
-    const int64_t offset = x * tsri_scalar_size(variant.in);
+    const int64_t offset = x * tsri_dtype_size(variant.in);
     vec_extremes so_far[GROUP];
     UNROLLED
     for (int k = 0; k < vectors; k++) {
@@ -180,7 +180,7 @@ TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_
 {
     const int vectors = (int)(count / lanes_of(variant));
 #ifdef __AVX512VBMI__
-    if (variant.kind == PAIR && tsri_scalar_size(variant.in) == 1 &&
+    if (variant.kind == PAIR && tsri_dtype_size(variant.in) == 1 &&
         vec_add_fp8(variant.in, row->op == TSR_AVG, vec_load(row->in[0] + x),
                     vec_load(row->in[1] + x), result))
         return;
@@ -188,7 +188,7 @@ TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_
     if (variant.kind == EXTREME) {
         choose_extremes(variant, row, x, vectors, result);
     } else if (variant.kind == SINGLE && vec_casts_directly(variant.in, variant.out)) {
-        vec_cast_directly(variant.in, variant.out, row->in[0] + x * tsri_scalar_size(variant.in),
+        vec_cast_directly(variant.in, variant.out, row->in[0] + x * tsri_dtype_size(variant.in),
                           result);
     } else {
         accumulate(variant, row, x, vectors, result);
@@ -199,7 +199,7 @@ TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_
 /* For rows of at least a unit. If streaming, they start on a cache line. */
 TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 {
-    const int64_t size = tsri_scalar_size(variant.out);
+    const int64_t size = tsri_dtype_size(variant.out);
     const int64_t unit = unit_of(variant.in, variant.out);
     const int64_t group = GROUP * lanes_of(variant);
     const int64_t width = fold->width;
@@ -269,10 +269,8 @@ static inline fold_kind kind_of(const tsri_fold *fold)
 /* NULL if there is none for the types. */
 static inline fold_loop *find_loop(const tsri_fold *fold)
 {
-    static fold_loop *const loops[FOLD_KINDS][TSR_F64 + 1][TSR_F64 + 1] = {
+    static fold_loop *const loops[FOLD_KINDS][TSRI_DTYPE_END][TSRI_DTYPE_END] = {
         FOLD_VARIANTS(FOLD_ENTRY)};
-    if (fold->in_dtype > TSR_F64 || fold->out_dtype > TSR_F64)
-        return NULL;
     fold_loop *special = loops[kind_of(fold)][fold->in_dtype][fold->out_dtype];
     return special ? special : loops[GENERAL][fold->in_dtype][fold->out_dtype];
 }
@@ -284,16 +282,16 @@ static void fold_columns(fold_loop *loop, const tsri_fold *fold, int64_t start, 
     tsri_fold part = *fold;
     part.width = end - start;
     part.streaming = streaming;
-    part.out += start * tsri_scalar_size(fold->out_dtype);
+    part.out += start * tsri_dtype_size(fold->out_dtype);
     for (int i = 0; i < fold->count; i++)
-        part.in[i].data += start * tsri_scalar_size(fold->in_dtype);
+        part.in[i].data += start * tsri_dtype_size(fold->in_dtype);
     loop(&part);
 }
 
 /* Streams from an early cache line of each row, if that is the same column in all. */
 static void fold_streaming(fold_loop *loop, const tsri_fold *fold)
 {
-    const int64_t size = tsri_scalar_size(fold->out_dtype);
+    const int64_t size = tsri_dtype_size(fold->out_dtype);
     const int64_t gap = (int64_t)(-(uintptr_t)fold->out % TSRI_CACHE_LINE);
     /* As many elements as a cache line has bytes are whole lines, and at least a unit. */
     const int64_t head = gap == 0 ? 0 : gap / size + TSRI_CACHE_LINE;
@@ -312,8 +310,8 @@ static void fold_streaming(fold_loop *loop, const tsri_fold *fold)
 static inline tsri_fold parts_of(const tsri_fold *fold)
 {
     tsri_fold parts = *fold;
-    parts.in_dtype = fold->in_dtype == TSR_C64 ? TSR_F32 : TSR_F64;
-    parts.out_dtype = fold->out_dtype == TSR_C64 ? TSR_F32 : TSR_F64;
+    parts.in_dtype = tsri_dtype_part(fold->in_dtype);
+    parts.out_dtype = tsri_dtype_part(fold->out_dtype);
     parts.width *= 2;
     return parts;
 }
@@ -326,7 +324,8 @@ static void vector_fold(const tsri_fold *fold)
             fold_streaming(loop, fold);
         else
             loop(fold);
-    } else if (fold->in_dtype >= TSR_C64 && (fold->op == TSR_SUM || fold->op == TSR_AVG)) {
+    } else if (tsri_dtype_is_complex(fold->in_dtype) &&
+               (fold->op == TSR_SUM || fold->op == TSR_AVG)) {
         const tsri_fold parts = parts_of(fold);
         vector_fold(&parts);
     } else {

@@ -54,11 +54,11 @@ TSRI_INLINE void vec_make_nans_canonical(tsr_dtype accumulator, int count, vec *
 /* Turns `count` vectors of accumulators into whole vectors of `dtype`, at the start of `x`. */
 TSRI_INLINE void vec_round(tsr_dtype dtype, shortcuts skip, int count, vec *x)
 {
-    if (dtype >= TSR_F8E4M3)
-        vec_make_nans_canonical(tsri_scalar_accumulator(dtype), count, x);
-    if (!tsri_is_narrow(dtype))
+    if (tsri_dtype_is_inexact(dtype))
+        vec_make_nans_canonical(tsri_dtype_accumulator(dtype), count, x);
+    if (!tsri_dtype_is_narrow(dtype))
         return;
-    if (tsri_scalar_size(dtype) == 1) {
+    if (tsri_dtype_size(dtype) == 1) {
         x[0] = vec_round_to_fp8(dtype, skip, x);
         return;
     }

@@ -157,8 +157,7 @@ TSRI_INLINE vec vec_fp8_from_bf16(tsr_dtype dtype, vec a, vec b)
 /* Between bf16 and fp8 there is a faster way than through f32. */
 TSRI_INLINE bool vec_casts_directly(tsr_dtype from, tsr_dtype to)
 {
-    return (from == TSR_BF16 || to == TSR_BF16) &&
-           tsri_scalar_size(from) + tsri_scalar_size(to) == 3;
+    return (from == TSR_BF16 || to == TSR_BF16) && tsri_dtype_size(from) + tsri_dtype_size(to) == 3;
 }
 
 /* One vector of fp8 to two of bf16, or the reverse. */

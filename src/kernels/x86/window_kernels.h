@@ -77,7 +77,7 @@ TSRI_INLINE void fold_windows(const tsri_fold *fold, fold_variant variant, const
     for (int64_t left = run->count; left > 0; left--, out += out_step) {
         for (int i = 0; i < staged.count; i++) {
             terms[i][0] = window_gather(&from, in[i]);
-            if (tsri_scalar_size(variant.in) > tsri_scalar_size(variant.out))
+            if (tsri_dtype_size(variant.in) > tsri_dtype_size(variant.out))
                 terms[i][1] = terms[i][0];
             in[i] += in_step;
         }
@@ -109,18 +109,16 @@ typedef void window_loop(const tsri_fold *fold, const window_run *run);
 
 static bool window_fold(const tsri_fold *fold)
 {
-    static window_loop *const loops[FOLD_KINDS][TSR_F64 + 1][TSR_F64 + 1] = {
+    static window_loop *const loops[FOLD_KINDS][TSRI_DTYPE_END][TSRI_DTYPE_END] = {
         WINDOW_VARIANTS(WINDOW_ENTRY)};
-    if (fold->in_dtype > TSR_F64 || fold->out_dtype > TSR_F64)
-        return false;
     window_loop *loop = loops[kind_of(fold)][fold->in_dtype][fold->out_dtype];
     loop = loop ? loop : loops[GENERAL][fold->in_dtype][fold->out_dtype];
     for (int i = 1; i < fold->count; i++)
         if (fold->in[i].step != fold->in[0].step)
             return false;
     const int64_t in_step = fold->in[0].step;
-    const int64_t in_bytes = fold->width * tsri_scalar_size(fold->in_dtype);
-    const int64_t out_bytes = fold->width * tsri_scalar_size(fold->out_dtype);
+    const int64_t in_bytes = fold->width * tsri_dtype_size(fold->in_dtype);
+    const int64_t out_bytes = fold->width * tsri_dtype_size(fold->out_dtype);
     const int together =
         TSRI_MIN(window_rows(in_bytes, in_step), window_rows(out_bytes, fold->out_step));
     if (!loop || together == 0)

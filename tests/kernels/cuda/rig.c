@@ -65,7 +65,7 @@ static tsri_scalar random_value(test_rig *rig, tsr_dtype dtype, int wildness)
         return tsri_scalar_of(
             rig_random(rig, 2) << (rig_random(rig, 16) < wildness ? rig_random(rig, 8) : 0), 0);
     const uint64_t bits = random_bits(rig);
-    const double scale = dtype < TSR_F8E4M3 ? 0x1p-56 : 0x1p-62;
+    const double scale = tsri_dtype_is_inexact(dtype) ? 0x1p-62 : 0x1p-56;
     if (rig_random(rig, 16) >= wildness)
         return tsri_scalar_from_f64(dtype, (double)(int64_t)bits * scale,
                                     (double)(int64_t)(bits << 7) * scale);
@@ -89,7 +89,7 @@ static void order_dims(test_rig *rig, int ndim, rig_layout layout, int *inner_fi
 static tsri_view place(test_rig *rig, const tsri_task *task, rig_layout layout, bool is_input)
 {
     const tsr_dtype dtype = is_input ? task->in_dtype : task->out_dtype;
-    const int size = tsri_scalar_size(dtype);
+    const int size = tsri_dtype_size(dtype);
     const int grain = layout == RIG_UNALIGNED ? 1 : size;
     const bool wild = layout >= RIG_SCATTERED;
     int order[TSR_MAX_DIMS] = {0};

@@ -80,7 +80,7 @@ static void transposes_in_tiles_with_ragged_edges(void **state)
 
 static void fills_with_every_identity(void **state)
 {
-    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             tsri_task shape = matrix(2, 150, dtype, dtype);
             shape.input_count = 0;
@@ -97,8 +97,8 @@ static void fills_with_every_identity(void **state)
 
 static void casts_between_every_pair_of_types(void **state)
 {
-    for (tsr_dtype from = TSR_BOOL; from <= TSR_C128; from++) {
-        for (tsr_dtype to = TSR_BOOL; to <= TSR_C128; to++) {
+    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
+        for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++) {
             const tsri_task shape = matrix(1, 251, from, to);
             if (!can_cast(from, to))
                 continue;
@@ -114,9 +114,11 @@ static void casts_between_every_pair_of_types(void **state)
 static void converts_every_code_as_the_host_does(void **state)
 {
     static const uint32_t tails[] = {0, 1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001};
-    for (tsr_dtype from = TSR_F8E4M3; from <= TSR_F32; from++) {
+    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
+        if (tsri_dtype_accumulator(from) != TSR_F32)
+            continue;
         const uint32_t rows = from == TSR_F32 ? TSRI_COUNT(tails) : 1;
-        const int size = tsri_scalar_size(from);
+        const int size = tsri_dtype_size(from);
         const uint32_t columns = size == 1 ? 1 << 8 : 1 << 16;
         tsri_task shape = matrix(rows, columns, from, from);
         const tsri_view codes = rig_input(*state, &shape, RIG_DENSE);
@@ -136,11 +138,11 @@ static void converts_every_code_as_the_host_does(void **state)
 
 static void reduces_every_type_with_every_operator(void **state)
 {
-    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             for (int count = 1; count <= 5 && tsri_op_check(op, dtype) == TSR_OK; count++) {
                 const tsri_reduction reduction = {1, {{op, count}}};
-                const int64_t columns = 1500 / tsri_scalar_size(dtype);
+                const int64_t columns = 1500 / tsri_dtype_size(dtype);
                 const tsri_task shape = reduced(matrix(2, columns, dtype, dtype), &reduction);
                 const rig_layout layout = count == 3 ? RIG_SHIFTED : RIG_PITCHED;
                 rig_add(*state, &shape, layout, count == 4 ? RIG_SHIFTED : layout);
@@ -154,7 +156,7 @@ static void reduces_every_type_with_every_operator(void **state)
 static void reduces_rows_of_every_type_as_vectors(void **state)
 {
     test_rig *rig = *state;
-    for (tsr_dtype dtype = TSR_BOOL; dtype <= TSR_C128; dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
         const tsri_reduction two = {2, {{dtype == TSR_BOOL ? TSR_ALL : TSR_SUM, 2}, {TSR_SUM, 2}}};
         const tsri_task shape = reduced(matrix(1, 256, dtype, dtype), &two);
         tsri_cuda_batch_begin(&rig->batch, rig->stream);
@@ -174,7 +176,7 @@ static void computes_at_every_pair_of_alignments(void **state)
     const tsri_reduction sum = {1, {{TSR_SUM, 2}}};
     for (size_t k = 0; k < TSRI_COUNT(types); k++) {
         for (int i = 0; i < 9 * 9; i++) {
-            const int64_t columns = (tsri_scalar_size(types[k][0]) == 1 ? 160 : 80) + i % 7;
+            const int64_t columns = (tsri_dtype_size(types[k][0]) == 1 ? 160 : 80) + i % 7;
             tsri_task shape = reduced(matrix(2, columns, types[k][0], types[k][1]), &sum);
             if (types[k][0] == TSR_F8E5M2)
                 shape.result_dtype = TSR_F32;
@@ -220,7 +222,7 @@ static void rounds_to_the_result_type_before_casting(void **state)
 static tsr_dtype random_dtype(test_rig *rig)
 {
     return rig_random(rig, 2) ? narrow_to_f32[2 + rig_random(rig, 3)]
-                              : (tsr_dtype)(TSR_BOOL + rig_random(rig, TSR_C128));
+                              : (tsr_dtype)(1 + rig_random(rig, TSRI_DTYPE_END - 1));
 }
 
 static tsr_op random_op(test_rig *rig, tsr_dtype dtype)
