@@ -2,9 +2,15 @@ tessera_test(kernel_dtypes test_dtypes.c)
 target_link_libraries(test_kernel_dtypes PRIVATE tessera_check)
 tessera_test(kernel_nest test_nest.c)
 tessera_test(kernel_values test_values.c oracle.c)
-tessera_test(kernel_exhaustive test_exhaustive.c compare.c oracle.c)
-tessera_test(kernel_boxes test_boxes.c compare.c oracle.c)
-tessera_test(kernel_bounds test_bounds.c compare.c oracle.c)
+
+add_library(tessera_generic_kernels OBJECT generic.c)
+target_include_directories(tessera_generic_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include
+                           ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(tessera_generic_kernels PRIVATE -O1) # It compiles much sooner.
+foreach(name exhaustive boxes bounds)
+  tessera_test(kernel_${name} test_${name}.c compare.c oracle.c)
+  target_link_libraries(test_kernel_${name} PRIVATE tessera_generic_kernels)
+endforeach()
 
 if(TESSERA_HAVE_CUDA)
   add_subdirectory(cuda)

@@ -6,6 +6,11 @@
 #include "kernels/oracle.h"
 #include "support/test.h"
 
+static const tsri_host_kernels *kernels_at(int index)
+{
+    return index == 0 ? &generic_kernels : tsri_host_kernels_at(index - 1);
+}
+
 void assert_matches_oracle(const char *label, const tsri_task *task, char *memory, size_t bytes)
 {
     char *before = test_malloc(bytes);
@@ -15,7 +20,7 @@ void assert_matches_oracle(const char *label, const tsri_task *task, char *memor
     memcpy(want, memory, bytes);
 
     const tsri_host_kernels *kernels = NULL;
-    for (int i = 0; (kernels = tsri_host_kernels_at(i)); i++) {
+    for (int i = 0; (kernels = kernels_at(i)); i++) {
         memcpy(memory, before, bytes);
         tsri_host_run(kernels, task);
         if (memcmp(memory, want, bytes) == 0)

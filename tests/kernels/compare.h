@@ -1,8 +1,12 @@
-/* Runs a task with every instruction set that this CPU has, against the oracle. */
+/* Runs a task with every instruction set that this CPU has, and the generic one, against the
+ * oracle. */
 #ifndef TESTS_KERNELS_COMPARE_H
 #define TESTS_KERNELS_COMPARE_H
 
 #include "kernels/kernel.h"
+
+/* The vector kernels over plain C in place of intrinsics. */
+extern const tsri_host_kernels generic_kernels;
 
 /* `memory` holds the output and whatever around it must not change. Fails the current test,
  * starting its message with `label`. */

@@ -1,8 +1,9 @@
 /* The vector kernels, compiled for AVX2 and F16C. */
-#include "kernels/x86/vector_cast.h"
-#include "kernels/x86/vector_copy.h"
-#include "kernels/x86/vector_fold.h"
-#include "kernels/x86/vector_transpose.h"
+#define VECTOR_BYTES 32
+#define NARROWER_KERNELS tsri_reference_kernels
+
+#include "kernels/simd/kernels.h"
+#include "kernels/x86/intrinsics.h"
 
 const tsri_host_kernels tsri_avx2_kernels = {
     .name = "avx2",

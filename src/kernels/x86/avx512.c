@@ -1,17 +1,21 @@
 /* The vector kernels, compiled for AVX-512 F, BW, DQ, VL, VBMI and VBMI2: Ice Lake, Zen 4 and
  * later. */
-#include "kernels/x86/vector_cast.h"
-#include "kernels/x86/vector_copy.h"
-#include "kernels/x86/vector_fold.h"
-#include "kernels/x86/vector_transpose.h"
-#include "kernels/x86/window_kernels.h"
+#define VECTOR_BYTES 64
+#define NARROWER_KERNELS tsri_avx2_kernels
+#define ISA_HAS_FP8
+
+#include "kernels/simd/kernels.h"
+#include "kernels/x86/fp8_adder.h"
+#include "kernels/x86/fp8_widen.h"
+#include "kernels/x86/intrinsics.h"
+#include "kernels/x86/row_gather_kernels.h"
 
 const tsri_host_kernels tsri_avx512_kernels = {
     .name = "avx512",
-    .copy_rows = window_copy_rows,
-    .stream_rows = window_stream_rows,
+    .copy_rows = row_gather_copy_rows,
+    .stream_rows = row_gather_stream_rows,
     .copy_plane = vector_copy_plane,
     .fold = vector_fold,
     .cast = vector_cast,
-    .fold_short_rows = window_fold,
+    .fold_short_rows = row_gather_fold,
 };

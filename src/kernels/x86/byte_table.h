@@ -2,7 +2,7 @@
 #ifndef TSRI_KERNELS_X86_BYTE_TABLE_H
 #define TSRI_KERNELS_X86_BYTE_TABLE_H
 
-#include "kernels/x86/vector.h"
+#include "kernels/x86/intrinsics.h"
 
 typedef struct byte_table {
     vec_u8 half[2];

@@ -1,11 +1,11 @@
 /* The reductions of scalar.h, for vectors. */
-#ifndef TSRI_KERNELS_X86_VECTOR_ARITHMETIC_H
-#define TSRI_KERNELS_X86_VECTOR_ARITHMETIC_H
+#ifndef TSRI_KERNELS_SIMD_ARITHMETIC_H
+#define TSRI_KERNELS_SIMD_ARITHMETIC_H
 
 #include "kernels/scalar.h"
-#include "kernels/x86/vector.h"
+#include "kernels/simd/vector.h"
 
-/* The lanes that hold zero. */
+/* The items that hold zero. */
 TSRI_INLINE vec vec_is_zero(tsr_dtype dtype, vec x)
 {
     if (dtype == TSR_F32)
@@ -18,7 +18,7 @@ TSRI_INLINE vec vec_is_zero(tsr_dtype dtype, vec x)
     return size == 4 ? (vec)((vec_u32)x == 0) : (vec)((vec_u64)x == 0);
 }
 
-/* 0 in the lanes of `is_false`, and 1 in the others. */
+/* 0 in the items of `is_false`, and 1 in the others. */
 TSRI_INLINE vec vec_truth(tsr_dtype dtype, vec is_false)
 {
     return ~is_false & vec_splat(tsri_dtype_size(dtype), tsri_scalar_truth(dtype, true).low);
@@ -30,10 +30,7 @@ TSRI_INLINE vec vec_add(tsr_dtype dtype, vec a, vec b)
         return (vec)((vec_f32)a + (vec_f32)b);
     if (dtype == TSR_F64)
         return (vec)((vec_f64)a + (vec_f64)b);
-    const int size = tsri_dtype_size(dtype);
-    if (size <= 2)
-        return size == 1 ? (vec)((vec_u8)a + (vec_u8)b) : (vec)((vec_u16)a + (vec_u16)b);
-    return size == 4 ? (vec)((vec_u32)a + (vec_u32)b) : (vec)((vec_u64)a + (vec_u64)b);
+    return vec_add_integers(tsri_dtype_size(dtype), a, b);
 }
 
 TSRI_INLINE vec vec_multiply(tsr_dtype dtype, vec a, vec b)
@@ -48,20 +45,13 @@ TSRI_INLINE vec vec_multiply(tsr_dtype dtype, vec a, vec b)
     return size == 4 ? (vec)((vec_u32)a * (vec_u32)b) : (vec)((vec_u64)a * (vec_u64)b);
 }
 
-/* The instruction returns its second operand on a tie or a NaN. Asked both ways round, one answer
- * is the NaN if there is one, and the two zeros if they tie; OR keeps the NaN and the -0. */
+/* Compares every integer type as unsigned. */
 TSRI_INLINE vec vec_min(tsr_dtype dtype, vec a, vec b)
 {
-    if (dtype == TSR_F32)
-        return (vec)INTRINSIC(min_ps)((vec_f32)a, (vec_f32)b) |
-               (vec)INTRINSIC(min_ps)((vec_f32)b, (vec_f32)a);
-    if (dtype == TSR_F64)
-        return (vec)INTRINSIC(min_pd)((vec_f64)a, (vec_f64)b) |
-               (vec)INTRINSIC(min_pd)((vec_f64)b, (vec_f64)a);
+    if (tsri_dtype_is_inexact(dtype))
+        return vec_min_float(dtype, a, b);
     const int size = tsri_dtype_size(dtype);
-    if (size <= 2)
-        return BY_SIZE(size, min_epu, a, b);
-    return size == 4 ? INTRINSIC(min_epu32)(a, b)
+    return size <= 4 ? vec_min_unsigned(size, a, b)
                      : vec_select((vec)((vec_u64)a < (vec_u64)b), a, b);
 }
 
@@ -84,12 +74,12 @@ typedef struct vec_extremes {
 TSRI_INLINE vec_extremes vec_extremes_with(tsr_dtype dtype, vec_extremes so_far, vec codes)
 {
     const int size = tsri_dtype_size(dtype);
-    return (vec_extremes){BY_SIZE(size, min_epi, so_far.least, codes),
-                          BY_SIZE(size, max_epi, so_far.greatest, codes),
-                          BY_SIZE(size, max_epu, so_far.greatest_unsigned, codes)};
+    return (vec_extremes){vec_min_signed(size, so_far.least, codes),
+                          vec_max_signed(size, so_far.greatest, codes),
+                          vec_max_unsigned(size, so_far.greatest_unsigned, codes)};
 }
 
-/* The lanes where `a` is less than `b`, as signed integers of 1 or 2 bytes. */
+/* The items where `a` is less than `b`, as signed integers of 1 or 2 bytes. */
 TSRI_INLINE vec vec_less(int size, vec a, vec b)
 {
     return size == 1 ? (vec)((vec_i8)a < (vec_i8)b) : (vec)((vec_i16)a < (vec_i16)b);
@@ -100,7 +90,7 @@ TSRI_INLINE vec vec_extreme(tsr_op op, tsr_dtype dtype, vec_extremes all)
     const tsri_narrow_format format = tsri_narrow_format_of(dtype);
     const int size = tsri_dtype_size(dtype);
     const vec sign = vec_splat(size, 1U << (format.width - 1));
-    const vec largest = BY_SIZE(size, max_epi, all.greatest, all.greatest_unsigned & ~sign);
+    const vec largest = vec_max_signed(size, all.greatest, all.greatest_unsigned & ~sign);
     const vec wanted = op == TSR_MAX ? all.greatest : all.greatest_unsigned;
     const vec other_sign = vec_less(size, op == TSR_MAX ? wanted : ~wanted, (vec){0});
     return vec_select(vec_less(size, vec_splat(size, format.overflow), largest),

@@ -1,9 +1,9 @@
 /* Copies of rows. Defines vector_copy_rows() and vector_stream_rows(). */
-#ifndef TSRI_KERNELS_X86_VECTOR_COPY_H
-#define TSRI_KERNELS_X86_VECTOR_COPY_H
+#ifndef TSRI_KERNELS_SIMD_COPY_H
+#define TSRI_KERNELS_SIMD_COPY_H
 
 #include "kernels/host.h"
-#include "kernels/x86/vector.h"
+#include "kernels/simd/vector.h"
 
 enum {
     MEMCPY_ROW = 8192,     /* Shorter rows do not pay for starting `rep movsb`. */
@@ -110,7 +110,7 @@ static inline void vector_stream_rows(char *out, int64_t out_step, const char *i
     const int64_t ahead = bytes <= PREFETCH_BYTES ? (1 + PREFETCH_BYTES / bytes) * in_step : 0;
     for (int64_t row = 0; row < rows; row++)
         stream_row(out + row * out_step, in + row * in_step, bytes, ahead);
-    _mm_sfence();
+    vec_stream_fence();
 }
 
 #endif

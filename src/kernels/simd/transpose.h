@@ -1,9 +1,9 @@
 /* Transposed copies. Defines vector_copy_plane(). */
-#ifndef TSRI_KERNELS_X86_VECTOR_TRANSPOSE_H
-#define TSRI_KERNELS_X86_VECTOR_TRANSPOSE_H
+#ifndef TSRI_KERNELS_SIMD_TRANSPOSE_H
+#define TSRI_KERNELS_SIMD_TRANSPOSE_H
 
 #include "base/integer.h"
-#include "kernels/x86/vector_copy.h"
+#include "kernels/simd/copy.h"
 
 /* A block is a square with a vector in each row, and is transposed in registers. Blocks go in
  * tiles, and each prefetches its place in the next tile, since no hardware follows so many rows. */
@@ -55,8 +55,7 @@ TSRI_INLINE void transpose_lanes(vec x[LANES])
         vec shuffled[LANES];
         UNROLLED
         for (int i = 0; i < LANES; i++)
-            shuffled[i] =
-                vec_alternate_lanes(2 * i >= LANES, x[2 * i % LANES], x[2 * i % LANES + 1]);
+            shuffled[i] = vec_unzip_lanes(2 * i >= LANES, x[2 * i % LANES], x[2 * i % LANES + 1]);
         UNROLLED
         for (int i = 0; i < LANES; i++)
             x[i] = shuffled[i];
@@ -151,7 +150,7 @@ TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane, char *buffer)
         }
     }
     if (large && buffered)
-        _mm_sfence();
+        vec_stream_fence();
 }
 
 /* Not inlined, so that its buffer is not on the stack under the narrower kernels' own. */

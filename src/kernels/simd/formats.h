@@ -1,37 +1,37 @@
 /* formats.h for vectors. One vector of a narrow type is two or four vectors of f32. */
-#ifndef TSRI_KERNELS_X86_VECTOR_FORMATS_H
-#define TSRI_KERNELS_X86_VECTOR_FORMATS_H
+#ifndef TSRI_KERNELS_SIMD_FORMATS_H
+#define TSRI_KERNELS_SIMD_FORMATS_H
 
 #include "kernels/scalar.h"
-#include "kernels/x86/vector_fp8.h"
+#include "kernels/simd/fp8.h"
 
 /* Fills `count` vectors of accumulators from whole vectors of `dtype`. */
-TSRI_INLINE void vec_widen(tsr_dtype dtype, shortcuts skip, const char *in, int count, vec *x)
+TSRI_INLINE void vec_widen(tsr_dtype dtype, value_hints hints, const char *in, int count, vec *x)
 {
     if (dtype == TSR_F8E4M3 || dtype == TSR_F8E5M2) {
-        vec_widen_fp8(dtype, skip, in, x);
+        vec_widen_fp8(dtype, hints, in, x);
         return;
     }
     UNROLLED
     for (int k = 0; k < count; k++) {
         if (dtype == TSR_BF16) {
             const vec codes = vec_load(in + k / 2 * VECTOR_BYTES);
-            x[k] = vec_interleave(2, k % 2, (vec){0}, skip.round_trip ? codes : vec_deal(codes));
+            x[k] = vec_interleave(2, k % 2, (vec){0},
+                                  hints.round_trip ? codes : vec_zip_halves(codes));
         } else if (dtype == TSR_F16) {
-            x[k] = vec_from_f16(half_load(in + k * VECTOR_BYTES / 2));
+            x[k] = vec_f32_from_f16(half_load(in + k * VECTOR_BYTES / 2));
         } else {
             x[k] = vec_load(in + k * VECTOR_BYTES);
         }
     }
 }
 
-TSRI_INLINE vec vec_round_to_16_bits(tsr_dtype dtype, shortcuts skip, vec a, vec b)
+TSRI_INLINE vec vec_round_to_16_bits(tsr_dtype dtype, value_hints hints, vec a, vec b)
 {
     if (dtype == TSR_F16)
-        return vec_join(INTRINSIC(cvtps_ph)((vec_f32)a, _MM_FROUND_TO_NEAREST_INT),
-                        INTRINSIC(cvtps_ph)((vec_f32)b, _MM_FROUND_TO_NEAREST_INT));
+        return vec_join(vec_f16_from_f32(a, false), vec_f16_from_f32(b, false));
     const vec codes = vec_round_halves(2, a, b);
-    return skip.round_trip ? codes : vec_collect(codes);
+    return hints.round_trip ? codes : vec_unzip_halves(codes);
 }
 
 TSRI_INLINE void vec_make_nans_canonical(tsr_dtype accumulator, int count, vec *x)
@@ -52,19 +52,19 @@ TSRI_INLINE void vec_make_nans_canonical(tsr_dtype accumulator, int count, vec *
 }
 
 /* Turns `count` vectors of accumulators into whole vectors of `dtype`, at the start of `x`. */
-TSRI_INLINE void vec_round(tsr_dtype dtype, shortcuts skip, int count, vec *x)
+TSRI_INLINE void vec_round(tsr_dtype dtype, value_hints hints, int count, vec *x)
 {
     if (tsri_dtype_is_inexact(dtype))
         vec_make_nans_canonical(tsri_dtype_accumulator(dtype), count, x);
     if (!tsri_dtype_is_narrow(dtype))
         return;
     if (tsri_dtype_size(dtype) == 1) {
-        x[0] = vec_round_to_fp8(dtype, skip, x);
+        x[0] = vec_round_to_fp8(dtype, hints, x);
         return;
     }
     UNROLLED
     for (int k = 0; k < count / 2; k++)
-        x[k] = vec_round_to_16_bits(dtype, skip, x[2 * k], x[2 * k + 1]);
+        x[k] = vec_round_to_16_bits(dtype, hints, x[2 * k], x[2 * k + 1]);
 }
 
 #endif

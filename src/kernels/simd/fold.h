@@ -1,12 +1,12 @@
 /* Reductions, and casts between types with one accumulator. Defines vector_fold(). */
-#ifndef TSRI_KERNELS_X86_VECTOR_FOLD_H
-#define TSRI_KERNELS_X86_VECTOR_FOLD_H
+#ifndef TSRI_KERNELS_SIMD_FOLD_H
+#define TSRI_KERNELS_SIMD_FOLD_H
 
 #include "base/integer.h"
 #include "kernels/host.h"
-#include "kernels/x86/vector_arithmetic.h"
-#include "kernels/x86/vector_copy.h"
-#include "kernels/x86/vector_formats.h"
+#include "kernels/simd/arithmetic.h"
+#include "kernels/simd/copy.h"
+#include "kernels/simd/formats.h"
 
 enum {
     GROUP = 4,      /* Vectors that a loop has in flight. */
@@ -79,10 +79,10 @@ TSRI_INLINE int64_t unit_of(tsr_dtype in, tsr_dtype out)
     return VECTOR_BYTES >> __builtin_ctz((unsigned)(tsri_dtype_size(in) | tsri_dtype_size(out)));
 }
 
-TSRI_INLINE shortcuts shortcuts_of(fold_variant variant)
+TSRI_INLINE value_hints value_hints_of(fold_variant variant)
 {
-    return (shortcuts){.round_trip = variant.kind == PAIR,
-                       .few_bits = variant.kind != GENERAL && tsri_dtype_size(variant.in) == 1};
+    return (value_hints){.round_trip = variant.kind == PAIR,
+                         .few_bits = variant.kind != GENERAL && tsri_dtype_size(variant.in) == 1};
 }
 
 /* In the accumulator type `dtype`. Any and all, which is all that bool has, end as 0 or 1. */
@@ -131,22 +131,22 @@ TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x
                             vec *totals)
 {
     const tsr_dtype accumulator = tsri_dtype_accumulator(variant.in);
-    const shortcuts skip = shortcuts_of(variant);
+    const value_hints hints = value_hints_of(variant);
     const int64_t offset = x * tsri_dtype_size(variant.in);
     const char *carry = row->carry;
     vec terms[GROUP];
     if (carry)
-        vec_widen(accumulator, skip, carry + x * tsri_dtype_size(accumulator), vectors, totals);
+        vec_widen(accumulator, hints, carry + x * tsri_dtype_size(accumulator), vectors, totals);
     else
-        vec_widen(variant.in, skip, row->in[0] + offset, vectors, totals);
+        vec_widen(variant.in, hints, row->in[0] + offset, vectors, totals);
     if (variant.kind == PAIR) {
-        vec_widen(variant.in, skip, row->in[1] + offset, vectors, terms);
+        vec_widen(variant.in, hints, row->in[1] + offset, vectors, terms);
         combine_terms(TSR_SUM, accumulator, vectors, totals, terms);
         if (row->op == TSR_AVG)
             finish_totals(TSR_AVG, 2, accumulator, vectors, totals);
     } else if (variant.kind == GENERAL) {
         for (int i = carry ? 0 : 1; i < row->count; i++) {
-            vec_widen(variant.in, skip, row->in[i] + offset, vectors, terms);
+            vec_widen(variant.in, hints, row->in[i] + offset, vectors, terms);
             combine_terms(row->op, accumulator, vectors, totals, terms);
         }
         finish_totals(row->op, row->divisor, accumulator, vectors, totals);
@@ -179,12 +179,10 @@ TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_
                                vec result[GROUP])
 {
     const int vectors = (int)(count / lanes_of(variant));
-#ifdef __AVX512VBMI__
     if (variant.kind == PAIR && tsri_dtype_size(variant.in) == 1 &&
         vec_add_fp8(variant.in, row->op == TSR_AVG, vec_load(row->in[0] + x),
                     vec_load(row->in[1] + x), result))
         return;
-#endif
     if (variant.kind == EXTREME) {
         choose_extremes(variant, row, x, vectors, result);
     } else if (variant.kind == SINGLE && vec_casts_directly(variant.in, variant.out)) {
@@ -192,7 +190,7 @@ TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_
                           result);
     } else {
         accumulate(variant, row, x, vectors, result);
-        vec_round(variant.out, shortcuts_of(variant), vectors, result);
+        vec_round(variant.out, value_hints_of(variant), vectors, result);
     }
 }
 
@@ -303,7 +301,7 @@ static void fold_streaming(fold_loop *loop, const tsri_fold *fold)
     if (head > 0)
         fold_columns(loop, fold, 0, head, false);
     fold_columns(loop, fold, head, fold->width, true);
-    _mm_sfence();
+    vec_stream_fence();
 }
 
 /* The same fold of a complex type's parts, for what treats them separately. */

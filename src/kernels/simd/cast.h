@@ -2,10 +2,10 @@
  *
  * Between C's own types they are plain loops, which the compiler vectorises. A cast that has no
  * loop goes in steps, through a buffer. */
-#ifndef TSRI_KERNELS_X86_VECTOR_CAST_H
-#define TSRI_KERNELS_X86_VECTOR_CAST_H
+#ifndef TSRI_KERNELS_SIMD_CAST_H
+#define TSRI_KERNELS_SIMD_CAST_H
 
-#include "kernels/x86/vector_fold.h"
+#include "kernels/simd/fold.h"
 
 enum {
     STEP_ELEMENTS = 1024
