@@ -31,7 +31,7 @@ static void copy_items(const tsri_host_kernels *kernels, const tsri_task *task, 
 {
     const tsri_view *in = task->inputs;
     tsri_plane plane = {.size = size, .streaming = task->streaming};
-    const bool crossed = size < TSRI_CACHE_LINE && tsri_walk_cross(walk, in);
+    const bool transposed = size < TSRI_CACHE_LINE && tsri_walk_find_transpose(walk, in);
     for (int k = 0; k < 2; k++) {
         plane.extent[k] = tsri_walk_extent(walk, k);
         plane.out_stride[k] = tsri_walk_stride(walk, &task->out, k);
@@ -41,7 +41,7 @@ static void copy_items(const tsri_host_kernels *kernels, const tsri_task *task, 
     do {
         plane.out = tsri_walk_origin(walk, &task->out);
         plane.in = tsri_walk_origin(walk, in);
-        if (crossed || size < TSRI_CACHE_LINE / 2) {
+        if (transposed || size < TSRI_CACHE_LINE / 2) {
             kernels->copy_plane(&plane);
             continue;
         }
@@ -60,7 +60,7 @@ void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
     tsri_walk_start(&walk, task);
 
     const bool dense = tsri_walk_is_dense(&walk, out, size) && tsri_walk_is_dense(&walk, in, size);
-    const int loop = dense ? 1 : 0; /* The innermost one that is left once rows count as items. */
+    const int loop = dense ? 1 : 0; /* The innermost loop, once a dense row counts as one item. */
     if (dense)
         size *= tsri_walk_extent(&walk, 0);
     if (walk.nest.depth <= loop + 1) {
@@ -74,7 +74,7 @@ void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
     copy_items(kernels, task, &walk, size);
 }
 
-/* As many copies of an element of `size` bytes as fit. */
+/* Fills 16 bytes with copies of an element of `size` bytes. */
 static tsri_scalar repeated(tsri_scalar x, int64_t size)
 {
     for (int64_t have = size; have < 8; have *= 2)

@@ -69,7 +69,7 @@ typedef struct tsri_narrow_format {
     uint32_t fraction; /* Bits after the point. */
     uint32_t bias;
     uint32_t overflow; /* What too large a magnitude becomes. Every code above it is a NaN. */
-    uint32_t nan;      /* The canonical one. */
+    uint32_t nan;      /* The canonical NaN. */
 } tsri_narrow_format;
 
 TSRI_INLINE tsri_narrow_format tsri_narrow_format_of(tsr_dtype dtype)
@@ -85,8 +85,9 @@ TSRI_INLINE tsri_narrow_format tsri_narrow_format_of(tsr_dtype dtype)
     return dtype == TSR_F16 ? f16 : bf16;
 }
 
-/* The f32 whose last place is worth the format's smallest subnormal. Not for bf16. */
-TSRI_INLINE uint32_t tsri_subnormal_anchor(tsri_narrow_format format)
+/* The bits of an f32 whose last place equals the format's smallest subnormal. Adding it to a small
+ * value rounds that value to a subnormal of the format. Not for bf16. */
+TSRI_INLINE uint32_t tsri_subnormal_magic(tsri_narrow_format format)
 {
     return (127 + 24 - format.bias - format.fraction) << 23;
 }
@@ -99,10 +100,10 @@ TSRI_INLINE float tsri_f32_from_narrow(tsr_dtype dtype, uint32_t code)
     const tsri_narrow_format format = tsri_narrow_format_of(dtype);
     const uint32_t sign = (code << (32 - format.width)) & TSRI_F32_SIGN;
     const uint32_t magnitude = code & ((1U << (format.width - 1)) - 1);
-    const uint32_t anchor = tsri_subnormal_anchor(format);
+    const uint32_t magic = tsri_subnormal_magic(format);
     uint32_t bits = (magnitude << (23 - format.fraction)) + ((127 - format.bias) << 23);
     if (magnitude >> format.fraction == 0)
-        bits = tsri_f32_bits(tsri_f32_from_bits(anchor + magnitude) - tsri_f32_from_bits(anchor));
+        bits = tsri_f32_bits(tsri_f32_from_bits(magic + magnitude) - tsri_f32_from_bits(magic));
     if (magnitude == format.overflow && dtype != TSR_F8E4M3)
         bits = TSRI_F32_INFINITY;
     if (magnitude > format.overflow)
@@ -121,16 +122,16 @@ TSRI_INLINE uint32_t tsri_narrow_from_f32(tsr_dtype dtype, float value)
     uint32_t code = (magnitude - ((127 - format.bias) << 23) + to_even) >> dropped;
     if (dtype != TSR_BF16 && magnitude < (128 - format.bias) << 23) {
         /* Subnormal: the adder does the rounding. */
-        const uint32_t anchor = tsri_subnormal_anchor(format);
-        code = tsri_f32_bits(tsri_f32_from_bits(magnitude) + tsri_f32_from_bits(anchor)) - anchor;
+        const uint32_t magic = tsri_subnormal_magic(format);
+        code = tsri_f32_bits(tsri_f32_from_bits(magnitude) + tsri_f32_from_bits(magic)) - magic;
     }
     if (code > format.overflow)
         code = format.overflow;
     return magnitude > TSRI_F32_INFINITY ? format.nan : sign | code;
 }
 
-/* The next two round to odd: they truncate, and set the last bit if anything was lost. Rounding
- * their result to a narrower format gives what rounding the original would. */
+/* Rounds to odd: truncates, and sets the last bit if anything was lost. Rounding the result to a
+ * narrower format gives the same value as rounding the original. */
 TSRI_INLINE float tsri_odd_f32_from_f64(double value)
 {
     const float nearest = (float)value;
@@ -140,6 +141,7 @@ TSRI_INLINE float tsri_odd_f32_from_f64(double value)
     return tsri_f32_from_bits((tsri_f32_bits(nearest) - (grew ? 1U : 0U)) | 1U);
 }
 
+/* Rounds to odd, dropping 11 bits, if the value does not fit in a double. */
 TSRI_INLINE double tsri_odd_f64_from_u64(uint64_t value)
 {
     const uint64_t excess = 0x7ff;

@@ -33,11 +33,11 @@ typedef struct tsri_fold {
     int64_t width;
     char *out;
     int64_t out_step;
-    const char *carry; /* NULL, or a term before the inputs: accumulators, with no gaps. */
+    const char *carry; /* The running totals so far, as packed accumulators, or NULL. */
     tsr_dtype in_dtype;
     tsr_dtype out_dtype;
     tsr_op op;
-    int divisor; /* Of an average; 1 if more terms are to come. */
+    int divisor; /* What an average divides by; 1 if more terms are to come. */
     bool streaming;
     int count;
     struct {
@@ -50,12 +50,12 @@ typedef struct tsri_fold {
 struct tsri_host_kernels {
     const char *name;
     tsri_rows_kernel *copy_rows;
-    tsri_rows_kernel *stream_rows; /* The same, past the cache where that is faster. */
+    tsri_rows_kernel *stream_rows; /* Bypasses the cache where that is faster. */
     void (*copy_plane)(const tsri_plane *plane);
     void (*fold)(const tsri_fold *fold);
     void (*cast)(const tsri_fold *cast); /* A sum of one input, between any two distinct types. */
-    /* May be NULL. A fold or a cast with no carry, of rows too short for the two above. Returns
-     * false if it leaves them to be packed together first. */
+    /* Optional. Runs a fold or a cast that has no carry and whose rows are shorter than a vector.
+     * Returns false, having done nothing, if the caller must pack the rows first. */
     bool (*fold_short_rows)(const tsri_fold *fold);
 };
 

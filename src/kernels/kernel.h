@@ -35,10 +35,11 @@ typedef struct tsri_task {
 /* The host kernels for one instruction set. */
 typedef struct tsri_host_kernels tsri_host_kernels;
 
-/* The fastest that this CPU runs. Asking can take microseconds, so keep the answer. */
+/* The fastest kernels that this CPU runs. The query can take microseconds, so keep the result. */
 const tsri_host_kernels *tsri_host_kernels_best(void);
 
-/* Those that this CPU runs, from the reference at index 0 to the fastest; then NULL. */
+/* Lists the kernels that this CPU runs, from the reference at index 0 to the fastest. Returns NULL
+ * past the last. */
 const tsri_host_kernels *tsri_host_kernels_at(int index);
 
 /* "reference", "avx2" or "avx512". */

@@ -5,7 +5,7 @@
 #include "kernels/kernel.h"
 
 /* Loop 0 is the innermost. Loop k runs `extent[k]` times and moves each operand by its own
- * `stride[dim[k]]`, so the operands, of which there may be thousands, need no copy. */
+ * `stride[dim[k]]`, so the operands are not copied. There may be thousands of them. */
 typedef struct tsri_nest {
     int depth; /* 0 for one element. Otherwise every extent is at least 2. */
     int dim[TSR_MAX_DIMS];

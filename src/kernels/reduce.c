@@ -10,8 +10,8 @@ enum {
     SCRATCH_BYTES = 32768,
     TILE_BYTES = 4096,
     /* A transposed operand needs long runs both ways, so its tiles are as large as will fit. */
-    CROSSED_TILE_BYTES = 16384,
-    CROSSED_TILE_WIDTH = 64,
+    TRANSPOSED_TILE_BYTES = 16384,
+    TRANSPOSED_TILE_WIDTH = 64,
     /* Shorter rows are packed together, to fill a vector. */
     SHORT_ROW = TSRI_CACHE_LINE
 };
@@ -28,11 +28,11 @@ typedef struct reduce_job {
         int64_t start[2];
         int64_t extent[2];
     } tile; /* Within the current plane. */
-    /* Buffers of one tile each: the totals of each level, or else the result, then the spares. */
+    /* Each buffer holds one tile. `buffers` has the totals of each level and the result. */
     char *buffers;
     int64_t buffer_bytes;
-    char *spares;
-    int spare_count;
+    char *pack_buffers; /* For inputs that a kernel cannot read where they are. */
+    int pack_buffer_count;
 } reduce_job;
 
 static const tsri_reduction one_term = {1, {{TSR_SUM, 1}}};
@@ -54,7 +54,7 @@ static inline int count_inputs_in_rows(const reduce_job *job)
     return count;
 }
 
-static inline void measure_rows(reduce_job *job)
+static inline void detect_short_rows(reduce_job *job)
 {
     const int size = TSRI_MIN(tsri_dtype_size(job->task->in_dtype), tsri_dtype_size(job->rounded));
     job->short_rows = job->walk.nest.depth > 1 && job->walk.nest.extent[0] * size < SHORT_ROW;
@@ -137,27 +137,27 @@ static void move_tile(const reduce_job *job, const tsri_view *view, char *buffer
     int64_t *strided = is_output ? plane.out_stride : plane.in_stride;
     int64_t *packed = is_output ? plane.in_stride : plane.out_stride;
     /* Dimension 0 of a plane is along the rows of what it writes. */
-    const int turned =
+    const int swapped =
         is_output && job->tile.extent[1] > 1 && tsri_walk_stride(&job->walk, view, 1) == plane.size;
     for (int k = 0; k < 2; k++) {
-        plane.extent[k ^ turned] = job->tile.extent[k];
-        strided[k ^ turned] = tsri_walk_stride(&job->walk, view, k);
-        packed[k ^ turned] = k == 0 ? plane.size : plane.size * job->tile.extent[0];
+        plane.extent[k ^ swapped] = job->tile.extent[k];
+        strided[k ^ swapped] = tsri_walk_stride(&job->walk, view, k);
+        packed[k ^ swapped] = k == 0 ? plane.size : plane.size * job->tile.extent[0];
     }
     tsri_host_copy_plane(job->kernels, &plane);
 }
 
-/* Adds inputs to `fold`, at most `wanted`. Each that is not in rows takes a spare buffer. */
+/* Adds inputs to `fold`, at most `wanted`. Stops early if it runs out of pack buffers. */
 static void read_inputs(const reduce_job *job, const tsri_view *inputs, int wanted, tsri_fold *fold)
 {
-    int spares_taken = 0;
+    int packed_count = 0;
     for (int i = 0; i < TSRI_MIN(wanted, TSRI_FOLD_INPUTS); i++) {
         if (is_in_rows(job, &inputs[i], fold->in_dtype)) {
             read_view(job, &inputs[i], fold);
-        } else if (spares_taken < job->spare_count) {
-            char *spare = job->spares + spares_taken++ * job->buffer_bytes;
-            move_tile(job, &inputs[i], spare);
-            read_buffer(spare, fold);
+        } else if (packed_count < job->pack_buffer_count) {
+            char *buffer = job->pack_buffers + packed_count++ * job->buffer_bytes;
+            move_tile(job, &inputs[i], buffer);
+            read_buffer(buffer, fold);
         } else {
             return;
         }
@@ -215,7 +215,7 @@ static void run_tile(const reduce_job *job)
         begin_fold(job, TSR_SUM, job->rounded, &last);
         read_buffer(result, &last);
         kernel = job->kernels->cast;
-        result = job->spares;
+        result = job->pack_buffers;
     }
     if (is_in_rows(job, &task->out, task->out_dtype)) {
         write_output(job, &last);
@@ -227,38 +227,39 @@ static void run_tile(const reduce_job *job)
     }
 }
 
-/* Suits the walk to the first transposed input, and returns whether there is one. If they all are,
- * it follows their rows, so that only the result is transposed, unless that is the larger. */
-static bool cross_walk(reduce_job *job)
+/* Orders the loops for the first transposed input, and returns whether there is one. If all inputs
+ * are transposed and together are larger than the result, the walk follows their rows, so that only
+ * the result needs transposing. */
+static bool order_for_transpose(reduce_job *job)
 {
     const tsri_task *task = job->task;
     const int64_t size = tsri_dtype_size(task->in_dtype);
-    bool crossed = false;
-    for (int i = 0; i < task->input_count && !crossed; i++)
-        crossed = !tsri_walk_is_dense(&job->walk, &task->inputs[i], size) &&
-                  tsri_walk_cross(&job->walk, &task->inputs[i]);
-    bool follow = crossed && task->input_count * size > tsri_dtype_size(task->out_dtype);
+    bool transposed = false;
+    for (int i = 0; i < task->input_count && !transposed; i++)
+        transposed = !tsri_walk_is_dense(&job->walk, &task->inputs[i], size) &&
+                     tsri_walk_find_transpose(&job->walk, &task->inputs[i]);
+    bool follow = transposed && task->input_count * size > tsri_dtype_size(task->out_dtype);
     for (int i = 0; i < task->input_count && follow; i++)
         follow = tsri_walk_stride(&job->walk, &task->inputs[i], 1) == size;
     if (follow) {
         tsri_walk_swap(&job->walk, 0, 1);
-        measure_rows(job);
+        detect_short_rows(job);
     }
-    return crossed;
+    return transposed;
 }
 
 /* Divides `scratch` into buffers of at most `bytes`, and returns how many elements each holds. */
-static int64_t share_scratch(reduce_job *job, char *scratch, int64_t bytes)
+static int64_t divide_scratch(reduce_job *job, char *scratch, int64_t bytes)
 {
     const tsri_task *task = job->task;
     const int packed = task->input_count - count_inputs_in_rows(job);
     const int reserved = is_one_fold(job) ? 1 : job->reduction->level_count + 1;
-    job->spare_count = TSRI_MAX(1, TSRI_MIN(packed, TSRI_FOLD_INPUTS));
-    while ((reserved + job->spare_count) * bytes > SCRATCH_BYTES)
+    job->pack_buffer_count = TSRI_MAX(1, TSRI_MIN(packed, TSRI_FOLD_INPUTS));
+    while ((reserved + job->pack_buffer_count) * bytes > SCRATCH_BYTES)
         bytes /= 2;
     job->buffers = scratch;
     job->buffer_bytes = bytes;
-    job->spares = scratch + reserved * bytes;
+    job->pack_buffers = scratch + reserved * bytes;
     int size = TSRI_MAX(tsri_dtype_size(job->rounded), tsri_dtype_size(task->out_dtype));
     if (!is_one_fold(job))
         size = TSRI_MAX(size, tsri_dtype_size(tsri_dtype_accumulator(task->in_dtype)));
@@ -271,13 +272,13 @@ static int64_t share_scratch(reduce_job *job, char *scratch, int64_t bytes)
 static __attribute__((noinline)) void run_tiled(reduce_job job)
 {
     _Alignas(TSRI_CACHE_LINE) char scratch[SCRATCH_BYTES];
-    const bool crossed = cross_walk(&job);
+    const bool transposed = order_for_transpose(&job);
     const int64_t capacity =
-        share_scratch(&job, scratch, crossed ? CROSSED_TILE_BYTES : TILE_BYTES);
+        divide_scratch(&job, scratch, transposed ? TRANSPOSED_TILE_BYTES : TILE_BYTES);
 
     const int64_t width = tsri_walk_extent(&job.walk, 0);
     const int64_t rows = tsri_walk_extent(&job.walk, 1);
-    const int64_t tile_width = TSRI_MIN(width, crossed ? CROSSED_TILE_WIDTH : capacity);
+    const int64_t tile_width = TSRI_MIN(width, transposed ? TRANSPOSED_TILE_WIDTH : capacity);
     const int64_t tile_rows = capacity / tile_width;
     int64_t *start = job.tile.start;
     do {
@@ -343,7 +344,7 @@ static inline bool run_direct(reduce_job *job)
     return true;
 }
 
-/* Rounding to f32 changes nothing, so a narrow output can then be rounded to at once. */
+/* Rounding to f32 changes nothing, so an f32 result is rounded straight to a narrow output type. */
 static tsr_dtype rounded_dtype(const tsri_task *task)
 {
     if (!task->reduction ||
@@ -361,7 +362,7 @@ void tsri_host_reduce(const tsri_host_kernels *kernels, const tsri_task *task)
         task->reduction && task->reduction->level_count > 0 ? task->reduction : &one_term;
     job.rounded = rounded_dtype(task);
     tsri_walk_start(&job.walk, task);
-    measure_rows(&job);
+    detect_short_rows(&job);
     if (!is_one_fold(&job) || job.rounded != task->out_dtype || !run_direct(&job))
         run_tiled(job);
 }

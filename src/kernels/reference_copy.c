@@ -5,11 +5,11 @@
 #include "kernels/nest.h"
 
 enum {
-    STRIP_ITEMS = 64, /* A cache line for each stays in the first-level cache. */
-    FEW_ITEMS = 8     /* Too few to be worth a loop of their own. */
+    STRIP_ITEMS = 64, /* One cache line for each item fits in the first-level cache. */
+    FEW_ITEMS = 8     /* A shorter dimension is not worth being the inner loop. */
 };
 
-/* One move, or two that overlap. */
+/* Copies a row as one move of `move` bytes, and a second at offset `last` unless that is 0. */
 TSRI_INLINE void copy_ends(char *out, const char *in, size_t move, int64_t last)
 {
     memcpy(out, in, move);
@@ -17,7 +17,7 @@ TSRI_INLINE void copy_ends(char *out, const char *in, size_t move, int64_t last)
         memcpy(out + last, in + last, move);
 }
 
-/* Four rows share one addition to each pointer, which would otherwise set the pace. */
+/* Unrolled by four, because the pointer additions would otherwise be the bottleneck. */
 TSRI_INLINE void copy_rows_by_ends(char *out, int64_t out_step, const char *in, int64_t in_step,
                                    int64_t rows, size_t move, int64_t last)
 {
@@ -72,9 +72,9 @@ void tsri_reference_copy_plane(const tsri_plane *plane)
     const int64_t *in_stride = plane->in_stride;
     const int64_t *out_stride = plane->out_stride;
     /* Where successive passes share cache lines, keep the passes short. */
-    const bool crossed =
+    const bool transposed =
         inner == 1 || tsri_stride_length(in_stride[1]) < tsri_stride_length(in_stride[0]);
-    const int64_t strip = crossed ? STRIP_ITEMS : plane->extent[inner];
+    const int64_t strip = transposed ? STRIP_ITEMS : plane->extent[inner];
     for (int64_t start = 0; start < plane->extent[inner]; start += strip) {
         char *out = plane->out + start * out_stride[inner];
         const char *in = plane->in + start * in_stride[inner];

@@ -56,7 +56,7 @@ TSRI_INLINE uint64_t tsri_integer_lowest(tsr_dtype dtype)
     return tsri_dtype_is_signed(dtype) ? (tsri_integer_mask(dtype) >> 1) + 1 : 0;
 }
 
-/* To 64 bits, by sign or by zeros. */
+/* Sign- or zero-extends to 64 bits. */
 TSRI_INLINE uint64_t tsri_integer_extend(tsr_dtype dtype, uint64_t bits)
 {
     if (dtype == TSR_BOOL)
@@ -128,7 +128,7 @@ TSRI_INLINE tsri_scalar tsri_pair32(uint32_t re, uint32_t im)
     return tsri_scalar_of(re | (uint64_t)im << 32, 0);
 }
 
-/* The same for f64 and c128. */
+/* The real and imaginary parts of an f64 or c128. */
 TSRI_INLINE double tsri_re64(tsri_scalar x)
 {
     return tsri_f64_from_bits(x.low);
@@ -275,7 +275,7 @@ TSRI_INLINE tsri_scalar tsri_scalar_from_f64(tsr_dtype to, double re, double im)
     return tsri_scalar_round(to, tsri_scalar_of(tsri_f64_bits(re), tsri_f64_bits(im)));
 }
 
-/* The same for a 64-bit integer. */
+/* Converts a 64-bit integer to any type but bool. An integer type wraps. */
 TSRI_INLINE tsri_scalar tsri_scalar_from_integer(tsr_dtype to, uint64_t bits, bool is_signed)
 {
     if (!tsri_dtype_is_inexact(to))

@@ -6,7 +6,7 @@
 
 typedef struct tsri_walk {
     tsri_nest nest;
-    int64_t index[TSR_MAX_DIMS]; /* Of loops 2 and up. */
+    int64_t index[TSR_MAX_DIMS]; /* The position in each loop from 2 up. */
 } tsri_walk;
 
 static inline void tsri_walk_start(tsri_walk *walk, const tsri_task *task)
@@ -76,7 +76,7 @@ static inline void tsri_walk_swap(tsri_walk *walk, int a, int b)
 
 /* Before the first plane: if `view` is transposed, makes its shortest stride loop 1, so that a
  * plane holds whole cache lines of both it and the output. Returns whether it is. */
-static inline bool tsri_walk_cross(tsri_walk *walk, const tsri_view *view)
+static inline bool tsri_walk_find_transpose(tsri_walk *walk, const tsri_view *view)
 {
     tsri_nest *nest = &walk->nest;
     int best = 0;

@@ -78,21 +78,22 @@ static int units_per_thread(const tsri_cuda_box *box)
                                           : TSRI_CUDA_COPIES_PER_THREAD;
 }
 
-/* Looks for a loop that alone tells a thread's units apart, so that only one need be located. */
-static void find_hop(const tsri_cuda_box *box, tsri_cuda_record *header)
+/* Looks for a single loop along which a thread's units are evenly spaced. The thread can then
+ * compute one offset and step to the others. */
+static void find_unit_step(const tsri_cuda_box *box, tsri_cuda_record *header)
 {
-    _Static_assert(TSRI_CUDA_BLOCK_THREADS <= UINT8_MAX, "a hop must fit in its field");
-    uint32_t hop = TSRI_CUDA_BLOCK_THREADS;
+    _Static_assert(TSRI_CUDA_BLOCK_THREADS <= UINT8_MAX, "a unit_step must fit in its field");
+    uint32_t unit_step = TSRI_CUDA_BLOCK_THREADS;
     for (int loop = 0; loop < box->depth; loop++) {
         const uint32_t extent = (uint32_t)box->loops[loop].extent;
-        if (loop == box->depth - 1 || extent % (hop * units_per_thread(box)) == 0) {
-            header->hop = (uint8_t)hop;
-            header->hop_loop = (uint8_t)loop;
+        if (loop == box->depth - 1 || extent % (unit_step * units_per_thread(box)) == 0) {
+            header->unit_step = (uint8_t)unit_step;
+            header->unit_step_loop = (uint8_t)loop;
             return;
         }
-        if (extent > hop || hop % extent != 0)
+        if (extent > unit_step || unit_step % extent != 0)
             return;
-        hop /= extent;
+        unit_step /= extent;
     }
 }
 
@@ -111,7 +112,7 @@ static void write_header(const tsri_cuda_box *box, char *record)
         .result_dtype = (uint8_t)task->result_dtype,
         .out_dtype = (uint8_t)task->out_dtype,
     };
-    find_hop(box, &header);
+    find_unit_step(box, &header);
     memcpy(record, &header, sizeof header);
 }
 

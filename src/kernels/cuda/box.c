@@ -1,5 +1,5 @@
-/* Cuts a task into boxes that suit the device. Each stage hands its pieces to the one above it:
- * widen the accesses, tile a transposition, halve what is too large for a record. */
+/* Cuts a task into boxes that suit the device. It widens the accesses, then tiles a
+ * transposition, then halves any box that is too large for a record. */
 #include "kernels/cuda/box.h"
 
 #include "base/dtype.h"
@@ -25,8 +25,8 @@ static tsri_cuda_box slice(const tsri_cuda_box *box, int loop, int64_t first, in
     return part;
 }
 
-/* Keeps one loop even for a single unit. */
-static void drop_idle_loops(tsri_cuda_box *box)
+/* Drops loops of extent 1, but keeps one loop even for a single unit. */
+static void drop_trivial_loops(tsri_cuda_box *box)
 {
     int depth = 0;
     for (int loop = 0; loop < box->depth; loop++)
@@ -35,10 +35,11 @@ static void drop_idle_loops(tsri_cuda_box *box)
     box->depth = TSRI_MAX(depth, 1);
 }
 
-/* Ends, because a single loop has room for TSRI_CUDA_MAX_INPUTS different strides. */
+/* Halves the box until it fits a record. The recursion ends because a box with one loop has room
+ * for the strides of TSRI_CUDA_MAX_INPUTS inputs. */
 static tsr_status add_halves(tsri_cuda_batch *batch, tsri_cuda_box box)
 {
-    drop_idle_loops(&box);
+    drop_trivial_loops(&box);
     if (tsri_cuda_box_fits(&box))
         return tsri_cuda_batch_append(batch, &box);
     const int outer = box.depth - 1;
@@ -47,7 +48,7 @@ static tsr_status add_halves(tsri_cuda_batch *batch, tsri_cuda_box box)
     return add_halves(batch, slice(&box, outer, half, box.loops[outer].extent - half));
 }
 
-/* The loop along which some input is dense although loop 0 scatters it, or else 0. */
+/* If an input is strided along loop 0 and dense along another loop, returns that loop; else 0. */
 static int transposed_loop(const tsri_cuda_box *box)
 {
     for (int operand = 1; operand <= box->task->input_count; operand++) {
@@ -99,7 +100,7 @@ static tsr_status add_units(tsri_cuda_batch *batch, tsri_cuda_box box, int lanes
     box.unit_bytes = lanes;
     box.loops[0].step *= lanes;
     box.loops[0].extent /= lanes;
-    drop_idle_loops(&box);
+    drop_trivial_loops(&box);
     const int across = tsri_cuda_box_units(&box) >= MIN_TILED_UNITS ? transposed_loop(&box) : 0;
     return across ? add_tiles(batch, box, across) : add_halves(batch, box);
 }
@@ -197,16 +198,17 @@ static tsr_status add_bytes(tsri_cuda_batch *batch, const tsri_task *task, const
 
     /* The pattern starts at any multiple of the element size, so take the one nearest the output.
      */
-    const tsri_view phase = {.data = task->out.data - (uintptr_t)task->out.data % (uintptr_t)size};
+    const tsri_view pattern = {.data =
+                                   task->out.data - (uintptr_t)task->out.data % (uintptr_t)size};
     tsri_task fill = *task;
     fill.input_count = 1;
-    fill.inputs = &phase;
+    fill.inputs = &pattern;
     box.task = &fill;
     box.path = TSRI_CUDA_FILL;
     return add_byte_runs(batch, box);
 }
 
-static bool is_f16_to_f32(tsr_dtype dtype)
+static bool is_f16_bf16_or_f32(tsr_dtype dtype)
 {
     return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32;
 }
@@ -228,7 +230,7 @@ static bool has_vector_types(const tsri_task *task)
         return task->out_dtype == task->in_dtype;
     return tsri_dtype_accumulator(task->out_dtype) == TSR_F32 &&
            (!task->reduction || task->result_dtype == task->out_dtype ||
-            is_f16_to_f32(task->result_dtype));
+            is_f16_bf16_or_f32(task->result_dtype));
 }
 
 /* Vectors treat bool as u8, where a maximum is nonzero if any term is, and a minimum if all are. */
@@ -239,8 +241,8 @@ static tsr_op vector_op(tsr_op op, tsr_dtype dtype)
     return op == TSR_ANY || op == TSR_SUM || op == TSR_MAX ? TSR_MAX : TSR_MIN;
 }
 
-/* Restates the reduction in two levels, if it has no more that do anything and if each works on
- * the lanes of a vector one by one. */
+/* Restates the reduction as the two levels that the vector code runs. Returns false if more than
+ * two levels have several terms, or for any, all and complex products. */
 static bool to_vector_levels(const tsri_task *task, tsri_reduction *out)
 {
     *out = (tsri_reduction){2, {{TSR_SUM, 1}, {TSR_SUM, 1}}};

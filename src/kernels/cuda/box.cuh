@@ -85,13 +85,14 @@ template <int N> struct Units {
             return;
         strides_at = operand.strides_at;
         const tsri_cuda_record &header = box.header();
-        if (N > 1 && header.hop == 0)
+        if (N > 1 && header.unit_step == 0)
             return walk<N>(box);
         walk<1>(box);
-        const int64_t hop = header.hop * box.item<int64_t>(strides_at, header.hop_loop);
+        const int64_t unit_step =
+            header.unit_step * box.item<int64_t>(strides_at, header.unit_step_loop);
         TSRI_UNROLL
         for (int i = 1; i < N; i++)
-            offset[i] = exists(i) ? offset[i - 1] + hop : offset[0];
+            offset[i] = exists(i) ? offset[i - 1] + unit_step : offset[0];
     }
 
     /* Turns the numbers of the first `Count` units into indices, and those into offsets. */

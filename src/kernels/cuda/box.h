@@ -7,7 +7,7 @@
 enum {
     /* The bytes of an element, as one more dimension. Its stride is 1 in every operand. */
     TSRI_CUDA_BYTE_DIM = TSR_MAX_DIMS,
-    TSRI_CUDA_MAX_DEPTH = TSR_MAX_DIMS + 3 /* That one, and two that tiling adds. */
+    TSRI_CUDA_MAX_DEPTH = TSR_MAX_DIMS + 3 /* The byte dimension, and two loops from tiling. */
 };
 
 /* One loop: `extent` moves of `step` indices along a dimension of the task. */

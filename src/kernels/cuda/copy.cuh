@@ -44,26 +44,27 @@ TSRI_DEVICE void copy(const Box &box)
 TSRI_DEVICE void fill(const Box &box)
 {
     constexpr int count = TSRI_CUDA_COPIES_PER_THREAD;
-    Units<count> phases(box);
+    Units<count> pattern(box);
     Units<count> units(box);
     if (!units.exists(0))
         return;
     const uint32_t width = box.header().unit_bytes;
     const uint64_t low = box.item<uint64_t>(box.header().extra_at, 0);
     const uint64_t high = box.item<uint64_t>(box.header().extra_at, 1);
-    phases.locate(box, box.operand(1));
+    pattern.locate(box, box.operand(1));
     units.locate(box, box.operand(0));
     TSRI_UNROLL
     for (int i = 0; i < count; i++) {
         if (!units.exists(i))
             continue;
         char *out = box.operand(0).data + units.offset[i];
-        const uint32_t phase = reinterpret_cast<uintptr_t>(box.operand(1).data) + phases.offset[i];
+        const uint32_t pattern_at =
+            reinterpret_cast<uintptr_t>(box.operand(1).data) + pattern.offset[i];
         if (width == 16)
             *global<uint4>(out) = {static_cast<uint32_t>(low), static_cast<uint32_t>(low >> 32),
                                    static_cast<uint32_t>(high), static_cast<uint32_t>(high >> 32)};
         else
-            store_piece(out, width, (phase & 8 ? high : low) >> (8 * (phase & 7)));
+            store_piece(out, width, (pattern_at & 8 ? high : low) >> (8 * (pattern_at & 7)));
     }
 }
 

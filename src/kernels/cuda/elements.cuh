@@ -47,8 +47,8 @@ TSRI_DEVICE void store_element(char *address, uint32_t size, uint32_t alignment,
         store_piece(address + at, width, (at < 8 ? low : high) >> (8 * (at & 7)));
 }
 
-/* The running results of the open levels. Entries move, because an array indexed at run time
- * could not stay in registers. */
+/* The running results of the open levels. Push and pop shift the entries, because an array indexed
+ * at run time could not stay in registers. */
 struct Stack {
     tsri_scalar entries[TSR_MAX_AXES] = {};
 

@@ -7,7 +7,7 @@ namespace
 
 using shared_word = cuda::atomic_ref<uint64_t, cuda::thread_scope_system>;
 
-constexpr unsigned spins_between_checks = 64; /* The alarm is across the bus. */
+constexpr unsigned spins_between_checks = 64; /* Reading pinned host memory is slow. */
 
 __device__ int64_t now_ns()
 {

@@ -16,8 +16,8 @@ enum {
 };
 
 typedef struct tsri_cuda_flag {
-    uint64_t *counter; /* The peer's, to raise; this device's, to await. */
-    uint64_t *tally;   /* This device's. */
+    uint64_t *counter; /* On the peer's device if raised, on this device if awaited. */
+    uint64_t *tally;   /* On this device: how often the counter has been raised or awaited. */
     int32_t rank;
     bool awaits;
 } tsri_cuda_flag;
@@ -25,7 +25,7 @@ typedef struct tsri_cuda_flag {
 /* In pinned memory. */
 typedef struct tsri_cuda_alarm {
     uint64_t aborted;   /* Set by the host: every wait gives up. */
-    uint64_t late_rank; /* Set by the device: one more than a rank that was awaited in vain. */
+    uint64_t late_rank; /* Set by the device: 1 + the rank whose counter did not arrive. */
 } tsri_cuda_alarm;
 
 typedef struct tsri_cuda_flags {

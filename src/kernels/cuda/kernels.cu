@@ -14,7 +14,8 @@ namespace tsri
 constexpr uint32_t small_table = 4080;
 constexpr uint32_t large_table = TSRI_CUDA_TABLE_BYTES;
 
-/* To a multiprocessor. The H100 was timed with seven; sm_100 would spill registers for that. */
+/* Resident blocks per multiprocessor. The H100 was timed with seven; sm_100 would spill at seven.
+ */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
 constexpr int compute_blocks = 7;
 #else
@@ -26,7 +27,7 @@ template <uint32_t Bytes> struct Table {
     uint32_t box_count;
 };
 
-/* For steps with no arithmetic. It needs few registers, so more of its threads fit. */
+/* For batches with no arithmetic. It needs few registers, so more of its threads fit. */
 template <uint32_t Bytes>
 __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS)
     copy_kernel(const Table<Bytes> __grid_constant__ table)

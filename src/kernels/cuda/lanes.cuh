@@ -1,5 +1,5 @@
 /* A thread's share of a reduction, as numbers. Floats and Words have the same four steps:
- * take a term, combine, finish a level, and store. */
+ * unpack a term, combine, finish a level, and store. */
 #ifndef TSRI_KERNELS_CUDA_LANES_CUH
 #define TSRI_KERNELS_CUDA_LANES_CUH
 
@@ -64,7 +64,7 @@ template <int Size> struct Floats {
         }
     }
 
-    TSRI_DEVICE void take(tsr_dtype dtype, const Term &term)
+    TSRI_DEVICE void unpack(tsr_dtype dtype, const Term &term)
     {
         if constexpr (Size == 4) {
             TSRI_UNROLL
@@ -170,7 +170,7 @@ template <tsr_dtype Type, tsr_dtype Unsigned = Type> struct Words : Term {
             word[1] = static_cast<uint32_t>(x >> 32);
     }
 
-    TSRI_DEVICE void take(tsr_dtype, const Term &term)
+    TSRI_DEVICE void unpack(tsr_dtype, const Term &term)
     {
         static_cast<Term &>(*this) = term;
     }

@@ -12,7 +12,7 @@ TSR_BEGIN_DECLS
 /* A box is walked in units. Each thread takes a few, a block apart, so that warps coalesce. */
 typedef enum tsri_cuda_path {
     TSRI_CUDA_COPY,    /* A unit is `unit_bytes` bytes, moved in one access. */
-    TSRI_CUDA_FILL,    /* The same. The input's address modulo 16 is a place in the pattern. */
+    TSRI_CUDA_FILL,    /* Units as in a copy. The input's address modulo 16 indexes the pattern. */
     TSRI_CUDA_VECTORS, /* A unit is a vector of each input, and there are two levels. */
     TSRI_CUDA_ELEMENTS /* A unit is one element, of any type. */
 } tsri_cuda_path;
@@ -38,9 +38,10 @@ typedef struct tsri_cuda_record {
     uint32_t unit_count;
     uint16_t input_count;
     uint16_t extra_at; /* The levels, or a fill's pattern. In bytes, from the record. */
-    /* Unless it is 0, each unit of a thread is `hop` steps of one loop past the one before. */
-    uint8_t hop;
-    uint8_t hop_loop : 4;
+    /* Unless it is 0, each unit of a thread is `unit_step` steps of one loop past the one before.
+     */
+    uint8_t unit_step;
+    uint8_t unit_step_loop : 4;
     uint8_t depth : 4; /* At least 1. */
     uint8_t path;
     uint8_t level_count;
@@ -62,8 +63,8 @@ typedef struct tsri_cuda_operand {
     char *data;
     uint32_t strides_at; /* An int64_t for each loop. Neighbours share them if they can. */
     uint16_t alignment;  /* Of every unit, up to 16. */
-    uint8_t opens;       /* Bit k: the term that it brings to level k is that level's first. */
-    uint8_t closes;      /* How many levels end with it. */
+    uint8_t opens;       /* Bit k is set if this input supplies the first term of level k. */
+    uint8_t closes;      /* How many levels this input completes. */
 } tsri_cuda_operand;
 
 typedef struct tsri_cuda_level {

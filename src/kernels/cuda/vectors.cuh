@@ -64,13 +64,13 @@ template <class Lanes> TSRI_DEVICE Lanes fold_inputs(const Box &box, Vectors &un
         const Term right =
             paired ? load_term<Lanes::vector_words>(box, units, first + done + 1) : Term{};
         Lanes term;
-        term.take(dtype, left);
+        term.unpack(dtype, left);
         if (done == 0)
             result = term;
         else
             combine(level.op, dtype, result, term);
         if (paired) {
-            term.take(dtype, right);
+            term.unpack(dtype, right);
             combine(level.op, dtype, result, term);
         }
     }

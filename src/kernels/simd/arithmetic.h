@@ -5,7 +5,7 @@
 #include "kernels/scalar.h"
 #include "kernels/simd/vector.h"
 
-/* The items that hold zero. */
+/* A mask of the items that are zero. */
 TSRI_INLINE vec vec_is_zero(tsr_dtype dtype, vec x)
 {
     if (dtype == TSR_F32)
@@ -18,7 +18,7 @@ TSRI_INLINE vec vec_is_zero(tsr_dtype dtype, vec x)
     return size == 4 ? (vec)((vec_u32)x == 0) : (vec)((vec_u64)x == 0);
 }
 
-/* 0 in the items of `is_false`, and 1 in the others. */
+/* 0 where the mask `is_false` is set, and 1 elsewhere. */
 TSRI_INLINE vec vec_truth(tsr_dtype dtype, vec is_false)
 {
     return ~is_false & vec_splat(tsri_dtype_size(dtype), tsri_scalar_truth(dtype, true).low);
@@ -65,27 +65,27 @@ TSRI_INLINE uint64_t order_flip(tsr_op op, tsr_dtype dtype)
 
 /* Max and min choose one of their terms, so a narrow type need not be widened for them. Codes with
  * a sign and a magnitude are in order as integers if positive, and in reverse order if negative. */
-typedef struct vec_extremes {
+typedef struct vec_min_max {
     vec least;
     vec greatest;
     vec greatest_unsigned;
-} vec_extremes;
+} vec_min_max;
 
-TSRI_INLINE vec_extremes vec_extremes_with(tsr_dtype dtype, vec_extremes so_far, vec codes)
+TSRI_INLINE vec_min_max vec_min_max_update(tsr_dtype dtype, vec_min_max so_far, vec codes)
 {
     const int size = tsri_dtype_size(dtype);
-    return (vec_extremes){vec_min_signed(size, so_far.least, codes),
-                          vec_max_signed(size, so_far.greatest, codes),
-                          vec_max_unsigned(size, so_far.greatest_unsigned, codes)};
+    return (vec_min_max){vec_min_signed(size, so_far.least, codes),
+                         vec_max_signed(size, so_far.greatest, codes),
+                         vec_max_unsigned(size, so_far.greatest_unsigned, codes)};
 }
 
-/* The items where `a` is less than `b`, as signed integers of 1 or 2 bytes. */
+/* A mask of the items where `a` is less than `b`, as signed integers of 1 or 2 bytes. */
 TSRI_INLINE vec vec_less(int size, vec a, vec b)
 {
     return size == 1 ? (vec)((vec_i8)a < (vec_i8)b) : (vec)((vec_i16)a < (vec_i16)b);
 }
 
-TSRI_INLINE vec vec_extreme(tsr_op op, tsr_dtype dtype, vec_extremes all)
+TSRI_INLINE vec vec_min_max_result(tsr_op op, tsr_dtype dtype, vec_min_max all)
 {
     const tsri_narrow_format format = tsri_narrow_format_of(dtype);
     const int size = tsri_dtype_size(dtype);

@@ -107,7 +107,8 @@ static cast_loop *find_cast_loop(tsr_dtype from, tsr_dtype to)
     return loops[from][to];
 }
 
-/* A type that a cast with no loop can pass through unharmed, or TSR_DTYPE_NONE. */
+/* For a cast with no loop: an intermediate type that does not change the result, or
+ * TSR_DTYPE_NONE. */
 static tsr_dtype next_step(tsr_dtype from, tsr_dtype to)
 {
     const int size = tsri_dtype_size(from);

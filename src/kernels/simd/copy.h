@@ -6,10 +6,10 @@
 #include "kernels/simd/vector.h"
 
 enum {
-    MEMCPY_ROW = 8192,     /* Shorter rows do not pay for starting `rep movsb`. */
-    MEMCPY_TOTAL = 32768,  /* Less fits in the first-level cache. */
+    MEMCPY_ROW = 8192,     /* Shorter rows do not repay the start-up cost of memcpy(). */
+    MEMCPY_TOTAL = 32768,  /* A smaller copy fits in the first-level cache. */
     STREAMED_ROW = 256,    /* Shorter rows have too many partial cache lines. */
-    STREAMED_TOTAL = 16384 /* Less does not pay for the fence. */
+    STREAMED_TOTAL = 16384 /* A smaller copy does not repay the fence. */
 };
 
 static inline bool worth_streaming(int64_t bytes, int64_t rows)
@@ -50,8 +50,8 @@ TSRI_INLINE void copy_long_row(char *out, const char *in, int64_t bytes)
     move_vectors(out + last, in + last, 4, false);
 }
 
-/* Beyond the first-level cache memcpy() is faster than a loop, because `rep movsb` need not read
- * the lines that it overwrites. But on Zen 3 that is over ten times slower when the output's offset
+/* Beyond the first-level cache memcpy() is faster than a loop, because it need not read
+ * the lines that it overwrites. But on Zen 3 it is over ten times slower when the output's offset
  * in its page is a few bytes past the input's, as malloc() makes likely. */
 static inline bool suits_memcpy(const char *out, const char *in, int64_t bytes, int64_t rows)
 {

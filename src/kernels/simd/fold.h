@@ -13,12 +13,12 @@ enum {
     ROWS_AHEAD = 16 /* How far to prefetch. */
 };
 
-/* All but the first have no carry. */
+/* Only GENERAL takes a carry. */
 typedef enum fold_kind {
     GENERAL,
     SINGLE,  /* A sum of one input. */
     PAIR,    /* A sum or an average of two. */
-    EXTREME, /* Max or min, of a narrow type to itself. */
+    MIN_MAX, /* Max or min, of a narrow type to itself. */
     FOLD_KINDS
 } fold_kind;
 
@@ -29,8 +29,8 @@ typedef struct fold_variant {
     tsr_dtype out;
 } fold_variant;
 
-/* One row of a fold. Being local, it can stay in registers, whereas a store might, for all the
- * compiler knows, change the fold. */
+/* A local copy of what one row of a fold needs. It can stay in registers, whereas the compiler must
+ * reload a tsri_fold after every store. */
 typedef struct fold_row {
     tsr_op op;
     int count;
@@ -66,14 +66,14 @@ TSRI_INLINE void next_fold_row(fold_row *row)
 }
 
 /* The elements in a vector of totals. */
-TSRI_INLINE int64_t lanes_of(fold_variant variant)
+TSRI_INLINE int64_t items_per_vector(fold_variant variant)
 {
-    return VECTOR_BYTES / tsri_dtype_size(variant.kind == EXTREME
+    return VECTOR_BYTES / tsri_dtype_size(variant.kind == MIN_MAX
                                               ? variant.in
                                               : tsri_dtype_accumulator(variant.in));
 }
 
-/* The fewest elements that are whole vectors of both types. */
+/* A unit is the fewest elements that fill whole vectors of both types. */
 TSRI_INLINE int64_t unit_of(tsr_dtype in, tsr_dtype out)
 {
     return VECTOR_BYTES >> __builtin_ctz((unsigned)(tsri_dtype_size(in) | tsri_dtype_size(out)));
@@ -85,7 +85,8 @@ TSRI_INLINE value_hints value_hints_of(fold_variant variant)
                          .few_bits = variant.kind != GENERAL && tsri_dtype_size(variant.in) == 1};
 }
 
-/* In the accumulator type `dtype`. Any and all, which is all that bool has, end as 0 or 1. */
+/* Combines in the accumulator type `dtype`. Every reduction of bool is an any or an all, and
+ * finish_totals() turns those into 0 or 1. */
 TSRI_INLINE void combine_terms(tsr_op op, tsr_dtype dtype, int vectors, vec *totals,
                                const vec *terms)
 {
@@ -153,38 +154,38 @@ TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x
     }
 }
 
-TSRI_INLINE void choose_extremes(fold_variant variant, const fold_row *row, int64_t x, int vectors,
-                                 vec *codes)
+TSRI_INLINE void min_max_codes(fold_variant variant, const fold_row *row, int64_t x, int vectors,
+                               vec *codes)
 {
     const int64_t offset = x * tsri_dtype_size(variant.in);
-    vec_extremes so_far[GROUP];
+    vec_min_max so_far[GROUP];
     UNROLLED
     for (int k = 0; k < vectors; k++) {
         const vec first = vec_load(row->in[0] + offset + k * VECTOR_BYTES);
-        so_far[k] = (vec_extremes){first, first, first};
+        so_far[k] = (vec_min_max){first, first, first};
     }
     for (int i = 1; i < row->count; i++) {
         const char *in = row->in[i] + offset;
         UNROLLED
         for (int k = 0; k < vectors; k++)
-            so_far[k] = vec_extremes_with(variant.in, so_far[k], vec_load(in + k * VECTOR_BYTES));
+            so_far[k] = vec_min_max_update(variant.in, so_far[k], vec_load(in + k * VECTOR_BYTES));
     }
     UNROLLED
     for (int k = 0; k < vectors; k++)
-        codes[k] = vec_extreme(row->op, variant.in, so_far[k]);
+        codes[k] = vec_min_max_result(row->op, variant.in, so_far[k]);
 }
 
-/* The output's bytes for `count` elements from `x` on: a unit or a group. */
+/* Computes the output for `count` elements from `x` on. `count` is one unit or one group. */
 TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_t x, int64_t count,
                                vec result[GROUP])
 {
-    const int vectors = (int)(count / lanes_of(variant));
+    const int vectors = (int)(count / items_per_vector(variant));
     if (variant.kind == PAIR && tsri_dtype_size(variant.in) == 1 &&
         vec_add_fp8(variant.in, row->op == TSR_AVG, vec_load(row->in[0] + x),
                     vec_load(row->in[1] + x), result))
         return;
-    if (variant.kind == EXTREME) {
-        choose_extremes(variant, row, x, vectors, result);
+    if (variant.kind == MIN_MAX) {
+        min_max_codes(variant, row, x, vectors, result);
     } else if (variant.kind == SINGLE && vec_casts_directly(variant.in, variant.out)) {
         vec_cast_directly(variant.in, variant.out, row->in[0] + x * tsri_dtype_size(variant.in),
                           result);
@@ -199,7 +200,7 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 {
     const int64_t size = tsri_dtype_size(variant.out);
     const int64_t unit = unit_of(variant.in, variant.out);
-    const int64_t group = GROUP * lanes_of(variant);
+    const int64_t group = GROUP * items_per_vector(variant);
     const int64_t width = fold->width;
     const int64_t last = width - unit;
     const bool ragged = width % group != 0;
@@ -240,7 +241,7 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 /* clang-format off */
 #define NARROW_VARIANTS(X, type, other1, other2, other3)                                           \
     X(GENERAL, type, type) X(GENERAL, type, F32) X(GENERAL, F32, type)                             \
-    X(PAIR, type, type) X(EXTREME, type, type) X(SINGLE, type, F32) X(SINGLE, F32, type)           \
+    X(PAIR, type, type) X(MIN_MAX, type, type) X(SINGLE, type, F32) X(SINGLE, F32, type)           \
     X(SINGLE, type, other1) X(SINGLE, type, other2) X(SINGLE, type, other3)
 #define FOLD_VARIANTS(X)                                                                           \
     X(GENERAL, BOOL, BOOL) X(GENERAL, F32, F32) X(GENERAL, F64, F64) X(PAIR, F32, F32)             \
@@ -261,7 +262,7 @@ static inline fold_kind kind_of(const tsri_fold *fold)
         return GENERAL;
     if (adds && fold->count <= 2)
         return fold->count == 1 ? SINGLE : PAIR;
-    return fold->op == TSR_MAX || fold->op == TSR_MIN ? EXTREME : GENERAL;
+    return fold->op == TSR_MAX || fold->op == TSR_MIN ? MIN_MAX : GENERAL;
 }
 
 /* NULL if there is none for the types. */
@@ -286,12 +287,12 @@ static void fold_columns(fold_loop *loop, const tsri_fold *fold, int64_t start, 
     loop(&part);
 }
 
-/* Streams from an early cache line of each row, if that is the same column in all. */
+/* Uses streaming stores from a column at which every row starts a cache line, if there is one. */
 static void fold_streaming(fold_loop *loop, const tsri_fold *fold)
 {
     const int64_t size = tsri_dtype_size(fold->out_dtype);
     const int64_t gap = (int64_t)(-(uintptr_t)fold->out % TSRI_CACHE_LINE);
-    /* As many elements as a cache line has bytes are whole lines, and at least a unit. */
+    /* TSRI_CACHE_LINE more elements keep the alignment and make the head at least a unit. */
     const int64_t head = gap == 0 ? 0 : gap / size + TSRI_CACHE_LINE;
     if (fold->carry || gap % size != 0 || fold->out_step % TSRI_CACHE_LINE != 0 ||
         fold->width < head + TSRI_CACHE_LINE || !worth_streaming(fold->width * size, fold->rows)) {
@@ -304,7 +305,7 @@ static void fold_streaming(fold_loop *loop, const tsri_fold *fold)
     vec_stream_fence();
 }
 
-/* The same fold of a complex type's parts, for what treats them separately. */
+/* Restates a complex fold as a real one of twice the width. Only for sums, averages and casts. */
 static inline tsri_fold parts_of(const tsri_fold *fold)
 {
     tsri_fold parts = *fold;

@@ -20,7 +20,8 @@ TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, value_hints hints, const char *i
     UNROLLED
     for (int k = 0; k < 4; k++) {
         const vec_u16 codes = (vec_u16)vec_i16_from_i8(half_load(in + k / 2 * VECTOR_BYTES / 2));
-        /* Sign, sign, exponent, fraction. The second bit must be clear, or set to make a NaN. */
+        /* The bits are now sign, sign, exponent, fraction. The second is the top bit of the f16's
+         * exponent, which must be set for a NaN and clear otherwise. */
         const vec_u16 fields = codes << 7;
         const vec_u16 f16 = dtype == TSR_F8E5M2 ? codes << 8 : fields ^ ((fields + 0x80) & 0x4000);
         x[k] = vec_f32_from_f16(vec_half((vec)f16, k % 2));
@@ -50,7 +51,7 @@ TSRI_INLINE bool vec_add_fp8(tsr_dtype dtype, bool halve, vec a, vec b, vec *res
 /* An f16 that rounds to the same fp8 as `x`: truncated, with a bit set if that loses anything. */
 TSRI_INLINE half_vec vec_f16_for_fp8(tsr_dtype dtype, value_hints hints, vec x)
 {
-    /* Below the place where either type rounds, and above what f16 drops from a subnormal. */
+    /* This bit is below where either fp8 type rounds, and survives even in a subnormal f16. */
     const uint32_t sticky = 1U << 18;
     if (!hints.few_bits)
         x |= (vec)(-(vec_u32)x & sticky);
@@ -59,7 +60,7 @@ TSRI_INLINE half_vec vec_f16_for_fp8(tsr_dtype dtype, value_hints hints, vec x)
     return vec_f16_from_f32(x, true);
 }
 
-/* Any NaN is canonical. */
+/* Any NaN in `x` must be the canonical one. */
 TSRI_INLINE vec vec_round_to_fp8(tsr_dtype dtype, value_hints hints, const vec x[4])
 {
     const vec a =
@@ -68,7 +69,7 @@ TSRI_INLINE vec vec_round_to_fp8(tsr_dtype dtype, value_hints hints, const vec x
         vec_join(vec_f16_for_fp8(dtype, hints, x[2]), vec_f16_for_fp8(dtype, hints, x[3]));
     if (dtype == TSR_F8E5M2)
         return vec_unzip_halves(vec_round_halves(1, a, b));
-    /* Magnitudes. A NaN's is 0xfc, and no other is above 0xf8. */
+    /* Doubling drops the sign. A NaN then rounds to 0xfc, and every other value to at most 0xf8. */
     const vec codes = vec_round_halves(1, vec_add_integers(2, a, a), vec_add_integers(2, b, b));
     const vec saturated = vec_max_unsigned(1, vec_min_unsigned(1, codes, vec_splat(1, 0x7e)),
                                            vec_subtract_saturating(1, codes, vec_splat(1, 0x7d)));
@@ -88,7 +89,7 @@ TSRI_INLINE vec vec_align_for_fp8(tsr_dtype dtype, vec bf16)
     const uint16_t rebias = (uint16_t)((127 - format.bias) << 7);
     const vec_u16 magnitude = (vec_u16)vec_min_unsigned(
         2, bf16 & vec_splat(2, 0x7fff), vec_splat(2, (format.overflow << (8 - shift)) + rebias));
-    /* A subnormal has its leading 1 spelled out, and is shifted less, or lost. */
+    /* A subnormal result gets an explicit leading 1 and a smaller shift. If too small, it is 0. */
     const vec bits = vec_max_signed(2, (vec)(magnitude - rebias), (vec)((magnitude & 0x7f) | 0x80));
     const vec_u16 places = (magnitude >> 7) - (uint16_t)(128 - format.bias - shift);
     return vec_shift_left_16(bits, vec_min_signed(2, (vec)places, vec_splat(2, shift)));

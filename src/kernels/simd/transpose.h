@@ -25,7 +25,8 @@ typedef struct strided {
     int64_t ahead; /* To the same place in the next tile. */
 } strided;
 
-/* Moves to the next row. Left to itself, the compiler would keep every row's address in memory. */
+/* Moves to the next row. The empty asm stops the compiler from keeping every row's address in
+ * memory. */
 TSRI_INLINE void next_row(strided *side)
 {
     side->data += side->step;
@@ -90,8 +91,8 @@ TSRI_INLINE void transpose_block(int64_t size, strided out, strided in)
     }
 }
 
-/* Where a step of `step` from `at` would pass `end`, it moves back to overlap the one before. */
-static inline int64_t fitted(int64_t at, int64_t step, int64_t end)
+/* Moves a block of `step` items back from `at`, if need be, so that it does not pass `end`. */
+static inline int64_t clamp_start(int64_t at, int64_t step, int64_t end)
 {
     return TSRI_MIN(at, end - step);
 }
@@ -101,9 +102,9 @@ TSRI_INLINE void transpose_tile(int64_t size, strided out, strided in, int64_t w
 {
     const int64_t n = VECTOR_BYTES / size;
     for (int64_t column = 0; column < width; column += n) {
-        const int64_t x = fitted(column, n, width);
+        const int64_t x = clamp_start(column, n, width);
         for (int64_t row = 0; row < rows; row += n) {
-            const int64_t y = fitted(row, n, rows);
+            const int64_t y = clamp_start(row, n, rows);
             transpose_block(size,
                             (strided){out.data + y * out.step + x * size, out.step, out.ahead},
                             (strided){in.data + x * in.step + y * size, in.step, in.ahead});
@@ -134,10 +135,10 @@ TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane, char *buffer)
     const int64_t tile_width = (large && !buffered ? WIDE_TILE_ROW_BYTES : TILE_ROW_BYTES) / size;
     const int64_t tile_rows = large && !buffered ? TSRI_CACHE_LINE / size : TILE_ROWS;
     for (int64_t column = 0; column < plane->extent[0]; column += tile_width) {
-        const int64_t x = fitted(column, n, plane->extent[0]);
+        const int64_t x = clamp_start(column, n, plane->extent[0]);
         const int64_t width = TSRI_MIN(tile_width, plane->extent[0] - x);
         for (int64_t row = 0; row < plane->extent[1]; row += tile_rows) {
-            const int64_t y = fitted(row, n, plane->extent[1]);
+            const int64_t y = clamp_start(row, n, plane->extent[1]);
             const int64_t rows = TSRI_MIN(tile_rows, plane->extent[1] - y);
             char *out = plane->out + y * out_step + x * size;
             const strided to = buffered ? (strided){buffer, TILE_ROW_BYTES, 0}
@@ -153,7 +154,7 @@ TSRI_INLINE void transpose(int64_t size, const tsri_plane *plane, char *buffer)
         vec_stream_fence();
 }
 
-/* Not inlined, so that its buffer is not on the stack under the narrower kernels' own. */
+/* Not inlined, so that its buffer is not on the stack while the narrower kernels use theirs. */
 static __attribute__((noinline)) void transpose_plane(const tsri_plane *plane)
 {
     _Alignas(TSRI_CACHE_LINE) char buffer[TILE_ROWS * TILE_ROW_BYTES];

@@ -27,7 +27,7 @@ typedef struct byte_table {
     (uint8_t)f((i) + 2, __VA_ARGS__), (uint8_t)f((i) + 3, __VA_ARGS__)
 /* clang-format on */
 
-/* Rounded down; 0 for 0. */
+/* The base-2 logarithm, rounded down; 0 for 0. */
 #define LOG2(x) (31 - __builtin_clz((x) | 1))
 
 /* Ignores the top bit of each index. */
@@ -36,7 +36,7 @@ TSRI_INLINE vec look_up(const byte_table *table, vec index)
     return _mm512_permutex2var_epi8((vec)table->half[0], index, (vec)table->half[1]);
 }
 
-/* Faster, and ignores the top two. */
+/* Faster than look_up(). Ignores the top two bits of each index. */
 TSRI_INLINE vec look_up_first_half(const byte_table *table, vec index)
 {
     return _mm512_permutexvar_epi8(index, (vec)table->half[0]);

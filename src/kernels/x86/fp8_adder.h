@@ -21,7 +21,7 @@ enum {
      : (code) >> (f) != 0 ? (code) + OFFSET                                                          \
      : (code) != 0        ? ((code) << (f) >> LOG2(code)) + (LOG2(code) - (f)) * (1 << (f)) + OFFSET \
                           : 0)
-/* With its leading 1, and three more bits after it. */
+/* The significand with its leading 1 and three guard bits. */
 #define SIGNIFICAND(extended, f) (((extended) % (1 << (f)) + (1 << (f))) << 3)
 /* The smaller term's significand at the larger one's exponent. Its last bit is set if the shift
  * loses any. `gap` is how far it is below the greatest magnitude with that exponent. */
@@ -52,7 +52,7 @@ typedef struct fp8_adder {
             BYTE_TABLE(SUBNORMAL, 0, f)                                                            \
     }
 
-/* The sum, or half of it. Returns false, and a wrong result, if a term is infinite or a NaN. */
+/* Returns false if a term is infinite or a NaN. */
 TSRI_INLINE bool vec_add_fp8(tsr_dtype dtype, bool halve, vec a, vec b, vec *result)
 {
     static const fp8_adder e4m3 = FP8_ADDER(3, 0x7e);
@@ -76,11 +76,11 @@ TSRI_INLINE bool vec_add_fp8(tsr_dtype dtype, bool halve, vec a, vec b, vec *res
                                look_up(&adder->shortfall[1], sum));
     const vec power_above = _mm512_add_epi8(ceiling, vec_splat(1, halve ? 1 : fraction + 2));
     const vec extended = _mm512_subs_epu8(power_above, shortfall);
-    /* One is for normal numbers and one for subnormals, and the wrong one is the smaller. */
+    /* Computes the code both as a normal number and as a subnormal. The larger is correct. */
     const vec code = _mm512_max_epu8(_mm512_subs_epu8(extended, vec_splat(1, OFFSET)),
                                      look_up(&adder->subnormal, extended));
 
-    /* A term gives up its sign only to a larger one, and if they are equal a plus sign wins. */
+    /* The sum has the sign of the larger term. With equal magnitudes, both must be negative. */
     const vec sign = (_mm512_mask_blend_epi8(_mm512_cmpeq_epi8_mask(x, larger), b, a) &
                       _mm512_mask_blend_epi8(_mm512_cmpeq_epi8_mask(y, larger), a, b));
     *result = _mm512_min_epu8(code, vec_splat(1, format.overflow)) | (sign & vec_splat(1, 0x80));

@@ -7,8 +7,8 @@
 /* The input repeats with a prime period, so that an index that wraps reads a wrong value. */
 enum {
     PERIOD = 1000003,
-    WINDOW = 1 << 16,
-    WINDOW_COUNT = 257,
+    SAMPLE = 1 << 16,
+    SAMPLE_COUNT = 257,
     UNTOUCHED = 0xa5
 };
 static const int64_t length = (INT64_C(1) << 32) + 3 * PERIOD;
@@ -65,7 +65,7 @@ static void run_case(test_rig *rig, const large_case *c, char *in, char *out)
         .in_dtype = TSR_U8,
         .result_dtype = TSR_U8,
         .out_dtype = TSR_U8};
-    assert_cuda(cudaMemsetAsync(out, UNTOUCHED, length + WINDOW, rig->stream));
+    assert_cuda(cudaMemsetAsync(out, UNTOUCHED, length + SAMPLE, rig->stream));
     tsri_cuda_batch_begin(&rig->batch, rig->stream);
     assert_ok(tsri_cuda_batch_add(&rig->batch, &task));
     assert_ok(tsri_cuda_batch_flush(&rig->batch));
@@ -73,13 +73,13 @@ static void run_case(test_rig *rig, const large_case *c, char *in, char *out)
     assert_cuda(cudaStreamSynchronize(rig->stream));
 }
 
-/* The windows straddle both ends and every place where the box is halved. */
-static void check_windows(test_rig *rig, const large_case *c, const char *out)
+/* The samples straddle both ends and every place where the box is halved. */
+static void check_samples(test_rig *rig, const large_case *c, const char *out)
 {
-    for (int64_t i = 0; i < WINDOW_COUNT; i++) {
-        const int64_t first = TSRI_MAX(length * i / (WINDOW_COUNT - 1) - WINDOW / 2, 0);
-        assert_cuda(cudaMemcpy(rig->result, out + first, WINDOW, cudaMemcpyDeviceToHost));
-        for (int64_t at = 0; at < WINDOW; at++)
+    for (int64_t i = 0; i < SAMPLE_COUNT; i++) {
+        const int64_t first = TSRI_MAX(length * i / (SAMPLE_COUNT - 1) - SAMPLE / 2, 0);
+        assert_cuda(cudaMemcpy(rig->result, out + first, SAMPLE, cudaMemcpyDeviceToHost));
+        for (int64_t at = 0; at < SAMPLE; at++)
             if ((uint8_t)rig->result[at] != expected_at(c, first + at))
                 fail_msg("%s: byte %lld is wrong", c->name, (long long)(first + at));
     }
@@ -103,7 +103,7 @@ static void runs_boxes_past_32_bits(void **state)
                                     cudaMemcpyDeviceToDevice, rig->stream));
     for (size_t i = 0; i < TSRI_COUNT(cases); i++) {
         run_case(rig, &cases[i], in, out);
-        check_windows(rig, &cases[i], out);
+        check_samples(rig, &cases[i], out);
     }
     assert_cuda(cudaFree(in));
 }
