@@ -2,9 +2,8 @@
 #ifndef TSRI_BASE_INLINE_H
 #define TSRI_BASE_INLINE_H
 
-/* Forces inlining, so that a constant dtype or reduction leaves only its own branch. That compiles
- * slowly, so sanitizer builds and files that define TSRI_NO_FORCED_INLINE let the compiler choose.
- */
+/* Forces inlining, so that a constant dtype or reduction leaves only its own branch. That is slow
+ * to compile, so it is off with sanitizers and in a file that defines TSRI_NO_FORCED_INLINE. */
 #ifdef __CUDACC__
 #define TSRI_INLINE static __host__ __device__ __forceinline__
 #elif defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) &&  \

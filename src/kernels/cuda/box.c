@@ -196,8 +196,7 @@ static tsr_status add_bytes(tsri_cuda_batch *batch, const tsri_task *task, const
     if (task->input_count == 1)
         return add_byte_runs(batch, box);
 
-    /* The pattern starts at any multiple of the element size, so take the one nearest the output.
-     */
+    /* The pattern may start at any multiple of the element size. Take the nearest. */
     const tsri_view pattern = {.data =
                                    task->out.data - (uintptr_t)task->out.data % (uintptr_t)size};
     tsri_task fill = *task;

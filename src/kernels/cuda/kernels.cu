@@ -14,8 +14,7 @@ namespace tsri
 constexpr uint32_t small_table = 4080;
 constexpr uint32_t large_table = TSRI_CUDA_TABLE_BYTES;
 
-/* Resident blocks per multiprocessor. The H100 was timed with seven; sm_100 would spill at seven.
- */
+/* Blocks per multiprocessor. The H100 was timed with seven, at which sm_100 would spill. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
 constexpr int compute_blocks = 7;
 #else

@@ -38,8 +38,7 @@ typedef struct tsri_cuda_record {
     uint32_t unit_count;
     uint16_t input_count;
     uint16_t extra_at; /* The levels, or a fill's pattern. In bytes, from the record. */
-    /* Unless it is 0, each unit of a thread is `unit_step` steps of one loop past the one before.
-     */
+    /* If not 0, a thread's units are this many steps apart along `unit_step_loop`. */
     uint8_t unit_step;
     uint8_t unit_step_loop : 4;
     uint8_t depth : 4; /* At least 1. */

@@ -90,8 +90,9 @@ CAST_LOOP(F64, double, NARROW, float, FOR_NARROW)
 /* The unsigned type of the same size, for a signed integer. Any other type is returned as it is. */
 static inline tsr_dtype without_sign(tsr_dtype dtype)
 {
-    static const uint8_t by_size[] = {[1] = TSR_U8, [2] = TSR_U16, [4] = TSR_U32, [8] = TSR_U64};
-    return tsri_dtype_is_signed(dtype) ? (tsr_dtype)by_size[tsri_dtype_size(dtype)] : dtype;
+    static const uint8_t unsigned_types[TSRI_DTYPE_END] = {
+        [TSR_I8] = TSR_U8, [TSR_I16] = TSR_U16, [TSR_I32] = TSR_U32, [TSR_I64] = TSR_U64};
+    return unsigned_types[dtype] ? (tsr_dtype)unsigned_types[dtype] : dtype;
 }
 
 /* NULL if there is none. Integers that wrap share a loop wherever their signs do not matter. */
