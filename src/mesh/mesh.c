@@ -100,11 +100,6 @@ static tsr_status set_ranks(tsr_mesh *mesh, const int *ranks)
     return TSR_OK;
 }
 
-static bool has_gaps(const tsr_mesh *mesh)
-{
-    return mesh->highest_rank - mesh->lowest_rank >= mesh->size;
-}
-
 /* A run of ranks is hashed by its ends, so that a counting mesh costs nothing per rank. */
 static void set_hashes(tsr_mesh *mesh)
 {
@@ -113,7 +108,7 @@ static void set_hashes(tsr_mesh *mesh)
     mesh->set_hash = ends;
     for (int i = 0; mesh->ranks && i < mesh->size; i++) {
         mesh->order_hash = tsri_hash(mesh->order_hash, (uint64_t)mesh->ranks[i]);
-        if (has_gaps(mesh))
+        if (tsri_mesh_has_gaps(mesh))
             mesh->set_hash = tsri_hash(mesh->set_hash, (uint64_t)mesh->ranks[mesh->by_rank[i]]);
     }
 }
@@ -208,7 +203,7 @@ int tsr_mesh_position(const tsr_mesh *mesh, int rank)
         return -1;
     if (!mesh->ranks)
         return rank - mesh->lowest_rank;
-    if (!has_gaps(mesh))
+    if (!tsri_mesh_has_gaps(mesh))
         return mesh->by_rank[rank - mesh->lowest_rank];
 
     int low = 0;
@@ -235,6 +230,14 @@ bool tsri_mesh_same_order(const tsr_mesh *a, const tsr_mesh *b)
     if (a == b || !a->ranks || !b->ranks)
         return a->ranks == b->ranks;
     return memcmp(a->ranks, b->ranks, (size_t)a->size * sizeof *a->ranks) == 0;
+}
+
+uint64_t tsri_mesh_hash(const tsr_mesh *mesh)
+{
+    uint64_t hash = mesh->order_hash;
+    for (int axis = 0; axis < mesh->axis_count; axis++)
+        hash = tsri_hash(hash, (uint64_t)mesh->shape[axis]);
+    return hash;
 }
 
 bool tsr_mesh_equal(const tsr_mesh *a, const tsr_mesh *b)

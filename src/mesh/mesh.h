@@ -35,6 +35,15 @@ static inline int tsri_mesh_rank(const tsr_mesh *mesh, int position)
     return mesh->ranks ? mesh->ranks[position] : mesh->lowest_rank + position;
 }
 
+/* Whether a rank between the lowest and the highest is missing. */
+static inline bool tsri_mesh_has_gaps(const tsr_mesh *mesh)
+{
+    return mesh->highest_rank - mesh->lowest_rank >= mesh->size;
+}
+
+/* Agrees with tsr_mesh_equal(). */
+uint64_t tsri_mesh_hash(const tsr_mesh *mesh);
+
 /* Whether two meshes list the same ranks in the same order, whatever their shapes. */
 bool tsri_mesh_same_order(const tsr_mesh *a, const tsr_mesh *b);
 

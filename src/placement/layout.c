@@ -262,15 +262,21 @@ bool tsri_layout_is_reordered(const tsr_layout *layout)
     return false;
 }
 
+bool tsri_layout_equal_but_for_mesh(const tsr_layout *a, const tsr_layout *b)
+{
+    return a->ndim == b->ndim && a->split == b->split &&
+           memcmp(a->shape, b->shape, sizeof a->shape) == 0 &&
+           tsr_placements_equal(a->mesh->axis_count, a->placements, b->mesh->axis_count,
+                                b->placements) &&
+           splitting_key(a) == splitting_key(b);
+}
+
 bool tsr_layout_equal(const tsr_layout *a, const tsr_layout *b)
 {
     if (a == b || !a || !b)
         return a == b;
-    return a->hash == b->hash && a->ndim == b->ndim && a->split == b->split &&
-           memcmp(a->shape, b->shape, sizeof a->shape) == 0 && tsr_mesh_equal(a->mesh, b->mesh) &&
-           tsr_placements_equal(a->mesh->axis_count, a->placements, b->mesh->axis_count,
-                                b->placements) &&
-           splitting_key(a) == splitting_key(b);
+    return a->hash == b->hash && tsr_mesh_equal(a->mesh, b->mesh) &&
+           tsri_layout_equal_but_for_mesh(a, b);
 }
 
 void tsri_layout_describe(const tsr_layout *layout, tsri_text *text)

@@ -36,6 +36,9 @@ tsr_status tsri_shape_check(int ndim, const int64_t *shape);
 /* Writes the mesh axes that split `dim`, outermost first, and returns their number. */
 int tsri_layout_axes_of(const tsr_layout *layout, int dim, int *axes);
 
+/* The rest of tsr_layout_equal(), for layouts whose meshes are known to be equal. */
+bool tsri_layout_equal_but_for_mesh(const tsr_layout *a, const tsr_layout *b);
+
 /* Whether `order` is other than 0, 1, 2, ... */
 bool tsri_layout_is_reordered(const tsr_layout *layout);
 

@@ -6,7 +6,12 @@
 #include "base/dtype.h"
 #include "base/integer.h"
 #include "base/status.h"
+#include "base/table.h"
 #include "placement/geometry.h"
+
+enum {
+    SEEN_SLOTS = 256
+};
 
 static tsr_status check_shapes(const tsr_move *move)
 {
@@ -119,23 +124,47 @@ tsr_status tsri_move_blame(const tsr_move *move, size_t index, size_t count, tsr
     return count > 1 ? tsr_fail(status, "tensor %zu: %s", index, tsr_last_error()) : status;
 }
 
+/* Records that the ranks from `begin` to `end` are members, as `ends[begin]`. */
+static void add_range(int *ends, int limit, int begin, int end)
+{
+    if (begin < limit)
+        ends[begin] = TSRI_MAX(ends[begin], end);
+}
+
+/* Only a mesh with gaps takes time for each rank, so `seen` remembers those. It starts again when
+ * it is full. */
+static void add_mesh(int *ends, int limit, const tsr_mesh *mesh, tsri_table *seen)
+{
+    if (!tsri_mesh_has_gaps(mesh)) {
+        add_range(ends, limit, mesh->lowest_rank, mesh->highest_rank + 1);
+        return;
+    }
+    if (tsri_table_find(seen, (uintptr_t)mesh, NULL, NULL))
+        return;
+    seen->count %= SEEN_SLOTS / 2;
+    if (seen->count == 0)
+        memset(seen->slots, 0, SEEN_SLOTS * sizeof *seen->slots);
+    tsri_table_insert(seen, (uintptr_t)mesh, mesh);
+    for (int position = 0; position < mesh->size; position++)
+        add_range(ends, limit, mesh->ranks[position], mesh->ranks[position] + 1);
+}
+
 int tsri_moves_members(size_t count, const tsr_move *moves, int limit, int *ranks)
 {
+    tsri_table_slot slots[SEEN_SLOTS];
+    tsri_table seen = {.capacity = SEEN_SLOTS, .slots = slots};
     memset(ranks, 0, (size_t)limit * sizeof *ranks);
-    const tsr_mesh *marked[2] = {NULL, NULL};
     for (size_t i = 0; i < 2 * count; i++) {
         const tsr_layout *layout = i % 2 ? moves[i / 2].to : moves[i / 2].from;
-        if (!layout || layout->mesh == marked[0] || layout->mesh == marked[1])
-            continue;
-        marked[i % 2] = layout->mesh;
-        for (int position = 0; position < layout->mesh->size; position++)
-            if (tsri_mesh_rank(layout->mesh, position) < limit)
-                ranks[tsri_mesh_rank(layout->mesh, position)] = 1;
+        if (layout)
+            add_mesh(ranks, limit, layout->mesh, &seen);
     }
     int found = 0;
-    for (int rank = 0; rank < limit; rank++)
-        if (ranks[rank])
+    for (int rank = 0, end = 0; rank < limit; rank++) {
+        end = TSRI_MAX(end, ranks[rank]);
+        if (rank < end)
             ranks[found++] = rank;
+    }
     return found;
 }
 

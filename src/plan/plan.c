@@ -52,22 +52,21 @@ static uint64_t store_budget(const tsr_plan *plan)
 }
 
 /* Equal moves, such as those of a model's layers, are planned once. */
-static tsr_status find_routes(tsr_plan *plan, size_t *table, size_t table_size)
+static tsr_status find_routes(tsr_plan *plan)
 {
     tsri_route_opts opts = {plan->topology, store_budget(plan), plan->opts.reproducible != 0,
                             plan->opts.round_cost, plan->opts.cross_node_cost};
+    /* An entry of `route_of` names the first equal move until the loop reaches it. */
+    TSRI_TRY(tsri_moves_find_equal(plan->move_count, plan->moves, plan->route_of));
     for (size_t i = 0; i < plan->move_count; i++) {
-        const tsr_move *move = &plan->moves[i];
-        size_t at = tsri_move_hash(move) % table_size;
-        while (table[at] &&
-               !tsri_move_equal(move, &plan->moves[plan->routes[table[at] - 1].first_move]))
-            at = (at + 1) % table_size;
-        if (!table[at]) {
-            TSRI_TRY(tsri_route_create(move, &opts, &plan->routes[plan->route_count].route));
-            plan->routes[plan->route_count].first_move = i;
-            table[at] = ++plan->route_count;
+        size_t first = plan->route_of[i];
+        if (first == i) {
+            tsri_shared_route *shared = &plan->routes[plan->route_count];
+            TSRI_TRY(tsri_route_create(&plan->moves[i], &opts, &shared->route));
+            shared->first_move = i;
+            plan->route_of[i] = plan->route_count++;
         }
-        plan->route_of[i] = table[at] - 1;
+        plan->route_of[i] = plan->route_of[first];
         plan->routes[plan->route_of[i]].uses++;
     }
     return TSR_OK;
@@ -147,12 +146,9 @@ static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves
     plan->route_of = tsri_calloc(count, sizeof *plan->route_of);
     plan->routes = tsri_calloc(count, sizeof *plan->routes);
     plan->wave_ends = tsri_calloc(count, sizeof *plan->wave_ends);
-    size_t *table = tsri_calloc(2 * count + 1, sizeof *table);
-    tsr_status status = plan->route_of && plan->routes && plan->wave_ends && table
-                            ? find_routes(plan, table, 2 * count + 1)
-                            : TSR_ERR_NOMEM;
-    free(table);
-    TSRI_TRY(status);
+    if (!plan->route_of || !plan->routes || !plan->wave_ends)
+        return TSR_ERR_NOMEM;
+    TSRI_TRY(find_routes(plan));
     name_steps(plan);
     return divide_scratch(plan);
 }

@@ -7,40 +7,6 @@
 #include "placement/geometry.h"
 #include "plan/cost.h"
 
-typedef struct tsri_memo_slot {
-    uint64_t hash;
-    const void *item;
-} slot;
-
-typedef bool (*matcher)(const void *item, const void *key);
-
-/* The slot that holds the key, or the empty one where it belongs. */
-static slot *probe(const tsri_memo *memo, uint64_t hash, matcher matches, const void *key)
-{
-    for (uint64_t at = hash;; at++) {
-        slot *s = &memo->slots[at & (memo->capacity - 1)];
-        if (!s->item || (key && s->hash == hash && matches(s->item, key)))
-            return s;
-    }
-}
-
-/* Makes room for one more item. */
-static tsr_status reserve(tsri_memo *memo)
-{
-    if (2 * memo->count < memo->capacity)
-        return TSR_OK;
-    tsri_memo grown = {memo->count, TSRI_MAX(4 * memo->capacity, 64), NULL};
-    grown.slots = tsri_calloc(grown.capacity, sizeof *grown.slots);
-    if (!grown.slots)
-        return TSR_ERR_NOMEM;
-    for (size_t i = 0; i < memo->capacity; i++)
-        if (memo->slots[i].item)
-            *probe(&grown, memo->slots[i].hash, NULL, NULL) = memo->slots[i];
-    free(memo->slots);
-    *memo = grown;
-    return TSR_OK;
-}
-
 static tsr_status settle_rate(const char *name, double fallback, double *value)
 {
     if (!isfinite(*value) || *value < 0)
@@ -69,13 +35,15 @@ tsr_status tsri_pricer_open(const tsr_einsum_opts *opts, bool keeps_received, ts
     return status;
 }
 
+static void release_layout(void *known)
+{
+    tsr_layout_destroy(((tsri_known *)known)->layout);
+}
+
 void tsri_pricer_close(tsri_pricer *pricer)
 {
-    for (size_t i = 0; i < pricer->layouts.capacity; i++)
-        if (pricer->layouts.slots[i].item)
-            tsr_layout_destroy(((const tsri_known *)pricer->layouts.slots[i].item)->layout);
-    free(pricer->layouts.slots);
-    free(pricer->prices.slots);
+    tsri_table_free(&pricer->layouts, release_layout);
+    tsri_table_free(&pricer->prices, NULL);
     (void)tsri_arena_finish(&pricer->arena); /* Each allocation was checked when it was made. */
 }
 
@@ -86,21 +54,20 @@ static bool is_layout(const void *item, const void *layout)
 
 tsr_status tsri_pricer_know(tsri_pricer *pricer, const tsr_layout *layout, const tsri_known **out)
 {
-    TSRI_TRY(reserve(&pricer->layouts));
-    slot *s = probe(&pricer->layouts, layout->hash, is_layout, layout);
-    if (!s->item) {
-        tsri_known *known = tsri_arena_alloc(&pricer->arena, sizeof *known);
-        if (!known)
-            return TSR_ERR_NOMEM;
-        *known = (tsri_known){
-            .layout = tsri_layout_share(layout), .index = pricer->layouts.count++, .largest = 1};
-        for (int dim = 0; dim < layout->ndim; dim++) {
-            known->longest[dim] = tsri_layout_lengths(layout, dim).longest;
-            known->largest *= known->longest[dim];
-        }
-        *s = (slot){layout->hash, known};
+    *out = tsri_table_find(&pricer->layouts, layout->hash, is_layout, layout);
+    if (*out)
+        return TSR_OK;
+    tsri_known *known = tsri_arena_alloc(&pricer->arena, sizeof *known);
+    if (!known)
+        return TSR_ERR_NOMEM;
+    size_t index = pricer->layouts.count;
+    TSRI_TRY(tsri_table_add(&pricer->layouts, layout->hash, known));
+    *known = (tsri_known){.layout = tsri_layout_share(layout), .index = index, .largest = 1};
+    for (int dim = 0; dim < layout->ndim; dim++) {
+        known->longest[dim] = tsri_layout_lengths(layout, dim).longest;
+        known->largest *= known->longest[dim];
     }
-    *out = s->item;
+    *out = known;
     return TSR_OK;
 }
 
@@ -185,20 +152,17 @@ static bool is_move(const void *item, const void *key)
 tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_known *from, const tsri_known *to,
                              tsr_dtype dtype, const tsri_price **out)
 {
-    TSRI_TRY(reserve(&pricer->prices));
     tsri_price key = {.from = from, .to = to, .dtype = dtype};
     uint64_t hash = tsri_hash(from->layout->hash, to->index);
-    slot *s = probe(&pricer->prices, hash, is_move, &key);
-    if (!s->item) {
-        tsri_price *price = tsri_arena_alloc(&pricer->arena, sizeof *price);
-        if (!price)
-            return TSR_ERR_NOMEM;
-        *price = key;
-        TSRI_TRY(ask_planner(pricer, price));
-        price->in_place |= from == to;
-        *s = (slot){hash, price};
-        pricer->prices.count++;
-    }
-    *out = s->item;
-    return TSR_OK;
+    *out = tsri_table_find(&pricer->prices, hash, is_move, &key);
+    if (*out)
+        return TSR_OK;
+    tsri_price *price = tsri_arena_alloc(&pricer->arena, sizeof *price);
+    if (!price)
+        return TSR_ERR_NOMEM;
+    *price = key;
+    TSRI_TRY(ask_planner(pricer, price));
+    price->in_place |= from == to;
+    *out = price;
+    return tsri_table_add(&pricer->prices, hash, price);
 }

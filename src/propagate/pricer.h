@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/status.h"
+#include "base/table.h"
 #include "plan/plan.h"
 
 typedef struct tsri_known {
@@ -27,19 +28,12 @@ typedef struct tsri_price {
     const uint64_t *received; /* Bytes, by rank. */
 } tsri_price;
 
-/* An open-addressed set of pointers. */
-typedef struct tsri_memo {
-    size_t count;
-    size_t capacity; /* A power of two. */
-    struct tsri_memo_slot *slots;
-} tsri_memo;
-
 typedef struct tsri_pricer {
     tsr_einsum_opts opts; /* With the defaults filled in. */
     bool keeps_received;
     tsri_arena arena;
-    tsri_memo layouts;
-    tsri_memo prices;
+    tsri_table layouts;
+    tsri_table prices;
     char refusal[TSRI_MESSAGE_BYTES]; /* The planner's first. */
 } tsri_pricer;
 

@@ -1,4 +1,5 @@
 #include <pthread.h>
+#include <stdio.h>
 
 #include "base/arena.h"
 #include "base/dtype.h"
@@ -6,6 +7,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/status.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "support/table.h"
 
@@ -147,6 +149,54 @@ static void an_arena_keeps_its_objects_and_reuses_rewound_ones(void **state)
     assert_ok(tsri_arena_finish(&arena));
 }
 
+static bool has_name(const void *item, const void *name)
+{
+    return strcmp(item, name) == 0;
+}
+
+static void blank(void *name)
+{
+    *(char *)name = '\0';
+}
+
+/* The hash is cut to three bits, so that names collide. */
+static void a_table_finds_items_by_name(void **state)
+{
+    (void)state;
+    char names[100][32];
+    uint64_t hashes[100];
+    tsri_table table = {0};
+    for (size_t i = 0; i < TSRI_COUNT(names); i++) {
+        int length = snprintf(names[i], sizeof names[i], "layers.%zu.weight", i);
+        hashes[i] = tsri_hash_bytes(0, names[i], (size_t)length);
+        assert_true(i == 0 || hashes[i] != hashes[i - 1]);
+        assert_null(tsri_table_find(&table, hashes[i] % 8, has_name, names[i]));
+        assert_ok(tsri_table_add(&table, hashes[i] % 8, names[i]));
+    }
+    for (size_t i = 0; i < TSRI_COUNT(names); i++)
+        assert_ptr_equal(tsri_table_find(&table, hashes[i] % 8, has_name, names[i]), names[i]);
+    tsri_table_free(&table, blank);
+    for (size_t i = 0; i < TSRI_COUNT(names); i++)
+        assert_string_equal(names[i], "");
+}
+
+static void a_table_keeps_the_room_that_is_reserved(void **state)
+{
+    (void)state;
+    int items[64];
+    tsri_table table = {0};
+    assert_ok(tsri_table_reserve(&table, TSRI_COUNT(items)));
+    const void *slots = table.slots;
+    for (uint64_t key = 0; key < TSRI_COUNT(items); key++)
+        tsri_table_insert(&table, key, &items[key]);
+    assert_refused(tsri_table_reserve(&table, SIZE_MAX), TSR_ERR_NOMEM, "cannot allocate");
+    assert_ptr_equal(table.slots, slots);
+    for (uint64_t key = 0; key < TSRI_COUNT(items); key++)
+        assert_ptr_equal(tsri_table_find(&table, key, NULL, NULL), &items[key]);
+    assert_null(tsri_table_find(&table, TSRI_COUNT(items), NULL, NULL));
+    tsri_table_free(&table, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +207,8 @@ int main(void)
         cmocka_unit_test(arithmetic_does_not_wrap),
         cmocka_unit_test(text_grows),
         cmocka_unit_test(an_arena_keeps_its_objects_and_reuses_rewound_ones),
+        cmocka_unit_test(a_table_finds_items_by_name),
+        cmocka_unit_test(a_table_keeps_the_room_that_is_reserved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(dtype_cases, check_dtype);
 }
