@@ -305,6 +305,22 @@ tsri_json_cursor tsri_json_enter(const tsri_json *container)
                               container->file};
 }
 
+/* Steps over an array or object whose syntax has been checked, so its closing bracket will end any
+ * search. A long list of numbers takes one call of strcspn(). */
+static void skip_container(scanner *s)
+{
+    tsri_json_cursor *c = &s->place;
+    int depth = 0;
+    do {
+        c->at += strcspn(c->at, "[]{}\"\r\n");
+        depth += (*c->at == '[' || *c->at == '{') - (*c->at == ']' || *c->at == '}');
+        if (*c->at == '"')
+            scan_string(s);
+        else
+            advance(c);
+    } while (depth > 0);
+}
+
 bool tsri_json_step(const tsri_json *container, tsri_json_cursor *cursor, tsri_json *item)
 {
     skip_spaces(cursor);
@@ -313,10 +329,15 @@ bool tsri_json_step(const tsri_json *container, tsri_json_cursor *cursor, tsri_j
     if (take(cursor, ",") || take(cursor, ":"))
         skip_spaces(cursor);
     scanner s = {.place = *cursor};
-    bool valid = scan(&s, item);
-    *cursor = s.place;
+    tsri_json_kind kind = kind_starting_with(peek(cursor));
+    if (kind == TSRI_JSON_ARRAY || kind == TSRI_JSON_OBJECT)
+        skip_container(&s);
+    else
+        scan_value(&s, 0);
+    *item = (tsri_json){.kind = kind, .line = cursor->line, .begin = cursor->at, .end = s.place.at, .file = cursor->file};
     memcpy(item->path, container->path, sizeof item->path);
-    return valid;
+    *cursor = s.place;
+    return true;
 }
 
 size_t tsri_json_length(const tsri_json *array)

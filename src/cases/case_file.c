@@ -58,6 +58,7 @@ struct tsr_case_file {
     size_t count;
     size_t capacity;
     tsr_plan_opts opts; /* Its `struct_size` is 0 unless the file is a plan. */
+    tsri_layout_pool pool; /* Empty once the file has been read. */
 };
 
 static void drop_contents(tsr_case *c)
@@ -68,15 +69,6 @@ static void drop_contents(tsr_case *c)
     free((char *)c->input);
     tsri_einsum_case_drop(c);
     *c = (tsr_case){.name = c->name, .error = c->error, .line = c->line};
-}
-
-static tsr_status read_layout(const tsri_json *value, const tsri_shape *shape,
-                              const tsr_layout **out)
-{
-    tsr_layout *layout;
-    tsr_status status = tsri_layout_read(value, shape, &layout);
-    *out = layout;
-    return status;
 }
 
 static tsr_status read_input(const tsri_json *value, const char **out)
@@ -102,27 +94,27 @@ static tsr_status read_name(const tsri_json *object, tsr_case *c)
     return status;
 }
 
-static tsr_status read_case(const tsri_json *object, tsr_case *c)
+static tsr_status read_case(tsri_layout_pool *pool, const tsri_json *object, tsr_case *c)
 {
     tsri_json members[TSRI_COUNT(case_keys)];
-    tsri_shape shape;
+    tsri_dims shape;
     TSRI_TRY(read_name(object, c)); /* First, so that a refused case has it too. */
     TSRI_TRY(tsri_json_check_version(object, TSRI_FILE_VERSION));
     if (tsri_is_einsum_case(object))
-        return tsri_einsum_case_read(object, c);
+        return tsri_einsum_case_read(pool, object, c);
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(case_keys), case_keys, members));
-    TSRI_TRY(tsri_shape_read(&members[SHAPE], &shape));
+    TSRI_TRY(tsri_dims_read(&members[SHAPE], &shape));
     c->move.dtype = TSR_F32;
     TSRI_TRY(tsri_dtype_read(&members[DTYPE], &c->move.dtype));
     TSRI_TRY(tsri_dtype_read(&members[DST_DTYPE], &c->move.to_dtype));
     if (members[SRC].kind || members[DST].kind) {
-        TSRI_TRY(read_layout(&members[SRC], &shape, &c->move.from));
-        TSRI_TRY(read_layout(&members[DST], &shape, &c->move.to));
+        TSRI_TRY(tsri_layout_read(pool, &members[SRC], &shape, &c->move.from));
+        TSRI_TRY(tsri_layout_read(pool, &members[DST], &shape, &c->move.to));
     } else if (!members[LAYOUT].kind) {
         return tsri_json_fail(object, "a case needs \"src\" and \"dst\", or \"layout\"");
     }
     if (members[LAYOUT].kind)
-        TSRI_TRY(read_layout(&members[LAYOUT], &shape, &c->layout));
+        TSRI_TRY(tsri_layout_read(pool, &members[LAYOUT], &shape, &c->layout));
     return members[INPUT].kind ? read_input(&members[INPUT], &c->input) : TSR_OK;
 }
 
@@ -138,7 +130,7 @@ static tsr_status add_case(tsr_case_file *file, const tsri_json *value, tsr_stat
     tsr_case *c = &cases[file->count++];
     *c = (tsr_case){.line = value->line};
 
-    tsr_status status = syntax == TSR_OK ? read_case(value, c) : syntax;
+    tsr_status status = syntax == TSR_OK ? read_case(&file->pool, value, c) : syntax;
     if (status == TSR_ERR_INVALID) {
         drop_contents(c);
         c->error = tsri_strdup(tsr_last_error());
@@ -253,6 +245,7 @@ tsr_status tsr_case_file_from_text(const char *text, size_t bytes, const char *l
     if (!file)
         return TSR_ERR_NOMEM;
     tsr_status status = add_document(file, &document);
+    tsri_layout_pool_free(&file->pool);
     if (status != TSR_OK) {
         tsr_case_file_destroy(file);
         return status;

@@ -12,8 +12,7 @@ enum layout_key {
     RANKS,
     PLACEMENTS,
     SPLIT,
-    ORDER,
-    LAYOUT_KEY_COUNT
+    ORDER
 };
 
 enum shard_key {
@@ -26,7 +25,7 @@ enum shard_key {
     SHARD_KEY_COUNT
 };
 
-static const char *const layout_keys[] = {"mesh", "names", "ranks", "placements", "split", "order"};
+static const char *const layout_keys[TSRI_LAYOUT_KEY_COUNT] = {"mesh", "names", "ranks", "placements", "split", "order"};
 static const char *const shard_keys[] = {"shard",        "sizes", "sections",
                                          "split_factor", "block", "repeat"};
 
@@ -42,12 +41,14 @@ typedef struct draft {
     int *axis_sizes;
     int *ranks;
     char *names[TSR_MAX_AXES];
-    tsr_mesh *mesh;
+    tsr_mesh *new_mesh;   /* Built from the text, if the pool did not have it. */
+    const tsr_mesh *mesh; /* The pool's. */
     int placement_count;
     tsr_placement placements[TSR_MAX_AXES];
     placement_storage storage[TSR_MAX_AXES];
     int *order;
     tsr_split split;
+    tsr_layout *new_layout;
 } draft;
 
 static void discard(draft *d)
@@ -61,7 +62,8 @@ static void discard(draft *d)
     free(d->axis_sizes);
     free(d->ranks);
     free(d->order);
-    tsr_mesh_destroy(d->mesh);
+    tsr_mesh_destroy(d->new_mesh);
+    tsr_layout_destroy(d->new_layout);
 }
 
 static tsr_status check_one_per_axis(const tsri_json *array, int axis_count, bool may_be_short)
@@ -84,13 +86,13 @@ static tsr_status read_names(const tsri_json *array, int axis_count, draft *d)
     return TSR_OK;
 }
 
-/* Makes the mesh again from what has been read so far, so that a refusal is `latest`'s fault. */
+/* The mesh is built again after each key, so that a refusal can name the key at fault. */
 static tsr_status remake_mesh(const tsri_json *latest, int axis_count, draft *d)
 {
-    tsr_mesh_destroy(d->mesh);
+    tsr_mesh_destroy(d->new_mesh);
     const char *const *names = d->names[0] ? (const char *const *)d->names : NULL;
     return tsri_json_blame(latest,
-                           tsr_mesh_create(axis_count, d->axis_sizes, d->ranks, names, &d->mesh));
+                           tsr_mesh_create(axis_count, d->axis_sizes, d->ranks, names, &d->new_mesh));
 }
 
 static tsr_status read_mesh(const tsri_json *members, draft *d)
@@ -106,9 +108,9 @@ static tsr_status read_mesh(const tsri_json *members, draft *d)
         return TSR_OK;
     int rank_count = 0;
     TSRI_TRY(tsri_json_ints(&members[RANKS], TSR_MAX_RANKS, &rank_count, &d->ranks));
-    if (rank_count != d->mesh->size)
+    if (rank_count != d->new_mesh->size)
         return tsri_json_fail(&members[RANKS], "%d given for a mesh of %d", rank_count,
-                              d->mesh->size);
+                              d->new_mesh->size);
     return remake_mesh(&members[RANKS], axis_count, d);
 }
 
@@ -167,9 +169,8 @@ static tsr_status read_placements(const tsri_json *array, draft *d)
     return TSR_OK;
 }
 
-static tsr_status read_draft(const tsri_json *members, draft *d)
+static tsr_status read_sharding(const tsri_json *members, draft *d)
 {
-    TSRI_TRY(read_mesh(members, d));
     if (members[PLACEMENTS].kind)
         TSRI_TRY(read_placements(&members[PLACEMENTS], d));
     if (members[SPLIT].kind) {
@@ -185,42 +186,64 @@ static tsr_status read_draft(const tsri_json *members, draft *d)
     return tsri_json_blame(&members[ORDER], tsri_mesh_check_axes(d->mesh, count, d->order));
 }
 
-static tsr_status read_members(const tsri_json *members, const tsri_shape *shape, tsr_layout **out)
+static tsr_status find_layout(tsri_layout_pool *pool, const tsri_json *members,
+                              const tsri_dims *shape, draft *d, const tsr_layout **out)
+{
+    tsri_layout_text mesh_text;
+    tsri_layout_text text;
+    tsri_layout_texts(members, shape, &mesh_text, &text);
+    *out = tsri_layout_pool_find(pool, &text);
+    if (*out)
+        return TSR_OK;
+    d->mesh = tsri_layout_pool_find(pool, &mesh_text);
+    if (!d->mesh) {
+        TSRI_TRY(read_mesh(members, d));
+        TSRI_TRY(tsri_layout_pool_add_mesh(pool, &mesh_text, d->new_mesh, &d->mesh));
+    }
+    TSRI_TRY(read_sharding(members, d));
+    tsr_layout_opts opts = {.struct_size = sizeof opts, .order = d->order, .split = d->split};
+    tsr_status status = tsr_layout_create(d->mesh, shape->ndim, shape->extents, d->placement_count,
+                                          d->placements, &opts, &d->new_layout);
+    TSRI_TRY(tsri_json_blame(&members[PLACEMENTS], status));
+    return tsri_layout_pool_add_layout(pool, &text, d->new_layout, out);
+}
+
+static tsr_status read_members(tsri_layout_pool *pool, const tsri_json *members,
+                               const tsri_dims *shape, const tsr_layout **out)
 {
     draft d = {0};
-    tsr_status status = read_draft(members, &d);
-    if (status == TSR_OK) {
-        tsr_layout_opts opts = {.struct_size = sizeof opts, .order = d.order, .split = d.split};
-        status = tsri_json_blame(&members[PLACEMENTS],
-                                 tsr_layout_create(d.mesh, shape->ndim, shape->extents,
-                                                   d.placement_count, d.placements, &opts, out));
-    }
+    const tsr_layout *layout;
+    tsr_status status = find_layout(pool, members, shape, &d, &layout);
+    if (status == TSR_OK)
+        *out = tsri_layout_share(layout);
     discard(&d);
     return status;
 }
 
-tsr_status tsri_layout_read(const tsri_json *object, const tsri_shape *shape, tsr_layout **out)
+tsr_status tsri_layout_read(tsri_layout_pool *pool, const tsri_json *object, const tsri_dims *shape,
+                            const tsr_layout **out)
 {
     *out = NULL;
-    tsri_json members[LAYOUT_KEY_COUNT];
-    TSRI_TRY(tsri_json_members(object, LAYOUT_KEY_COUNT, layout_keys, members));
-    return read_members(members, shape, out);
+    tsri_json members[TSRI_LAYOUT_KEY_COUNT];
+    TSRI_TRY(tsri_json_members(object, TSRI_LAYOUT_KEY_COUNT, layout_keys, members));
+    return read_members(pool, members, shape, out);
 }
 
-tsr_status tsri_layout_read_within(const tsri_json *outer, const tsri_json *value,
-                                   const tsri_shape *shape, tsr_layout **out)
+tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_json *outer,
+                                   const tsri_json *value, const tsri_dims *shape,
+                                   const tsr_layout **out)
 {
     *out = NULL;
-    tsri_json members[LAYOUT_KEY_COUNT] = {0};
+    tsri_json members[TSRI_LAYOUT_KEY_COUNT] = {0};
     if (value->kind == TSRI_JSON_OBJECT)
-        TSRI_TRY(tsri_json_members(value, LAYOUT_KEY_COUNT, layout_keys, members));
+        TSRI_TRY(tsri_json_members(value, TSRI_LAYOUT_KEY_COUNT, layout_keys, members));
     else
         members[PLACEMENTS] = *value;
     bool inherits = !members[MESH].kind;
-    for (int key = 0; inherits && key < LAYOUT_KEY_COUNT; key++)
+    for (int key = 0; inherits && key < TSRI_LAYOUT_KEY_COUNT; key++)
         if (key != PLACEMENTS && !members[key].kind)
             members[key] = tsri_json_find(outer, layout_keys[key]);
-    return read_members(members, shape, out);
+    return read_members(pool, members, shape, out);
 }
 
 tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype)
@@ -232,7 +255,7 @@ tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype)
     return tsri_json_blame(value, tsr_dtype_from_text(word, dtype));
 }
 
-tsr_status tsri_shape_read(const tsri_json *array, tsri_shape *shape)
+tsr_status tsri_dims_read(const tsri_json *array, tsri_dims *shape)
 {
     int64_t *extents;
     TSRI_TRY(tsri_json_int64s(array, TSR_MAX_DIMS, &shape->ndim, &extents));
@@ -249,10 +272,15 @@ tsr_status tsr_layout_from_json(const char *text, tsr_layout **out)
     TSRI_REQUIRE(text);
     tsri_json object;
     tsri_json members[TSRI_COUNT(keys)];
-    tsri_shape shape;
+    tsri_dims shape;
     TSRI_TRY(tsri_json_parse(text, strlen(text), "<layout>", &object));
     TSRI_TRY(tsri_json_check_version(&object, TSRI_FILE_VERSION));
     TSRI_TRY(tsri_json_members(&object, TSRI_COUNT(keys), keys, members));
-    TSRI_TRY(tsri_shape_read(&members[1], &shape));
-    return tsri_layout_read(&members[2], &shape, out);
+    TSRI_TRY(tsri_dims_read(&members[1], &shape));
+    tsri_layout_pool pool = {0};
+    const tsr_layout *layout;
+    tsr_status status = tsri_layout_read(&pool, &members[2], &shape, &layout);
+    tsri_layout_pool_free(&pool);
+    *out = (tsr_layout *)layout;
+    return status;
 }

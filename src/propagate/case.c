@@ -35,6 +35,7 @@ static const char *const combine_names[] = {[TSR_COMBINE_PRODUCT] = "product",
                                             [TSR_COMBINE_OTHER] = "other"};
 
 typedef struct reading {
+    tsri_layout_pool *pool;
     const tsri_json *object; /* The case, which has the mesh. */
     tsr_dtype dtype;
     tsr_layout *previous; /* Some layout of the last result; NULL before the first operator. */
@@ -55,13 +56,10 @@ static tsr_status expect_word(const tsri_json *value, const char *wanted, const 
     return TSR_OK;
 }
 
-static tsr_status read_layout(const reading *r, const tsri_json *value, const tsri_shape *shape,
+static tsr_status read_layout(const reading *r, const tsri_json *value, const tsri_dims *shape,
                               const tsr_layout **out)
 {
-    tsr_layout *layout;
-    tsr_status status = tsri_layout_read_within(r->object, value, shape, &layout);
-    *out = layout;
-    return status;
+    return tsri_layout_read_within(r->pool, r->object, value, shape, out);
 }
 
 /* `placements` is NULL if the operator has none. */
@@ -72,8 +70,8 @@ static tsr_status read_input(const reading *r, const tsri_json *shape_value,
         TSRI_TRY(expect_word(shape_value, "previous", " or a shape"));
         return placements ? expect_word(placements, "previous", ", like its shape") : TSR_OK;
     }
-    tsri_shape shape;
-    TSRI_TRY(tsri_shape_read(shape_value, &shape));
+    tsri_dims shape;
+    TSRI_TRY(tsri_dims_read(shape_value, &shape));
     einsum->unplaced[input] = !placements || placements->kind == TSRI_JSON_STRING;
     if (placements && einsum->unplaced[input])
         TSRI_TRY(expect_word(placements, "any", " or a list of placements for each input"));
@@ -142,7 +140,7 @@ static tsr_status read_operator(reading *r, const tsri_json *members, tsr_einsum
     tsri_operator op;
     TSRI_TRY(tsri_json_blame(&members[EQUATION], tsri_operator_init(einsum, r->previous, &op)));
     const tsri_term *result = &op.equation.terms[op.equation.input_count];
-    tsri_shape shape = {.ndim = result->ndim};
+    tsri_dims shape = {.ndim = result->ndim};
     memcpy(shape.extents, result->shape, sizeof shape.extents);
     if (members[WANTED].kind)
         TSRI_TRY(read_layout(r, &members[WANTED], &shape, &einsum->wanted));
@@ -164,7 +162,7 @@ static tsr_status read_chain(reading *r, const tsri_json *array, tsr_einsum *cha
     return TSR_OK;
 }
 
-tsr_status tsri_einsum_case_read(const tsri_json *object, tsr_case *c)
+tsr_status tsri_einsum_case_read(tsri_layout_pool *pool, const tsri_json *object, tsr_case *c)
 {
     tsri_json members[TSRI_COUNT(single_keys)];
     bool is_chain = tsri_json_find(object, "chain").kind;
@@ -176,7 +174,7 @@ tsr_status tsri_einsum_case_read(const tsri_json *object, tsr_case *c)
     if (count < 1 || count > MAX_OPERATORS)
         return tsri_json_fail(&members[0], "it takes 1 to %d operators, not %zu", MAX_OPERATORS,
                               count);
-    reading r = {.object = object, .dtype = TSR_F32};
+    reading r = {.pool = pool, .object = object, .dtype = TSR_F32};
     tsri_json dtype = tsri_json_find(object, "dtype");
     TSRI_TRY(tsri_dtype_read(&dtype, &r.dtype));
     tsr_einsum *einsums = tsri_calloc(count, sizeof *einsums);

@@ -4,12 +4,12 @@
 
 #include <tessera/cases.h>
 
-#include "base/json.h"
+#include "placement/layout_pool.h"
 
 bool tsri_is_einsum_case(const tsri_json *object);
 
 /* Sets `einsums` and `einsum_count`, which must be dropped even after a failure. */
-tsr_status tsri_einsum_case_read(const tsri_json *object, tsr_case *c);
+tsr_status tsri_einsum_case_read(tsri_layout_pool *pool, const tsri_json *object, tsr_case *c);
 
 void tsri_einsum_case_drop(const tsr_case *c);
 

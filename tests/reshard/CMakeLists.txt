@@ -1,6 +1,9 @@
 tessera_test(dtensor test_dtensor.c)
 tessera_test(case_file test_case_file.c)
 tessera_test(plan_json test_plan_json.c)
+tessera_test(sharing test_sharing.c)
+tessera_fails_allocations(sharing)
+target_link_options(test_sharing PRIVATE LINKER:--wrap=memcmp)
 
 # The conformance suite. It takes the library from whichever form its user links.
 add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
