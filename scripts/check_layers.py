@@ -41,6 +41,10 @@ CLIENTS: dict[str, set[str]] = {
     "bench": {"base", "kernels", "trace"},
 }
 
+# The program compiles this module too. It may include the header, and the module nothing private.
+STANDALONE_HEADER = "base/file.h"
+STANDALONE_FILES = {"src/base/file.c", "src/base/file.h"}
+
 SUFFIXES = {".c", ".h", ".cu", ".cuh", ".cpp", ".hpp"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
@@ -82,10 +86,15 @@ def faults(root: Path) -> Iterator[str]:
         for path in sorted(p for p in (root / owner).rglob("*") if p.suffix in SUFFIXES):
             for number, header in includes(path):
                 used = private_layers(root, path, header)
+                where = f"{path.relative_to(root)}:{number}"
+                standalone = str(path.relative_to(root)) in STANDALONE_FILES
+                if header == STANDALONE_HEADER and (standalone or owner == "src/cli"):
+                    continue
+                if standalone and used:
+                    yield f"{where}: it must stand alone, without {header}"
                 if owner not in CLIENTS:
                     used |= public_layers(root, header)
                 if forbidden := ", ".join(sorted(used - allowed)):
-                    where = f"{path.relative_to(root)}:{number}"
                     yield f"{where}: {owner} may not include {header} (layer {forbidden})"
 
 

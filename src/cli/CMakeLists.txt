@@ -1,7 +1,7 @@
 add_subdirectory(check)
 
 # Objects, so that the tests can link a copy of the program with faults planted in it.
-add_library(tessera_cli OBJECT main.c plan.c trace.c
+add_library(tessera_cli OBJECT main.c plan.c trace.c ../base/file.c
             common/files.c common/flags.c common/lists.c common/print.c common/timing.c
             cases/cases.c cases/from_flags.c
             ranks/launch_threads.c ranks/setup.c ranks/storage.c ranks/team.c
@@ -10,7 +10,7 @@ add_library(tessera_cli OBJECT main.c plan.c trace.c
             infer/infer.c infer/json.c infer/text.c
             bench/baseline.c bench/bench.c bench/compare.c bench/results.c bench/rig.c
             bench/tune.c bench/tune_measure.c bench/tuning_file.c)
-target_include_directories(tessera_cli PRIVATE .)
+target_include_directories(tessera_cli PRIVATE . ..)
 target_link_libraries(tessera_cli
                       PUBLIC tessera::tessera tessera_check PkgConfig::TESSERA_JANSSON Threads::Threads)
 if(TARGET tessera::mpi)

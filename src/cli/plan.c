@@ -66,7 +66,7 @@ static tsr_status export_plan(const tsr_plan *plan, const char *path)
     char *text = NULL;
     tsr_status status = tsr_plan_to_json(plan, &text);
     if (status == TSR_OK)
-        status = file_replace(path, text);
+        status = file_save_text(path, text);
     tsr_text_free(text);
     return status;
 }

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "trace/file.h"
+#include "base/file.h"
 #include "trace/format.h"
 
 tsr_status tsri_recorder_dump(const tsri_recorder *recorder, const char *directory)

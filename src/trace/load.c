@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/memory.h"
-#include "trace/file.h"
+#include "base/file.h"
 #include "trace/merged.h"
 
 typedef struct shelf {
@@ -71,7 +71,7 @@ static tsr_status read_directory(tsr_trace *trace, const char *directory, shelf 
 {
     DIR *stream = opendir(directory);
     if (!stream)
-        return tsri_fail_on_file("open the directory", directory);
+        return tsri_file_fail("open the directory", directory);
     tsr_status status = TSR_OK;
     for (const struct dirent *file; status == TSR_OK && (file = readdir(stream));)
         status = add_file(trace, directory, file->d_name, found);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
-#include "trace/file.h"
+#include "base/file.h"
 #include "trace/format.h"
 #include "trace/names.h"
 #include "trace/phrase.h"

@@ -11,6 +11,9 @@ TREE = {
     "include/tessera/context.h": "",
     "include/tessera/extra.h": "#include <tessera/context.h>",
     "src/base/status.h": "",
+    "src/base/file.h": "",
+    "src/base/file.c": '#include "base/file.h"',
+    "src/cli/save.c": '#include "base/file.h"',
     "src/comm/group.h": '#include "base/status.h"\n#include <tessera/extra.h>',
     "examples/good.c": "#include <stdio.h>\n#include <tessera/context.h>",
 }
@@ -21,6 +24,8 @@ BAD = [
     ("src/base/up.c", '\n#include "../comm/group.h"', "src/base/up.c:2:"),
     ("src/kernels/up.cu", "#include <tessera/extra.h>", "(layer comm)"),
     ("src/cli/peek.c", '#include "base/status.h"', "src/cli may not include base/status.h"),
+    ("examples/save.c", '#include "base/file.h"', "examples may not include base/file.h"),
+    ("src/base/file.c", '#include "base/status.h"', "must stand alone, without base/status.h"),
     ("src/novel/any.c", "", "src/novel is not a layer"),
 ]
 

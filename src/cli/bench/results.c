@@ -40,7 +40,7 @@ tsr_status results_open(const char *path, FILE **out)
 {
     *out = fopen(path, "a");
     if (!*out)
-        return file_fail("write", path);
+        return tsri_file_fail("write", path);
     if (lacks_last_newline(path))
         fputc('\n', *out);
     return TSR_OK;
@@ -58,7 +58,7 @@ tsr_status results_append(FILE *file, const char *path, const result_row *row)
     if (row->baseline_us > 0)
         fprintf(file, ",\"baselineTime\":%.6g", row->baseline_us);
     fputs("}\n", file);
-    return fflush(file) == 0 ? TSR_OK : file_fail("write", path);
+    return fflush(file) == 0 ? TSR_OK : tsri_file_fail("write", path);
 }
 
 json_t *results_member(json_t *row, const char *key)

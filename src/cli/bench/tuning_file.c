@@ -45,7 +45,7 @@ tsr_status tuning_file_save(const char *path, const json_t *file)
 {
     char *text = json_dumps(file, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
     const tsr_status status =
-        text ? file_replace(path, text) : tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
+        text ? file_save_text(path, text) : tsr_fail(TSR_ERR_NOMEM, "no memory for the tuning");
     free(text);
     return status;
 }

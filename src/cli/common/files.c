@@ -12,11 +12,6 @@ enum {
     MAX_FILE_BYTES = 256 << 20
 };
 
-tsr_status file_fail(const char *verb, const char *path)
-{
-    return tsr_fail(TSR_ERR_SYSTEM, "cannot %s %s: %s", verb, path, strerror(errno));
-}
-
 const char *file_label(const char *path)
 {
     return strcmp(path, "-") ? path : "standard input";
@@ -31,7 +26,7 @@ static tsr_status read_stream(FILE *stream, const char *label, char **text, size
         *text = grown;
         *bytes += fread(grown + *bytes, 1, capacity + 1 - *bytes, stream);
         if (ferror(stream))
-            return file_fail("read", label);
+            return tsri_file_fail("read", label);
         if (*bytes <= capacity)
             return TSR_OK;
         if (capacity >= MAX_FILE_BYTES)
@@ -46,7 +41,7 @@ tsr_status file_read(const char *path, char **text, size_t *bytes)
     *bytes = 0;
     FILE *stream = strcmp(path, "-") ? fopen(path, "rb") : stdin;
     if (!stream)
-        return file_fail("open", path);
+        return tsri_file_fail("open", path);
     const tsr_status status = read_stream(stream, file_label(path), text, bytes);
     if (stream != stdin)
         fclose(stream);
@@ -64,36 +59,24 @@ tsr_status file_check_writable(const char *path)
     if (stat(path, &info) == 0) {
         errno = EISDIR;
         return !S_ISDIR(info.st_mode) && access(path, W_OK) == 0 ? TSR_OK
-                                                                 : file_fail("write", path);
+                                                                 : tsri_file_fail("write", path);
     }
     const char *slash = strrchr(path, '/');
     char directory[PATH_MAX];
     snprintf(directory, sizeof directory, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
-    return *path && access(directory, W_OK) == 0 ? TSR_OK : file_fail("write", path);
+    return *path && access(directory, W_OK) == 0 ? TSR_OK : tsri_file_fail("write", path);
 }
 
-static bool write_text(const char *path, const char *mode, const char *text)
+static bool write_line(FILE *file, const void *text)
 {
-    FILE *file = fopen(path, mode);
-    const bool written = file && fputs(text, file) != EOF && fputc('\n', file) != EOF;
-    return file && fclose(file) == 0 && written;
+    fputs(text, file);
+    fputc('\n', file);
+    return true;
 }
 
-tsr_status file_replace(const char *path, const char *text)
+tsr_status file_save_text(const char *path, const char *text)
 {
-    struct stat info;
-    const bool exists = lstat(path, &info) == 0;
-    if (exists && !S_ISREG(info.st_mode))
-        return write_text(path, "w", text) ? TSR_OK : file_fail("write", path);
-
-    char partial[PATH_MAX];
-    snprintf(partial, sizeof partial, "%.*s.%d.part", PATH_MAX - 24, path, (int)getpid());
-    if (write_text(partial, "wx", text) && (!exists || chmod(partial, info.st_mode) == 0) &&
-        rename(partial, path) == 0)
-        return TSR_OK;
-    const tsr_status status = file_fail("write", path);
-    unlink(partial);
-    return status;
+    return tsri_file_replace(path, write_line, text);
 }
 
 bool file_is_same(const char *a, const char *b)

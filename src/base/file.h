@@ -1,6 +1,8 @@
-/* Files that are replaced whole or not at all. */
-#ifndef TSRI_TRACE_FILE_H
-#define TSRI_TRACE_FILE_H
+/* Files that are replaced whole or not at all.
+ *
+ * The program compiles file.c too, so it may use only libc and the public headers. */
+#ifndef TSRI_BASE_FILE_H
+#define TSRI_BASE_FILE_H
 
 #include <stdio.h>
 
@@ -9,13 +11,14 @@
 /* Returns false if it ran out of memory. It need not check its writes. */
 typedef bool (*tsri_file_writer)(FILE *file, const void *source);
 
-/* A path that names a device, a pipe or a link is written through, not replaced. */
+/* Writes a temporary file and renames it. A file that is replaced keeps its permissions. A link, a
+ * pipe or a device is written through, not replaced. */
 tsr_status tsri_file_replace(const char *path, tsri_file_writer writer, const void *source);
 
 /* Makes a directory and those above it. Other ranks may be doing the same. */
 tsr_status tsri_make_directories(const char *path);
 
 /* Fails with "cannot VERB PATH: " and the meaning of errno. */
-tsr_status tsri_fail_on_file(const char *verb, const char *path);
+tsr_status tsri_file_fail(const char *verb, const char *path);
 
 #endif
