@@ -12,7 +12,7 @@ tsr_status tsri_file_fail(const char *verb, const char *path)
     char buffer[128];
     tsr_status status = errno == ENOMEM ? TSR_ERR_NOMEM : TSR_ERR_SYSTEM;
     return tsr_fail(status, "cannot %s %s: %s", verb, path,
-                     strerror_r(errno, buffer, sizeof buffer));
+                    strerror_r(errno, buffer, sizeof buffer));
 }
 
 /* Closes `file`, which may be NULL. A failure sets errno. */

@@ -334,7 +334,11 @@ bool tsri_json_step(const tsri_json *container, tsri_json_cursor *cursor, tsri_j
         skip_container(&s);
     else
         scan_value(&s, 0);
-    *item = (tsri_json){.kind = kind, .line = cursor->line, .begin = cursor->at, .end = s.place.at, .file = cursor->file};
+    *item = (tsri_json){.kind = kind,
+                        .line = cursor->line,
+                        .begin = cursor->at,
+                        .end = s.place.at,
+                        .file = cursor->file};
     memcpy(item->path, container->path, sizeof item->path);
     *cursor = s.place;
     return true;

@@ -10,8 +10,6 @@
 
 #include <tessera/base.h>
 
-#include "base/text.h"
-
 enum {
     TSRI_JSON_MAX_BYTES = 256 << 20,
     TSRI_JSON_MAX_DEPTH = 32,
@@ -113,15 +111,5 @@ static inline tsr_status tsri_json_blame(const tsri_json *value, tsr_status stat
 {
     return status == TSR_ERR_INVALID ? tsri_json_fail(value, "%s", tsr_last_error()) : status;
 }
-
-/* Appends a quoted string. A byte that is not part of UTF-8 is written as U+FFFD. */
-void tsri_json_write_string(tsri_text *text, const char *string);
-
-/* Append `"key":[2,3]`, after a comma unless it opens an object. */
-void tsri_json_write_int64s(tsri_text *text, const char *key, int count, const int64_t *values);
-void tsri_json_write_ints(tsri_text *text, const char *key, int count, const int *values);
-
-/* The same for a finite number, with a point whatever the locale. */
-void tsri_json_write_real(tsri_text *text, const char *key, double value);
 
 #endif

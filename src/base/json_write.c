@@ -1,9 +1,8 @@
-/* The parts of writing JSON that a format string cannot do. */
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
+#include "base/json_write.h"
 
-#include "base/json.h"
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 
 /* The length of the UTF-8 character at `c`, or 0 if it is ill-formed. */
 static int character_length(const unsigned char *c)
@@ -24,51 +23,79 @@ static int character_length(const unsigned char *c)
     return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
 }
 
-void tsri_json_write_string(tsri_text *text, const char *string)
+json_t *tsri_json_new_string(const char *string)
 {
-    tsri_text_add(text, "\"");
-    for (const unsigned char *c = (const unsigned char *)string; *c;) {
-        int length = character_length(c);
-        if (length == 0 || *c < ' ')
-            tsri_text_add(text, "\\u%04x", length ? *c : 0xfffdU);
-        else
-            tsri_text_add(text, "%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length,
-                          (const char *)c);
+    tsri_text text = {0};
+    const char *valid = string; /* The start of what has not been copied. */
+    for (const char *c = string; *c;) {
+        int length = character_length((const unsigned char *)c);
+        if (length == 0) {
+            tsri_text_add(&text, "%.*s\xef\xbf\xbd", (int)(c - valid), valid);
+            valid = c + 1;
+        }
         c += length ? length : 1;
     }
-    tsri_text_add(text, "\"");
+    tsri_text_add(&text, "%s", valid);
+    json_t *value = text.failed ? NULL : json_string(text.data);
+    free(text.data);
+    return value;
 }
 
-static void open_member(tsri_text *text, const char *key)
+json_t *tsri_json_new_number(double value)
 {
-    bool first = text->length > 0 && text->data[text->length - 1] == '{';
-    tsri_text_add(text, "%s\"%s\":", first ? "" : ",", key);
+    bool whole = value == floor(value) && fabs(value) < 0x1p63;
+    return whole ? json_integer((json_int_t)value) : json_real(value);
 }
 
-void tsri_json_write_int64s(tsri_text *text, const char *key, int count, const int64_t *values)
+json_t *tsri_json_new_ints(size_t count, const int *values)
 {
-    open_member(text, key);
-    tsri_text_add(text, "[");
-    for (int i = 0; i < count; i++)
-        tsri_text_add(text, "%s%" PRId64, i ? "," : "", values[i]);
-    tsri_text_add(text, "]");
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        tsri_json_append(&array, json_integer(values[i]));
+    return array;
 }
 
-void tsri_json_write_ints(tsri_text *text, const char *key, int count, const int *values)
+json_t *tsri_json_new_int64s(size_t count, const int64_t *values)
 {
-    open_member(text, key);
-    tsri_text_add(text, "[");
-    for (int i = 0; i < count; i++)
-        tsri_text_add(text, "%s%d", i ? "," : "", values[i]);
-    tsri_text_add(text, "]");
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        tsri_json_append(&array, json_integer(values[i]));
+    return array;
 }
 
-void tsri_json_write_real(tsri_text *text, const char *key, double value)
+void tsri_json_set(json_t **object, const char *key, json_t *value)
 {
-    char digits[40];
-    (void)snprintf(digits, sizeof digits, "%.17g", value);
-    size_t whole = strspn(digits, "+-0123456789e");
-    const char *fraction = digits + whole + strcspn(digits + whole, "0123456789");
-    open_member(text, key);
-    tsri_text_add(text, "%.*s%s%s", (int)whole, digits, *fraction ? "." : "", fraction);
+    if (json_object_set_new(*object, key, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+void tsri_json_append(json_t **array, json_t *value)
+{
+    if (json_array_append_new(*array, value) != 0) {
+        json_decref(*array);
+        *array = NULL;
+    }
+}
+
+static int add_bytes(const char *bytes, size_t count, void *text)
+{
+    tsri_text_add_bytes(text, bytes, count);
+    return 0;
+}
+
+void tsri_json_print(tsri_text *text, const char *prefix, json_t *value, size_t flags)
+{
+    tsri_text_add(text, "%s", prefix);
+    if (!value || json_dump_callback(value, add_bytes, text, flags) != 0) {
+        tsr_fail(TSR_ERR_NOMEM, "cannot allocate a JSON value");
+        text->failed = true;
+    }
+    json_decref(value);
+}
+
+void tsri_json_print_count(tsri_text *text, const char *prefix, const char *key, uint64_t count)
+{
+    tsri_text_add(text, "%s\"%s\":%" PRIu64, prefix, key, count);
 }

@@ -3,8 +3,23 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/memory.h"
+
+/* Makes the text longer by `count` bytes, and returns where they go; NULL on failure. */
+static char *extend(tsri_text *text, size_t count)
+{
+    char *data = tsri_grow(text->data, &text->capacity, text->length + count + 1, 1);
+    if (!data) {
+        text->failed = true;
+        return NULL;
+    }
+    text->data = data;
+    text->length += count;
+    data[text->length] = '\0';
+    return data + text->length - count;
+}
 
 void tsri_text_add(tsri_text *text, const char *format, ...)
 {
@@ -13,17 +28,19 @@ void tsri_text_add(tsri_text *text, const char *format, ...)
     int length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
 
-    size_t bytes = length < 0 ? SIZE_MAX : text->length + (size_t)length + 1;
-    char *data = tsri_grow(text->data, &text->capacity, bytes, 1);
-    if (!data) {
-        text->failed = true;
+    char *end = extend(text, length < 0 ? PTRDIFF_MAX : (size_t)length);
+    if (!end)
         return;
-    }
-    text->data = data;
     va_start(arguments, format);
-    (void)vsnprintf(data + text->length, (size_t)length + 1, format, arguments);
+    (void)vsnprintf(end, (size_t)length + 1, format, arguments);
     va_end(arguments);
-    text->length += (size_t)length;
+}
+
+void tsri_text_add_bytes(tsri_text *text, const char *bytes, size_t count)
+{
+    char *end = extend(text, count);
+    if (end)
+        memcpy(end, bytes, count);
 }
 
 void tsri_text_add_list(tsri_text *text, size_t count, const int64_t *values)

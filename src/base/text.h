@@ -13,6 +13,7 @@ typedef struct tsri_text {
 } tsri_text;
 
 void tsri_text_add(tsri_text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void tsri_text_add_bytes(tsri_text *text, const char *bytes, size_t count);
 
 /* Appends "[2, 3]". */
 void tsri_text_add_list(tsri_text *text, size_t count, const int64_t *values);

@@ -1,5 +1,4 @@
 /* Storing a plan as JSON. Its moves and options decide the rest, so only they are read back. */
-#include <inttypes.h>
 #include <string.h>
 
 #include <tessera/cases.h>
@@ -8,52 +7,56 @@
 #include "placement/layout_json.h"
 #include "plan/plan.h"
 
-static void write_move(const tsr_move *move, tsri_text *text)
+/* An object's members without its braces, so that counts can stand beside them. */
+#define MEMBERS (JSON_COMPACT | JSON_EMBED)
+
+static json_t *move_json(const tsr_move *move)
 {
-    tsri_text_add(text, "{");
-    if (move->name) {
-        tsri_text_add(text, "\"name\":");
-        tsri_json_write_string(text, move->name);
-    }
-    tsri_json_write_int64s(text, "shape", move->from->ndim, move->from->shape);
-    tsri_text_add(text, ",\"dtype\":\"%s\"", tsr_dtype_name(move->dtype));
+    json_t *object = json_object();
+    if (move->name)
+        tsri_json_set(&object, "name", tsri_json_new_string(move->name));
+    tsri_json_set(&object, "shape",
+                  tsri_json_new_int64s((size_t)move->from->ndim, move->from->shape));
+    tsri_json_set(&object, "dtype", json_string(tsr_dtype_name(move->dtype)));
     if (move->to_dtype != move->dtype)
-        tsri_text_add(text, ",\"dst_dtype\":\"%s\"", tsr_dtype_name(move->to_dtype));
-    tsri_text_add(text, ",\"src\":");
-    tsri_layout_write(move->from, text);
-    tsri_text_add(text, ",\"dst\":");
-    tsri_layout_write(move->to, text);
-    tsri_text_add(text, "}");
+        tsri_json_set(&object, "dst_dtype", json_string(tsr_dtype_name(move->to_dtype)));
+    tsri_json_set(&object, "src", tsri_layout_json(move->from));
+    tsri_json_set(&object, "dst", tsri_layout_json(move->to));
+    return object;
 }
 
-static void write_options(const tsr_plan_opts *opts, tsri_text *text)
+static void print_options(const tsr_plan_opts *opts, tsri_text *text)
 {
-    tsri_text_add(text, ",\"options\":{\"scratch_limit\":%zu,\"reproducible\":%s",
-                  opts->scratch_limit, opts->reproducible ? "true" : "false");
+    json_t *object = json_pack("{sb}", "reproducible", opts->reproducible != 0);
     if (opts->round_cost > 0 || opts->cross_node_cost > 0) {
-        tsri_json_write_real(text, "round_cost", opts->round_cost);
-        tsri_json_write_real(text, "cross_node_cost", opts->cross_node_cost);
+        tsri_json_set(&object, "round_cost", tsri_json_new_number(opts->round_cost));
+        tsri_json_set(&object, "cross_node_cost", tsri_json_new_number(opts->cross_node_cost));
     }
     if (opts->nodes)
-        tsri_json_write_ints(text, "nodes", opts->nodes_length, opts->nodes);
+        tsri_json_set(&object, "nodes",
+                      tsri_json_new_ints((size_t)opts->nodes_length, opts->nodes));
     else if (opts->ranks_per_node)
-        tsri_text_add(text, ",\"ranks_per_node\":%" PRId32, opts->ranks_per_node);
+        tsri_json_set(&object, "ranks_per_node", json_integer(opts->ranks_per_node));
+    tsri_json_print_count(text, ",\"options\":{", "scratch_limit", opts->scratch_limit);
+    tsri_json_print(text, ",", object, MEMBERS);
     tsri_text_add(text, "}");
 }
 
-static void write_results(const tsr_plan *plan, const tsr_cost *cost, tsri_text *text)
+static void print_results(const tsr_plan *plan, const tsr_cost *cost, tsri_text *text)
 {
-    tsri_text_add(text, ",\"steps\":%d,\"collectives\":[", tsr_plan_step_count(plan));
-    for (int step = 0; step < tsr_plan_step_count(plan); step++)
-        tsri_text_add(text, "%s\"%s\"", step ? "," : "",
-                      tsr_step_kind_name(tsr_plan_step_kind(plan, step)));
-    tsri_text_add(text,
-                  "],\"max_recv_bytes\":%" PRIu64 ",\"max_send_bytes\":%" PRIu64
-                  ",\"total_bytes\":%" PRIu64 ",\"floor_bytes\":%" PRIu64
-                  ",\"cross_node_bytes\":%" PRIu64 ",\"scratch_bytes\":%" PRIu64
-                  ",\"rounds\":%" PRIu64,
-                  cost->max_recv_bytes, cost->max_send_bytes, cost->total_bytes, cost->floor_bytes,
-                  cost->cross_node_bytes, cost->scratch_bytes, cost->rounds);
+    json_t *kinds = json_array();
+    for (int step = 0; step < plan->step_count; step++)
+        tsri_json_append(&kinds, json_string(tsr_step_kind_name(tsr_plan_step_kind(plan, step))));
+    json_t *object = json_pack("{si}", "steps", plan->step_count);
+    tsri_json_set(&object, "collectives", kinds);
+    tsri_json_print(text, ",", object, MEMBERS);
+    tsri_json_print_count(text, ",", "max_recv_bytes", cost->max_recv_bytes);
+    tsri_json_print_count(text, ",", "max_send_bytes", cost->max_send_bytes);
+    tsri_json_print_count(text, ",", "total_bytes", cost->total_bytes);
+    tsri_json_print_count(text, ",", "floor_bytes", cost->floor_bytes);
+    tsri_json_print_count(text, ",", "cross_node_bytes", cost->cross_node_bytes);
+    tsri_json_print_count(text, ",", "scratch_bytes", cost->scratch_bytes);
+    tsri_json_print_count(text, ",", "rounds", cost->rounds);
 }
 
 tsr_status tsr_plan_to_json(const tsr_plan *plan, char **out)
@@ -66,14 +69,11 @@ tsr_status tsr_plan_to_json(const tsr_plan *plan, char **out)
 
     tsri_text text = {0};
     tsri_text_add(&text, "{\"version\":%d,\"moves\":[", TSRI_FILE_VERSION);
-    for (size_t i = 0; i < tsr_plan_move_count(plan); i++) {
-        if (i > 0)
-            tsri_text_add(&text, ",");
-        write_move(tsr_plan_move(plan, i), &text);
-    }
+    for (size_t i = 0; i < plan->move_count && !text.failed; i++)
+        tsri_json_print(&text, i ? "," : "", move_json(&plan->moves[i]), JSON_COMPACT);
     tsri_text_add(&text, "]");
-    write_options(&plan->opts, &text);
-    write_results(plan, &cost, &text);
+    print_options(&plan->opts, &text);
+    print_results(plan, &cost, &text);
     tsri_text_add(&text, "}");
     return tsri_text_finish(&text, out);
 }

@@ -1,9 +1,9 @@
 /* `tessera plan`. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cases/cases.h"
+#include "cases/outcomes.h"
 #include "cli.h"
 #include "common/files.h"
 #include "common/print.h"
@@ -36,27 +36,18 @@ static tsr_status print_text(const char *prefix, const tsr_plan *plan)
     return status;
 }
 
-static tsr_status plan_case(const tsr_case *c, const tsr_plan_opts *opts, tsr_plan **out)
+/* One plan for the cases that can be planned alone; NULL if there are none. */
+static tsr_status plan_batch(outcomes *alone, tsr_plan **out)
 {
-    *out = NULL;
-    const tsr_status status = case_require_move(c);
-    return status == TSR_OK ? tsr_plan_create(1, &c->move, opts, out) : status;
-}
-
-/* One plan for the cases that can be planned; NULL if there are none. */
-static tsr_status plan_batch(const case_list *cases, const tsr_plan_opts *opts, tsr_plan **out)
-{
+    const case_list *cases = alone->cases;
     tsr_move *moves = calloc(cases->count, sizeof *moves);
     if (!moves)
         return tsr_fail(TSR_ERR_NOMEM, "no memory for %zu moves", cases->count);
     size_t count = 0;
-    for (size_t i = 0; i < cases->count; i++) {
-        tsr_plan *alone;
-        if (plan_case(cases_at(cases, i), opts, &alone) == TSR_OK)
+    for (size_t i = 0; i < cases->count; i++)
+        if (outcomes_at(alone, i))
             moves[count++] = cases_at(cases, i)->move;
-        tsr_plan_destroy(alone);
-    }
-    const tsr_status status = count > 0 ? tsr_plan_create(count, moves, opts, out) : TSR_OK;
+    const tsr_status status = count > 0 ? tsr_plan_create(count, moves, alone->opts, out) : TSR_OK;
     free(moves);
     return status;
 }
@@ -71,59 +62,66 @@ static tsr_status export_plan(const tsr_plan *plan, const char *path)
     return status;
 }
 
-static void print_figures(const tsr_plan *plan, const tsr_cost *cost)
+static void print_figures(const plan_figures *figures)
 {
-    printf("\"steps\":%d", tsr_plan_step_count(plan));
-    print_members(json_pack("{so}", "collectives", plan_collectives(plan)));
-    printf(",\"max_recv_bytes\":%" PRIu64 ",\"max_send_bytes\":%" PRIu64 ",\"total_bytes\":%" PRIu64
-           ",\"floor_bytes\":%" PRIu64 ",\"cross_node_bytes\":%" PRIu64
-           ",\"scratch_bytes\":%" PRIu64 ",\"rounds\":%" PRIu64,
-           cost->max_recv_bytes, cost->max_send_bytes, cost->total_bytes, cost->floor_bytes,
-           cost->cross_node_bytes, cost->scratch_bytes, cost->rounds);
+    line_count("steps", json_array_size(figures->collectives));
+    line_value("collectives", json_incref(figures->collectives));
+    line_count("max_recv_bytes", figures->cost.max_recv_bytes);
+    line_count("max_send_bytes", figures->cost.max_send_bytes);
+    line_count("total_bytes", figures->cost.total_bytes);
+    line_count("floor_bytes", figures->cost.floor_bytes);
+    line_count("cross_node_bytes", figures->cost.cross_node_bytes);
+    line_count("scratch_bytes", figures->cost.scratch_bytes);
+    line_count("rounds", figures->cost.rounds);
 }
 
-/* @param batch The plan whose totals, `batch_cost`, go on the line too; or NULL. */
-static tsr_status print_json(const char *name, const tsr_plan *plan, const tsr_plan *batch,
-                             const tsr_cost *batch_cost)
+/* If there is a batch, its `totals` go on the line too. */
+static tsr_status print_json(const char *name, const plan_figures *figures, const tsr_plan *batch,
+                             const plan_figures *totals)
 {
-    tsr_cost cost = TSR_COST_INIT;
-    const tsr_status status = tsr_plan_cost(plan, &cost);
-    if (status != TSR_OK)
-        return status;
-    print_line_start(name);
-    putchar(',');
-    print_figures(plan, &cost);
+    line_start(name);
+    print_figures(figures);
     if (batch) {
-        printf(",\"batch\":{\"cases\":%zu,", tsr_plan_move_count(batch));
-        print_figures(batch, batch_cost);
-        putchar('}');
+        line_open("batch", '{');
+        line_count("cases", tsr_plan_move_count(batch));
+        print_figures(totals);
+        line_close('}');
     }
-    print_line_end();
-    return TSR_OK;
+    return line_end();
 }
 
-static int print_cases(const case_list *cases, const tsr_plan_opts *opts, bool json,
-                       const tsr_plan *batch)
+static tsr_status print_case_text(const char *prefix, const tsr_case *c, const tsr_plan_opts *opts)
 {
-    tsr_cost batch_cost = TSR_COST_INIT;
-    tsr_status status = batch && json ? tsr_plan_cost(batch, &batch_cost) : TSR_OK;
+    tsr_plan *plan;
+    tsr_status status = case_plan(c, opts, &plan);
+    if (status == TSR_OK)
+        status = print_text(prefix, plan);
+    tsr_plan_destroy(plan);
+    return status;
+}
+
+static int print_cases(outcomes *alone, bool json, const tsr_plan *batch)
+{
+    plan_figures totals = {0};
+    tsr_status status = batch && json ? plan_figures_of(batch, &totals) : TSR_OK;
     if (status != TSR_OK)
         return print_failure("plan", status);
     int exit_status = CLI_EXIT_OK;
-    for (size_t i = 0; i < cases->count; i++) {
-        const tsr_case *c = cases_at(cases, i);
-        tsr_plan *plan;
-        status = plan_case(c, opts, &plan);
-        if (status == TSR_OK && json)
-            status = print_json(c->name, plan, batch, &batch_cost);
-        else if (status == TSR_OK && !batch)
-            status = print_text(i > 0 ? "\n" : "", plan);
-        if (status != TSR_OK) {
+    for (size_t i = 0; i < alone->cases->count; i++) {
+        const tsr_case *c = cases_at(alone->cases, i);
+        bool done;
+        if (json || batch) {
+            const plan_figures *figures = outcomes_at(alone, i);
+            done = figures && (!json || print_json(c->name, figures, batch, &totals) == TSR_OK);
+        } else {
+            done = print_case_text(i > 0 ? "\n" : "", c, alone->opts) == TSR_OK;
+        }
+        if (!done) {
             print_refusal(json, c->name, tsr_last_error());
             exit_status = CLI_EXIT_FAILED;
         }
-        tsr_plan_destroy(plan);
     }
+    json_decref(totals.collectives);
     status = batch && !json ? print_text("", batch) : TSR_OK;
     return status == TSR_OK ? exit_status : print_failure("plan", status);
 }
@@ -138,22 +136,33 @@ static int refuse_all(const case_list *cases, bool json)
     return CLI_EXIT_FAILED;
 }
 
-static int plan_cases(const case_list *cases, planning *chosen, const plan_flags *own)
+static int report(outcomes *alone, const planning *chosen, const plan_flags *own)
 {
-    const tsr_plan_opts opts = cases_plan_opts(cases, chosen);
+    const case_list *cases = alone->cases;
     tsr_plan *batch = NULL;
-    if ((chosen->batch || own->export_path) && plan_batch(cases, &opts, &batch) != TSR_OK)
+    if ((chosen->batch || own->export_path) && plan_batch(alone, &batch) != TSR_OK)
         return refuse_all(cases, own->json);
     /* First, since a reader of the results may close its pipe and so end the program. */
     const bool is_whole = tsr_plan_move_count(batch) == cases->count;
     const tsr_status status =
         own->export_path && is_whole ? export_plan(batch, own->export_path) : TSR_OK;
     const int exit_status = status == TSR_OK
-                                ? print_cases(cases, &opts, own->json, chosen->batch ? batch : NULL)
+                                ? print_cases(alone, own->json, chosen->batch ? batch : NULL)
                                 : print_failure("plan", status);
     if (own->export_path && !is_whole)
         fprintf(stderr, "tessera plan: %s is not written\n", own->export_path);
     tsr_plan_destroy(batch);
+    return exit_status;
+}
+
+static int plan_cases(const case_list *cases, planning *chosen, const plan_flags *own)
+{
+    const tsr_plan_opts opts = cases_plan_opts(cases, chosen);
+    outcomes alone;
+    const tsr_status status = outcomes_open(cases, &opts, own->json, &alone);
+    const int exit_status =
+        status == TSR_OK ? report(&alone, chosen, own) : print_failure("plan", status);
+    outcomes_close(&alone);
     return exit_status;
 }
 

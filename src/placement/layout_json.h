@@ -2,6 +2,7 @@
 #ifndef TSRI_PLACEMENT_LAYOUT_JSON_H
 #define TSRI_PLACEMENT_LAYOUT_JSON_H
 
+#include "base/json_write.h"
 #include "placement/layout_pool.h"
 
 /* Of stored layouts, cases and plans. */
@@ -22,7 +23,7 @@ tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_json *oute
                                    const tsri_json *value, const tsri_dims *shape,
                                    const tsr_layout **out);
 
-/* Appends a layout object, without the keys that have their defaults. */
-void tsri_layout_write(const tsr_layout *layout, tsri_text *text);
+/* A layout object, without the keys that have their defaults; NULL if memory runs out. */
+json_t *tsri_layout_json(const tsr_layout *layout);
 
 #endif

@@ -25,7 +25,8 @@ enum shard_key {
     SHARD_KEY_COUNT
 };
 
-static const char *const layout_keys[TSRI_LAYOUT_KEY_COUNT] = {"mesh", "names", "ranks", "placements", "split", "order"};
+static const char *const layout_keys[TSRI_LAYOUT_KEY_COUNT] = {"mesh",       "names", "ranks",
+                                                               "placements", "split", "order"};
 static const char *const shard_keys[] = {"shard",        "sizes", "sections",
                                          "split_factor", "block", "repeat"};
 
@@ -91,8 +92,8 @@ static tsr_status remake_mesh(const tsri_json *latest, int axis_count, draft *d)
 {
     tsr_mesh_destroy(d->new_mesh);
     const char *const *names = d->names[0] ? (const char *const *)d->names : NULL;
-    return tsri_json_blame(latest,
-                           tsr_mesh_create(axis_count, d->axis_sizes, d->ranks, names, &d->new_mesh));
+    return tsri_json_blame(
+        latest, tsr_mesh_create(axis_count, d->axis_sizes, d->ranks, names, &d->new_mesh));
 }
 
 static tsr_status read_mesh(const tsri_json *members, draft *d)

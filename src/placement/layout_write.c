@@ -1,62 +1,69 @@
 /* Writing layouts as JSON. */
-#include <inttypes.h>
-
 #include "base/status.h"
 #include "placement/layout_json.h"
 #include "placement/placement.h"
 
-static void write_mesh(const tsr_mesh *mesh, tsri_text *text)
+static json_t *mesh_json(const tsr_mesh *mesh)
 {
-    tsri_json_write_ints(text, "mesh", mesh->axis_count, mesh->shape);
+    json_t *object = json_object();
+    tsri_json_set(&object, "mesh", tsri_json_new_ints((size_t)mesh->axis_count, mesh->shape));
     if (tsri_mesh_is_named(mesh)) {
-        for (int axis = 0; axis < mesh->axis_count; axis++) {
-            tsri_text_add(text, "%s", axis ? "," : ",\"names\":[");
-            tsri_json_write_string(text, mesh->names[axis]);
-        }
-        tsri_text_add(text, "]");
+        json_t *names = json_array();
+        for (int axis = 0; axis < mesh->axis_count; axis++)
+            tsri_json_append(&names, tsri_json_new_string(mesh->names[axis]));
+        tsri_json_set(&object, "names", names);
     }
     if (mesh->ranks || mesh->lowest_rank > 0) {
+        json_t *ranks = json_array();
         for (int position = 0; position < mesh->size; position++)
-            tsri_text_add(text, "%s%d", position ? "," : ",\"ranks\":[",
-                          tsri_mesh_rank(mesh, position));
-        tsri_text_add(text, "]");
+            tsri_json_append(&ranks, json_integer(tsri_mesh_rank(mesh, position)));
+        tsri_json_set(&object, "ranks", ranks);
     }
+    return object;
 }
 
-static void write_placement(const tsr_placement *placement, tsri_text *text)
+static json_t *shard_json(const tsr_placement *shard)
 {
-    if (!tsri_placement_is_shaped(placement)) {
-        tsri_text_add(text, "\"");
-        tsri_placement_write(*placement, TSR_SPELLING_SHORT, 0, text);
-        tsri_text_add(text, "\"");
-        return;
-    }
-    tsri_text_add(text, "{\"shard\":%" PRId32, placement->dim);
-    if (placement->sizes)
-        tsri_json_write_int64s(text, "sizes", placement->size_count, placement->sizes);
-    if (placement->sections)
-        tsri_json_write_int64s(text, "sections", placement->section_count, placement->sections);
-    if (placement->split_factor > 1)
-        tsri_text_add(text, ",\"split_factor\":%" PRId64, placement->split_factor);
-    if (placement->block > 1)
-        tsri_text_add(text, ",\"block\":%" PRId64, placement->block);
-    tsri_text_add(text, "%s}", placement->repeat ? ",\"repeat\":true" : "");
+    json_t *object = json_pack("{si}", "shard", (int)shard->dim);
+    if (shard->sizes)
+        tsri_json_set(&object, "sizes",
+                      tsri_json_new_int64s((size_t)shard->size_count, shard->sizes));
+    if (shard->sections)
+        tsri_json_set(&object, "sections",
+                      tsri_json_new_int64s((size_t)shard->section_count, shard->sections));
+    if (shard->split_factor > 1)
+        tsri_json_set(&object, "split_factor", json_integer(shard->split_factor));
+    if (shard->block > 1)
+        tsri_json_set(&object, "block", json_integer(shard->block));
+    if (shard->repeat)
+        tsri_json_set(&object, "repeat", json_true());
+    return object;
 }
 
-void tsri_layout_write(const tsr_layout *layout, tsri_text *text)
+static json_t *placement_json(const tsr_placement *placement)
 {
-    tsri_text_add(text, "{");
-    write_mesh(layout->mesh, text);
-    for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
-        tsri_text_add(text, "%s", axis ? "," : ",\"placements\":[");
-        write_placement(&layout->placements[axis], text);
-    }
-    tsri_text_add(text, "]");
+    if (tsri_placement_is_shaped(placement))
+        return shard_json(placement);
+    tsri_text text = {0};
+    tsri_placement_write(*placement, TSR_SPELLING_SHORT, 0, &text);
+    json_t *string = text.failed ? NULL : json_string(text.data);
+    free(text.data);
+    return string;
+}
+
+json_t *tsri_layout_json(const tsr_layout *layout)
+{
+    size_t axis_count = (size_t)layout->mesh->axis_count;
+    json_t *object = mesh_json(layout->mesh);
+    json_t *placements = json_array();
+    for (size_t axis = 0; axis < axis_count; axis++)
+        tsri_json_append(&placements, placement_json(&layout->placements[axis]));
+    tsri_json_set(&object, "placements", placements);
     if (layout->split != TSR_SPLIT_CHUNK)
-        tsri_text_add(text, ",\"split\":\"%s\"", tsr_split_name(layout->split));
+        tsri_json_set(&object, "split", json_string(tsr_split_name(layout->split)));
     if (tsri_layout_is_reordered(layout))
-        tsri_json_write_ints(text, "order", layout->mesh->axis_count, layout->order);
-    tsri_text_add(text, "}");
+        tsri_json_set(&object, "order", tsri_json_new_ints(axis_count, layout->order));
+    return object;
 }
 
 tsr_status tsr_layout_to_json(const tsr_layout *layout, char **out)
@@ -64,11 +71,10 @@ tsr_status tsr_layout_to_json(const tsr_layout *layout, char **out)
     TSRI_REQUIRE(out);
     *out = NULL;
     TSRI_REQUIRE(layout);
+    json_t *object = json_pack("{si}", "version", TSRI_FILE_VERSION);
+    tsri_json_set(&object, "shape", tsri_json_new_int64s((size_t)layout->ndim, layout->shape));
+    tsri_json_set(&object, "layout", tsri_layout_json(layout));
     tsri_text text = {0};
-    tsri_text_add(&text, "{\"version\":%d", TSRI_FILE_VERSION);
-    tsri_json_write_int64s(&text, "shape", layout->ndim, layout->shape);
-    tsri_text_add(&text, ",\"layout\":");
-    tsri_layout_write(layout, &text);
-    tsri_text_add(&text, "}");
+    tsri_json_print(&text, "", object, JSON_COMPACT);
     return tsri_text_finish(&text, out);
 }

@@ -4,20 +4,60 @@
 #include "trace/format.h"
 #include "trace/names.h"
 
-static void put_statuses(FILE *file, const tsri_recorder *recorder)
+static json_t *hex_json(uint64_t value)
 {
-    (void)fputs(",\n\"pg_status\": {", file);
-    for (const tsri_trace_group *group = recorder->groups; group; group = group->next)
-        (void)fprintf(file,
-                      "\"%d\": {\"name\": \"%s\", \"last_enqueued_collective\": \"%" PRId64
-                      "\", \"last_started_collective\": \"%" PRId64
-                      "\", \"last_completed_collective\": \"%" PRId64 "\"}%s",
-                      group->id, tsri_trace_group_name(group).name, group->last_enqueued,
-                      group->last_started, group->last_completed, group->next ? ", " : "");
-    (void)fputs("}", file);
+    char digits[17];
+    (void)snprintf(digits, sizeof digits, "%016" PRIx64, value);
+    return json_string(digits);
 }
 
-static void put_peers(FILE *file, const tsri_recorder *recorder)
+/* c10d writes these numbers as strings. */
+static json_t *decimal_json(int64_t value)
+{
+    char digits[24];
+    (void)snprintf(digits, sizeof digits, "%" PRId64, value);
+    return json_string(digits);
+}
+
+static json_t *header_json(const tsri_recorder *recorder, const tsri_trace_clock *clock)
+{
+    json_t *object =
+        json_pack("{si ss si si}", "trace_version", TSRI_TRACE_VERSION, "version",
+                  TSRI_C10D_VERSION, "rank", recorder->rank, "world_size", recorder->size);
+    tsri_json_set(&object, "job", hex_json(recorder->job));
+    tsri_json_set(&object, "time_dumped_ns", json_integer(clock->now_ns));
+    tsri_json_set(&object, "record_count", json_integer(recorder->recorded));
+    tsri_json_set(&object, "timeout_ms", json_integer(recorder->timeout_ms));
+    return object;
+}
+
+static json_t *failure_json(const tsri_trace_failure *failure, const tsri_trace_clock *clock)
+{
+    json_t *object = json_pack("{ss}", "status", tsr_status_name(failure->status));
+    tsri_json_set(&object, "time_ns", json_integer(tsri_trace_clock_ns(clock, failure->time)));
+    tsri_json_set(&object, "record_count", json_integer(failure->recorded));
+    tsri_json_set(&object, "awaited",
+                  tsri_json_new_ints((size_t)failure->awaited_count, failure->awaited));
+    tsri_json_set(&object, "message", tsri_json_new_string(failure->message));
+    return object;
+}
+
+static json_t *statuses_json(const tsri_recorder *recorder)
+{
+    json_t *statuses = json_object();
+    for (const tsri_trace_group *group = recorder->groups; group; group = group->next) {
+        json_t *status = json_pack("{ss}", "name", tsri_trace_group_name(group).name);
+        tsri_json_set(&status, "last_enqueued_collective", decimal_json(group->last_enqueued));
+        tsri_json_set(&status, "last_started_collective", decimal_json(group->last_started));
+        tsri_json_set(&status, "last_completed_collective", decimal_json(group->last_completed));
+        char id[16];
+        (void)snprintf(id, sizeof id, "%d", group->id);
+        tsri_json_set(&statuses, id, status);
+    }
+    return statuses;
+}
+
+static bool put_peers(FILE *file, const tsri_recorder *recorder)
 {
     const char *separator = "";
     (void)fputs(",\n\"peers\": [", file);
@@ -25,27 +65,14 @@ static void put_peers(FILE *file, const tsri_recorder *recorder)
         tsri_trace_pair pair = recorder->pairs[peer];
         if (!pair.sends && !pair.receives)
             continue;
-        (void)fprintf(file, "%s{\"rank\": %d, \"sends\": %" PRId64 ", \"receives\": %" PRId64 "}",
-                      separator, peer, pair.sends, pair.receives);
+        if (!tsri_put_json(file, separator,
+                           json_pack("{si sI sI}", "rank", peer, "sends", (json_int_t)pair.sends,
+                                     "receives", (json_int_t)pair.receives)))
+            return false;
         separator = ", ";
     }
     (void)fputs("]", file);
-}
-
-static bool put_failure(FILE *file, const tsri_trace_failure *failure,
-                        const tsri_trace_clock *clock)
-{
-    if (failure->status == TSR_OK)
-        return true;
-    (void)fprintf(file,
-                  ",\n\"failure\": {\"status\": \"%s\", \"time_ns\": %" PRId64
-                  ", \"record_count\": %" PRId64 ", \"awaited\": [",
-                  tsr_status_name(failure->status), tsri_trace_clock_ns(clock, failure->time),
-                  failure->recorded);
-    for (int i = 0; i < failure->awaited_count; i++)
-        (void)fprintf(file, "%s%d", i ? ", " : "", failure->awaited[i]);
-    (void)fputs("], \"message\": ", file);
-    return tsri_put_string(file, failure->message) && fputs("}", file) >= 0;
+    return true;
 }
 
 static json_t *entry_json(const tsri_recorder *recorder, const tsri_trace_clock *clock,
@@ -59,42 +86,35 @@ static json_t *entry_json(const tsri_recorder *recorder, const tsri_trace_clock 
                        entry->op == TSRI_TRACE_SEND ? "->" : "<-", entry->peer);
     json_t *object = tsri_c10d_entry(recorder, clock, record_id, entry,
                                      tsri_trace_group_name(entry->group), name);
-
-    char hash[17];
-    (void)snprintf(hash, sizeof hash, "%016" PRIx64, entry->plan_hash);
-    int failed = json_object_set_new(object, "plan_hash", json_string(hash));
-    failed |= json_object_set_new(object, "step", json_integer(entry->step));
-    failed |= json_object_set_new(object, "in_batch", json_boolean(entry->is_member));
+    tsri_json_set(&object, "plan_hash", hex_json(entry->plan_hash));
+    tsri_json_set(&object, "step", json_integer(entry->step));
+    tsri_json_set(&object, "in_batch", json_boolean(entry->is_member));
     if (entry->peer >= 0) {
-        failed |= json_object_set_new(object, "peer", json_integer(entry->peer));
-        failed |= json_object_set_new(object, "pair_seq_id", json_integer(entry->pair_seq_id));
+        tsri_json_set(&object, "peer", json_integer(entry->peer));
+        tsri_json_set(&object, "pair_seq_id", json_integer(entry->pair_seq_id));
     }
     if (entry->completed) {
         int64_t ns = tsri_trace_clock_ns(clock, entry->completed) -
                      tsri_trace_clock_ns(clock, entry->started);
-        failed |= json_object_set_new(object, "duration_ms", json_real((double)ns / 1e6));
+        tsri_json_set(&object, "duration_ms", json_real((double)ns / 1e6));
     }
-    if (!failed)
-        return object;
-    json_decref(object);
-    return NULL;
+    return object;
 }
 
 bool tsri_write_json_dump(FILE *file, const void *source)
 {
     const tsri_recorder *recorder = source;
     tsri_trace_clock clock = tsri_recorder_clock(recorder);
-    (void)fprintf(file,
-                  "{\"trace_version\": %d, \"version\": \"%s\", \"rank\": %d, \"world_size\": %d, "
-                  "\"job\": \"%016" PRIx64 "\", \"time_dumped_ns\": %" PRId64
-                  ", \"record_count\": %" PRId64 ", \"timeout_ms\": %" PRId64,
-                  TSRI_TRACE_VERSION, TSRI_C10D_VERSION, recorder->rank, recorder->size,
-                  recorder->job, clock.now_ns, recorder->recorded, recorder->timeout_ms);
-    if (!put_failure(file, &recorder->failure, &clock) ||
-        !tsri_put_json(file, ",\n\"pg_config\": ", tsri_c10d_config(recorder)))
+    const tsri_trace_failure *failure = &recorder->failure;
+    if (!tsri_put_members(file, "{", header_json(recorder, &clock)))
         return false;
-    put_statuses(file, recorder);
-    put_peers(file, recorder);
+    if (failure->status != TSR_OK &&
+        !tsri_put_json(file, ",\n\"failure\": ", failure_json(failure, &clock)))
+        return false;
+    if (!tsri_put_json(file, ",\n\"pg_config\": ", tsri_c10d_config(recorder)) ||
+        !tsri_put_json(file, ",\n\"pg_status\": ", statuses_json(recorder)) ||
+        !put_peers(file, recorder))
+        return false;
 
     (void)fputs(",\n\"entries\": [", file);
     int64_t oldest = tsri_recorder_oldest(recorder);

@@ -3,25 +3,24 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "trace/names.h"
 
-bool tsri_put_json(FILE *file, const char *prefix, json_t *value)
+static bool put(FILE *file, const char *prefix, json_t *value, size_t flags)
 {
     bool written = value && fputs(prefix, file) >= 0 &&
-                   json_dumpf(value, file, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) == 0;
+                   json_dumpf(value, file, flags | JSON_REAL_PRECISION(15)) == 0;
     json_decref(value);
     return written;
 }
 
-bool tsri_put_string(FILE *file, const char *string)
+bool tsri_put_json(FILE *file, const char *prefix, json_t *value)
 {
-    tsri_text text = {0};
-    tsri_json_write_string(&text, string);
-    char *quoted;
-    bool written = tsri_text_finish(&text, &quoted) == TSR_OK && fputs(quoted, file) >= 0;
-    free(quoted);
-    return written;
+    return put(file, prefix, value, 0);
+}
+
+bool tsri_put_members(FILE *file, const char *prefix, json_t *object)
+{
+    return put(file, prefix, object, JSON_EMBED);
 }
 
 tsri_group_name tsri_trace_group_name(const tsri_trace_group *group)
@@ -101,11 +100,7 @@ json_t *tsri_c10d_entry(const tsri_recorder *recorder, const tsri_trace_clock *c
         {"thread_id", json_string(thread)},
     };
     json_t *object = json_object();
-    int failed = 0;
     for (size_t i = 0; i < sizeof fields / sizeof fields[0]; i++)
-        failed |= json_object_set_new(object, fields[i].key, fields[i].value);
-    if (!failed)
-        return object;
-    json_decref(object);
-    return NULL;
+        tsri_json_set(&object, fields[i].key, fields[i].value);
+    return object;
 }

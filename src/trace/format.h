@@ -3,16 +3,16 @@
 #ifndef TSRI_TRACE_FORMAT_H
 #define TSRI_TRACE_FORMAT_H
 
-#include <jansson.h>
 #include <stdio.h>
 
+#include "base/json_write.h"
 #include "trace/recorder.h"
 
 /* Writes `prefix`, then `value`, which it releases. */
 bool tsri_put_json(FILE *file, const char *prefix, json_t *value);
 
-/* Quoted, even if it is not all UTF-8. */
-bool tsri_put_string(FILE *file, const char *string);
+/* Like tsri_put_json(), but leaves out an object's braces, so that more members can follow. */
+bool tsri_put_members(FILE *file, const char *prefix, json_t *object);
 
 typedef struct tsri_group_name {
     char name[32];

@@ -5,9 +5,9 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/file.h"
 #include "trace/merged.h"
 
 typedef struct shelf {

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "base/json_write.h"
 #include "base/memory.h"
 #include "trace/phrase.h"
 
@@ -65,15 +65,12 @@ tsr_status tsr_trace_to_text(const tsr_trace *trace, char **out)
     return tsri_text_finish(&text, out);
 }
 
-static void add_ranks(tsri_text *text, const char *key, tsri_ranks ranks)
+static json_t *ranks_json(tsri_ranks ranks)
 {
-    tsri_text_add(text, ", \"%s\": [", key);
-    for (size_t i = 0; i < ranks.count; i++)
-        tsri_text_add(text, "%s%d", i ? ", " : "", ranks.items[i]);
-    tsri_text_add(text, "]");
+    return tsri_json_new_ints(ranks.count, ranks.items);
 }
 
-static void add_finding(tsri_text *text, const tsri_finding *finding)
+static json_t *finding_json(const tsri_finding *finding)
 {
     static const char *const kinds[TSRI_FOUND_END] = {
         [TSRI_FOUND_FAILED] = "failed",     [TSRI_FOUND_MISMATCH] = "mismatch",
@@ -83,18 +80,17 @@ static void add_finding(tsri_text *text, const tsri_finding *finding)
         [TSRI_FOUND_BAD_DUMP] = "bad_dump", [TSRI_FOUND_WAITING] = "waiting",
         [TSRI_FOUND_STOPPED] = "stopped",
     };
-    tsri_text_add(text, "{\"kind\": \"%s\", \"is_cause\": %s", kinds[finding->kind],
-                  finding->is_cause ? "true" : "false");
-    add_ranks(text, "ranks", finding->ranks);
+    json_t *object =
+        json_pack("{ss sb}", "kind", kinds[finding->kind], "is_cause", finding->is_cause);
+    tsri_json_set(&object, "ranks", ranks_json(finding->ranks));
     if (finding->waits_for.count)
-        add_ranks(text, "waits_for", finding->waits_for);
+        tsri_json_set(&object, "waits_for", ranks_json(finding->waits_for));
 
     char sentence[sizeof(tsri_phrase) + TSRI_PREDICATE_BYTES];
     (void)snprintf(sentence, sizeof sentence, "%s %s", tsri_phrase_ranks(finding->ranks).text,
                    finding->predicate);
-    tsri_text_add(text, ", \"text\": ");
-    tsri_json_write_string(text, sentence);
-    tsri_text_add(text, "}");
+    tsri_json_set(&object, "text", tsri_json_new_string(sentence));
+    return object;
 }
 
 tsr_status tsr_trace_to_json(const tsr_trace *trace, char **out)
@@ -104,18 +100,16 @@ tsr_status tsr_trace_to_json(const tsr_trace *trace, char **out)
     TSRI_REQUIRE(trace);
     summary all;
     TSRI_TRY(summarise(trace, &all));
-    tsri_text text = {0};
-    tsri_text_add(&text,
-                  "{\"version\": %d, \"world_size\": %d, \"dumps\": %d, \"wrapped\": %d, "
-                  "\"entries\": %zu",
-                  REPORT_VERSION, trace->size, all.dumps, all.wrapped, all.entries);
-    add_ranks(&text, "culprits", all.culprits);
-    tsri_text_add(&text, ", \"findings\": [");
-    for (size_t i = 0; i < trace->finding_count; i++) {
-        tsri_text_add(&text, "%s", i ? ", " : "");
-        add_finding(&text, &trace->findings[i]);
-    }
-    tsri_text_add(&text, "]}");
+    json_t *report =
+        json_pack("{si si si si sI}", "version", REPORT_VERSION, "world_size", trace->size, "dumps",
+                  all.dumps, "wrapped", all.wrapped, "entries", (json_int_t)all.entries);
+    tsri_json_set(&report, "culprits", ranks_json(all.culprits));
     free((int *)all.culprits.items);
+    json_t *findings = json_array();
+    for (size_t i = 0; i < trace->finding_count; i++)
+        tsri_json_append(&findings, finding_json(&trace->findings[i]));
+    tsri_json_set(&report, "findings", findings);
+    tsri_text text = {0};
+    tsri_json_print(&text, "", report, 0);
     return tsri_text_finish(&text, out);
 }

@@ -1,8 +1,6 @@
 /* Chrome's trace event format: a process for each rank and a slice for each operation. */
-#include <inttypes.h>
-
-#include "base/integer.h"
 #include "base/file.h"
+#include "base/integer.h"
 #include "trace/format.h"
 #include "trace/names.h"
 #include "trace/phrase.h"
@@ -52,6 +50,17 @@ static json_t *slice(const timeline *out, const tsri_dump *dump, const tsri_trac
                      tsri_phrase_operation(entry).text, "batch_size", (json_int_t)batch_size);
 }
 
+static json_t *failure_event(const timeline *out, const tsri_dump *dump)
+{
+    json_t *args = json_object();
+    tsri_json_set(&args, "message", tsri_json_new_string(dump->failure.message));
+    json_t *event = json_pack("{ss ss ss si si sI}", "name", tsr_status_name(dump->failure.status),
+                              "ph", "i", "s", "p", "pid", dump->rank, "tid", dump->rank, "ts",
+                              (json_int_t)microseconds(out, dump->failure.time));
+    tsri_json_set(&event, "args", args);
+    return event;
+}
+
 static bool put_rank(timeline *out, const tsri_dump *dump)
 {
     bool written =
@@ -67,13 +76,7 @@ static bool put_rank(timeline *out, const tsri_dump *dump)
     }
     if (!written || dump->failure.status == TSR_OK)
         return written;
-    (void)fputs(",\n{\"args\": {\"message\": ", out->file);
-    return tsri_put_string(out->file, dump->failure.message) &&
-           fprintf(out->file,
-                   "}, \"name\": \"%s\", \"ph\": \"i\", \"s\": \"p\", \"pid\": %d, \"tid\": %d, "
-                   "\"ts\": %" PRIu64 "}",
-                   tsr_status_name(dump->failure.status), dump->rank, dump->rank,
-                   (uint64_t)microseconds(out, dump->failure.time)) > 0;
+    return put(out, failure_event(out, dump));
 }
 
 static bool write_timeline(FILE *file, const void *source)
@@ -86,9 +89,11 @@ static bool write_timeline(FILE *file, const void *source)
             out.origin =
                 TSRI_MIN(out.origin, dump->entry_count ? dump->entries[0].created : dump->dumped);
     }
-    (void)fprintf(
-        file, "{\"otherData\": {\"version\": %d}, \"displayTimeUnit\": \"ns\", \"traceEvents\": [",
-        TIMELINE_VERSION);
+    if (!tsri_put_members(file, "{",
+                          json_pack("{s{si} ss}", "otherData", "version", TIMELINE_VERSION,
+                                    "displayTimeUnit", "ns")))
+        return false;
+    (void)fputs(", \"traceEvents\": [", file);
     for (int rank = 0; rank < trace->size; rank++)
         if (trace->dumps[rank] && !put_rank(&out, trace->dumps[rank]))
             return false;

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "base/json_write.h"
 #include "support/layouts.h"
 #include "support/table.h"
 
@@ -118,7 +119,8 @@ static void strings_are_written_so_that_they_read_back(void **state)
     tsri_text text = {0};
     tsri_json value;
     char *read;
-    tsri_json_write_string(&text, "a\"\\\n\xc3\xa9\xf0\x9f\x98\x80 \xff \xc0\x80 \xe2");
+    json_t *string = tsri_json_new_string("a\"\\\n\xc3\xa9\xf0\x9f\x98\x80 \xff \xc0\x80 \xe2");
+    tsri_json_print(&text, "", string, JSON_ENCODE_ANY);
     assert_ok(tsri_json_parse(text.data, text.length, "f", &value));
     assert_ok(tsri_json_string(&value, &read));
     assert_string_equal(read, "a\"\\\n\xc3\xa9\xf0\x9f\x98\x80 \ufffd \ufffd\ufffd \ufffd");
@@ -137,12 +139,13 @@ static void reals_are_written_with_a_point(void **state)
     (void)state;
     tsri_text text = {0};
     (void)setlocale(LC_NUMERIC, "");
-    tsri_text_add(&text, "{");
-    tsri_json_write_real(&text, "a", -2.5);
-    tsri_json_write_real(&text, "b", 1024);
-    tsri_json_write_real(&text, "c", 1.5e22);
+    json_t *object = json_object();
+    tsri_json_set(&object, "a", tsri_json_new_number(-2.5));
+    tsri_json_set(&object, "b", tsri_json_new_number(1024));
+    tsri_json_set(&object, "c", tsri_json_new_number(1.5e22));
+    tsri_json_print(&text, "{", object, JSON_COMPACT | JSON_EMBED);
     (void)setlocale(LC_NUMERIC, "C");
-    assert_string_equal(text.data, "{\"a\":-2.5,\"b\":1024,\"c\":1.5e+22");
+    assert_string_equal(text.data, "{\"a\":-2.5,\"b\":1024,\"c\":1.5e22");
     free(text.data);
 }
 

@@ -147,6 +147,28 @@ class Plan(unittest.TestCase):
         self.assertEqual(done.returncode, 1)
         self.assertEqual(["too small" in line["error"] for line in results(done)], [True, True])
 
+    def test_equal_moves_get_the_lines_that_they_would_get_alone(self):
+        kinds = [
+            ([8], "S0", "R", {}),
+            ([8], "S0", "R", {"dst_dtype": "bf16"}),
+            ([8], "P(avg)", "R", {"dtype": "i32"}),  # Its refusal names the tensor.
+            ([8], "S0", "R", {"mesh": [8]}),  # The scratch is too small for it.
+        ]
+        cases = [move(f"t{i}", *kind[:3], **kind[3]) for i, kind in enumerate(2 * kinds)]
+        flags = "plan", "-", "--json", "--scratch", 256
+        lines = results(tessera(*flags, stdin=cases))
+        self.assertEqual(lines, [results(tessera(*flags, stdin=[case]))[0] for case in cases])
+        self.assertEqual(["error" in line for line in lines], 2 * [False, False, True, True])
+        self.assertIn('tensor "t6"', lines[6]["error"])
+
+    def test_counts_above_63_bits_are_printed_and_stored(self):
+        case = move("huge", [2**60], "S0", "R", (64,))
+        with tempfile.TemporaryDirectory() as directory:
+            stored = Path(directory) / "plan.json"
+            (line,) = results(tessera("plan", "-", "--json", "--export", stored, stdin=[case]))
+            self.assertEqual(json.loads(stored.read_text())["total_bytes"], 2**64 - 1)
+        self.assertEqual(line["total_bytes"], 2**64 - 1)
+
     def test_batch_is_capped_and_can_be_stored(self):
         cases = [move("a", [256, 256], "S1", "R"), move("b", [256, 256], "S0", "S1")]
         with tempfile.TemporaryDirectory() as directory:

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <tessera/cases.h>
 #include <tessera/dtensor.h>
 
 #include "faults/matrix.h"
@@ -192,6 +193,23 @@ static tsr_status dump_and_explain(void *unused)
     return status == TSR_OK ? explain() : status;
 }
 
+static tsr_status store_plan(void *unused)
+{
+    (void)unused;
+    static const char stored[] =
+        "{\"moves\": [{\"name\": \"w\", \"shape\": [8], \"dst\": {\"mesh\": [2], \"ranks\": [3, 1]},"
+        " \"src\": {\"mesh\": [2], \"names\": [\"dp\"],"
+        " \"placements\": [{\"shard\": 0, \"sizes\": [3, 5]}]}}],"
+        " \"options\": {\"nodes\": [0, 0, 1, 1]}}";
+    tsr_plan *plan;
+    char *text = NULL;
+    TSRI_TRY(tsr_plan_from_json(stored, &plan));
+    tsr_status status = tsr_plan_to_json(plan, &text);
+    tsr_text_free(text);
+    tsr_plan_destroy(plan);
+    return status;
+}
+
 static const struct row {
     const char *name;
     tsr_status (*work)(void *user);
@@ -201,6 +219,7 @@ static const struct row {
     {"processes with peer memory", on_processes, "yes"},
     {"processes with callbacks", on_processes, NULL},
     {"the flight recorder", dump_and_explain, NULL},
+    {"a stored plan", store_plan, NULL},
 };
 
 static void check_row(void **state)

@@ -38,7 +38,8 @@ static tsr_case_file *file_of(const char *text)
 static const char spellings[] =
     "{'shape': [8], 'layout': {'mesh': [2, 2], 'ranks': [3, 2, 1, 0], 'placements': ['S0']}}\n"
     "{'shape': [8], 'layout': {'mesh': [2, 2], 'ranks': [3, 2, 1, 0], 'placements': ['S0']}}\n"
-    "{'shape': [8], 'layout': {'placements': ['Shard(0)', 'R'], 'ranks': [3,2,1,0], 'mesh': [2,2]}}\n"
+    "{'shape': [8], 'layout': {'placements': ['Shard(0)', 'R'], 'ranks': [3,2,1,0], 'mesh': "
+    "[2,2]}}\n"
     "{'equation': 'i->i', 'shapes': [[8]], 'placements': [['S0']], 'mesh': [2, 2],"
     " 'ranks': [3, 2, 1, 0]}\n"
     "{'shape': [6], 'layout': {'mesh': [2, 2], 'ranks': [3, 2, 1, 0], 'placements': ['S0']}}\n"

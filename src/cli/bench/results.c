@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "common/files.h"
+#include "common/json_line.h"
 
 enum {
     RESULTS_VERSION = 1,
@@ -50,14 +51,20 @@ tsr_status results_append(FILE *file, const char *path, const result_row *row)
 {
     char name[NAME_BYTES];
     plain_name(tsr_collective_name(row->collective), name);
-    fprintf(file,
-            "{\"name\":\"%s\",\"version\":%d,\"kernel\":%d,\"ranks\":%d,\"ranksPerNode\":%d,"
-            "\"size\":%zu,\"time\":%.6g,\"algBw\":%.6g,\"busBw\":%.6g,\"algorithm\":\"%s\"",
-            name, RESULTS_VERSION, row->kernel, row->ranks, row->ranks_per_node, row->size, row->us,
-            row->bandwidth, row->bus_bandwidth, row->algorithm);
-    if (row->baseline_us > 0)
-        fprintf(file, ",\"baselineTime\":%.6g", row->baseline_us);
-    fputs("}\n", file);
+    json_t *object = json_pack(
+        "{ss si si si si sI so so so ss}", "name", name, "version", RESULTS_VERSION, "kernel",
+        row->kernel, "ranks", row->ranks, "ranksPerNode", row->ranks_per_node, "size",
+        (json_int_t)row->size, "time", number_json(row->us), "algBw", number_json(row->bandwidth),
+        "busBw", number_json(row->bus_bandwidth), "algorithm", row->algorithm);
+    const bool complete =
+        row->baseline_us <= 0 ||
+        json_object_set_new(object, "baselineTime", number_json(row->baseline_us)) == 0;
+    char *text = complete ? json_dumps(object, JSON_COMPACT | JSON_REAL_PRECISION(6)) : NULL;
+    json_decref(object);
+    if (!text)
+        return tsr_fail(TSR_ERR_NOMEM, "no memory for a row of %s", path);
+    fprintf(file, "%s\n", text);
+    free(text);
     return fflush(file) == 0 ? TSR_OK : tsri_file_fail("write", path);
 }
 

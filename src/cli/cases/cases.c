@@ -71,6 +71,13 @@ tsr_status case_require_move(const tsr_case *c)
     return TSR_OK;
 }
 
+tsr_status case_plan(const tsr_case *c, const tsr_plan_opts *opts, tsr_plan **out)
+{
+    *out = NULL;
+    const tsr_status status = case_require_move(c);
+    return status == TSR_OK ? tsr_plan_create(1, &c->move, opts, out) : status;
+}
+
 tsr_plan_opts cases_plan_opts(const case_list *cases, planning *chosen)
 {
     const tsr_plan_opts *stored = cases->file ? tsr_case_file_plan_opts(cases->file) : NULL;

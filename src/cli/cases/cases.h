@@ -60,6 +60,9 @@ const tsr_case *cases_at(const case_list *cases, size_t index);
 /* Fails with the reason why a case is not a move. */
 tsr_status case_require_move(const tsr_case *c);
 
+/* Plans a case alone. `out` is NULL on failure. */
+tsr_status case_plan(const tsr_case *c, const tsr_plan_opts *opts, tsr_plan **out);
+
 /* A stored plan is a batch, and its options hold where flags do not replace them. */
 tsr_plan_opts cases_plan_opts(const case_list *cases, planning *chosen);
 

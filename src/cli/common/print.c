@@ -1,14 +1,8 @@
 #include "common/print.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "cli.h"
-
-enum {
-    RESULT_LINE_VERSION = 1
-};
 
 short_text format_bytes(double bytes)
 {
@@ -47,44 +41,6 @@ json_t *plan_collectives(const tsr_plan *plan)
     return names;
 }
 
-/* A message may quote bytes that are not UTF-8, which JSON cannot carry. */
-static void print_string(const char *text)
-{
-    json_t *string = json_string(text);
-    char *plain = string ? NULL : strdup(text);
-    for (char *at = plain; at && *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    if (plain)
-        string = json_string(plain);
-    if (json_dumpf(string, stdout, JSON_ENCODE_ANY) != 0)
-        fputs("null", stdout);
-    json_decref(string);
-    free(plain);
-}
-
-void print_line_start(const char *name)
-{
-    fputs("{\"name\":", stdout);
-    print_string(name);
-    printf(",\"version\":%d", RESULT_LINE_VERSION);
-}
-
-void print_line_end(void)
-{
-    puts("}");
-    fflush(stdout);
-}
-
-void print_members(json_t *object)
-{
-    if (json_object_size(object) > 0) {
-        putchar(',');
-        json_dumpf(object, stdout, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(10));
-    }
-    json_decref(object);
-}
-
 void print_refusal(bool json, const char *name, const char *error)
 {
     if (!json) {
@@ -92,10 +48,9 @@ void print_refusal(bool json, const char *name, const char *error)
         fprintf(stderr, "%s: error: %s\n", name, error);
         return;
     }
-    print_line_start(name);
-    fputs(",\"error\":", stdout);
-    print_string(error);
-    print_line_end();
+    line_start(name);
+    line_text("error", error);
+    line_end();
 }
 
 int exit_status_of(tsr_status status)

@@ -2,9 +2,9 @@
 #ifndef CLI_PRINT_H
 #define CLI_PRINT_H
 
-#include <jansson.h>
-
 #include <tessera/plan.h>
+
+#include "common/json_line.h"
 
 typedef struct short_text {
     char text[176];
@@ -21,13 +21,6 @@ void print_layout(const tsr_layout *layout);
 
 /* The names of the communicating steps, as a JSON array. */
 json_t *plan_collectives(const tsr_plan *plan);
-
-/* A result line is `{"name": ..., "version": 1`, then any members, then `}`. */
-void print_line_start(const char *name);
-void print_line_end(void);
-
-/* Prints the members of an object and releases it. */
-void print_members(json_t *object);
 
 /* Reports a refused case: a result line, or a message on standard error. */
 void print_refusal(bool json, const char *name, const char *error);

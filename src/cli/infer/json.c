@@ -1,8 +1,4 @@
 /* Strategies as lines of JSON. */
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
-
 #include "common/print.h"
 #include "infer/infer.h"
 
@@ -17,69 +13,55 @@ static json_t *layout_object(const tsr_layout *layout)
     return object;
 }
 
-static bool print_layouts(const tsr_strategy *strategy)
+static void print_layouts(const tsr_strategy *strategy)
 {
-    json_t *placements = json_array();
-    json_t *layouts = json_array();
-    bool complete = true;
-    for (int input = 0; input < strategy->input_count; input++) {
-        json_t *layout = layout_object(strategy->inputs[input]);
-        complete &= json_array_append(placements, json_object_get(layout, "placements")) == 0;
-        complete &= json_array_append_new(layouts, layout) == 0;
+    json_t *inputs[TSR_MAX_INPUTS];
+    line_open("inputs", '[');
+    for (int i = 0; i < strategy->input_count; i++) {
+        inputs[i] = layout_object(strategy->inputs[i]);
+        line_value(NULL, json_incref(json_object_get(inputs[i], "placements")));
     }
+    line_close(']');
     json_t *output = layout_object(strategy->output);
-    json_t *members = json_pack("{so sO so so}", "inputs", placements, "output",
-                                json_object_get(output, "placements"), "input_layouts", layouts,
-                                "output_layout", output);
-    complete &= members != NULL;
-    print_members(members);
-    return complete;
+    line_value("output", json_incref(json_object_get(output, "placements")));
+    line_open("input_layouts", '[');
+    for (int i = 0; i < strategy->input_count; i++)
+        line_value(NULL, inputs[i]);
+    line_close(']');
+    line_value("output_layout", output);
 }
 
-/* JSON has no infinity, which an absurd rate can give. */
-static void print_real(const char *key, double value)
+static void print_strategy(const tsr_strategy *strategy)
 {
-    if (isfinite(value))
-        printf(",\"%s\":%.10g", key, value);
-    else
-        printf(",\"%s\":null", key);
+    line_count("max_recv_bytes", strategy->max_recv_bytes);
+    line_count("memory_bytes", strategy->memory_bytes);
+    line_value("flops", number_json(strategy->flops));
+    line_value("compute_seconds", number_json(strategy->compute_seconds));
+    line_value("move_seconds", number_json(strategy->move_seconds));
+    print_layouts(strategy);
 }
 
-static bool print_strategy(const tsr_strategy *strategy)
+static void print_list(const char *key, const tsr_strategies *strategies, size_t count)
 {
-    printf("\"max_recv_bytes\":%" PRIu64 ",\"memory_bytes\":%" PRIu64, strategy->max_recv_bytes,
-           strategy->memory_bytes);
-    print_real("flops", strategy->flops);
-    print_real("compute_seconds", strategy->compute_seconds);
-    print_real("move_seconds", strategy->move_seconds);
-    return print_layouts(strategy);
-}
-
-static bool print_list(const char *key, const tsr_strategies *strategies, size_t count)
-{
-    bool complete = true;
-    printf(",\"%s\":[", key);
+    line_open(key, '[');
     for (size_t i = 0; i < count; i++) {
-        fputs(i ? ",{" : "{", stdout);
-        complete &= print_strategy(tsr_strategies_at(strategies, i));
-        putchar('}');
+        line_open(NULL, '{');
+        print_strategy(tsr_strategies_at(strategies, i));
+        line_close('}');
     }
-    putchar(']');
-    return complete;
+    line_close(']');
 }
 
 tsr_status inference_print_json(const inference *found)
 {
     const tsr_strategy total = inference_total(found);
-    print_line_start(found->source->name);
-    putchar(',');
-    bool complete = print_strategy(&total);
+    line_start(found->source->name);
+    print_strategy(&total);
     if (found->source->einsum_count > 1)
-        complete &= print_list("operators", found->strategies, found->source->einsum_count);
+        print_list("operators", found->strategies, found->source->einsum_count);
     if (found->ranked) {
-        printf(",\"strategies\":%zu", tsr_strategies_count(found->strategies));
-        complete &= print_list("ranked", found->strategies, found->ranked);
+        line_count("strategies", tsr_strategies_count(found->strategies));
+        print_list("ranked", found->strategies, found->ranked);
     }
-    print_line_end();
-    return complete ? TSR_OK : tsr_fail(TSR_ERR_NOMEM, "no memory to print the layouts");
+    return line_end();
 }

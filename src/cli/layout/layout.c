@@ -40,14 +40,11 @@ static tsr_status show_case(const tsr_case *c, bool json)
         status = shards_open(c->move.to, &second);
 
     if (status == TSR_OK && json) {
-        print_line_start(c->name);
-        fputs(",\"shards\":", stdout);
-        shards_print_json(&first);
-        if (is_move) {
-            fputs(",\"dst_shards\":", stdout);
-            shards_print_json(&second);
-        }
-        print_line_end();
+        line_start(c->name);
+        shards_print_json("shards", &first);
+        if (is_move)
+            shards_print_json("dst_shards", &second);
+        status = line_end();
     } else if (status == TSR_OK) {
         print_text(c->name, is_move ? ", source" : "", &first);
         if (is_move)

@@ -47,29 +47,31 @@ shard shards_at(const shard_reader *reader, int position)
 
 static void print_extents(const char *key, int ndim, const int64_t *extents)
 {
-    printf("\"%s\":[", key);
+    line_open(key, '[');
     for (int dim = 0; dim < ndim; dim++)
-        printf("%s%lld", dim ? "," : "", (long long)extents[dim]);
-    putchar(']');
+        line_count(NULL, (uint64_t)extents[dim]);
+    line_close(']');
 }
 
-void shards_print_json(const shard_reader *reader)
+void shards_print_json(const char *key, const shard_reader *reader)
 {
+    line_open(key, '[');
     for (int position = 0; position < reader->positions; position++) {
         const shard held = shards_at(reader, position);
-        printf("%c{\"rank\":%d,", position ? ',' : '[', held.rank);
+        line_open(NULL, '{');
+        line_count("rank", (uint64_t)held.rank);
         print_extents("shape", reader->ndim, held.shape);
-        fputs(",\"boxes\":[", stdout);
+        line_open("boxes", '[');
         for (size_t i = 0; i < held.box_count; i++) {
-            fputs(i ? ",{" : "{", stdout);
+            line_open(NULL, '{');
             print_extents("offset", reader->ndim, held.boxes[i].offset);
-            putchar(',');
             print_extents("shape", reader->ndim, held.boxes[i].shape);
-            putchar('}');
+            line_close('}');
         }
-        fputs("]}", stdout);
+        line_close(']');
+        line_close('}');
     }
-    putchar(']');
+    line_close(']');
 }
 
 static void print_row(const shard_reader *reader, int position)

@@ -26,7 +26,7 @@ void shards_close(shard_reader *reader);
 /* Its boxes last until the next call. */
 shard shards_at(const shard_reader *reader, int position);
 
-void shards_print_json(const shard_reader *reader);
+void shards_print_json(const char *key, const shard_reader *reader);
 
 /* One line for each rank, with the middle of a long list left out. */
 void shards_print_table(const shard_reader *reader);

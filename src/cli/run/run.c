@@ -41,35 +41,36 @@ typedef struct session {
     size_t verified;
 } session;
 
-static json_t *figures_json(const job *work)
+static void print_figures_json(const job *work)
 {
-    json_t *figures = json_pack("{sIsIsI}", "max_recv_bytes", (json_int_t)work->figures.recv_bytes,
-                                "max_send_bytes", (json_int_t)work->figures.send_bytes,
-                                "scratch_bytes", (json_int_t)work->figures.scratch_bytes);
+    line_count("max_recv_bytes", (uint64_t)work->figures.recv_bytes);
+    line_count("max_send_bytes", (uint64_t)work->figures.send_bytes);
+    line_count("scratch_bytes", (uint64_t)work->figures.scratch_bytes);
     if (work->repeat > 0)
-        json_object_set_new(figures, "us", json_real(work->median_us));
-    return figures;
+        line_value("us", json_real(work->median_us));
 }
 
 static void print_case_json(const session *s, const job *work, const job_case *c)
 {
-    print_line_start(c->given->name);
-    print_members(
-        json_pack("{sbso}", "ok", !c->is_wrong, "collectives", plan_collectives(c->plan)));
-    print_members(figures_json(work));
+    line_start(c->given->name);
+    line_value("ok", json_boolean(!c->is_wrong));
+    line_value("collectives", plan_collectives(c->plan));
+    print_figures_json(work);
     if (c->is_wrong)
-        print_members(json_pack("{ss?}", "error", c->message));
+        line_text("error", c->message ? c->message : "no memory");
     if (s->planning.batch) {
-        json_t *batch = figures_json(work);
-        json_object_set_new(batch, "cases", json_integer((json_int_t)work->live_count));
-        json_object_set_new(batch, "collectives", plan_collectives(work->plan));
-        print_members(json_pack("{so}", "batch", batch));
+        line_open("batch", '{');
+        print_figures_json(work);
+        line_count("cases", work->live_count);
+        line_value("collectives", plan_collectives(work->plan));
+        line_close('}');
     }
     if (c->given->input) {
-        fputs(",\"output\":", stdout);
+        line_key("output");
         values_print(c->move.to, c->move.to_dtype, &c->output);
     }
-    print_line_end();
+    if (line_end() != TSR_OK)
+        print_failure("run", TSR_ERR_NOMEM);
 }
 
 static void print_steps(const tsr_plan *plan)
