@@ -9,7 +9,7 @@
 #define TSRI_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TSRI_MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* These two return false on overflow. */
+/* Checked arithmetic returns false on overflow. */
 static inline bool tsri_checked_mul(int64_t a, int64_t b, int64_t *product)
 {
     return !__builtin_mul_overflow(a, b, product);

@@ -353,7 +353,7 @@ size_t tsri_json_length(const tsri_json *array)
     return length;
 }
 
-void tsri_json_complain(const tsri_json *value, const char *format, ...)
+void tsri_json_set_error(const tsri_json *value, const char *format, ...)
 {
     char why[TSRI_MESSAGE_BYTES];
     va_list arguments;

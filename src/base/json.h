@@ -81,7 +81,7 @@ tsr_status tsri_json_expect(const tsri_json *value, tsri_json_kind kind);
 /* Also reads 0 and 1. */
 tsr_status tsri_json_bool(const tsri_json *value, bool *out);
 
-/* These also read a whole number such as 4096.0 or 1e6, below 2^53. */
+/* The integer readers also accept a whole number such as 4096.0 or 1e6, below 2^53. */
 tsr_status tsri_json_integer(const tsri_json *value, int64_t least, int64_t most, int64_t *out);
 tsr_status tsri_json_unsigned(const tsri_json *value, uint64_t *out);
 
@@ -102,11 +102,11 @@ tsr_status tsri_json_ints(const tsri_json *array, int longest, int *count, int *
 tsr_status tsri_json_check_version(const tsri_json *object, int known);
 
 /* Fails with TSR_ERR_INVALID and a message that starts with the value's file, line and key. */
-#define tsri_json_fail(value, ...) (tsri_json_complain((value), __VA_ARGS__), TSR_ERR_INVALID)
-void tsri_json_complain(const tsri_json *value, const char *format, ...)
+#define tsri_json_fail(value, ...) (tsri_json_set_error((value), __VA_ARGS__), TSR_ERR_INVALID)
+void tsri_json_set_error(const tsri_json *value, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 
-/* Passes on a call's status. If it refused the value, its message gains that same start. */
+/* Returns `status`. If it is TSR_ERR_INVALID, the message gains the value's file, line and key. */
 static inline tsr_status tsri_json_blame(const tsri_json *value, tsr_status status)
 {
     return status == TSR_ERR_INVALID ? tsri_json_fail(value, "%s", tsr_last_error()) : status;

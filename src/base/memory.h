@@ -11,7 +11,7 @@
  * set, and the caller returns TSR_ERR_NOMEM. */
 void *tsri_calloc(size_t count, size_t size);
 
-/* A copy of `count` items, or of a string, on the same terms. */
+/* A copy of `count` items, or of a string. Each fails as tsri_calloc() does. */
 void *tsri_duplicate(const void *items, size_t count, size_t size);
 char *tsri_strdup(const char *text);
 
@@ -23,7 +23,7 @@ enum {
     TSRI_HUGE_PAGE = 2 << 20
 };
 
-/* Only a hint, for the whole huge pages of memory that starts on one. */
+/* Asks the kernel for huge pages. `data` is aligned to one. It may have no effect. */
 void tsri_prefer_huge_pages(void *data, size_t bytes);
 
 /* Immutable objects are shared by counting. The count is the owners beyond the first. */

@@ -118,7 +118,8 @@ static tsr_status read_case(tsri_layout_pool *pool, const tsri_json *object, tsr
     return members[INPUT].kind ? read_input(&members[INPUT], &c->input) : TSR_OK;
 }
 
-/* `syntax` is how reading the value went. A bad case keeps its message and is no failure. */
+/* `syntax` is the status of parsing the value. A bad case keeps its message, and is not a
+ * failure. */
 static tsr_status add_case(tsr_case_file *file, const tsri_json *value, tsr_status syntax)
 {
     if (file->count == MAX_CASES)
@@ -199,7 +200,7 @@ static tsr_status add_plan(tsr_case_file *file, const tsri_json *object)
     return TSR_OK;
 }
 
-/* What stands beside a plan is often no case but a comment, and then that is the fault to name. */
+/* Text beside a plan is often a comment. Its syntax error is then the better message. */
 static tsr_status check_alone(const tsr_case_file *file, tsri_json_cursor *rest,
                               const tsri_json *plan)
 {

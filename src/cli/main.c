@@ -59,7 +59,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    /* Were it closed, the next file to be opened would take its place and get the results. */
+    /* If standard output is closed, the next file to be opened would get the results. */
     const bool is_open = fcntl(STDOUT_FILENO, F_GETFD) != -1;
     const int exit_status = is_open ? dispatch(argc, argv) : CLI_EXIT_TROUBLE;
     if (!is_open || fflush(stdout) != 0 || ferror(stdout)) {

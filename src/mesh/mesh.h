@@ -22,7 +22,7 @@ struct tsr_mesh {
     uint64_t set_hash;   /* Of the ranks, whatever their order. */
 };
 
-/* Another owner's handle on the same mesh, for tsr_mesh_destroy(). */
+/* Adds a reference. Release it with tsr_mesh_destroy(). */
 static inline tsr_mesh *tsri_mesh_share(const tsr_mesh *mesh)
 {
     tsri_retain(&mesh->references);
@@ -47,7 +47,7 @@ uint64_t tsri_mesh_hash(const tsr_mesh *mesh);
 /* Whether two meshes list the same ranks in the same order, whatever their shapes. */
 bool tsri_mesh_same_order(const tsr_mesh *a, const tsr_mesh *b);
 
-/* These refuse, by value, an axis that the mesh lacks or that is listed twice. */
+/* Each check refuses an axis that the mesh lacks or that is listed twice, and names it. */
 tsr_status tsri_mesh_check_axis(const tsr_mesh *mesh, int axis);
 tsr_status tsri_mesh_check_axes(const tsr_mesh *mesh, int count, const int *axes);
 tsr_status tsri_mesh_axis_named(const tsr_mesh *mesh, const char *name, int *axis);

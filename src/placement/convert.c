@@ -50,7 +50,7 @@ tsr_status tsr_layout_from_dims_mapping(const tsr_mesh *mesh, int ndim, const in
     tsr_placement placements[TSR_MAX_AXES] = {0};
     TSRI_TRY(place_axes(mesh, ndim, mapping, placements));
 
-    /* A dimension's axes trade places only among themselves, so ascending ones give the default. */
+    /* Only the axes of one dimension are reordered, so ascending axes give the default order. */
     int order[TSR_MAX_AXES];
     int taken[TSR_MAX_DIMS] = {0};
     for (int axis = 0; axis < mesh->axis_count; axis++) {
@@ -68,7 +68,7 @@ tsr_status tsr_layout_to_dims_mapping(const tsr_layout *layout, tsr_dims_mapping
     tsr_dims_mapping mapping = {0};
     for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
         const tsr_placement *placement = &layout->placements[axis];
-        if (tsri_placement_is_shaped(placement))
+        if (tsri_placement_is_fused_or_ragged(placement))
             return tsri_fail(TSR_ERR_INVALID,
                              "mesh axis %d has a fused or ragged shard, which a dims_mapping "
                              "cannot express",

@@ -50,7 +50,8 @@ static inline void tsri_cut_apply(const tsri_cut *cut, int part, tsri_arena *are
 /* The number of indices, out of `length`, that go to one part. */
 int64_t tsri_cut_length(const tsri_cut *cut, int64_t length, int part);
 
-/* A range of parts that includes all those holding any of the local positions, which exist. */
+/* A range of parts that includes every part with one of the local positions. The positions must
+ * exist. */
 tsri_interval tsri_cut_parts_within(const tsri_cut *cut, int64_t length, tsri_interval positions);
 
 /* An upper bound on the sections that are not empty. */

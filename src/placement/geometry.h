@@ -7,7 +7,7 @@
 /* Sections multiply the time and memory that a layout takes, so their boxes are limited. */
 enum {
     TSRI_MAX_BOXES = 1 << 16,     /* Of one rank. */
-    TSRI_MAX_MESH_BOXES = 1 << 26 /* That times the ranks. */
+    TSRI_MAX_MESH_BOXES = 1 << 26 /* Of one rank, times the number of ranks. */
 };
 
 /* Checks what depends on the lengths being split: that `sizes` and `sections` add up, that
@@ -20,7 +20,7 @@ typedef struct tsri_lengths {
     int64_t longest;
 } tsri_lengths;
 
-/* Of one dimension, over all the local tensors. */
+/* The shortest and longest that one dimension is in any local tensor. */
 tsri_lengths tsri_layout_lengths(const tsr_layout *layout, int dim);
 
 #endif

@@ -66,7 +66,7 @@ static tsr_status factor_layout(const tsr_layout *layout, int axis, int copies, 
     return status;
 }
 
-/* A layout with the same cells in which replication, and not `repeat`, makes an axis's copies. */
+/* A layout with the same cells, in which the copies that `repeat` made on an axis are replicas. */
 static tsr_status spell_out_repeats(const tsr_layout *layout, int axis, tsr_layout **out)
 {
     int size = layout->mesh->shape[axis];

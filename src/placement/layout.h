@@ -23,7 +23,7 @@ struct tsr_layout {
     uint64_t hash; /* Agrees with tsr_layout_equal(); the same in every process. */
 };
 
-/* Another owner's handle on the same layout, for tsr_layout_destroy(). */
+/* Adds a reference. Release it with tsr_layout_destroy(). */
 static inline tsr_layout *tsri_layout_share(const tsr_layout *layout)
 {
     tsri_retain(&layout->references);

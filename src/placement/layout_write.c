@@ -42,7 +42,7 @@ static json_t *shard_json(const tsr_placement *shard)
 
 static json_t *placement_json(const tsr_placement *placement)
 {
-    if (tsri_placement_is_shaped(placement))
+    if (tsri_placement_is_fused_or_ragged(placement))
         return shard_json(placement);
     tsri_text text = {0};
     tsri_placement_write(*placement, TSR_SPELLING_SHORT, 0, &text);

@@ -1,4 +1,4 @@
-/* Placements as layouts, text and JSON share them. */
+/* What layouts, the text form and JSON all need of a placement. */
 #ifndef TSRI_PLACEMENT_PLACEMENT_H
 #define TSRI_PLACEMENT_PLACEMENT_H
 
@@ -13,7 +13,7 @@ tsr_status tsri_placement_check(const tsr_placement *placement);
 tsr_placement tsri_placement_normalise(tsr_placement placement);
 
 /* Whether a normalised placement is a Shard with more to it than its dimension. */
-static inline bool tsri_placement_is_shaped(const tsr_placement *placement)
+static inline bool tsri_placement_is_fused_or_ragged(const tsr_placement *placement)
 {
     return placement->sizes || placement->sections || placement->split_factor > 1 ||
            placement->block > 1 || placement->repeat;

@@ -42,7 +42,7 @@ static void write_shard(const tsr_placement *shard, bool paddle, int most_shown,
     }
     if (shard->repeat)
         tsri_text_add(text, "%srepeat%s", before, paddle ? "=True" : "");
-    if (paddle || tsri_placement_is_shaped(shard))
+    if (paddle || tsri_placement_is_fused_or_ragged(shard))
         tsri_text_add(text, ")");
 }
 

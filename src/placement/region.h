@@ -65,11 +65,11 @@ int64_t tsri_spans_overlap(const tsri_spans *a, const tsri_spans *b);
 
 tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena);
 
-/* These two count points, saturating. */
+/* Volumes and overlaps count points, and saturate. */
 uint64_t tsri_region_volume(const tsri_region *region);
 uint64_t tsri_region_overlap(const tsri_region *a, const tsri_region *b);
 
-/* Returns whether there is any; if not, `out` is left unfinished. It may be `a`. */
+/* Returns false, with `out` unfinished, if the intersection is empty. `out` may be `a`. */
 bool tsri_region_intersect(const tsri_region *a, const tsri_region *b, tsri_arena *arena,
                            tsri_region *out);
 

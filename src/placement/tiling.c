@@ -11,7 +11,7 @@ static void add_axis(tsri_tiling *tiling, const tsr_layout *layout, int axis, in
     if (parts == 1)
         return;
     tiling->axes[tiling->axis_count++] =
-        (tsri_axis){.cut = {.fused = tsri_placement_is_shaped(p) ? p : NULL,
+        (tsri_axis){.cut = {.fused = tsri_placement_is_fused_or_ragged(p) ? p : NULL,
                             .parts = parts,
                             .split = (uint8_t)layout->split},
                     .stride = layout->mesh->stride[axis],
@@ -83,7 +83,8 @@ static size_t spread(const tsri_tiling *tiling, int dim, bool cutting, int *posi
     return count;
 }
 
-const tsri_spans *const *tsri_tiling_sides(const tsri_tiling *tiling, int dim, tsri_arena *arena)
+const tsri_spans *const *tsri_tiling_dim_spans(const tsri_tiling *tiling, int dim,
+                                               tsri_arena *arena)
 {
     size_t size = (size_t)tiling->mesh->size;
     const tsri_spans **sides = tsri_arena_alloc(arena, size * sizeof(tsri_spans *));

@@ -56,9 +56,10 @@ void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out);
 
 void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *out);
 
-/* By position, its cell's indices in one dimension; NULL if the arena fails. Far quicker than
- * making every cell, since only the axes that cut the dimension tell positions apart. */
-const tsri_spans *const *tsri_tiling_sides(const tsri_tiling *tiling, int dim, tsri_arena *arena);
+/* The indices that each position's cell has in one dimension; NULL if the arena fails. This is far
+ * quicker than making every cell, since it depends only on the axes that cut the dimension. */
+const tsri_spans *const *tsri_tiling_dim_spans(const tsri_tiling *tiling, int dim,
+                                               tsri_arena *arena);
 
 /* The position of the cell's first replica, which identifies the cell. */
 int tsri_tiling_cell_id(const tsri_tiling *tiling, int position);
@@ -70,7 +71,8 @@ const int *tsri_tiling_cells_within(const tsri_tiling *tiling, const tsri_region
 
 int tsri_tiling_replica_count(const tsri_tiling *tiling);
 
-/* Which replica of its cell a position is, and how far such a replica is from the cell's id. */
+/* The index of a position among its cell's replicas, and the offset of such a replica from the
+ * cell's id. */
 int tsri_tiling_replica_index(const tsri_tiling *tiling, int position);
 int tsri_tiling_replica_offset(const tsri_tiling *tiling, int index);
 
@@ -83,7 +85,7 @@ int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim);
 /* The axis with this stride, or NULL. Editing the tiling moves its axes. */
 const tsri_axis *tsri_tiling_axis(const tsri_tiling *tiling, int stride);
 
-/* Gives an axis a new job: a plain innermost cut of `dim`, or none. Returns the axis. */
+/* Makes an axis a plain innermost cut of `dim`, which may be TSRI_REPLICATED. Returns the axis. */
 tsri_axis *tsri_tiling_assign(tsri_tiling *tiling, int stride, int dim);
 
 /* Factors an axis into an outer one and an inner one of size `inner`, which keeps the stride.

@@ -6,7 +6,7 @@
 /* Arrays are by rank. */
 typedef struct totals {
     tsri_arena arena;
-    tsri_load *loads;     /* As charged. */
+    tsri_load *loads;     /* As tsr_plan_cost() reports them. */
     tsri_load *uncharged; /* The real traffic of the all-reduces that are charged by formula. */
     uint64_t *floors;
     uint64_t padding;
@@ -44,8 +44,8 @@ static void charge_all_reduce(totals *t, const tsri_shared_route *shared)
     }
 }
 
-/* What each rank lacks of its target. Where terms are reduced, it lacks at least one of each
- * element; a Partial target need get nothing. */
+/* The floor is what each rank lacks of its target. In a reduction it counts one term of each
+ * element. For a Partial target it is 0. */
 static void add_floors(totals *t, const tsr_move *move, const tsri_shared_route *shared)
 {
     const tsri_route *route = shared->route;
@@ -58,7 +58,7 @@ static void add_floors(totals *t, const tsr_move *move, const tsri_shared_route 
         direct.from.shape[term] = 0;
     for (int position = 0; position < direct.to.mesh->size; position++) {
         int rank = tsri_mesh_rank(direct.to.mesh, position);
-        tsri_load_add(&t->floors[rank], tsri_hop_lacks(&direct, rank, &t->arena),
+        tsri_load_add(&t->floors[rank], tsri_hop_missing(&direct, rank, &t->arena),
                       size * shared->uses);
     }
 }
@@ -133,12 +133,12 @@ tsr_status tsri_plan_cost(const tsr_plan *plan, int step, tsr_cost *cost)
     return status;
 }
 
-static void add_lacking(totals *t, const tsri_hop *hop)
+static void add_missing(totals *t, const tsri_hop *hop)
 {
-    const uint64_t *lacks = tsri_hop_all_lack(hop, &t->arena);
+    const uint64_t *missing = tsri_hop_all_missing(hop, &t->arena);
     size_t size = tsr_dtype_size(tsri_hop_wire_dtype(hop));
-    for (int position = 0; lacks && position < hop->to.mesh->size; position++)
-        tsri_load_add(&t->loads[tsri_mesh_rank(hop->to.mesh, position)].recv, lacks[position],
+    for (int position = 0; missing && position < hop->to.mesh->size; position++)
+        tsri_load_add(&t->loads[tsri_mesh_rank(hop->to.mesh, position)].recv, missing[position],
                       size);
 }
 
@@ -157,7 +157,7 @@ tsr_status tsri_plan_received(const tsr_plan *plan, tsri_load *loads, int *round
         if (hop->topology)
             status = tsri_hop_add_loads(hop, 1, &t.arena, loads, &more);
         else if (more && !by_formula)
-            add_lacking(&t, hop);
+            add_missing(&t, hop);
         *rounds += more;
     }
     return tsri_arena_finish(&t.arena) == TSR_OK ? status : TSR_ERR_NOMEM;

@@ -12,9 +12,8 @@ enum {
 /* The floor and the scratch are those of the whole plan, and are set only for TSRI_ALL_STEPS. */
 tsr_status tsri_plan_cost(const tsr_plan *plan, int step, tsr_cost *cost);
 
-/* Adds `recv` and `imported`, as tsr_plan_cost() counts them, to `loads`, which is indexed by rank.
- * It is quicker for not asking who sends, so `send` means nothing after it. The plan has one move.
- */
+/* Adds the `recv` and `imported` of a plan of one move to `loads`, which is indexed by rank. It
+ * counts as tsr_plan_cost() does, but is quicker because it leaves `send` undefined. */
 tsr_status tsri_plan_received(const tsr_plan *plan, tsri_load *loads, int *rounds);
 
 #endif

@@ -3,8 +3,8 @@
 #include "base/dtype.h"
 #include "plan/search.h"
 
-/* The *holdings*: ways in which a Partial target can hold one value, each with terms of its own.
- * By default terms are kept where they can be, and values are carried where the source has them. */
+/* A Partial target can hold one value as different sets of terms. The *partial mode* chooses one.
+ * By default, terms are kept where possible, and values are carried where the source has them. */
 enum {
     SPREADS = 1,       /* Carriers are cut evenly, in place of following the source. */
     KEEPS_NONE = 2,    /* Every term is reduced. */
@@ -214,23 +214,23 @@ static void choose_carriers(tsri_search *search, tsri_hop *goal, bool spread)
     }
 }
 
-/* Returns whether the holding keeps any terms. */
-static bool search_holding(tsri_search *search, const tsri_hop *plain, unsigned holding)
+/* Returns whether the mode keeps any terms. */
+static bool search_partial_mode(tsri_search *search, const tsri_hop *plain, unsigned partial_mode)
 {
-    search->trial.holding = holding;
-    if (holding == TERMS_IN_PLACE) {
+    search->trial.partial_mode = partial_mode;
+    if (partial_mode == TERMS_IN_PLACE) {
         tsri_offer_terms_in_place(search, plain);
         return true;
     }
     tsri_hop goal = *plain;
     kept_axes kept = {0};
-    if (!(holding & KEEPS_NONE))
+    if (!(partial_mode & KEEPS_NONE))
         kept = keepable(search, &goal,
-                        holding & KEEPS_FACTORS ? pair_factors(&goal) : pair_axes(&goal));
-    if (holding & KEEPS_FACTORS && !kept.from.count)
+                        partial_mode & KEEPS_FACTORS ? pair_factors(&goal) : pair_axes(&goal));
+    if (partial_mode & KEEPS_FACTORS && !kept.from.count)
         return false;
     keep(&goal, search->move, &kept);
-    choose_carriers(search, &goal, holding & SPREADS);
+    choose_carriers(search, &goal, partial_mode & SPREADS);
     tsri_search_goal(search, &goal);
     return kept.from.count > 0;
 }
@@ -239,9 +239,9 @@ static bool search_holding(tsri_search *search, const tsri_hop *plain, unsigned 
 static bool search_carriers(tsri_search *search, const tsri_hop *plain, unsigned keeping)
 {
     search->trial.fills.count = 0;
-    bool keeps = search_holding(search, plain, keeping);
+    bool keeps = search_partial_mode(search, plain, keeping);
     if (search->trial.fills.count)
-        search_holding(search, plain, keeping | SPREADS);
+        search_partial_mode(search, plain, keeping | SPREADS);
     return keeps;
 }
 
@@ -253,11 +253,11 @@ static void search_holdings(tsri_search *search, const tsri_hop *plain)
         search_carriers(search, plain, KEEPS_NONE);
     if (!named && !rounds_early(search->move) && plain->to.shape[tsri_term_dim(&plain->to)] > 1)
         search_carriers(search, plain, KEEPS_FACTORS);
-    search_holding(search, plain, TERMS_IN_PLACE);
+    search_partial_mode(search, plain, TERMS_IN_PLACE);
 }
 
-/* The holding that is best with no topology and no cap. Leaves the search as it found it. */
-static unsigned neutral_holding(tsri_search *search, tsri_hop plain)
+/* The partial mode that is best with no topology and no cap. Leaves the search unchanged. */
+static unsigned default_partial_mode(tsri_search *search, tsri_hop plain)
 {
     tsri_route_opts given = search->opts;
     search->opts.topology = plain.topology = NULL;
@@ -266,7 +266,7 @@ static unsigned neutral_holding(tsri_search *search, tsri_hop plain)
     search->opts = given;
     search->best.hop_count = 0;
     search->best_is_scored = false;
-    return search->best.holding;
+    return search->best.partial_mode;
 }
 
 void tsri_search_move(tsri_search *search)
@@ -283,7 +283,7 @@ void tsri_search_move(tsri_search *search)
     tsri_align(&plain.from, &plain.to);
 
     if (search->opts.reproducible && plain.to.shape[tsri_term_dim(&plain.to)] > 1)
-        search_holding(search, &plain, neutral_holding(search, plain));
+        search_partial_mode(search, &plain, default_partial_mode(search, plain));
     else
         search_holdings(search, &plain);
 }

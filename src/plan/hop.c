@@ -3,10 +3,10 @@
 #include "plan/refine.h"
 
 enum {
-    MOST_EXTRA_MESSAGES = 8 /* The factor that an exactly even sharing of the sending may cost. */
+    MOST_EXTRA_MESSAGES = 8 /* Even sharing may multiply the messages by at most this. */
 };
 
-uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena)
+uint64_t tsri_hop_missing(const tsri_hop *hop, int rank, tsri_arena *arena)
 {
     int position = tsr_mesh_position(hop->to.mesh, rank);
     if (position < 0)
@@ -14,16 +14,16 @@ uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena)
     tsri_arena_mark mark = arena->top;
     tsri_region need;
     tsri_tiling_cell(&hop->to, position, arena, &need);
-    uint64_t lacks = tsri_region_volume(&need);
+    uint64_t missing = tsri_region_volume(&need);
     if (hop->from.mesh != hop->to.mesh)
         position = tsr_mesh_position(hop->from.mesh, rank);
-    if (lacks && lacks < UINT64_MAX && position >= 0) {
+    if (missing && missing < UINT64_MAX && position >= 0) {
         tsri_region have;
         tsri_tiling_cell(&hop->from, position, arena, &have);
-        lacks -= tsri_region_overlap(&need, &have);
+        missing -= tsri_region_overlap(&need, &have);
     }
     tsri_arena_rewind(arena, mark);
-    return lacks;
+    return missing;
 }
 
 /* Whether every cell has the dimension's one index. */
@@ -35,7 +35,7 @@ static bool is_one_index(const tsri_tiling *tiling, int dim)
     return tiling->shape[dim] == 1 && !is_cut;
 }
 
-const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena)
+const uint64_t *tsri_hop_all_missing(const tsri_hop *hop, tsri_arena *arena)
 {
     const tsr_mesh *mesh = hop->to.mesh;
     uint64_t *needed = tsri_arena_alloc(arena, 2 * (size_t)mesh->size * sizeof *needed);
@@ -43,7 +43,7 @@ const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena)
         return NULL;
     if (hop->from.mesh != mesh) {
         for (int at = 0; at < mesh->size; at++)
-            needed[at] = tsri_hop_lacks(hop, tsri_mesh_rank(mesh, at), arena);
+            needed[at] = tsri_hop_missing(hop, tsri_mesh_rank(mesh, at), arena);
         return needed;
     }
     uint64_t *held = needed + mesh->size;
@@ -53,8 +53,8 @@ const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena)
         if (is_one_index(&hop->to, dim) && is_one_index(&hop->from, dim))
             continue;
         tsri_arena_mark mark = arena->top;
-        const tsri_spans *const *need = tsri_tiling_sides(&hop->to, dim, arena);
-        const tsri_spans *const *have = tsri_tiling_sides(&hop->from, dim, arena);
+        const tsri_spans *const *need = tsri_tiling_dim_spans(&hop->to, dim, arena);
+        const tsri_spans *const *have = tsri_tiling_dim_spans(&hop->from, dim, arena);
         if (!need || !have)
             return NULL;
         for (int at = 0; at < mesh->size; at++) {
@@ -72,13 +72,13 @@ const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena)
 static bool communicates(const tsri_hop *hop, tsri_arena *arena)
 {
     for (int position = hop->to.mesh->size - 1; position >= 0; position--)
-        if (tsri_hop_lacks(hop, tsri_mesh_rank(hop->to.mesh, position), arena))
+        if (tsri_hop_missing(hop, tsri_mesh_rank(hop->to.mesh, position), arena))
             return true;
     return false;
 }
 
-/* How many of an axis's `size` replicas serve different receivers. The rest of the axis cuts. */
-static int serving_apart(int size, int receivers)
+/* How many of an axis's `size` replicas get receivers of their own. The others send slices. */
+static int replica_groups(int size, int receivers)
 {
     int even = (int)tsri_gcd(size, receivers);
     int most = TSRI_MIN(size, receivers);
@@ -115,9 +115,10 @@ static int count_importers(const tsri_hop *hop)
     return count;
 }
 
-/* Replicas serve their own line of the mesh where the whole pattern repeats along it, and always
- * in a reduction, whose terms must arrive in pieces of one shape. Otherwise each element's
- * receivers are dealt out among its replicas, and replicas left over split the element's cell. */
+/* Decides which replica sends to which receiver. A replica sends only along its own line of the
+ * mesh if the whole pattern repeats on each line. It also does so in a reduction, whose terms must
+ * arrive in pieces of one shape. Otherwise the replicas divide the receivers among themselves. With
+ * more replicas than receivers, each sends a slice. */
 static void share_sending(tsri_hop *hop)
 {
     bool aligned = tsri_aligned(&hop->from, &hop->to);
@@ -144,7 +145,7 @@ static void share_sending(tsri_hop *hop)
             continue;
         }
         int size = tsri_tiling_axis(&hop->senders, stride)->cut.parts;
-        int apart = serving_apart(size, receivers);
+        int apart = replica_groups(size, receivers);
         receivers /= apart;
         tsri_tiling_factor(&hop->senders, stride, apart);
         if (apart < size)

@@ -37,7 +37,7 @@ typedef struct tsri_hop {
     /* The rest is set by tsri_hop_finish(). */
     tsri_pattern pattern;
     bool continues;       /* It is part of the same collective as the hop before. */
-    bool relays;          /* Ranks of a node share the importing, then pass their shares on. */
+    bool relays;          /* Each rank of a node imports a share, and forwards it. */
     tsri_tiling senders;  /* `from` with disjoint cells, and replicas cut to share the sending. */
     uint32_t own_axes;    /* Bit i: a receiver stays at its own coordinate of senders.axes[i]. */
     uint32_t spread_axes; /* Bit i: receivers along to.axes[i] use different replicas. */
@@ -49,7 +49,8 @@ static inline bool tsri_hop_reduces(const tsri_hop *hop)
     return hop->reduction.level_count > 0;
 }
 
-/* The type that travels: the narrower, but a cast follows the reduction. */
+/* The type that is sent. It is the narrower of the two, except that a reduction sends the source
+ * type. */
 static inline tsr_dtype tsri_hop_wire_dtype(const tsri_hop *hop)
 {
     bool narrows = tsr_dtype_size(hop->to_dtype) < tsr_dtype_size(hop->from_dtype);
@@ -57,12 +58,12 @@ static inline tsr_dtype tsri_hop_wire_dtype(const tsri_hop *hop)
 }
 
 /* The elements, counting each term, that a rank must get from others. Saturates. */
-uint64_t tsri_hop_lacks(const tsri_hop *hop, int rank, tsri_arena *arena);
+uint64_t tsri_hop_missing(const tsri_hop *hop, int rank, tsri_arena *arena);
 
-/* The same for every position of the target's mesh at once; NULL if the arena fails. */
-const uint64_t *tsri_hop_all_lack(const tsri_hop *hop, tsri_arena *arena);
+/* tsri_hop_missing() for every position of the target's mesh; NULL if the arena fails. */
+const uint64_t *tsri_hop_all_missing(const tsri_hop *hop, tsri_arena *arena);
 
-/* Names the hop and settles which replicas send. */
+/* Finds the collective that the hop is, if any, and decides which replicas send. */
 void tsri_hop_finish(tsri_hop *hop, tsri_arena *arena);
 
 #endif

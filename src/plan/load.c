@@ -75,7 +75,7 @@ tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *a
     if (status == TSR_OK) {
         for (int position = 0; position < hop->to.mesh->size; position++)
             count_node(&c, tsri_mesh_rank(hop->to.mesh, position), arena);
-        tsri_tally_settle(&c.imports);
+        tsri_tally_finish(&c.imports);
         for (int position = 0; position < hop->from.mesh->size; position++)
             tsri_load_add(&loads[tsri_mesh_rank(hop->from.mesh, position)].send,
                           tsri_tally_read(&c.imports, position, arena), c.wire_bytes);

@@ -1,4 +1,4 @@
-/* The bytes that hops put on every rank. */
+/* The bytes that each rank sends and receives in a hop. */
 #ifndef TSRI_PLAN_LOAD_H
 #define TSRI_PLAN_LOAD_H
 
@@ -11,9 +11,8 @@ typedef struct tsri_load {
     uint64_t imported; /* The part of `recv` that comes from other nodes. */
 } tsri_load;
 
-/* Adds `times` runs of a finished hop to `loads`, which is indexed by rank, in time proportional
- * to the hop's ranks times those of a node. `rounds` receives the number in which it communicates.
- */
+/* Adds `times` runs of a finished hop to `loads`, which is indexed by rank, and sets the hop's
+ * number of `rounds`. It takes time proportional to the hop's ranks times the ranks in a node. */
 tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *arena,
                               tsri_load *loads, int *rounds);
 

@@ -86,7 +86,7 @@ tsri_pattern tsri_pattern_of(const tsri_tiling *from, const tsri_tiling *to)
     roles before = roles_of(from, unchanged_from);
     roles after = roles_of(to, unchanged_to);
 
-    /* Meshes that share only their ranks have no axes in common: all must change alike. */
+    /* If the meshes share only their ranks, every axis must change in the same way. */
     unsigned all_before = 0;
     unsigned all_after = 0;
     for (int i = 0; i < from->axis_count; i++) {

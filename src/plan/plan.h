@@ -5,7 +5,7 @@
 #include "plan/move.h"
 #include "plan/route.h"
 
-/* Staging for messages, as far as the plan is concerned with it. */
+/* What the planner must know of the executor's staging to divide the scratch. */
 enum {
     TSRI_PART_ALIGNMENT = 16,  /* Of each tensor's part within a message. */
     TSRI_MIN_CHUNK_BYTES = 64, /* The shortest message into which a transfer is split. */
@@ -40,7 +40,7 @@ struct tsr_plan {
     uint64_t staging_budget; /* The rest of the scratch. */
 
     tsr_step_kind hop_kinds[TSRI_MAX_HOPS]; /* Of the moves' first, second and third hops. */
-    int hop_steps[TSRI_MAX_HOPS];           /* The step that each belongs to or precedes. */
+    int hop_steps[TSRI_MAX_HOPS];           /* The step that a hop belongs to or precedes. */
     int step_count;
     uint64_t options_hash;
     uint64_t hash; /* Of the moves and options. */
@@ -51,7 +51,7 @@ static inline const tsri_route *tsri_plan_route(const tsr_plan *plan, size_t mov
     return plan->routes[plan->route_of[move]].route;
 }
 
-/* Another owner's handle on the same plan, for tsr_plan_destroy(). */
+/* Adds a reference. Release it with tsr_plan_destroy(). */
 static inline tsr_plan *tsri_plan_share(const tsr_plan *plan)
 {
     tsri_retain(&plan->references);

@@ -4,7 +4,7 @@
 
 enum {
     LONG_ROW = 64,    /* Elements. */
-    NEARLY_EVEN = 16, /* With this many indices a part, one more hardly matters. */
+    NEARLY_EVEN = 16, /* With this many indices in a part, one more hardly matters. */
 };
 
 static bool same_axes(const tsri_tiling *a, const tsri_tiling *b)
@@ -23,7 +23,7 @@ bool tsri_aligned(const tsri_tiling *a, const tsri_tiling *b)
 }
 
 /* Gives `tiling` an axis at each stride of `other`. */
-static bool adopt_strides(tsri_tiling *tiling, const tsri_tiling *other)
+static bool factor_like(tsri_tiling *tiling, const tsri_tiling *other)
 {
     for (int i = 0; i < other->axis_count; i++) {
         int stride = other->axes[i].stride;
@@ -44,7 +44,7 @@ void tsri_align(tsri_tiling *a, tsri_tiling *b)
         return;
     tsri_tiling new_a = *a;
     tsri_tiling new_b = *b;
-    if (adopt_strides(&new_a, b) && adopt_strides(&new_b, a)) {
+    if (factor_like(&new_a, b) && factor_like(&new_b, a)) {
         *a = new_a;
         *b = new_b;
     }
@@ -70,7 +70,7 @@ int64_t tsri_refinement_ratio(const tsri_tiling *tiling, int dim, const tsri_til
 }
 
 /* Higher is better; among equals the outermost dimension wins. */
-static int merit(int64_t length, int64_t row, int parts, int64_t ratio)
+static int cut_score(int64_t length, int64_t row, int parts, int64_t ratio)
 {
     bool even = length % parts == 0;
     if (!even && length / parts < NEARLY_EVEN)
@@ -86,21 +86,22 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
 {
     int parts = tsri_tiling_assign(tiling, stride, TSRI_REPLICATED)->cut.parts;
     int best = tsri_kept_dim(tiling); /* A scalar stays with coordinate 0. */
-    int best_merit = 0;
+    int best_score = 0;
     int64_t longest = 0;
     int64_t row = 1;
     for (int d = tiling->ndim - 1; d >= 0; d--) {
         int64_t length = tsri_tiling_first_length(tiling, d);
-        int value = merit(length, row, parts, guide ? tsri_refinement_ratio(tiling, d, guide) : 1);
-        if (value > best_merit || (value == best_merit && (value > 0 || length >= longest))) {
+        int value =
+            cut_score(length, row, parts, guide ? tsri_refinement_ratio(tiling, d, guide) : 1);
+        if (value > best_score || (value == best_score && (value > 0 || length >= longest))) {
             best = d;
-            best_merit = value;
+            best_score = value;
             longest = length;
         }
         row *= TSRI_MAX(length, 1);
     }
     /* With no dimension as long as the axis, a few parts would get all the work. */
-    int outer = best_merit == 0 && longest < parts && row / parts >= LONG_ROW
+    int outer = best_score == 0 && longest < parts && row / parts >= LONG_ROW
                     ? (int)tsri_gcd(parts, longest)
                     : 1;
     if (outer == 1 || outer == parts) {
@@ -113,8 +114,8 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
 }
 
 /* Whether the cuts that come before two axes, on their dimension, are the same. */
-static bool same_history(const tsri_tiling *a, const tsri_axis *a_axis, const tsri_tiling *b,
-                         const tsri_axis *b_axis)
+static bool same_outer_cuts(const tsri_tiling *a, const tsri_axis *a_axis, const tsri_tiling *b,
+                            const tsri_axis *b_axis)
 {
     const tsri_axis *x = a->axes;
     const tsri_axis *y = b->axes;
@@ -151,7 +152,7 @@ void tsri_refine_like(tsri_tiling *tiling, tsri_strides *list, const tsri_tiling
         tsri_axis *axis = tsri_tiling_assign(tiling, g->stride, g->dim);
         axis->cut.split = g->cut.split;
         /* Sizes and sections fit only the lengths that they were checked against. */
-        if (g->cut.fused && same_history(tiling, axis, guide, g)) {
+        if (g->cut.fused && same_outer_cuts(tiling, axis, guide, g)) {
             axis->cut.fused = g->cut.fused;
             axis->cut.first_only = true;
         }

@@ -4,8 +4,8 @@
 
 #include "plan/search.h"
 
-/* Where the chain as a whole is a collective, its hops make one step. Otherwise a hop that runs in
- * windows is an exchange: no wire can run it as one call. */
+/* If the whole chain is one collective, its hops make one step. Otherwise a hop that runs in
+ * windows is an exchange, because no back end can run it as one call. */
 static void finish_hops(tsri_chain *chain, tsri_arena *arena)
 {
     bool begun = false;

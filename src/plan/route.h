@@ -45,8 +45,8 @@ typedef struct tsri_route_opts {
     const tsri_topology *topology; /* May be NULL. */
     uint64_t scratch_budget;
     bool reproducible;
-    double round_cost; /* These two are as in tsr_plan_opts. */
-    double cross_node_cost;
+    double round_cost;      /* As in tsr_plan_opts. */
+    double cross_node_cost; /* As in tsr_plan_opts. */
 } tsri_route_opts;
 
 /* The route borrows the move's layouts and the topology. Release it with free(). */

@@ -174,25 +174,25 @@ tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *re
 }
 
 tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
-                                const tsri_region *offer, tsri_arena *arena)
+                                const tsri_region *cell, tsri_arena *arena)
 {
     int rank = tsri_mesh_rank(hop->to.mesh, position);
     if (tsri_tiling_repeats(&hop->from) || (hop->relays && tsri_tiling_repeats(&hop->to))) {
         tsri_node node = tsri_node_of(hop, rank, arena);
         const tsri_node_member *receiver = tsri_node_find(&node, rank);
-        return receiver ? tsri_regions_within(receiver->imports, offer, arena) : NULL;
+        return receiver ? tsri_regions_within(receiver->imports, cell, arena) : NULL;
     }
 
-    /* Cells are equal or disjoint, so the node has all of the offer or none of it. */
+    /* Cells are equal or disjoint, so the node has all of the sender's cell or none of it. */
     int node_size;
     const int *node_ranks = tsri_node_ranks(hop->topology, &rank, &node_size);
-    int offered = tsri_tiling_cell_id(&hop->from, sender);
+    int cell_id = tsri_tiling_cell_id(&hop->from, sender);
     int wanted = hop->relays ? tsri_tiling_cell_id(&hop->to, position) : 0;
     int parts = 0;
     int part = 0;
     for (int i = 0; i < node_size; i++) {
         int holder = tsr_mesh_position(hop->from.mesh, node_ranks[i]);
-        if (holder >= 0 && tsri_tiling_cell_id(&hop->from, holder) == offered)
+        if (holder >= 0 && tsri_tiling_cell_id(&hop->from, holder) == cell_id)
             return NULL;
         int wanter = hop->relays ? tsr_mesh_position(hop->to.mesh, node_ranks[i]) : -1;
         bool shares = wanter >= 0 && tsri_tiling_cell_id(&hop->to, wanter) == wanted;
@@ -206,11 +206,11 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
     tsri_tiling_cell(&hop->to, position, arena, &imports->region);
     if (parts > 1)
         slice(&imports->region, hop->to.ndim, parts, part, arena);
-    return tsri_region_intersect(&imports->region, offer, arena, &imports->region) ? imports : NULL;
+    return tsri_region_intersect(&imports->region, cell, arena, &imports->region) ? imports : NULL;
 }
 
-/* Numbers the receivers that want one element, so that they can be dealt out among its replicas. */
-static int turn_of(const tsri_hop *hop, int position)
+/* Numbers the receivers that want one element, so that its replicas can divide them evenly. */
+static int receiver_index(const tsri_hop *hop, int position)
 {
     if (tsri_hop_reduces(hop))
         return position;
@@ -227,7 +227,7 @@ int tsri_import_replica(const tsri_hop *hop, int position)
     int own = hop->own_axes
                   ? tsr_mesh_position(hop->from.mesh, tsri_mesh_rank(hop->to.mesh, position))
                   : -1;
-    int turn = turn_of(hop, position);
+    int turn = receiver_index(hop, position);
     int offset = 0;
     for (int i = 0; i < hop->senders.axis_count; i++) {
         const tsri_axis *axis = &hop->senders.axes[i];

@@ -12,9 +12,9 @@
 /* A rank that is in either mesh of a hop. */
 typedef struct tsri_node_member {
     int rank;
-    int position;  /* In hop->to. This and the ids are -1 outside the mesh. */
-    int wanted_id; /* Of its cells in hop->to and hop->from. */
-    int held_id;
+    int position;          /* In hop->to; -1 outside its mesh. */
+    int wanted_id;         /* Of its cell in hop->to; -1 outside its mesh. */
+    int held_id;           /* Of its cell in hop->from; -1 outside its mesh. */
     bool held_twice;       /* Another member may hold some of the same. */
     tsri_regions *imports; /* From the cells of hop->senders, at tsri_import_replica(). */
     tsri_region wanted;
@@ -46,10 +46,10 @@ typedef struct tsri_nearby {
 tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
                                bool relayed, tsri_arena *arena);
 
-/* The imports of the receiver at `position` that lie in `offer`, which is the cell of
+/* The imports of the receiver at `position` that lie in `cell`, which is the cell of
  * hop->senders at `sender`. */
 tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
-                                const tsri_region *offer, tsri_arena *arena);
+                                const tsri_region *cell, tsri_arena *arena);
 
 /* What a receiver adds to the id of a cell of hop->senders to get the position that serves it. */
 int tsri_import_replica(const tsri_hop *hop, int position);

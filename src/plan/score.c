@@ -12,13 +12,13 @@ static double received(tsri_search *search, const tsri_chain *chain, int rank)
 {
     double bytes = 0;
     for (const tsri_hop *hop = chain->hops; hop < chain->hops + chain->hop_count; hop++)
-        bytes += (double)tsri_hop_lacks(hop, rank, &search->arena) *
+        bytes += (double)tsri_hop_missing(hop, rank, &search->arena) *
                  (double)tsr_dtype_size(tsri_hop_wire_dtype(hop));
     return bytes;
 }
 
-/* The bytes that the worst-off rank receives, plus a fraction that breaks ties by hops. Windows may
- * add thousands of rounds, so those must pay their way. Gives up once it reaches `bound`. */
+/* The most bytes that a rank receives, plus a fraction that prefers fewer hops. The rounds that
+ * windows add are charged too, since there may be thousands. It stops early at `bound`. */
 static double score_flat(tsri_search *search, const tsri_chain *chain, double bound)
 {
     const tsr_mesh *from = search->move->from->mesh;
@@ -28,7 +28,7 @@ static double score_flat(tsri_search *search, const tsri_chain *chain, double bo
     double worst = received(search, chain, search->worst_rank);
     int count = to->size + (tsri_mesh_same_order(from, to) ? 0 : from->size);
     for (int i = 0; i < count && worst + rounds < bound; i++) {
-        /* A large prime scatters the visits, since neighbours tend to fare alike. */
+        /* Neighbours tend to receive alike, so a large prime scatters the visits. */
         int at = (int)((int64_t)i * 2654435761 % count);
         int rank = at < to->size ? tsri_mesh_rank(to, at) : tsri_mesh_rank(from, at - to->size);
         if (at >= to->size && tsr_mesh_position(to, rank) >= 0)
@@ -104,8 +104,8 @@ static int last_keeper(const tsri_tiling *to)
     return tsri_mesh_rank(to->mesh, position);
 }
 
-/* The time that the worst-off rank and the worst-off node take to receive. Only the nodes at the
- * ends of each mesh and of the kept terms are asked: they hold the extreme cells. */
+/* The time that the busiest rank and the busiest node take to receive. Only the nodes at the ends
+ * of each mesh and of the kept terms are counted, since they hold the extreme cells. */
 static double score_cluster(tsri_search *search, const tsri_chain *chain, double bound)
 {
     const tsri_topology *topology = search->opts.topology;

@@ -9,7 +9,7 @@
 #include "plan/route.h"
 
 typedef struct tsri_chain {
-    unsigned holding; /* How a Partial target holds its values: see goals.c. */
+    unsigned partial_mode; /* How a Partial target holds its values: see goals.c. */
     tsri_fills fills;
     tsri_windows windows;
     tsri_pattern whole; /* The one collective that all the hops make up, or TSR_STEP_EXCHANGE. */
@@ -38,10 +38,10 @@ void tsri_search_offer(tsri_search *search, int hop_count);
 /* Sets the chain's scratch and windows. Returns false if it cannot fit the budget. */
 bool tsri_chain_fit_scratch(tsri_search *search, tsri_chain *chain);
 
-/* In elements of the tensor. */
+/* The number of the tensor's elements in the largest cell. */
 uint64_t tsri_largest_cell(const tsri_tiling *tiling, tsri_arena *arena);
 
-/* Lower is better. Once the score is known to reach `bound`, any value that does is returned. */
+/* Lower is better. It may stop early and return any value of at least `bound`. */
 double tsri_chain_score(tsri_search *search, const tsri_chain *chain, double bound);
 
 /* Whether terms may combine in another order than the source's. */
@@ -63,7 +63,7 @@ void tsri_offer_reduce_at_target(tsri_search *search, const tsri_hop *goal);
 void tsri_offer_reduce_at_source(tsri_search *search, const tsri_hop *goal);
 void tsri_offer_reduce_in_nodes(tsri_search *search, const tsri_hop *goal);
 
-/* `plain` is the move as one hop, with nothing settled about its Partial axes. */
+/* `plain` is the move as one hop, before anything is decided about its Partial axes. */
 void tsri_offer_terms_in_place(tsri_search *search, const tsri_hop *plain);
 
 /* Turns the move into goals, settling which Partial axes move unreduced and where a Partial

@@ -126,7 +126,7 @@ void tsri_tally_add(tsri_tally *tally, int replica, const tsri_region *region)
     add(tally, region, 0, (size_t)replica * tally->replica_stride, 1);
 }
 
-void tsri_tally_settle(tsri_tally *tally)
+void tsri_tally_finish(tsri_tally *tally)
 {
     for (const tsri_tally_dim *dim = tally->dims; dim < tally->dims + tally->ndim; dim++) {
         if (dim->width == dim->segments)

@@ -10,7 +10,7 @@
 typedef struct tsri_tally_dim {
     int64_t *edges; /* Segment k, within one cell, is [edges[k], edges[k + 1]). */
     size_t segments;
-    size_t width; /* Counters: one a segment, and as many again for run marks if it is long. */
+    size_t width; /* One counter a segment; twice that if it marks runs. */
     size_t stride;
 } tsri_tally_dim;
 
@@ -21,7 +21,7 @@ typedef struct tsri_tally {
     size_t replica_stride;
     size_t size;
     uint64_t *counters;
-    uint64_t added; /* Saturates; while it has not, no counter has overflowed. */
+    uint64_t added; /* No counter has overflowed unless this has saturated. */
 } tsri_tally;
 
 /* Call tsri_tally_close() even after a failure. */
@@ -32,7 +32,7 @@ void tsri_tally_close(tsri_tally *tally);
 void tsri_tally_add(tsri_tally *tally, int replica, const tsri_region *region);
 
 /* Call once, after the last addition and before the first reading. */
-void tsri_tally_settle(tsri_tally *tally);
+void tsri_tally_finish(tsri_tally *tally);
 
 uint64_t tsri_tally_read(const tsri_tally *tally, int position, tsri_arena *arena);
 

@@ -22,7 +22,7 @@ static bool terms_are_interchangeable(const tsri_search *search, const tsri_hop 
     const tsr_move *move = search->move;
     int source_op = only_op(move->from);
     int term = tsri_term_dim(&plain->from);
-    /* An average has no identity with which to make up the number of terms. */
+    /* An average has no identity, so the number of terms cannot change. */
     if (op < 0 || (op == TSR_AVG && plain->from.shape[term] != plain->to.shape[term]))
         return false;
     return source_op == NO_OP ||

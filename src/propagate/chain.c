@@ -1,9 +1,7 @@
-/* The quickest strategies for a chain of operators, by dynamic programming.
- *
- * All that the rest of a chain needs to know of its beginning is its *ending*, which is the layout
- * of the last result and whether it was moved there, and the memory taken so far. For each ending,
- * only the paths that no other beats in both time and memory are kept; with no memory limit, that
- * is one path. */
+/* The quickest strategies for a chain of operators, by dynamic programming. A path's *state* is the
+ * layout of its last result and whether the result was moved there. Each state keeps its Pareto
+ * front: the paths that no other beats in both time and memory. With no memory limit, that is one
+ * path. */
 #include <string.h>
 
 #include "propagate/rules.h"
@@ -15,33 +13,33 @@ enum {
 
 typedef struct path {
     const struct path *before; /* NULL for the empty path. */
-    struct path *rival;        /* The next with the same ending, which is slower and smaller. */
-    const tsri_known *result;
+    struct path *next;         /* The next of its front, which is slower and smaller. */
+    const tsri_interned *result;
     bool result_moved;
     double seconds;
     uint64_t memory;
     tsr_layout *layouts[]; /* The last operator's; they are the pricer's. */
 } path;
 
-/* The paths through some first operators: a list of rivals for each ending, or NULL. */
-typedef struct stage {
+/* The paths through the operators so far. Each state has a list, which may be NULL. */
+typedef struct pareto_fronts {
     size_t count;
     size_t capacity;
     path **lists;
-} stage;
+} pareto_fronts;
 
 typedef struct chain_search {
     tsri_pricer pricer;
     tsri_operator op;
     tsri_space space;
-    stage done;
-    stage next;
-    const path *extended; /* The rivals that the operator is being added to. */
+    pareto_fronts done;
+    pareto_fronts next;
+    const path *extended; /* The front that the operator is being added to. */
     size_t path_count;
     uint64_t least_memory; /* Of the paths over the limit. */
 } chain_search;
 
-static tsr_status list_for(stage *s, size_t index, path ***out)
+static tsr_status front_of(pareto_fronts *s, size_t index, path ***out)
 {
     if (index >= s->count) {
         path **lists = tsri_grow(s->lists, &s->capacity, index + 1, sizeof *lists);
@@ -60,13 +58,13 @@ static bool is_ahead(const path *a, const path *b)
     return a->seconds < b->seconds || (a->seconds == b->seconds && a->memory <= b->memory);
 }
 
-static tsr_status offer_path(chain_search *c, const path *offered, const tsr_strategy *strategy)
+static tsr_status add_path(chain_search *c, const path *added, const tsr_strategy *strategy)
 {
     bool limited = c->pricer.opts.memory_limit < UINT64_MAX;
     path **link;
-    TSRI_TRY(list_for(&c->next, 2 * offered->result->index + offered->result_moved, &link));
-    for (; *link && is_ahead(*link, offered); link = &(*link)->rival)
-        if (!limited || (*link)->memory <= offered->memory)
+    TSRI_TRY(front_of(&c->next, 2 * added->result->index + added->result_moved, &link));
+    for (; *link && is_ahead(*link, added); link = &(*link)->next)
+        if (!limited || (*link)->memory <= added->memory)
             return TSR_OK;
     if (++c->path_count > MOST_PATHS)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
@@ -76,12 +74,12 @@ static tsr_status offer_path(chain_search *c, const path *offered, const tsr_str
     path *kept = tsri_arena_alloc(&c->pricer.arena, sizeof *kept + (inputs + 1) * sizeof(void *));
     if (!kept)
         return TSR_ERR_NOMEM;
-    *kept = *offered;
+    *kept = *added;
     memcpy(kept->layouts, strategy->inputs, inputs * sizeof *kept->layouts);
     kept->layouts[inputs] = (tsr_layout *)strategy->output;
-    kept->rival = limited ? *link : NULL;
-    while (kept->rival && kept->rival->memory >= kept->memory)
-        kept->rival = kept->rival->rival;
+    kept->next = limited ? *link : NULL;
+    while (kept->next && kept->next->memory >= kept->memory)
+        kept->next = kept->next->next;
     *link = kept;
     return TSR_OK;
 }
@@ -91,14 +89,14 @@ static tsr_status extend(void *user, tsr_layout *const *layouts)
     chain_search *c = user;
     tsri_candidate candidate;
     TSRI_TRY(tsri_candidate_make(&c->pricer, &c->op, layouts, &candidate));
-    for (const path *p = candidate.refused ? NULL : c->extended; p; p = p->rival) {
+    for (const path *p = candidate.refused ? NULL : c->extended; p; p = p->next) {
         path longer = {.before = p,
                        .result = candidate.final,
                        .result_moved = candidate.moved >> candidate.strategy.input_count,
                        .seconds = p->seconds + tsri_strategy_seconds(&candidate.strategy),
                        .memory = tsri_saturating_add(p->memory, candidate.strategy.memory_bytes)};
         if (longer.memory <= c->pricer.opts.memory_limit)
-            TSRI_TRY(offer_path(c, &longer, &candidate.strategy));
+            TSRI_TRY(add_path(c, &longer, &candidate.strategy));
         else if (!c->least_memory || longer.memory < c->least_memory)
             c->least_memory = longer.memory;
     }
@@ -116,9 +114,9 @@ static tsr_status follow(const path *before, const tsr_einsum *einsum, tsri_oper
 
 static tsr_status add_operator(chain_search *c, const tsr_einsum *einsum)
 {
-    double endings = 0;
+    double states = 0;
     for (size_t i = 0; i < c->done.count; i++)
-        endings += c->done.lists[i] != NULL;
+        states += c->done.lists[i] != NULL;
     c->next.count = 0;
     c->least_memory = 0;
     for (size_t i = 0; i < c->done.count; i++) {
@@ -127,14 +125,14 @@ static tsr_status add_operator(chain_search *c, const tsr_einsum *einsum)
             continue;
         TSRI_TRY(follow(c->extended, einsum, &c->op));
         tsri_space_of_all(&c->op, &c->space);
-        TSRI_TRY(tsri_search_check_size(endings * tsri_space_size(&c->op, &c->space)));
+        TSRI_TRY(tsri_search_check_size(states * tsri_space_size(&c->op, &c->space)));
         TSRI_TRY(tsri_space_walk(&c->op, &c->space, extend, c));
     }
     if (c->next.count == 0) {
-        tsri_search_complain(&c->pricer, c->least_memory);
+        tsri_search_set_error(&c->pricer, c->least_memory);
         return TSR_ERR_INVALID;
     }
-    stage spare = c->done;
+    pareto_fronts spare = c->done;
     c->done = c->next;
     c->next = spare;
     return TSR_OK;
@@ -158,7 +156,7 @@ static tsr_status find_best(chain_search *c, size_t count, const tsr_einsum *cha
                             const path **best)
 {
     path **first;
-    TSRI_TRY(list_for(&c->done, 0, &first));
+    TSRI_TRY(front_of(&c->done, 0, &first));
     *first = empty;
     for (size_t i = 0; i < count; i++) {
         tsr_status status = add_operator(c, &chain[i]);

@@ -116,7 +116,7 @@ static tsr_status list_best(chooser *c, const tsr_einsum *einsum, const tsr_eins
     TSRI_TRY(tsri_operator_init(einsum, NULL, &c->op));
     TSRI_TRY(find_candidates(c));
     if (c->count == 0) {
-        tsri_search_complain(&c->pricer, c->least_memory);
+        tsri_search_set_error(&c->pricer, c->least_memory);
         return TSR_ERR_INVALID;
     }
     qsort(c->found, c->count, sizeof *c->found, compare_keys);

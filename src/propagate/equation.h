@@ -6,7 +6,7 @@
 
 enum {
     TSRI_LETTERS = 52,
-    TSRI_LABELS = TSRI_LETTERS + TSR_MAX_DIMS, /* Then the dimensions of "...", right-aligned. */
+    TSRI_LABELS = TSRI_LETTERS + TSR_MAX_DIMS, /* Letters, then "...", right-aligned. */
     TSRI_UNLABELLED = -1,                      /* A dimension of length 1, which is never cut. */
     TSRI_MAX_TERMS = TSR_MAX_INPUTS + 1
 };
@@ -31,7 +31,7 @@ typedef struct tsri_equation {
     tsri_term terms[TSRI_MAX_TERMS]; /* The inputs, then the result. */
     tsri_labels cuttable;            /* Not of length 1, nor on a diagonal. */
     tsri_labels contracted;          /* Absent from the result. */
-    bool reduces;                    /* Some dimension is, if only one of length 1. */
+    bool reduces;                    /* Some dimension is contracted, even one of length 1. */
 } tsri_equation;
 
 /* The number of inputs that the text names, which may be more than TSR_MAX_INPUTS. */

@@ -9,7 +9,7 @@
 typedef struct tsri_operator {
     tsr_einsum einsum; /* With the previous result filled in. */
     tsri_equation equation;
-    const tsr_mesh *mesh;         /* That it runs on. */
+    const tsr_mesh *mesh;         /* Where it runs. */
     bool chained[TSR_MAX_INPUTS]; /* The input is the previous result, as that was computed. */
 } tsri_operator;
 

@@ -7,7 +7,7 @@
 #include "placement/geometry.h"
 #include "plan/cost.h"
 
-static tsr_status settle_rate(const char *name, double fallback, double *value)
+static tsr_status default_rate(const char *name, double fallback, double *value)
 {
     if (!isfinite(*value) || *value < 0)
         return tsri_fail(TSR_ERR_INVALID, "tsr_einsum_opts.%s is %g", name, *value);
@@ -21,11 +21,11 @@ tsr_status tsri_pricer_open(const tsr_einsum_opts *opts, bool keeps_received, ts
     *out = (tsri_pricer){.keeps_received = keeps_received};
     tsr_einsum_opts *own = &out->opts;
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_einsum_opts, opts, own));
-    TSRI_TRY(settle_rate("flop_rate", 1e14, &own->flop_rate));
-    TSRI_TRY(settle_rate("memory_rate", 2e12, &own->memory_rate));
-    TSRI_TRY(settle_rate("link_rate", 2e11, &own->link_rate));
-    TSRI_TRY(settle_rate("node_rate", own->link_rate / 8, &own->node_rate));
-    TSRI_TRY(settle_rate("latency", 5e-6, &own->latency));
+    TSRI_TRY(default_rate("flop_rate", 1e14, &own->flop_rate));
+    TSRI_TRY(default_rate("memory_rate", 2e12, &own->memory_rate));
+    TSRI_TRY(default_rate("link_rate", 2e11, &own->link_rate));
+    TSRI_TRY(default_rate("node_rate", own->link_rate / 8, &own->node_rate));
+    TSRI_TRY(default_rate("latency", 5e-6, &own->latency));
     if (!own->memory_limit)
         own->memory_limit = UINT64_MAX;
     /* An empty plan checks the nested options, which a search that moves nothing would not read. */
@@ -35,9 +35,9 @@ tsr_status tsri_pricer_open(const tsr_einsum_opts *opts, bool keeps_received, ts
     return status;
 }
 
-static void release_layout(void *known)
+static void release_layout(void *interned)
 {
-    tsr_layout_destroy(((tsri_known *)known)->layout);
+    tsr_layout_destroy(((tsri_interned *)interned)->layout);
 }
 
 void tsri_pricer_close(tsri_pricer *pricer)
@@ -49,25 +49,26 @@ void tsri_pricer_close(tsri_pricer *pricer)
 
 static bool is_layout(const void *item, const void *layout)
 {
-    return tsr_layout_equal(((const tsri_known *)item)->layout, layout);
+    return tsr_layout_equal(((const tsri_interned *)item)->layout, layout);
 }
 
-tsr_status tsri_pricer_know(tsri_pricer *pricer, const tsr_layout *layout, const tsri_known **out)
+tsr_status tsri_pricer_intern(tsri_pricer *pricer, const tsr_layout *layout,
+                              const tsri_interned **out)
 {
     *out = tsri_table_find(&pricer->layouts, layout->hash, is_layout, layout);
     if (*out)
         return TSR_OK;
-    tsri_known *known = tsri_arena_alloc(&pricer->arena, sizeof *known);
-    if (!known)
+    tsri_interned *interned = tsri_arena_alloc(&pricer->arena, sizeof *interned);
+    if (!interned)
         return TSR_ERR_NOMEM;
     size_t index = pricer->layouts.count;
-    TSRI_TRY(tsri_table_add(&pricer->layouts, layout->hash, known));
-    *known = (tsri_known){.layout = tsri_layout_share(layout), .index = index, .largest = 1};
+    TSRI_TRY(tsri_table_add(&pricer->layouts, layout->hash, interned));
+    *interned = (tsri_interned){.layout = tsri_layout_share(layout), .index = index, .largest = 1};
     for (int dim = 0; dim < layout->ndim; dim++) {
-        known->longest[dim] = tsri_layout_lengths(layout, dim).longest;
-        known->largest *= known->longest[dim];
+        interned->longest[dim] = tsri_layout_lengths(layout, dim).longest;
+        interned->largest *= interned->longest[dim];
     }
-    *out = known;
+    *out = interned;
     return TSR_OK;
 }
 
@@ -149,8 +150,8 @@ static bool is_move(const void *item, const void *key)
     return a->from == b->from && a->to == b->to && a->dtype == b->dtype;
 }
 
-tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_known *from, const tsri_known *to,
-                             tsr_dtype dtype, const tsri_price **out)
+tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_interned *from,
+                             const tsri_interned *to, tsr_dtype dtype, const tsri_price **out)
 {
     tsri_price key = {.from = from, .to = to, .dtype = dtype};
     uint64_t hash = tsri_hash(from->layout->hash, to->index);

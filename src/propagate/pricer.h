@@ -10,21 +10,21 @@
 #include "base/table.h"
 #include "plan/plan.h"
 
-typedef struct tsri_known {
+typedef struct tsri_interned {
     tsr_layout *layout;
-    size_t index;                  /* Counts up from 0 as layouts become known. */
+    size_t index;                  /* Layouts are numbered from 0 as they are interned. */
     int64_t longest[TSR_MAX_DIMS]; /* Of the local tensors. */
-    int64_t largest;               /* The product of those. */
-} tsri_known;
+    int64_t largest;               /* The elements of the largest local tensor. */
+} tsri_interned;
 
 typedef struct tsri_price {
-    const tsri_known *from;
-    const tsri_known *to;
+    const tsri_interned *from;
+    const tsri_interned *to;
     tsr_dtype dtype;
     bool refused;
     bool in_place; /* The two layouts give each rank the same local tensor. */
     double seconds;
-    int rank_count;           /* Of `received`; 0 if nothing is, or it is not kept. */
+    int rank_count;           /* The length of `received`; 0 if it is NULL. */
     const uint64_t *received; /* Bytes, by rank. */
 } tsri_price;
 
@@ -34,7 +34,7 @@ typedef struct tsri_pricer {
     tsri_arena arena;
     tsri_table layouts;
     tsri_table prices;
-    char refusal[TSRI_MESSAGE_BYTES]; /* The planner's first. */
+    char refusal[TSRI_MESSAGE_BYTES]; /* The planner's first refusal. */
 } tsri_pricer;
 
 /* The pricer may be closed even if this fails. */
@@ -42,11 +42,12 @@ tsr_status tsri_pricer_open(const tsr_einsum_opts *opts, bool keeps_received, ts
 
 void tsri_pricer_close(tsri_pricer *pricer);
 
-/* Equal layouts give the same pointer. What these two give lives as long as the pricer. */
-tsr_status tsri_pricer_know(tsri_pricer *pricer, const tsr_layout *layout, const tsri_known **out);
+/* Equal layouts give the same pointer, which lives as long as the pricer. */
+tsr_status tsri_pricer_intern(tsri_pricer *pricer, const tsr_layout *layout,
+                              const tsri_interned **out);
 
-/* A move that the planner refuses has a price too. */
-tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_known *from, const tsri_known *to,
-                             tsr_dtype dtype, const tsri_price **out);
+/* The price lives as long as the pricer. A move that the planner refuses has one too. */
+tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_interned *from,
+                             const tsri_interned *to, tsr_dtype dtype, const tsri_price **out);
 
 #endif

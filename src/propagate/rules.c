@@ -51,7 +51,7 @@ static tsri_role passing(const tsri_operator *op, int input, tsr_op partial)
                        .op = partial};
 }
 
-/* The role that leaves a term as it is on an axis; `repeating` if no role does. */
+/* The role under which a term need not move on an axis; `repeating` if there is none. */
 static tsri_role claim_of(const tsri_operator *op, const tsri_space *space, int term, int axis)
 {
     const tsr_placement *held = space->models[term] ? &space->models[term]->placements[axis] : NULL;
@@ -62,8 +62,9 @@ static tsri_role claim_of(const tsri_operator *op, const tsri_space *space, int 
     int label = op->equation.terms[term].labels[held->dim];
     if (!tsri_labels_have(op->equation.cuttable, label))
         return repeating;
-    return (tsri_role){
-        .kind = TSR_SHARD, .label = label, .fused = tsri_placement_is_shaped(held) ? held : NULL};
+    return (tsri_role){.kind = TSR_SHARD,
+                       .label = label,
+                       .fused = tsri_placement_is_fused_or_ragged(held) ? held : NULL};
 }
 
 /* Empties the space and takes the given layouts of some terms as its models. */

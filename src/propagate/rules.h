@@ -4,7 +4,7 @@
 
 #include "propagate/space.h"
 
-/* A rule's first space may hold no valid sharding. Its `relaxed` one always does. */
+/* Without `relaxed`, a rule's space may have no valid sharding. With it, there always is one. */
 typedef void (*tsri_rule)(const tsri_operator *op, bool relaxed, tsri_space *out);
 
 /* An axis keeps the role that the inputs give it, and is left open where they conflict. */

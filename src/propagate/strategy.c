@@ -24,19 +24,19 @@ static uint64_t most_received(int count, const tsri_price *const *prices)
 }
 
 /* An input that is in place already keeps its own layout in `needed`. */
-static tsr_status add_moves(tsri_pricer *pricer, const tsri_operator *op, const tsri_known **needed,
-                            tsri_candidate *c)
+static tsr_status add_moves(tsri_pricer *pricer, const tsri_operator *op,
+                            const tsri_interned **needed, tsri_candidate *c)
 {
     int result = op->equation.input_count;
     const tsri_price *prices[TSRI_MAX_TERMS];
     int count = 0;
     c->final = needed[result];
     for (int term = 0; term <= result; term++) {
-        const tsri_known *given;
+        const tsri_interned *given;
         const tsri_price *price;
         if (!tsri_operator_given(op, term))
             continue;
-        TSRI_TRY(tsri_pricer_know(pricer, tsri_operator_given(op, term), &given));
+        TSRI_TRY(tsri_pricer_intern(pricer, tsri_operator_given(op, term), &given));
         TSRI_TRY(tsri_pricer_price(pricer, term == result ? needed[term] : given,
                                    term == result ? given : needed[term], op->einsum.dtype,
                                    &price));
@@ -54,7 +54,7 @@ static tsr_status add_moves(tsri_pricer *pricer, const tsri_operator *op, const 
 }
 
 /* Each label has its own axes, so one rank has the longest part of them all. */
-static double count_flops(const tsri_equation *equation, const tsri_known *const *needed)
+static double count_flops(const tsri_equation *equation, const tsri_interned *const *needed)
 {
     double points = 1;
     tsri_labels counted = 0;
@@ -87,10 +87,10 @@ tsr_status tsri_candidate_make(tsri_pricer *pricer, const tsri_operator *op,
                                tsr_layout *const *layouts, tsri_candidate *out)
 {
     int result = op->equation.input_count;
-    const tsri_known *needed[TSRI_MAX_TERMS] = {0};
+    const tsri_interned *needed[TSRI_MAX_TERMS] = {0};
     *out = (tsri_candidate){.strategy.input_count = result};
     for (int term = 0; term <= result; term++)
-        TSRI_TRY(tsri_pricer_know(pricer, layouts[term], &needed[term]));
+        TSRI_TRY(tsri_pricer_intern(pricer, layouts[term], &needed[term]));
     TSRI_TRY(add_moves(pricer, op, needed, out));
 
     tsr_strategy *strategy = &out->strategy;
@@ -121,7 +121,7 @@ tsr_status tsri_search_check_size(double shardings)
     return TSR_OK;
 }
 
-void tsri_search_complain(const tsri_pricer *pricer, uint64_t least_memory)
+void tsri_search_set_error(const tsri_pricer *pricer, uint64_t least_memory)
 {
     if (least_memory)
         (void)tsr_fail(TSR_ERR_INVALID,

@@ -6,14 +6,14 @@
 #include "propagate/space.h"
 
 enum {
-    TSRI_MOST_SHARDINGS = 1 << 20 /* That a search tries for one operator. */
+    TSRI_MOST_SHARDINGS = 1 << 20 /* The most that a search tries for one operator. */
 };
 
 typedef struct tsri_candidate {
-    tsr_strategy strategy;   /* Its layouts are the pricer's. */
-    const tsri_known *final; /* Where the result ends up. */
-    unsigned moved;          /* One bit for each term that is not used in place. */
-    bool refused;            /* The planner cannot make one of its moves; the rest is then unset. */
+    tsr_strategy strategy;      /* Its layouts are the pricer's. */
+    const tsri_interned *final; /* Where the result ends up. */
+    unsigned moved;             /* One bit for each term that is not used in place. */
+    bool refused; /* The planner cannot make one of its moves; the rest is then unset. */
 } tsri_candidate;
 
 /* `max_recv_bytes` is right only if the pricer keeps what ranks receive. */
@@ -30,7 +30,7 @@ tsr_status tsri_search_check_size(double shardings);
 
 /* Sets the message of a search that found nothing. `least_memory` is what the smallest of the
  * candidates over the limit needs, or 0 if there were none. */
-void tsri_search_complain(const tsri_pricer *pricer, uint64_t least_memory);
+void tsri_search_set_error(const tsri_pricer *pricer, uint64_t least_memory);
 
 /* Room for `count` strategies, each to be set once. */
 tsr_status tsri_strategies_create(size_t count, tsr_strategies **out);

@@ -27,8 +27,8 @@ tsri_ranks tsri_ranks_sorted_copy(tsri_arena *arena, size_t count, const int *ra
     return (tsri_ranks){count, copy};
 }
 
-tsri_finding *tsri_note(tsr_trace *trace, tsri_finding_kind kind, bool is_cause, int rank,
-                        const char *format, ...)
+tsri_finding *tsri_add_finding(tsr_trace *trace, tsri_finding_kind kind, bool is_cause, int rank,
+                               const char *format, ...)
 {
     char predicate[TSRI_PREDICATE_BYTES];
     va_list arguments;
@@ -68,9 +68,10 @@ static void find_failures(tsr_trace *trace)
         if (!dump || dump->failure.status == TSR_OK)
             continue;
         bool secondary = tsri_failure_is_secondary(&dump->failure);
-        tsri_note(trace, secondary ? TSRI_FOUND_STOPPED : TSRI_FOUND_FAILED, !secondary, rank,
-                  "%s \"%s\"%s", secondary ? "got the error" : "failed with", dump->failure.message,
-                  dump->failure.recorded < dump->recorded ? " and went on" : "");
+        tsri_add_finding(trace, secondary ? TSRI_FOUND_STOPPED : TSRI_FOUND_FAILED, !secondary,
+                         rank, "%s \"%s\"%s", secondary ? "got the error" : "failed with",
+                         dump->failure.message,
+                         dump->failure.recorded < dump->recorded ? " and went on" : "");
     }
 }
 

@@ -41,7 +41,7 @@ static inline const tsri_trace_entry *tsri_recorder_entry(const tsri_recorder *r
     return &recorder->ring[record_id % recorder->capacity];
 }
 
-/* These take a tsri_recorder and are each a tsri_file_writer. */
+/* Each dump is a tsri_file_writer whose source is a tsri_recorder. */
 bool tsri_write_json_dump(FILE *file, const void *recorder);
 bool tsri_write_torch_dump(FILE *file, const void *recorder);
 

@@ -54,8 +54,8 @@ static tsr_status add_file(tsr_trace *trace, const char *directory, const char *
     if (status == TSR_ERR_NOMEM)
         return status;
     if (status != TSR_OK)
-        return tsri_note(trace, TSRI_FOUND_BAD_DUMP, false, rank,
-                         "left a dump that cannot be read: %s", tsr_last_error())
+        return tsri_add_finding(trace, TSRI_FOUND_BAD_DUMP, false, rank,
+                                "left a dump that cannot be read: %s", tsr_last_error())
                    ? TSR_OK
                    : TSR_ERR_NOMEM;
     const tsri_dump **dumps =
@@ -78,7 +78,7 @@ static tsr_status read_directory(tsr_trace *trace, const char *directory, shelf 
     (void)closedir(stream);
     TSRI_TRY(status);
     if (found->count)
-        return tsri_trace_adopt(trace, found->count, found->dumps);
+        return tsri_trace_set_dumps(trace, found->count, found->dumps);
     if (trace->finding_count)
         return tsri_fail(TSR_ERR_INVALID, "no dump can be read; rank %d %s",
                          trace->findings[0].rank, trace->findings[0].predicate);
@@ -86,7 +86,7 @@ static tsr_status read_directory(tsr_trace *trace, const char *directory, shelf 
 }
 
 /* A rank that is killed leaves in place whatever an earlier job wrote under its name. */
-tsr_status tsri_trace_adopt(tsr_trace *trace, size_t count, const tsri_dump *const *dumps)
+tsr_status tsri_trace_set_dumps(tsr_trace *trace, size_t count, const tsri_dump *const *dumps)
 {
     const tsri_dump *latest = dumps[0];
     for (size_t i = 1; i < count; i++)
@@ -103,7 +103,8 @@ tsr_status tsri_trace_adopt(tsr_trace *trace, size_t count, const tsri_dump *con
         if (same_job)
             trace->dumps[rank] = dumps[i];
         else if (rank < trace->size)
-            tsri_note(trace, TSRI_FOUND_BAD_DUMP, false, rank, "left a dump in an earlier job");
+            tsri_add_finding(trace, TSRI_FOUND_BAD_DUMP, false, rank,
+                             "left a dump in an earlier job");
     }
     return tsri_trace_analyse(trace);
 }

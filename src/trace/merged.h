@@ -54,7 +54,7 @@ typedef enum tsri_finding_kind {
     TSRI_FOUND_LATE,
     TSRI_FOUND_STALLED,
     TSRI_FOUND_DEADLOCK,
-    TSRI_FOUND_STUCK, /* Everybody took part, and still it did not finish. */
+    TSRI_FOUND_STUCK, /* Every rank took part, but it did not finish. */
     TSRI_FOUND_NO_DUMP,
     TSRI_FOUND_BAD_DUMP,
     TSRI_FOUND_WAITING,
@@ -80,7 +80,7 @@ static inline tsri_ranks tsri_group_ranks(const tsri_trace_group *group)
 /* Empty if memory runs out. */
 tsri_ranks tsri_ranks_sorted_copy(tsri_arena *arena, size_t count, const int *ranks);
 
-/* A sentence about some ranks. They are noted one by one, and merged where the rest is equal. */
+/* A sentence about some ranks. Findings are added for single ranks, and equal ones are merged. */
 typedef struct tsri_finding {
     tsri_finding_kind kind;
     bool is_cause;
@@ -103,9 +103,9 @@ struct tsr_trace {
 /* Zeroed. */
 void *tsri_trace_array(tsri_arena *arena, size_t count, size_t size);
 
-/* Returns the finding, valid until the next is noted; or NULL. */
-tsri_finding *tsri_note(tsr_trace *trace, tsri_finding_kind kind, bool is_cause, int rank,
-                        const char *format, ...) __attribute__((format(printf, 5, 6)));
+/* Adds a finding, which is valid until the next is added. NULL if memory runs out. */
+tsri_finding *tsri_add_finding(tsr_trace *trace, tsri_finding_kind kind, bool is_cause, int rank,
+                               const char *format, ...) __attribute__((format(printf, 5, 6)));
 bool tsri_trace_has_cause(const tsr_trace *trace);
 
 void tsri_find_mismatches(tsr_trace *trace);
@@ -114,7 +114,7 @@ void tsri_find_waits(tsr_trace *trace);
 /* Finds everything in `dumps`, then merges and sorts the findings. */
 tsr_status tsri_trace_analyse(tsr_trace *trace);
 
-/* Keeps the latest job's dumps, of at least one, and analyses them. */
-tsr_status tsri_trace_adopt(tsr_trace *trace, size_t count, const tsri_dump *const *dumps);
+/* Keeps the dumps of the latest job and analyses them. `count` is at least 1. */
+tsr_status tsri_trace_set_dumps(tsr_trace *trace, size_t count, const tsri_dump *const *dumps);
 
 #endif

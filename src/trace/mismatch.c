@@ -19,12 +19,12 @@ typedef struct span {
     size_t count;
 } span;
 
-typedef struct suspect {
-    int quarrels;       /* Directions of pairs in which a transfer differs. */
-    size_t differences; /* Operations blamed on it. */
+typedef struct rank_mismatches {
+    int pair_mismatches; /* Counts each direction of each pair whose transfers differ. */
+    size_t differences;  /* Operations blamed on it. */
     const tsri_trace_entry *earliest;
     span others; /* Those who differ from `earliest`. */
-} suspect;
+} rank_mismatches;
 
 static int compare_sides(const void *left, const void *right)
 {
@@ -65,7 +65,7 @@ static size_t add_sides(const tsri_dump *dump, side *sides)
             next.key[1] = (uint64_t)entry->pair_seq_id;
             next.key[2] = IS_PAIR;
         } else if (entry->is_p2p || (entry->op == TSRI_TRACE_AGREE && !entry->plan_hash)) {
-            continue; /* An exchange's end has no twin. A rank without a plan has said why. */
+            continue; /* The end of an exchange has no match, and a failed plan is reported. */
         }
         sides[count++] = next;
     }
@@ -82,52 +82,53 @@ static span leading(const side *first, const side *end, bool same_content)
     return (span){first, (size_t)(next - first)};
 }
 
-static bool is_divided(span operation)
+static bool is_mismatched(span operation)
 {
     return operation.first->content != operation.first[operation.count - 1].content;
 }
 
-static void count_quarrels(const side *sides, const side *end, suspect *suspects)
+static void count_pair_mismatches(const side *sides, const side *end, rank_mismatches *by_rank)
 {
     const side *counted = NULL;
     for (span at; sides < end; sides += at.count) {
         at = leading(sides, end, false);
-        if (sides->key[2] != IS_PAIR || !is_divided(at) ||
+        if (sides->key[2] != IS_PAIR || !is_mismatched(at) ||
             (counted && counted->key[0] == sides->key[0]))
             continue;
         counted = sides;
-        suspects[sides[0].rank].quarrels++;
-        suspects[sides[1].rank].quarrels++;
+        by_rank[sides[0].rank].pair_mismatches++;
+        by_rank[sides[1].rank].pair_mismatches++;
     }
 }
 
-/* In a collective the majority is right. In a pair, it is the rank with fewer other quarrels. */
-static int64_t standing(span party, const suspect *suspects)
+/* The ranks with the higher score are taken to be right. In a collective they are the majority. In
+ * a pair it is the rank that has fewer mismatches with other peers. */
+static int64_t score(span agreeing, const rank_mismatches *by_rank)
 {
-    return party.first->key[2] == IS_PAIR ? -suspects[party.first->rank].quarrels
-                                          : (int64_t)party.count;
+    return agreeing.first->key[2] == IS_PAIR ? -by_rank[agreeing.first->rank].pair_mismatches
+                                             : (int64_t)agreeing.count;
 }
 
-static void blame(span operation, suspect *suspects)
+static void blame(span operation, rank_mismatches *by_rank)
 {
     const side *end = operation.first + operation.count;
     span best = leading(operation.first, end, true);
     span second = {0};
-    for (span party = best; party.first + party.count < end;) {
-        party = leading(party.first + party.count, end, true);
-        if (standing(party, suspects) > standing(best, suspects)) {
+    for (span agreeing = best; agreeing.first + agreeing.count < end;) {
+        agreeing = leading(agreeing.first + agreeing.count, end, true);
+        if (score(agreeing, by_rank) > score(best, by_rank)) {
             second = best;
-            best = party;
-        } else if (!second.first || standing(party, suspects) > standing(second, suspects)) {
-            second = party;
+            best = agreeing;
+        } else if (!second.first || score(agreeing, by_rank) > score(second, by_rank)) {
+            second = agreeing;
         }
     }
-    bool tie = second.first && standing(best, suspects) == standing(second, suspects);
+    bool tie = second.first && score(best, by_rank) == score(second, by_rank);
     for (const side *at = operation.first; at < end; at++) {
         bool in_best = at->content == best.first->content;
         if (in_best && !tie)
             continue;
-        suspect *rank = &suspects[at->rank];
+        rank_mismatches *rank = &by_rank[at->rank];
         rank->differences++;
         if (!rank->earliest || at->entry < rank->earliest) {
             rank->earliest = at->entry;
@@ -136,15 +137,15 @@ static void blame(span operation, suspect *suspects)
     }
 }
 
-static void report(tsr_trace *trace, int rank, const suspect *blamed, int *scratch)
+static void report(tsr_trace *trace, int rank, const rank_mismatches *blamed, int *scratch)
 {
     for (size_t i = 0; i < blamed->others.count; i++)
         scratch[i] = blamed->others.first[i].rank;
-    tsri_note(trace, TSRI_FOUND_MISMATCH, true, rank, "issued %s where %s issued %s%s",
-              tsri_phrase_operation(blamed->earliest).text,
-              tsri_phrase_ranks((tsri_ranks){blamed->others.count, scratch}).text,
-              tsri_phrase_operation(blamed->others.first->entry).text,
-              blamed->differences > 1 ? ", and differed again later" : "");
+    tsri_add_finding(trace, TSRI_FOUND_MISMATCH, true, rank, "issued %s where %s issued %s%s",
+                     tsri_phrase_operation(blamed->earliest).text,
+                     tsri_phrase_ranks((tsri_ranks){blamed->others.count, scratch}).text,
+                     tsri_phrase_operation(blamed->others.first->entry).text,
+                     blamed->differences > 1 ? ", and differed again later" : "");
 }
 
 void tsri_find_mismatches(tsr_trace *trace)
@@ -154,8 +155,9 @@ void tsri_find_mismatches(tsr_trace *trace)
         count += trace->dumps[rank] ? trace->dumps[rank]->entry_count : 0;
     side *sides = tsri_trace_array(&trace->arena, count, sizeof *sides);
     int *scratch = tsri_trace_array(&trace->arena, count, sizeof *scratch);
-    suspect *suspects = tsri_trace_array(&trace->arena, (size_t)trace->size, sizeof *suspects);
-    if (!sides || !scratch || !suspects)
+    rank_mismatches *by_rank =
+        tsri_trace_array(&trace->arena, (size_t)trace->size, sizeof *by_rank);
+    if (!sides || !scratch || !by_rank)
         return;
 
     side *end = sides;
@@ -163,13 +165,13 @@ void tsri_find_mismatches(tsr_trace *trace)
         end += trace->dumps[rank] ? add_sides(trace->dumps[rank], end) : 0;
     qsort(sides, (size_t)(end - sides), sizeof *sides, compare_sides);
 
-    count_quarrels(sides, end, suspects);
+    count_pair_mismatches(sides, end, by_rank);
     for (span at = {sides, 0}; at.first < end; at.first += at.count) {
         at = leading(at.first, end, false);
-        if (is_divided(at))
-            blame(at, suspects);
+        if (is_mismatched(at))
+            blame(at, by_rank);
     }
     for (int rank = 0; rank < trace->size; rank++)
-        if (suspects[rank].earliest)
-            report(trace, rank, &suspects[rank], scratch);
+        if (by_rank[rank].earliest)
+            report(trace, rank, &by_rank[rank], scratch);
 }

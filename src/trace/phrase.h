@@ -17,7 +17,7 @@ tsri_phrase tsri_phrase_operation(const tsri_trace_entry *entry);
 
 typedef struct tsri_payload {
     int64_t count;   /* -1 if there is none that all ranks share. */
-    tsr_dtype dtype; /* TSR_DTYPE_NONE likewise. */
+    tsr_dtype dtype; /* TSR_DTYPE_NONE if there is none that all ranks share. */
 } tsri_payload;
 
 /* The elements on which all ranks in an operation agree, however unevenly they share them. */

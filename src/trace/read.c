@@ -117,7 +117,7 @@ static tsr_status read_group(reader *in, const tsri_json *item, void *out)
     int in_order = 0;
     while (in_order < group->size && group->members[in_order] == in_order)
         in_order++;
-    if (in_order == group->size) { /* Or every dump would hold a list of all ranks. */
+    if (in_order == group->size) { /* Saves a list of all ranks in every dump. */
         tsri_arena_rewind(in->arena, mark);
         group->members = NULL;
     }

@@ -41,7 +41,7 @@ typedef struct tsri_trace_group {
     int64_t collective_seq_id;
     int64_t p2p_seq_id;
     int64_t op_id;
-    int64_t last_enqueued; /* These three are values of collective_seq_id, or -1. */
+    int64_t last_enqueued; /* A collective_seq_id, or -1. */
     int64_t last_started;
     int64_t last_completed;
 } tsri_trace_group;

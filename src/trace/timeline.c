@@ -27,8 +27,8 @@ static double microseconds(const timeline *out, uint64_t time)
     return time > out->origin ? (double)(time - out->origin) / 1e3 : 0;
 }
 
-/* Slices on one track must not overlap, so each begins no sooner than `*cursor`, the last's end.
- * One that never finished lasts until the failure or the dump. */
+/* Slices on one track must not overlap, so each begins no sooner than `*cursor`, where the previous
+ * one ended. One that never finished lasts until the failure or the dump. */
 static json_t *slice(const timeline *out, const tsri_dump *dump, const tsri_trace_entry *entry,
                      size_t batch_size, uint64_t *cursor)
 {

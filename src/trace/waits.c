@@ -1,6 +1,5 @@
-/* Builds the graph of who waited for whom, and finds the ranks and cycles at its ends.
- *
- * Whether a rank reached an operation is read from its counters, which a ring cannot forget. */
+/* Builds the graph of who waited for whom, and finds the ranks and cycles at its ends. A rank's
+ * counters say whether it reached an operation, because its ring may have dropped the entry. */
 #include <string.h>
 
 #include "base/integer.h"
@@ -21,7 +20,7 @@ typedef struct node {
     const tsri_trace_entry *pending; /* The operation that it was waiting in. */
     tsri_ranks waits_for;
     evidence against;                /* The strongest that any waiter has. */
-    const tsri_trace_entry *held_up; /* That waiter's operation. */
+    const tsri_trace_entry *held_up; /* The operation of the waiter with that evidence. */
     bool explained;                  /* Its waits lead to a rank that waits for nobody. */
     bool in_cycle;
     int listed_by; /* One more than the last rank that considered it. */
@@ -40,8 +39,8 @@ static bool was_stopped(const tsri_dump *dump)
     return final_failure(dump) && tsri_failure_is_secondary(&dump->failure);
 }
 
-/* Operations finish in order, so one that was abandoned before the last success is history. A rank
- * that broke off of its own accord was not waiting. */
+/* The operation that a rank was waiting in, or NULL. Operations finish in order, so any before the
+ * last success is ignored. A rank that failed by itself was not waiting. */
 static const tsri_trace_entry *find_pending(const tsri_dump *dump)
 {
     if (final_failure(dump) && !was_stopped(dump) && !dump->failure.awaited_count)
@@ -66,8 +65,8 @@ static bool never_entered(const tsri_dump *mine, const tsri_trace_entry *operati
 }
 
 /* The peer's entry that carries the state of its side of `operation`, if its ring still has it. */
-static const tsri_trace_entry *find_twin(const tsri_dump *mine, const tsri_trace_entry *operation,
-                                         const tsri_dump *theirs)
+static const tsri_trace_entry *
+find_peer_entry(const tsri_dump *mine, const tsri_trace_entry *operation, const tsri_dump *theirs)
 {
     const tsri_trace_entry *transfer = NULL;
     for (const tsri_trace_entry *at = operation; at > mine->entries && at[-1].is_member; at--)
@@ -87,7 +86,7 @@ static const tsri_trace_entry *find_twin(const tsri_dump *mine, const tsri_trace
     return NULL;
 }
 
-/* Whether the peer had been stopped before this rank's last wait began: then it is the victim. */
+/* Whether the peer had stopped before this rank's last wait began. If so, it is not the cause. */
 static bool gave_up_first(const node *waiter, const tsri_dump *peer)
 {
     const tsri_trace_failure *failure = final_failure(waiter->dump);
@@ -117,8 +116,8 @@ static const tsri_trace_entry *pending_with(const node *waiter, int peer)
 }
 
 /* `named` is whether the waiter's failure named this peer. */
-static evidence weigh(const node *waiter, const tsri_trace_entry *operation, const tsri_dump *peer,
-                      bool named)
+static evidence find_evidence(const node *waiter, const tsri_trace_entry *operation,
+                              const tsri_dump *peer, bool named)
 {
     const tsri_trace_failure *failure = final_failure(waiter->dump);
     bool cleared = !named && failure && failure->awaited_count;
@@ -130,10 +129,11 @@ static evidence weigh(const node *waiter, const tsri_trace_entry *operation, con
         return cleared && peer->dumped < operation->created ? NO_EVIDENCE : NEVER_ENTERED;
     if (!named || !failure || failure->status != TSR_ERR_TIMEOUT)
         return NO_EVIDENCE;
-    const tsri_trace_entry *twin = find_twin(waiter->dump, operation, peer);
-    if (twin && TSRI_MAX(twin->created, twin->started) > failure->time)
+    const tsri_trace_entry *peer_entry = find_peer_entry(waiter->dump, operation, peer);
+    if (peer_entry && TSRI_MAX(peer_entry->created, peer_entry->started) > failure->time)
         return ENTERED_LATE;
-    return twin && twin->completed && twin->completed < failure->time ? FINISHED : ENTERED;
+    return peer_entry && peer_entry->completed && peer_entry->completed < failure->time ? FINISHED
+                                                                                        : ENTERED;
 }
 
 static void consider(node *nodes, int rank, int peer, bool named, int *list)
@@ -144,7 +144,7 @@ static void consider(node *nodes, int rank, int peer, bool named, int *list)
     nodes[peer].listed_by = rank + 1;
     const tsri_trace_entry *operation = named ? pending_with(waiter, peer) : NULL;
     operation = operation ? operation : waiter->pending;
-    evidence found = weigh(waiter, operation, nodes[peer].dump, named);
+    evidence found = find_evidence(waiter, operation, nodes[peer].dump, named);
     if (found != NO_EVIDENCE)
         list[waiter->waits_for.count++] = peer;
     if (found > nodes[peer].against) {
@@ -211,32 +211,34 @@ static void note_missed(tsr_trace *trace, const tsri_dump *dump, bool is_cause,
                         const tsri_trace_entry *operation)
 {
     const tsri_trace_entry *last = dump->entry_count ? &dump->entries[dump->entry_count - 1] : NULL;
-    tsri_note(trace, TSRI_FOUND_MISSED, is_cause, dump->rank, "never issued %s; %s%s",
-              tsri_phrase_operation(operation).text,
-              last ? "the last operation there was " : "nothing was recorded there",
-              last ? tsri_phrase_operation(last).text : "");
+    tsri_add_finding(trace, TSRI_FOUND_MISSED, is_cause, dump->rank, "never issued %s; %s%s",
+                     tsri_phrase_operation(operation).text,
+                     last ? "the last operation there was " : "nothing was recorded there",
+                     last ? tsri_phrase_operation(last).text : "");
 }
 
-/* A rank that waits for nobody. If others stopped it, it is a cause only for want of another. */
+/* Reports a rank that waits for nobody. If others stopped it, it is a cause only if there is no
+ * other. */
 static void report_end(tsr_trace *trace, int rank, const node *end, bool other_cause)
 {
     tsri_phrase operation = tsri_phrase_operation(end->held_up);
     bool is_cause = !other_cause || !was_stopped(end->dump);
     if (end->against == NO_DUMP)
-        tsri_note(trace, TSRI_FOUND_NO_DUMP, true, rank,
-                  "held up %s and left no usable dump: killed, or busy outside Tessera",
-                  operation.text);
+        tsri_add_finding(trace, TSRI_FOUND_NO_DUMP, true, rank,
+                         "held up %s and left no usable dump: killed, or busy outside Tessera",
+                         operation.text);
     else if (end->against == NEVER_ENTERED)
         note_missed(trace, end->dump, is_cause, end->held_up);
     else if (end->against == ENTERED_LATE)
-        tsri_note(trace, TSRI_FOUND_LATE, true, rank, "reached %s only after others had given up",
-                  operation.text);
+        tsri_add_finding(trace, TSRI_FOUND_LATE, true, rank,
+                         "reached %s only after others had given up", operation.text);
     else if (end->against == ENTERED && is_cause)
-        tsri_note(trace, TSRI_FOUND_STALLED, true, rank, "issued %s, then stopped driving it",
-                  operation.text);
+        tsri_add_finding(trace, TSRI_FOUND_STALLED, true, rank,
+                         "issued %s, then stopped driving it", operation.text);
     else if (end->against == FINISHED)
-        tsri_note(trace, TSRI_FOUND_STUCK, !other_cause, rank,
-                  "finished %s, but its messages did not arrive: suspect the link", operation.text);
+        tsri_add_finding(trace, TSRI_FOUND_STUCK, !other_cause, rank,
+                         "finished %s, but its messages did not arrive: suspect the link",
+                         operation.text);
 }
 
 static void report_waiter(tsr_trace *trace, int rank, const node *waiter, bool deadlock,
@@ -245,21 +247,22 @@ static void report_waiter(tsr_trace *trace, int rank, const node *waiter, bool d
     tsri_phrase operation = tsri_phrase_operation(waiter->pending);
     if (!waiter->waits_for.count) {
         if (!waiter->against)
-            tsri_note(trace, TSRI_FOUND_WAITING, false, rank, "did not finish %s", operation.text);
+            tsri_add_finding(trace, TSRI_FOUND_WAITING, false, rank, "did not finish %s",
+                             operation.text);
         return;
     }
     bool is_cause =
         waiter->in_cycle && (deadlock ? waiter->against == NEVER_ENTERED : !other_cause);
-    tsri_finding *finding =
-        tsri_note(trace,
-                  !is_cause  ? TSRI_FOUND_WAITING
-                  : deadlock ? TSRI_FOUND_DEADLOCK
-                             : TSRI_FOUND_STUCK,
-                  is_cause, rank, "waited for %s in %s%s",
-                  tsri_phrase_ranks(waiter->waits_for).text, operation.text,
-                  !is_cause  ? ""
-                  : deadlock ? ", in a cycle: ranks issued their operations in different orders"
-                             : ", which both ends had issued: suspect the link");
+    tsri_finding *finding = tsri_add_finding(
+        trace,
+        !is_cause  ? TSRI_FOUND_WAITING
+        : deadlock ? TSRI_FOUND_DEADLOCK
+                   : TSRI_FOUND_STUCK,
+        is_cause, rank, "waited for %s in %s%s", tsri_phrase_ranks(waiter->waits_for).text,
+        operation.text,
+        !is_cause  ? ""
+        : deadlock ? ", in a cycle: ranks issued their operations in different orders"
+                   : ", which both ends had issued: suspect the link");
     if (finding)
         finding->waits_for = waiter->waits_for;
 }
@@ -279,11 +282,11 @@ static void find_unnoticed_misses(tsr_trace *trace, node *nodes)
             bool sent = entry->op == TSRI_TRACE_SEND;
             if (entry->pair_seq_id <= (sent ? theirs.receives : theirs.sends))
                 continue;
-            tsri_trace_entry twin = *entry;
-            twin.op = sent ? TSRI_TRACE_RECEIVE : TSRI_TRACE_SEND;
-            twin.peer = rank;
+            tsri_trace_entry peer_entry = *entry;
+            peer_entry.op = sent ? TSRI_TRACE_RECEIVE : TSRI_TRACE_SEND;
+            peer_entry.peer = rank;
             nodes[peer->rank].against = NEVER_ENTERED;
-            note_missed(trace, peer, true, &twin);
+            note_missed(trace, peer, true, &peer_entry);
         }
     }
 }
@@ -302,7 +305,7 @@ static void report(tsr_trace *trace, node *nodes)
         if (at->against && !at->waits_for.count)
             report_end(trace, rank, at, other_cause);
         else if (!at->dump)
-            tsri_note(trace, TSRI_FOUND_NO_DUMP, false, rank, "left no usable dump");
+            tsri_add_finding(trace, TSRI_FOUND_NO_DUMP, false, rank, "left no usable dump");
         if (at->pending)
             report_waiter(trace, rank, at, deadlock, other_cause);
     }

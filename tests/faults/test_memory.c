@@ -196,11 +196,11 @@ static tsr_status dump_and_explain(void *unused)
 static tsr_status store_plan(void *unused)
 {
     (void)unused;
-    static const char stored[] =
-        "{\"moves\": [{\"name\": \"w\", \"shape\": [8], \"dst\": {\"mesh\": [2], \"ranks\": [3, 1]},"
-        " \"src\": {\"mesh\": [2], \"names\": [\"dp\"],"
-        " \"placements\": [{\"shard\": 0, \"sizes\": [3, 5]}]}}],"
-        " \"options\": {\"nodes\": [0, 0, 1, 1]}}";
+    static const char stored[] = "{\"moves\": [{\"name\": \"w\", \"shape\": [8], \"dst\": "
+                                 "{\"mesh\": [2], \"ranks\": [3, 1]},"
+                                 " \"src\": {\"mesh\": [2], \"names\": [\"dp\"],"
+                                 " \"placements\": [{\"shard\": 0, \"sizes\": [3, 5]}]}}],"
+                                 " \"options\": {\"nodes\": [0, 0, 1, 1]}}";
     tsr_plan *plan;
     char *text = NULL;
     TSRI_TRY(tsr_plan_from_json(stored, &plan));

@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         else if (dump->size <= MAX_RANKS)
             dumps[count++] = dump;
     }
-    if (count && tsri_trace_adopt(trace, count, dumps) == TSR_OK) {
+    if (count && tsri_trace_set_dumps(trace, count, dumps) == TSR_OK) {
         char *report;
         tsri_json parsed;
         CHECK(tsr_trace_to_json(trace, &report) == TSR_OK);

@@ -25,7 +25,7 @@ static void plain_name(const char *name, char out[NAME_BYTES])
     out[length] = 0;
 }
 
-/* An editor may have saved it so. */
+/* An editor may have saved the file without its last newline. */
 static bool lacks_last_newline(const char *path)
 {
     struct stat info;

@@ -15,9 +15,9 @@ typedef struct result_row {
     size_t size; /* As asked for, before it is cut to whole elements. */
     const char *algorithm;
     double us;
-    double baseline_us; /* 0 if none was timed. */
-    double bandwidth;   /* These two are in GB/s. */
-    double bus_bandwidth;
+    double baseline_us;   /* 0 if none was timed. */
+    double bandwidth;     /* GB/s. */
+    double bus_bandwidth; /* GB/s. */
 } result_row;
 
 /* Opens a file for results_append(). */

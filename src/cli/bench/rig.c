@@ -108,7 +108,7 @@ static int block_count(const rig *r)
 }
 
 /* Whether an input has a block for each rank. */
-static bool is_dealt(const rig *r)
+static bool has_block_per_rank(const rig *r)
 {
     return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_TO_ALL;
 }
@@ -164,7 +164,7 @@ static tsr_status fill(const rig *r)
                     tsr_group_rank(r->group), &own);
     memset(r->buffers[1].host, 0x77, r->bytes);
     char *input = (char *)r->buffers[r->in_place].host + start_of(r, TSR_ALL_GATHER);
-    for (int block = 0; block < (is_dealt(r) ? block_count(r) : 1); block++)
+    for (int block = 0; block < (has_block_per_rank(r) ? block_count(r) : 1); block++)
         pattern_fill(&own, block, r->count,
                      input + r->bytes / (size_t)block_count(r) * (size_t)block);
     const tsr_status status = transfer(r, r->storage->upload, 0);
@@ -174,7 +174,7 @@ static tsr_status fill(const rig *r)
 static tsr_status count_wrong(const rig *r, int64_t *wrong)
 {
     const int size = tsr_group_size(r->group);
-    const int64_t first = is_dealt(r) ? tsr_group_rank(r->group) : 0;
+    const int64_t first = has_block_per_rank(r) ? tsr_group_rank(r->group) : 0;
     const char *output = (char *)r->buffers[1].host + start_of(r, TSR_REDUCE_SCATTER);
     tsr_status status = transfer(r, r->storage->download, 1);
     for (int block = 0; status == TSR_OK && block < (rig_reduces(r) ? 1 : block_count(r));
@@ -219,7 +219,8 @@ tsr_status rig_verify(const rig *r, double *wrong)
 
 tsr_status rig_time(const rig *r, rig_call call, int count, double *seconds)
 {
-    /* A rank may come to the first from a sleep; all leave the second together. */
+    /* There are two barriers. A rank may be asleep at the first, but all leave the second
+     * together. */
     tsr_status status = tsr_context_barrier(r->ranks->context);
     if (status == TSR_OK)
         status = tsr_context_barrier(r->ranks->context);

@@ -11,8 +11,8 @@ typedef struct rig_flags {
     const char *dtype;
     const char *op;
     const char *schedule;
-    size_t min_bytes; /* These two come from the verb's own table. */
-    size_t max_bytes;
+    size_t min_bytes; /* Set by the verb's own flags. */
+    size_t max_bytes; /* Set by the verb's own flags. */
     int32_t threads;
 } rig_flags;
 
@@ -51,17 +51,17 @@ static inline bool rig_reduces(const rig *r)
 typedef struct rig_baseline {
     tsr_status (*accept)(const rig *r);
     rig_call call;
-    tsr_status (*open)(rig *r); /* These two are optional. */
-    void (*close)(rig *r);
+    tsr_status (*open)(rig *r); /* Optional. */
+    void (*close)(rig *r);      /* Optional. */
 } rig_baseline;
 
 extern const rig_baseline nccl_baseline;
 
-/* Sets the rig's, or says why there is none. */
+/* Sets the rig's baseline, or fails with the reason why there is none. */
 tsr_status rig_find_baseline(rig *r, const char *backend);
 
-/* Fills in what `flags` say of `model`, and their defaults. A size that is not given is the usual
- * one, unless that would be out of order with the other. */
+/* Fills in `model` from `flags`, with defaults. A missing size gets its usual value, moved if need
+ * be so that the minimum does not pass the maximum. */
 tsr_status rig_read_flags(rig_flags *flags, size_t usual_min, size_t usual_max, rig *model);
 
 /* Opens the world, runs `rank_main` on every rank, and returns the exit status. */

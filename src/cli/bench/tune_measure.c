@@ -132,7 +132,7 @@ tsr_status tune_algorithms(rig *r, size_t min_bytes, size_t max_bytes, json_t *e
 }
 
 /* From rank 0 to its partner and back. */
-static tsr_status bounce(const rig *r)
+static tsr_status ping_pong(const rig *r)
 {
     const int rank = r->ranks->rank;
     const int64_t bytes = (int64_t)r->bytes;
@@ -153,7 +153,7 @@ static tsr_status time_one_way(rig *r, size_t bytes, double *seconds)
     rig_resize(r, 0);
     r->bytes = bytes;
     for (int launch = 0; status == TSR_OK && launch < LAUNCHES; launch++)
-        status = rig_time(r, bounce, calls_for(bytes), &launches[launch]);
+        status = rig_time(r, ping_pong, calls_for(bytes), &launches[launch]);
     *seconds = timing_median(launches, LAUNCHES) / 2;
     return team_agree(r->ranks, status);
 }

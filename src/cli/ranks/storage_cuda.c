@@ -61,7 +61,7 @@ static tsr_status copy(void *to, const void *from, size_t bytes)
 {
     cudaError_t error = cudaMemcpy(to, from, bytes, cudaMemcpyDefault);
     if (error == cudaSuccess)
-        error = cudaStreamSynchronize(NULL); /* Or a timed run might include the copy's end. */
+        error = cudaStreamSynchronize(NULL); /* Keeps the copy out of a timed run. */
     if (error != cudaSuccess)
         return tsr_fail(TSR_ERR_SYSTEM, "cannot copy %zu bytes to or from the GPU: %s", bytes,
                         cudaGetErrorString(error));

@@ -60,8 +60,8 @@ static tsr_status make_oracle(const job *work, job_case *c, uint64_t seed)
     return status;
 }
 
-/* Everything that can refuse one case. `room` is the memory that earlier cases have left. */
-static tsr_status admit(const job *work, job_case *c, double *room)
+/* Makes every check that can refuse one case. `room` is the memory that earlier cases have left. */
+static tsr_status check_case(const job *work, job_case *c, double *room)
 {
     tsr_status status = case_require_move(c->given);
     if (status == TSR_OK)
@@ -82,10 +82,10 @@ static tsr_status admit(const job *work, job_case *c, double *room)
     return make_oracle(work, c, (uint64_t)(c - work->cases));
 }
 
-/* Keeps the last error as the case's. */
-static void mark(const job *work, job_case *c, bool *verdict)
+/* Sets `failed`, and keeps the last error as the case's message. */
+static void fail_case(const job *work, job_case *c, bool *failed)
 {
-    *verdict = true;
+    *failed = true;
     if (work->ranks->rank == 0 && !c->message)
         c->message = strdup(tsr_last_error());
 }
@@ -148,13 +148,13 @@ static void prepare(job *work)
     for (size_t i = 0; i < work->count && ranks->failure == TSR_OK; i++) {
         job_case *c = &work->cases[i];
         progress_show(work->progress, "filling", i, work->count, c->given->name);
-        tsr_status status = admit(work, c, &room);
+        tsr_status status = check_case(work, c, &room);
         if (status == TSR_OK)
             status = fill(work, c);
         if (team_agree(ranks, status) == TSR_OK)
             work->live_count++;
         else
-            mark(work, c, &c->is_refused);
+            fail_case(work, c, &c->is_refused);
     }
     if (work->live_count == 0)
         return;
@@ -171,7 +171,7 @@ static void prepare(job *work)
     }
     work->live_count = 0;
     for (job_case *c = work->cases; c < work->cases + work->count; c++)
-        mark(work, c, &c->is_refused);
+        fail_case(work, c, &c->is_refused);
 }
 
 static void send_piece(void *user, int rank, const void *data, size_t bytes)
@@ -200,7 +200,7 @@ static void verify(job *work)
         if (status != TSR_ERR_MISMATCH)
             team_fail(ranks, status);
         if (team_agree(ranks, status) != TSR_OK)
-            mark(work, c, &c->is_wrong);
+            fail_case(work, c, &c->is_wrong);
     }
 }
 

@@ -22,7 +22,7 @@ typedef struct job_case {
     buffer target;
     bool is_refused;
     bool is_wrong;
-    char *message; /* Why, on rank 0. */
+    char *message; /* On rank 0, why it is refused or wrong. */
 } job_case;
 
 /* Each is the largest over the ranks. */

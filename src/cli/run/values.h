@@ -10,7 +10,7 @@ typedef struct local_values {
     void **at;
 } local_values;
 
-/* Call values_free() even after a failure of either of these. */
+/* Call values_free() even after a failure to allocate or read. */
 tsr_status values_allocate(const tsr_layout *layout, tsr_dtype dtype, local_values *out);
 tsr_status values_read_input(const tsr_case *c, local_values *out);
 
