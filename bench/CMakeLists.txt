@@ -7,6 +7,15 @@ if(TESSERA_HAVE_CUDA)
   set_target_properties(bench_cuda_kernels PROPERTIES LINKER_LANGUAGE C)
 endif()
 
+if(TESSERA_HAVE_NCCL AND TARGET tessera::mpi)
+  # Objects, so that the tests can link them with the stand-ins for CUDA and NCCL.
+  add_library(bench_enqueue_objects OBJECT enqueue.c)
+  target_link_libraries(bench_enqueue_objects PUBLIC tessera::mpi tessera_cuda_headers)
+  add_executable(bench_enqueue)
+  target_link_libraries(bench_enqueue PRIVATE bench_enqueue_objects tessera::cuda CUDA::cudart
+                        NCCL::nccl)
+endif()
+
 add_executable(bench_trace trace.c)
 target_link_libraries(bench_trace PRIVATE tessera_objects)
 
