@@ -34,6 +34,12 @@ def device(process_group):
         )
 
 
+@pytest.fixture(autouse=True)
+def short_deadline(device, fresh_contexts):
+    """A rank that waits in vain then names its peer, before the launch's own limit."""
+    tessera.torch.init(tessera.Options(timeout=30), device_type="cuda")
+
+
 def on_gpu(dtensor, ranks):
     mesh, local = mesh_of(ranks, "cuda"), dtensor.to_local().detach().cuda()
     return DTensor.from_local(
@@ -48,7 +54,6 @@ def assert_local(actual, expected):
 
 def test_values_and_gradients_match_the_hosts():
     rng = random.Random(5)
-    tessera.torch.init(tessera.Options(timeout=60), device_type="cuda")
     for seed in range(30):
         (before, after), shape = rng.choices(MESHES[:2] + PART_MESHES, k=2), random_shape(rng)
         placements = random_placements(rng, mesh_of(before), len(shape))
@@ -67,12 +72,19 @@ def test_runs_follow_the_current_stream():
     line = MESHES[0]
     source = on_gpu(split(torch.zeros(512, 512), mesh_of(line), [Shard(0)]), line)
     out = torch.zeros(128, 512, device="cuda").t()
+    stream, slept = torch.cuda.Stream(), torch.cuda.Event()
+    # CUDA loads a kernel at its first launch, which can wait for whatever else is running.
+    torch.cuda._sleep(1)
+    source.to_local().fill_(2)
     redistribute(source, None, [Shard(1)], out=out)
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(1_000_000_000)
+    dist.barrier()  # Ranks that share a GPU finish at different times.
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(4_000_000_000)  # Cycles: about 2 s.
+        slept.record()
         source.to_local().fill_(1)
         redistribute(source, None, [Shard(1)], out=out)
+        assert not slept.query(), "the call should not wait for earlier work"
         assert not torch.cuda.current_stream().query(), "the call should not wait for the GPU"
         assert (out == 1).all()
 
