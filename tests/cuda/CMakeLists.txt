@@ -92,11 +92,4 @@ if(TESSERA_HAVE_EMULATION)
   endif()
 endif()
 
-# All that scripts/gpu-check runs.
-add_custom_target(gpu_check)
-foreach(target tessera_program matmul mlp overlap summa bench_cuda_kernels test_cuda_batch
-               test_cuda_large test_cuda_threads test_cuda_processes test_cuda_streams)
-  if(TARGET ${target})
-    add_dependencies(gpu_check ${target})
-  endif()
-endforeach()
+include(GpuCheck.cmake)
