@@ -1,6 +1,7 @@
 tessera_test(dtensor test_dtensor.c)
 tessera_test(case_file test_case_file.c)
 tessera_test(plan_json test_plan_json.c)
+tessera_test(strides test_strides.c)
 tessera_test(sharing test_sharing.c)
 tessera_fails_allocations(sharing)
 target_link_options(test_sharing PRIVATE LINKER:--wrap=memcmp)

@@ -49,8 +49,8 @@ static tsr_status set_strides(tsri_tensors *tensors, size_t index, const int64_t
                              d, side_name(index), local->shape[d],
                              strides ? strides[d] : view->stride[d] / local->size);
     }
-    if (strides && index % TSRI_STORE_COUNT == TSRI_TARGET && !tsri_strides_nest(local, view))
-        return tsri_fail(TSR_ERR_INVALID, "the target's strides make its elements overlap");
+    if (strides && index % TSRI_STORE_COUNT == TSRI_TARGET)
+        return tsri_target_strides_check(local, view);
     return TSR_OK;
 }
 
@@ -156,8 +156,12 @@ static void sort_by_address(tsri_tensors *tensors)
     }
 }
 
-static tsr_status refuse_overlap(const tsri_tensors *tensors, size_t target, size_t other)
+static tsr_status check_overlap(const tsri_tensors *tensors, size_t target, size_t other)
 {
+    tsri_overlap found = tsri_tensors_overlap(&tensors->locals[target], &tensors->views[target],
+                                              &tensors->locals[other], &tensors->views[other]);
+    if (found == TSRI_OVERLAP_NONE)
+        return TSR_OK;
     if (target / TSRI_STORE_COUNT == other / TSRI_STORE_COUNT)
         tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the source at %p",
                  (void *)tensors->views[target].data, (void *)tensors->views[other].data);
@@ -165,6 +169,9 @@ static tsr_status refuse_overlap(const tsri_tensors *tensors, size_t target, siz
         tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the %s of tensor %zu at %p",
                  (void *)tensors->views[target].data, side_name(other), other / TSRI_STORE_COUNT,
                  (void *)tensors->views[other].data);
+    if (found == TSRI_OVERLAP_UNDECIDED)
+        tsr_fail(TSR_ERR_INVALID, "the strides are too intricate to rule out that %s",
+                 tsr_last_error());
     return blame(tensors, target);
 }
 
@@ -187,10 +194,8 @@ static tsr_status check_buffers(tsri_tensors *tensors, const tsri_device *device
             if (address(tensors, b, false) >= address(tensors, a, true))
                 break;
             bool a_written = a % TSRI_STORE_COUNT == TSRI_TARGET;
-            if ((a_written || b % TSRI_STORE_COUNT == TSRI_TARGET) &&
-                tsri_tensors_overlap(&tensors->locals[a], &tensors->views[a], &tensors->locals[b],
-                                     &tensors->views[b]))
-                return refuse_overlap(tensors, a_written ? a : b, a_written ? b : a);
+            if (a_written || b % TSRI_STORE_COUNT == TSRI_TARGET)
+                TSRI_TRY(check_overlap(tensors, a_written ? a : b, a_written ? b : a));
         }
     }
     return TSR_OK;

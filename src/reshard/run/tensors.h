@@ -42,12 +42,17 @@ void tsri_tensors_place_stores(tsri_tensors *tensors, char *memory);
 tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsri_device *device,
                              const tsr_buffers *buffers);
 
-/* Whether two strided tensors share a byte. Interleavings too intricate to settle quickly are
- * taken not to. */
-bool tsri_tensors_overlap(const tsri_local *a, const tsri_view *a_view, const tsri_local *b,
-                          const tsri_view *b_view);
+typedef enum tsri_overlap {
+    TSRI_OVERLAP_NONE = 0,
+    TSRI_OVERLAP_FOUND,
+    TSRI_OVERLAP_UNDECIDED /* The search reached its limit. Refuse this too. */
+} tsri_overlap;
 
-/* Whether a tensor's elements are certainly all at different addresses. */
-bool tsri_strides_nest(const tsri_local *local, const tsri_view *view);
+/* Whether two strided tensors share a byte. */
+tsri_overlap tsri_tensors_overlap(const tsri_local *a, const tsri_view *a_view, const tsri_local *b,
+                                  const tsri_view *b_view);
+
+/* Refuses strides under which two elements of a target share a byte, or may do. */
+tsr_status tsri_target_strides_check(const tsri_local *local, const tsri_view *view);
 
 #endif
