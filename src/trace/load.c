@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "trace/foreign.h"
 #include "trace/merged.h"
 
 typedef struct shelf {
@@ -42,6 +43,19 @@ static tsr_status read_file(tsr_trace *trace, const char *path, int rank, tsri_d
     return status;
 }
 
+/* Reports the error that reading the file has just given. */
+static tsr_status add_unreadable(tsr_trace *trace, const char *path, int rank)
+{
+    char why[TSRI_MESSAGE_BYTES];
+    (void)snprintf(why, sizeof why, "%s", tsr_last_error());
+    tsr_status status = tsri_refuse_torch_dump(path);
+    if (status == TSR_ERR_NOMEM || !tsri_add_finding(trace, TSRI_FOUND_BAD_DUMP, false, rank,
+                                                     "left a dump that cannot be read: %s",
+                                                     status == TSR_OK ? why : tsr_last_error()))
+        return TSR_ERR_NOMEM;
+    return TSR_OK;
+}
+
 static tsr_status add_file(tsr_trace *trace, const char *directory, const char *name, shelf *found)
 {
     int rank = rank_in_name(name);
@@ -54,10 +68,7 @@ static tsr_status add_file(tsr_trace *trace, const char *directory, const char *
     if (status == TSR_ERR_NOMEM)
         return status;
     if (status != TSR_OK)
-        return tsri_add_finding(trace, TSRI_FOUND_BAD_DUMP, false, rank,
-                                "left a dump that cannot be read: %s", tsr_last_error())
-                   ? TSR_OK
-                   : TSR_ERR_NOMEM;
+        return add_unreadable(trace, path, rank);
     const tsri_dump **dumps =
         tsri_grow(found->dumps, &found->capacity, found->count + 1, sizeof *dumps);
     if (!dumps)
@@ -67,14 +78,29 @@ static tsr_status add_file(tsr_trace *trace, const char *directory, const char *
     return TSR_OK;
 }
 
+/* PyTorch's dumps may have any name. */
+static tsr_status refuse_torch_dumps(DIR *stream, const char *directory)
+{
+    rewinddir(stream);
+    for (const struct dirent *file; (file = readdir(stream));) {
+        char path[PATH_MAX + NAME_MAX + 2];
+        (void)snprintf(path, sizeof path, "%s/%s", directory, file->d_name);
+        TSRI_TRY(tsri_refuse_torch_dump(path));
+    }
+    return TSR_OK;
+}
+
 static tsr_status read_directory(tsr_trace *trace, const char *directory, shelf *found)
 {
+    TSRI_TRY(tsri_refuse_torch_dump(directory));
     DIR *stream = opendir(directory);
     if (!stream)
         return tsri_file_fail("open the directory", directory);
     tsr_status status = TSR_OK;
     for (const struct dirent *file; status == TSR_OK && (file = readdir(stream));)
         status = add_file(trace, directory, file->d_name, found);
+    if (status == TSR_OK && !found->count)
+        status = refuse_torch_dumps(stream, directory);
     (void)closedir(stream);
     TSRI_TRY(status);
     if (found->count)

@@ -1,6 +1,8 @@
 """`tessera trace` on the scenarios' dumps. Usage: test_program.py TESSERA WRITE_SCENARIOS"""
 
 import json
+import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,6 +36,32 @@ class Trace(unittest.TestCase):
             refused = trace(*arguments)
             self.assertEqual(refused.returncode, 2)
             self.assertIn("tessera trace: ", refused.stderr)
+
+    def test_dumps_of_pytorch_are_named(self):
+        dump = {"version": "2.10", "pg_config": {"0": {"ranks": "[0]"}}, "entries": []}
+        files = {
+            "nccl_trace_rank_0": (pickle.dumps(dump, 2), "is a pickle"),
+            "rank_0.json": (json.dumps(dump).encode(), "is a JSON dump"),
+            "trace.json": (json.dumps(dump, indent=2).encode(), "is a JSON dump"),
+        }
+        for name, (data, kind) in files.items():
+            path = self.root / f"holds_{name}" / name
+            path.parent.mkdir()
+            path.write_bytes(data)
+            for given in path, path.parent:
+                refused = trace(given)
+                self.assertEqual(refused.returncode, 2)
+                self.assertRegex(refused.stderr, f"{name} {kind} .*PyTorch's flight .*torchfrtrace")
+        mixed = shutil.copytree(self.root / "healthy", self.root / "mixed")
+        (mixed / "rank_0.json").write_text(json.dumps(dump))
+        self.assertIn("torchfrtrace", trace(mixed).stdout)
+
+    def test_other_files_are_not_blamed_on_pytorch(self):
+        other = self.root / "other"
+        other.mkdir()
+        (other / "weights.pkl").write_bytes(pickle.dumps({"entries": []}))
+        shutil.copy(self.root / "healthy/rank_0.json", other / "renamed.json")
+        self.assertIn("has no file named rank_N.json", trace(other).stderr)
 
     def test_json_says_who_waits_for_whom(self):
         report = json.loads(trace(self.root / "chain_to_killed_rank", "--json").stdout)
