@@ -41,9 +41,9 @@ CLIENTS: dict[str, set[str]] = {
     "bench": {"base", "kernels", "trace"},
 }
 
-# The program compiles this module too. It may include the header, and the module nothing private.
-STANDALONE_HEADER = "base/file.h"
-STANDALONE_FILES = {"src/base/file.c", "src/base/file.h"}
+# The program compiles these modules too. It may include their headers, and they nothing private.
+STANDALONE_HEADERS = {"base/file.h", "base/scan.h"}
+STANDALONE_FILES = {f"src/{header[:-1]}{end}" for header in STANDALONE_HEADERS for end in "ch"}
 
 SUFFIXES = {".c", ".h", ".cu", ".cuh", ".cpp", ".hpp"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
@@ -88,7 +88,7 @@ def faults(root: Path) -> Iterator[str]:
                 used = private_layers(root, path, header)
                 where = f"{path.relative_to(root)}:{number}"
                 standalone = str(path.relative_to(root)) in STANDALONE_FILES
-                if header == STANDALONE_HEADER and (standalone or owner == "src/cli"):
+                if header in STANDALONE_HEADERS and (standalone or owner == "src/cli"):
                     continue
                 if standalone and used:
                     yield f"{where}: it must stand alone, without {header}"

@@ -99,7 +99,12 @@ typedef enum tsr_dtype {
     TSR_F32 = 14,
     TSR_F64 = 15,
     TSR_C64 = 16,
-    TSR_C128 = 17
+    TSR_C128 = 17,
+    /* These can only be copied: a cast, a reduction or a Partial of them is refused. */
+    TSR_F8E8M0 = 18, /**< float8_e8m0fnu, the scale of a microscaling block. */
+    TSR_F8E4M3FNUZ = 19,
+    TSR_F8E5M2FNUZ = 20,
+    TSR_F4E2M1X2 = 21 /**< float4_e2m1fn_x2. An element is one byte, which holds two values. */
 } tsr_dtype;
 
 /** Bytes per element; 0 if `dtype` is not a type. */
@@ -108,7 +113,8 @@ TSR_API size_t tsr_dtype_size(tsr_dtype dtype);
 /** "f32", "bf16" and so on; NULL if `dtype` is not a type. */
 TSR_API const char *tsr_dtype_name(tsr_dtype dtype);
 
-/** Reads a short name or the usual long one ("float32", "bfloat16"), in any letter case. */
+/** Reads a short name, or a type as PyTorch or NumPy prints it ("bfloat16", "torch.half",
+ * "dtype('float32')"), in any letter case. "float" is f32, as in C. */
 TSR_API tsr_status tsr_dtype_from_text(const char *text, tsr_dtype *out);
 
 /** Reductions, numbered as in Paddle. */
@@ -125,7 +131,7 @@ typedef enum tsr_op {
 /** "sum", "max" and so on; NULL if `op` is not a reduction. */
 TSR_API const char *tsr_op_name(tsr_op op);
 
-/** Reads such a name, or "product" or "mean", in any letter case. */
+/** Reads such a name, "product", "mean" or PyTorch's "RedOpType.SUM", in any letter case. */
 TSR_API tsr_status tsr_op_from_text(const char *text, tsr_op *out);
 
 TSR_END_DECLS

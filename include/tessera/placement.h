@@ -62,7 +62,8 @@ TSR_API tsr_status tsr_placements_to_text(int count, const tsr_placement *placem
                                           tsr_spelling spelling, char **out);
 
 /** Reads up to TSR_MAX_AXES placements, such as "S0,P(max)" or "[Shard(dim=1), Replicate()]", in
- * either spelling, in any letter case and with any spaces. Empty text is no placements.
+ * either spelling or as PyTorch prints them, in any letter case and with any spaces. Each may be in
+ * quotes. Empty text is no placements.
  * @param out One block that holds the placements and their arrays, for tsr_placements_free(). */
 TSR_API tsr_status tsr_placements_from_text(const char *text, int *count, tsr_placement **out);
 

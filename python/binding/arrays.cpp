@@ -16,7 +16,11 @@ enum : uint8_t {
     DL_COMPLEX = 5,
     DL_BOOL = 6,
     DL_FLOAT8_E4M3FN = 10,
-    DL_FLOAT8_E5M2 = 12
+    DL_FLOAT8_E4M3FNUZ = 11,
+    DL_FLOAT8_E5M2 = 12,
+    DL_FLOAT8_E5M2FNUZ = 13,
+    DL_FLOAT8_E8M0FNU = 14,
+    DL_FLOAT4_E2M1FN = 17
 };
 
 /* DLPack's code for a type, or -1. There is no default, so the compiler reports a missing type. */
@@ -48,6 +52,14 @@ int dlpack_code(tsr_dtype dtype)
     case TSR_C64:
     case TSR_C128:
         return DL_COMPLEX;
+    case TSR_F8E8M0:
+        return DL_FLOAT8_E8M0FNU;
+    case TSR_F8E4M3FNUZ:
+        return DL_FLOAT8_E4M3FNUZ;
+    case TSR_F8E5M2FNUZ:
+        return DL_FLOAT8_E5M2FNUZ;
+    case TSR_F4E2M1X2:
+        return DL_FLOAT4_E2M1FN;
     case TSR_DTYPE_NONE:
         break;
     }
@@ -57,8 +69,9 @@ int dlpack_code(tsr_dtype dtype)
 bool has_dtype(const Array &array, tsr_dtype dtype)
 {
     nb::dlpack::dtype given = array.dtype();
-    return given.code == dlpack_code(dtype) && given.bits == tsr_dtype_size(dtype) * 8 &&
-           given.lanes == 1;
+    size_t lanes = dtype == TSR_F4E2M1X2 ? 2 : 1;
+    return given.code == dlpack_code(dtype) && given.bits == tsr_dtype_size(dtype) * 8 / lanes &&
+           given.lanes == lanes;
 }
 
 tsr_dtype dtype_of(const Array &array)

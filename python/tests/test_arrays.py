@@ -25,6 +25,24 @@ def test_dtypes(dtype):
     on_ranks(body)
 
 
+@pytest.mark.parametrize(
+    "name", ["float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn_x2"]
+)
+def test_copy_only_dtypes(name):
+    dtype = getattr(torch, name)
+    whole = (WHOLE * 7 % 256).astype(np.uint8)
+
+    def body(context):
+        source, target = part(ROWS, context.rank, whole), blank(context, "uint8")
+        views = [[torch.from_numpy(array).view(dtype)] for array in (source, target)]
+        context.reshard([Move(ROWS, COLUMNS, str(dtype))], *views)
+        np.testing.assert_array_equal(target, part(COLUMNS, context.rank, whole))
+
+    on_ranks(body)
+    with pytest.raises(tessera.InvalidError, match='"scales": .* can only be copied'):
+        Plan([Move(ROWS, COLUMNS, name, "f32", name="scales")])
+
+
 def test_views_are_used_in_place():
     def body(context):
         source = part(ROWS, context.rank)[::-1].copy()[::-1]

@@ -14,7 +14,8 @@ typedef enum tsri_kind {
     TSRI_KIND_SIGNED,
     TSRI_KIND_UNSIGNED,
     TSRI_KIND_FLOAT,
-    TSRI_KIND_COMPLEX
+    TSRI_KIND_COMPLEX,
+    TSRI_KIND_COPY_ONLY
 } tsri_kind;
 
 /* One row for each tsr_dtype. Expands X(arg, id, kind, size, accumulator, part, torch, names...).
@@ -23,9 +24,11 @@ typedef enum tsri_kind {
  *   accumulator  The type in which terms are combined: the type itself, or F32.
  *   part         The type of each half of a complex number. Any other type is its own part.
  *   torch        The name in PyTorch's flight recorder.
- *   names        The name that Tessera prints, then up to two more that it accepts. */
+ *   names        The name that Tessera prints, then NumPy's if it differs, then perhaps one more.
+ */
 /* clang-format off */
-#define TSRI_DTYPES(X, arg)                                                                        \
+#define TSRI_DTYPES(X, arg) TSRI_ARITHMETIC_DTYPES(X, arg) TSRI_COPY_ONLY_DTYPES(X, arg)
+#define TSRI_ARITHMETIC_DTYPES(X, arg)                                                             \
     X(arg, BOOL,   BOOL,     1,  BOOL, BOOL,   "Bool",          "bool")                            \
     X(arg, I8,     SIGNED,   1,  I8,   I8,     "Char",          "i8", "int8")                      \
     X(arg, I16,    SIGNED,   2,  I16,  I16,    "Short",         "i16", "int16")                    \
@@ -45,6 +48,15 @@ typedef enum tsri_kind {
     X(arg, F64,    FLOAT,    8,  F64,  F64,    "Double",        "f64", "float64", "fp64")          \
     X(arg, C64,    COMPLEX,  8,  C64,  F32,    "ComplexFloat",  "c64", "complex64")                \
     X(arg, C128,   COMPLEX,  16, C128, F64,    "ComplexDouble", "c128", "complex128")
+#define TSRI_COPY_ONLY_DTYPES(X, arg)                                                              \
+    X(arg, F8E8M0,     COPY_ONLY, 1, F8E8M0,     F8E8M0,     "Float8_e8m0fnu",                     \
+      "f8e8m0", "float8_e8m0fnu", "f8_e8m0")                                                       \
+    X(arg, F8E4M3FNUZ, COPY_ONLY, 1, F8E4M3FNUZ, F8E4M3FNUZ, "Float8_e4m3fnuz",                    \
+      "f8e4m3fnuz", "float8_e4m3fnuz", "f8_e4m3fnuz")                                              \
+    X(arg, F8E5M2FNUZ, COPY_ONLY, 1, F8E5M2FNUZ, F8E5M2FNUZ, "Float8_e5m2fnuz",                    \
+      "f8e5m2fnuz", "float8_e5m2fnuz", "f8_e5m2fnuz")                                              \
+    X(arg, F4E2M1X2,   COPY_ONLY, 1, F4E2M1X2,   F4E2M1X2,   "Float4_e2m1fn_x2",                   \
+      "f4e2m1x2", "float4_e2m1fn_x2")
 /* clang-format on */
 
 /* The queries below read the table from integer constants, with one or two bits for each type. They
@@ -64,6 +76,7 @@ typedef enum tsri_kind {
 
 enum {
     TSRI_DTYPE_END = 1 TSRI_DTYPES(TSRI_ROW_COUNT, ), /* The types run from 1 to below this. */
+    TSRI_ARITHMETIC_END = 1 TSRI_ARITHMETIC_DTYPES(TSRI_ROW_COUNT, ), /* The rest are copy-only. */
     TSRI_OP_END = TSR_ALL + 1,
     TSRI_MAX_ELEMENT_BYTES = 16
 };
@@ -110,6 +123,12 @@ TSRI_CONSTEXPR bool tsri_dtype_is_inexact(tsr_dtype dtype)
     return tsri_dtype_is_in(dtype, TSRI_FLOAT_TYPES | TSRI_COMPLEX_TYPES);
 }
 
+/* No kernel reads its values. */
+TSRI_CONSTEXPR bool tsri_dtype_is_copy_only(tsr_dtype dtype)
+{
+    return tsri_dtype_kind(dtype) == TSRI_KIND_COPY_ONLY;
+}
+
 /* A float that is narrower than f32 and accumulates in f32. */
 TSRI_CONSTEXPR bool tsri_dtype_is_narrow(tsr_dtype dtype)
 {
@@ -135,8 +154,12 @@ TSRI_CONSTEXPR int tsri_dtype_size(tsr_dtype dtype)
     return (1 + tsri_dtype_is_complex(dtype)) << (log_part_sizes >> 2 * dtype & 3);
 }
 
-/* Refuses an average of integers or bools, and an ordering of complex numbers. */
+/* Refuses an average of integers or bools, an ordering of complex numbers, and any reduction of a
+ * copy-only type. */
 tsr_status tsri_op_check(tsr_op op, tsr_dtype dtype);
+
+/* Refuses a cast from complex to real, and one from or to a copy-only type. */
+tsr_status tsri_cast_check(tsr_dtype from, tsr_dtype to);
 
 TSR_END_DECLS
 

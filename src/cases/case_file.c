@@ -5,6 +5,7 @@
 #include <tessera/cases.h>
 
 #include "base/integer.h"
+#include "base/scan.h"
 #include "base/status.h"
 #include "placement/layout_json.h"
 #include "propagate/case.h"
@@ -153,6 +154,19 @@ static tsr_status add_array(tsr_case_file *file, const tsri_json *array)
     return TSR_OK;
 }
 
+static tsr_status read_bytes(const tsri_json *value, uint64_t *out)
+{
+    if (value->kind != TSRI_JSON_STRING)
+        return tsri_json_unsigned(value, out);
+    char *text;
+    TSRI_TRY(tsri_json_string(value, &text));
+    tsr_status status = tsri_scan_bytes(text, out)
+                            ? TSR_OK
+                            : tsri_json_fail(value, "\"%.64s\" is not a size such as 16 MiB", text);
+    free(text);
+    return status;
+}
+
 static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
 {
     tsri_json members[TSRI_COUNT(option_keys)];
@@ -161,7 +175,7 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
     bool reproducible = false;
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(option_keys), option_keys, members));
     if (members[SCRATCH_LIMIT].kind)
-        TSRI_TRY(tsri_json_unsigned(&members[SCRATCH_LIMIT], &scratch_limit));
+        TSRI_TRY(read_bytes(&members[SCRATCH_LIMIT], &scratch_limit));
     if (members[RANKS_PER_NODE].kind)
         TSRI_TRY(tsri_json_integer(&members[RANKS_PER_NODE], 0, INT32_MAX, &ranks_per_node));
     if (members[REPRODUCIBLE].kind)

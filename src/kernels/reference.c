@@ -12,9 +12,11 @@
     case TSR_##id:                                                                                 \
         EXPAND_CALL(TSR_##id, UNPACK call);                                                        \
         break;
+#define IGNORED_CASE(arg, id, ...) case TSR_##id:
 #define WITH_CONSTANT_DTYPE(dtype, ...)                                                            \
     switch (dtype) {                                                                               \
-        TSRI_DTYPES(DTYPE_CASE, (__VA_ARGS__))                                                     \
+        TSRI_ARITHMETIC_DTYPES(DTYPE_CASE, (__VA_ARGS__))                                          \
+        TSRI_COPY_ONLY_DTYPES(IGNORED_CASE, )                                                      \
     case TSR_DTYPE_NONE:                                                                           \
         break;                                                                                     \
     }

@@ -8,7 +8,8 @@
 /* Of stored layouts, cases and plans. */
 #define TSRI_FILE_VERSION 1
 
-tsr_status tsri_dims_read(const tsri_json *array, tsri_dims *shape);
+/* An array, or text such as "8x8". */
+tsr_status tsri_dims_read(const tsri_json *value, tsri_dims *shape);
 
 /* An absent value leaves `dtype` as it is. */
 tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "base/scan.h"
 #include "base/status.h"
 #include "placement/layout_json.h"
 #include "placement/placement.h"
@@ -67,14 +68,19 @@ static void discard(draft *d)
     tsr_layout_destroy(d->new_layout);
 }
 
+static tsr_status check_count(const tsri_json *value, size_t length, int axis_count,
+                              bool may_be_short)
+{
+    if (length > (size_t)axis_count || (length < (size_t)axis_count && !may_be_short))
+        return tsri_json_fail(value, "%zu given for a mesh with %d %s", length, axis_count,
+                              axis_count == 1 ? "axis" : "axes");
+    return TSR_OK;
+}
+
 static tsr_status check_one_per_axis(const tsri_json *array, int axis_count, bool may_be_short)
 {
     TSRI_TRY(tsri_json_expect(array, TSRI_JSON_ARRAY));
-    size_t length = tsri_json_length(array);
-    if (length > (size_t)axis_count || (length < (size_t)axis_count && !may_be_short))
-        return tsri_json_fail(array, "%zu given for a mesh with %d %s", length, axis_count,
-                              axis_count == 1 ? "axis" : "axes");
-    return TSR_OK;
+    return check_count(array, tsri_json_length(array), axis_count, may_be_short);
 }
 
 static tsr_status read_names(const tsri_json *array, int axis_count, draft *d)
@@ -96,10 +102,68 @@ static tsr_status remake_mesh(const tsri_json *latest, int axis_count, draft *d)
         latest, tsr_mesh_create(axis_count, d->axis_sizes, d->ranks, names, &d->new_mesh));
 }
 
+typedef tsr_status list_scanner(const char *text, int *count, int **out);
+
+/* An array of at most TSR_MAX_AXES numbers, or text for `scan`. */
+static tsr_status read_per_axis(const tsri_json *value, list_scanner *scan, int *count, int **out)
+{
+    if (value->kind != TSRI_JSON_STRING)
+        return tsri_json_ints(value, TSR_MAX_AXES, count, out);
+    char *text;
+    TSRI_TRY(tsri_json_string(value, &text));
+    tsr_status status = scan(text, count, out);
+    free(text);
+    return tsri_json_blame(value, status);
+}
+
+static bool is_nested(const tsri_json *array)
+{
+    tsri_json first;
+    if (array->kind != TSRI_JSON_ARRAY)
+        return false;
+    tsri_json_cursor cursor = tsri_json_enter(array);
+    return tsri_json_step(array, &cursor, &first) && first.kind == TSRI_JSON_ARRAY;
+}
+
+/* Appends the ranks of arrays that are nested like the mesh, from `axis` down. */
+static tsr_status read_nested_ranks(const tsri_json *value, const tsr_mesh *mesh, int axis,
+                                    int *count, int *ranks)
+{
+    if (axis == mesh->axis_count) {
+        int64_t rank = 0;
+        TSRI_TRY(tsri_json_integer(value, 0, INT32_MAX, &rank));
+        ranks[(*count)++] = (int)rank;
+        return TSR_OK;
+    }
+    TSRI_TRY(tsri_json_expect(value, TSRI_JSON_ARRAY));
+    if (tsri_json_length(value) != (size_t)mesh->shape[axis])
+        return tsri_json_fail(value, "a list of %zu for mesh axis %d, of size %d",
+                              tsri_json_length(value), axis, mesh->shape[axis]);
+    tsri_json item;
+    for (tsri_json_cursor cursor = tsri_json_enter(value); tsri_json_step(value, &cursor, &item);)
+        TSRI_TRY(read_nested_ranks(&item, mesh, axis + 1, count, ranks));
+    return TSR_OK;
+}
+
+static tsr_status read_ranks(const tsri_json *value, const tsr_mesh *mesh, int *count, int **out)
+{
+    if (is_nested(value)) {
+        *out = tsri_calloc((size_t)mesh->size, sizeof **out);
+        return *out ? read_nested_ranks(value, mesh, 0, count, *out) : TSR_ERR_NOMEM;
+    }
+    if (value->kind != TSRI_JSON_STRING)
+        return tsri_json_ints(value, TSR_MAX_RANKS, count, out);
+    char *text;
+    TSRI_TRY(tsri_json_string(value, &text));
+    tsr_status status = tsri_scan_ranks(text, mesh->axis_count, mesh->shape, count, out);
+    free(text);
+    return tsri_json_blame(value, status);
+}
+
 static tsr_status read_mesh(const tsri_json *members, draft *d)
 {
     int axis_count = 0;
-    TSRI_TRY(tsri_json_ints(&members[MESH], TSR_MAX_AXES, &axis_count, &d->axis_sizes));
+    TSRI_TRY(read_per_axis(&members[MESH], tsri_scan_mesh, &axis_count, &d->axis_sizes));
     TSRI_TRY(remake_mesh(&members[MESH], axis_count, d));
     if (members[NAMES].kind) {
         TSRI_TRY(read_names(&members[NAMES], axis_count, d));
@@ -108,7 +172,7 @@ static tsr_status read_mesh(const tsri_json *members, draft *d)
     if (!members[RANKS].kind)
         return TSR_OK;
     int rank_count = 0;
-    TSRI_TRY(tsri_json_ints(&members[RANKS], TSR_MAX_RANKS, &rank_count, &d->ranks));
+    TSRI_TRY(read_ranks(&members[RANKS], d->new_mesh, &rank_count, &d->ranks));
     if (rank_count != d->new_mesh->size)
         return tsri_json_fail(&members[RANKS], "%d given for a mesh of %d", rank_count,
                               d->new_mesh->size);
@@ -159,8 +223,22 @@ static tsr_status read_placement(const tsri_json *value, placement_storage *stor
     return tsri_json_blame(value, status);
 }
 
+/* All the placements in one string. */
+static tsr_status read_placements_text(const tsri_json *value, draft *d)
+{
+    char *text;
+    TSRI_TRY(tsri_json_string(value, &text));
+    tsr_status status = tsr_placements_from_text(text, &d->placement_count, &d->storage[0].parsed);
+    free(text);
+    TSRI_TRY(tsri_json_blame(value, status));
+    memcpy(d->placements, d->storage[0].parsed, (size_t)d->placement_count * sizeof *d->placements);
+    return check_count(value, (size_t)d->placement_count, d->mesh->axis_count, true);
+}
+
 static tsr_status read_placements(const tsri_json *array, draft *d)
 {
+    if (array->kind == TSRI_JSON_STRING)
+        return read_placements_text(array, d);
     TSRI_TRY(check_one_per_axis(array, d->mesh->axis_count, true));
     tsri_json item;
     for (tsri_json_cursor cursor = tsri_json_enter(array); tsri_json_step(array, &cursor, &item);) {
@@ -182,8 +260,8 @@ static tsr_status read_sharding(const tsri_json *members, draft *d)
     if (!members[ORDER].kind)
         return TSR_OK;
     int count = 0;
-    TSRI_TRY(check_one_per_axis(&members[ORDER], d->mesh->axis_count, false));
-    TSRI_TRY(tsri_json_ints(&members[ORDER], TSR_MAX_AXES, &count, &d->order));
+    TSRI_TRY(read_per_axis(&members[ORDER], tsri_scan_axes, &count, &d->order));
+    TSRI_TRY(check_count(&members[ORDER], (size_t)count, d->mesh->axis_count, false));
     return tsri_json_blame(&members[ORDER], tsri_mesh_check_axes(d->mesh, count, d->order));
 }
 
@@ -256,13 +334,21 @@ tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype)
     return tsri_json_blame(value, tsr_dtype_from_text(word, dtype));
 }
 
-tsr_status tsri_dims_read(const tsri_json *array, tsri_dims *shape)
+tsr_status tsri_dims_read(const tsri_json *value, tsri_dims *shape)
 {
-    int64_t *extents;
-    TSRI_TRY(tsri_json_int64s(array, TSR_MAX_DIMS, &shape->ndim, &extents));
-    memcpy(shape->extents, extents, (size_t)shape->ndim * sizeof *extents);
-    free(extents);
-    return tsri_json_blame(array, tsri_shape_check(shape->ndim, shape->extents));
+    if (value->kind == TSRI_JSON_STRING) {
+        char *text;
+        TSRI_TRY(tsri_json_string(value, &text));
+        tsr_status status = tsri_scan_shape(text, &shape->ndim, shape->extents);
+        free(text);
+        TSRI_TRY(tsri_json_blame(value, status));
+    } else {
+        int64_t *extents;
+        TSRI_TRY(tsri_json_int64s(value, TSR_MAX_DIMS, &shape->ndim, &extents));
+        memcpy(shape->extents, extents, (size_t)shape->ndim * sizeof *extents);
+        free(extents);
+    }
+    return tsri_json_blame(value, tsri_shape_check(shape->ndim, shape->extents));
 }
 
 tsr_status tsr_layout_from_json(const char *text, tsr_layout **out)

@@ -1,8 +1,11 @@
 /* Reading placements from text.
  *
- *   list      = ["[" | "("] placement {"," placement} [","] ["]" | ")"]
- *   placement = kind [dim] ["(" [argument {"," argument}] ")"]
+ *   list      = ["[" | "("] item {"," item} [","] ["]" | ")"]
+ *   item      = [quote] placement [quote]
+ *   placement = kind [dim] ["(" [argument {"," argument}] ")"] ["[" order "]"]
  *   argument  = dim | reduction | "repeat" | name "=" value
+ *
+ * PyTorch prints a spec's placements with nothing between them, as in "S(0)[0]RS(0)[1]".
  */
 #include <string.h>
 #include <strings.h>
@@ -164,15 +167,30 @@ static tsr_status read_shard_value(parser *p, enum shard_argument argument, tsr_
     }
 }
 
-static tsr_status read_shard_argument(parser *p, bool *seen, tsr_placement *shard)
+static tsr_status refuse_shard_order(void)
+{
+    return tsri_fail(TSR_ERR_INVALID, "shard_order is not part of a placement here; give the "
+                                      "layout an order of mesh axes");
+}
+
+static enum shard_argument read_argument_name(parser *p)
+{
+    if (take_word(p, "sf"))
+        return SPLIT_FACTOR;
+    enum shard_argument argument = DIM;
+    while (argument < ARGUMENT_COUNT && !take_word(p, argument_names[argument]))
+        argument++;
+    return argument;
+}
+
+static tsr_status read_shard_argument(parser *p, bool strided, bool *seen, tsr_placement *shard)
 {
     if (take_word(p, "shard_order"))
-        return tsri_fail(TSR_ERR_INVALID, "shard_order is not part of a placement here; give the "
-                                          "layout an order of mesh axes");
+        return refuse_shard_order();
     bool positional = at_integer(p);
-    enum shard_argument argument = DIM;
-    while (!positional && argument < ARGUMENT_COUNT && !take_word(p, argument_names[argument]))
-        argument++;
+    enum shard_argument argument = strided && seen[DIM] ? SPLIT_FACTOR : DIM;
+    if (!positional)
+        argument = read_argument_name(p);
     if (argument == ARGUMENT_COUNT)
         return expected(p, "dim, sizes, sections, split_factor, block or repeat");
     if (seen[argument])
@@ -187,21 +205,24 @@ static tsr_status read_shard_argument(parser *p, bool *seen, tsr_placement *shar
     return TSR_OK;
 }
 
-static tsr_status read_shard(parser *p, tsr_placement *shard)
+/* `strided` is for PyTorch's _StridedShard(dim, split_factor). */
+static tsr_status read_shard(parser *p, bool strided, tsr_placement *shard)
 {
     bool seen[ARGUMENT_COUNT] = {false};
     *shard = tsr_shard(0);
     if (at_integer(p))
-        TSRI_TRY(read_shard_argument(p, seen, shard));
+        TSRI_TRY(read_shard_argument(p, strided, seen, shard));
     if (take(p, '(') && !take(p, ')')) {
         do
-            TSRI_TRY(read_shard_argument(p, seen, shard));
+            TSRI_TRY(read_shard_argument(p, strided, seen, shard));
         while (take(p, ','));
         if (!take(p, ')'))
             return expected(p, "',' or ')'");
     }
     if (!seen[DIM])
         return tsri_fail(TSR_ERR_INVALID, "a Shard needs its dimension, as in S0 or Shard(dim=0)");
+    if (strided && !seen[SPLIT_FACTOR])
+        return tsri_fail(TSR_ERR_INVALID, "a _StridedShard needs its split_factor");
     return tsri_placement_check(shard);
 }
 
@@ -225,16 +246,49 @@ static tsr_status read_partial(parser *p, tsr_placement *partial)
     return take(p, ')') ? TSR_OK : expected(p, "')'");
 }
 
+/* Of a placement in one of PyTorch's specs. */
+static bool is_initial(char c)
+{
+    return c == 'R' || c == 'S' || c == 'P' || c == '_';
+}
+
 static tsr_status read_placement(parser *p, tsr_placement *placement)
 {
     if (take_word(p, "S") || take_word(p, "Shard"))
-        return read_shard(p, placement);
+        return read_shard(p, false, placement);
+    if (take_word(p, "_S") || take_word(p, "_StridedShard"))
+        return read_shard(p, true, placement);
     if (take_word(p, "P") || take_word(p, "Partial"))
         return read_partial(p, placement);
-    if (!take_word(p, "R") && !take_word(p, "Replicate"))
+    if (peek(p) == 'R' && is_initial(p->at[1]))
+        p->at++;
+    else if (!take_word(p, "R") && !take_word(p, "Replicate"))
         return expected(p, "R, S<dim>, P, P(<reduction>), Replicate, Shard or Partial");
     *placement = tsr_replicate();
     return !take(p, '(') || take(p, ')') ? TSR_OK : expected(p, "')'");
+}
+
+/* In a spec, "[1]" marks the second axis to split a dimension. Only the usual order can be kept. */
+static tsr_status read_order(parser *p, int axis, const tsr_placement *placements)
+{
+    int64_t order = 0;
+    if (placements[axis].kind != TSR_SHARD || !take(p, '['))
+        return TSR_OK;
+    TSRI_TRY(read_integer(p, 0, TSR_MAX_AXES, "an order", &order));
+    for (int i = 0; i < axis; i++)
+        order -= placements[i].kind == TSR_SHARD && placements[i].dim == placements[axis].dim;
+    if (order != 0)
+        return refuse_shard_order();
+    return take(p, ']') ? TSR_OK : expected(p, "']'");
+}
+
+static tsr_status read_item(parser *p, int axis, tsr_placement *placements)
+{
+    char quote = peek(p);
+    bool quoted = take(p, '\'') || take(p, '"');
+    TSRI_TRY(read_placement(p, &placements[axis]));
+    TSRI_TRY(read_order(p, axis, placements));
+    return !quoted || take(p, quote) ? TSR_OK : expected(p, "a closing quote");
 }
 
 static tsr_status read_list(parser *p, int *count, tsr_placement *placements)
@@ -243,8 +297,9 @@ static tsr_status read_list(parser *p, int *count, tsr_placement *placements)
     while (peek(p) != closer) {
         if (*count == TSR_MAX_AXES)
             return tsri_fail(TSR_ERR_INVALID, "more than %d placements", TSR_MAX_AXES);
-        TSRI_TRY(read_placement(p, &placements[(*count)++]));
-        if (!take(p, ','))
+        TSRI_TRY(read_item(p, (*count)++, placements));
+        bool joined = is_initial(*p->at) && strchr("R)]", p->at[-1]);
+        if (!joined && !take(p, ','))
             break;
     }
     if (closer && !take(p, closer))

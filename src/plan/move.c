@@ -95,9 +95,7 @@ tsr_status tsri_move_check(const tsr_move *move)
         return tsri_fail(TSR_ERR_INVALID, "dtype %d is not a type", (int)move->dtype);
     if (!tsr_dtype_size(move->to_dtype))
         return tsri_fail(TSR_ERR_INVALID, "to_dtype %d is not a type", (int)move->to_dtype);
-    if (tsri_dtype_is_complex(move->dtype) && !tsri_dtype_is_complex(move->to_dtype))
-        return tsri_fail(TSR_ERR_INVALID, "a cast from %s to %s would drop the imaginary part",
-                         tsr_dtype_name(move->dtype), tsr_dtype_name(move->to_dtype));
+    TSRI_TRY(tsri_cast_check(move->dtype, move->to_dtype));
     TSRI_TRY(check_shapes(move));
     TSRI_TRY(check_boxes(move));
     return check_reductions(move);

@@ -56,6 +56,13 @@ static tsr_status expect_word(const tsri_json *value, const char *wanted, const 
     return TSR_OK;
 }
 
+/* Whether a value is a string that starts with one of these characters. */
+static bool starts_with(const tsri_json *value, const char *characters)
+{
+    return value->kind == TSRI_JSON_STRING &&
+           strchr(characters, value->begin[1 + strspn(value->begin + 1, " ")]);
+}
+
 static tsr_status read_layout(const reading *r, const tsri_json *value, const tsri_dims *shape,
                               const tsr_layout **out)
 {
@@ -66,16 +73,20 @@ static tsr_status read_layout(const reading *r, const tsri_json *value, const ts
 static tsr_status read_input(const reading *r, const tsri_json *shape_value,
                              const tsri_json *placements, int input, tsr_einsum *einsum)
 {
-    if (shape_value->kind == TSRI_JSON_STRING && r->previous) {
+    if (starts_with(shape_value, "pP")) {
+        if (!r->previous)
+            return tsri_json_expect(shape_value, TSRI_JSON_ARRAY);
         TSRI_TRY(expect_word(shape_value, "previous", " or a shape"));
         return placements ? expect_word(placements, "previous", ", like its shape") : TSR_OK;
     }
     tsri_dims shape;
     TSRI_TRY(tsri_dims_read(shape_value, &shape));
-    einsum->unplaced[input] = !placements || placements->kind == TSRI_JSON_STRING;
+    /* Text needs its brackets here, since ["S0", "S1"] may be meant as one input's list. */
+    bool is_text = placements && starts_with(placements, "[(");
+    einsum->unplaced[input] = !placements || (placements->kind == TSRI_JSON_STRING && !is_text);
     if (placements && einsum->unplaced[input])
         TSRI_TRY(expect_word(placements, "any", " or a list of placements for each input"));
-    else if (placements && placements->kind != TSRI_JSON_OBJECT)
+    else if (placements && placements->kind != TSRI_JSON_OBJECT && !is_text)
         TSRI_TRY(tsri_json_expect(placements, TSRI_JSON_ARRAY));
     return read_layout(r, einsum->unplaced[input] ? &(tsri_json){0} : placements, &shape,
                        &einsum->inputs[input]);

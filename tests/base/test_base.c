@@ -16,15 +16,38 @@ static const struct dtype_case {
     tsr_dtype dtype;
     size_t size;
 } dtype_cases[] = {
-    {"Bool", TSR_BOOL, 1},        {"int8", TSR_I8, 1},
-    {"int16", TSR_I16, 2},        {"INT32", TSR_I32, 4},
-    {"int64", TSR_I64, 8},        {"uint8", TSR_U8, 1},
-    {"uint16", TSR_U16, 2},       {"uint32", TSR_U32, 4},
-    {"U64", TSR_U64, 8},          {"float8_e4m3fn", TSR_F8E4M3, 1},
-    {"F8_E5M2", TSR_F8E5M2, 1},   {"float16", TSR_F16, 2},
-    {"bfloat16", TSR_BF16, 2},    {"float32", TSR_F32, 4},
-    {"float64", TSR_F64, 8},      {"complex64", TSR_C64, 8},
+    {"Bool", TSR_BOOL, 1},
+    {"int8", TSR_I8, 1},
+    {"int16", TSR_I16, 2},
+    {"INT32", TSR_I32, 4},
+    {"int64", TSR_I64, 8},
+    {"uint8", TSR_U8, 1},
+    {"uint16", TSR_U16, 2},
+    {"uint32", TSR_U32, 4},
+    {"U64", TSR_U64, 8},
+    {"float8_e4m3fn", TSR_F8E4M3, 1},
+    {"F8_E5M2", TSR_F8E5M2, 1},
+    {"float16", TSR_F16, 2},
+    {"bfloat16", TSR_BF16, 2},
+    {"float32", TSR_F32, 4},
+    {"float64", TSR_F64, 8},
+    {"complex64", TSR_C64, 8},
     {"complex128", TSR_C128, 16},
+    {"float", TSR_F32, 4},
+    {"half", TSR_F16, 2},
+    {" Long\n", TSR_I64, 8},
+    {"torch.bfloat16", TSR_BF16, 2},
+    {"torch.cuda.HalfTensor", TSR_F16, 2},
+    {"dtype('float32')", TSR_F32, 4},
+    {"<class 'numpy.uint8'>", TSR_U8, 1},
+    {"i8", TSR_I8, 1},
+    {"<i8", TSR_I64, 8},
+    {"dtype('i8')", TSR_I64, 8},
+    {"|b1", TSR_BOOL, 1},
+    {"float8_e8m0fnu", TSR_F8E8M0, 1},
+    {"float8_e4m3fnuz", TSR_F8E4M3FNUZ, 1},
+    {"float8_e5m2fnuz", TSR_F8E5M2FNUZ, 1},
+    {"float4_e2m1fn_x2", TSR_F4E2M1X2, 1},
 };
 
 static void check_dtype(void **state)
@@ -44,7 +67,23 @@ static void unknown_names_and_values_are_refused(void **state)
     (void)state;
     tsr_dtype dtype = TSR_I8;
     tsr_op op = TSR_MIN;
-    assert_refused(tsr_dtype_from_text("float", &dtype), TSR_ERR_INVALID, "\"float\"");
+    /* Each is like a name, but means another type where it is printed. */
+    static const char *const others[] = {"np.float",
+                                         "<class 'float'>",
+                                         "<class 'int'>",
+                                         ">f4",
+                                         "dtype('>f4')",
+                                         "<f16",
+                                         "float8_e4m3",
+                                         "float4_e2m1fn",
+                                         "torch.chalf",
+                                         "torch.",
+                                         "dtype(",
+                                         "<",
+                                         ""};
+    for (size_t i = 0; i < TSRI_COUNT(others); i++)
+        assert_refused(tsr_dtype_from_text(others[i], &dtype), TSR_ERR_INVALID, "unknown dtype");
+    assert_refused(tsr_dtype_from_text("real", &dtype), TSR_ERR_INVALID, "\"real\"");
     assert_refused(tsr_op_from_text("xor", &op), TSR_ERR_INVALID, "\"xor\"");
     assert_refused(tsr_op_from_text(NULL, &op), TSR_ERR_INVALID, "text is NULL");
     assert_int_equal(dtype, TSR_I8);

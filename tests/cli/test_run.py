@@ -100,6 +100,28 @@ class Values(unittest.TestCase):
         lines = results(tessera("run", "-", "--json", stdin=cases))
         self.assertEqual([line["output"] for line in lines], [[row, row] for row in rows.values()])
 
+    def test_copy_only_types_are_copied(self):
+        lines = results(tessera("run", DATA / "copy_only.jsonl", "--json"))
+        self.assertEqual([line.get("ok") for line in lines], 4 * [True])
+        self.assertEqual(lines[-1]["output"], [[0, 128], [127, 255]])
+
+    @on_threads
+    def test_copy_only_types_have_no_arithmetic(self):
+        for dtype in "f8e8m0", "f8e4m3fnuz", "f8e5m2fnuz", "f4e2m1x2":
+            cases = [
+                move("scale", [4], "S0", "R", dtype=dtype, dst_dtype="u8"),
+                move("scale", [4], "S0", "R", dst_dtype=dtype),
+                move("scale", [4], "P(max)", "R", dtype=dtype),
+                move("scale", [4], "R", "P", dtype=dtype),
+            ]
+            for line, _ in zip(
+                results(tessera("run", "-", "--json", stdin=cases)), cases, strict=True
+            ):
+                self.assertIn(f'tensor "scale": {dtype} can only be copied', line["error"])
+            sizes = "--dtype", dtype, "-e", "1K", "-n", 1, "-G", 1
+            self.assertIn("values : 0 OK", tessera("bench", "all_gather", *sizes).stdout)
+            self.assertIn("can only be copied", tessera("bench", "all_reduce", *sizes).stderr)
+
     def test_bad_input_is_refused(self):
         refusals = [
             ("S0", [[1], [256]], "input[1][0]: 256 is not a value of u8"),

@@ -252,7 +252,7 @@ tsr_status try_every_type(const trial_rank *rank)
                                ? tsri_dtype_is_inexact(dtype)
                                : (op != TSR_MAX && op != TSR_MIN) || !tsri_dtype_is_complex(dtype);
             const char *algorithm = algorithms[(dtype + op) % TSRI_COUNT(algorithms)];
-            if (defined)
+            if (defined && !tsri_dtype_is_copy_only(dtype))
                 TSRI_TRY(
                     try_one(rank, group,
                             (collective_trial){TSR_ALL_REDUCE, algorithm, dtype, op, .count = 67}));

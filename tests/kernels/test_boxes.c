@@ -61,7 +61,8 @@ static int below(box_trial *trial, int64_t bound)
 /* Half are of the types that have the most kernels. */
 static tsr_dtype choose_dtype(box_trial *trial)
 {
-    return below(trial, 2) ? TSR_F8E4M3 + below(trial, 5) : 1 + below(trial, TSRI_DTYPE_END - 1);
+    return below(trial, 2) ? TSR_F8E4M3 + below(trial, 5)
+                           : 1 + below(trial, TSRI_ARITHMETIC_END - 1);
 }
 
 static tsr_op choose_op(box_trial *trial, tsr_dtype dtype)

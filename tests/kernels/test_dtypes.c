@@ -79,7 +79,12 @@ static void check_row(void **state)
 {
     check_queries(*state);
     check_names(*state);
-    check_against_verifier(*state);
+    const struct dtype_row *row = *state;
+    assert_int_equal(tsri_dtype_is_copy_only(row->dtype), (int)row->dtype >= TSRI_ARITHMETIC_END);
+    if (row->kind == TSRI_KIND_COPY_ONLY)
+        assert_true(number_load(row->dtype, "\xff").re == 255);
+    else
+        check_against_verifier(row);
 }
 
 static void other_values_are_not_types(void **state)

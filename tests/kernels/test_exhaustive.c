@@ -35,14 +35,14 @@ static void every_8_and_16_bit_value_casts_to_every_type(void **state)
 {
     (void)state;
     char *values = test_malloc(2 * CODES);
-    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
+    for (tsr_dtype from = TSR_BOOL; (int)from < TSRI_ARITHMETIC_END; from++) {
         const size_t size = tsr_dtype_size(from);
         if (size > 2)
             continue;
         const uint32_t count = 1U << (8 * size);
         for (uint32_t code = 0; code < count; code++)
             memcpy(values + code * size, &code, size);
-        for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++)
+        for (tsr_dtype to = TSR_BOOL; (int)to < TSRI_ARITHMETIC_END; to++)
             check_cast(to, from, values, count);
     }
     test_free(values);
@@ -67,7 +67,7 @@ static void wide_values_round_once_at_every_tie(void **state)
     (void)state;
     static const tsr_dtype sources[] = {TSR_F32, TSR_F64, TSR_I64};
     char *values = test_malloc(3 * sizeof(uint64_t) * CODES);
-    for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++) {
+    for (tsr_dtype to = TSR_BOOL; (int)to < TSRI_ARITHMETIC_END; to++) {
         if (!tsri_dtype_is_narrow(to))
             continue;
         for (size_t i = 0; i < TSRI_COUNT(sources); i++) {
@@ -105,7 +105,7 @@ static void wide_values_cast_around_every_power_of_two(void **state)
             next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-24L, power), 1);
             next = write_with_neighbours(sources[i], next, ldexpl(1 + 0x1p-53L, power), 1);
         }
-        for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++)
+        for (tsr_dtype to = TSR_BOOL; (int)to < TSRI_ARITHMETIC_END; to++)
             check_cast(to, sources[i], values, (next - values) / (int)tsr_dtype_size(sources[i]));
     }
     test_free(values);
@@ -117,7 +117,7 @@ static void check_reductions(size_t size, char *values, int count)
     tsri_view inputs[3];
     for (int i = 0; i < count; i++)
         inputs[i] = (tsri_view){values + i * CODES * size, {(int64_t)size}};
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             if (tsr_dtype_size(dtype) != size || tsri_op_check(op, dtype) != TSR_OK)
                 continue;
@@ -185,8 +185,8 @@ static void any_bits_of_a_wide_type_cast_to_every_type(void **state)
         const uint64_t noise = next_random(&random) >> (i % 3 == 0 ? i % 64 : 0);
         values[i] = i % 5 == 0 ? noise | 0x7ff0000000000000 : i % 5 == 1 ? -noise : noise;
     }
-    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++)
-        for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++)
+    for (tsr_dtype from = TSR_BOOL; (int)from < TSRI_ARITHMETIC_END; from++)
+        for (tsr_dtype to = TSR_BOOL; (int)to < TSRI_ARITHMETIC_END; to++)
             if (tsr_dtype_size(from) > 2 &&
                 (!tsri_dtype_is_complex(from) || tsri_dtype_is_complex(to)))
                 check_cast(to, from, (char *)values, COUNT);

@@ -52,6 +52,11 @@ static const struct saved {
      ")']},"
      "'dst':{'mesh':[2],'placements':[{'Shard':-1}],'Split':'CHUNK','ranks':null}}",
      1, 1},
+    {"printed forms",
+     "{'name':'w','shape':'torch.Size([8, 4])','dtype':'torch.bfloat16','src':{'mesh':'(2,)',"
+     "'placements':'(Partial(max),)','order':'0'},'dst':{'mesh':'2','ranks':'0-1','placements':'S1'"
+     "}}",
+     1, 1},
     {"answers",
      "{'name':'w','shape':[8,4],'dtype':'bf16','boxes':[],'floor':1e30,'peers':{'a':{}},'ops':[],"
      "'global':[18446744073709551615],'refuse':true,'why':'}','oracle':'jax'," LAYOUTS "}",
@@ -79,7 +84,17 @@ static const struct bad_case {
     {"f:2: name: expected a string, found 7", "case-2", "{'name':7}"},
     {"f:2: shape: expected an integer from 0", "case-2", "{'shape':[-4]}"},
     {"f:2: shape: the tensor's size overflows", "case-2", "{'shape':[1e15,1e15]}"},
-    {"f:2: dst_dtype: unknown dtype \"half\"", "case-2", "{'shape':[],'dst_dtype':'half'}"},
+    {"f:2: dst_dtype: unknown dtype \"real\"", "case-2", "{'shape':[],'dst_dtype':'real'}"},
+    {"f:2: shape: \"128,256x4,096\" mixes separators", "case-2", "{'shape':'128,256x4,096'}"},
+    {"f:2: malformed JSON", "case-2", "{'shape':[4,096]}"},
+    {"f:2: src.mesh: \"1,024\" has a number with a leading zero", "case-2",
+     "{'shape':[],'src':{'mesh':'1,024'}}"},
+    {"f:2: src.ranks: a list of 2 for mesh axis 0, of size 3", "case-2",
+     "{'shape':[],'src':{'mesh':[3,2],'ranks':[[0,1,2],[3,4,5]]}}"},
+    {"f:2: src.ranks: expected an array", "case-2",
+     "{'shape':[],'src':{'mesh':[2,1],'ranks':[[0],1]}}"},
+    {"f:2: src.placements: 2 given for a mesh with 1 axis", "case-2",
+     "{'shape':[],'src':{'mesh':[3],'placements':'R,R'}}"},
     {"f:2: a case needs \"src\" and \"dst\"", "case-2", "{'shape':[]}"},
     {"f:2: dst: missing", "case-2", "{'shape':[],'src':{'mesh':[1]}}"},
     {"f:2: dst.placements: mesh axis 0: cannot shard dimension 1", "case-2",
@@ -146,6 +161,19 @@ static void input_is_kept_as_written(void **state)
     tsr_case_file_destroy(file);
 }
 
+static void ranks_may_be_nested_and_sizes_have_units(void **state)
+{
+    (void)state;
+    tsr_case_file *file =
+        file_of("{'options':{'scratch_limit':'1.5 KiB'},'moves':[{'shape':[],"
+                "'src':{'mesh':[2,3],'ranks':[[5,4,3],[0,1,2]]},'dst':{'mesh':[1]}}]}",
+                1);
+    assert_text("[R, R] on 2x3, ranks [5, 4, 3, 0, 1, 2]", tsr_layout_to_text,
+                tsr_case_file_at(file, 0)->move.from);
+    assert_int_equal(tsr_case_file_plan_opts(file)->scratch_limit, 1536);
+    tsr_case_file_destroy(file);
+}
+
 static void lines_lost_to_a_syntax_error_are_named(void **state)
 {
     (void)state;
@@ -174,6 +202,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(input_is_kept_as_written),
+        cmocka_unit_test(ranks_may_be_nested_and_sizes_have_units),
         cmocka_unit_test(lines_lost_to_a_syntax_error_are_named),
         cmocka_unit_test(too_many_cases_are_refused),
     };

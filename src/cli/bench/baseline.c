@@ -41,6 +41,10 @@ static MPI_Datatype mpi_type(tsr_dtype dtype)
     case TSR_F8E5M2:
     case TSR_F16:
     case TSR_BF16:
+    case TSR_F8E8M0:
+    case TSR_F8E4M3FNUZ:
+    case TSR_F8E5M2FNUZ:
+    case TSR_F4E2M1X2:
         break;
     }
     return MPI_DATATYPE_NULL;

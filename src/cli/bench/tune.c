@@ -1,12 +1,12 @@
 /* `tessera tune`: its flags, and the groups that it measures. */
 #include "bench/tune.h"
+#include "base/scan.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "bench/tuning_file.h"
 #include "cli.h"
-#include "common/lists.h"
 
 enum {
     USUAL_MIN_BYTES = 256,
@@ -46,11 +46,12 @@ typedef struct session {
 
 static tsr_status read_mesh(const char *text, tsr_mesh **out)
 {
-    int_list shape = {0};
-    tsr_status status = list_read_ints("--mesh", text, TSR_MAX_RANKS, &shape);
+    int axis_count = 0;
+    int *shape;
+    tsr_status status = flags_blame("--mesh", tsri_scan_mesh(text, &axis_count, &shape));
     if (status == TSR_OK)
-        status = tsr_mesh_create(shape.count, shape.values, NULL, NULL, out);
-    free(shape.values);
+        status = tsr_mesh_create(axis_count, shape, NULL, NULL, out);
+    free(shape);
     return status;
 }
 

@@ -1,10 +1,9 @@
 /* One case from the command line. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/scan.h"
 #include "cases/cases.h"
-#include "common/lists.h"
 
 #define TEXT_FLAG(name, value_name, field, help)                                                   \
     {                                                                                              \
@@ -33,6 +32,16 @@ const flag move_case_flags[] = {
     {0},
 };
 
+typedef struct int_list {
+    int count;
+    int *values;
+} int_list;
+
+typedef struct extent_list {
+    int count;
+    int64_t values[TSR_MAX_DIMS];
+} extent_list;
+
 typedef struct side {
     int_list mesh;
     int_list ranks;
@@ -44,11 +53,15 @@ typedef struct side {
 
 static tsr_status read_side(const side_flags *flags, const char *const names[4], side *out)
 {
-    tsr_status status = list_read_ints(names[0], flags->mesh, TSR_MAX_RANKS, &out->mesh);
-    if (status == TSR_OK)
-        status = list_read_ranks(names[1], flags->ranks, &out->ranks);
-    if (status == TSR_OK)
-        status = list_read_ints(names[2], flags->order, TSR_MAX_AXES - 1, &out->order);
+    tsr_status status =
+        flags_blame(names[0], tsri_scan_mesh(flags->mesh, &out->mesh.count, &out->mesh.values));
+    if (status == TSR_OK && flags->ranks)
+        status =
+            flags_blame(names[1], tsri_scan_ranks(flags->ranks, out->mesh.count, out->mesh.values,
+                                                  &out->ranks.count, &out->ranks.values));
+    if (status == TSR_OK && flags->order)
+        status = flags_blame(names[2],
+                             tsri_scan_axes(flags->order, &out->order.count, &out->order.values));
     if (status == TSR_OK && flags->split)
         status = tsr_split_from_text(flags->split, &out->split);
     if (status != TSR_OK)
@@ -141,13 +154,12 @@ tsr_status cases_from_flags(const case_source *source, bool needs_target, case_l
     status = tsr_dtype_from_text(source->from.dtype ? source->from.dtype : "f32", &move->dtype);
     if (status == TSR_OK && to.dtype)
         status = tsr_dtype_from_text(to.dtype, &move->to_dtype);
-    if (status == TSR_OK && strcmp(source->shape, "scalar") != 0)
-        status = list_read_extents("--shape", source->shape, &shape);
+    if (status == TSR_OK)
+        status = flags_blame("--shape", tsri_scan_shape(source->shape, &shape.count, shape.values));
     if (status == TSR_OK)
         status = add_layout(&source->from, &shape, 0, out);
     if (status == TSR_OK && needs_target)
         status = add_layout(&to, &shape, 1, out);
-    free(shape.values);
 
     move->from = needs_target ? out->layouts[0] : NULL;
     move->to = out->layouts[1];

@@ -25,6 +25,11 @@ static const number_format formats[] = {
     [TSR_F64] = {DBL_MANT_DIG, 0, false, -DBL_MAX, DBL_MAX},
     [TSR_C64] = {FLT_MANT_DIG, 0, true, -FLT_MAX, FLT_MAX},
     [TSR_C128] = {DBL_MANT_DIG, 0, true, -DBL_MAX, DBL_MAX},
+    /* A type that can only be copied is checked as its byte. */
+    [TSR_F8E8M0] = {0, 0, false, 0, UINT8_MAX},
+    [TSR_F8E4M3FNUZ] = {0, 0, false, 0, UINT8_MAX},
+    [TSR_F8E5M2FNUZ] = {0, 0, false, 0, UINT8_MAX},
+    [TSR_F4E2M1X2] = {0, 0, false, 0, UINT8_MAX},
 };
 
 const number_format *number_format_of(tsr_dtype dtype)

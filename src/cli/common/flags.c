@@ -2,13 +2,18 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/scan.h"
 #include "cli.h"
+#include "common/quantities.h"
+
+tsr_status flags_blame(const char *name, tsr_status status)
+{
+    return status == TSR_OK ? TSR_OK : tsr_fail(status, "%s: %s", name, tsr_last_error());
+}
 
 int flags_misuse(const char *verb)
 {
@@ -39,17 +44,10 @@ static const char *read_positive(const char *text, unsigned long long *out)
 
 static bool read_bytes(const char *text, size_t *out)
 {
-    static const char units[] = "KMGT";
-    unsigned long long count;
-    const char *rest = read_positive(text, &count);
-    if (!rest)
-        return false;
-    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-    const int shift = unit ? 10 * (int)(unit - units + 1) : 0;
-    rest += unit != NULL;
-    *out = (size_t)count << shift;
-    return count <= SIZE_MAX >> shift &&
-           (!*rest || !strcasecmp(rest, "B") || (unit && !strcasecmp(rest, "iB")));
+    uint64_t bytes = 0;
+    const bool valid = tsri_scan_bytes(text, &bytes);
+    *out = bytes;
+    return valid && bytes > 0;
 }
 
 static tsr_status set_value(const flag *f, const char *text, void *value)
@@ -59,7 +57,7 @@ static tsr_status set_value(const flag *f, const char *text, void *value)
         *(const char **)value = text;
     } else if (f->kind == FLAG_BYTES) {
         if (!read_bytes(text, value))
-            wanted = "a positive size such as 4096, 64K or 16M";
+            wanted = "a positive size such as 4096, 64K or 1.5G";
     } else if (f->kind == FLAG_WHOLE && !strcmp(text, "0")) {
         *(int32_t *)value = 0;
     } else if (f->kind == FLAG_COUNT || f->kind == FLAG_WHOLE) {
@@ -70,16 +68,16 @@ static tsr_status set_value(const flag *f, const char *text, void *value)
             wanted = f->kind == FLAG_WHOLE ? "a whole number below 2^31"
                                            : "a positive whole number below 2^31";
     } else if (f->kind == FLAG_FRACTION) {
-        char *rest;
-        const double fraction = *(double *)value = strtod(text, &rest);
-        if (*rest || rest == text || !isfinite(fraction) || fraction < 0)
-            wanted = "a fraction such as 0.05";
-    } else {
-        char *rest;
-        const double seconds = *(double *)value = strtod(text, &rest);
-        if (*rest || !isfinite(seconds) || seconds <= 0)
-            wanted = f->kind == FLAG_RATE ? "a positive number such as 2e11"
-                                          : "a positive number of seconds";
+        if (!quantity_fraction(text, value) || *(double *)value < 0)
+            wanted = "a fraction such as 0.05 or 5%";
+    } else if (f->kind == FLAG_BYTE_RATE) {
+        if (!quantity_byte_rate(text, value) || *(double *)value <= 0)
+            wanted = "a positive rate such as 2e11 or 200GB/s";
+    } else if (f->kind == FLAG_FLOP_RATE) {
+        if (!quantity_flop_rate(text, value) || *(double *)value <= 0)
+            wanted = "a positive rate such as 1e14 or 100TFLOP/s";
+    } else if (!quantity_seconds(text, value) || *(double *)value <= 0) {
+        wanted = "a positive number of seconds, or a time such as 30s, 5us or 10min";
     }
     return wanted ? tsr_fail(TSR_ERR_INVALID, "%s needs %s, not \"%s\"", f->name, wanted, text)
                   : TSR_OK;

@@ -5,14 +5,15 @@
 #include <tessera/base.h>
 
 typedef enum flag_kind {
-    FLAG_SWITCH,   /* bool */
-    FLAG_TEXT,     /* const char * */
-    FLAG_COUNT,    /* int32_t, positive */
-    FLAG_WHOLE,    /* int32_t, positive or zero */
-    FLAG_FRACTION, /* double, positive or zero */
-    FLAG_BYTES,    /* size_t, positive, with an optional K, M, G or T */
-    FLAG_RATE,     /* double, positive */
-    FLAG_SECONDS   /* double, positive */
+    FLAG_SWITCH,    /* bool */
+    FLAG_TEXT,      /* const char * */
+    FLAG_COUNT,     /* int32_t, positive */
+    FLAG_WHOLE,     /* int32_t, positive or zero */
+    FLAG_FRACTION,  /* double, positive or zero */
+    FLAG_BYTES,     /* size_t, positive, with an optional unit */
+    FLAG_BYTE_RATE, /* double, positive */
+    FLAG_FLOP_RATE, /* double, positive */
+    FLAG_SECONDS    /* double, positive */
 } flag_kind;
 
 typedef struct flag {
@@ -34,6 +35,9 @@ typedef struct flag_group {
  * usage error. */
 bool flags_parse(int argc, char **argv, const char *usage, const flag_group *groups,
                  const char **operand, int *exit_status);
+
+/* Returns `status`. If that is a failure, its message gains the flag's name. */
+tsr_status flags_blame(const char *name, tsr_status status);
 
 /* Prints the last error as a misuse of `verb`, and returns CLI_EXIT_TROUBLE. */
 int flags_misuse(const char *verb);

@@ -31,13 +31,13 @@ static const flag choice_flags[] = {
 };
 
 static const flag machine_flags[] = {
-    {"--flop-rate", "RATE", FLAG_RATE, AT(opts.flop_rate),
+    {"--flop-rate", "RATE", FLAG_FLOP_RATE, AT(opts.flop_rate),
      "a rank's operations a second; 1e14 by default"},
-    {"--memory-rate", "RATE", FLAG_RATE, AT(opts.memory_rate),
+    {"--memory-rate", "RATE", FLAG_BYTE_RATE, AT(opts.memory_rate),
      "bytes a second that it reads or writes; 2e12 by default"},
-    {"--link-rate", "RATE", FLAG_RATE, AT(opts.link_rate),
+    {"--link-rate", "RATE", FLAG_BYTE_RATE, AT(opts.link_rate),
      "bytes a second that it receives; 2e11 by default"},
-    {"--node-rate", "RATE", FLAG_RATE, AT(opts.node_rate),
+    {"--node-rate", "RATE", FLAG_BYTE_RATE, AT(opts.node_rate),
      "bytes a second that enter a node; an eighth of that by default"},
     {"--latency", "SECONDS", FLAG_SECONDS, AT(opts.latency),
      "of a round of communication; 5e-6 by default"},

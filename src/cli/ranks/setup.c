@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/print.h"
 
@@ -36,8 +37,21 @@ static void warn_if_launched(void)
               stderr);
 }
 
+/* The usual spelling of a back end, a device or a kind of buffer. Other text is kept. */
+static const char *usual_name(const char *text)
+{
+    static const char *const names[] = {"local", "mpi", "nccl", "cpu", "cuda", "user", "shared"};
+    for (size_t i = 0; text && i < sizeof names / sizeof *names; i++)
+        if (!strcasecmp(text, names[i]))
+            return names[i];
+    return text;
+}
+
 tsr_status setup_read(setup *s)
 {
+    s->backend = usual_name(s->backend);
+    s->device = usual_name(s->device);
+    s->buffers = usual_name(s->buffers);
     if (!s->backend) {
         s->backend = "local";
         warn_if_launched();

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "check/number.h"
+#include "common/print.h"
 
 size_t values_bytes(const tsr_layout *layout, tsr_dtype dtype, int position)
 {
@@ -80,45 +81,137 @@ static bool read_value(const char **cursor, tsr_dtype dtype, void *element)
     return true;
 }
 
-static tsr_status read_list(const char **cursor, const tsr_case *c, int position, char *out)
+/* The values of one mesh position. The text is known to be well-formed JSON. */
+typedef struct reader {
+    const char *cursor;
+    const tsr_case *c;
+    int position;
+    size_t count; /* Read so far. */
+    size_t wanted;
+    char *out;
+    int ndim;
+    int64_t shape[TSR_MAX_DIMS];
+} reader;
+
+static tsr_status read_element(reader *r, bool nested)
 {
-    const size_t size = tsr_dtype_size(c->move.dtype);
-    const size_t wanted = values_bytes(c->move.from, c->move.dtype, position) / size;
-    size_t count = 0;
-    for (; !take(cursor, "]"); count++) {
-        char spare[NUMBER_MAX_BYTES];
-        take(cursor, ",");
-        take(cursor, "");
-        const char *start = *cursor;
-        if (!read_value(cursor, c->move.dtype, count < wanted ? out + count * size : spare)) {
-            const size_t length = strcspn(start, ",]\r\n");
-            return tsr_fail(TSR_ERR_INVALID, "line %d: input[%d][%zu]: %.*s is not a value of %s",
-                            c->line, position, count, length < 40 ? (int)length : 40, start,
-                            tsr_dtype_name(c->move.dtype));
-        }
+    const tsr_dtype dtype = r->c->move.dtype;
+    char spare[NUMBER_MAX_BYTES];
+    take(&r->cursor, "");
+    const char *start = r->cursor;
+    char *element = r->count < r->wanted ? r->out + r->count * tsr_dtype_size(dtype) : spare;
+    /* In nested lists, a row of two reals would look like one complex number. */
+    const bool lacks_pair = nested && number_format_of(dtype)->is_complex && *start != '[';
+    if (lacks_pair || !read_value(&r->cursor, dtype, element)) {
+        const size_t length = strcspn(start, ",]\r\n");
+        return tsr_fail(TSR_ERR_INVALID, "line %d: input[%d][%zu]: %.*s is not a value of %s",
+                        r->c->line, r->position, r->count, length < 40 ? (int)length : 40, start,
+                        tsr_dtype_name(dtype));
     }
-    if (count != wanted)
-        return tsr_fail(TSR_ERR_INVALID,
-                        "line %d: input[%d] has %zu values, but that position holds %zu", c->line,
-                        position, count, wanted);
+    r->count++;
     return TSR_OK;
+}
+
+static tsr_status read_flat(reader *r)
+{
+    tsr_status status = TSR_OK;
+    for (take(&r->cursor, "["); status == TSR_OK && !take(&r->cursor, "]"); take(&r->cursor, ","))
+        status = read_element(r, false);
+    if (status == TSR_OK && r->count != r->wanted)
+        return tsr_fail(TSR_ERR_INVALID,
+                        "line %d: input[%d] has %zu values, but that position holds %zu",
+                        r->c->line, r->position, r->count, r->wanted);
+    return status;
+}
+
+/* Lists that are nested like the local shape, as tolist() gives them. */
+static tsr_status read_nested(reader *r, int dim)
+{
+    if (dim == r->ndim)
+        return read_element(r, true);
+    int64_t length = 0;
+    const bool is_list = take(&r->cursor, "[");
+    for (; is_list && !take(&r->cursor, "]"); length++) {
+        take(&r->cursor, ",");
+        const tsr_status status = read_nested(r, dim + 1);
+        if (status != TSR_OK)
+            return status;
+    }
+    if (is_list && length == r->shape[dim])
+        return TSR_OK;
+    return tsr_fail(TSR_ERR_INVALID,
+                    "line %d: input[%d] is neither one list nor nested in its local shape, %s",
+                    r->c->line, r->position, format_shape(r->ndim, r->shape).text);
+}
+
+static tsr_status read_position(const char **cursor, const tsr_case *c, int position, char *out)
+{
+    const tsr_layout *layout = c->move.from;
+    const int rank = tsr_mesh_rank(tsr_layout_mesh(layout), position);
+    reader r = {.cursor = *cursor,
+                .c = c,
+                .position = position,
+                .wanted = (size_t)tsr_layout_local_count(layout, rank),
+                .ndim = tsr_layout_ndim(layout)};
+    r.out = out;
+    tsr_status status = tsr_layout_local_shape(layout, rank, r.shape);
+    int depth = 0;
+    for (const char *ahead = *cursor; take(&ahead, "[");)
+        depth++;
+    const int flat_depth = number_format_of(c->move.dtype)->is_complex && r.wanted ? 2 : 1;
+    if (status == TSR_OK)
+        status = depth == 0 || depth > flat_depth ? read_nested(&r, 0) : read_flat(&r);
+    *cursor = r.cursor;
+    return status;
+}
+
+/* The number of items in the array at `text`. */
+static int count_items(const char *text)
+{
+    int count = 1;
+    int depth = 0;
+    do {
+        depth += (*text == '[') - (*text == ']');
+        count += depth == 1 && *text == ',';
+    } while (*++text && depth > 0);
+    return count;
+}
+
+/* Reads the positions under one list: all of them if `axis` is negative, or else those of a list
+ * that is nested like the mesh. */
+static tsr_status read_positions(const char **cursor, const tsr_case *c, int axis, int *position,
+                                 local_values *out)
+{
+    const tsr_mesh *mesh = tsr_layout_mesh(c->move.from);
+    const bool is_last = axis < 0 || axis + 1 == tsr_mesh_axis_count(mesh);
+    int remaining = axis < 0 ? out->count : tsr_mesh_axis_size(mesh, axis);
+    const bool is_list = take(cursor, "[");
+    for (; is_list && remaining > 0 && !take(cursor, "]"); remaining--) {
+        const tsr_status status = is_last ? read_position(cursor, c, *position, out->at[*position])
+                                          : read_positions(cursor, c, axis + 1, position, out);
+        if (status != TSR_OK)
+            return status;
+        *position += is_last;
+        take(cursor, ",");
+    }
+    if (remaining == 0 && take(cursor, "]"))
+        return TSR_OK;
+    return tsr_fail(TSR_ERR_INVALID,
+                    "line %d: input needs one list for each of the %d source mesh positions",
+                    c->line, out->count);
 }
 
 tsr_status values_read_input(const tsr_case *c, local_values *out)
 {
-    tsr_status status = values_allocate(c->move.from, c->move.dtype, out);
+    const tsr_status status = values_allocate(c->move.from, c->move.dtype, out);
+    if (status != TSR_OK)
+        return status;
     const char *cursor = c->input;
-    take(&cursor, "[");
+    const int items = count_items(cursor);
+    const bool like_mesh =
+        items != out->count && items == tsr_mesh_axis_size(tsr_layout_mesh(c->move.from), 0);
     int position = 0;
-    for (; status == TSR_OK && position < out->count && take(&cursor, "["); position++) {
-        status = read_list(&cursor, c, position, out->at[position]);
-        take(&cursor, ",");
-    }
-    if (status == TSR_OK && (position < out->count || !take(&cursor, "]")))
-        return tsr_fail(TSR_ERR_INVALID,
-                        "line %d: input needs one list for each of the %d source mesh positions",
-                        c->line, out->count);
-    return status;
+    return read_positions(&cursor, c, like_mesh ? 0 : -1, &position, out);
 }
 
 /* The fewest digits that read back as the same double. */

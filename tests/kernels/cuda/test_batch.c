@@ -80,7 +80,7 @@ static void transposes_in_tiles_with_ragged_edges(void **state)
 
 static void fills_with_every_identity(void **state)
 {
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             tsri_task shape = matrix(2, 150, dtype, dtype);
             shape.input_count = 0;
@@ -97,8 +97,8 @@ static void fills_with_every_identity(void **state)
 
 static void casts_between_every_pair_of_types(void **state)
 {
-    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
-        for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++) {
+    for (tsr_dtype from = TSR_BOOL; (int)from < TSRI_ARITHMETIC_END; from++) {
+        for (tsr_dtype to = TSR_BOOL; (int)to < TSRI_ARITHMETIC_END; to++) {
             const tsri_task shape = matrix(1, 251, from, to);
             if (!can_cast(from, to))
                 continue;
@@ -114,7 +114,7 @@ static void casts_between_every_pair_of_types(void **state)
 static void converts_every_code_as_the_host_does(void **state)
 {
     static const uint32_t tails[] = {0, 1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001};
-    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
+    for (tsr_dtype from = TSR_BOOL; (int)from < TSRI_ARITHMETIC_END; from++) {
         if (tsri_dtype_accumulator(from) != TSR_F32)
             continue;
         const uint32_t rows = from == TSR_F32 ? TSRI_COUNT(tails) : 1;
@@ -138,7 +138,7 @@ static void converts_every_code_as_the_host_does(void **state)
 
 static void reduces_every_type_with_every_operator(void **state)
 {
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             for (int count = 1; count <= 5 && tsri_op_check(op, dtype) == TSR_OK; count++) {
                 const tsri_reduction reduction = {1, {{op, count}}};
@@ -156,7 +156,7 @@ static void reduces_every_type_with_every_operator(void **state)
 static void reduces_rows_of_every_type_as_vectors(void **state)
 {
     test_rig *rig = *state;
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         const tsri_reduction two = {2, {{dtype == TSR_BOOL ? TSR_ALL : TSR_SUM, 2}, {TSR_SUM, 2}}};
         const tsri_task shape = reduced(matrix(1, 256, dtype, dtype), &two);
         tsri_cuda_batch_begin(&rig->batch, rig->stream);
@@ -222,7 +222,7 @@ static void rounds_to_the_result_type_before_casting(void **state)
 static tsr_dtype random_dtype(test_rig *rig)
 {
     return rig_random(rig, 2) ? narrow_to_f32[2 + rig_random(rig, 3)]
-                              : (tsr_dtype)(1 + rig_random(rig, TSRI_DTYPE_END - 1));
+                              : (tsr_dtype)(1 + rig_random(rig, TSRI_ARITHMETIC_END - 1));
 }
 
 static tsr_op random_op(test_rig *rig, tsr_dtype dtype)
