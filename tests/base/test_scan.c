@@ -73,7 +73,7 @@ static const struct list_case {
 static tsr_status scan(const struct list_case *c, char *numbers)
 {
     int count = 0;
-    int64_t shape[TSR_MAX_DIMS];
+    int64_t shape[TSR_MAX_DIMS] = {0};
     int *ints = NULL;
     const tsr_status status = c->kind == SHAPE ? tsri_scan_shape(c->text, &count, shape)
                               : c->kind == MESH

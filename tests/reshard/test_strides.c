@@ -68,7 +68,7 @@ enum outcome {
 static enum outcome check_by_brute_force(const views *v, size_t arena_bytes)
 {
     const int64_t bytes = element_count(v) * (int64_t)tsr_dtype_size(v->dtype);
-    char *written = test_calloc(3, arena_bytes);
+    char *written = calloc(3, arena_bytes);
     char *memory = written + arena_bytes;
     char *want = memory + arena_bytes;
     enum outcome outcome = DISJOINT;
@@ -91,7 +91,7 @@ static enum outcome check_by_brute_force(const views *v, size_t arena_bytes)
                        outcome == SELF_OVERLAP ? "\"w\": the target's strides make"
                                                : "\"w\": the target at");
     assert_true(memcmp(memory, want, arena_bytes) == 0);
-    test_free(written);
+    free(written);
     return outcome;
 }
 
