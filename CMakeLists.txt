@@ -33,6 +33,7 @@ add_subdirectory(src/cases)
 add_subdirectory(src/kernels)
 add_subdirectory(src/trace)
 add_subdirectory(src/comm)
+add_subdirectory(src/exec)
 add_subdirectory(src/reshard)
 add_subdirectory(src/collective)
 

@@ -17,8 +17,9 @@ BELOW: dict[str, set[str]] = {
     "kernels": {"base"},
     "trace": {"base"},
     "comm": {"base", "kernels", "trace"},
-    "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm"},
-    "collective": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "reshard"},
+    "exec": {"base", "kernels", "trace", "comm"},
+    "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec"},
+    "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "exec"},
 }
 
 # The layer that a public header belongs to. Any other is judged by what it includes.

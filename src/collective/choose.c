@@ -1,7 +1,7 @@
 /* Choosing a call's algorithm, from nothing but what all ranks see alike. */
 #include "base/dtype.h"
 #include "base/integer.h"
-#include "collective/recipe.h"
+#include "collective/registry.h"
 
 /* The defaults' thresholds. */
 enum {
@@ -11,45 +11,46 @@ enum {
     RING_BLOCK_BYTES = 1 << 20
 };
 
-/* Why the recipe cannot carry out the call; NULL if it can. */
-static const char *objection(const tsr_group *group, const tsri_recipe *recipe,
-                             const tsr_call *call)
+/* Why the algorithm cannot carry out the call; NULL if it can. */
+static const char *refusal(const tsr_group *group, const tsri_algorithm_entry *entry,
+                           const tsr_call *call)
 {
-    const tsr_algorithm *algorithm = &recipe->algorithm;
+    const tsr_algorithm *algorithm = &entry->algorithm;
     if (algorithm->regroups && tsri_collective_reduces(call->collective)) {
         if (call->reproducible && tsri_dtype_is_inexact(call->dtype))
             return "regroups terms, so it is not reproducible";
-        if (call->op == TSR_AVG && !recipe->averages)
+        if (call->op == TSR_AVG && !entry->averages)
             return "regroups terms, so it cannot average them";
     }
-    if (tsri_recipe_is_native(recipe) && !tsri_native_accepts(group, call))
+    if (tsri_algorithm_is_native(entry) && !tsri_native_accepts(group, call))
         return "needs NCCL, even blocks in ascending rank order, and a reduction that NCCL has";
     if (algorithm->accepts && !algorithm->accepts(algorithm->user, call))
         return "does not accept this call";
     return NULL;
 }
 
-static const tsri_recipe *if_able(const tsr_group *group, const tsr_call *call, const char *name)
+static const tsri_algorithm_entry *if_able(const tsr_group *group, const tsr_call *call,
+                                           const char *name)
 {
-    const tsri_recipe *recipe =
-        name ? tsri_recipe_named(group->library, call->collective, name) : NULL;
-    return recipe && !objection(group, recipe, call) ? recipe : NULL;
+    const tsri_algorithm_entry *entry =
+        name ? tsri_algorithm_named(group->state, call->collective, name) : NULL;
+    return entry && !refusal(group, entry, call) ? entry : NULL;
 }
 
-static const tsri_recipe *newest_added(const tsr_group *group, const tsr_call *call)
+static const tsri_algorithm_entry *newest_added(const tsr_group *group, const tsr_call *call)
 {
-    const tsri_recipe *newest = NULL;
-    for (const tsri_recipe *recipe = group->library->added; recipe; recipe = recipe->next) {
-        const tsr_algorithm *algorithm = &recipe->algorithm;
+    const tsri_algorithm_entry *newest = NULL;
+    for (const tsri_algorithm_entry *entry = group->state->added; entry; entry = entry->next) {
+        const tsr_algorithm *algorithm = &entry->algorithm;
         if (algorithm->collective == call->collective && algorithm->max_bytes &&
             call->bytes >= algorithm->min_bytes && call->bytes <= algorithm->max_bytes &&
-            !objection(group, recipe, call))
-            newest = recipe;
+            !refusal(group, entry, call))
+            newest = entry;
     }
     return newest;
 }
 
-static const tsri_recipe *by_default(const tsr_group *group, const tsr_call *call)
+static const tsri_algorithm_entry *by_default(const tsr_group *group, const tsr_call *call)
 {
     uint64_t size = (uint64_t)call->size;
     bool whole = tsri_collective_is_whole(call->collective);
@@ -71,27 +72,28 @@ static const tsri_recipe *by_default(const tsr_group *group, const tsr_call *cal
         splits ? "two_phase" : NULL,
         "one_shot",
     };
-    const tsri_recipe *recipe = NULL;
-    for (size_t i = 0; !recipe && i < TSRI_COUNT(preferences); i++)
-        recipe = if_able(group, call, preferences[i]);
-    return recipe;
+    const tsri_algorithm_entry *entry = NULL;
+    for (size_t i = 0; !entry && i < TSRI_COUNT(preferences); i++)
+        entry = if_able(group, call, preferences[i]);
+    return entry;
 }
 
-tsr_status tsri_recipe_choose(const tsr_group *group, const tsr_call *call,
-                              const tsri_recipe *named, const tsri_recipe **out)
+tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
+                                 const tsri_algorithm_entry *named,
+                                 const tsri_algorithm_entry **out)
 {
-    const tsri_library *library = group->library;
+    const tsri_coll_state *state = group->state;
     const char *selected =
-        !named && library->selector ? library->selector(library->selector_user, call) : NULL;
+        !named && state->selector ? state->selector(state->selector_user, call) : NULL;
     if (selected)
-        TSRI_TRY(tsri_recipe_find(library, call->collective, selected, &named));
-    const char *reason = named ? objection(group, named, call) : NULL;
+        TSRI_TRY(tsri_algorithm_find(state, call->collective, selected, &named));
+    const char *reason = named ? refusal(group, named, call) : NULL;
     if (reason)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "algorithm \"%s\" %s", named->algorithm.name, reason);
     *out = named;
     if (!*out)
         *out = if_able(group, call,
-                       tsri_tuning_choice(&library->tuning, group->topologies[call->memory], call));
+                       tsri_tuning_choice(&state->tuning, group->topologies[call->memory], call));
     if (!*out)
         *out = newest_added(group, call);
     if (!*out)

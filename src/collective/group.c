@@ -3,14 +3,18 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "collective/program.h"
-#include "collective/recipe.h"
+#include "collective/compiled.h"
+#include "collective/registry.h"
 #include "mesh/mesh.h"
+
+enum {
+    CACHED_CALLS = 256
+};
 
 static void destroy_group(tsr_group *group)
 {
-    free(group->calls.shape.requests);
-    free(group->calls.shape.counts);
+    free(group->calls.key.requests);
+    free(group->calls.key.counts);
     free(group->calls.buffers);
     free(group->ranks);
     free(group->nodes);
@@ -18,68 +22,37 @@ static void destroy_group(tsr_group *group)
     free(group);
 }
 
-void tsri_library_forget(tsri_library *library)
+void tsri_forget_choices(tsri_coll_state *state)
 {
-    for (tsr_group *group = library->groups; group; group = group->next) {
-        tsri_programs_destroy(group, group->programs);
-        group->programs = NULL;
+    for (tsr_group *group = state->groups; group; group = group->next) {
+        tsri_cache_clear(&group->cache);
         memset(group->agreed, 0, sizeof group->agreed);
     }
 }
 
-static void destroy_library(tsr_context *context, void *data)
+static void destroy_state(tsr_context *context, void *data)
 {
-    tsri_library *library = data;
-    tsri_library_forget(library);
-    for (tsr_group *group = library->groups, *next; group; group = next) {
+    (void)context;
+    tsri_coll_state *state = data;
+    tsri_forget_choices(state);
+    for (tsr_group *group = state->groups, *next; group; group = next) {
         next = group->next;
         destroy_group(group);
     }
-    for (tsr_memory memory = TSR_MEMORY_HOST; memory <= TSR_MEMORY_PINNED; memory++) {
-        const tsri_device *device = &context->devices[TSRI_MIN(memory, TSR_MEMORY_CUDA)];
-        tsri_pool *pool = &library->pools[memory];
-        for (size_t i = 0; !library->scratch_lost && i <= pool->outgrown_count; i++)
-            tsri_scratch_free(context, device, memory, i ? pool->outgrown[i - 1] : pool->data);
-        free(pool->outgrown);
-    }
-    tsri_recipes_destroy(library->added);
-    tsri_tuning_finish(&library->tuning);
-    free(library);
+    tsri_algorithms_destroy(state->added);
+    tsri_tuning_finish(&state->tuning);
+    free(state);
 }
 
-tsr_status tsri_context_library(tsr_context *context, tsri_library **out)
+tsr_status tsri_get_coll_state(tsr_context *context, tsri_coll_state **out)
 {
     if (!context->collectives.data) {
-        void *library = tsri_calloc(1, sizeof **out);
-        if (!library)
+        void *state = tsri_calloc(1, sizeof **out);
+        if (!state)
             return TSR_ERR_NOMEM;
-        context->collectives = (tsri_attachment){library, destroy_library};
+        context->collectives = (tsri_attachment){state, destroy_state};
     }
     *out = context->collectives.data;
-    return TSR_OK;
-}
-
-tsr_status tsri_pool_reserve(const tsr_group *group, const tsri_device *device, tsr_memory memory,
-                             size_t bytes)
-{
-    tsri_pool *pool = &group->library->pools[memory];
-    if (bytes <= pool->bytes)
-        return TSR_OK;
-    if (memory == TSR_MEMORY_HOST) {
-        tsri_scratch_free(group->context, device, memory, pool->data);
-    } else if (pool->data) {
-        void **list = tsri_grow(pool->outgrown, &pool->outgrown_capacity, pool->outgrown_count + 1,
-                                sizeof *list);
-        if (!list)
-            return TSR_ERR_NOMEM;
-        pool->outgrown = list;
-        list[pool->outgrown_count++] = pool->data;
-        bytes = TSRI_MAX(bytes, 2 * pool->bytes);
-    }
-    pool->data = NULL;
-    pool->bytes = 0;
-    TSRI_TRY(tsri_scratch_alloc(group->context, device, memory, bytes, (void **)&pool->data));
-    pool->bytes = bytes;
     return TSR_OK;
 }
 
@@ -145,11 +118,11 @@ tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh, int axi
     TSRI_REQUIRE(out);
     *out = NULL;
     TSRI_REQUIRE(context);
-    tsri_library *library;
+    tsri_coll_state *state;
     int size;
-    TSRI_TRY(tsri_context_library(context, &library));
+    TSRI_TRY(tsri_get_coll_state(context, &state));
     TSRI_TRY(list_ranks(context, mesh, axis, &size));
-    for (*out = library->groups; *out; *out = (*out)->next)
+    for (*out = state->groups; *out; *out = (*out)->next)
         if ((*out)->size == size &&
             memcmp((*out)->ranks, context->member_buffer, (size_t)size * sizeof(int)) == 0)
             return TSR_OK;
@@ -157,14 +130,15 @@ tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh, int axi
     tsr_group *group = tsri_calloc(1, sizeof *group);
     if (!group)
         return TSR_ERR_NOMEM;
-    group->next = library->groups;
+    group->next = state->groups;
     group->context = context;
-    group->library = library;
+    group->state = state;
     group->size = size;
+    group->cache = (tsri_cache){.capacity = CACHED_CALLS, .destroy = tsri_compiled_destroy};
     group->hash = tsri_members_hash(size, context->member_buffer);
     tsr_status status = populate(group);
     if (status == TSR_OK)
-        *out = library->groups = group;
+        *out = state->groups = group;
     else
         destroy_group(group);
     return status;

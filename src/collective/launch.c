@@ -1,5 +1,5 @@
-/* Running a batch: finding its program, recording it, checking the other ranks and starting it. */
-#include "collective/program.h"
+/* Running a batch: compiling it, recording it, checking the other ranks and starting it. */
+#include "collective/compiled.h"
 
 static tsri_trace_collective trace_of(const tsri_request *request)
 {
@@ -10,15 +10,14 @@ static tsri_trace_collective trace_of(const tsri_request *request)
 
 static tsri_ticket record(const tsr_group *group)
 {
-    const tsri_shape *shape = &group->calls.shape;
+    const tsri_call_key *key = &group->calls.key;
     tsri_recorder *recorder = &group->context->recorder;
     tsri_trace_group *counters = &group->registered->trace;
-    if (shape->request_count == 1 && !tsri_request_is_transfer(shape->requests))
-        return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP,
-                                      trace_of(shape->requests));
+    if (key->request_count == 1 && !tsri_request_is_transfer(key->requests))
+        return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP, trace_of(key->requests));
     tsri_batch batch;
     tsri_batch_open(recorder, counters, 0, TSRI_NO_STEP, &batch);
-    for (const tsri_request *r = shape->requests; r < shape->requests + shape->request_count; r++) {
+    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
         if (!tsri_request_is_transfer(r))
             tsri_batch_collective(&batch, trace_of(r));
         else
@@ -28,59 +27,40 @@ static tsri_ticket record(const tsr_group *group)
     return tsri_batch_close(&batch);
 }
 
-/* An allocation would spoil a capture. */
-static tsr_status reserve(const tsr_group *group, const tsri_device *device, tsr_memory memory,
-                          size_t bytes, bool captured)
+static tsr_status get_scratch(const tsr_group *group, tsri_run *run, bool captured)
 {
-    if (captured && bytes > group->library->pools[memory].bytes)
+    if (tsri_run_is_ready(run))
+        return TSR_OK;
+    if (captured && tsri_run_scratch_usage(run).shortfall) /* Allocating would spoil the capture. */
         return tsri_fail(TSR_ERR_INVALID,
                          "%s needs more scratch; make the call once before it is captured",
-                         tsri_request_name(group->calls.shape.requests));
-    return tsri_pool_reserve(group, device, memory, bytes);
+                         tsri_request_name(group->calls.key.requests));
+    return tsri_run_get_scratch(run);
 }
 
-static tsr_status place_scratch(tsr_group *group, const tsri_program *program, bool captured)
-{
-    tsr_executor *executor = program->executor;
-    const tsri_device *device = executor->flow.device;
-    tsri_pool *pools = group->library->pools;
-    tsr_memory wire_memory = device->wire ? device->wire->memory : device->memory;
-    size_t before_staging = wire_memory == device->memory ? program->scratch_bytes : 0;
-    if (executor->staging_bytes) {
-        TSRI_TRY(reserve(group, device, wire_memory, before_staging + executor->staging_bytes,
-                         captured));
-        executor->staging = pools[wire_memory].data + before_staging;
-    }
-    if (program->scratch_bytes)
-        TSRI_TRY(reserve(group, device, device->memory, program->scratch_bytes, captured));
-    group->calls.buffers[TSRI_SCRATCH_BUFFER] = pools[device->memory].data;
-    return TSR_OK;
-}
-
-/* Once ranks have agreed on a shape, the tags of its messages keep any other from meeting it.
- * That fails on a wire with no tags, and for blocks that one end of a pair takes to be empty. */
+/* Once ranks have agreed on a call, the tags of its messages keep any other call from meeting it.
+ * That does not hold on a net with no tags, or for blocks that one end of a pair takes as empty. */
 static bool needs_vote_each_time(const tsr_group *group)
 {
-    const tsri_shape *shape = &group->calls.shape;
-    const tsri_wire *wire = group->context->devices[shape->requests->memory].wire;
-    bool needs = wire && wire->begin;
-    for (size_t i = 0; i < shape->request_count; i++)
-        needs |= tsri_request_is_ragged(&shape->requests[i]);
+    const tsri_call_key *key = &group->calls.key;
+    bool needs = tsri_net_is_stream_ordered(group->context->devices[key->requests->memory].net);
+    for (size_t i = 0; i < key->request_count; i++)
+        needs |= tsri_request_is_ragged(&key->requests[i]);
     return needs && !group->calls.unchecked;
 }
 
-static tsr_status join_collective(tsr_group *group, const tsri_program *program, tsr_status status,
-                                  const tsri_ticket *ticket)
+static tsr_status join_collective(tsr_group *group, const tsri_compiled *compiled,
+                                  tsr_status status, const tsri_ticket *ticket)
 {
     tsr_context *context = group->context;
     uint64_t signature =
-        program ? program->signature : tsri_shape_signature(group, &group->calls.shape);
-    uint64_t *agreed = &group->agreed[signature % TSRI_AGREED_SHAPES];
+        compiled ? compiled->signature : tsri_call_key_signature(group, &group->calls.key);
+    uint64_t *agreed = &group->agreed[signature % TSRI_AGREED_CALLS];
     if (*agreed == signature && !needs_vote_each_time(group)) {
         /* The others have gone ahead. */
         return status == TSR_OK ? TSR_OK : tsri_context_fail(context, status, NULL);
     }
-    status = tsri_program_agree(group, status == TSR_OK ? program : NULL, status);
+    status = tsri_agree_on_calls(group, status == TSR_OK ? compiled : NULL, status);
     if (status == TSR_OK)
         *agreed = signature;
     if (status == TSR_OK || context->status != TSR_OK)
@@ -89,55 +69,50 @@ static tsr_status join_collective(tsr_group *group, const tsri_program *program,
     return tsri_context_report(context, status, NULL);
 }
 
-static tsr_status execute(const tsr_group *group, const tsri_program *program, bool captured)
+static tsr_status execute(const tsr_group *group, tsri_run *run, uint64_t hash, bool captured)
 {
     const tsri_calls *calls = &group->calls;
-    if (program->native_count)
-        TSRI_TRY(tsri_native_launch(group, program, captured));
-    if (program->native_count == calls->shape.request_count)
-        return TSR_OK;
-    for (size_t i = 0; i < program->binding_count; i++) {
-        const tsri_binding *binding = &program->bindings[i];
-        binding->view->data = calls->buffers[binding->operand.buffer] + binding->operand.at;
-    }
-    TSRI_TRY(tsri_executor_launch(program->executor, calls->stream));
-    return tsri_job_wait(group->context, &program->executor->job);
+    if (captured) /* The graph may outlive the cache's entry. */
+        tsri_run_keep_scratch(run);
+    tsri_run_bind(run, calls->buffers);
+    TSRI_TRY(tsri_run_start(run, hash, calls->stream, captured));
+    return calls->key.requests->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
 }
 
 tsr_status tsri_calls_run(tsr_group *group)
 {
     tsr_context *context = group->context;
-    const tsri_shape *shape = &group->calls.shape;
-    bool collective = !tsri_request_is_transfer(shape->requests);
-    const tsri_device *device = &context->devices[shape->requests->memory];
+    const tsri_call_key *key = &group->calls.key;
+    bool collective = !tsri_request_is_transfer(key->requests);
+    const tsri_device *device = &context->devices[key->requests->memory];
     bool captured = false;
     TSRI_TRY(tsri_context_check(context));
     /* Before the others hear of the call, so that it may be repeated after a refusal. */
-    if (device->admit)
-        TSRI_TRY(device->admit(device->self, group->calls.stream, group->size > 1, &captured));
+    if (device->streams)
+        TSRI_TRY(device->streams->check_stream(device->self, group->calls.stream, group->size > 1,
+                                               &captured));
     if (collective)
-        TSRI_TRY(tsri_native_settle(group, shape->requests->memory));
-    tsri_program *program;
-    tsr_status status = tsri_program_get(group, &program);
+        TSRI_TRY(tsri_native_settle(group, key->requests->memory));
+    tsri_compiled *compiled;
+    tsr_status status = tsri_compile_calls(group, &compiled);
     if (status == TSR_OK)
-        status = place_scratch(group, program, captured);
+        status = get_scratch(group, compiled->cached.run, captured);
     if (status != TSR_OK && !collective)
         return status;
     tsri_ticket ticket = record(group);
     if (collective)
-        status = join_collective(group, program, status, &ticket);
-    if (status != TSR_OK || !program)
+        status = join_collective(group, compiled, status, &ticket);
+    if (status != TSR_OK || !compiled)
         return status;
 
-    program->executor->hash = group->hash;
+    uint64_t hash = group->hash;
     if (collective) {
-        program->executor->hash =
-            (program->signature ^ program->choices) + group->collectives_run++;
-        group->last_algorithm = program->recipes[shape->request_count - 1]->algorithm.name;
+        hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
+        group->last_algorithm = compiled->entries[key->request_count - 1]->algorithm.name;
     }
-    status = execute(group, program, captured);
+    status = execute(group, compiled->cached.run, hash, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
-    tsri_record_issued(&context->recorder, &ticket, shape->requests->memory != TSR_MEMORY_HOST);
+    tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);
     return TSR_OK;
 }

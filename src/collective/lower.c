@@ -1,7 +1,7 @@
-/* From steps to actions. This is where a call in place, a narrow float and coalescing are allowed
- * for, once for all algorithms. */
+/* From steps to actions. Calls in place, narrow floats and coalescing are handled here, so that no
+ * algorithm need know of them. */
 #include "base/dtype.h"
-#include "collective/program.h"
+#include "collective/compiled.h"
 #include "collective/steps.h"
 
 enum {
@@ -14,13 +14,13 @@ static const uint64_t after_rounds = UINT32_MAX;
 
 typedef struct lowering {
     const tsr_group *group;
-    tsri_program *program;
+    const tsri_compiled *compiled;
     tsri_actions *actions;
     tsri_action model;                         /* What the request's actions share. */
-    tsri_operand starts[TSR_AREA_SCRATCH + 1]; /* By area. */
+    tsri_address starts[TSR_AREA_SCRATCH + 1]; /* By area. */
 } lowering;
 
-static tsri_operand *add_action(lowering *l, tsri_action action)
+static tsri_address *add_action(lowering *l, tsri_action action)
 {
     tsri_actions *actions = l->actions;
     tsri_action *items =
@@ -28,7 +28,7 @@ static tsri_operand *add_action(lowering *l, tsri_action action)
     if (!items)
         return NULL;
     actions->items = items;
-    tsri_operand *terms =
+    tsri_address *terms =
         tsri_arena_alloc(&actions->arena, (size_t)action.term_count * sizeof *terms);
     action.terms = terms;
     action.order = actions->count;
@@ -37,37 +37,37 @@ static tsri_operand *add_action(lowering *l, tsri_action action)
     return terms;
 }
 
-static tsr_status add_copy(lowering *l, tsri_action action, tsri_operand to, tsri_operand from)
+static tsr_status add_copy(lowering *l, tsri_action action, tsri_address to, tsri_address from)
 {
     if (!action.count)
         return TSR_OK;
     action.to = to;
     action.term_count = 1;
-    tsri_operand *term = add_action(l, action);
+    tsri_address *term = add_action(l, action);
     if (!term)
         return TSR_ERR_NOMEM;
     *term = from;
     return TSR_OK;
 }
 
-static tsri_operand buffer_of(size_t index, tsr_area area)
+static tsri_address buffer_of(size_t index, tsr_area area)
 {
-    return (tsri_operand){(int64_t)tsri_buffer_index(index, area), 0};
+    return (tsri_address){(int64_t)tsri_buffer_index(index, area), 0};
 }
 
-static tsri_operand take_scratch(lowering *l, int64_t count)
+static tsri_address take_scratch(lowering *l, int64_t count)
 {
-    tsri_operand start = {TSRI_SCRATCH_BUFFER, (int64_t)l->program->scratch_bytes};
+    tsri_address start = {TSRI_IN_SCRATCH, (int64_t)l->actions->scratch_bytes};
     uint64_t bytes = (uint64_t)count * tsr_dtype_size(l->model.from_dtype);
-    l->program->scratch_bytes = TSRI_MIN(
-        l->program->scratch_bytes + tsri_round_up(bytes, SCRATCH_ALIGNMENT), INT64_MAX / 2);
+    l->actions->scratch_bytes = TSRI_MIN(
+        l->actions->scratch_bytes + tsri_round_up(bytes, SCRATCH_ALIGNMENT), INT64_MAX / 2);
     return start;
 }
 
 /* Has the steps use scratch for a buffer of the caller's, which is copied before or after them. */
-static tsr_status stand_in(lowering *l, const tsri_request *request, tsr_area area)
+static tsr_status use_scratch_for(lowering *l, const tsri_request *request, tsr_area area)
 {
-    tsri_operand callers = l->starts[area];
+    tsri_address callers = l->starts[area];
     tsri_action copy = l->model;
     copy.count = request->lengths[area];
     l->starts[area] = take_scratch(l, copy.count);
@@ -81,13 +81,13 @@ static tsr_status stand_in(lowering *l, const tsri_request *request, tsr_area ar
     return add_copy(l, copy, callers, l->starts[area]);
 }
 
-static tsri_operand locate(const lowering *l, tsr_place place)
+static tsri_address locate(const lowering *l, tsr_place place)
 {
     if (place.area == TSR_AREA_PEER)
-        return (tsri_operand){TSRI_NO_BUFFER, l->group->ranks[place.at]};
-    tsri_operand operand = l->starts[place.area];
-    operand.at += place.at * (int64_t)tsr_dtype_size(l->model.from_dtype);
-    return operand;
+        return (tsri_address){TSRI_AT_PEER, l->group->ranks[place.at]};
+    tsri_address address = l->starts[place.area];
+    address.at += place.at * (int64_t)tsr_dtype_size(l->model.from_dtype);
+    return address;
 }
 
 static tsr_status lower_steps(lowering *l, const tsri_request *request, const tsr_steps *steps,
@@ -95,9 +95,9 @@ static tsr_status lower_steps(lowering *l, const tsri_request *request, const ts
 {
     bool in_place = request->in_place && !widens && tsri_steps_work_in_place(steps);
     if (widens || request->in_place != in_place)
-        TSRI_TRY(stand_in(l, request, TSR_AREA_INPUT));
+        TSRI_TRY(use_scratch_for(l, request, TSR_AREA_INPUT));
     if (widens)
-        TSRI_TRY(stand_in(l, request, TSR_AREA_OUTPUT));
+        TSRI_TRY(use_scratch_for(l, request, TSR_AREA_OUTPUT));
     l->starts[TSR_AREA_SCRATCH] = take_scratch(l, steps->scratch_length);
     for (const tsri_step *step = steps->items; step < steps->items + steps->count; step++) {
         if (in_place && tsri_step_is_idle_in_place(steps, step))
@@ -108,7 +108,7 @@ static tsr_status lower_steps(lowering *l, const tsri_request *request, const ts
         action.term_count = step->term_count;
         action.count = step->count;
         action.reduces = step->reduces;
-        tsri_operand *terms = add_action(l, action);
+        tsri_address *terms = add_action(l, action);
         if (!terms)
             return TSR_ERR_NOMEM;
         for (int i = 0; i < step->term_count; i++)
@@ -117,37 +117,37 @@ static tsr_status lower_steps(lowering *l, const tsri_request *request, const ts
     return TSR_OK;
 }
 
-/* Calls of one built-in recipe share their rounds, and so their messages. The rest take turns. */
-static uint64_t segment_of(const tsri_program *program, size_t index)
+/* Calls of one built-in algorithm share their rounds, and so their messages. The rest take turns.
+ */
+static uint64_t segment_of(const tsri_compiled *compiled, size_t index)
 {
-    size_t first = program->recipes[index]->built_in ? 0 : index;
-    while (program->recipes[first] != program->recipes[index])
+    size_t first = compiled->entries[index]->built_in ? 0 : index;
+    while (compiled->entries[first] != compiled->entries[index])
         first++;
     return (uint64_t)first << 32;
 }
 
 static tsr_status lower_collective(lowering *l, size_t index)
 {
-    const tsri_shape *shape = &l->program->shape;
-    const tsri_request *request = &shape->requests[index];
-    const tsri_recipe *recipe = l->program->recipes[index];
+    const tsri_call_key *key = &l->compiled->key;
+    const tsri_request *request = &key->requests[index];
+    const tsri_algorithm_entry *entry = l->compiled->entries[index];
     tsr_call call;
-    TSRI_TRY(tsri_request_call(l->group, request, shape->counts, &call));
+    TSRI_TRY(tsri_request_call(l->group, request, key->counts, &call));
     /* Totals on their way must not be rounded to a narrow type. */
     bool rounds = call.op == TSR_SUM || call.op == TSR_PROD || call.op == TSR_AVG;
     bool reduces = tsri_collective_reduces(call.collective);
-    if (reduces && rounds && recipe->algorithm.regroups)
+    if (reduces && rounds && entry->algorithm.regroups)
         call.dtype = tsri_dtype_accumulator(call.dtype);
-    l->model = (tsri_action){.when = segment_of(l->program, index),
+    l->model = (tsri_action){.when = segment_of(l->compiled, index),
                              .from_dtype = call.dtype,
                              .to_dtype = call.dtype,
                              .op = call.op,
-                             .in_reduction = reduces,
-                             .packets = recipe->packets};
+                             .in_reduction = reduces};
     for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++)
         l->starts[area] = buffer_of(index, area);
     tsr_steps steps;
-    tsr_status status = tsri_steps_list(&recipe->algorithm, &call, &steps);
+    tsr_status status = tsri_steps_list(&entry->algorithm, &call, &steps);
     if (status == TSR_OK)
         status = lower_steps(l, request, &steps, call.dtype != request->dtype);
     tsri_steps_finish(&steps);
@@ -157,11 +157,11 @@ static tsr_status lower_collective(lowering *l, size_t index)
 /* Moves `*index` to this rank's next transfer of a kind with itself. False if there is none. */
 static bool find_own(const lowering *l, int kind, size_t *index)
 {
-    const tsri_shape *shape = &l->program->shape;
-    while (*index < shape->request_count &&
-           (shape->requests[*index].kind != kind || shape->requests[*index].peer != l->group->rank))
+    const tsri_call_key *key = &l->compiled->key;
+    while (*index < key->request_count &&
+           (key->requests[*index].kind != kind || key->requests[*index].peer != l->group->rank))
         ++*index;
-    return *index < shape->request_count;
+    return *index < key->request_count;
 }
 
 static tsri_action transfer_of(const tsri_request *request)
@@ -172,9 +172,9 @@ static tsri_action transfer_of(const tsri_request *request)
 
 static tsr_status lower_transfers(lowering *l)
 {
-    const tsri_request *requests = l->program->shape.requests;
-    for (size_t i = 0; i < l->program->shape.request_count; i++) {
-        tsri_operand peer = locate(l, (tsr_place){TSR_AREA_PEER, requests[i].peer});
+    const tsri_request *requests = l->compiled->key.requests;
+    for (size_t i = 0; i < l->compiled->key.request_count; i++) {
+        tsri_address peer = locate(l, (tsr_place){TSR_AREA_PEER, requests[i].peer});
         bool sends = requests[i].kind == TSRI_SEND;
         if (requests[i].peer != l->group->rank)
             TSRI_TRY(add_copy(l, transfer_of(&requests[i]),
@@ -195,13 +195,14 @@ static tsr_status lower_transfers(lowering *l)
     }
 }
 
-tsr_status tsri_program_lower(const tsr_group *group, tsri_program *program, tsri_actions *actions)
+tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compiled,
+                            tsri_actions *actions)
 {
-    lowering l = {.group = group, .program = program, .actions = actions};
-    if (tsri_request_is_transfer(program->shape.requests))
+    lowering l = {.group = group, .compiled = compiled, .actions = actions};
+    if (tsri_request_is_transfer(compiled->key.requests))
         return lower_transfers(&l);
-    for (size_t i = 0; i < program->shape.request_count; i++)
-        if (!tsri_recipe_is_native(program->recipes[i]))
+    for (size_t i = 0; i < compiled->key.request_count; i++)
+        if (!tsri_algorithm_is_native(compiled->entries[i]))
             TSRI_TRY(lower_collective(&l, i));
     return TSR_OK;
 }

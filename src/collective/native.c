@@ -1,74 +1,60 @@
-/* Handing calls to a wire's own collectives. */
-#include "collective/program.h"
+/* Handing calls to a net's own collectives. */
+#include "exec/native.h"
+#include "collective/compiled.h"
 
-static const tsri_wire *wire_of(const tsr_group *group, tsr_memory memory)
+static const tsri_net *net_of(const tsr_group *group, tsr_memory memory)
 {
-    const tsri_wire *wire = group->context->devices[memory].wire;
-    return wire && wire->collectives ? wire : NULL;
-}
-
-static void merge_rooms(void *earlier, const void *later)
-{
-    *(bool *)earlier &= *(const bool *)later;
+    const tsri_net *net = group->context->devices[memory].net;
+    return net && net->native ? net : NULL;
 }
 
 tsr_status tsri_native_settle(tsr_group *group, tsr_memory memory)
 {
-    const tsri_wire *wire = wire_of(group, memory);
-    if (!wire || group->native_settled)
+    const tsri_net *net = net_of(group, memory);
+    if (!net || group->native_settled)
         return TSR_OK;
-    void *user = wire->transport->user;
-    bool room = wire->collectives->has_room(user, group->registered);
-    TSRI_TRY(tsri_control_reduce(group->context, "setting up a communicator", group->size,
-                                 group->registered->members, &room, sizeof room, merge_rooms));
+    tsri_control voters =
+        tsri_control_over(group->context, group->registered, "setting up a communicator");
+    tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP,
+                          .all_bits =
+                              net->native->has_room(net->transport->user, group->registered)};
+    TSRI_TRY(tsri_vote(&voters, TSR_OK, &ballot));
     group->native_settled = true;
-    group->has_native = room;
-    if (!room || group->registered->communicator)
-        return TSR_OK;
-    tsr_status status = wire->collectives->connect(user, group->registered);
-    return status == TSR_OK ? TSR_OK : tsri_context_fail(group->context, status, NULL);
+    group->has_native = ballot.all_bits != 0;
+    return group->has_native ? tsri_native_connect(group->context, net, group->registered) : TSR_OK;
 }
 
 bool tsri_native_accepts(const tsr_group *group, const tsr_call *call)
 {
-    const tsri_wire *wire = wire_of(group, call->memory);
-    return wire && group->has_native && !call->uneven &&
+    const tsri_net *net = net_of(group, call->memory);
+    return net && group->has_native && !call->uneven &&
            (group->ascends || call->collective == TSR_ALL_REDUCE) &&
-           (call->collective == TSR_ALL_GATHER ||
-            wire->collectives->reduces(call->dtype, call->op));
+           (call->collective == TSR_ALL_GATHER || net->native->reduces(call->dtype, call->op));
 }
 
-static tsr_status post_calls(const tsr_group *group, const tsri_program *program,
-                             const tsri_wire *wire)
+static tsri_operand add_operand(tsri_builder *builder, size_t request, tsr_area area)
 {
-    for (size_t i = 0; i < program->shape.request_count; i++) {
-        const tsri_request *request = &program->shape.requests[i];
-        tsri_collective_call call = {
-            .kind = tsri_request_trace_op(request),
-            .group = group->registered,
-            .input = group->calls.buffers[tsri_buffer_index(i, TSR_AREA_INPUT)],
-            .output = group->calls.buffers[tsri_buffer_index(i, TSR_AREA_OUTPUT)],
-            .count = (size_t)request->count,
-            .dtype = request->dtype,
-            .op = request->op};
-        if (call.count && tsri_recipe_is_native(program->recipes[i]))
-            TSRI_TRY(wire->collectives->post(wire->transport->user, &call));
-    }
-    return TSR_OK;
+    tsri_buffer buffer = {.argument = (int64_t)tsri_buffer_index(request, area)};
+    return (tsri_operand){.buffer = tsri_builder_add_buffer(builder, &buffer)};
 }
 
-tsr_status tsri_native_launch(const tsr_group *group, const tsri_program *program, bool captured)
+void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
+                           const tsri_compiled *compiled)
 {
-    const tsri_device *device = program->executor->flow.device;
-    const tsri_wire *wire = device->wire;
-    void *stream = group->calls.stream;
-    TSRI_TRY(device->enter(device->self, stream, captured));
-    tsr_status status = wire->begin(wire->transport->user, stream, false);
-    if (status == TSR_OK) {
-        status = post_calls(group, program, wire);
-        tsr_status closed = wire->end(wire->transport->user, false);
-        status = status != TSR_OK ? status : closed;
+    static const tsri_native_kind kinds[] = {[TSR_ALL_GATHER] = TSRI_NATIVE_ALL_GATHER,
+                                             [TSR_REDUCE_SCATTER] = TSRI_NATIVE_REDUCE_SCATTER,
+                                             [TSR_ALL_REDUCE] = TSRI_NATIVE_ALL_REDUCE};
+    for (size_t i = 0; i < compiled->key.request_count; i++) {
+        const tsri_request *r = &compiled->key.requests[i];
+        if (!compiled->entries[i] || !tsri_algorithm_is_native(compiled->entries[i]) || !r->count)
+            continue;
+        if (!builder->stage)
+            tsri_builder_begin_stage(builder, &(tsri_stage){.step = TSRI_NATIVE_STEP});
+        builder->schedule->native_steps = 1U << TSRI_NATIVE_STEP;
+        tsri_native_call call = {
+            .args = {kinds[r->kind], group->registered, (size_t)r->count, r->dtype, r->op}};
+        call.input = add_operand(builder, i, TSR_AREA_INPUT);
+        call.output = add_operand(builder, i, TSR_AREA_OUTPUT);
+        tsri_builder_add_calls(builder, &call, 1);
     }
-    tsr_status marked = device->leave(device->self, stream, program->executor->mark);
-    return status != TSR_OK ? status : marked;
 }

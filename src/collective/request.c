@@ -10,7 +10,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "collective/group.h"
-#include "collective/recipe.h"
+#include "collective/registry.h"
 
 typedef struct arguments {
     int kind;
@@ -95,8 +95,8 @@ static tsr_status check_values(const tsr_group *group, const arguments *a,
 static tsr_status check_company(const tsri_calls *calls, const arguments *a,
                                 const tsr_collective_opts *opts)
 {
-    const tsri_request *first = calls->shape.requests;
-    if (!calls->shape.request_count)
+    const tsri_request *first = calls->key.requests;
+    if (!calls->key.request_count)
         return TSR_OK;
     if (tsri_request_is_transfer(first) != (a->kind >= TSRI_SEND))
         return tsri_fail(TSR_ERR_INVALID, "collectives and transfers cannot be coalesced together");
@@ -107,27 +107,27 @@ static tsr_status check_company(const tsri_calls *calls, const arguments *a,
 
 static tsr_status make_room(tsri_calls *calls, size_t more_counts)
 {
-    tsri_shape *shape = &calls->shape;
-    size_t count = shape->request_count + 1;
-    if (count > calls->request_capacity || 2 * count + 1 > calls->buffer_capacity) {
+    tsri_call_key *key = &calls->key;
+    size_t count = key->request_count + 1;
+    if (count > calls->request_capacity || 2 * count > calls->buffer_capacity) {
         void *requests =
-            tsri_grow(shape->requests, &calls->request_capacity, count, sizeof *shape->requests);
+            tsri_grow(key->requests, &calls->request_capacity, count, sizeof *key->requests);
         if (!requests)
             return TSR_ERR_NOMEM;
-        shape->requests = requests;
+        key->requests = requests;
         void *buffers =
-            tsri_grow(calls->buffers, &calls->buffer_capacity, 2 * count + 1, sizeof(char *));
+            tsri_grow(calls->buffers, &calls->buffer_capacity, 2 * count, sizeof(char *));
         if (!buffers)
             return TSR_ERR_NOMEM;
         calls->buffers = buffers;
     }
     if (!more_counts)
         return TSR_OK;
-    void *counts = tsri_grow(shape->counts, &calls->count_capacity,
-                             shape->count_count + more_counts, sizeof *shape->counts);
+    void *counts = tsri_grow(key->counts, &calls->count_capacity, key->count_count + more_counts,
+                             sizeof *key->counts);
     if (!counts)
         return TSR_ERR_NOMEM;
-    shape->counts = counts;
+    key->counts = counts;
     return TSR_OK;
 }
 
@@ -139,14 +139,14 @@ static tsr_status check_on_device(const tsri_device *device, const arguments *a,
         return tsri_fail(TSR_ERR_INVALID,
                          "the device buffer at %p is not aligned to its %s elements", data,
                          tsr_dtype_name(a->dtype));
-    return device->check(device->self, data);
+    return device->streams->check_buffer(device->self, data);
 }
 
 /* Sets the request's lengths, and whether it is in place. */
 static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri_request *request)
 {
     tsr_call call;
-    TSRI_TRY(tsri_request_call(group, request, group->calls.shape.counts, &call));
+    TSRI_TRY(tsri_request_call(group, request, group->calls.key.counts, &call));
     const tsri_device *device = &group->context->devices[request->memory];
     const void *const buffers[] = {a->input, a->output};
     for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++) {
@@ -156,7 +156,7 @@ static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri
         if (length && !buffers[area])
             return tsri_fail(TSR_ERR_INVALID, "the %s is NULL, and has %" PRId64 " element(s)",
                              area ? "output" : "input", length);
-        if (length && device->check)
+        if (length && device->streams)
             TSRI_TRY(check_on_device(device, a, buffers[area]));
         request->lengths[area] = length;
     }
@@ -176,7 +176,7 @@ static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri
 static tsr_status note(tsr_group *group, const arguments *a, const tsr_collective_opts *given)
 {
     tsri_calls *calls = &group->calls;
-    tsri_shape *shape = &calls->shape;
+    tsri_call_key *key = &calls->key;
     tsr_collective_opts opts = {0};
     if (given) {
         TSRI_TRY(TSRI_READ_OPTIONS(tsr_collective_opts, given, &opts));
@@ -188,14 +188,13 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     size_t more_counts = opts.receive_counts ? 2 * size : opts.counts ? size : 0;
     TSRI_TRY(make_room(calls, more_counts));
     if (opts.counts)
-        memcpy(shape->counts + shape->count_count, opts.counts, size * sizeof(int64_t));
+        memcpy(key->counts + key->count_count, opts.counts, size * sizeof(int64_t));
     if (opts.receive_counts)
-        memcpy(shape->counts + shape->count_count + size, opts.receive_counts,
-               size * sizeof(int64_t));
+        memcpy(key->counts + key->count_count + size, opts.receive_counts, size * sizeof(int64_t));
 
-    tsri_request *request = &shape->requests[shape->request_count];
+    tsri_request *request = &key->requests[key->request_count];
     *request = (tsri_request){.count = opts.counts ? 0 : a->count,
-                              .first_count = shape->count_count,
+                              .first_count = key->count_count,
                               .kind = (int16_t)a->kind,
                               .dtype = (uint8_t)a->dtype,
                               .op = (uint8_t)a->op,
@@ -204,15 +203,15 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
                               .reproducible = opts.reproducible != 0,
                               .peer = a->peer};
     if (opts.algorithm)
-        TSRI_TRY(tsri_recipe_find(group->library, (tsr_collective)a->kind, opts.algorithm,
-                                  &request->recipe));
+        TSRI_TRY(tsri_algorithm_find(group->state, (tsr_collective)a->kind, opts.algorithm,
+                                     &request->entry));
     TSRI_TRY(check_buffers(group, a, request));
-    calls->buffers[tsri_buffer_index(shape->request_count, TSR_AREA_INPUT)] = (char *)a->input;
-    calls->buffers[tsri_buffer_index(shape->request_count, TSR_AREA_OUTPUT)] = a->output;
+    calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_INPUT)] = (char *)a->input;
+    calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_OUTPUT)] = a->output;
     calls->stream = opts.stream;
-    calls->unchecked = opts.unchecked && (calls->unchecked || !shape->request_count);
-    shape->request_count++;
-    shape->count_count += more_counts;
+    calls->unchecked = opts.unchecked && (calls->unchecked || !key->request_count);
+    key->request_count++;
+    key->count_count += more_counts;
     return TSR_OK;
 }
 
@@ -222,9 +221,9 @@ static tsr_status flush(tsr_group *group)
     tsr_status status = calls->status;
     if (status != TSR_OK)
         tsr_fail(status, "the coalesced calls were dropped: %s", calls->refusal);
-    else if (calls->shape.request_count)
+    else if (calls->key.request_count)
         status = tsri_calls_run(group);
-    calls->shape.request_count = calls->shape.count_count = 0;
+    calls->key.request_count = calls->key.count_count = 0;
     calls->status = TSR_OK;
     return status;
 }

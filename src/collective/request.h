@@ -15,9 +15,9 @@ enum {
 /* A call's arguments, but for its buffers. It has no padding, since it is compared as bytes. */
 typedef struct tsri_request {
     int64_t count;
-    int64_t lengths[2];               /* Of this rank's input and output, in elements. */
-    const struct tsri_recipe *recipe; /* NULL unless the caller named one. */
-    uint64_t first_count;             /* If uneven, an index into the batch's counts. */
+    int64_t lengths[2];                       /* Of this rank's input and output, in elements. */
+    const struct tsri_algorithm_entry *entry; /* NULL unless the caller named one. */
+    uint64_t first_count;                     /* If uneven, an index into the batch's counts. */
     int16_t kind;
     uint8_t dtype;
     uint8_t op;
@@ -28,21 +28,17 @@ typedef struct tsri_request {
     int64_t peer; /* Or the root. */
 } tsri_request;
 
-/* What decides a batch's program. */
-typedef struct tsri_shape {
+/* All that compiling a batch depends on. */
+typedef struct tsri_call_key {
     tsri_request *requests;
     size_t request_count;
     int64_t *counts; /* One list for each uneven request; two for an all-to-all. */
     size_t count_count;
-} tsri_shape;
-
-enum {
-    TSRI_SCRATCH_BUFFER = 0
-};
+} tsri_call_key;
 
 typedef struct tsri_calls {
-    tsri_shape shape;
-    char **buffers; /* The scratch, then each request's input and output. */
+    tsri_call_key key;
+    char **buffers; /* Each request's input and output. */
     size_t request_capacity;
     size_t count_capacity;
     size_t buffer_capacity;
@@ -55,7 +51,7 @@ typedef struct tsri_calls {
 
 static inline size_t tsri_buffer_index(size_t request, tsr_area area)
 {
-    return 1 + 2 * request + area;
+    return 2 * request + area;
 }
 
 static inline bool tsri_request_is_transfer(const tsri_request *request)

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "collective/check.h"
-#include "collective/recipe.h"
+#include "collective/registry.h"
 
 enum {
     SCHEDULE_VERSION = 1,
@@ -269,24 +269,25 @@ static tsr_status blame(const char *file, tsr_status status)
     return status == TSR_ERR_INVALID ? tsri_fail(status, "%s: %s", file, tsr_last_error()) : status;
 }
 
-tsr_status tsri_recipe_parse(const char *text, size_t bytes, const char *file, tsri_recipe *recipe)
+tsr_status tsri_algorithm_parse(const char *text, size_t bytes, const char *file,
+                                tsri_algorithm_entry *parsed)
 {
     tsri_json root;
     TSRI_TRY(tsri_json_parse(text, bytes, file, &root));
     schedule *s = tsri_calloc(1, sizeof *s);
     if (!s)
         return TSR_ERR_NOMEM;
-    *recipe = (tsri_recipe){.algorithm = {.struct_size = sizeof(tsr_algorithm),
-                                          .name = s->name,
-                                          .accepts = accepts,
-                                          .list_steps = list_steps,
-                                          .user = s},
-                            .release = destroy_schedule};
-    tsr_status status = read_schedule(&root, s, &recipe->algorithm);
+    *parsed = (tsri_algorithm_entry){.algorithm = {.struct_size = sizeof(tsr_algorithm),
+                                                   .name = s->name,
+                                                   .accepts = accepts,
+                                                   .list_steps = list_steps,
+                                                   .user = s},
+                                     .release = destroy_schedule};
+    tsr_status status = read_schedule(&root, s, &parsed->algorithm);
     if (status == TSR_OK)
-        status = blame(file, prove(s, &recipe->algorithm));
+        status = blame(file, prove(s, &parsed->algorithm));
     if (status == TSR_OK)
-        recipe->version = hash_schedule(s);
+        parsed->version = hash_schedule(s);
     else
         destroy_schedule(s);
     return status;
@@ -298,10 +299,10 @@ tsr_status tsr_context_add_schedule(tsr_context *context, const char *path)
     TSRI_REQUIRE(path);
     char *text;
     size_t bytes;
-    tsri_recipe recipe;
+    tsri_algorithm_entry parsed;
     TSRI_TRY(tsri_json_read_file(path, &text, &bytes));
-    tsr_status status = tsri_recipe_parse(text, bytes, path, &recipe);
+    tsr_status status = tsri_algorithm_parse(text, bytes, path, &parsed);
     free(text);
     TSRI_TRY(status);
-    return blame(path, tsri_recipe_add(context, &recipe));
+    return blame(path, tsri_algorithm_add(context, &parsed));
 }

@@ -1,52 +1,25 @@
 /* Loading a tuning file, so that all ranks have the same tuning or all fail. */
-#include <stdio.h>
-#include <string.h>
-
-#include "base/integer.h"
 #include "base/memory.h"
-#include "collective/recipe.h"
-#include "comm/control.h"
+#include "collective/registry.h"
 
 enum {
     MOST_BYTES = 4 << 20
 };
 
-/* How a stage of loading went: on the first rank where it failed, or else on rank 0. */
-typedef struct outcome {
-    tsr_status status;
-    int rank;
-    size_t bytes;
-    char message[TSRI_MESSAGE_BYTES];
-} outcome;
-
-static void merge_outcomes(void *earlier, const void *later)
+/* After a failure, all ranks have the status of the first that failed. */
+static tsr_status vote(const tsri_control *all, tsr_status status, uint32_t *most)
 {
-    if (((outcome *)earlier)->status == TSR_OK && ((const outcome *)later)->status != TSR_OK)
-        memcpy(earlier, later, sizeof(outcome));
-}
-
-static tsr_status share(tsr_context *context, void *record, size_t bytes, tsri_merge merge)
-{
-    return tsri_control_reduce(context, "loading the tuning", context->size,
-                               context->world->members, record, bytes, merge);
-}
-
-static tsr_status share_outcome(tsr_context *context, tsr_status status, size_t *bytes)
-{
-    outcome first = {status, context->rank, *bytes, ""};
-    if (status != TSR_OK)
-        (void)snprintf(first.message, sizeof first.message, "%s", tsr_last_error());
-    TSRI_TRY(share(context, &first, sizeof first, merge_outcomes));
-    *bytes = first.bytes;
-    if (first.status == TSR_OK)
-        return status;
-    return first.rank ? tsri_fail(first.status, "rank %d: %s", first.rank, first.message)
-                      : tsri_fail(first.status, "%s", first.message);
+    tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .most = most ? *most : 0};
+    status = tsri_vote(all, status, &ballot);
+    if (most)
+        *most = ballot.most;
+    return status != TSR_OK && all->context->status == TSR_OK ? ballot.first_failure : status;
 }
 
 /* Gives every rank the file as rank 0 reads it. */
-static tsr_status share_file(tsr_context *context, const char *path, char **text, size_t *bytes)
+static tsr_status share_file(const tsri_control *all, const char *path, char **text, size_t *bytes)
 {
+    const tsr_context *context = all->context;
     tsr_status status = TSR_OK;
     if (context->rank == 0)
         status = path ? tsri_json_read_file(path, text, bytes)
@@ -54,23 +27,22 @@ static tsr_status share_file(tsr_context *context, const char *path, char **text
     if (status == TSR_OK && *bytes > MOST_BYTES)
         status =
             tsri_fail(TSR_ERR_INVALID, "%s: a tuning file has at most %d bytes", path, MOST_BYTES);
-    TSRI_TRY(share_outcome(context, status, bytes));
+    uint32_t length = status == TSR_OK ? (uint32_t)*bytes : 0;
+    TSRI_TRY(vote(all, status, &length));
+    *bytes = length;
     if (context->rank != 0)
         *text = tsri_calloc(*bytes + 1, 1);
-    TSRI_TRY(share_outcome(context, *text ? TSR_OK : TSR_ERR_NOMEM, bytes));
-    for (size_t at = 0; at < *bytes; at += TSRI_CONTROL_RECORD_BYTES)
-        TSRI_TRY(
-            share(context, *text + at, TSRI_MIN(*bytes - at, TSRI_CONTROL_RECORD_BYTES), NULL));
-    return TSR_OK;
+    TSRI_TRY(vote(all, *text ? TSR_OK : TSR_ERR_NOMEM, NULL));
+    return tsri_control_broadcast(all, 0, *text, *bytes);
 }
 
-static tsr_status check_names(const tsri_library *library, const tsri_tuning *tuning,
+static tsr_status check_names(const tsri_coll_state *state, const tsri_tuning *tuning,
                               const char *path)
 {
     for (size_t i = 0; i < tuning->rule_count; i++) {
         const tsri_tuning_rule *rule = &tuning->rules[i];
-        const tsri_recipe *recipe;
-        if (tsri_recipe_find(library, rule->collective, rule->algorithm, &recipe) != TSR_OK)
+        const tsri_algorithm_entry *entry;
+        if (tsri_algorithm_find(state, rule->collective, rule->algorithm, &entry) != TSR_OK)
             return tsri_fail(TSR_ERR_INVALID, "%s: %s: %s", path,
                              tuning->topologies[rule->topology], tsr_last_error());
     }
@@ -82,7 +54,8 @@ tsr_status tsr_context_load_tuning(tsr_context *context, const char *path)
     TSRI_REQUIRE(context);
     char *text = NULL;
     size_t bytes = 0;
-    tsr_status status = share_file(context, path, &text, &bytes);
+    tsri_control all = tsri_control_over(context, context->world, "loading the tuning");
+    tsr_status status = share_file(&all, path, &text, &bytes);
     if (status != TSR_OK) {
         free(text);
         return status;
@@ -97,17 +70,17 @@ tsr_status tsr_context_load_tuning(tsr_context *context, const char *path)
         status = tsri_tuning_parse(text, bytes, path, world->topologies[memory], &tuning);
     }
     if (status == TSR_OK)
-        status = check_names(world->library, &tuning, path);
+        status = check_names(world->state, &tuning, path);
     free(text);
-    status = share_outcome(context, status, &bytes);
+    status = vote(&all, status, NULL);
     if (status != TSR_OK || !world) {
         tsri_tuning_finish(&tuning);
         return status;
     }
-    tsri_tuning_finish(&world->library->tuning);
-    world->library->tuning = tuning;
+    tsri_tuning_finish(&world->state->tuning);
+    world->state->tuning = tuning;
     context->round_cost = tuning.round_cost;
     context->cross_node_cost = tuning.cross_node_cost;
-    tsri_library_forget(world->library);
+    tsri_forget_choices(world->state);
     return TSR_OK;
 }

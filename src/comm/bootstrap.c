@@ -8,6 +8,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/table.h"
 #include "comm/context.h"
 #include "comm/control.h"
 #include "comm/cores.h"
@@ -29,32 +30,22 @@ typedef struct identity {
     cpu_set_t cores;
 } identity;
 
-/* What a rank made of its peers' segments. */
-typedef struct outcome {
+/* What a rank can do with all its peers' memory. */
+typedef struct peer_access {
     bool mapped;
     bool attached;
-} outcome;
+} peer_access;
 
-/* Every round of set-up gathers these, so a rank that has failed need not know which is next. */
-typedef struct report {
-    int64_t failed;
-    union {
-        identity identity;
-        tsri_segment_address address;
-        outcome outcome;
-        char reason[sizeof(identity)];
-    };
-} report;
-
-/* Leaves `*all` to be freed, even if it fails. */
-static tsr_status gather(tsr_context *context, const report *own, report **all)
+static tsri_control all_ranks(tsr_context *context)
 {
-    TSRI_TRY(tsri_control_all_gather(context, own, sizeof *own, (void **)all));
-    for (int rank = 0; rank < context->size; rank++)
-        if ((*all)[rank].failed)
-            return tsri_fail(TSR_ERR_PEER, "rank %d cannot create its context: %.*s", rank,
-                             (int)sizeof own->reason, (*all)[rank].reason);
-    return TSR_OK;
+    return tsri_control_over(context, context->world, "set-up");
+}
+
+static tsr_status gather(tsr_context *context, tsr_status status, const void *own, size_t bytes,
+                         void *all)
+{
+    tsri_control voters = all_ranks(context);
+    return tsri_vote_and_gather(&voters, status, own, bytes, all);
 }
 
 static uint64_t identify_host(void)
@@ -73,11 +64,11 @@ static uint64_t identify_host(void)
     return hash;
 }
 
-static tsr_status check_same_options(const tsr_context *context, const report *all)
+static tsr_status check_same_options(const tsr_context *context, const identity *all)
 {
-    const identity *first = &all->identity;
+    const identity *first = all;
     for (int rank = 1; rank < context->size; rank++) {
-        const identity *other = &all[rank].identity;
+        const identity *other = &all[rank];
         const char *option = other->max_message_bytes != first->max_message_bytes
                                  ? "max_message_bytes"
                              : other->ranks_per_node != first->ranks_per_node ? "ranks_per_node"
@@ -90,33 +81,29 @@ static tsr_status check_same_options(const tsr_context *context, const report *a
     return TSR_OK;
 }
 
-static uint64_t node_key(const report *all, int rank)
+static uint64_t node_key(const identity *all, int rank)
 {
-    const identity *id = &all[rank].identity;
+    const identity *id = &all[rank];
     return tsri_hash(id->host, id->ranks_per_node ? (uint64_t)(rank / id->ranks_per_node) : 0);
 }
 
-/* Numbers the nodes in the order of their lowest ranks. `firsts` is an empty hash table, which is
- * given one more than each node's lowest rank. */
-static void find_nodes(tsr_context *context, const report *all, int *firsts, size_t table_size)
+/* Numbers the nodes in the order of their lowest ranks. `numbers` is empty, with room for all. */
+static void find_nodes(tsr_context *context, const identity *all, tsri_table *numbers)
 {
-    int node_count = 0;
     for (int rank = 0; rank < context->size; rank++) {
-        size_t at = node_key(all, rank) % table_size;
-        while (firsts[at] && node_key(all, firsts[at] - 1) != node_key(all, rank))
-            at = (at + 1) % table_size;
-        context->nodes[rank] = firsts[at] ? context->nodes[firsts[at] - 1] : node_count++;
-        if (!firsts[at])
-            firsts[at] = rank + 1;
+        const int *node = tsri_table_find(numbers, node_key(all, rank), NULL, NULL);
+        context->nodes[rank] = node ? *node : (int)numbers->count;
+        if (!node)
+            tsri_table_insert(numbers, node_key(all, rank), &context->nodes[rank]);
     }
 }
 
-static void survey_host(tsr_context *context, const report *all)
+static void survey_host(tsr_context *context, const identity *all)
 {
-    const identity *own = &all[context->rank].identity;
+    const identity *own = &all[context->rank];
     double demand = 0;
     for (int rank = 0; rank < context->size; rank++) {
-        const identity *other = &all[rank].identity;
+        const identity *other = &all[rank];
         if (other->host != own->host)
             continue;
         context->host_rank += rank < context->rank;
@@ -150,12 +137,12 @@ static void unmap_peers(tsr_context *context, void *unused)
 }
 
 /* Peers are the ranks of this node; of this host, if there is no other way to reach those. */
-static tsr_status list_peers(tsr_context *context, const report *all)
+static tsr_status list_peers(tsr_context *context, const identity *all)
 {
     int count = 0;
     for (int rank = 0; rank < context->size; rank++)
         if (context->transport.send ? context->nodes[rank] == context->nodes[context->rank]
-                                    : all[rank].identity.host == all[context->rank].identity.host)
+                                    : all[rank].host == all[context->rank].host)
             context->member_buffer[count++] = rank;
     context->peers = tsri_calloc((size_t)count, sizeof *context->peers);
     context->bounce = tsri_calloc(1, TSRI_BOUNCE_BYTES);
@@ -170,24 +157,21 @@ static tsr_status list_peers(tsr_context *context, const report *all)
 }
 
 /* A node shares memory only if all its ranks can; otherwise they use the transport. */
-static tsr_status map_peers(tsr_context *context, const report *addresses)
+static tsr_status map_peers(tsr_context *context, const tsri_segment_address *addresses)
 {
-    outcome own = {true, true};
+    peer_access own = {true, true};
     for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
-        own.mapped &= tsri_segment_map(&addresses[peer->rank].address, segment_bytes(context),
+        own.mapped &= tsri_segment_map(&addresses[peer->rank], segment_bytes(context),
                                        peer->rank == context->rank, peer);
         own.attached &= peer->attachable;
     }
-    report mine = {0};
-    report *all;
-    mine.outcome = own;
-    tsr_status status = gather(context, &mine, &all);
-    for (int i = 0; status == TSR_OK && i < context->peer_count; i++) {
-        own.mapped &= all[context->peers[i].rank].outcome.mapped;
-        own.attached &= all[context->peers[i].rank].outcome.attached;
+    peer_access *all;
+    TSRI_TRY(gather(context, TSR_OK, &own, sizeof own, &all));
+    for (int i = 0; i < context->peer_count; i++) {
+        own.mapped &= all[context->peers[i].rank].mapped;
+        own.attached &= all[context->peers[i].rank].attached;
     }
     free(all);
-    TSRI_TRY(status);
     if (!own.mapped)
         unmap_peers(context, NULL);
     for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
@@ -198,79 +182,84 @@ static tsr_status map_peers(tsr_context *context, const report *addresses)
     return TSR_OK;
 }
 
-static tsr_status share_memory(tsr_context *context, const report *all)
+static tsr_status share_memory(tsr_context *context, const identity *all)
 {
-    TSRI_TRY(list_peers(context, all));
-    report own = {0};
-    own.address.fd = -1;
+    tsr_status status = list_peers(context, all);
+    tsri_segment_address own = {.fd = -1};
     if (context->peer_count > 1)
-        tsri_segment_create(segment_bytes(context), &own.address);
-    report *addresses;
-    tsr_status status = gather(context, &own, &addresses);
+        tsri_segment_create(segment_bytes(context), &own);
+    tsri_segment_address *addresses;
+    status = gather(context, status, &own, sizeof own, &addresses);
     if (status == TSR_OK)
         status = map_peers(context, addresses);
     free(addresses);
-    if (own.address.fd >= 0)
-        close(own.address.fd);
+    if (own.fd >= 0)
+        close(own.fd);
     return status;
 }
 
-/* Allocates nothing after its last round, when there is no way left to tell the others. */
+/* Allocates nothing after its last vote, when there is no way left to tell the others. */
 static tsr_status bootstrap(tsr_context *context)
 {
-    size_t table_size = 2 * (size_t)context->size;
-    int *table = tsri_calloc(table_size, sizeof *table);
-    if (!table)
-        return TSR_ERR_NOMEM;
-    report own = {.identity = {identify_host(), (uint64_t)tsri_now_ns(),
-                               context->opts.max_message_bytes, context->opts.ranks_per_node,
-                               context->opts.no_peer_memory != 0, tsri_own_cores()}};
-    report *all;
-    tsr_status status = gather(context, &own, &all);
+    tsri_table nodes = {0};
+    tsr_status status = tsri_table_reserve(&nodes, (size_t)context->size);
+    identity own = {identify_host(),
+                    (uint64_t)tsri_now_ns(),
+                    context->opts.max_message_bytes,
+                    context->opts.ranks_per_node,
+                    context->opts.no_peer_memory != 0,
+                    tsri_own_cores()};
+    identity *all;
+    status = gather(context, status, &own, sizeof own, &all);
     if (status == TSR_OK) {
-        context->recorder.job = tsri_hash(all->identity.host, all->identity.time);
+        context->recorder.job = tsri_hash(all->host, all->time);
         survey_host(context, all);
-        find_nodes(context, all, table, table_size);
+        find_nodes(context, all, &nodes);
         status = check_same_options(context, all);
     }
-    if (status == TSR_OK && !own.identity.no_peer_memory)
+    if (status == TSR_OK && !own.no_peer_memory)
         status = share_memory(context, all);
     free(all);
-    free(table);
-    if (status == TSR_OK)
-        tsri_context_connect(context);
-    return status;
+    tsri_table_free(&nodes, NULL);
+    TSRI_TRY(status);
+    free(context->setup_buffer);
+    context->setup_buffer = NULL;
+    tsri_context_connect(context);
+    return TSR_OK;
 }
 
-/* A context that uses the transport but will not close it. */
+/* A context that uses the transport but will not close it. Destroy it even after a failure. */
 static tsr_status begin_context(const tsr_transport *transport, const tsr_context_opts *opts,
                                 tsr_context **out)
 {
     TSRI_TRY(tsri_context_new(transport->rank, transport->size, opts, out));
-    (*out)->transport = *transport;
-    (*out)->transport.close = NULL;
-    (*out)->crowded = true; /* Until it is known not to be. */
-    return TSR_OK;
+    tsr_context *context = *out;
+    context->transport = *transport;
+    context->transport.close = NULL;
+    context->crowded = true; /* Until it is known not to be. */
+    if (transport->send)
+        return TSR_OK;
+    context->setup_buffer = tsri_calloc((size_t)context->size, TSRI_CONTROL_MESSAGE_BYTES);
+    return context->setup_buffer ? TSR_OK : TSR_ERR_NOMEM;
 }
 
-/* Takes this thread's failure into the round that the others are waiting in, by way of the smallest
- * context that there can be. They time out only if there is no memory even for that. */
-static void resign(const tsr_transport *transport, const tsr_context_opts *given)
+/* A rank that cannot make its context joins the first vote with the smallest one that there can
+ * be. The others time out only if there is no memory even for that. */
+static tsr_status report_failure(const tsr_transport *transport, const tsr_context_opts *given,
+                                 tsr_status status)
 {
     char message[TSRI_MESSAGE_BYTES];
     (void)snprintf(message, sizeof message, "%s", tsr_last_error());
-    report own = {.failed = true};
-    memcpy(own.reason, message, strnlen(message, sizeof own.reason));
     const tsr_context_opts opts = {.struct_size = sizeof opts,
                                    .timeout_seconds = tsri_timeout_seconds(given),
                                    .trace_entries = 1};
     tsr_context *context;
-    report *all = NULL;
-    if (begin_context(transport, &opts, &context) == TSR_OK)
-        (void)gather(context, &own, &all);
-    free(all);
+    if (begin_context(transport, &opts, &context) == TSR_OK) {
+        tsri_control voters = all_ranks(context);
+        (void)tsri_vote(&voters, tsr_fail(status, "%s", message), NULL);
+    }
     tsr_context_destroy(context);
-    (void)tsr_fail(TSR_OK, "%s", message);
+    return tsri_fail(status, "%s", message);
 }
 
 static tsr_status join_ranks(const tsr_transport *transport, const tsr_context_opts *opts,
@@ -279,18 +268,18 @@ static tsr_status join_ranks(const tsr_transport *transport, const tsr_context_o
     tsr_context *context = NULL;
     tsr_status status = out ? begin_context(transport, opts, &context)
                             : tsri_fail(TSR_ERR_INVALID, "tsr_context_create: out is NULL");
-    if (status == TSR_OK)
-        status = bootstrap(context);
-    if (status == TSR_OK) {
-        context->transport.close = transport->close;
-        *out = context;
-        return TSR_OK;
+    if (status != TSR_OK) {
+        tsr_context_destroy(context);
+        return report_failure(transport, opts, status);
     }
-    bool others_wait = !context || status == TSR_ERR_NOMEM;
-    tsr_context_destroy(context);
-    if (others_wait)
-        resign(transport, opts);
-    return status;
+    status = bootstrap(context);
+    if (status != TSR_OK) {
+        tsr_context_destroy(context);
+        return status;
+    }
+    context->transport.close = transport->close;
+    *out = context;
+    return TSR_OK;
 }
 
 static tsr_status check_transport(const tsr_transport *transport)

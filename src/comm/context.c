@@ -13,8 +13,8 @@ enum {
     LONGEST_MESSAGE = 1 << 30
 };
 
-static const tsri_services services = {sizeof(tsr_context), tsri_control_all_gather,
-                                       tsri_control_reduce, tsri_context_poll};
+static const tsri_services services = {sizeof(tsr_context), tsri_vote, tsri_vote_and_gather,
+                                       tsri_control_broadcast, tsri_context_poll};
 
 static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *opts)
 {
@@ -105,6 +105,7 @@ void tsr_context_destroy(tsr_context *context)
         tsr_context_abort(context, "its context was destroyed during a run");
     detach(context, &context->plan_cache);
     detach(context, &context->collectives);
+    tsri_scratch_finish(context);
     for (size_t i = 0; i < TSRI_COUNT(context->devices); i++)
         if (context->devices[i].close)
             context->devices[i].close(context->devices[i].self);
@@ -126,6 +127,7 @@ void tsr_context_destroy(tsr_context *context)
     free(context->bounce);
     free(context->member_buffer);
     free(context->control_buffer);
+    free(context->setup_buffer);
     free(context);
 }
 

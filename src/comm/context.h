@@ -2,11 +2,12 @@
 #ifndef TSRI_COMM_CONTEXT_H
 #define TSRI_COMM_CONTEXT_H
 
-#include "comm/control.h"
 #include "comm/device.h"
 #include "comm/group.h"
 #include "comm/progress.h"
+#include "comm/scratch.h"
 #include "comm/shm/heap.h"
+#include "comm/vote.h"
 
 enum {
     TSRI_BOUNCE_BYTES = 256 << 10
@@ -21,8 +22,9 @@ typedef struct tsri_attachment {
 /* What a device that lives in another library may call, since libtessera exports no internals. */
 typedef struct tsri_services {
     size_t context_bytes; /* Tells a library that was built from other sources. */
-    __typeof__(tsri_control_all_gather) *all_gather;
-    __typeof__(tsri_control_reduce) *reduce;
+    __typeof__(tsri_vote) *vote;
+    __typeof__(tsri_vote_and_gather) *vote_and_gather;
+    __typeof__(tsri_control_broadcast) *broadcast;
     __typeof__(tsri_context_poll) *poll;
 } tsri_services;
 
@@ -46,13 +48,13 @@ struct tsr_context {
     char *bounce; /* For what is read by cross-memory attach on its way to a kernel. */
 
     const tsri_host_kernels *kernels;
-    tsri_wire host_wire;
+    tsri_net host_net;
     tsri_device devices[TSR_MEMORY_CUDA + 1]; /* One that is absent is all zeros. */
 
     tsri_job *first_job;
     tsri_job *last_job;
-    int64_t idle_ns;      /* How long the first job has been stuck, */
-    int64_t last_idle_ns; /* as of this time; 0 if it has moved since. */
+    int64_t idle_ns;      /* How long the first job has been stuck. */
+    int64_t last_idle_ns; /* When `idle_ns` was counted; 0 if the job has moved since. */
     tsr_status status;
     char failure[TSRI_MESSAGE_BYTES];
 
@@ -60,10 +62,14 @@ struct tsr_context {
     tsri_group *groups;
     tsri_group *world;
     char *control_buffer;
+    char *setup_buffer; /* A control message for each rank, while only `all_gather` reaches them. */
     int *member_buffer; /* Room for every rank, so that a rank with no memory can still vote. */
     tsri_attachment plan_cache;
     tsri_attachment collectives;
-    double round_cost; /* These two are from the tuning, for tsr_plan_opts. */
+    tsri_scratch_pool scratch;
+
+    /* From the tuning, for tsr_plan_opts. */
+    double round_cost;
     double cross_node_cost;
 };
 
@@ -81,12 +87,6 @@ static inline tsri_peer *tsri_context_peer(const tsr_context *context, int rank)
 /* The device for buffers in `memory`, or the reason that there is none. */
 tsr_status tsri_context_device(const tsr_context *context, tsr_memory memory,
                                const tsri_device **out);
-
-/* Scratch, from the caller's allocator if there is one. */
-tsr_status tsri_scratch_alloc(const tsr_context *context, const tsri_device *device,
-                              tsr_memory memory, size_t bytes, void **out);
-void tsri_scratch_free(const tsr_context *context, const tsri_device *device, tsr_memory memory,
-                       void *scratch);
 
 /* Failures that every kind of transfer can have. */
 tsr_status tsri_out_of_step(int peer);

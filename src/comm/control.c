@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/integer.h"
-#include "base/memory.h"
 #include "comm/context.h"
 
 typedef struct message {
@@ -39,7 +38,7 @@ static tsr_status advance_by_mailbox(message *m, tsri_peer *peer, bool *progress
         memcpy(payload, m->data + m->moved, bytes);
         slot->tag = TSRI_CONTROL_TAG;
         slot->bytes = (uint32_t)bytes;
-        slot->loan_count = 0;
+        slot->view_count = 0;
         tsri_peer_post(peer, slot);
     } else {
         const tsri_slot *slot = tsri_peer_peek(peer, &payload);
@@ -56,19 +55,19 @@ static tsr_status advance_by_mailbox(message *m, tsri_peer *peer, bool *progress
     return TSR_OK;
 }
 
-static tsr_status advance_by_wire(message *m, const tsr_transport *wire, bool *progressed)
+static tsr_status advance_by_transport(message *m, const tsr_transport *transport, bool *progressed)
 {
-    if (!wire->send)
+    if (!transport->send)
         return tsri_unreachable(m->rank);
     if (!m->posted) {
-        TSRI_TRY(m->outbound ? wire->send(wire->user, m->rank, TSRI_CONTROL_TAG, m->data, m->bytes,
-                                          &m->request)
-                             : wire->receive(wire->user, m->rank, TSRI_CONTROL_TAG, m->data,
-                                             m->bytes, &m->request));
+        TSRI_TRY(m->outbound ? transport->send(transport->user, m->rank, TSRI_CONTROL_TAG, m->data,
+                                               m->bytes, &m->request)
+                             : transport->receive(transport->user, m->rank, TSRI_CONTROL_TAG,
+                                                  m->data, m->bytes, &m->request));
         m->posted = *progressed = true;
         return TSR_OK; /* Post them all before testing any. */
     }
-    tsr_status status = wire->test(wire->user, m->request, &m->done);
+    tsr_status status = transport->test(transport->user, m->request, &m->done);
     m->posted = status == TSR_OK && !m->done;
     *progressed |= m->done;
     return status;
@@ -82,10 +81,11 @@ static tsr_status advance(tsri_job *job, bool *progressed)
         tsri_peer *peer = tsri_context_peer(e->context, m->rank);
         if (!m->done)
             TSRI_TRY(peer ? advance_by_mailbox(m, peer, progressed)
-                          : advance_by_wire(m, &e->context->transport, progressed));
+                          : advance_by_transport(m, &e->context->transport, progressed));
         done &= m->done;
     }
-    /* Only once its own have gone, so that the others find out too. */
+    /* Stamps are checked only once this rank's messages have gone, so that the others find out too.
+     */
     for (const message *m = e->messages; done && e->stamp && m < e->messages + e->count; m++)
         if (memcmp(m->data, &e->stamp, sizeof e->stamp) != 0)
             return tsri_out_of_step(m->rank);
@@ -109,9 +109,9 @@ static void describe(const tsri_job *job, char *text, size_t size)
 static void abandon(tsri_job *job)
 {
     exchange *e = (exchange *)job;
-    const tsr_transport *wire = &e->context->transport;
+    const tsr_transport *transport = &e->context->transport;
     for (message *m = e->messages; m < e->messages + e->count; m++)
-        if (m->posted && !(wire->cancel && wire->cancel(wire->user, m->request)))
+        if (m->posted && !(transport->cancel && transport->cancel(transport->user, m->request)))
             e->memory_lost = true;
 }
 
@@ -143,9 +143,9 @@ static tsr_status complete(exchange *e)
     return status;
 }
 
-/* A record travels behind a stamp, its length, and padded to a cache line. A barrier and a vote
- * thus make messages of one size, and a rank that is in the wrong one is found out: a transport
- * might pass a short message off as a long one, and leave the last vote in the rest of the slot. */
+/* A record follows a stamp, which is its length, and is padded to a cache line. A barrier and a
+ * vote thus make messages of one size, and the stamp shows a rank that is in the wrong one. Without
+ * padding, a transport might pass a short message off as a long one. */
 enum {
     STAMP_BYTES = sizeof(uint64_t),
     PADDED_BYTES = STAMP_BYTES + TSRI_CONTROL_SHORT_BYTES
@@ -199,27 +199,63 @@ static tsr_status reduce_from(reduction *r, int stride)
     return complete(e);
 }
 
-tsr_status tsri_control_reduce(tsr_context *context, const char *purpose, int size,
-                               const int *members, void *record, size_t bytes, tsri_merge merge)
+/* Until shared memory is set up, a transport with `all_gather` alone has no other way. */
+static tsr_status reduce_by_gathering(const reduction *r)
 {
+    tsr_context *context = r->exchange.context;
+    char own[TSRI_CONTROL_MESSAGE_BYTES];
+    memcpy(own, r->slots, r->bytes);
+    char *all = context->setup_buffer;
+    tsr_status status = context->transport.all_gather(context->transport.user, own, r->bytes, all);
+    if (status != TSR_OK)
+        return tsri_context_fail(context, status, NULL);
+    for (int i = 1; i < r->size && r->merge; i++)
+        r->merge(all + STAMP_BYTES, all + (size_t)i * r->bytes + STAMP_BYTES);
+    memcpy(r->slots, all, r->bytes);
+    return TSR_OK;
+}
+
+tsr_status tsri_control_reduce(const tsri_control *control, void *record, size_t bytes,
+                               tsri_merge merge)
+{
+    tsr_context *context = control->context;
     TSRI_TRY(tsri_context_check(context));
     reduction r;
-    begin(&r.exchange, context, purpose);
-    r.members = members;
-    r.size = size;
-    r.own = tsri_member_index(size, members, context->rank);
+    begin(&r.exchange, context, control->purpose);
+    r.members = control->members;
+    r.size = control->size;
+    r.own = tsri_member_index(r.size, r.members, context->rank);
     r.slots = context->control_buffer;
     r.bytes = tsri_round_up(STAMP_BYTES + bytes, PADDED_BYTES);
     r.exchange.stamp = bytes;
     r.merge = merge;
     memcpy(r.slots, &r.exchange.stamp, STAMP_BYTES);
     memcpy(r.slots + STAMP_BYTES, record, bytes);
-    tsr_status status = reduce_from(&r, 1);
+    tsr_status status = context->setup_buffer ? reduce_by_gathering(&r) : reduce_from(&r, 1);
     if (status == TSR_OK)
         memcpy(record, r.slots + STAMP_BYTES, bytes);
     if (r.exchange.memory_lost)
         context->control_buffer = NULL;
     return status;
+}
+
+static void merge_bits(void *earlier, const void *later)
+{
+    for (size_t i = 0; i < TSRI_CONTROL_RECORD_BYTES; i++)
+        ((unsigned char *)earlier)[i] |= ((const unsigned char *)later)[i];
+}
+
+tsr_status tsri_control_broadcast(const tsri_control *control, int root, void *data, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += TSRI_CONTROL_RECORD_BYTES) {
+        char record[TSRI_CONTROL_RECORD_BYTES] = "";
+        size_t length = TSRI_MIN(bytes - at, sizeof record);
+        if (control->context->rank == root)
+            memcpy(record, (char *)data + at, length);
+        TSRI_TRY(tsri_control_reduce(control, record, sizeof record, merge_bits));
+        memcpy((char *)data + at, record, length);
+    }
+    return TSR_OK;
 }
 
 static void reverse(char *begin, char *end)
@@ -249,27 +285,20 @@ static tsr_status gather_by_doubling(exchange *e, size_t bytes, char *all)
     return TSR_OK;
 }
 
-tsr_status tsri_control_all_gather(tsr_context *context, const void *mine, size_t bytes, void **all)
+tsr_status tsri_control_all_gather(const tsri_control *control, const void *mine, size_t bytes,
+                                   void *all, bool *memory_lost)
 {
+    tsr_context *context = control->context;
     const tsr_transport *transport = &context->transport;
-    *all = NULL;
     TSRI_TRY(tsri_context_check(context));
-    char *records = tsri_calloc((size_t)context->size, bytes);
-    if (!records)
-        return tsri_context_fail(context, TSR_ERR_NOMEM, NULL);
-    memcpy(records, mine, bytes);
+    memcpy(all, mine, bytes);
     exchange e;
-    begin(&e, context, "set-up");
+    begin(&e, context, control->purpose);
     tsr_status status = transport->all_gather && !transport->send
-                            ? transport->all_gather(transport->user, mine, bytes, records)
-                            : gather_by_doubling(&e, bytes, records);
-    if (status == TSR_OK) {
-        *all = records;
-        return TSR_OK;
-    }
-    if (!e.memory_lost)
-        free(records);
-    return tsri_context_fail(context, status, NULL);
+                            ? transport->all_gather(transport->user, mine, bytes, all)
+                            : gather_by_doubling(&e, bytes, all);
+    *memory_lost = e.memory_lost;
+    return status == TSR_OK ? TSR_OK : tsri_context_fail(context, status, NULL);
 }
 
 tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group)
@@ -278,7 +307,8 @@ tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group)
     tsri_ticket ticket = tsri_record_collective(&context->recorder, &group->trace, 0, TSRI_NO_STEP,
                                                 (tsri_trace_collective){.op = TSRI_TRACE_BARRIER});
     char token = 0;
-    TSRI_TRY(tsri_control_reduce(context, "barrier", group->size, group->members, &token, 1, NULL));
+    tsri_control control = tsri_control_over(context, group, "barrier");
+    TSRI_TRY(tsri_control_reduce(&control, &token, 1, NULL));
     tsri_record_completed(&context->recorder, &ticket);
     return TSR_OK;
 }

@@ -3,7 +3,7 @@
 #ifndef TSRI_COMM_CONTROL_H
 #define TSRI_COMM_CONTROL_H
 
-#include <tessera/context.h>
+#include "comm/group.h"
 
 enum {
     TSRI_CONTROL_TAG = 0,
@@ -11,20 +11,39 @@ enum {
     TSRI_CONTROL_SHORT_BYTES = 56,    /* The longest record that a call may open with. */
     TSRI_CONTROL_RECORD_BYTES = 1016, /* The longest record. */
     TSRI_CONTROL_FAN = 16, /* Up to this many ranks all talk to each other; more form a tree. */
-    TSRI_CONTROL_BUFFER_BYTES = TSRI_CONTROL_FAN * (TSRI_CONTROL_RECORD_BYTES + sizeof(uint64_t))
+    TSRI_CONTROL_MESSAGE_BYTES = TSRI_CONTROL_RECORD_BYTES + sizeof(uint64_t),
+    TSRI_CONTROL_BUFFER_BYTES = TSRI_CONTROL_FAN * TSRI_CONTROL_MESSAGE_BYTES
 };
+
+/* The ranks that take part in an exchange. Every call below is collective over them. */
+typedef struct tsri_control {
+    tsr_context *context;
+    const char *purpose; /* Names the exchange in errors. */
+    int size;
+    const int *members; /* Ascending, this rank included. */
+    uint64_t members_hash;
+} tsri_control;
+
+static inline tsri_control tsri_control_over(tsr_context *context, const tsri_group *group,
+                                             const char *purpose)
+{
+    return (tsri_control){context, purpose, group->size, group->members, group->hash};
+}
 
 /* Folds the record of later members into that of earlier ones. */
 typedef void (*tsri_merge)(void *earlier, const void *later);
 
-/* Collective over `members`, which ascend and include this rank: replaces each one's `record`
- * with the merge of them all. Allocates nothing. `merge` may be NULL for a barrier. */
-tsr_status tsri_control_reduce(tsr_context *context, const char *purpose, int size,
-                               const int *members, void *record, size_t bytes, tsri_merge merge);
+/* Replaces each member's `record` with the merge of them all. Allocates nothing. `merge` may be
+ * NULL for a barrier. */
+tsr_status tsri_control_reduce(const tsri_control *control, void *record, size_t bytes,
+                               tsri_merge merge);
 
-/* Collective over all ranks. `*all` receives `bytes` from each, in rank order; release it with
- * free(). */
-tsr_status tsri_control_all_gather(tsr_context *context, const void *mine, size_t bytes,
-                                   void **all);
+/* Gives every member the `data` of rank `root`. Allocates nothing. */
+tsr_status tsri_control_broadcast(const tsri_control *control, int root, void *data, size_t bytes);
+
+/* The members are all the ranks. `all` receives `bytes` from each, in rank order. After a failure,
+ * `memory_lost` says whether the transport may still write to it. */
+tsr_status tsri_control_all_gather(const tsri_control *control, const void *mine, size_t bytes,
+                                   void *all, bool *memory_lost);
 
 #endif

@@ -1,121 +1,95 @@
-/* What the executor needs of a kind of memory: running tasks on a stream, and reaching the other
- * ranks' memory of that kind. The host is a device whose stream runs each task as it is added. */
+/* What a run needs of a kind of memory: a way to run tasks, and ways to reach the other ranks'
+ * memory of that kind. The host is a device with no streams: it runs each task as it is added. */
 #ifndef TSRI_COMM_DEVICE_H
 #define TSRI_COMM_DEVICE_H
 
-#include <tessera/context.h>
-
-#include "comm/group.h"
+#include "comm/net.h"
 #include "comm/shm/peers.h"
 #include "kernels/kernel.h"
 
-/* Pieces lie in the order of the group's members. A reduction's are aligned to their elements. */
-typedef struct tsri_collective_call {
-    tsri_trace_op kind; /* All-gather, reduce-scatter or all-reduce. */
-    const tsri_group *group;
-    const char *input;
-    char *output;
-    size_t count; /* Elements in one piece. */
-    tsr_dtype dtype;
-    tsr_op op;
-} tsri_collective_call;
-
-/* A wire's own collectives. */
-typedef struct tsri_collective_ops {
-    /* Whether its reduction is Tessera's, but for the grouping of terms. */
-    bool (*reduces)(tsr_dtype dtype, tsr_op op);
-    /* Whether the group has a communicator, or may be given one. */
-    bool (*has_room)(void *user, const tsri_group *group);
-    /* Collective over the group: sets its communicator. */
-    tsr_status (*connect)(void *user, tsri_group *group);
-    /* The calls of one set share a group. */
-    tsr_status (*post)(void *user, const tsri_collective_call *call);
-} tsri_collective_ops;
-
-/* Messages to ranks that are not peers. */
-typedef struct tsri_wire {
-    const tsr_transport *transport; /* Its send, receive, test and cancel are used. */
-    tsr_memory memory;              /* Where messages must lie. */
-    size_t chunk_bytes;             /* The longest message worth sending. */
-    size_t large_bytes;             /* A part this long travels alone, with no copy if it can. */
-    /* Optional, for a wire that works in stream order: they bracket each set of transfers. Every
-     * rank posts chunk i of each lane in set i. A transfer that tests as done precedes the
-     * stream's later work. If `overlap` is set, transfers run beside the stream, and while `more`
-     * are to come a set tests as done only once the next has been posted. */
-    tsr_status (*begin)(void *user, void *stream, bool overlap);
-    tsr_status (*end)(void *user, bool more);
-    const tsri_collective_ops *collectives; /* Optional, for such a wire. */
-} tsri_wire;
-
-/* Where a reader finds one tensor in a peer's buffers. */
-typedef struct tsri_loan {
-    uint64_t address; /* These two are the device's own. */
+/* Where a peer finds one tensor in the sender's own buffers. */
+typedef struct tsri_remote_view {
+    uint64_t address; /* The device gives `address` and `key` their meaning. */
     uint64_t key;
     int64_t stride[TSR_MAX_DIMS];
-} tsri_loan;
+} tsri_remote_view;
 
-/* What a sender knows of a part that it could lend. */
-typedef struct tsri_offer {
-    const char *data; /* The first element of its local tensor. */
+/* What a device needs in order to choose between exposing data and having it packed. */
+typedef struct tsri_send_source {
+    const char *data; /* The first element of the local tensor. */
     uint64_t bytes;
-    int64_t run_bytes; /* How much of the part's first box lies together. */
+    int64_t contiguous_bytes; /* The length of the first contiguous run. */
     bool may_attach;
-} tsri_offer;
+} tsri_send_source;
 
 typedef enum tsri_signal {
-    TSRI_POSTED,  /* The slot's data or loans may be read. */
-    TSRI_RELEASED /* They have been. */
+    TSRI_POSTED,  /* The slot's data may be read. */
+    TSRI_RELEASED /* The slot's data has been read. */
 } tsri_signal;
+
+/* The calls of a device that works asynchronously, on streams. */
+typedef struct tsri_stream_ops {
+    /* An event marks the end of a run. Destroying it waits for that run. */
+    tsr_status (*event_create)(void *self, void **event);
+    void (*event_destroy)(void *self, void *event);
+    /* Whether the run has finished. A captured run counts as finished. Reports asynchronous
+     * errors. */
+    tsr_status (*event_query)(void *self, void *event, bool *finished);
+
+    /* Refuses a buffer that the device cannot reach. */
+    tsr_status (*check_buffer)(void *self, const void *data);
+    /* Refuses a stream that cannot take a run now, and says whether it is being captured. */
+    tsr_status (*check_stream)(void *self, void *stream, bool communicates, bool *captured);
+
+    /* A run is enqueued between `begin_run` and `end_run`, behind the context's earlier runs. */
+    tsr_status (*begin_run)(void *self, void *stream, bool captured);
+    tsr_status (*end_run)(void *self, void *stream, void *event);
+    /* Launches the tasks that have been added. */
+    tsr_status (*flush)(void *self, void *stream);
+    /* Whether the stream has finished all that was flushed. Reports asynchronous errors. */
+    tsr_status (*query)(void *self, void *stream, bool *finished);
+    /* Waits for the context's runs. If the deadline passes, the context fails, which ends them. */
+    void (*synchronize)(void *self);
+} tsri_stream_ops;
 
 typedef struct tsri_device {
     void *self;
     tsr_memory memory;
-    const tsri_wire *wire; /* NULL if only peers can be reached. */
-    bool uses_peers;       /* Whether peers are reached through their mailboxes. */
-    size_t quantum;        /* Bytes of one lane to receive between two chunks that are sent. */
+    const tsri_stream_ops *streams; /* NULL on the host. */
+    const tsri_net *net;            /* NULL if only peers can be reached. */
+    bool uses_peers;                /* Peers are reached through their mailboxes. */
+    size_t quantum; /* The bytes to receive on one channel between two chunks that are sent. */
+    int most_terms; /* Of one task; 0 for no limit. */
 
-    /* Also asked for pinned memory, if that is what the wire needs. */
+    /* Also asked for pinned memory, if the net needs that. */
     tsr_status (*allocate)(void *self, tsr_memory memory, size_t bytes, void **out);
     tsr_status (*release)(void *self, tsr_memory memory, void *data);
 
     /* Tasks added between two flushes are independent. The task is not kept. */
     tsr_status (*add)(void *self, const tsri_task *task, void *stream);
 
-    /* Sets the loan's address and key, or declines, in which case the part is packed. */
-    bool (*lend)(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan);
-    /* Sets `remote` if the address is in the peer's process, for tsri_attach_read(). */
-    tsr_status (*borrow)(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
-                         bool *remote);
+    /* Lets a peer read the source in place, by setting the view's address and key. If it returns
+     * false, the data is packed. */
+    bool (*expose)(void *self, const tsri_peer *peer, const tsri_send_source *source,
+                   tsri_remote_view *view);
+    /* Gives the address of what a peer has exposed. Sets `remote` if that address is in the peer's
+     * process, for tsri_attach_read(). */
+    tsr_status (*resolve)(void *self, const tsri_peer *peer, const tsri_remote_view *view,
+                          char **data, bool *remote);
+    /* Optional: where a slot's packed data lies, if not in the slot's own buffer. */
+    char *(*slot_data)(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes);
 
-    /* The rest is zero on the host. */
-    int most_terms; /* Of one task. */
-    /* Refuses a buffer that the device cannot reach. */
-    tsr_status (*check)(void *self, const void *data);
-    /* A mark is the end of an executor's last run. Destroying it waits for that. */
-    tsr_status (*mark_create)(void *self, void **mark);
-    void (*mark_destroy)(void *self, void *mark);
-    /* Refuses a stream that cannot take a run now, and says whether it is being captured. */
-    tsr_status (*admit)(void *self, void *stream, bool communicates, bool *captured);
-    /* These bracket the enqueueing of an admitted run, which follows the context's earlier ones. */
-    tsr_status (*enter)(void *self, void *stream, bool captured);
-    tsr_status (*leave)(void *self, void *stream, void *mark);
-    /* Whether the run has finished; one that was captured has. Reports asynchronous errors. */
-    tsr_status (*reached)(void *self, void *mark, bool *reached);
-    tsr_status (*flush)(void *self, void *stream);
-    /* Whether the stream has finished all that was flushed. Reports asynchronous errors. */
-    tsr_status (*idle)(void *self, void *stream, bool *idle);
-    /* Where a slot's packed data lies, if not in its payload; NULL if everything is lent. */
-    char *(*staging)(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes);
-    /* `signal` follows a flush and gives a fence, which travels with the slot. The other rank
-     * passes it to `await`, after which its stream's work follows the signaller's. A signal may be
-     * held back until the next flush. */
+    /* A device with streams that uses peers orders its streams with theirs. `signal` follows a
+     * flush and gives a fence, which travels with the slot. The peer passes the fence to `await`,
+     * and its stream then follows the signaller's. A signal may wait for the next flush. */
     tsr_status (*signal)(void *self, const tsri_peer *peer, tsri_signal what, int slot,
                          void *stream, uint64_t *fence);
     tsr_status (*await)(void *self, const tsri_peer *peer, tsri_signal what, int slot, void *stream,
                         uint64_t fence);
-    /* The context has failed: unblock the streams. */
+
+    /* Optional: unblocks the streams once the context has failed. */
     void (*abort)(void *self);
-    void (*close)(void *self);
+    void (*close)(void *self); /* Optional. */
 } tsri_device;
 
 /* Sets up the context's host device, once its peers and transport are known. */

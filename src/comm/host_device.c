@@ -7,11 +7,11 @@ enum {
     QUANTUM_BYTES = 128 << 10,
     CHUNK_BYTES = 1 << 20,
     LARGE_BYTES = 32 << 10,
-    /* A loan saves a copy but makes the sender wait for the reader. */
-    LEAST_LOAN_BYTES = 1024
+    /* Exposing a buffer saves a copy but makes the sender wait for the reader. */
+    LEAST_EXPOSED_BYTES = 1024
 };
 
-enum loan_key {
+enum view_key {
     SAME_PROCESS,
     IN_HEAP,
     BY_ATTACH
@@ -36,50 +36,51 @@ static tsr_status add(void *self, const tsri_task *task, void *stream)
     return TSR_OK;
 }
 
-static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
+static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *source,
+                   tsri_remote_view *view)
 {
     const tsr_context *context = self;
     const tsri_heap *heap = &context->heap;
-    loan->address = (uintptr_t)offer->data;
+    view->address = (uintptr_t)source->data;
     if (!peer->pid) {
-        loan->key = SAME_PROCESS;
-    } else if (tsri_heap_holds(heap, offer->data)) {
-        loan->key = IN_HEAP;
-        loan->address -= (uintptr_t)heap->base;
+        view->key = SAME_PROCESS;
+    } else if (tsri_heap_holds(heap, source->data)) {
+        view->key = IN_HEAP;
+        view->address -= (uintptr_t)heap->base;
     } else {
-        loan->key = BY_ATTACH;
-        return offer->may_attach && peer->attachable && offer->bytes >= TSRI_LEAST_ATTACH_BYTES &&
-               offer->run_bytes >= TSRI_LEAST_ATTACH_RUN;
+        view->key = BY_ATTACH;
+        return source->may_attach && peer->attachable && source->bytes >= TSRI_LEAST_ATTACH_BYTES &&
+               source->contiguous_bytes >= TSRI_LEAST_ATTACH_RUN;
     }
-    return offer->bytes >= LEAST_LOAN_BYTES;
+    return source->bytes >= LEAST_EXPOSED_BYTES;
 }
 
-static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
-                         bool *remote)
+static tsr_status resolve(void *self, const tsri_peer *peer, const tsri_remote_view *view,
+                          char **data, bool *remote)
 {
     (void)self;
-    *data = loan->key == IN_HEAP ? (char *)peer->heap + loan->address
-                                 : (char *)(uintptr_t)loan->address;
-    *remote = loan->key == BY_ATTACH;
+    *data = view->key == IN_HEAP ? (char *)peer->heap + view->address
+                                 : (char *)(uintptr_t)view->address;
+    *remote = view->key == BY_ATTACH;
     return TSR_OK;
 }
 
 void tsri_host_device_init(tsr_context *context)
 {
     context->kernels = tsri_host_kernels_best();
-    context->host_wire = (tsri_wire){.transport = &context->transport,
-                                     .memory = TSR_MEMORY_HOST,
-                                     .chunk_bytes = CHUNK_BYTES,
-                                     .large_bytes = LARGE_BYTES};
+    context->host_net = (tsri_net){.transport = &context->transport,
+                                   .memory = TSR_MEMORY_HOST,
+                                   .chunk_bytes = CHUNK_BYTES,
+                                   .large_bytes = LARGE_BYTES};
     context->devices[TSR_MEMORY_HOST] =
         (tsri_device){.self = context,
                       .memory = TSR_MEMORY_HOST,
-                      .wire = context->transport.send ? &context->host_wire : NULL,
+                      .net = context->transport.send ? &context->host_net : NULL,
                       .uses_peers = true,
                       .quantum = QUANTUM_BYTES,
                       .allocate = allocate,
                       .release = release,
                       .add = add,
-                      .lend = lend,
-                      .borrow = borrow};
+                      .expose = expose,
+                      .resolve = resolve};
 }

@@ -1,11 +1,6 @@
-/* Buffers and scratch, on whichever device. */
-#include "base/memory.h"
+/* Buffers, on whichever device. */
 #include "base/integer.h"
 #include "comm/context.h"
-
-enum {
-    SCRATCH_ALIGNMENT = 16
-};
 
 tsr_status tsri_context_device(const tsr_context *context, tsr_memory memory,
                                const tsri_device **out)
@@ -36,33 +31,4 @@ tsr_status tsr_buffer_free(tsr_context *context, tsr_memory memory, void *buffer
     TSRI_REQUIRE(context);
     TSRI_TRY(tsri_context_device(context, memory, &device));
     return device->release(device->self, memory, buffer);
-}
-
-tsr_status tsri_scratch_alloc(const tsr_context *context, const tsri_device *device,
-                              tsr_memory memory, size_t bytes, void **out)
-{
-    *out = NULL;
-    if (!bytes)
-        return TSR_OK;
-    if (!context->opts.allocate)
-        return device->allocate(device->self, memory, bytes, out);
-    *out = context->opts.allocate(context->opts.allocator_user, memory, bytes);
-    if (!*out)
-        return tsri_fail(TSR_ERR_NOMEM, "the allocator refused %zu bytes of scratch", bytes);
-    if ((uintptr_t)*out % SCRATCH_ALIGNMENT == 0)
-        return TSR_OK;
-    void *askew = *out;
-    *out = NULL;
-    context->opts.release(context->opts.allocator_user, memory, askew);
-    return tsri_fail(TSR_ERR_INVALID, "the allocator's scratch at %p is not aligned to %d bytes",
-                     askew, SCRATCH_ALIGNMENT);
-}
-
-void tsri_scratch_free(const tsr_context *context, const tsri_device *device, tsr_memory memory,
-                       void *scratch)
-{
-    if (scratch && context->opts.release)
-        context->opts.release(context->opts.allocator_user, memory, scratch);
-    else if (scratch)
-        (void)device->release(device->self, memory, scratch);
 }

@@ -138,7 +138,7 @@ static inline tsr_status advance(tsr_context *context, bool *progressed)
     return TSR_OK;
 }
 
-tsr_status tsri_job_nudge(tsr_context *context)
+tsr_status tsri_job_poll(tsr_context *context)
 {
     bool progressed;
     return context->first_job ? advance(context, &progressed) : TSR_OK;
@@ -187,7 +187,7 @@ tsr_status tsri_job_test(tsr_context *context, tsri_job *job)
     return check_and_retry(context, &(tsri_awaited){0}, &progressed);
 }
 
-static tsr_status doze(tsr_context *context)
+static tsr_status sleep_once(tsr_context *context)
 {
     tsri_segment *own = context->segment;
     tsri_awaited awaited = {0};
@@ -236,7 +236,7 @@ tsr_status tsri_job_wait(tsr_context *context, tsri_job *job)
         if (++tries % SPINS_PER_CLOCK == 0 || idle_ns >= SPIN_NS || context->crowded)
             idle_ns = count_idle_time(context);
         if (context->crowded ? tries > CROWDED_YIELDS : idle_ns >= YIELD_NS)
-            TSRI_TRY(doze(context));
+            TSRI_TRY(sleep_once(context));
         else if (context->crowded || idle_ns >= SPIN_NS)
             sched_yield();
         else

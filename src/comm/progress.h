@@ -1,7 +1,7 @@
 /* A context's queue of jobs, and the only place where a rank waits.
  *
  * Jobs run one at a time, in order, and only inside the calls below. Ranks queue the jobs that
- * they share in the same order, so every channel is first in, first out and none can deadlock. */
+ * they share in the same order, so messages between two ranks match in order and none deadlocks. */
 #ifndef TSRI_COMM_PROGRESS_H
 #define TSRI_COMM_PROGRESS_H
 
@@ -45,7 +45,7 @@ void tsri_job_submit(tsr_context *context, tsri_job *job);
 tsr_status tsri_job_test(tsr_context *context, tsri_job *job);
 
 /* Advances the queue once. */
-tsr_status tsri_job_nudge(tsr_context *context);
+tsr_status tsri_job_poll(tsr_context *context);
 
 /* Spins, then sleeps, until the job is done, a peer is gone or the deadline passes. */
 tsr_status tsri_job_wait(tsr_context *context, tsri_job *job);

@@ -12,7 +12,7 @@
 
 enum {
     MOST_THREADS = 1024,
-    SLOT_BYTES = 4096 /* Anything long is lent. */
+    SLOT_BYTES = 4096 /* Anything long is read in place. */
 };
 
 /* The segments stay until the last rank has gone, since the others may still be reading them. */

@@ -2,14 +2,13 @@
 #ifndef TSRI_PLAN_PLAN_H
 #define TSRI_PLAN_PLAN_H
 
+#include "base/staging.h"
 #include "plan/move.h"
 #include "plan/route.h"
 
 /* What the planner must know of the executor's staging to divide the scratch. */
 enum {
-    TSRI_PART_ALIGNMENT = 16,  /* Of each tensor's part within a message. */
     TSRI_MIN_CHUNK_BYTES = 64, /* The shortest message into which a transfer is split. */
-    TSRI_CHUNKS_IN_FLIGHT = 2, /* To or from one peer. */
     TSRI_DEFAULT_STAGING_BYTES = 512 << 20
 };
 

@@ -1,6 +1,7 @@
-#include "reshard/part.h"
-
+/* Turns regions of a tensor into the boxes of a part. */
 #include <inttypes.h>
+
+#include "reshard/lowering.h"
 
 /* Writes the boxes of one region, and returns where the next ones go. */
 static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
@@ -29,9 +30,9 @@ static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
     return box;
 }
 
-tsri_part *tsri_part_new(const tsri_part *model, const tsri_regions *regions,
-                         const tsri_region *from, const tsri_region *to, tsri_arena *arena,
-                         tsri_arena *scratch)
+tsri_part *tsri_part_of_regions(tsri_lowering *l, const tsri_part *model,
+                                const tsri_regions *regions, const tsri_region *from,
+                                const tsri_region *to)
 {
     uint64_t box_count = 0; /* Neither sum exceeds the elements of the tensor. */
     int64_t count = 0;
@@ -45,22 +46,17 @@ tsri_part *tsri_part_new(const tsri_part *model, const tsri_regions *regions,
         box_count += boxes;
         count += volume;
     }
-    if (box_count > UINT32_MAX) {
-        arena->failed = true;
-        tsr_fail(TSR_ERR_NOMEM, "cannot list the %" PRIu64 " boxes of one transfer", box_count);
-        return NULL;
-    }
-    tsri_part *part =
-        tsri_arena_alloc(arena, sizeof *part + box_count * 3 * model->ndim * sizeof(int64_t));
-    if (!part)
-        return NULL;
-    int64_t *box = (int64_t *)(part + 1);
-    *part = *model;
-    part->boxes = box;
-    part->box_count = (uint32_t)box_count;
-    part->count = count;
+    if (box_count > UINT32_MAX)
+        tsri_builder_note(&l->builder,
+                          tsr_fail(TSR_ERR_NOMEM,
+                                   "cannot list the %" PRIu64 " boxes of one transfer", box_count));
+    tsri_part sized = *model;
+    sized.box_count = (uint32_t)box_count;
+    sized.count = count;
+    int64_t *box;
+    tsri_part *part = tsri_builder_new_part(&l->builder, &sized, &box);
     const tsri_region *const cells[2] = {from, to};
-    for (const tsri_regions *r = regions; r; r = r->next)
-        box = write_boxes(box, &r->region, model->ndim, cells, scratch);
+    for (const tsri_regions *r = regions; part && r; r = r->next)
+        box = write_boxes(box, &r->region, model->ndim, cells, &l->scratch);
     return part;
 }

@@ -1,11 +1,10 @@
-#include "reshard/schedule.h"
-
+/* The stages and phases of a plan: each wave of moves has a stage for each step. */
 #include "base/options.h"
-#include "base/status.h"
-#include "reshard/phase_builder.h"
+#include "base/table.h"
+#include "reshard/lowering.h"
 
 /* Reductions with one signature take each term of a cell from the same rank, so they can share
- * lanes. All copies can, and have signature 0. */
+ * channels. All copies can, and have signature 0. */
 static uint64_t signature(const tsri_hop *hop)
 {
     if (!tsri_hop_reduces(hop))
@@ -20,133 +19,194 @@ static uint64_t signature(const tsri_hop *hop)
     return hash | 1;
 }
 
-typedef struct stage_builder {
-    tsri_phase_builder phases;
-    tsri_stage *stage;
-    tsri_phase **tail;
-    size_t *pending;      /* Room for every move. */
-    uint64_t *signatures; /* By route. */
-} stage_builder;
-
-static bool failed(const stage_builder *b)
+static bool failed(const tsri_lowering *l)
 {
-    return b->phases.scratch.failed || b->phases.schedule->arena.failed;
+    return l->scratch.failed || tsri_builder_failed(&l->builder);
 }
 
-static void close_phase(stage_builder *b)
+static void begin_phase(tsri_lowering *l, bool reduces)
 {
-    *b->tail = tsri_phase_take(&b->phases);
-    if (*b->tail)
-        b->tail = &(*b->tail)->next;
+    tsri_builder_begin_phase(&l->builder, l->phase_count++, reduces);
 }
 
-static void add_hop(stage_builder *b, int h)
+typedef struct pending_hop {
+    const tsri_move_set *set;
+    uint64_t signature;
+} pending_hop;
+
+/* One phase for each signature, and then one in which ranks relay what they have imported. */
+static void add_hop(tsri_lowering *l, const tsri_wave *wave, int h)
 {
-    const tsr_plan *plan = b->phases.plan;
+    const tsri_move_set *end = wave->sets + wave->set_count;
+    tsri_arena_mark mark = l->scratch.top;
+    pending_hop *pending = tsri_arena_alloc(&l->scratch, wave->set_count * sizeof *pending);
     size_t count = 0;
-    for (size_t move = b->stage->first_move; move < b->stage->end_move; move++) {
-        const tsri_route *route = tsri_plan_route(plan, move);
-        if (h < route->hop_count) {
-            b->pending[count++] = move;
-            b->signatures[plan->route_of[move]] = signature(&route->hops[h]);
-        }
-    }
-    while (count && !failed(b)) {
-        uint64_t wanted = b->signatures[plan->route_of[b->pending[0]]];
+    for (const tsri_move_set *set = wave->sets; pending && set < end; set++)
+        if (h < set->route->hop_count)
+            pending[count++] = (pending_hop){set, signature(&set->route->hops[h])};
+    while (count && !failed(l)) {
+        uint64_t wanted = pending[0].signature;
         size_t left = 0;
-        for (size_t i = 0; i < count && !failed(b); i++) {
-            if (b->signatures[plan->route_of[b->pending[i]]] == wanted)
-                tsri_phase_add_hop(&b->phases, b->pending[i], h, 0, false);
+        begin_phase(l, wanted != 0);
+        for (size_t i = 0; i < count && !failed(l); i++) {
+            if (pending[i].signature == wanted)
+                tsri_lower_hop(l, pending[i].set, h, 0, false);
             else
-                b->pending[left++] = b->pending[i];
+                pending[left++] = pending[i];
         }
         count = left;
-        close_phase(b);
     }
-    for (size_t move = b->stage->first_move; move < b->stage->end_move && !failed(b); move++) {
-        const tsri_route *route = tsri_plan_route(plan, move);
-        if (h < route->hop_count && route->hops[h].relays)
-            tsri_phase_add_hop(&b->phases, move, h, 0, true);
-    }
-    close_phase(b);
+    tsri_arena_rewind(&l->scratch, mark);
+    begin_phase(l, false);
+    for (const tsri_move_set *set = wave->sets; set < end && !failed(l); set++)
+        if (h < set->route->hop_count && set->route->hops[h].relays)
+            tsri_lower_hop(l, set, h, 0, true);
 }
 
 /* Runs every window but window 0, which goes with the hops of the other moves. */
-static void add_other_windows(stage_builder *b, size_t move)
+static void add_other_windows(tsri_lowering *l, const tsri_move_set *set)
 {
-    int count = tsri_plan_route(b->phases.plan, move)->windows.count;
-    for (int window = 1; window < count && !failed(b); window++) {
+    for (int window = 1; window < set->route->windows.count && !failed(l); window++) {
         for (int h = 0; h < TSRI_WINDOW_HOPS; h++) {
-            tsri_phase_add_hop(&b->phases, move, h, window, false);
-            close_phase(b);
+            begin_phase(l, tsri_hop_reduces(&set->route->hops[h]));
+            tsri_lower_hop(l, set, h, window, false);
         }
     }
 }
 
-static void fill_stage(stage_builder *b, tsri_stage *stage)
+static void add_phases(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hops)
 {
-    b->stage = stage;
-    b->tail = &stage->phases;
-    for (int h = stage->first_hop; h < stage->end_hop; h++) {
-        for (size_t move = stage->first_move; h == 0 && move < stage->end_move; move++)
-            add_other_windows(b, move);
-        add_hop(b, h);
+    for (int h = hops.first; h < hops.end; h++) {
+        for (size_t i = 0; h == 0 && i < wave->set_count; i++)
+            add_other_windows(l, &wave->sets[i]);
+        add_hop(l, wave, h);
     }
-    if (stage->end_hop < TSRI_MAX_HOPS)
+    if (hops.end < TSRI_MAX_HOPS)
         return;
-    for (size_t move = stage->first_move; move < stage->end_move && !failed(b); move++)
-        tsri_phase_add_fills(&b->phases, move);
-    close_phase(b);
+    begin_phase(l, false);
+    for (size_t i = 0; i < wave->set_count && !failed(l); i++)
+        tsri_lower_fills(l, &wave->sets[i]);
 }
 
-static void add_stages(stage_builder *b)
+/* Says what the stage records, and whether the net may run it. */
+static void describe_stage(tsri_lowering *l, const tsri_wave *wave, int step, tsri_step_hops hops)
 {
-    const tsr_plan *plan = b->phases.plan;
-    tsri_stage **tail = &b->phases.schedule->stages;
-    for (size_t wave = 0; wave < plan->wave_count; wave++) {
-        for (int step = 0, hop = 0; step <= plan->step_count; step++) {
-            tsri_stage *stage = tsri_arena_alloc(&b->phases.schedule->arena, sizeof *stage);
-            if (!stage || failed(b))
-                return;
-            *stage = (tsri_stage){.kind = tsr_plan_step_kind(plan, step),
-                                  .step = step,
-                                  .first_hop = hop,
-                                  .first_move = wave ? plan->wave_ends[wave - 1] : 0,
-                                  .end_move = plan->wave_ends[wave]};
-            while (hop < TSRI_MAX_HOPS && plan->hop_steps[hop] == step)
-                hop++;
-            stage->end_hop = hop;
-            if (stage->first_hop == TSRI_MAX_HOPS)
-                break;
-            fill_stage(b, stage);
-            *tail = stage;
-            tail = &stage->next;
-        }
+    unsigned *native_steps = &l->builder.schedule->native_steps;
+    bool native = false;
+    if (hops.kind == TSR_STEP_EXCHANGE)
+        tsri_builder_trace_transfers(&l->builder, l->group);
+    else if (hops.kind != TSR_STEP_LOCAL)
+        native = tsri_lower_collectives(l, wave, hops, (*native_steps >> step & 1) != 0);
+    *native_steps &= ~((unsigned)!native << step);
+}
+
+/* Returns their number. The local work that follows the last step is a stage too. */
+static int add_stages(tsri_lowering *l, tsri_wave *wave, uint32_t serial)
+{
+    const tsr_plan *plan = l->plan;
+    tsri_step_hops hops = {0};
+    int step = 0;
+    l->phase_count = 0;
+    for (; step <= plan->step_count && hops.end < TSRI_MAX_HOPS; step++) {
+        hops = (tsri_step_hops){tsr_plan_step_kind(plan, step), hops.end, hops.end};
+        while (hops.end < TSRI_MAX_HOPS && plan->hop_steps[hops.end] == step)
+            hops.end++;
+        const tsri_stage *stage = tsri_builder_begin_stage(
+            &l->builder, &(tsri_stage){.name = tsr_step_kind_name(hops.kind),
+                                       .step = step,
+                                       .first_buffer = wave->first_buffer,
+                                       .serial = serial,
+                                       .scratch_bytes = wave->scratch_bytes});
+        if (failed(l))
+            break;
+        wave->stages = wave->stages ? wave->stages : stage;
+        add_phases(l, wave, hops);
+        if (l->context)
+            describe_stage(l, wave, step, hops);
+    }
+    tsri_builder_end_phase(&l->builder);
+    return step;
+}
+
+static void repeat_stages(tsri_lowering *l, const tsri_stage *stage, int count,
+                          const tsri_wave *wave, uint32_t serial)
+{
+    for (int i = 0; i < count && !failed(l); i++, stage = stage->next) {
+        tsri_stage model = *stage;
+        model.first_buffer = wave->first_buffer;
+        model.serial = serial;
+        tsri_builder_begin_stage(&l->builder, &model);
     }
 }
 
-tsr_status tsri_schedule_init(tsri_schedule *schedule, const tsr_plan *plan, int rank)
+typedef struct wave_key {
+    const tsri_schedule *schedule;
+    tsri_wave wave;
+} wave_key;
+
+static bool matches_wave(const void *item, const void *key)
 {
-    *schedule = (tsri_schedule){0};
-    stage_builder b = {.phases = {.plan = plan, .rank = rank, .schedule = schedule},
-                       .pending = tsri_calloc(plan->move_count, sizeof *b.pending),
-                       .signatures = tsri_calloc(plan->route_count, sizeof *b.signatures)};
-    b.phases.lanes = tsri_calloc(2 * (size_t)plan->rank_limit, sizeof(tsri_lane *));
-    bool ready = b.pending && b.signatures && b.phases.lanes;
-    if (ready && rank < plan->rank_limit)
-        add_stages(&b);
-    ready &= !failed(&b);
-    (void)tsri_arena_finish(&b.phases.scratch);
-    free(b.phases.lanes);
-    free(b.pending);
-    free(b.signatures);
-    return ready ? TSR_OK : TSR_ERR_NOMEM;
+    const wave_key *wanted = key;
+    return tsri_waves_equal(wanted->schedule, item, &wanted->wave);
 }
 
-void tsri_schedule_finish(tsri_schedule *schedule)
+/* A wave that equals an earlier one, as a model's layers do, shares its stages. */
+static void add_waves(tsri_lowering *l)
 {
-    (void)tsri_arena_finish(&schedule->arena);
-    schedule->stages = NULL;
+    tsri_table lowered = {0};
+    tsri_arena arena = {0};
+    int stage_count = 0;
+    for (size_t i = 0; i < l->plan->wave_count && !failed(l); i++) {
+        uint32_t serial = (uint32_t)tsri_hash(0, i);
+        tsri_arena_mark mark = arena.top;
+        wave_key key = {.schedule = l->builder.schedule};
+        tsri_wave_gather(l, i, &arena, &key.wave);
+        if (failed(l))
+            break;
+        const tsri_wave *earlier = tsri_table_find(&lowered, key.wave.hash, matches_wave, &key);
+        if (earlier) {
+            repeat_stages(l, earlier->stages, stage_count, &key.wave, serial);
+            tsri_arena_rewind(&arena, mark);
+            continue;
+        }
+        stage_count = add_stages(l, &key.wave, serial);
+        tsri_wave *kept = tsri_arena_alloc(&arena, sizeof *kept);
+        if (kept)
+            *kept = key.wave;
+        tsri_builder_note(&l->builder,
+                          kept ? tsri_table_add(&lowered, kept->hash, kept) : TSR_ERR_NOMEM);
+    }
+    tsri_table_free(&lowered, NULL);
+    (void)tsri_arena_finish(&arena);
+    l->builder.schedule->native_steps &= (1U << stage_count) - 1;
+}
+
+tsr_status tsri_lower_plan(tsri_lowering *l, tsri_schedule *schedule)
+{
+    const tsr_plan *plan = l->plan;
+    tsri_builder_init(&l->builder, schedule, l->rank, plan->rank_limit);
+    if (l->device && l->device->net && l->device->net->native)
+        schedule->native_steps = ~0U;
+    schedule->written_bytes = l->tensors ? l->tensors->target_bytes : 0;
+    l->set_of_route = tsri_calloc(plan->route_count, sizeof *l->set_of_route);
+    l->moves_by_set = tsri_calloc(plan->move_count, sizeof *l->moves_by_set);
+    if (!l->set_of_route || !l->moves_by_set)
+        tsri_builder_note(&l->builder, TSR_ERR_NOMEM);
+    else if (l->rank < plan->rank_limit)
+        add_waves(l);
+    free(l->set_of_route);
+    free(l->moves_by_set);
+    tsri_builder_note(&l->builder, tsri_arena_finish(&l->scratch));
+    return tsri_builder_finish(&l->builder);
+}
+
+tsr_status tsri_write_traffic(const tsri_traffic *moved, tsr_traffic *out)
+{
+    tsr_traffic traffic = {.recv_bytes = moved->recv_bytes,
+                           .send_bytes = moved->send_bytes,
+                           .recv_pieces = moved->recv_parts,
+                           .send_pieces = moved->send_parts};
+    return TSRI_WRITE_RESULT(tsr_traffic, &traffic, out);
 }
 
 tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *traffic)
@@ -156,9 +216,10 @@ tsr_status tsr_plan_rank_traffic(const tsr_plan *plan, int rank, tsr_traffic *tr
     if (rank < 0)
         return tsri_fail(TSR_ERR_INVALID, "rank %d is negative", rank);
     tsri_schedule schedule;
-    tsr_status status = tsri_schedule_init(&schedule, plan, rank);
-    if (status == TSR_OK)
-        status = TSRI_WRITE_RESULT(tsr_traffic, &schedule.traffic, traffic);
+    tsr_status status = tsri_lower_plan(&(tsri_lowering){.plan = plan, .rank = rank}, &schedule);
+    tsri_traffic total = {0};
+    for (const tsri_stage *stage = schedule.stages; stage; stage = stage->next)
+        tsri_traffic_add(&total, &stage->traffic);
     tsri_schedule_finish(&schedule);
-    return status;
+    return status == TSR_OK ? tsri_write_traffic(&total, traffic) : status;
 }

@@ -10,6 +10,8 @@ CHECK = Path(__file__).parents[2] / "scripts" / "check_layers.py"
 TREE = {
     "include/tessera/context.h": "",
     "include/tessera/extra.h": "#include <tessera/context.h>",
+    "include/tessera/plan.h": "",
+    "src/reshard/executor.h": "",
     "src/base/status.h": "",
     "src/base/file.h": "",
     "src/base/file.c": '#include "base/file.h"',
@@ -21,6 +23,8 @@ BAD = [
     ("src/mesh/up.c", '#include "comm/group.h"', "src/mesh/up.c:1: src/mesh may not include"),
     ("src/plan/impure.c", '#include "comm/group.h"', "src/plan may not include comm/group.h"),
     ("src/plan/impure.c", "#include <tessera/context.h>", "src/plan may not include"),
+    ("src/exec/up.c", "#include <tessera/plan.h>", "src/exec may not include"),
+    ("src/collective/up.c", '#include "reshard/executor.h"', "src/collective may not include"),
     ("src/base/up.c", '\n#include "../comm/group.h"', "src/base/up.c:2:"),
     ("src/kernels/up.cu", "#include <tessera/extra.h>", "(layer comm)"),
     ("src/cli/peek.c", '#include "base/status.h"', "src/cli may not include base/status.h"),

@@ -1,4 +1,4 @@
-/* One thread plays both ends of a pair of channels, so that any interleaving can be reached. */
+/* One thread plays both ends of a pair of FIFOs, so that any interleaving can be reached. */
 #include "support/test.h"
 
 #include "base/integer.h"
@@ -42,11 +42,9 @@ static char message_byte(int sender, uint64_t number)
 }
 
 /* Reserves and fills a slot, or posts the one that is filled. */
-static void step_sender(end *e, const end *other, bool packets)
+static void step_sender(end *e, const end *other)
 {
     if (e->reserved) {
-        if (packets)
-            tsri_peer_spread_packets(e->peer, e->slot);
         tsri_peer_post(e->peer, e->slot);
         e->reserved = NULL;
         return;
@@ -60,7 +58,7 @@ static void step_sender(end *e, const end *other, bool packets)
 }
 
 /* Opens a slot, or checks and releases the one that is open. */
-static void step_reader(end *e, const end *other, bool packets)
+static void step_reader(end *e, const end *other)
 {
     if (e->open) {
         for (int i = 0; i < MESSAGE_BYTES; i++)
@@ -70,12 +68,12 @@ static void step_reader(end *e, const end *other, bool packets)
         return;
     }
     char *payload;
-    bool came = (packets ? tsri_peer_collect_packets : tsri_peer_peek)(e->peer, &payload) != NULL;
+    bool came = tsri_peer_peek(e->peer, &payload) != NULL;
     assert_int_equal(came, other->peer->posted > e->peer->taken);
     e->open = came ? payload : NULL;
 }
 
-static void no_interleaving_loses_a_message_or_a_tray(void **state)
+static void no_interleaving_loses_a_message_or_a_buffer(void **state)
 {
     end *ends = *state;
     for (uint64_t step = 0; step < 200000; step++) {
@@ -84,34 +82,34 @@ static void no_interleaving_loses_a_message_or_a_tray(void **state)
         if (random % 4 == mood % 8)
             continue;
         int rank = (int)(random & 1);
-        (random & 2 ? step_sender : step_reader)(&ends[rank], &ends[1 - rank], random >> 8 & 1);
+        (random & 2 ? step_sender : step_reader)(&ends[rank], &ends[1 - rank]);
     }
     assert_true(ends[0].peer->taken > 10000 && ends[1].peer->taken > 10000);
 }
 
-static void a_reply_goes_into_the_tray_just_read(void **state)
+static void a_reply_goes_into_the_buffer_just_read(void **state)
 {
     end *ends = *state;
     const char *last_read = NULL;
     for (int turn = 0; turn < 20; turn++) {
         end *sender = &ends[turn % 2];
         end *reader = &ends[1 - turn % 2];
-        step_sender(sender, reader, false);
+        step_sender(sender, reader);
         if (turn > 0)
             assert_ptr_equal(sender->reserved, last_read);
-        step_sender(sender, reader, false);
-        step_reader(reader, sender, false);
+        step_sender(sender, reader);
+        step_reader(reader, sender);
         last_read = reader->open;
-        step_reader(reader, sender, false);
+        step_reader(reader, sender);
     }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(no_interleaving_loses_a_message_or_a_tray, connect_ends,
+        cmocka_unit_test_setup_teardown(no_interleaving_loses_a_message_or_a_buffer, connect_ends,
                                         destroy_ends),
-        cmocka_unit_test_setup_teardown(a_reply_goes_into_the_tray_just_read, connect_ends,
+        cmocka_unit_test_setup_teardown(a_reply_goes_into_the_buffer_just_read, connect_ends,
                                         destroy_ends)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

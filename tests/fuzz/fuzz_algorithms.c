@@ -1,14 +1,14 @@
 /* Any text is refused with a reason, or reads as a proved schedule or as tuning. */
-#include "collective/recipe.h"
+#include "collective/registry.h"
 #include "collective/tuning.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    tsri_recipe recipe;
-    if (tsri_recipe_parse((const char *)data, size, "file", &recipe) == TSR_OK) {
-        CHECK(recipe.algorithm.list_steps && recipe.algorithm.name[0]);
-        recipe.release(recipe.algorithm.user);
+    tsri_algorithm_entry entry;
+    if (tsri_algorithm_parse((const char *)data, size, "file", &entry) == TSR_OK) {
+        CHECK(entry.algorithm.list_steps && entry.algorithm.name[0]);
+        entry.release(entry.algorithm.user);
     } else {
         CHECK(strstr(tsr_last_error(), "file"));
     }

@@ -1,5 +1,5 @@
 /* The built-in algorithms, and what they share. Each lists the steps of any collective that the
- * table in recipe.c gives it. */
+ * table in algorithm.c gives it. */
 #ifndef TSRI_COLLECTIVE_ALGORITHMS_H
 #define TSRI_COLLECTIVE_ALGORITHMS_H
 

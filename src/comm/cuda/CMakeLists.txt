@@ -2,7 +2,7 @@
 add_library(tessera_cuda_objects OBJECT device.c enable.c events.c ipc.c)
 target_link_libraries(tessera_cuda_objects PUBLIC tessera_cuda_batch Threads::Threads)
 if(TESSERA_HAVE_NCCL)
-  target_sources(tessera_cuda_objects PRIVATE communicators.c nccl_context.c nccl_wire.c)
+  target_sources(tessera_cuda_objects PRIVATE communicators.c nccl_context.c nccl_net.c)
 else()
   target_sources(tessera_cuda_objects PRIVATE no_nccl.c)
 endif()

@@ -71,36 +71,14 @@ tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size)
     return TSR_OK;
 }
 
-typedef struct invitation {
-    ncclUniqueId id; /* The lowest member's. */
-    bool failed;
-} invitation;
-
-static void merge_invitations(void *earlier, const void *later)
-{
-    ((invitation *)earlier)->failed |= ((const invitation *)later)->failed;
-}
-
-static tsr_status prepare_invitation(tsri_nccl *nccl, bool hosts, ncclUniqueId *id)
+static tsr_status prepare_id(tsri_nccl *nccl, bool is_root, ncclUniqueId *id)
 {
     ncclComm_t *owned =
         tsri_grow(nccl->owned, &nccl->owned_capacity, nccl->owned_count + 1, sizeof(ncclComm_t));
     if (!owned)
         return TSR_ERR_NOMEM;
     nccl->owned = owned;
-    return hosts ? tsri_nccl_status(ncclGetUniqueId(id), "make a unique id") : TSR_OK;
-}
-
-/* Gives every member the id, and a failure if any has one. */
-static tsr_status share(tsr_context *context, const tsri_group *group, tsr_status status,
-                        invitation *shared)
-{
-    shared->failed = status != TSR_OK;
-    TSRI_TRY(context->services->reduce(context, "making a communicator", group->size,
-                                       group->members, shared, sizeof *shared, merge_invitations));
-    if (status == TSR_OK && shared->failed)
-        return tsri_fail(TSR_ERR_PEER, "another rank cannot begin an NCCL communicator");
-    return status;
+    return is_root ? tsri_nccl_status(ncclGetUniqueId(id), "make a unique id") : TSR_OK;
 }
 
 /* From a new id: splitting would need the ranks outside the group too. */
@@ -111,14 +89,16 @@ static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *o
     int index = 0;
     while (group->members[index] != context->rank)
         index++;
-    invitation shared = {0};
-    TSRI_TRY(share(context, group, prepare_invitation(nccl, index == 0, &shared.id), &shared));
+    ncclUniqueId id = {0};
+    tsri_control voters = tsri_control_over(context, group, "making a communicator");
+    TSRI_TRY(context->services->vote(&voters, prepare_id(nccl, index == 0, &id), NULL));
+    TSRI_TRY(context->services->broadcast(&voters, group->members[0], &id, sizeof id));
 
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     ncclComm_t comm = NULL;
-    ncclResult_t result = ncclCommInitRankConfig(&comm, group->size, shared.id, index, &config);
-    tsr_status status = share(context, group, tsri_nccl_status(result, action), &shared);
+    ncclResult_t result = ncclCommInitRankConfig(&comm, group->size, id, index, &config);
+    tsr_status status = context->services->vote(&voters, tsri_nccl_status(result, action), NULL);
     if (status == TSR_OK)
         status = tsri_nccl_settle(ncclInProgress, comm, action, context->timeout_ns, context);
     /* With a world there may be stuck runs, which an abort of this one alone would wait for. The
@@ -166,7 +146,7 @@ static tsr_status prepare(tsri_gpu *gpu, ncclComm_t *borrowed)
         return TSR_ERR_NOMEM;
     *gpu->nccl =
         (tsri_nccl){.gpu = gpu, .world = borrowed ? *borrowed : NULL, .borrowed = borrowed};
-    return tsri_nccl_wire_init(gpu->nccl);
+    return tsri_nccl_net_init(gpu->nccl);
 }
 
 tsr_status tsri_nccl_open(tsri_gpu *gpu, ncclComm_t *borrowed)
@@ -250,7 +230,7 @@ void tsri_nccl_abort(tsri_nccl *nccl)
     if (nccl->borrowed)
         *nccl->borrowed = NULL;
     nccl->world = NULL;
-    (void)cudaStreamSynchronize(nccl->side); /* No mark covers it, and it uses the scratch. */
+    (void)cudaStreamSynchronize(nccl->side); /* No event covers it, and it uses the scratch. */
 }
 
 /* Finalising first lets the last sends leave, which an abort would not. */
@@ -273,7 +253,7 @@ void tsri_nccl_close(tsri_nccl *nccl)
     if (nccl->aborting)
         (void)pthread_detach(nccl->aborter);
     (void)tsr_fail(TSR_OK, "%s", message);
-    tsri_nccl_wire_finish(nccl);
+    tsri_nccl_net_finish(nccl);
     free(nccl->owned);
     free(nccl);
 }

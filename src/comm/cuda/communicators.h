@@ -1,4 +1,4 @@
-/* A context's NCCL communicators, and the wire over them. */
+/* A context's NCCL communicators, and the net over them. */
 #ifndef TSRI_COMM_CUDA_COMMUNICATORS_H
 #define TSRI_COMM_CUDA_COMMUNICATORS_H
 
@@ -20,14 +20,16 @@ struct tsri_nccl {
 
     tsr_transport transport;
     cudaStream_t side;    /* For transfers that overlap packing. */
-    cudaEvent_t ready;    /* The caller's stream has done all that a set needs. */
-    cudaEvent_t moved[2]; /* The last two sets have ended. */
-    cudaStream_t stream;  /* These three are the current set's. */
+    cudaEvent_t ready;    /* The caller's stream has done all that a launch needs. */
+    cudaEvent_t moved[2]; /* The ends of the last two launches on the side stream. */
+    uintptr_t posted;     /* Launches on the side stream. */
+    uintptr_t visible;    /* Of those, how many may test as done. */
+    uintptr_t joined;     /* Of those, how many the caller's stream follows. */
+
+    /* The NCCL group that is open. */
+    cudaStream_t stream;
     ncclComm_t comm;
     bool overlaps;
-    uintptr_t posted;  /* Sets on the side stream, */
-    uintptr_t visible; /* those of them that may test as done, */
-    uintptr_t joined;  /* and those that the caller's stream follows. */
 };
 
 /* Turns a result into a status that says what could not be done. ncclInProgress is no failure. */
@@ -41,12 +43,12 @@ tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *ac
 /* Checks the caller's communicator, and gives its rank and size. */
 tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size);
 
-/* These two are tsri_collective_ops. */
+/* See tsri_native_ops. */
 bool tsri_nccl_has_room(void *user, const tsri_group *group);
 tsr_status tsri_nccl_connect(void *user, tsri_group *group);
 
-/* Local. Finishing accepts a wire that is half set up. */
-tsr_status tsri_nccl_wire_init(tsri_nccl *nccl);
-void tsri_nccl_wire_finish(tsri_nccl *nccl);
+/* Local. Finishing accepts a net that is half set up. */
+tsr_status tsri_nccl_net_init(tsri_nccl *nccl);
+void tsri_nccl_net_finish(tsri_nccl *nccl);
 
 #endif

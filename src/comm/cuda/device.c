@@ -3,10 +3,10 @@
 #include "base/memory.h"
 #include "comm/cuda/gpu.h"
 
-typedef struct mark {
+typedef struct run_event {
     cudaEvent_t event;
     bool captured; /* The last run was, so the event is that of an earlier one. */
-} mark;
+} run_event;
 
 tsr_status tsri_gpu_check_peers(const tsr_context *context)
 {
@@ -74,6 +74,14 @@ static void finish_runs(tsri_gpu *gpu)
         (void)gpu->context->services->poll(gpu->context, "an earlier run", probe_last_run, gpu);
 }
 
+static void synchronize(void *self)
+{
+    tsri_gpu *gpu = self;
+    finish_runs(gpu);
+    if (gpu->last_run)
+        (void)cudaEventSynchronize(gpu->last_run);
+}
+
 static tsr_status release(void *self, tsr_memory memory, void *data)
 {
     tsri_gpu *gpu = self;
@@ -115,22 +123,22 @@ static tsr_status flush(void *self, void *stream)
     return tsri_cuda_batch_flush(&gpu->batch);
 }
 
-static tsr_status idle(void *self, void *stream, bool *finished)
+static tsr_status query(void *self, void *stream, bool *finished)
 {
     TSRI_TRY(tsri_ipc_flush(((tsri_gpu *)self)->ipc, true));
     return read_query(self, cudaStreamQuery(stream), finished);
 }
 
-static tsr_status reached(void *self, void *opaque, bool *finished)
+static tsr_status event_query(void *self, void *opaque, bool *finished)
 {
-    const mark *m = opaque;
+    const run_event *m = opaque;
     return read_query(self, m->captured ? cudaSuccess : cudaEventQuery(m->event), finished);
 }
 
-static tsr_status mark_create(void *self, void **out)
+static tsr_status event_create(void *self, void **out)
 {
     TSRI_TRY(check_current(self));
-    mark *m = tsri_calloc(1, sizeof *m);
+    run_event *m = tsri_calloc(1, sizeof *m);
     if (!m)
         return TSR_ERR_NOMEM;
     tsr_status status = tsri_cuda_status(
@@ -142,10 +150,10 @@ static tsr_status mark_create(void *self, void **out)
     return status;
 }
 
-static void mark_destroy(void *self, void *opaque)
+static void event_destroy(void *self, void *opaque)
 {
     tsri_gpu *gpu = self;
-    mark *m = opaque;
+    run_event *m = opaque;
     if (cudaEventQuery(m->event) == cudaErrorNotReady)
         finish_runs(gpu);
     (void)cudaEventSynchronize(m->event);
@@ -155,7 +163,7 @@ static void mark_destroy(void *self, void *opaque)
     free(m);
 }
 
-static tsr_status admit(void *self, void *stream, bool communicates, bool *captured)
+static tsr_status check_stream(void *self, void *stream, bool communicates, bool *captured)
 {
     const tsri_gpu *gpu = self;
     enum cudaStreamCaptureStatus capture;
@@ -163,14 +171,14 @@ static tsr_status admit(void *self, void *stream, bool communicates, bool *captu
     if (tsri_cuda_status(cudaStreamIsCapturing(stream, &capture), "use the stream") != TSR_OK)
         return TSR_ERR_INVALID;
     *captured = capture != cudaStreamCaptureStatusNone;
-    if (*captured && communicates && (gpu->events || gpu->wire.memory == TSR_MEMORY_PINNED))
+    if (*captured && communicates && (gpu->events || gpu->net.memory == TSR_MEMORY_PINNED))
         return tsri_fail(TSR_ERR_INVALID,
                          "a run %s cannot be captured in a graph; one over NCCL can",
                          gpu->events ? "between threads" : "through host staging");
     return TSR_OK;
 }
 
-static tsr_status enter(void *self, void *stream, bool captured)
+static tsr_status begin_run(void *self, void *stream, bool captured)
 {
     tsri_gpu *gpu = self;
     gpu->capturing = captured;
@@ -182,10 +190,10 @@ static tsr_status enter(void *self, void *stream, bool captured)
     return tsri_cuda_status(cudaStreamWaitEvent(stream, gpu->last_run, 0), "follow the last run");
 }
 
-static tsr_status leave(void *self, void *stream, void *opaque)
+static tsr_status end_run(void *self, void *stream, void *opaque)
 {
     tsri_gpu *gpu = self;
-    mark *m = opaque;
+    run_event *m = opaque;
     TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
     m->captured = gpu->capturing;
     if (m->captured)
@@ -217,22 +225,24 @@ static void close_gpu(void *self)
 
 void tsri_gpu_init_device(tsri_gpu *gpu)
 {
+    static const tsri_stream_ops streams = {.event_create = event_create,
+                                            .event_destroy = event_destroy,
+                                            .event_query = event_query,
+                                            .check_buffer = check_buffer,
+                                            .check_stream = check_stream,
+                                            .begin_run = begin_run,
+                                            .end_run = end_run,
+                                            .flush = flush,
+                                            .query = query,
+                                            .synchronize = synchronize};
     gpu->device = (tsri_device){.self = gpu,
                                 .memory = TSR_MEMORY_CUDA,
+                                .streams = &streams,
                                 .quantum = SIZE_MAX,
+                                .most_terms = TSRI_CUDA_MAX_INPUTS,
                                 .allocate = allocate,
                                 .release = release,
                                 .add = add,
-                                .most_terms = TSRI_CUDA_MAX_INPUTS,
-                                .check = check_buffer,
-                                .mark_create = mark_create,
-                                .mark_destroy = mark_destroy,
-                                .admit = admit,
-                                .enter = enter,
-                                .leave = leave,
-                                .reached = reached,
-                                .flush = flush,
-                                .idle = idle,
                                 .abort = abort_gpu,
                                 .close = close_gpu};
 }
@@ -245,7 +255,7 @@ typedef struct stream_wait {
 static tsr_status probe_stream(void *user, bool *done)
 {
     const stream_wait *wait = user;
-    TSRI_TRY(idle(wait->gpu, wait->stream, done));
+    TSRI_TRY(query(wait->gpu, wait->stream, done));
     return tsri_gpu_check_peers(wait->gpu->context);
 }
 

@@ -1,6 +1,4 @@
 /* Choosing a device and a transport, together with the other ranks. */
-#include <stdio.h>
-
 #include "base/memory.h"
 #include "base/options.h"
 #include "comm/cuda/gpu.h"
@@ -11,24 +9,12 @@ enum {
     DEFAULT_IPC_HEAP_BYTES = 256 << 20
 };
 
-typedef struct verdict {
-    tsr_status status;
-    int32_t rank;
-    char message[TSRI_MESSAGE_BYTES];
-} verdict;
-
 typedef struct choices {
     int32_t ordinal;
     int32_t transport;
     int32_t ipc;
     int32_t borrows;
 } choices;
-
-static void keep_first_failure(void *earlier, const void *later)
-{
-    if (((verdict *)earlier)->status == TSR_OK)
-        *(verdict *)earlier = *(const verdict *)later;
-}
 
 tsr_status tsri_gpu_check_version(void)
 {
@@ -43,18 +29,8 @@ tsr_status tsri_gpu_check_version(void)
 
 tsr_status tsri_gpu_agree(tsr_context *context, tsr_status status)
 {
-    verdict own = {.status = status, .rank = context->rank};
-    if (status != TSR_OK)
-        (void)snprintf(own.message, sizeof own.message, "%s", tsr_last_error());
-    verdict first = own;
-    tsr_status met = context->services->reduce(context, "setting up CUDA", context->size,
-                                               context->world->members, &first, sizeof first,
-                                               keep_first_failure);
-    if (status != TSR_OK)
-        return tsri_fail(status, "%s", own.message);
-    if (met == TSR_OK && first.status != TSR_OK)
-        return tsri_fail(TSR_ERR_PEER, "rank %d failed: %s", first.rank, first.message);
-    return met;
+    tsri_control voters = tsri_gpu_all_ranks(context);
+    return context->services->vote(&voters, status, NULL);
 }
 
 static tsr_status read_options(const tsr_context *context, const tsr_cuda_opts *given,
@@ -68,7 +44,7 @@ static tsr_status read_options(const tsr_context *context, const tsr_cuda_opts *
         return tsri_fail(TSR_ERR_INVALID, "%d is not a CUDA transport", (int)opts->transport);
     if (opts->nccl_comm && (opts->transport == TSR_CUDA_STAGED || opts->choose_device))
         return tsri_fail(TSR_ERR_INVALID, "nccl_comm settles the transport and the device");
-    if (opts->transport == TSR_CUDA_STAGED && !context->devices[TSR_MEMORY_HOST].wire)
+    if (opts->transport == TSR_CUDA_STAGED && !context->devices[TSR_MEMORY_HOST].net)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "staging needs a context whose transport can send");
     if (opts->nccl_comm)
         opts->transport = TSR_CUDA_NCCL;
@@ -149,21 +125,22 @@ static tsr_status open_transports(tsri_gpu *gpu, const tsr_cuda_opts *opts, cons
     if (opts->transport == TSR_CUDA_NCCL ||
         (automatic && (tsri_nccl_is_built || !context->transport.send)))
         return tsri_nccl_open(gpu, opts->nccl_comm);
-    gpu->wire = (tsri_wire){.transport = &context->transport,
-                            .memory = TSR_MEMORY_PINNED,
-                            .chunk_bytes = STAGED_CHUNK_BYTES,
-                            .large_bytes = STAGED_LARGE_BYTES};
-    gpu->device.wire = &gpu->wire;
+    gpu->net = (tsri_net){.transport = &context->transport,
+                          .memory = TSR_MEMORY_PINNED,
+                          .chunk_bytes = STAGED_CHUNK_BYTES,
+                          .large_bytes = STAGED_LARGE_BYTES};
+    gpu->device.net = &gpu->net;
     return TSR_OK;
 }
 
-static tsr_status connect_ranks(tsri_gpu *gpu, const tsr_cuda_opts *opts)
+static tsr_status connect_ranks(tsri_gpu *gpu, const tsr_cuda_opts *opts, tsr_status status)
 {
     tsr_context *context = gpu->context;
+    tsri_control voters = tsri_gpu_all_ranks(context);
     choices own = {gpu->ordinal, opts->transport, opts->ipc != 0, opts->nccl_comm != NULL};
     choices *all;
-    TSRI_TRY(context->services->all_gather(context, &own, sizeof own, (void **)&all));
-    tsr_status status = open_transports(gpu, opts, all);
+    TSRI_TRY(context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&all));
+    status = open_transports(gpu, opts, all);
     free(all);
     return tsri_gpu_agree(context, status);
 }
@@ -175,7 +152,7 @@ tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *gi
     if (context->services->context_bytes != sizeof *context)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
                          "libtessera and libtessera_cuda are from different builds");
-    tsr_cuda_opts opts;
+    tsr_cuda_opts opts = {0};
     tsri_gpu *gpu = tsri_calloc(1, sizeof *gpu);
     if (!gpu)
         return tsri_gpu_agree(context, TSR_ERR_NOMEM);
@@ -184,9 +161,7 @@ tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *gi
     tsr_status status = read_options(context, given, &opts);
     if (status == TSR_OK)
         status = find_device(context, opts.choose_device, &gpu->ordinal);
-    tsr_status agreed = tsri_gpu_agree(context, status);
-    if (status == TSR_OK)
-        status = agreed == TSR_OK ? connect_ranks(gpu, &opts) : agreed;
+    status = connect_ranks(gpu, &opts, status);
     if (status == TSR_OK)
         context->devices[TSR_MEMORY_CUDA] = gpu->device;
     else

@@ -1,6 +1,6 @@
 /* Ranks as threads: a reader's kernel reads the owner's buffer, between two events.
  *
- * One event serves all slots of a channel. A wait may then meet a later record than the one that
+ * One event serves all slots of a FIFO. A wait may then meet a later record than the one that
  * it was told of, but only one of the same phase, which is already enqueued. */
 #include "base/memory.h"
 #include "comm/cuda/gpu.h"
@@ -14,27 +14,29 @@ struct tsri_events {
 
 static cudaEvent_t *event_of(const tsri_gpu *gpu, int recorder, int peer, tsri_signal what)
 {
-    size_t channel = (size_t)recorder * (size_t)gpu->context->size + (size_t)peer;
-    return &gpu->events->list[2 * channel + what];
+    size_t fifo = (size_t)recorder * (size_t)gpu->context->size + (size_t)peer;
+    return &gpu->events->list[2 * fifo + what];
 }
 
-static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
+static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *source,
+                   tsri_remote_view *view)
 {
     (void)peer;
-    loan->address = (uintptr_t)offer->data;
-    loan->key = (uint64_t)((const tsri_gpu *)self)->ordinal;
+    view->address = (uintptr_t)source->data;
+    view->key = (uint64_t)((const tsri_gpu *)self)->ordinal;
     return true;
 }
 
 /* Peer access does not extend to pools or to virtual memory, and a kernel that read those would
  * ruin CUDA for the whole process. */
-static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
-                         bool *remote)
+static tsr_status resolve(void *self, const tsri_peer *peer, const tsri_remote_view *view,
+                          char **data, bool *remote)
 {
     const tsri_gpu *gpu = self;
-    *data = (char *)(uintptr_t)loan->address;
+    *data = (char *)(uintptr_t)view->address;
     *remote = false;
-    if (loan->key == (uint64_t)gpu->ordinal || gpu->device.check(self, *data) == TSR_OK)
+    if (view->key == (uint64_t)gpu->ordinal ||
+        gpu->device.streams->check_buffer(self, *data) == TSR_OK)
         return TSR_OK;
     TSRI_TRY(tsri_gpu_check_peers(gpu->context));
     return tsri_fail(TSR_ERR_UNSUPPORTED,
@@ -51,7 +53,7 @@ static tsr_status record(void *self, const tsri_peer *peer, tsri_signal what, in
     cudaEvent_t event = *event_of(gpu, gpu->context->rank, peer->rank, what);
     *fence = (uintptr_t)event;
     cudaError_t error = cudaEventRecord(event, stream);
-    if (error != cudaSuccess) /* A lender then has no other way to know that the reads are over. */
+    if (error != cudaSuccess) /* The owner then has no other way to know that the reads are over. */
         (void)cudaStreamSynchronize(stream);
     return tsri_cuda_status(error, "signal another rank");
 }
@@ -84,16 +86,16 @@ tsr_status tsri_events_open(tsri_gpu *gpu)
             gpu->events->count = count;
     }
     tsri_events *shared = gpu->events;
-    TSRI_TRY(context->services->reduce(context, "setting up CUDA", context->size,
-                                       context->world->members, &shared, sizeof shared, NULL));
+    tsri_control control = tsri_gpu_all_ranks(context);
+    TSRI_TRY(context->services->broadcast(&control, 0, &shared, sizeof shared));
     if (!shared)
         return tsri_fail(TSR_ERR_NOMEM, "cannot allocate %zu events", count);
     if (context->rank != 0) /* Rank 0 holds on to them until the ranks have agreed. */
         tsri_retain(&shared->references);
     gpu->events = shared;
     gpu->device.uses_peers = true;
-    gpu->device.lend = lend;
-    gpu->device.borrow = borrow;
+    gpu->device.expose = expose;
+    gpu->device.resolve = resolve;
     gpu->device.signal = record;
     gpu->device.await = await;
     for (int i = 0; i < 2 * context->size; i++)

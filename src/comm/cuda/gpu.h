@@ -18,8 +18,9 @@ typedef struct tsri_gpu {
     tsr_context *context;
     int ordinal;
     tsri_device device; /* Copied into the context once every rank is ready. */
-    tsri_wire wire;
-    tsri_events *events; /* Each of these three is NULL unless it is in use. */
+    tsri_net net;
+    /* A transport that is not in use is NULL. */
+    tsri_events *events;
     tsri_ipc *ipc;
     tsri_nccl *nccl;
     tsri_heap heap;           /* With IPC: the buffers that peers can read. */
@@ -38,6 +39,11 @@ tsr_status tsri_gpu_check_version(void);
 /* Reports a failure that any peer has published. */
 tsr_status tsri_gpu_check_peers(const tsr_context *context);
 
+static inline tsri_control tsri_gpu_all_ranks(tsr_context *context)
+{
+    return tsri_control_over(context, context->world, "setting up CUDA");
+}
+
 /* Collective over all ranks: gives each its own failure, or else the lowest rank's. */
 tsr_status tsri_gpu_agree(tsr_context *context, tsr_status status);
 
@@ -47,7 +53,7 @@ void tsri_gpu_init_device(tsri_gpu *gpu);
 /* Each `_open` is collective over all ranks and fills in its part of the device table. Its result
  * has yet to be agreed on, and it leaves whatever it made for `_close`, which accepts NULL. */
 
-/* Threads lend each other their buffers, and order their streams by events. */
+/* Threads read each other's buffers, and order their streams by events. */
 tsr_status tsri_events_open(tsri_gpu *gpu);
 void tsri_events_close(tsri_events *events);
 void tsri_events_abort(const tsri_gpu *gpu);

@@ -53,7 +53,7 @@ static size_t heap_offset(int peer_count)
     return slots_offset(peer_count) + (size_t)(peer_count - 1) * TSRI_SLOTS * SLOT_BYTES;
 }
 
-static char *staging(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes)
+static char *slot_data(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes)
 {
     const tsri_gpu *gpu = self;
     const tsri_ipc *ipc = gpu->ipc;
@@ -64,19 +64,20 @@ static char *staging(void *self, const tsri_peer *peer, bool outbound, int slot,
            (size_t)((reader - (reader > sender)) * TSRI_SLOTS + slot) * SLOT_BYTES;
 }
 
-static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
+static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *source,
+                   tsri_remote_view *view)
 {
     const tsri_gpu *gpu = self;
     (void)peer;
-    loan->address = (uintptr_t)offer->data - (uintptr_t)gpu->ipc->arenas[gpu->ipc->own];
-    return tsri_heap_holds(&gpu->heap, offer->data);
+    view->address = (uintptr_t)source->data - (uintptr_t)gpu->ipc->arenas[gpu->ipc->own];
+    return tsri_heap_holds(&gpu->heap, source->data);
 }
 
-static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
-                         bool *remote)
+static tsr_status resolve(void *self, const tsri_peer *peer, const tsri_remote_view *view,
+                          char **data, bool *remote)
 {
     const tsri_ipc *ipc = ((tsri_gpu *)self)->ipc;
-    *data = ipc->arenas[index_of(ipc, peer)] + loan->address;
+    *data = ipc->arenas[index_of(ipc, peer)] + view->address;
     *remote = false;
     return TSR_OK;
 }
@@ -193,16 +194,17 @@ tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes)
     cudaIpcMemHandle_t *handles;
     bool alone = context->peer_count < 2;
     tsr_status status = alone ? TSR_OK : create_arena(gpu, heap_bytes, &own);
-    TSRI_TRY(tsri_gpu_agree(context, status));
-    if (!alone)
+    if (!alone && status == TSR_OK)
         atomic_store(&context->segment->maps_devices, true);
-    TSRI_TRY(context->services->all_gather(context, &own, sizeof own, (void **)&handles));
+    tsri_control voters = tsri_gpu_all_ranks(context);
+    TSRI_TRY(
+        context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&handles));
     if (!alone) {
         status = map_arenas(gpu->ipc, handles);
         gpu->device.uses_peers = true;
-        gpu->device.lend = lend;
-        gpu->device.borrow = borrow;
-        gpu->device.staging = staging;
+        gpu->device.expose = expose;
+        gpu->device.resolve = resolve;
+        gpu->device.slot_data = slot_data;
         gpu->device.signal = raise_flag;
         gpu->device.await = await_flag;
     }

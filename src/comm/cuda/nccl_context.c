@@ -22,11 +22,11 @@ typedef struct message {
     size_t bytes;
 } message;
 
-typedef struct courier {
+typedef struct control_link {
     ncclComm_t *comm;
     int64_t timeout_ns;
     cudaStream_t stream;
-    char *pinned; /* These two hold `capacity` bytes. */
+    char *pinned; /* As long as `device`. */
     char *device;
     size_t capacity;
     size_t bytes;
@@ -34,9 +34,9 @@ typedef struct courier {
     int count;
     int unclaimed;
     message messages[MOST_MESSAGES];
-} courier;
+} control_link;
 
-static tsr_status post(courier *c, message m, void **request)
+static tsr_status post(control_link *c, message m, void **request)
 {
     if (c->in_flight || c->count == MOST_MESSAGES)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
@@ -61,7 +61,7 @@ static tsr_status receive(void *user, int peer, int tag, void *data, size_t byte
     return post(user, (message){.peer = peer, .target = data, .bytes = bytes}, request);
 }
 
-static void free_buffers(courier *c)
+static void free_buffers(control_link *c)
 {
     (void)cudaFreeHost(c->pinned);
     (void)cudaFree(c->device);
@@ -70,7 +70,7 @@ static void free_buffers(courier *c)
 }
 
 /* Only set-up on a great many ranks outgrows the first buffers. */
-static tsr_status reserve(courier *c, size_t bytes)
+static tsr_status reserve(control_link *c, size_t bytes)
 {
     if (bytes <= c->capacity)
         return TSR_OK;
@@ -82,7 +82,7 @@ static tsr_status reserve(courier *c, size_t bytes)
     return TSR_OK;
 }
 
-static tsr_status issue(courier *c)
+static tsr_status issue(control_link *c)
 {
     TSRI_TRY(reserve(c, c->bytes));
     for (const message *m = c->messages; m < c->messages + c->count; m++)
@@ -110,7 +110,7 @@ static tsr_status issue(courier *c)
 
 static tsr_status test(void *user, void *request, bool *done)
 {
-    courier *c = user;
+    control_link *c = user;
     const message *m = request;
     *done = false;
     if (!c->in_flight)
@@ -138,9 +138,9 @@ static bool cancel(void *user, void *request)
     return true;
 }
 
-static void close_courier(void *user)
+static void close_control_link(void *user)
 {
-    courier *c = user;
+    control_link *c = user;
     if (c->in_flight) {
         (void)ncclCommAbort(*c->comm);
         *c->comm = NULL;
@@ -151,11 +151,11 @@ static void close_courier(void *user)
     free(c);
 }
 
-static tsr_status open_courier(ncclComm_t *comm, const tsr_context_opts *opts,
-                               tsr_transport *transport)
+static tsr_status open_control_link(ncclComm_t *comm, const tsr_context_opts *opts,
+                                    tsr_transport *transport)
 {
     TSRI_TRY(tsri_nccl_inspect(*comm, &transport->rank, &transport->size));
-    courier *c = transport->user = tsri_calloc(1, sizeof *c);
+    control_link *c = transport->user = tsri_calloc(1, sizeof *c);
     if (!c)
         return TSR_ERR_NOMEM;
     c->comm = comm;
@@ -165,7 +165,7 @@ static tsr_status open_courier(ncclComm_t *comm, const tsr_context_opts *opts,
     if (status == TSR_OK)
         status = reserve(c, 2 * (size_t)TSRI_CONTROL_BUFFER_BYTES);
     if (status != TSR_OK)
-        close_courier(c);
+        close_control_link(c);
     return status;
 }
 
@@ -187,13 +187,13 @@ tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_con
                                .receive = receive,
                                .test = test,
                                .cancel = cancel,
-                               .close = close_courier};
-    TSRI_TRY(open_courier(cuda.nccl_comm, opts, &transport));
+                               .close = close_control_link};
+    TSRI_TRY(open_control_link(cuda.nccl_comm, opts, &transport));
     if (!out)
         return tsr_context_create(&transport, opts, NULL);
     tsr_context *context;
     TSRI_TRY(tsr_context_create(&transport, opts, &context));
-    context->devices[TSR_MEMORY_HOST].wire = NULL;
+    context->devices[TSR_MEMORY_HOST].net = NULL;
     status = tsr_context_enable_cuda(context, cuda_opts);
     if (status == TSR_OK)
         *out = context;

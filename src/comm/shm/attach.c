@@ -10,8 +10,8 @@ enum {
     BATCH = 256
 };
 
-int64_t tsri_run_bytes(int ndim, const int64_t *extent, const int64_t *stride, size_t size,
-                       int *outer_ndim)
+int64_t tsri_contiguous_bytes(int ndim, const int64_t *extent, const int64_t *stride, size_t size,
+                              int *outer_ndim)
 {
     int64_t run = (int64_t)size;
     for (; ndim > 0 && (extent[ndim - 1] == 1 || stride[ndim - 1] == run); ndim--)
@@ -54,8 +54,8 @@ tsr_status tsri_attach_read(const tsri_peer *peer, int ndim, const int64_t *exte
                             const tsri_view *remote, const tsri_view *local)
 {
     int outer[2];
-    int64_t runs[2] = {tsri_run_bytes(ndim, extent, remote->stride, size, &outer[0]),
-                       tsri_run_bytes(ndim, extent, local->stride, size, &outer[1])};
+    int64_t runs[2] = {tsri_contiguous_bytes(ndim, extent, remote->stride, size, &outer[0]),
+                       tsri_contiguous_bytes(ndim, extent, local->stride, size, &outer[1])};
     size_t run = (size_t)TSRI_MIN(runs[0], runs[1]);
     int64_t index[TSR_MAX_DIMS] = {0};
     ranges here;

@@ -18,7 +18,7 @@ tsr_status tsri_attach_read(const tsri_peer *peer, int ndim, const int64_t *exte
 bool tsri_attach_probe(pid_t pid, uint64_t address, uint64_t expected);
 
 /* The bytes that lie together at the start of a box, and the dimensions outside that run. */
-int64_t tsri_run_bytes(int ndim, const int64_t *extent, const int64_t *stride, size_t size,
-                       int *outer_ndim);
+int64_t tsri_contiguous_bytes(int ndim, const int64_t *extent, const int64_t *stride, size_t size,
+                              int *outer_ndim);
 
 #endif

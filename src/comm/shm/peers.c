@@ -11,25 +11,25 @@
 
 #include "base/integer.h"
 
-static size_t channel_bytes(size_t slot_bytes)
+static size_t fifo_bytes(size_t slot_bytes)
 {
-    return tsri_round_up(sizeof(tsri_channel) + TSRI_SLOTS * slot_bytes, TSRI_LINE);
+    return tsri_round_up(sizeof(tsri_fifo) + TSRI_SLOTS * slot_bytes, TSRI_LINE);
 }
 
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
 {
-    return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * channel_bytes(slot_bytes),
+    return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * fifo_bytes(slot_bytes),
                          64 << 10);
 }
 
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index)
 {
-    size_t bytes = channel_bytes(peer->slot_bytes);
-    peer->outbound = (tsri_channel *)((char *)(own + 1) + (size_t)peer_index * bytes);
-    peer->inbound = (tsri_channel *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
+    size_t bytes = fifo_bytes(peer->slot_bytes);
+    peer->outbound = (tsri_fifo *)((char *)(own + 1) + (size_t)peer_index * bytes);
+    peer->inbound = (tsri_fifo *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
     int side = own_index > peer_index;
-    peer->trays[side] = (char *)(peer->outbound + 1);
-    peer->trays[!side] = (char *)(peer->inbound + 1);
+    peer->buffers[side] = (char *)(peer->outbound + 1);
+    peer->buffers[!side] = (char *)(peer->inbound + 1);
     for (int i = 0; i < TSRI_SLOTS; i++)
         peer->spares[i] = (uint8_t)(side * TSRI_SLOTS + i);
     peer->spare_count = TSRI_SLOTS;
@@ -37,30 +37,30 @@ void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int pe
 
 void tsri_peer_reclaim(tsri_peer *peer)
 {
-    const tsri_channel *channel = peer->outbound;
-    for (uint64_t released = atomic_load(&channel->released); peer->reclaimed < released;) {
+    const tsri_fifo *fifo = peer->outbound;
+    for (uint64_t released = atomic_load(&fifo->released); peer->reclaimed < released;) {
         unsigned index = peer->reclaimed++ % TSRI_SLOTS;
-        uint8_t traded = channel->traded[index];
+        uint8_t swapped = fifo->swapped[index];
         memmove(peer->spares + 1, peer->spares, TSRI_SLOTS - 1);
-        peer->spares[0] = traded == TSRI_NO_TRAY ? channel->slots[index].tray : traded;
+        peer->spares[0] = swapped == TSRI_NO_SLOT_BUFFER ? fifo->slots[index].buffer : swapped;
         peer->spare_count++;
     }
 }
 
-/* Keeps the open tray, if there is a spare to give for it. */
-static uint8_t trade_tray(tsri_peer *peer)
+/* Keeps the open buffer, if there is a spare to give for it. */
+static uint8_t swap_buffer(tsri_peer *peer)
 {
-    if (!tsri_peer_has_spare(peer) || peer->open_tray == TSRI_NO_TRAY)
-        return TSRI_NO_TRAY;
+    if (!tsri_peer_has_spare(peer))
+        return TSRI_NO_SLOT_BUFFER;
     uint8_t coldest = peer->spares[0];
     memmove(peer->spares, peer->spares + 1, TSRI_SLOTS - 1);
-    peer->spares[peer->spare_count - 1] = peer->open_tray;
+    peer->spares[peer->spare_count - 1] = peer->open_buffer;
     return coldest;
 }
 
 void tsri_peer_release(tsri_peer *peer)
 {
-    peer->inbound->traded[peer->taken % TSRI_SLOTS] = trade_tray(peer);
+    peer->inbound->swapped[peer->taken % TSRI_SLOTS] = swap_buffer(peer);
     atomic_store(&peer->inbound->released, ++peer->taken);
     if (atomic_load(&peer->segment->asleep))
         tsri_segment_wake(peer->segment);
@@ -111,8 +111,8 @@ void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin
             continue;
         tsri_segment_wake(peer->segment);
         /* A reader checks the state after it counts itself in, and reads a bounded amount. */
-        unsigned seen = atomic_load(&peer->segment->borrowing);
-        while (failure && !peer->pid && seen % 2 && atomic_load(&peer->segment->borrowing) == seen)
+        unsigned seen = atomic_load(&peer->segment->reading);
+        while (failure && !peer->pid && seen % 2 && atomic_load(&peer->segment->reading) == seen)
             sched_yield();
     }
 }

@@ -1,13 +1,12 @@
 /* Peer memory: the ranks of one node, as threads or processes, posting to each other's mailboxes.
  *
- * Every rank owns a segment with its state and one channel to each peer. A channel is a ring of
- * slots with one writer and one reader. A slot carries bytes, or *loans*: where in the sender's
- * own buffers the reader may read, until it releases the slot.
+ * Every rank owns a segment with its state and one FIFO to each peer. A FIFO is a ring of slots
+ * with one writer and one reader. A slot's buffer holds either data or remote views, which say
+ * where in the sender's own memory the reader may read until it releases the slot.
  *
- * A slot's payload lies in a *tray*. The two ranks share their trays: a reader keeps the tray that
- * it has just emptied and gives its longest unused one in exchange. Its next message then goes into
- * cache lines that it already has. Taking them from the other core instead is up to three times
- * slower. */
+ * The two ranks share their slot buffers. A reader keeps the buffer that it has just emptied, and
+ * gives its least recently used one in exchange. Its next message then goes into cache lines that
+ * it already has. Taking them from the other core is up to three times slower. */
 #ifndef TSRI_COMM_SHM_PEERS_H
 #define TSRI_COMM_SHM_PEERS_H
 
@@ -18,12 +17,9 @@
 #include "base/status.h"
 
 enum {
-    TSRI_SLOTS = 4, /* A channel has as many trays. */
-    TSRI_NO_TRAY = 2 * TSRI_SLOTS,
-    TSRI_LINE = 128, /* Cache lines are fetched in pairs. */
-    TSRI_PACKET_BYTES = 56,
-    TSRI_PACKET_SLOT_BYTES = 2048, /* The most data in a slot that is sent as packets. */
-    TSRI_SLOT_PACKETS = 1 + TSRI_PACKET_SLOT_BYTES / TSRI_PACKET_BYTES
+    TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
+    TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOTS,
+    TSRI_LINE = 128 /* Cache lines are fetched in pairs. */
 };
 
 typedef enum tsri_peer_state {
@@ -36,54 +32,44 @@ typedef struct tsri_segment {
     alignas(TSRI_LINE) atomic_uint asleep; /* A futex. */
     atomic_int state;
     atomic_bool maps_devices; /* This rank may have its peers' device memory mapped. */
-    alignas(TSRI_LINE) atomic_uint borrowing; /* Odd while this rank reads a thread's buffers. */
+    alignas(TSRI_LINE) atomic_uint reading; /* Odd while this rank reads a thread's buffers. */
     /* Final once the state is FAILED: the rank on which the failure began, and its message. */
     alignas(TSRI_LINE) int origin;
     char reason[TSRI_MESSAGE_BYTES];
 } tsri_segment;
 
 typedef struct tsri_slot {
-    alignas(TSRI_LINE)
-        atomic_uint_least64_t sequence; /* Slots posted on the channel, with this one. */
+    /* The slots posted to the FIFO, this one included. */
+    alignas(TSRI_LINE) atomic_uint_least64_t sequence;
     uint32_t tag;
-    uint32_t bytes;      /* Of data, unless there are loans. */
-    uint32_t loan_count; /* The payload is then an array of tsri_loan. */
-    bool attaching;      /* The sender lends private memory where it can. */
-    uint8_t tray;
+    uint32_t bytes;      /* Of data; 0 if there are remote views. */
+    uint32_t view_count; /* The buffer holds this many tsri_remote_view. */
+    bool attaching;      /* The sender exposes private memory where it can. */
+    uint8_t buffer;
     uint64_t fence; /* From the sender's device: see tsri_device.signal. */
 } tsri_slot;
 
-/* A cache line that says itself when it is full, so that its reader need not first wait for a flag
- * on another line. */
-typedef struct tsri_packet {
-    alignas(64) char data[TSRI_PACKET_BYTES];
-    atomic_uint_least64_t sequence; /* That of its slot. */
-} tsri_packet;
-
-typedef struct tsri_channel {
+typedef struct tsri_fifo {
     alignas(TSRI_LINE) atomic_uint_least64_t released;
-    uint64_t fences[TSRI_SLOTS]; /* For each released slot: from the reader's device, */
-    uint8_t traded[TSRI_SLOTS];  /* and the tray given for its own, or TSRI_NO_TRAY. */
+    uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
+    uint8_t swapped[TSRI_SLOTS]; /* The buffer given for each slot's, or TSRI_NO_SLOT_BUFFER. */
     tsri_slot slots[TSRI_SLOTS];
-    alignas(TSRI_LINE) tsri_packet packets[TSRI_SLOTS][TSRI_SLOT_PACKETS];
-    /* The reader's own: a slot put together from its packets. */
-    tsri_slot collected;
-    char collected_payload[TSRI_SLOT_PACKETS * TSRI_PACKET_BYTES];
-} tsri_channel;
+} tsri_fifo;
 
 typedef struct tsri_peer {
     tsri_segment *segment;
-    tsri_channel *outbound;
-    tsri_channel *inbound;
-    uint64_t posted;            /* Slots that this rank has posted to the peer, */
-    uint64_t reclaimed;         /* and how many of them it has seen released. */
-    uint64_t taken;             /* Slots from the peer that this rank has released. */
-    size_t slot_bytes;          /* Of payload. */
-    char *trays[2];             /* Those of the lower rank's channel, and of the higher's. */
-    uint8_t spares[TSRI_SLOTS]; /* The trays that this rank may fill, the last used last. */
+    tsri_fifo *outbound;
+    tsri_fifo *inbound;
+    uint64_t posted;    /* Slots that this rank has posted to the peer. */
+    uint64_t reclaimed; /* Posted slots that this rank has seen released. */
+    uint64_t taken;     /* Slots from the peer that this rank has released. */
+    size_t slot_bytes;  /* The length of a slot buffer. */
+    char *buffers[2];   /* Those behind the lower rank's FIFO, and behind the higher's. */
+    uint8_t
+        spares[TSRI_SLOTS]; /* The buffers that this rank may fill, least recently used first. */
     uint8_t spare_count;
-    uint8_t open_tray; /* The one being read; TSRI_NO_TRAY for a slot that came as packets. */
-    const char *heap;  /* The peer's shared heap as mapped here; NULL for a thread. */
+    uint8_t open_buffer; /* The one being read. */
+    const char *heap;    /* The peer's shared heap as mapped here; NULL for a thread. */
     size_t heap_bytes;
     int rank;
     pid_t pid;       /* 0 for a thread. */
@@ -94,18 +80,18 @@ typedef struct tsri_peer {
 /* The size of a segment, up to its heap; a multiple of any page size. */
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes);
 
-/* Finds the two channels between the ranks at two indices of their node. */
+/* Finds the two FIFOs between the ranks at two indices of their node. */
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index);
 
-static inline char *tsri_peer_tray(const tsri_peer *peer, unsigned tray)
+static inline char *tsri_peer_buffer(const tsri_peer *peer, unsigned buffer)
 {
-    return peer->trays[tray / TSRI_SLOTS] + tray % TSRI_SLOTS * peer->slot_bytes;
+    return peer->buffers[buffer / TSRI_SLOTS] + buffer % TSRI_SLOTS * peer->slot_bytes;
 }
 
 /* Looks for newly released slots. */
 void tsri_peer_reclaim(tsri_peer *peer);
 
-/* Looks at the peer's cache line only if this rank has run out of trays. */
+/* Looks at the peer's cache line only if this rank has run out of buffers. */
 static inline bool tsri_peer_has_spare(tsri_peer *peer)
 {
     if (!peer->spare_count)
@@ -119,9 +105,9 @@ static inline tsri_slot *tsri_peer_reserve(tsri_peer *peer, char **payload)
     if (!tsri_peer_has_spare(peer))
         return NULL;
     tsri_slot *slot = &peer->outbound->slots[peer->posted % TSRI_SLOTS];
-    uint8_t tray = peer->spares[--peer->spare_count];
-    slot->tray = tray;
-    *payload = tsri_peer_tray(peer, tray);
+    uint8_t buffer = peer->spares[--peer->spare_count];
+    slot->buffer = buffer;
+    *payload = tsri_peer_buffer(peer, buffer);
     return slot;
 }
 
@@ -131,16 +117,10 @@ static inline const tsri_slot *tsri_peer_peek(tsri_peer *peer, char **payload)
     const tsri_slot *slot = &peer->inbound->slots[peer->taken % TSRI_SLOTS];
     if (atomic_load(&slot->sequence) != peer->taken + 1)
         return NULL;
-    peer->open_tray = slot->tray;
-    *payload = tsri_peer_tray(peer, slot->tray);
+    peer->open_buffer = slot->buffer;
+    *payload = tsri_peer_buffer(peer, slot->buffer);
     return slot;
 }
-
-/* Sends a packed slot's contents ahead of it, as packets. The slot must still be posted. */
-void tsri_peer_spread_packets(const tsri_peer *peer, const tsri_slot *slot);
-
-/* tsri_peer_peek(), except that it takes the slot from its packets if they come first. */
-const tsri_slot *tsri_peer_collect_packets(tsri_peer *peer, char **payload);
 
 void tsri_segment_wake(tsri_segment *segment);
 

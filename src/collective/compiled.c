@@ -1,0 +1,165 @@
+/* Compiling a batch of calls, and a group's cache of the results. */
+#include "collective/compiled.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+void tsri_compiled_destroy(tsri_cache_entry *cached)
+{
+    tsri_compiled *compiled = (tsri_compiled *)cached;
+    tsri_run_destroy(cached->run);
+    free(compiled->key.requests);
+    free(compiled->key.counts);
+    free(compiled->entries);
+    free(compiled);
+}
+
+static uint64_t hash_algorithm(uint64_t hash, const tsri_algorithm_entry *entry)
+{
+    for (const char *c = entry ? entry->algorithm.name : ""; *c; c++)
+        hash = tsri_hash(hash, (unsigned char)*c);
+    return tsri_hash(hash, entry ? entry->version : 0);
+}
+
+uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *key)
+{
+    uint64_t hash = group->hash;
+    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
+        const int64_t fields[] = {r->count,  r->kind,   r->dtype, r->op,
+                                  r->memory, r->uneven, r->peer,  r->reproducible};
+        for (size_t i = 0; i < TSRI_COUNT(fields); i++)
+            hash = tsri_hash(hash, (uint64_t)fields[i]);
+        for (int i = 0; r->uneven && !tsri_request_is_ragged(r) && i < group->size; i++)
+            hash = tsri_hash(hash, (uint64_t)key->counts[r->first_count + (size_t)i]);
+        hash = hash_algorithm(hash, r->entry);
+    }
+    return hash | 1ULL << 63;
+}
+
+/* As in "all_reduce (sum of 1024 f32, by ring)". */
+static void describe(tsri_compiled *compiled)
+{
+    const tsri_request *r = compiled->key.requests;
+    char count[24] = "uneven";
+    char detail[64] = "";
+    char more[32] = "";
+    bool reduces = tsri_collective_reduces((tsr_collective)r->kind);
+    if (!r->uneven)
+        (void)snprintf(count, sizeof count, "%" PRId64, r->count);
+    int length = r->kind < TSR_BROADCAST
+                     ? 0
+                     : snprintf(detail, sizeof detail, " %s group rank %d",
+                                r->kind == TSRI_SEND ? "to" : "from", (int)r->peer);
+    if (compiled->entries[0])
+        (void)snprintf(detail + length, sizeof detail - (size_t)length, ", by %s",
+                       compiled->entries[0]->algorithm.name);
+    if (compiled->key.request_count > 1)
+        (void)snprintf(more, sizeof more, " and %zu more", compiled->key.request_count - 1);
+    if (snprintf(compiled->description, sizeof compiled->description, "%s (%s%s%s %s%s)%s",
+                 tsri_request_name(r), reduces ? tsr_op_name(r->op) : "", reduces ? " of " : "",
+                 count, tsr_dtype_name(r->dtype), detail, more) < 0)
+        compiled->description[0] = 0;
+}
+
+static tsr_status choose_algorithms(const tsr_group *group, tsri_compiled *compiled)
+{
+    const tsri_call_key *key = &compiled->key;
+    for (size_t i = 0; i < key->request_count && !tsri_request_is_transfer(key->requests); i++) {
+        tsr_call call;
+        TSRI_TRY(tsri_request_call(group, &key->requests[i], key->counts, &call));
+        TSRI_TRY(
+            tsri_algorithm_choose(group, &call, key->requests[i].entry, &compiled->entries[i]));
+        compiled->choices = hash_algorithm(compiled->choices, compiled->entries[i]);
+    }
+    return TSR_OK;
+}
+
+static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *compiled,
+                                 tsri_schedule *schedule)
+{
+    const tsri_call_key *key = &compiled->key;
+    tsri_builder builder;
+    tsri_actions actions = {0};
+    tsri_builder_init(&builder, schedule, group->context->rank, group->context->size);
+    tsri_add_native_stage(&builder, group, compiled);
+    if (!tsri_builder_failed(&builder))
+        tsri_builder_note(&builder, tsri_lower_calls(group, compiled, &actions));
+    if (!tsri_builder_failed(&builder))
+        tsri_add_action_stage(&builder, &actions);
+    free(actions.items);
+    (void)tsri_arena_finish(&actions.arena);
+    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+        schedule->written_bytes += (uint64_t)r->lengths[TSR_AREA_OUTPUT] * tsr_dtype_size(r->dtype);
+    tsr_status status = tsri_builder_finish(&builder);
+    if (status != TSR_OK)
+        tsri_schedule_finish(schedule);
+    return status == TSR_ERR_INVALID
+               ? tsri_fail(status, "%s: %s", compiled->description, tsr_last_error())
+               : status;
+}
+
+static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
+{
+    const tsri_call_key *key = &group->calls.key;
+    compiled->key = *key;
+    compiled->key.requests =
+        tsri_duplicate(key->requests, key->request_count, sizeof *key->requests);
+    compiled->key.counts = tsri_duplicate(key->counts, key->count_count, sizeof(int64_t));
+    compiled->entries = tsri_calloc(key->request_count, sizeof(tsri_algorithm_entry *));
+    if (!compiled->key.requests || !compiled->key.counts || !compiled->entries)
+        return TSR_ERR_NOMEM;
+    compiled->signature = tsri_call_key_signature(group, key);
+    TSRI_TRY(choose_algorithms(group, compiled));
+    describe(compiled);
+
+    tsri_schedule schedule;
+    TSRI_TRY(build_schedule(group, compiled, &schedule));
+    /* With no budget to share, the chunk length is the same on all ranks without a vote. */
+    tsri_run_config config = {.net_connections = 1, .native_steps = schedule.native_steps};
+    tsri_run_spec spec = {.device = &group->context->devices[key->requests->memory],
+                          .group = group->registered,
+                          .name = compiled->description,
+                          .staging_budget = UINT64_MAX,
+                          .always_shares = true};
+    TSRI_TRY(tsri_run_create(group->context, &spec, &schedule, &compiled->cached.run));
+    return tsri_run_configure(compiled->cached.run, config);
+}
+
+static uint64_t quick_hash(const tsri_call_key *key)
+{
+    uint64_t hash = 0;
+    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+        hash =
+            hash * 1000003 + (uint64_t)(r->lengths[0] * 31 + r->lengths[1]) * 8 + (uint64_t)r->kind;
+    return hash;
+}
+
+static bool serves(const tsri_cache_entry *cached, const void *wanted)
+{
+    const tsri_call_key *a = &((const tsri_compiled *)cached)->key;
+    const tsri_call_key *b = wanted;
+    return a->request_count == b->request_count && a->count_count == b->count_count &&
+           memcmp(a->requests, b->requests, a->request_count * sizeof *a->requests) == 0 &&
+           (!a->count_count || memcmp(a->counts, b->counts, a->count_count * sizeof(int64_t)) == 0);
+}
+
+tsr_status tsri_compile_calls(tsr_group *group, tsri_compiled **out)
+{
+    uint64_t hash = quick_hash(&group->calls.key);
+    *out = (tsri_compiled *)tsri_cache_find(&group->cache, hash, serves, &group->calls.key);
+    if (*out)
+        return TSR_OK;
+    tsri_compiled *compiled = tsri_calloc(1, sizeof *compiled);
+    if (!compiled)
+        return TSR_ERR_NOMEM;
+    compiled->cached.key = hash;
+    tsr_status status = compile(group, compiled);
+    if (status != TSR_OK) {
+        tsri_compiled_destroy(&compiled->cached);
+        return status;
+    }
+    tsri_cache_add(&group->cache, &compiled->cached);
+    *out = compiled;
+    return TSR_OK;
+}

@@ -1,0 +1,78 @@
+/* A batch of calls made ready to run. Algorithms list steps, which are lowered to actions on bytes,
+ * which become the phases of a schedule. */
+#ifndef TSRI_COLLECTIVE_COMPILED_H
+#define TSRI_COLLECTIVE_COMPILED_H
+
+#include "base/memory.h"
+#include "collective/registry.h"
+#include "exec/builder.h"
+
+/* The steps of a batch's schedule. */
+enum {
+    TSRI_NATIVE_STEP,
+    TSRI_PHASES_STEP
+};
+
+enum {
+    TSRI_AT_PEER = TSRI_IN_SCRATCH - 1
+};
+
+typedef struct tsri_address {
+    int64_t buffer; /* An index into the calls' buffers, TSRI_IN_SCRATCH or TSRI_AT_PEER. */
+    int64_t at;     /* In bytes; or the peer's rank in the context. */
+} tsri_address;
+
+typedef struct tsri_action {
+    uint64_t when; /* The same at both ends. Actions with the same make a phase. */
+    size_t order;
+    tsri_address to;
+    const tsri_address *terms;
+    int term_count;
+    int64_t count;
+    tsr_dtype from_dtype;
+    tsr_dtype to_dtype; /* Differs only in a local copy. */
+    tsr_op op;
+    bool reduces;
+    bool in_reduction; /* Its collective reduces, which both ends know. */
+} tsri_action;
+
+typedef struct tsri_actions {
+    tsri_action *items;
+    size_t count;
+    size_t capacity;
+    size_t scratch_bytes;
+    tsri_arena arena;
+} tsri_actions;
+
+typedef struct tsri_compiled {
+    tsri_cache_entry cached; /* Has the run. */
+    tsri_call_key key;
+    uint64_t signature;                   /* Of what all ranks pass alike. */
+    uint64_t choices;                     /* A hash of the algorithms. */
+    const tsri_algorithm_entry **entries; /* By request; NULL for a transfer. */
+    char description[TSRI_RUN_NAME_BYTES];
+} tsri_compiled;
+
+/* Compiles the group's noted calls, unless its cache has them. The run may still lack scratch. */
+tsr_status tsri_compile_calls(tsr_group *group, tsri_compiled **out);
+
+void tsri_compiled_destroy(tsri_cache_entry *cached);
+
+/* Never 0. */
+uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *key);
+
+/* Lists the actions of the calls that are not native. */
+tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compiled,
+                            tsri_actions *actions);
+
+/* Each adds a stage to the schedule. The first reorders the actions. */
+void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions);
+void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
+                           const tsri_compiled *compiled);
+
+/* Collective: finds whether any rank has failed or differs. `compiled` is NULL if `status` is a
+ * failure. Unless the exchange itself fails, the context stays usable. */
+tsr_status tsri_agree_on_calls(const tsr_group *group, const tsri_compiled *compiled,
+                               tsr_status status);
+
+#endif

@@ -1,0 +1,48 @@
+#include "exec/cursor.h"
+
+static int64_t box_volume(const tsri_part *part, uint32_t box)
+{
+    const int64_t *extent = tsri_box_extent(part, box);
+    int64_t volume = 1;
+    for (int d = 0; d < part->ndim; d++)
+        volume *= extent[d];
+    return volume;
+}
+
+void tsri_cursor_skip(tsri_cursor *cursor, int64_t count)
+{
+    cursor->done += count;
+    if (cursor->done == cursor->part->count) {
+        *cursor = (tsri_cursor){.part = cursor->part, .repetition = cursor->repetition};
+        tsri_cursor_next(cursor);
+        return;
+    }
+    cursor->done_in_box += count;
+    while (cursor->done_in_box >= box_volume(cursor->part, cursor->box))
+        cursor->done_in_box -= box_volume(cursor->part, cursor->box++);
+}
+
+void tsri_cursor_take_some(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
+{
+    int ndim = cursor->part->ndim;
+    const int64_t *extent = tsri_box_extent(cursor->part, cursor->box);
+    int64_t offset = cursor->done_in_box;
+    int64_t count = 1;
+    bool growing = true; /* The slice has all of every dimension so far. */
+    for (int d = ndim - 1; d >= 0; d--) {
+        int64_t index = offset ? offset % extent[d] : 0;
+        offset = offset ? offset / extent[d] : 0;
+        int64_t length = growing ? extent[d] - index : 1;
+        if (count * length > limit)
+            length = limit / count;
+        growing &= length == extent[d];
+        count *= length;
+        slice->extent[d] = length;
+        slice->starts[0][d] = extent[ndim + d] + index;
+        slice->starts[1][d] = extent[2 * ndim + d] + index;
+    }
+    slice->count = count;
+    slice->from = slice->starts[0];
+    slice->to = slice->starts[1];
+    tsri_cursor_skip(cursor, count);
+}

@@ -1,0 +1,187 @@
+/* A run as a job of its context: stage after stage, phase after phase. */
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "exec/native.h"
+#include "exec/state.h"
+
+/* Moves on to the next phase that this rank has. Records the stages on the way, and enqueues those
+ * that are native. */
+static tsr_status next_phase(tsri_run *run)
+{
+    const tsri_phase *phase = run->phase ? run->phase->next : NULL;
+    bool in_stage = run->phase != NULL;
+    while (!phase && run->stage) {
+        if (in_stage) {
+            tsri_stage_record_end(run);
+            run->stage = run->stage->next;
+        } else {
+            run->buffers = run->schedule.buffers + run->stage->first_buffer;
+            run->phase = NULL;
+            tsri_stage_record_begin(run);
+            if (tsri_stage_is_native(run, run->stage))
+                TSRI_TRY(tsri_native_enqueue(run));
+            else
+                phase = run->stage->phases;
+        }
+        in_stage = !in_stage;
+    }
+    run->phase = phase;
+    if (phase)
+        tsri_phase_begin(run);
+    return TSR_OK;
+}
+
+static tsr_status advance(tsri_job *job, bool *progressed)
+{
+    tsri_run *run = (tsri_run *)job;
+    bool finished = false;
+    int64_t began_ns = run->tuner.timed ? tsri_now_ns() : 0;
+    run->progressed = false;
+    if (!run->phase)
+        TSRI_TRY(next_phase(run));
+    if (run->phase)
+        TSRI_TRY(tsri_phase_pass(run, &finished));
+    if (finished)
+        TSRI_TRY(next_phase(run));
+    job->done = !run->phase;
+    if (job->done && run->claim.in_use)
+        tsri_scratch_end_use(run->context, &run->claim);
+    *progressed = run->progressed || finished;
+    if (began_ns && *progressed)
+        run->tuner.busy_ns += tsri_now_ns() - began_ns;
+    return TSR_OK;
+}
+
+static void list_awaited(const tsri_job *job, tsri_awaited *awaited)
+{
+    const tsri_run *run = (const tsri_run *)job;
+    if (run->phase)
+        tsri_phase_list_awaited(run, awaited);
+}
+
+static void describe(const tsri_job *job, char *text, size_t size)
+{
+    const tsri_run *run = (const tsri_run *)job;
+    const tsri_stage *stage = run->stage;
+    if (stage && stage->name)
+        (void)snprintf(text, size, "%.20s (step %d of %.100s)", stage->name, stage->step,
+                       run->name);
+    else
+        (void)snprintf(text, size, "%s", run->name);
+}
+
+static void abandon(tsri_job *job)
+{
+    tsri_run *run = (tsri_run *)job;
+    if (!run->phase || tsri_phase_cancel(run))
+        return;
+    if (run->claim.block)
+        run->claim.block->lost = true;
+    if (run->staging_claim.block)
+        run->staging_claim.block->lost = true;
+    run->context->heap.abandoned |= run->device->net->memory == TSR_MEMORY_HOST;
+}
+
+static void submit(tsri_run *run, uint64_t hash, void *stream)
+{
+    static const tsri_job_ops ops = {advance, list_awaited, describe, abandon};
+    if (run->claim.link || run->staging_claim.link)
+        tsri_run_place_scratch(run);
+    run->started = true;
+    run->hash = hash;
+    run->stream = stream;
+    run->stage = run->schedule.stages;
+    run->phase = NULL;
+    run->traffic = (tsri_traffic){0};
+    run->unsettled = run->event != NULL; /* The run before may still be using the staging. */
+    tsri_attach_tuner_next(&run->tuner);
+    run->job.ops = &ops;
+    tsri_job_submit(run->context, &run->job);
+}
+
+/* Puts the whole run on a device's stream. */
+static tsr_status enqueue(tsri_run *run, uint64_t hash, void *stream, bool captured)
+{
+    const tsri_device *device = run->device;
+    tsr_status status = device->streams->begin_run(device->self, stream, captured);
+    if (status == TSR_OK) {
+        submit(run, hash, stream);
+        status = tsri_job_wait(run->context, &run->job);
+        /* Even after a failure, since what was enqueued may still use the scratch. */
+        tsr_status ended = device->streams->end_run(device->self, stream, run->event);
+        status = status != TSR_OK ? status : ended;
+    }
+    if (captured) {
+        tsri_scratch_freeze(&run->claim);
+        tsri_scratch_freeze(&run->staging_claim);
+    }
+    return status == TSR_OK ? TSR_OK : tsri_context_fail(run->context, status, NULL);
+}
+
+void tsri_run_bind(tsri_run *run, char *const *arguments)
+{
+    tsri_buffer *buffers = run->schedule.buffers;
+    for (size_t i = 0; i < run->schedule.buffer_count; i++)
+        if (buffers[i].argument != TSRI_IN_SCRATCH)
+            buffers[i].view.data =
+                (char *)((uintptr_t)arguments[buffers[i].argument] + buffers[i].offset);
+}
+
+tsr_status tsri_run_start(tsri_run *run, uint64_t hash, void *stream, bool captured)
+{
+    if (run->event)
+        return enqueue(run, hash, stream, captured);
+    submit(run, hash, stream);
+    run->claim.in_use = run->claim.link != NULL;
+    return tsri_job_poll(run->context);
+}
+
+bool tsri_run_in_flight(const tsri_run *run)
+{
+    return run->started && !run->job.done;
+}
+
+/* Whether the device has finished the run. A rank that has failed may hold it up, or may have let
+ * it finish on garbage: an aborted NCCL kernel signals its peers without copying. */
+static tsr_status probe_device(void *user, bool *done)
+{
+    const tsri_run *run = user;
+    const tsri_group *group = run->spec.group;
+    TSRI_TRY(run->device->streams->event_query(run->device->self, run->event, done));
+    for (int i = 0; i < group->size; i++) {
+        const tsri_peer *peer = tsri_context_peer(run->context, group->members[i]);
+        if (peer)
+            TSRI_TRY(tsri_peer_check_failure(peer));
+    }
+    return TSR_OK;
+}
+
+tsr_status tsri_run_test(tsri_run *run, bool *done)
+{
+    *done = !run->started;
+    if (!run->started)
+        return TSR_OK;
+    TSRI_TRY(tsri_job_test(run->context, &run->job));
+    if (!run->event) {
+        *done = run->job.done;
+        return TSR_OK;
+    }
+    TSRI_TRY(tsri_context_check(run->context));
+    tsr_status status = probe_device(run, done);
+    *done &= status == TSR_OK;
+    return status == TSR_OK ? TSR_OK : tsri_context_fail(run->context, status, NULL);
+}
+
+tsr_status tsri_run_wait(tsri_run *run)
+{
+    if (!run->started)
+        return TSR_OK;
+    TSRI_TRY(tsri_job_wait(run->context, &run->job));
+    return run->event ? tsri_context_poll(run->context, run->name, probe_device, run) : TSR_OK;
+}
+
+const tsri_traffic *tsri_run_traffic(const tsri_run *run)
+{
+    return &run->traffic;
+}

@@ -1,0 +1,94 @@
+/* A run: a schedule, with all that executing it again and again needs.
+ *
+ * A front end builds a schedule and creates a run. The ranks settle on one configuration, and each
+ * gets its scratch. From then on binding, starting and waiting allocate nothing. */
+#ifndef TSRI_EXEC_RUN_H
+#define TSRI_EXEC_RUN_H
+
+#include "comm/context.h"
+#include "exec/schedule.h"
+
+enum {
+    TSRI_RUN_NAME_BYTES = 128
+};
+
+typedef struct tsri_run tsri_run;
+
+typedef struct tsri_run_spec {
+    const tsri_device *device;
+    tsri_group *group;       /* The ranks that take part. */
+    const char *name;        /* For messages. It is copied. */
+    uint64_t staging_budget; /* The most scratch that messages may take. */
+    void *workspace;         /* The caller's scratch; NULL to use the context's. */
+    size_t workspace_bytes;
+    /* Even a little scratch is the context's shared block, so that a new run seldom allocates. */
+    bool always_shares;
+} tsri_run_spec;
+
+/* Local. Takes over the schedule, even after a failure. */
+tsr_status tsri_run_create(tsr_context *context, const tsri_run_spec *spec, tsri_schedule *schedule,
+                           tsri_run **out);
+
+/* Aborts the context if the host is still in the run, and waits for it if a device is. */
+void tsri_run_destroy(tsri_run *run);
+
+/* What the two ends of every channel must have in common. */
+typedef struct tsri_run_config {
+    uint32_t net_connections; /* The most in one phase on any rank. It limits a chunk's length. */
+    unsigned native_steps;    /* Bit i: step i runs natively. */
+} tsri_run_config;
+
+/* What this rank needs and can do. The ranks take the most connections and the common steps. */
+tsri_run_config tsri_run_propose(const tsri_run *run);
+
+/* Collective over the groups of those steps: gets their communicators. A failure fails the
+ * context. */
+tsr_status tsri_run_connect(const tsri_run *run, unsigned native_steps);
+
+/* Local. Waits for the run, drops its scratch and works out how much it now needs. */
+tsr_status tsri_run_configure(tsri_run *run, tsri_run_config config);
+
+/* Local. Gets the scratch of a configured run, which makes it ready. */
+tsr_status tsri_run_get_scratch(tsri_run *run);
+
+bool tsri_run_is_ready(const tsri_run *run);
+unsigned tsri_run_native_steps(const tsri_run *run);
+
+/* A configured run's scratch, in bytes. */
+typedef struct tsri_scratch_usage {
+    size_t needed;
+    size_t shared;        /* Of `needed`, what lies in the context's shared blocks. */
+    size_t shared_blocks; /* The length of those blocks. */
+    size_t shortfall;     /* What tsri_run_get_scratch() would allocate. */
+} tsri_scratch_usage;
+
+tsri_scratch_usage tsri_run_scratch_usage(const tsri_run *run);
+
+/* The run's present scratch lives as long as the context, for a graph that outlives the run. */
+void tsri_run_keep_scratch(const tsri_run *run);
+
+/* Gives the buffers their addresses. `arguments` has every pointer that the schedule names. */
+void tsri_run_bind(tsri_run *run, char *const *arguments);
+
+/* Refuses bound buffers that a native reduction can use neither in place nor through staging, and
+ * gives the index of the argument at fault. */
+tsr_status tsri_run_check_alignment(const tsri_run *run, size_t *argument);
+
+/* Queues a ready run that is not in flight. Runs with different hashes do not meet.
+ *
+ * On the host it offers the first data and returns. On a device it enqueues the whole run on
+ * `stream`, which has passed the device's `check_stream`; that also gave `captured`. A failure
+ * fails the context. */
+tsr_status tsri_run_start(tsri_run *run, uint64_t hash, void *stream, bool captured);
+
+/* Whether the host has yet to finish the last run. */
+bool tsri_run_in_flight(const tsri_run *run);
+
+/* Both cover the device's work too. */
+tsr_status tsri_run_test(tsri_run *run, bool *done);
+tsr_status tsri_run_wait(tsri_run *run);
+
+/* What the last run has moved so far. A native stage counts as what its phases would move. */
+const tsri_traffic *tsri_run_traffic(const tsri_run *run);
+
+#endif

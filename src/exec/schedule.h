@@ -1,0 +1,190 @@
+/* A schedule: all that one rank does in a run, as data.
+ *
+ * A schedule is a list of stages, and a stage a list of phases. In a phase the rank streams parts
+ * along channels: one to each rank that needs something, and one from each source. The two ends of
+ * a channel list the same parts in the same order, so nothing but data need travel. A stage may
+ * also list native calls, which a net with collectives of its own runs in place of the phases. */
+#ifndef TSRI_EXEC_SCHEDULE_H
+#define TSRI_EXEC_SCHEDULE_H
+
+#include "base/arena.h"
+#include "base/integer.h"
+#include "base/staging.h"
+#include "comm/net.h"
+#include "kernels/kernel.h"
+
+enum {
+    TSRI_IN_SCRATCH = -1
+};
+
+/* A local tensor. It lies in the run's scratch, or at one of the pointers that a run is bound to.
+ */
+typedef struct tsri_buffer {
+    tsri_view view;   /* The front end sets the strides, and the run sets the address. */
+    int64_t argument; /* The index of that pointer, or TSRI_IN_SCRATCH. */
+    uint64_t offset;  /* In bytes. */
+} tsri_buffer;
+
+/* What a channel carries of one tensor: boxes, each in row-major order.
+ *
+ * Equal tensors share a part. It is carried `repeat` times, and repetition i uses the buffers at
+ * `from_buffer + i` and `to_buffer + i`. So a schedule does not grow with tensors times peers. */
+typedef struct tsri_part {
+    struct tsri_part *next;
+    const tsri_reduction *reduction; /* NULL for a copy or a fill. */
+    const int64_t *boxes;            /* See tsri_box_extent(). */
+    int64_t count;                   /* Elements in all the boxes. */
+    size_t from_buffer;              /* Read if this rank is a sender. */
+    size_t to_buffer;                /* Written if this rank is the receiver. */
+    size_t repeat;
+    uint32_t box_count;
+    uint8_t ndim;
+
+    /* Values of tsr_dtype. A reduction rounds to `result_dtype` before it casts. */
+    uint8_t from_dtype;
+    uint8_t wire_dtype;
+    uint8_t result_dtype;
+    uint8_t to_dtype;
+
+    uint8_t wire_size;  /* Bytes in an element of `wire_dtype`. */
+    uint8_t fill;       /* The tsr_op whose identity a channel with no peers writes. */
+    bool mixed_strides; /* The repetitions' buffers may differ in their strides. */
+} tsri_part;
+
+/* A box is three arrays of `ndim`: its extent, its start in the sender's buffer, and its start in
+ * the receiver's. The last is not set in an outbound box. */
+static inline const int64_t *tsri_box_extent(const tsri_part *part, uint32_t box)
+{
+    return part->boxes + (size_t)box * 3 * part->ndim;
+}
+
+/* Of one repetition. */
+static inline uint64_t tsri_part_bytes(const tsri_part *part)
+{
+    return (uint64_t)part->count * part->wire_size;
+}
+
+/* An outbound channel has one peer, which is another rank.
+ *
+ * An inbound channel has one peer for copies and none for fills. For reductions it has one for each
+ * term, in order, and each of them sends every part. This rank may be a peer, even several times:
+ * each further term of its own is `repeat` buffers after the last. No other rank is in two inbound
+ * channels of a phase. */
+typedef struct tsri_channel {
+    struct tsri_channel *next;
+    tsri_part *first;
+    tsri_part *last;
+    uint64_t bytes;
+    uint64_t staged_bytes; /* Set by the run: at least what a net cannot move in place. */
+    uint32_t signature;    /* A hash of the parts. Ends that differ in it do not meet. */
+    int peer_count;
+    int peers[];
+} tsri_channel;
+
+/* Whether the channel carries just one tensor. */
+static inline bool tsri_channel_is_single(const tsri_channel *channel)
+{
+    return channel->first == channel->last && channel->first->repeat == 1;
+}
+
+/* Nothing that a phase writes is read in it. */
+typedef struct tsri_phase {
+    struct tsri_phase *next;
+    tsri_channel *inbound;
+    tsri_channel *outbound;
+    uint32_t serial; /* The same on every rank, although ranks leave out their idle phases. */
+    bool reduces;    /* Some rank reduces in it. */
+} tsri_phase;
+
+/* The input or output of a native call: blocks of one buffer, which travel one after another. */
+typedef struct tsri_operand {
+    size_t buffer;
+    /* The extent and then the start of each block. NULL if the whole buffer is the operand, and is
+     * known to be contiguous and aligned. */
+    const int64_t *blocks;
+    int block_count;
+    tsr_dtype dtype; /* Of the buffer. */
+    bool contiguous; /* Set by the builder: the buffer holds the blocks just as they travel. */
+} tsri_operand;
+
+typedef struct tsri_native_call {
+    struct tsri_native_call *next;
+    tsri_native_args args;
+    tsri_operand input;
+    tsri_operand output;
+    int ndim;
+
+    /* Set by the builder. */
+    size_t staging_offset;
+    size_t staging_bytes;
+} tsri_native_call;
+
+/* What the flight recorder is told of `repeat` equal collectives, or of one transfer. */
+typedef struct tsri_trace_item {
+    struct tsri_trace_item *next;
+    tsri_trace_collective what;
+    size_t repeat;
+    int peer; /* Of a transfer. */
+} tsri_trace_item;
+
+/* All that a stage does on one group. Its calls are launched together and its items recorded
+ * together, so every member has the same launch whatever other groups it is in. */
+typedef struct tsri_group_work {
+    struct tsri_group_work *next;
+    tsri_group *group;
+    tsri_native_call *first_call;
+    tsri_native_call *last_call;
+    tsri_trace_item *first_item;
+    tsri_trace_item *last_item;
+    tsri_ticket ticket; /* Set by the run. */
+} tsri_group_work;
+
+/* Bytes from and to other ranks, and the parts that carry them. */
+typedef struct tsri_traffic {
+    uint64_t recv_bytes;
+    uint64_t send_bytes;
+    uint64_t recv_parts;
+    uint64_t send_parts;
+} tsri_traffic;
+
+static inline void tsri_traffic_add(tsri_traffic *total, const tsri_traffic *more)
+{
+    total->recv_bytes = tsri_saturating_add(total->recv_bytes, more->recv_bytes);
+    total->send_bytes = tsri_saturating_add(total->send_bytes, more->send_bytes);
+    total->recv_parts += more->recv_parts;
+    total->send_parts += more->send_parts;
+}
+
+typedef struct tsri_stage {
+    struct tsri_stage *next;
+    const char *name; /* For messages; may be NULL. */
+    int step;         /* Below TSRI_MOST_STEPS. The stages of a step all run natively, or none. */
+    size_t first_buffer; /* Added to the buffer indices of its parts and operands. */
+    uint32_t serial;     /* Added to the serials of its phases. */
+    bool is_copy;        /* It shares the lists below with an earlier stage. */
+
+    tsri_phase *phases;
+    tsri_group_work *groups;
+    tsri_traffic traffic;        /* Of the phases. */
+    size_t scratch_bytes;        /* That the buffers of its phases take. */
+    size_t native_scratch_bytes; /* That the buffers of its native calls take. */
+    size_t native_staging_bytes;
+} tsri_stage;
+
+enum {
+    TSRI_MOST_STEPS = 4
+};
+
+/* All zeros is an empty schedule. */
+typedef struct tsri_schedule {
+    tsri_stage *stages;
+    tsri_buffer *buffers;
+    size_t buffer_count;
+    unsigned native_steps;  /* Bit i: the native calls of step i can replace its phases. */
+    uint64_t written_bytes; /* To the caller's buffers. Only a hint for the kernels. */
+    tsri_arena arena;       /* Holds all but the buffers. */
+} tsri_schedule;
+
+void tsri_schedule_finish(tsri_schedule *schedule);
+
+#endif

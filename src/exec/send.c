@@ -1,0 +1,167 @@
+/* The sending end of a channel. */
+#include <string.h>
+
+#include "comm/shm/attach.h"
+#include "exec/state.h"
+
+static void count_sent(tsri_run *run, const tsri_cursor *cursor, int64_t count)
+{
+    run->traffic.send_parts += cursor->done == 0;
+    run->traffic.send_bytes += (uint64_t)count * cursor->part->wire_size;
+}
+
+/* Packs as much of this repetition as fits in [*end, capacity), and moves `end` past it. */
+static tsr_status pack(tsri_cursor *cursor, tsri_run *run, char *data, size_t capacity, size_t *end)
+{
+    const tsri_part *part = cursor->part;
+    const tsri_view *tensor = &tsri_run_source(run, cursor)->view;
+    int64_t count =
+        TSRI_MIN(tsri_cursor_left(cursor), (int64_t)((capacity - *end) / part->wire_size));
+    count_sent(run, cursor, count);
+    tsri_view input;
+    tsri_task task;
+    tsri_task_begin(&task, part, 1, &input, part->wire_dtype);
+    while (count) {
+        tsri_slice slice;
+        slice.extent = task.extent;
+        tsri_cursor_take(cursor, count, &slice);
+        tsri_view_at(tensor->data, tensor->stride, part->ndim, slice.from, &input);
+        tsri_view_packed(data + *end, part->ndim, slice.extent, part->wire_size, &task.out);
+        TSRI_TRY(tsri_run_add_task(run, &task));
+        *end += (size_t)slice.count * part->wire_size;
+        count -= slice.count;
+    }
+    return TSR_OK;
+}
+
+static tsr_status fill_message(tsri_send_conn *conn, tsri_run *run)
+{
+    tsri_cursor *cursor = &conn->pipeline.cursor;
+    tsri_message *message = tsri_pipeline_begin(&conn->pipeline, run, true);
+    if (message->in_place) {
+        int64_t count = (int64_t)(message->bytes / cursor->part->wire_size);
+        count_sent(run, cursor, count);
+        tsri_cursor_skip(cursor, count);
+        return TSR_OK;
+    }
+    for (size_t end = 0; end < message->bytes; end = tsri_round_up(end, TSRI_PART_ALIGNMENT))
+        TSRI_TRY(pack(cursor, run, message->data, message->bytes, &end));
+    return TSR_OK;
+}
+
+/* Whether the device exposes the part at the cursor. One that has begun to be packed is not. */
+static bool exposes(const tsri_send_conn *conn, const tsri_run *run, tsri_remote_view *view)
+{
+    const tsri_part *part = conn->pipeline.cursor.part;
+    if (!part || conn->pipeline.cursor.done)
+        return false;
+    const tsri_view *tensor = &tsri_run_source(run, &conn->pipeline.cursor)->view;
+    int outer;
+    tsri_send_source source = {tensor->data, tsri_part_bytes(part),
+                               tsri_contiguous_bytes(part->ndim, part->boxes, tensor->stride,
+                                                     tsr_dtype_size(part->from_dtype), &outer),
+                               run->tuner.attach};
+    for (int d = 0; d < part->ndim; d++)
+        view->stride[d] = tensor->stride[d];
+    return run->device->expose(run->device->self, conn->peer, &source, view);
+}
+
+static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
+{
+    const tsri_device *device = run->device;
+    tsri_cursor *cursor = &conn->pipeline.cursor;
+    tsri_slot *slot = conn->slot;
+    size_t capacity = conn->peer->slot_bytes;
+    tsri_remote_view view = {0};
+    uint32_t views = 0;
+    for (; (views + 1) * sizeof view <= capacity && exposes(conn, run, &view); views++) {
+        memcpy(payload + views * sizeof view, &view,
+               offsetof(tsri_remote_view, stride) + cursor->part->ndim * sizeof(int64_t));
+        count_sent(run, cursor, cursor->part->count);
+        tsri_cursor_skip(cursor, cursor->part->count);
+    }
+    size_t bytes = 0;
+    if (!views) {
+        int index = (int)(conn->peer->posted % TSRI_SLOTS);
+        char *data = device->slot_data
+                         ? device->slot_data(device->self, conn->peer, true, index, &capacity)
+                         : payload;
+        do {
+            bytes = tsri_round_up(bytes, TSRI_PART_ALIGNMENT);
+            TSRI_TRY(pack(cursor, run, data, capacity, &bytes));
+        } while (cursor->part && tsri_round_up(bytes, TSRI_PART_ALIGNMENT) < capacity &&
+                 !exposes(conn, run, &view));
+    }
+    slot->tag = conn->pipeline.tag;
+    slot->bytes = (uint32_t)bytes;
+    slot->view_count = views;
+    slot->attaching = run->tuner.attach;
+    return TSR_OK;
+}
+
+tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
+{
+    if (conn->filled || !tsri_pipeline_has_room(&conn->pipeline))
+        return TSR_OK;
+    char *payload = NULL;
+    if (conn->peer) {
+        /* A device must first have awaited the slot's last reader. */
+        if (run->device->await && conn->peer->posted - conn->settled == TSRI_SLOTS)
+            return TSR_OK;
+        conn->slot = tsri_peer_reserve(conn->peer, &payload);
+        if (!conn->slot)
+            return TSR_OK;
+    }
+    conn->filled = run->progressed = true;
+    return conn->peer ? fill_slot(conn, run, payload) : fill_message(conn, run);
+}
+
+tsr_status tsri_send_post(tsri_send_conn *conn, tsri_run *run)
+{
+    const tsri_device *device = run->device;
+    if (!conn->filled)
+        return TSR_OK;
+    conn->filled = false;
+    run->progressed = true;
+    if (!conn->peer) {
+        const tsr_transport *transport = device->net->transport;
+        tsri_message *message =
+            &conn->pipeline.messages[(conn->pipeline.begun - 1) % TSRI_CHUNKS_IN_FLIGHT];
+        TSRI_TRY(transport->send(transport->user, conn->rank,
+                                 tsri_pipeline_net_tag(&conn->pipeline), message->data,
+                                 message->bytes, &message->request));
+        message->pending = true;
+        return TSR_OK;
+    }
+    if (device->signal)
+        TSRI_TRY(device->signal(device->self, conn->peer, TSRI_POSTED,
+                                (int)(conn->peer->posted % TSRI_SLOTS), run->stream,
+                                &conn->slot->fence));
+    run->unflushed = true;
+    if (device->await || conn->slot->view_count)
+        conn->to_settle = conn->peer->posted + 1;
+    tsri_peer_post(conn->peer, conn->slot);
+    return TSR_OK;
+}
+
+tsr_status tsri_send_reap(tsri_send_conn *conn, tsri_run *run)
+{
+    const tsri_device *device = run->device;
+    for (bool done = true; done && conn->pipeline.ended != conn->pipeline.begun;) {
+        TSRI_TRY(tsri_pipeline_test(&conn->pipeline, run, &done));
+        conn->pipeline.ended += done;
+        run->progressed |= done;
+    }
+    if (conn->settled >= conn->to_settle)
+        return TSR_OK;
+    tsri_peer *peer = conn->peer;
+    tsri_peer_reclaim(peer);
+    for (; conn->settled < peer->reclaimed; conn->settled++) {
+        int index = (int)(conn->settled % TSRI_SLOTS);
+        if (device->await)
+            TSRI_TRY(device->await(device->self, peer, TSRI_RELEASED, index, run->stream,
+                                   peer->outbound->fences[index]));
+        run->progressed = true;
+    }
+    return TSR_OK;
+}

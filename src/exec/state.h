@@ -1,0 +1,135 @@
+/* The inside of a run. Only this folder includes it. */
+#ifndef TSRI_EXEC_STATE_H
+#define TSRI_EXEC_STATE_H
+
+#include "exec/attach_tuner.h"
+#include "exec/connection.h"
+#include "exec/run.h"
+
+struct tsri_run {
+    tsri_job job;
+    tsr_context *context;
+    const tsri_device *device;
+
+    /* Where the run has got to. */
+    bool started;
+    uint64_t hash;
+    void *stream;
+    const tsri_stage *stage;
+    const tsri_phase *phase;    /* NULL between phases. */
+    const tsri_buffer *buffers; /* From the stage's first. */
+    tsri_traffic traffic;
+    tsri_attach_tuner tuner;
+    bool progressed; /* In this pass. */
+    bool unflushed;  /* Tasks or signals have been added since the last flush. */
+    bool reading;    /* This rank has announced that it is reading its peers' buffers. */
+    bool overlaps;   /* Some channel stages several chunks, so kernels and transfers overlap. */
+    bool unsettled;  /* The device may still be using pinned staging. */
+
+    /* The connections of the phase. The arrays have room for any phase. */
+    int send_count;
+    int recv_count;
+    int recv_channel_count;
+    tsri_send_conn *sends;
+    tsri_recv_conn *recvs;
+    tsri_recv_channel *recv_channels;
+    tsri_view *inputs; /* For the terms of one task. */
+
+    /* Fixed by creating it. */
+    tsri_schedule schedule;
+    tsri_run_spec spec;
+    void *event;              /* The end of the last run on a device; NULL on the host. */
+    uint32_t net_connections; /* The most in one phase on this rank. */
+    bool spans_nodes;
+    bool streaming; /* Targets are written past the cache. */
+
+    /* Fixed by configuring it. */
+    unsigned native_steps;
+    size_t chunk_bytes;
+    size_t buffer_bytes; /* Of the buffers that lie in scratch. */
+    size_t staging_bytes;
+
+    /* Scratch holds those buffers and then the staging, unless the net needs that in other memory.
+     */
+    bool ready;
+    tsri_claim claim;
+    tsri_claim staging_claim;
+    char *scratch; /* Where the buffers were last placed. */
+    char *staging;
+
+    char name[TSRI_RUN_NAME_BYTES];
+};
+
+static inline bool tsri_stage_is_native(const tsri_run *run, const tsri_stage *stage)
+{
+    return (run->native_steps >> stage->step & 1) != 0;
+}
+
+/* How a phase reaches another rank: NULL for the net. */
+static inline tsri_peer *tsri_run_peer(const tsri_run *run, const tsri_phase *phase, int rank)
+{
+    /* The terms of a reduction advance together, and a net in stream order cannot wait for those
+     * that come another way. */
+    bool net_only =
+        phase->reduces && run->spans_nodes && tsri_net_is_stream_ordered(run->device->net);
+    return run->device->uses_peers && !net_only ? tsri_context_peer(run->context, rank) : NULL;
+}
+
+/* The buffers of the repetition at a cursor. */
+static inline const tsri_buffer *tsri_run_source(const tsri_run *run, const tsri_cursor *cursor)
+{
+    return &run->buffers[cursor->part->from_buffer + cursor->repetition];
+}
+
+static inline const tsri_buffer *tsri_run_target(const tsri_run *run, const tsri_cursor *cursor)
+{
+    return &run->buffers[cursor->part->to_buffer + cursor->repetition];
+}
+
+/* Sets all but a task's extent and output. Zeroing the whole would cost as much as a small copy. */
+static inline void tsri_task_begin(tsri_task *task, const tsri_part *part, int input_count,
+                                   const tsri_view *inputs, tsr_dtype out_dtype)
+{
+    task->ndim = part->ndim;
+    task->input_count = input_count;
+    task->inputs = inputs;
+    task->reduction = NULL;
+    task->fill = part->fill;
+    task->in_dtype = task->result_dtype = part->from_dtype;
+    task->out_dtype = out_dtype;
+    task->streaming = false;
+}
+
+static inline tsr_status tsri_run_add_task(tsri_run *run, const tsri_task *task)
+{
+    run->unflushed = true;
+    return run->device->add(run->device->self, task, run->stream);
+}
+
+/* Launches the tasks that a device with streams has been given. */
+static inline tsr_status tsri_run_flush(tsri_run *run)
+{
+    const tsri_device *device = run->device;
+    if (!device->streams || !run->unflushed)
+        return TSR_OK;
+    run->unflushed = false;
+    run->unsettled = true;
+    return device->streams->flush(device->self, run->stream);
+}
+
+/* Points the buffers and the staging at the scratch, which another run may have moved. */
+void tsri_run_place_scratch(tsri_run *run);
+
+/* Running the current phase. A pass does a bounded amount of work and never waits. */
+void tsri_phase_begin(tsri_run *run);
+tsr_status tsri_phase_pass(tsri_run *run, bool *finished);
+void tsri_phase_list_awaited(const tsri_run *run, tsri_awaited *awaited);
+
+/* Cancels the phase's transfers. Returns false if the transport may still touch their memory. */
+bool tsri_phase_cancel(tsri_run *run);
+
+/* Tell the flight recorder about the current stage. */
+void tsri_stage_record_begin(tsri_run *run);
+void tsri_stage_record_end(tsri_run *run);
+
+#endif

@@ -1,0 +1,124 @@
+/* Before data moves, the ranks of a plan check that none has failed and that all have the same
+ * plan, and settle on one configuration for their runs. */
+#include <stdio.h>
+
+#include "reshard/executor.h"
+
+static const char purpose[] = "agreement on a plan";
+
+/* Where a ballot's `all_bits` has each set of steps, and the one other bit. */
+enum {
+    STEP_MASK = (1 << TSRI_MOST_STEPS) - 1,
+    OFFERED_SHIFT = 0,
+    NATIVE_SHIFT = TSRI_MOST_STEPS,
+    NOT_NATIVE_SHIFT = 2 * TSRI_MOST_STEPS,
+    READY = 1 << 3 * TSRI_MOST_STEPS
+};
+
+static uint32_t step_bits(unsigned offered, unsigned native)
+{
+    return offered << OFFERED_SHIFT | native << NATIVE_SHIFT |
+           (~native & STEP_MASK) << NOT_NATIVE_SHIFT;
+}
+
+static tsri_ballot fill_ballot(const tsr_executor *executor)
+{
+    const tsri_run *run = executor->run;
+    tsri_run_config proposal = tsri_run_propose(run);
+    return (tsri_ballot){.topic = TSRI_TOPIC_PLAN,
+                         .hash = executor->plan->hash + executor->device->memory,
+                         .most = proposal.net_connections,
+                         .all_bits = step_bits(proposal.native_steps, tsri_run_native_steps(run)) |
+                                     (tsri_run_is_ready(run) ? READY : 0)};
+}
+
+/* `group` is NULL only on a rank that has failed. */
+static tsr_status hold_vote(const tsri_control *voters, tsri_group *group,
+                            const tsr_executor *executor, tsr_status status, tsri_ballot *ballot)
+{
+    tsr_context *context = voters->context;
+    bool sound = status == TSR_OK;
+    *ballot = sound ? fill_ballot(executor) : (tsri_ballot){.topic = TSRI_TOPIC_PLAN};
+    tsri_ticket ticket = {0};
+    if (group)
+        ticket = tsri_record_collective(&context->recorder, &group->trace,
+                                        executor ? executor->plan->hash : 0, TSRI_NO_STEP,
+                                        (tsri_trace_collective){.op = TSRI_TRACE_AGREE});
+    if (!sound) /* If the vote itself fails, this is still the first cause. */
+        tsri_record_failure(&context->recorder, status, tsr_last_error(), 0, NULL);
+    ballot->ticket = &ticket;
+    status = tsri_vote(voters, status, ballot);
+    ballot->ticket = NULL;
+    if (sound && status == TSR_ERR_MISMATCH && context->status == TSR_OK)
+        status = tsri_executor_explain_mismatch(executor, voters, ballot);
+    return status == TSR_OK || context->status != TSR_OK
+               ? status
+               : tsri_context_report(context, status, NULL);
+}
+
+/* A rank that failed before it knew its group votes all the same. This works with no memory and
+ * with bad arguments, since those are among the things voted on. */
+static tsr_status vote_without_group(tsr_context *context, const tsr_executor *executor,
+                                     tsr_status status, size_t count, const tsr_move *moves)
+{
+    bool known = moves != NULL;
+    for (size_t i = 0; known && i < count; i++)
+        known = moves[i].from && moves[i].to;
+    tsri_control voters = tsri_control_over(context, context->world, purpose);
+    if (known) {
+        voters.size = tsri_moves_members(count, moves, context->size, context->member_buffer);
+        voters.members = context->member_buffer;
+        voters.members_hash = tsri_members_hash(voters.size, voters.members);
+    }
+    if (tsri_member_index(voters.size, voters.members, context->rank) < 0)
+        return status;
+    /* Without the group the vote would go unrecorded here, and this rank's sequence numbers would
+     * trail the others' for good. */
+    char own[TSRI_MESSAGE_BYTES];
+    tsri_group *group;
+    (void)snprintf(own, sizeof own, "%s", tsr_last_error());
+    (void)tsri_group_find(context, voters.size, voters.members, &group);
+    tsri_ballot ballot;
+    return hold_vote(&voters, group, executor, tsr_fail(status, "%s", own), &ballot);
+}
+
+static tsr_status prepare(tsr_executor *executor, tsri_run_config config)
+{
+    tsri_run *run = executor->run;
+    size_t limit = executor->plan->opts.scratch_limit;
+    if (!tsri_run_is_ready(run) || tsri_run_native_steps(run) != config.native_steps) {
+        TSRI_TRY(tsri_run_configure(run, config));
+        if (executor->cache && limit)
+            tsri_cache_make_room(executor->cache, executor->context, run, limit);
+        TSRI_TRY(tsri_run_get_scratch(run));
+    }
+    return tsri_executor_check_alignment(executor);
+}
+
+tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
+                               size_t count, const tsr_move *moves)
+{
+    tsri_group *group = executor ? executor->group : NULL;
+    if (!group)
+        return status == TSR_OK ? TSR_OK
+                                : vote_without_group(context, executor, status, count, moves);
+    tsri_control voters = tsri_control_over(context, group, purpose);
+    tsri_ballot ballot;
+    TSRI_TRY(hold_vote(&voters, group, executor, status, &ballot));
+    /* A cached executor may now meet ranks whose strides rule out a native step, or allow one. */
+    tsri_run_config config = {ballot.most, ballot.all_bits >> OFFERED_SHIFT & STEP_MASK};
+    if (ballot.all_bits == (step_bits(config.native_steps, config.native_steps) | READY))
+        return TSR_OK;
+    TSRI_TRY(tsri_run_connect(executor->run, config.native_steps));
+    return hold_vote(&voters, group, executor, prepare(executor, config), &ballot);
+}
+
+tsr_status tsr_reshard_decline(tsr_context *context, size_t count, const tsr_move *moves,
+                               tsr_status failure)
+{
+    TSRI_REQUIRE(context);
+    if (failure == TSR_OK)
+        return tsri_fail(TSR_ERR_INVALID, "%s: the failure is TSR_OK", __func__);
+    return context->status == TSR_OK ? tsri_executor_agree(context, NULL, failure, count, moves)
+                                     : failure;
+}

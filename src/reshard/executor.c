@@ -1,0 +1,181 @@
+#include "reshard/executor.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/options.h"
+#include "reshard/lowering.h"
+
+enum {
+    /* Destroying an executor shrinks shared scratch that is this many times what is still used. */
+    SCRATCH_SLACK = 4
+};
+
+static tsr_status create_run(tsr_executor *executor, const tsr_executor_opts *opts)
+{
+    tsr_context *context = executor->context;
+    tsri_lowering lowering = {.plan = executor->plan,
+                              .rank = context->rank,
+                              .context = context,
+                              .group = executor->group,
+                              .device = executor->device,
+                              .tensors = &executor->tensors};
+    tsri_schedule schedule;
+    tsr_status status = tsri_lower_plan(&lowering, &schedule);
+    if (status != TSR_OK) {
+        tsri_schedule_finish(&schedule);
+        return status;
+    }
+    char name[TSRI_RUN_NAME_BYTES];
+    (void)snprintf(name, sizeof name, "plan %016" PRIx64, executor->plan->hash);
+    tsri_run_spec spec = {.device = executor->device,
+                          .group = executor->group,
+                          .name = name,
+                          .staging_budget = executor->plan->staging_budget,
+                          .workspace = opts->workspace,
+                          .workspace_bytes = opts->workspace_bytes};
+    return tsri_run_create(context, &spec, &schedule, &executor->run);
+}
+
+static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
+{
+    tsr_context *context = executor->context;
+    const tsr_plan *plan = executor->plan;
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_executor_opts, opts));
+    if (plan->rank_limit > context->size)
+        return tsri_fail(TSR_ERR_INVALID, "a mesh names rank %d, but there are only %d ranks",
+                         plan->rank_limit - 1, context->size);
+    if (tsri_member_index(plan->member_count, plan->members, context->rank) < 0)
+        return TSR_OK;
+    TSRI_TRY(tsri_group_find(context, plan->member_count, plan->members, &executor->group));
+    TSRI_TRY(tsri_context_device(context, opts->memory, &executor->device));
+    if ((uintptr_t)opts->workspace % TSRI_SCRATCH_ALIGNMENT != 0)
+        return tsri_fail(TSR_ERR_INVALID, "the workspace at %p is not aligned to %d bytes",
+                         opts->workspace, TSRI_SCRATCH_ALIGNMENT);
+    TSRI_TRY(tsri_tensors_init(&executor->tensors, plan, context->rank, opts->strides));
+    return create_run(executor, opts);
+}
+
+tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
+                             const tsr_executor_opts *opts, tsr_executor **out)
+{
+    *out = tsri_calloc(1, sizeof **out);
+    if (!*out)
+        return TSR_ERR_NOMEM;
+    (*out)->context = context;
+    (*out)->plan = tsri_plan_share(plan);
+    return build(*out, opts);
+}
+
+tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
+                               const tsr_executor_opts *given, tsr_executor **out)
+{
+    if (out)
+        *out = NULL;
+    TSRI_REQUIRE(context);
+    TSRI_TRY(tsri_context_check(context));
+    tsr_executor_opts opts;
+    tsr_executor *executor = NULL;
+    tsr_status status = TSRI_READ_OPTIONS(tsr_executor_opts, given, &opts);
+    if (!plan || !out)
+        status = tsri_fail(TSR_ERR_INVALID, "%s: %s is NULL", __func__, plan ? "out" : "plan");
+    if (status == TSR_OK)
+        status = tsri_executor_new(context, plan, &opts, &executor);
+    status = tsri_executor_agree(context, executor, status, plan ? plan->move_count : 0,
+                                 plan ? plan->moves : NULL);
+    if (status == TSR_OK && out)
+        *out = executor;
+    else
+        tsr_executor_destroy(executor);
+    return status;
+}
+
+void tsri_executor_free(tsr_executor *executor)
+{
+    if (!executor)
+        return;
+    tsri_run_destroy(executor->run);
+    tsri_tensors_finish(&executor->tensors);
+    tsr_plan_destroy(executor->plan);
+    free(executor);
+}
+
+void tsr_executor_destroy(tsr_executor *executor)
+{
+    tsr_context *context = executor ? executor->context : NULL;
+    tsri_executor_free(executor);
+    if (context)
+        tsri_scratch_trim(context, SCRATCH_SLACK);
+}
+
+size_t tsr_executor_scratch_bytes(const tsr_executor *executor)
+{
+    return executor && executor->run ? tsri_run_scratch_usage(executor->run).needed : 0;
+}
+
+tsr_status tsri_executor_check_alignment(const tsr_executor *executor)
+{
+    size_t index;
+    if (!executor->tensors.checked || tsri_run_check_alignment(executor->run, &index) == TSR_OK)
+        return TSR_OK;
+    return tsri_tensors_blame(&executor->tensors, index);
+}
+
+tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers, void *stream,
+                              bool *captured)
+{
+    const tsri_device *device = executor->device;
+    *captured = false;
+    if (!executor->run)
+        return TSR_OK;
+    if (!tsri_tensors_are_bound(&executor->tensors, buffers)) {
+        TSRI_TRY(tsri_tensors_bind(&executor->tensors, device, buffers));
+        tsri_run_bind(executor->run, executor->tensors.arguments);
+    }
+    if (!device->streams)
+        return TSR_OK;
+    TSRI_TRY(tsri_executor_check_alignment(executor));
+    return device->streams->check_stream(device->self, stream, executor->group->size > 1, captured);
+}
+
+tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
+{
+    TSRI_REQUIRE(executor);
+    TSRI_TRY(tsri_context_check(executor->context));
+    if (!executor->run)
+        return TSR_OK;
+    if (tsri_run_in_flight(executor->run))
+        return tsri_fail(TSR_ERR_INVALID,
+                         "this executor's last run is still in flight; wait for it first");
+    bool captured;
+    TSRI_TRY(tsri_executor_bind(executor, buffers, stream, &captured));
+    return tsri_run_start(executor->run, executor->plan->hash, stream, captured);
+}
+
+tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
+{
+    TSRI_REQUIRE(executor);
+    TSRI_REQUIRE(done);
+    *done = true;
+    return executor->run ? tsri_run_test(executor->run, done) : TSR_OK;
+}
+
+tsr_status tsr_executor_wait(tsr_executor *executor)
+{
+    TSRI_REQUIRE(executor);
+    return executor->run ? tsri_run_wait(executor->run) : TSR_OK;
+}
+
+tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
+{
+    TSRI_TRY(tsr_executor_start(executor, buffers, stream));
+    return tsr_executor_wait(executor);
+}
+
+tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffic *traffic)
+{
+    TSRI_REQUIRE(executor);
+    TSRI_REQUIRE(traffic);
+    return tsri_write_traffic(executor->run ? tsri_run_traffic(executor->run) : &(tsri_traffic){0},
+                              traffic);
+}

@@ -1,0 +1,44 @@
+/* The executor: a plan, this rank's tensors and the run that moves them. */
+#ifndef TSRI_RESHARD_EXECUTOR_H
+#define TSRI_RESHARD_EXECUTOR_H
+
+#include "exec/cache.h"
+#include "reshard/tensors.h"
+
+struct tsr_executor {
+    tsr_context *context;
+    tsr_plan *plan;
+    tsri_cache *cache; /* Its other entries share the plan's scratch limit. May be NULL. */
+
+    /* All zeros on a rank that the plan does not name. */
+    tsri_group *group;
+    const tsri_device *device;
+    tsri_tensors tensors;
+    tsri_run *run;
+};
+
+/* The local half of preparing. Gives a half-built executor to free even after a failure. */
+tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
+                             const tsr_executor_opts *opts, tsr_executor **out);
+
+/* Unlike tsr_executor_destroy(), it leaves the context's scratch as long as it is. */
+void tsri_executor_free(tsr_executor *executor);
+
+/* The collective half; `status` says how this rank has fared so far. An executor that is already
+ * prepared is only checked against the others. `moves` tell which ranks take part if there is no
+ * executor; if they do not either, all do. */
+tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
+                               size_t count, const tsr_move *moves);
+
+/* Collective, after a vote in which plans differed: says how. */
+tsr_status tsri_executor_explain_mismatch(const tsr_executor *executor, const tsri_control *voters,
+                                          const tsri_ballot *ballot);
+
+/* Local. Takes the buffers of a run, and checks that the device can run on them and on `stream`. */
+tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers, void *stream,
+                              bool *captured);
+
+/* Local. Checks the bound buffers against the steps that are now native. */
+tsr_status tsri_executor_check_alignment(const tsr_executor *executor);
+
+#endif

@@ -1,0 +1,276 @@
+/* What one rank sends, receives and fills in a hop. */
+#include "plan/routing.h"
+#include "reshard/lowering.h"
+
+/* One round of one hop, as this rank sees it. */
+typedef struct hop_round {
+    tsri_lowering *lowering;
+    int rank;
+    tsri_arena *scratch;
+    const tsri_route *route;
+    const tsri_hop *hop;
+    tsri_store from_store;
+    int window;
+    bool relay;
+    bool windowed;   /* It fills or drains a store that has windows. */
+    tsri_node node;  /* This rank's. */
+    tsri_part model; /* What all its parts have in common. */
+} hop_round;
+
+/* Regions that this rank receives from one holder. */
+typedef struct delivery {
+    const tsri_regions *regions;
+    int rank;
+    int cell; /* The holder's, with its coordinates on term axes cleared. */
+    int64_t term;
+} delivery;
+
+static bool store_cell(const hop_round *r, tsri_store store, int rank, tsri_region *cell)
+{
+    return tsri_store_window(r->route, store, rank, r->window, r->scratch, cell);
+}
+
+/* The part of a transfer that passes through this round's window. */
+static const tsri_regions *in_window(const hop_round *r, const tsri_regions *regions, int sender,
+                                     int receiver)
+{
+    tsri_store store = r->route->hops[0].to_store;
+    tsri_region window;
+    if (!store_cell(r, store, r->hop->to_store == store ? receiver : sender, &window))
+        return NULL;
+    for (int d = r->model.ndim; d < window.ndim; d++) /* It takes any terms. */
+        tsri_spans_set(&window.dim[d], 0, INT64_MAX);
+    return tsri_regions_within(regions, &window, r->scratch);
+}
+
+/* Adds one part that comes from each of the `count` holders. */
+static void receive(const hop_round *r, const delivery *holders, int count, const tsri_region *own)
+{
+    tsri_region theirs;
+    const tsri_regions *regions =
+        r->windowed ? in_window(r, holders->regions, holders->rank, r->rank) : holders->regions;
+    if (!regions || !store_cell(r, r->from_store, holders->rank, &theirs))
+        return;
+    int *peers = tsri_arena_alloc(r->scratch, (size_t)count * sizeof *peers);
+    if (!peers)
+        return;
+    for (int i = 0; i < count; i++)
+        peers[i] = holders[i].rank;
+    tsri_builder_receive(&r->lowering->builder,
+                         tsri_part_of_regions(r->lowering, &r->model, regions, &theirs, own), count,
+                         peers);
+}
+
+static void send(const hop_round *r, int peer, const tsri_regions *regions, const tsri_region *own)
+{
+    if (r->windowed)
+        regions = in_window(r, regions, r->rank, peer);
+    if (regions)
+        tsri_builder_send(&r->lowering->builder,
+                          tsri_part_of_regions(r->lowering, &r->model, regions, own, NULL), peer);
+}
+
+typedef struct deliveries {
+    delivery *items; /* Terms wait here until they are sorted. */
+    size_t count;
+    size_t capacity;
+    tsri_region own;
+} deliveries;
+
+static void deliver(const hop_round *r, deliveries *list, int rank, const tsri_regions *regions)
+{
+    const tsri_tiling *from = &r->hop->from;
+    if (!regions)
+        return;
+    delivery item = {.regions = regions, .rank = rank};
+    if (!r->model.reduction) {
+        if (rank != r->rank || r->from_store != r->hop->to_store)
+            receive(r, &item, 1, &list->own);
+        return;
+    }
+    int position = tsr_mesh_position(from->mesh, rank);
+    item.term = regions->region.dim[tsri_term_dim(from)].hull.begin;
+    for (const tsri_axis *axis = from->axes; axis < from->axes + from->axis_count; axis++)
+        if (axis->dim != TSRI_REPLICATED && axis->dim != tsri_term_dim(from))
+            item.cell += tsri_axis_coordinate(axis, position) * axis->stride;
+    delivery *items = tsri_grow(list->items, &list->capacity, list->count + 1, sizeof item);
+    r->scratch->failed |= !items;
+    if (items) {
+        list->items = items;
+        items[list->count++] = item;
+    }
+}
+
+static int compare_terms(const void *left, const void *right)
+{
+    const delivery *a = left;
+    const delivery *b = right;
+    return a->cell != b->cell ? a->cell - b->cell : (int)(a->term - b->term);
+}
+
+static void deliver_imports(const hop_round *r, deliveries *list, const tsri_node_member *self)
+{
+    const tsri_tiling *senders = &r->hop->senders;
+    const tsri_regions *imports = self->imports;
+    int count;
+    const int *cells = tsri_tiling_cells_within(
+        senders, imports->next ? &self->wanted : &imports->region, r->scratch, &count);
+    int replica = tsri_import_replica(r->hop, self->position);
+    for (int i = 0; i < count; i++) {
+        tsri_arena_mark mark = r->scratch->top;
+        tsri_region cell;
+        tsri_tiling_cell(senders, cells[i], r->scratch, &cell);
+        const tsri_regions *regions = tsri_regions_within(imports, &cell, r->scratch);
+        deliver(r, list, tsri_mesh_rank(senders->mesh, cells[i] + replica), regions);
+        /* Of the terms of a cell, only the first one's regions are read again. */
+        if (!r->model.reduction || cell.dim[tsri_term_dim(senders)].hull.begin > 0)
+            tsri_arena_rewind(r->scratch, mark);
+    }
+}
+
+static void add_receives(const hop_round *r, const tsri_node_member *self)
+{
+    deliveries list = {0};
+    if (self->position < 0 || !store_cell(r, r->hop->to_store, self->rank, &list.own))
+        return;
+    for (const tsri_nearby *near = tsri_node_sources(&r->node, self, r->relay, r->scratch); near;
+         near = near->next)
+        deliver(r, &list, near->rank, near->regions);
+    if (self->imports && !r->relay)
+        deliver_imports(r, &list, self);
+    if (list.count && !r->scratch->failed) {
+        size_t terms = (size_t)r->hop->from.shape[tsri_term_dim(&r->hop->from)];
+        qsort(list.items, list.count, sizeof *list.items, compare_terms);
+        for (size_t i = 0; i + terms <= list.count; i += terms)
+            receive(r, &list.items[i], (int)terms, &list.own);
+    }
+    free(list.items);
+}
+
+static void add_sends_within_node(const hop_round *r, const tsri_region *own)
+{
+    const tsri_node *node = &r->node;
+    for (int i = 0; i < node->count; i++) {
+        const tsri_node_member *m = &node->members[i];
+        if (m->rank == r->rank)
+            continue;
+        tsri_arena_mark mark = r->scratch->top;
+        for (const tsri_nearby *near = tsri_node_sources(node, m, r->relay, r->scratch); near;
+             near = near->next)
+            if (near->rank == r->rank)
+                send(r, m->rank, near->regions, own);
+        tsri_arena_rewind(r->scratch, mark);
+    }
+}
+
+static void add_exports(const hop_round *r, const tsri_region *own)
+{
+    const tsri_hop *hop = r->hop;
+    int position = tsr_mesh_position(hop->from.mesh, r->rank);
+    if (position < 0)
+        return;
+    tsri_region offer;
+    tsri_tiling_cell(&hop->senders, position, r->scratch, &offer);
+    int replica = position - tsri_tiling_cell_id(&hop->senders, position);
+    int count;
+    const int *cells = tsri_tiling_cells_within(&hop->to, &offer, r->scratch, &count);
+    int replicas = tsri_tiling_replica_count(&hop->to);
+    for (int k = 0; k < replicas && count; k++) {
+        int offset = tsri_tiling_replica_offset(&hop->to, k);
+        for (int i = 0; i < count; i++) {
+            if (tsri_import_replica(hop, cells[i] + offset) != replica)
+                continue;
+            tsri_arena_mark mark = r->scratch->top;
+            send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),
+                 tsri_imports_from(hop, cells[i] + offset, position, &offer, r->scratch), own);
+            tsri_arena_rewind(r->scratch, mark);
+        }
+    }
+}
+
+void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, int window,
+                    bool relay)
+{
+    const tsri_route *route = set->route;
+    const tsri_hop *hop = &route->hops[hop_index];
+    tsri_store from_store = relay ? hop->to_store : hop->from_store;
+    hop_round r = {.lowering = l,
+                   .rank = l->rank,
+                   .scratch = &l->scratch,
+                   .route = route,
+                   .hop = hop,
+                   .from_store = from_store,
+                   .window = window,
+                   .relay = relay,
+                   .windowed = tsri_store_has_windows(route, from_store) ||
+                               tsri_store_has_windows(route, hop->to_store),
+                   .model = {.reduction = tsri_hop_reduces(hop) ? &hop->reduction : NULL,
+                             .from_buffer = set->buffers[from_store],
+                             .to_buffer = set->buffers[hop->to_store],
+                             .repeat = set->count,
+                             .ndim = (uint8_t)hop->from.ndim,
+                             .from_dtype = relay ? hop->to_dtype : hop->from_dtype,
+                             .wire_dtype = relay ? hop->to_dtype : tsri_hop_wire_dtype(hop),
+                             .result_dtype = hop->result_dtype,
+                             .to_dtype = hop->to_dtype,
+                             .mixed_strides = set->mixed_strides}};
+    tsri_arena_mark mark = l->scratch.top;
+    r.node = tsri_node_of(hop, l->rank, r.scratch);
+    const tsri_node_member *self = tsri_node_find(&r.node, l->rank);
+    if (self)
+        add_receives(&r, self);
+    tsri_region own;
+    if (hop->pattern.kind != TSR_STEP_LOCAL && store_cell(&r, from_store, l->rank, &own)) {
+        add_sends_within_node(&r, &own);
+        if (!relay)
+            add_exports(&r, &own);
+    }
+    tsri_arena_rewind(&l->scratch, mark);
+}
+
+/* What a rank's cell is after the first cuts of `carriers`, in the tensor's own dimensions. */
+static bool carried(tsri_tiling carriers, int axis_count, int rank, tsri_arena *arena,
+                    tsri_region *cell)
+{
+    int position = tsr_mesh_position(carriers.mesh, rank);
+    if (position < 0)
+        return false;
+    carriers.axis_count = axis_count;
+    tsri_tiling_cell(&carriers, position, arena, cell);
+    bool any = tsri_region_volume(cell) > 0;
+    cell->ndim = carriers.ndim;
+    return any;
+}
+
+void tsri_lower_fills(tsri_lowering *l, const tsri_move_set *set)
+{
+    const tsri_route *route = set->route;
+    tsri_arena *scratch = &l->scratch;
+    tsri_arena_mark mark = scratch->top;
+    tsri_region own;
+    if (!route->fills.count || !tsri_store_cell(route, TSRI_TARGET, l->rank, scratch, &own))
+        return;
+    const tsri_hop *last = &route->hops[route->hop_count - 1];
+    own.ndim = last->to.ndim;
+    tsri_region left = own;
+    bool any_left = true;
+    for (int k = 0; k < route->fills.count && any_left; k++) {
+        tsri_regions *regions = tsri_regions_of(&left, scratch);
+        any_left = carried(last->to, route->fills.levels[k].axis_count, l->rank, scratch, &left);
+        if (any_left)
+            regions = tsri_regions_subtract(regions, &left, scratch);
+        if (!regions)
+            continue;
+        tsri_part model = {.to_buffer = set->buffers[TSRI_TARGET],
+                           .repeat = set->count,
+                           .ndim = (uint8_t)own.ndim,
+                           .from_dtype = last->to_dtype,
+                           .wire_dtype = last->to_dtype,
+                           .result_dtype = last->to_dtype,
+                           .to_dtype = last->to_dtype,
+                           .fill = route->fills.levels[k].op};
+        tsri_builder_receive(&l->builder, tsri_part_of_regions(l, &model, regions, NULL, &own), 0,
+                             NULL);
+    }
+    tsri_arena_rewind(scratch, mark);
+}
