@@ -4,12 +4,13 @@ add_library(tessera_emulation SHARED
   runtime.cpp scheduler.cpp stream.cpp)
 if(TESSERA_HAVE_NCCL)
   target_sources(tessera_emulation PRIVATE
-    nccl_comm.cpp nccl_group.cpp nccl_reduce.cpp nccl_transfer.cpp)
+    nccl_comm.cpp nccl_count.cpp nccl_group.cpp nccl_reduce.cpp nccl_transfer.cpp)
 endif()
 target_compile_features(tessera_emulation PUBLIC cxx_std_17)
 target_include_directories(tessera_emulation INTERFACE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(tessera_emulation INTERFACE TESSERA_EMULATED=1)
-target_link_libraries(tessera_emulation PUBLIC tessera_cuda_headers PRIVATE Threads::Threads)
+target_link_libraries(tessera_emulation PUBLIC tessera_cuda_headers
+                      PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # As one unit, since most of each file's compile time goes on the same headers.
 set_target_properties(tessera_emulation PROPERTIES CXX_VISIBILITY_PRESET default
                       UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -53,9 +54,9 @@ endfunction()
 tessera_emulated_kernels(emulation_probes probes.cu)
 set(suites runtime processes)
 if(TESSERA_HAVE_NCCL)
-  list(APPEND suites nccl)
+  list(APPEND suites nccl nccl_counters)
 endif()
 foreach(suite IN LISTS suites)
   tessera_test(emulated_${suite} test_${suite}.c)
-  target_link_libraries(test_emulated_${suite} PRIVATE emulation_probes)
+  target_link_libraries(test_emulated_${suite} PRIVATE emulation_probes Threads::Threads)
 endforeach()

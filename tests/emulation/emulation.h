@@ -16,11 +16,23 @@ typedef struct emu_counters {
     uint64_t allocations;  /* Of memory, streams, events and communicators. */
     uint64_t device_waits; /* cudaDeviceSynchronize(), and calls that imply it. */
     uint64_t host_waits;   /* Every call that may block on the device. */
+    uint64_t threads;      /* pthread_create(), and one for each non-blocking NCCL group. */
+    uint64_t nccl_groups;  /* Those that launch something. A call outside a group is one. */
     uint64_t nccl_sends;
-    uint64_t nccl_collectives;
+    uint64_t nccl_receives;
+    uint64_t nccl_collectives; /* Of every kind. */
+    uint64_t nccl_all_gathers;
+    uint64_t nccl_reduce_scatters;
+    uint64_t nccl_all_reduces;
+    uint64_t nccl_all_to_alls;
+    uint64_t nccl_broadcasts;
+    uint64_t nccl_sent_bytes;        /* To other ranks. README.md gives a collective's share. */
+    uint64_t nccl_received_bytes;    /* From other ranks. */
+    uint64_t nccl_largest_send_comm; /* The most ranks in a communicator given to ncclSend(). */
 } emu_counters;
 
 emu_counters emu_thread_counters(void);
+void emu_reset_thread_counters(void);
 
 /* Allocations, mappings, streams, events, graphs and communicators that the process still holds. */
 int64_t emu_live_objects(void);

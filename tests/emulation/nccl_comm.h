@@ -17,6 +17,7 @@ enum class Call {
     receive,
     broadcast,
     all_gather,
+    all_to_all,
     reduce_scatter,
     all_reduce
 };
@@ -27,6 +28,8 @@ struct Signature {
     size_t count;
     ncclDataType_t type;
     ncclRedOp_t op;
+    int group_size = 0;      /* The collectives that its group has on its communicator. */
+    uint64_t group_hash = 0; /* Of their arguments, in order. */
 };
 
 /* Carries one chunk at a time from one rank to another. */
@@ -76,6 +79,14 @@ struct Operation {
     Comm comm;
     cudaStream_t stream;
 };
+
+inline bool is_collective(const Operation &operation)
+{
+    return operation.signature.call > Call::receive;
+}
+
+/* Adds `operation` to the calling thread's counters. */
+void count_operation(const Operation &operation);
 
 /* Sets the text of ncclGetLastError(). */
 ncclResult_t nccl_fail(ncclResult_t result, const char *format, ...)

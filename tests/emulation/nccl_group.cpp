@@ -1,5 +1,6 @@
 /* Checking operations, and enqueueing them at the end of their group. */
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "allocation.h"
@@ -21,20 +22,17 @@ struct Group {
 thread_local Group open_group;
 thread_local bool break_next;
 
-bool is_collective(const Operation &operation)
-{
-    return operation.signature.call > Call::receive;
-}
-
 ncclResult_t check_buffers(const Operation &operation)
 {
-    const auto &[call, count, type, op] = operation.signature;
+    Call call = operation.signature.call;
+    ncclDataType_t type = operation.signature.type;
     const ncclComm &comm = *operation.comm;
     const char *input = static_cast<const char *>(operation.input);
     const char *output = static_cast<const char *>(operation.output);
-    size_t part = count * type_size(type);
-    size_t input_bytes = call == Call::reduce_scatter ? part * comm.size : part;
-    size_t output_bytes = call == Call::all_gather ? part * comm.size : part;
+    size_t part = operation.signature.count * type_size(type);
+    bool exchanges = call == Call::all_to_all;
+    size_t input_bytes = exchanges || call == Call::reduce_scatter ? part * comm.size : part;
+    size_t output_bytes = exchanges || call == Call::all_gather ? part * comm.size : part;
     bool reads = call == Call::broadcast ? comm.rank == operation.peer : call != Call::receive;
     if ((reads && !device_can_reach(comm.device, input, input_bytes)) ||
         (call != Call::send && !device_can_reach(comm.device, output, output_bytes)))
@@ -46,7 +44,7 @@ ncclResult_t check_buffers(const Operation &operation)
         return nccl_fail(ncclInvalidArgument, "a reduction's buffer is misaligned");
     bool in_place = input + (call == Call::reduce_scatter ? part * comm.rank : 0) ==
                     output + (call == Call::all_gather ? part * comm.rank : 0);
-    if (!in_place && input < output + output_bytes && output < input + input_bytes)
+    if ((exchanges || !in_place) && input < output + output_bytes && output < input + input_bytes)
         return nccl_fail(ncclInvalidArgument, "the buffers overlap, but not in place");
     return ncclSuccess;
 }
@@ -82,6 +80,26 @@ ncclResult_t check_group(const Group &group)
         if (each.stream->position.capture != group.operations[0].stream->position.capture)
             return nccl_fail(ncclInvalidUsage, "a group's streams are not in one capture");
     return group.error;
+}
+
+/* NCCL sorts a communicator's collectives in a group, and chooses their algorithms and channels
+ * from all of their sizes. So each one's signature covers the others. */
+void sign_collectives(std::vector<Operation> &operations)
+{
+    std::map<Comm, std::pair<int, uint64_t>> contents;
+    for (const Operation &each : operations) {
+        if (!is_collective(each))
+            continue;
+        auto &[size, hash] = contents[each.comm];
+        const Signature &own = each.signature;
+        size++;
+        for (uint64_t field : {uint64_t(own.call), uint64_t(own.count), uint64_t(own.type),
+                               uint64_t(own.op), uint64_t(each.peer)})
+            hash = (hash + field + 1) * 0x9e3779b97f4a7c15;
+    }
+    for (Operation &each : operations)
+        if (is_collective(each))
+            std::tie(each.signature.group_size, each.signature.group_hash) = contents[each.comm];
 }
 
 /* The group waits for all its streams, and for what its communicators were given before. */
@@ -135,11 +153,14 @@ ncclResult_t finish_group()
     if (group.comms.empty())
         return ncclSuccess;
     if (!group.operations.empty()) {
+        host_thread.counters.nccl_groups++;
+        sign_collectives(group.operations);
         connect(group.operations);
         group.jobs.push_back(make_launch(group.operations));
     }
     auto job = std::make_shared<Job>(all_of(group.jobs));
     if (!group.comms[0]->blocking) {
+        host_thread.counters.threads++;
         /* Set-up shows itself to the other ranks at once; a launch happens only when polled. */
         if (group.operations.empty())
             (*job)();
@@ -159,6 +180,22 @@ ncclResult_t add_to_group(const Comm &comm)
     return open_group.depth > 0 ? ncclSuccess : finish_group();
 }
 
+/* To NCCL an all-to-all is a send and a receive with every rank. */
+void add_all_to_all(const Operation &whole)
+{
+    size_t bytes = whole.signature.count * type_size(whole.signature.type);
+    for (int peer = 0; peer < whole.comm->size; peer++) {
+        Operation part = whole;
+        part.peer = peer;
+        part.input = static_cast<const char *>(whole.input) + peer * bytes;
+        part.output = static_cast<char *>(whole.output) + peer * bytes;
+        for (Call call : {Call::send, Call::receive}) {
+            part.signature.call = call;
+            open_group.operations.push_back(part);
+        }
+    }
+}
+
 ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
 {
     ncclResult_t result = nccl_api(function, [&] {
@@ -167,9 +204,11 @@ ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
         EMU_TRY(check_operation(operation));
         if (is_collective(operation) && operation.signature.count == 0)
             return ncclSuccess;
-        host_thread.counters.nccl_sends += operation.signature.call == Call::send;
-        host_thread.counters.nccl_collectives += is_collective(operation);
-        open_group.operations.push_back(operation);
+        count_operation(operation);
+        if (operation.signature.call == Call::all_to_all)
+            add_all_to_all(operation);
+        else
+            open_group.operations.push_back(operation);
         return add_to_group(operation.comm);
     });
     if (open_group.depth > 0 && result != ncclSuccess)
@@ -237,6 +276,15 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
     Signature signature = {Call::all_gather, sendcount, datatype, ncclSum};
     return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
 }
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
+                          ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
+{
+    Signature signature = {Call::all_to_all, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
+}
+#endif
 
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,

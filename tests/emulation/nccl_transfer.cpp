@@ -59,13 +59,19 @@ void expand(const Operation &operation, char *terms, std::vector<Transfer> &tran
 bool check_match(const Transfer &transfer, const Signature &sent)
 {
     const Signature &own = transfer.operation->signature;
-    if ((sent.call == own.call || own.call == Call::receive) && sent.count == own.count &&
-        sent.type == own.type && sent.op == own.op)
+    int rank = transfer.operation->comm->rank;
+    if ((sent.call != own.call && own.call != Call::receive) || sent.count != own.count ||
+        sent.type != own.type || sent.op != own.op)
+        report("NCCL mismatch: rank %d has call %d, count %zu, type %d, op %d; rank %d has %d, "
+               "%zu, %d, %d",
+               rank, static_cast<int>(own.call), own.count, own.type, own.op, transfer.peer,
+               static_cast<int>(sent.call), sent.count, sent.type, sent.op);
+    else if (sent.group_size != own.group_size || sent.group_hash != own.group_hash)
+        report("NCCL mismatch: ranks %d and %d group one communicator's collectives differently "
+               "(%d and %d in the group)",
+               rank, transfer.peer, own.group_size, sent.group_size);
+    else
         return true;
-    report("NCCL mismatch: rank %d has call %d, count %zu, type %d, op %d; rank %d has %d, %zu, "
-           "%d, %d",
-           transfer.operation->comm->rank, static_cast<int>(own.call), own.count, own.type, own.op,
-           transfer.peer, static_cast<int>(sent.call), sent.count, sent.type, sent.op);
     transfer.operation->comm->async_error = ncclInvalidUsage;
     return false;
 }

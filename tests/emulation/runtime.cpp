@@ -7,6 +7,9 @@
 #include <cstring>
 #include <ctime>
 
+#include <dlfcn.h>
+#include <pthread.h>
+
 namespace emu
 {
 
@@ -150,6 +153,21 @@ using namespace emu;
 emu_counters emu_thread_counters()
 {
     return host_thread.counters;
+}
+
+void emu_reset_thread_counters()
+{
+    host_thread.counters = {};
+}
+
+/* Hides the C library's, in a program that is linked with the stand-ins. */
+int pthread_create(pthread_t *newthread, const pthread_attr_t *attr, void *(*start_routine)(void *),
+                   void *arg) noexcept
+{
+    static const auto next =
+        reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
+    host_thread.counters.threads++;
+    return next(newthread, attr, start_routine, arg);
 }
 
 int64_t emu_live_objects()

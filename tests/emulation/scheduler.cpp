@@ -46,8 +46,11 @@ class Scheduler
     void note_first_work()
     {
         last_run_ns = now_ns();
-        if (!background.joinable())
+        if (!background.joinable()) {
+            emu_counters before = host_thread.counters; /* This thread stands for the device. */
             background = std::thread([this] { run_background(); });
+            host_thread.counters = before;
+        }
         if (idle)
             wake.notify_one();
     }

@@ -1,85 +1,6 @@
 /* The stand-in NCCL, with one thread driving every rank. */
-
-#include <nccl.h>
-
-#include "emulation/helpers.h"
+#include "emulation/nccl_ranks.h"
 #include "emulation/probes.h"
-
-enum {
-    RANKS = 3,
-    INTS = 100000
-};
-
-static ncclComm_t comms[RANKS];
-static cudaStream_t streams[RANKS];
-static int *buffers[RANKS];
-
-static ncclResult_t settle(ncclComm_t comm)
-{
-    ncclResult_t state = ncclInProgress;
-    while (state == ncclInProgress)
-        succeeds(ncclCommGetAsyncError(comm, &state));
-    return state;
-}
-
-static void create_ranks(int blocking)
-{
-    ncclUniqueId id;
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = blocking;
-    emu_set_deadlock_seconds(0.05);
-    succeeds(ncclGetUniqueId(&id));
-    succeeds(ncclGroupStart());
-    for (int rank = 0; rank < RANKS; rank++) {
-        succeeds(cudaSetDevice(rank));
-        streams[rank] = new_stream();
-        buffers[rank] = new_buffer(NULL, 2 * INTS * sizeof(int));
-        succeeds(ncclCommInitRankConfig(&comms[rank], RANKS, id, rank, &config));
-    }
-    assert_int_equal(ncclGroupEnd(), blocking ? ncclSuccess : ncclInProgress);
-    for (int rank = 0; rank < RANKS; rank++)
-        succeeds(settle(comms[rank]));
-}
-
-static int tear_down(void **state)
-{
-    (void)state;
-    for (int rank = 0; rank < RANKS; rank++)
-        succeeds(ncclCommAbort(comms[rank]));
-    for (int rank = 0; rank < RANKS; rank++) {
-        succeeds(cudaFree(buffers[rank]));
-        succeeds(cudaStreamDestroy(streams[rank]));
-    }
-    assert_int_equal(emu_live_objects(), 0);
-    return 0;
-}
-
-static void put(int rank, int at, const void *value, size_t bytes)
-{
-    succeeds(cudaMemcpyAsync(buffers[rank] + at, value, bytes, cudaMemcpyDefault, streams[rank]));
-}
-
-static ncclResult_t send_right(int rank, size_t count)
-{
-    return ncclSend(buffers[rank], count, ncclInt, (rank + 1) % RANKS, comms[rank], streams[rank]);
-}
-
-static ncclResult_t receive_left(int rank, size_t count)
-{
-    int left = (rank + RANKS - 1) % RANKS;
-    return ncclRecv(buffers[rank] + INTS, count, ncclInt, left, comms[rank], streams[rank]);
-}
-
-static void pass_round_the_ring(size_t received_count)
-{
-    succeeds(ncclGroupStart());
-    for (int rank = 0; rank < RANKS; rank++) {
-        put(rank, INTS - 1, &rank, sizeof rank);
-        succeeds(send_right(rank, INTS));
-        succeeds(receive_left(rank, received_count));
-    }
-    succeeds(ncclGroupEnd());
-}
 
 static void a_grouped_ring_passes_and_an_ungrouped_one_deadlocks(void **state)
 {
@@ -111,6 +32,62 @@ static void unequal_counts_are_an_error(void **state)
     pass_round_the_ring(INTS - 1);
     assert_int_equal(cudaStreamSynchronize(streams[0]), cudaErrorLaunchTimeout);
     assert_int_equal(settle(comms[1]), ncclInvalidUsage);
+}
+
+static void reduce_on(int rank, int at, size_t count)
+{
+    int *data = buffers[rank] + at;
+    succeeds(ncclAllReduce(data, data, count, ncclInt, ncclSum, comms[rank], streams[rank]));
+}
+
+/* Every rank makes the same two calls, and the first `grouping` ranks put them in one group. */
+static void reduce_twice(int grouping)
+{
+    create_ranks(true);
+    connect_ranks();
+    for (int rank = 0; rank < RANKS; rank++) {
+        put(rank, 0, (int[]){1, 2, 3}, 3 * sizeof(int));
+        if (rank < grouping)
+            succeeds(ncclGroupStart());
+        reduce_on(rank, 0, 1);
+        reduce_on(rank, 1, 2);
+        if (rank < grouping)
+            succeeds(ncclGroupEnd());
+    }
+}
+
+static void collectives_grouped_alike_pass(void **state)
+{
+    (void)state;
+    reduce_twice(RANKS);
+    for (int rank = 0; rank < RANKS; rank++)
+        assert_int_equal(read_int(buffers[rank] + 2, streams[rank]), 3 * RANKS);
+}
+
+static void collectives_grouped_differently_are_an_error(void **state)
+{
+    (void)state;
+    reduce_twice(1);
+    assert_int_equal(cudaStreamSynchronize(streams[0]), cudaErrorLaunchTimeout);
+    assert_true(any_rank_has(ncclInvalidUsage));
+}
+
+/* To NCCL they are no part of the collectives' schedule. */
+static void only_some_ranks_may_add_transfers_to_a_group(void **state)
+{
+    (void)state;
+    create_ranks(true);
+    connect_ranks();
+    for (int rank = 0; rank < RANKS; rank++) {
+        put(rank, 0, (int[]){rank + 5, 1}, 2 * sizeof(int));
+        succeeds(ncclGroupStart());
+        reduce_on(rank, 1, 1);
+        if (rank < 2)
+            succeeds(rank == 0 ? send_right(0, 1) : receive_left(1, 1));
+        succeeds(ncclGroupEnd());
+    }
+    assert_int_equal(read_int(buffers[1] + INTS, streams[1]), 5);
+    assert_int_equal(read_int(buffers[2] + 1, streams[2]), RANKS);
 }
 
 static void an_injected_error_hangs_the_stream_until_the_abort(void **state)
@@ -167,6 +144,10 @@ static const struct {
     {ncclUint8, ncclAvg, {200, 200, 200}, 29},                       /* The sum wraps. */
     {ncclFloat32, ncclMax, {0x7fc00000, 0x3f800000, 0}, 0x3f800000}, /* NaN loses. */
     {ncclBfloat16, ncclSum, {0x3f80, 0x4380, 0x3f80}, 0x4380},       /* 256 + 1 + 1 stays 256. */
+    {ncclFloat16, ncclSum, {0x3c00, 0x6800, 0x3c00}, 0x6800},        /* So does 2048. */
+    {ncclFloat16, ncclMin, {0x4000, 0x7e00, 0x3c00}, 0x3c00},
+    {ncclFloat16, ncclAvg, {0x7b00, 0x7b00, 0x7b00}, 0x7aff},  /* Scaled first, so no overflow. */
+    {ncclBfloat16, ncclAvg, {0x40a0, 0, 0}, 0x3fd6},           /* 5 times a rounded third. */
 };
 
 static void reductions_have_nccl_arithmetic(void **state)
@@ -208,6 +189,26 @@ static void reduce_scatter_then_all_gather_in_place(void **state)
         for (int i = 0, want = 3; i < RANKS; i++, want *= 10)
             assert_int_equal(read_int(buffers[rank] + i, streams[rank]), want);
 }
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+static void an_all_to_all_transposes_and_has_no_form_in_place(void **state)
+{
+    (void)state;
+    create_ranks(true);
+    succeeds(ncclGroupStart());
+    for (int rank = 0; rank < RANKS; rank++) {
+        put(rank, 0, (int[]){rank, 10 + rank, 20 + rank}, RANKS * sizeof(int));
+        succeeds(ncclAlltoAll(buffers[rank], buffers[rank] + RANKS, 1, ncclInt, comms[rank],
+                              streams[rank]));
+    }
+    succeeds(ncclGroupEnd());
+    for (int rank = 0; rank < RANKS; rank++)
+        for (int i = 0; i < RANKS; i++)
+            assert_int_equal(read_int(buffers[rank] + RANKS + i, streams[rank]), 10 * rank + i);
+    assert_int_equal(ncclAlltoAll(buffers[0], buffers[0], 1, ncclInt, comms[0], streams[0]),
+                     ncclInvalidArgument);
+}
+#endif
 
 static void a_broadcast_reads_only_the_root(void **state)
 {
@@ -259,19 +260,23 @@ static void a_split_orders_by_key_and_fills_its_handle_late(void **state)
     }
 }
 
-#define TEST(name) cmocka_unit_test_teardown(name, tear_down)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_grouped_ring_passes_and_an_ungrouped_one_deadlocks),
         TEST(a_first_use_blocks_the_host_until_the_peer_comes),
         TEST(unequal_counts_are_an_error),
+        TEST(collectives_grouped_alike_pass),
+        TEST(collectives_grouped_differently_are_an_error),
+        TEST(only_some_ranks_may_add_transfers_to_a_group),
         TEST(an_injected_error_hangs_the_stream_until_the_abort),
         TEST(misuse_is_refused),
         cmocka_unit_test(two_ranks_cannot_share_a_device),
         TEST(reductions_have_nccl_arithmetic),
         TEST(reduce_scatter_then_all_gather_in_place),
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+        TEST(an_all_to_all_transposes_and_has_no_form_in_place),
+#endif
         TEST(a_broadcast_reads_only_the_root),
         TEST(a_non_blocking_call_is_enqueued_only_once_polled),
         TEST(a_split_orders_by_key_and_fills_its_handle_late),
