@@ -47,6 +47,12 @@ bool emu_fail_call(const char *prefix, int skip);
 /* The next NCCL operation that this thread issues never ends, and raises an asynchronous error. */
 void emu_break_next_nccl_operation(void);
 
+/* Makes NCCL act as the release with this NCCL_VERSION() code. 0 restores the default. */
+void emu_set_nccl_version(int code);
+
+/* By default an aborted NCCL kernel releases its peers with garbage. Otherwise they hang. */
+void emu_set_abort_releases_peers(bool releases);
+
 /* How long nothing may move before a wait is reported as a deadlock. */
 void emu_set_deadlock_seconds(double seconds);
 

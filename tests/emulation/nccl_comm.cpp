@@ -1,4 +1,4 @@
-/* Making, splitting and ending communicators. */
+/* Making and splitting communicators, and what can be asked of one. */
 #include "nccl_comm.h"
 
 #include <algorithm>
@@ -10,29 +10,13 @@
 namespace emu
 {
 
-constexpr int max_ranks = 256;
-
-struct SplitOffer {
-    int color;
-    int key;
-    SharedFile file;
-};
-
-/* The channels follow it in the same file. */
-struct Meeting {
-    struct Member {
-        std::atomic<int> size; /* Zero until the rank joins. */
-        size_t host;
-        int device;
-        std::atomic<uint64_t> splits;
-        SplitOffer offers[2]; /* A rank is at most one split ahead of another. */
-    } members[max_ranks];
-};
-
 namespace
 {
 
 std::map<ncclComm_t, Comm> communicators;
+/* These keep the storage of ended communicators, so that no later one gets the same handle. */
+std::vector<std::weak_ptr<ncclComm>> retired;
+std::atomic<int> chosen_version;
 /* Files that this process keeps open for ranks that have yet to join. */
 std::vector<SharedFile> hosted_files;
 thread_local char last_error[256];
@@ -86,6 +70,7 @@ ncclResult_t enter(ncclComm &comm, const SharedFile &file)
         return nccl_fail(ncclInvalidUsage, "rank %d joined twice", comm.rank);
     const char *host = getenv("NCCL_HOSTID");
     me.host = std::hash<std::string>()(host ? host : "");
+    me.process = getpid();
     me.device = comm.device;
     me.size = comm.size;
     return ncclSuccess;
@@ -93,6 +78,10 @@ ncclResult_t enter(ncclComm &comm, const SharedFile &file)
 
 ncclResult_t join(ncclComm &comm, const SharedFile &file)
 {
+    if (comm.aborted) {
+        stop_hosting(file);
+        return check_not_aborted(comm);
+    }
     if (!comm.meeting)
         EMU_TRY(enter(comm, file));
     const Meeting::Member *members = comm.meeting->members;
@@ -107,6 +96,7 @@ ncclResult_t join(ncclComm &comm, const SharedFile &file)
             if (members[a].host == members[b].host && members[a].device == members[b].device)
                 return nccl_fail(ncclInvalidUsage, "ranks %d and %d share a GPU", b, a);
     }
+    comm.joined = true;
     return ncclSuccess;
 }
 
@@ -144,51 +134,30 @@ struct Split {
         return ncclSuccess;
     }
 
-    ncclResult_t operator()()
+    ncclResult_t advance()
     {
+        EMU_TRY(check_not_aborted(*parent));
         if (!child)
             EMU_TRY(make_child());
-        if (child)
-            EMU_TRY(join(*child, child_file));
-        stop_hosting(offer.file);
-        *out = child.get();
-        return ncclSuccess;
+        return child ? join(*child, child_file) : ncclSuccess;
+    }
+
+    /* A child that failed is handed over too, to be aborted. */
+    ncclResult_t operator()()
+    {
+        ncclResult_t result = advance();
+        if (result != ncclInProgress) {
+            stop_hosting(offer.file);
+            *out = child.get();
+        }
+        return result;
     }
 };
 
 bool is_blocking(const ncclConfig_t *config, bool fallback)
 {
-    return config && config->blocking != NCCL_CONFIG_UNDEF_INT ? config->blocking != 0 : fallback;
-}
-
-ncclResult_t check_exists(ncclComm_t comm)
-{
-    if (!communicators.count(comm))
-        return nccl_fail(ncclInvalidArgument, "%p is not a communicator", comm);
-    return ncclSuccess;
-}
-
-/* Its work ends at once if it is aborted. Either way the call, or its group, waits for that, and
- * for every graph that captured it to be destroyed. */
-ncclResult_t end_comm(ncclComm_t handle, bool abort)
-{
-    if (!handle)
-        return ncclSuccess;
-    EMU_TRY(check_exists(handle));
-    if (handle->pending && !abort)
-        return check_ready(handle);
-    Comm comm = handle->shared_from_this();
-    comm->aborted = abort;
-    comm->blocking = true;
-    comm->pending = nullptr;
-    communicators.erase(handle);
-    live_objects--;
-    return start_job(comm, [comm, last = std::move(comm->last_operation)] {
-        if (comm->hold.use_count() > 1 || (!last.capture && !reached(last.frontier)))
-            return ncclInProgress;
-        comm->aborted = true;
-        return ncclSuccess;
-    });
+    bool given = config && config->blocking != NCCL_CONFIG_UNDEF_INT;
+    return setting("NCCL_COMM_BLOCKING", given ? config->blocking : fallback) != 0;
 }
 
 ncclResult_t read_field(ncclComm_t comm, int ncclComm::*field, int *out)
@@ -207,6 +176,41 @@ ncclResult_t nccl_fail(ncclResult_t result, const char *format, ...)
     vsnprintf(last_error, sizeof last_error, format, arguments);
     va_end(arguments);
     return result;
+}
+
+int nccl_version()
+{
+    int chosen = chosen_version;
+    return chosen ? chosen
+                  : static_cast<int>(setting("TESSERA_EMU_NCCL_VERSION", NCCL_VERSION_CODE));
+}
+
+void require_version(const char *function, int code)
+{
+    if (nccl_version() < code)
+        fatal("NCCL %d has no %s", nccl_version(), function);
+}
+
+ncclResult_t check_exists(ncclComm_t comm)
+{
+    if (!comm)
+        return nccl_fail(ncclInvalidArgument, "the communicator is NULL");
+    if (!communicators.count(comm))
+        fatal("NCCL communicator %p is used after its destruction or abort", comm);
+    return ncclSuccess;
+}
+
+void retire_handle(const Comm &comm)
+{
+    retired.push_back(comm);
+    communicators.erase(comm.get());
+    live_objects--;
+}
+
+ncclResult_t check_not_aborted(const ncclComm &comm)
+{
+    return comm.aborted ? nccl_fail(ncclInternalError, "the communicator was aborted")
+                        : ncclSuccess;
 }
 
 ncclResult_t check_ready(ncclComm_t comm)
@@ -232,9 +236,14 @@ Channel &ncclComm::channel(int from, int to, bool collective) const
     return reinterpret_cast<Channel *>(meeting + 1)[(from * size + to) * 2 + collective];
 }
 
+void emu_set_nccl_version(int code)
+{
+    chosen_version = code;
+}
+
 ncclResult_t ncclGetVersion(int *version)
 {
-    *version = NCCL_VERSION_CODE;
+    *version = nccl_version();
     return ncclSuccess;
 }
 
@@ -273,6 +282,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config)
 {
+    require_version(__func__, NCCL_VERSION(2, 18, 0));
     return nccl_api(__func__, [&] {
         EMU_TRY(check_ready(comm));
         const Position &last = comm->last_operation;
@@ -284,28 +294,6 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newc
         return start_job(parent,
                          Split{parent, offer, is_blocking(config, comm->blocking), newcomm});
     });
-}
-
-ncclResult_t ncclCommFinalize(ncclComm_t comm)
-{
-    return nccl_api(__func__, [&] {
-        EMU_TRY(check_ready(comm));
-        return start_job(comm->shared_from_this(), [last = comm->last_operation] {
-            return last.capture || reached(last.frontier) ? ncclSuccess : ncclInProgress;
-        });
-    });
-}
-
-ncclResult_t ncclCommDestroy(ncclComm_t comm)
-{
-    std::lock_guard<std::mutex> guard(runtime_lock);
-    return end_comm(comm, false);
-}
-
-ncclResult_t ncclCommAbort(ncclComm_t comm)
-{
-    std::lock_guard<std::mutex> guard(runtime_lock);
-    return end_comm(comm, true);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)

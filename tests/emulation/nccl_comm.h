@@ -32,10 +32,19 @@ struct Signature {
     uint64_t group_hash = 0; /* Of their arguments, in order. */
 };
 
-/* Carries one chunk at a time from one rank to another. */
+/* What a rank connected together with its end of a channel. */
+enum class Connection {
+    none,
+    one_way,
+    both_ways
+};
+
+/* Carries one chunk at a time from one rank to another. Index 1 is the sender's end. */
 struct Channel {
     static constexpr size_t chunk_bytes = 256 << 10;
-    std::atomic<bool> connected[2];
+    std::atomic<Connection> connected[2];
+    uint64_t transfers[2];              /* How many have begun. */
+    std::atomic<uint64_t> abandoned[2]; /* The number of the last that an abort cut short. */
     std::atomic<uint64_t> sent;
     std::atomic<uint64_t> taken;
     Signature signature;
@@ -45,7 +54,26 @@ struct Channel {
 /* Host-side work that may need other ranks: polled until it stops returning ncclInProgress. */
 using Job = std::function<ncclResult_t()>;
 
-struct Meeting;
+constexpr int max_ranks = 256;
+
+struct SplitOffer {
+    int color;
+    int key;
+    SharedFile file;
+};
+
+/* The channels follow it in the same file. */
+struct Meeting {
+    struct Member {
+        std::atomic<int> size; /* Zero until the rank joins. */
+        size_t host;
+        pid_t process;
+        std::atomic<bool> left; /* It has closed its connections to the others. */
+        int device;
+        std::atomic<uint64_t> splits;
+        SplitOffer offers[2]; /* A rank is at most one split ahead of another. */
+    } members[max_ranks];
+};
 
 } // namespace emu
 
@@ -54,6 +82,8 @@ struct ncclComm : std::enable_shared_from_this<ncclComm> {
     int size = 0;
     int device = 0;
     bool blocking = true;
+    bool joined = false;
+    bool finalized = false;
     bool aborted = false;
     ncclResult_t async_error = ncclSuccess;
     std::shared_ptr<emu::Job> pending;
@@ -100,17 +130,36 @@ template <class Body> ncclResult_t nccl_api(const char *function, Body body)
     return body();
 }
 
-/* Refuses a communicator that is gone, busy or failed. */
+int nccl_version();
+
+/* Ends the process if the release being played lacks `function`, as the dynamic linker would. */
+void require_version(const char *function, int code);
+
+/* Refuses NULL, and ends the process on a handle that NCCL would have freed. */
+ncclResult_t check_exists(ncclComm_t comm);
+
+/* Also refuses a communicator that is busy or failed. */
 ncclResult_t check_ready(ncclComm_t comm);
+
+/* From now on the handle may not be used. */
+void retire_handle(const Comm &comm);
+
+/* What a job returns once its communicator is aborted under it. */
+ncclResult_t check_not_aborted(const ncclComm &comm);
+
+/* Runs work on the calling thread until `job` ends. */
+ncclResult_t wait_for_job(const Job &job);
 
 /* Adds `job` to the thread's open group, or runs it as a group of its own. */
 ncclResult_t start_job(const Comm &comm, Job job);
 
-/* Marks this rank's ends of the channels that `operations` use; says whether the others are. */
-bool connect(const std::vector<Operation> &operations);
+/* Marks this rank's ends of the channels that `operations` use. In progress until the others are
+ * marked. */
+ncclResult_t connect(const std::vector<Operation> &operations);
 
-/* The device's part of a group. A broken one raises an asynchronous error and never ends. */
-Work make_group_work(const std::vector<Operation> &operations, bool broken);
+/* The kernel for one communicator's part of a group. A broken one raises an asynchronous error and
+ * never ends. */
+Work make_nccl_kernel(const std::vector<Operation> &operations, bool broken);
 
 size_t type_size(ncclDataType_t type);
 

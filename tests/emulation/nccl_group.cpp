@@ -51,7 +51,8 @@ ncclResult_t check_buffers(const Operation &operation)
 
 ncclResult_t check_operation(Operation &operation)
 {
-    if (operation.signature.type >= ncclNumTypes || operation.signature.op >= ncclNumOps)
+    int types = nccl_version() < NCCL_VERSION(2, 24, 0) ? ncclBfloat16 + 1 : ncclNumTypes;
+    if (operation.signature.type >= types || operation.signature.op >= ncclNumOps)
         return nccl_fail(ncclInvalidArgument, "unknown type or reduction");
     if (operation.peer < 0 || operation.peer >= operation.comm->size)
         return nccl_fail(ncclInvalidArgument, "there is no rank %d", operation.peer);
@@ -66,6 +67,8 @@ ncclResult_t check_group(const Group &group)
 {
     if (!group.jobs.empty() && !group.operations.empty())
         return nccl_fail(ncclInvalidUsage, "a group mixes set-up with communication");
+    for (const Operation &each : group.operations)
+        EMU_TRY(check_exists(each.comm.get()));
     for (const Comm &comm : group.comms) {
         if (comm->blocking != group.comms[0]->blocking)
             return nccl_fail(ncclInvalidArgument, "a group mixes blocking and non-blocking");
@@ -102,30 +105,42 @@ void sign_collectives(std::vector<Operation> &operations)
             std::tie(each.signature.group_size, each.signature.group_hash) = contents[each.comm];
 }
 
-/* The group waits for all its streams, and for what its communicators were given before. */
-cudaError_t enqueue_group(const std::vector<Operation> &operations, bool broken)
+/* The kernel waits for all its streams, and for what its communicator was given before. */
+cudaError_t enqueue_kernel(const std::vector<Operation> &operations, bool broken)
 {
     cudaStream_t stream = operations[0].stream;
-    for (const Operation &each : operations) {
+    ncclComm &comm = *operations[0].comm;
+    for (const Operation &each : operations)
         EMU_TRY(wait_for_position(stream, Position(each.stream->position)));
-        if (each.comm->last_operation.capture == stream->position.capture)
-            EMU_TRY(wait_for_position(stream, each.comm->last_operation));
-    }
-    EMU_TRY(enqueue(stream, make_group_work(operations, broken)));
-    for (const Operation &each : operations) {
-        each.comm->last_operation = each.stream->position = stream->position;
-        if (stream->position.capture)
-            stream->position.capture->graph.holds.push_back(each.comm->hold);
+    if (comm.last_operation.capture == stream->position.capture)
+        EMU_TRY(wait_for_position(stream, comm.last_operation));
+    EMU_TRY(enqueue(stream, make_nccl_kernel(operations, broken)));
+    for (const Operation &each : operations)
+        comm.last_operation = each.stream->position = stream->position;
+    if (stream->position.capture)
+        stream->position.capture->graph.holds.push_back(comm.hold);
+    return cudaSuccess;
+}
+
+/* Each communicator has its own kernel, so those on one stream run in the order of first use. */
+cudaError_t enqueue_group(const Group &group, bool broken)
+{
+    for (const Comm &comm : group.comms) {
+        std::vector<Operation> own;
+        std::copy_if(group.operations.begin(), group.operations.end(), std::back_inserter(own),
+                     [&](const Operation &each) { return each.comm == comm; });
+        EMU_TRY(enqueue_kernel(own, std::exchange(broken, false)));
     }
     return cudaSuccess;
 }
 
-Job make_launch(const std::vector<Operation> &operations)
+Job make_launch(const Group &group)
 {
-    return [operations, broken = std::exchange(break_next, false)] {
-        if (!connect(operations))
-            return ncclInProgress;
-        if (cudaError_t error = enqueue_group(operations, broken))
+    return [group, broken = std::exchange(break_next, false)] {
+        for (const Comm &comm : group.comms)
+            EMU_TRY(check_not_aborted(*comm));
+        EMU_TRY(connect(group.operations));
+        if (cudaError_t error = enqueue_group(group, broken))
             return nccl_fail(ncclUnhandledCudaError, "%s", cudaGetErrorName(error));
         return ncclSuccess;
     };
@@ -156,7 +171,7 @@ ncclResult_t finish_group()
         host_thread.counters.nccl_groups++;
         sign_collectives(group.operations);
         connect(group.operations);
-        group.jobs.push_back(make_launch(group.operations));
+        group.jobs.push_back(make_launch(group));
     }
     auto job = std::make_shared<Job>(all_of(group.jobs));
     if (!group.comms[0]->blocking) {
@@ -168,9 +183,7 @@ ncclResult_t finish_group()
             comm->pending = job;
         return ncclInProgress;
     }
-    if (!run_until([&] { return (*job)() != ncclInProgress; }, "an NCCL call's wait for its peers"))
-        return nccl_fail(ncclInternalError, "deadlock: a peer never makes the matching call");
-    return (*job)();
+    return wait_for_job(*job);
 }
 
 ncclResult_t add_to_group(const Comm &comm)
@@ -217,6 +230,15 @@ ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
 }
 
 } // namespace
+
+ncclResult_t wait_for_job(const Job &job)
+{
+    ncclResult_t result = ncclInProgress;
+    auto ends = [&] { return result != ncclInProgress || (result = job()) != ncclInProgress; };
+    if (!run_until(ends, "an NCCL call's wait for its peers"))
+        return nccl_fail(ncclInternalError, "deadlock: a peer never makes the matching call");
+    return result;
+}
 
 ncclResult_t start_job(const Comm &comm, Job job)
 {
@@ -281,6 +303,7 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
 ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
 {
+    require_version(__func__, NCCL_VERSION(2, 28, 0));
     Signature signature = {Call::all_to_all, count, datatype, ncclSum};
     return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
 }

@@ -146,8 +146,8 @@ static const struct {
     {ncclBfloat16, ncclSum, {0x3f80, 0x4380, 0x3f80}, 0x4380},       /* 256 + 1 + 1 stays 256. */
     {ncclFloat16, ncclSum, {0x3c00, 0x6800, 0x3c00}, 0x6800},        /* So does 2048. */
     {ncclFloat16, ncclMin, {0x4000, 0x7e00, 0x3c00}, 0x3c00},
-    {ncclFloat16, ncclAvg, {0x7b00, 0x7b00, 0x7b00}, 0x7aff},  /* Scaled first, so no overflow. */
-    {ncclBfloat16, ncclAvg, {0x40a0, 0, 0}, 0x3fd6},           /* 5 times a rounded third. */
+    {ncclFloat16, ncclAvg, {0x7b00, 0x7b00, 0x7b00}, 0x7aff}, /* Scaled first, so no overflow. */
+    {ncclBfloat16, ncclAvg, {0x40a0, 0, 0}, 0x3fd6},          /* 5 times a rounded third. */
 };
 
 static void reductions_have_nccl_arithmetic(void **state)

@@ -1,13 +1,7 @@
 /* Mistakes that must end a process, and memory shared between two. This process only forks: like
  * the real runtime, the stand-in does not survive a fork once it has been used. */
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "base/integer.h"
+#include "emulation/children.h"
 #include "emulation/helpers.h"
 #include "emulation/probes.h"
 
@@ -92,27 +86,6 @@ static struct mistake {
     {"no peer access", reach_another_device, CHECKED("without peer access"), "1"},
 };
 
-static bool exited_cleanly(pid_t child)
-{
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    return WIFEXITED(status) && WEXITSTATUS(status) == 0;
-}
-
-/* Returns 0 in the child, where a failed assertion or a fault ends the process. */
-static pid_t fork_plain(void)
-{
-    fflush(NULL);
-    pid_t child = fork();
-    assert_true(child >= 0);
-    if (child == 0) {
-        setenv("CMOCKA_TEST_ABORT", "1", 1);
-        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-        signal(SIGSEGV, SIG_DFL);
-    }
-    return child;
-}
-
 static void check_mistake(void **state)
 {
     const struct mistake *mistake = *state;
@@ -125,12 +98,7 @@ static void check_mistake(void **state)
         mistake->commit(new_buffer(NULL, 64));
         _exit(0);
     }
-    bool clean = exited_cleanly(child);
-    char text[2048] = "";
-    assert_true(pread(fileno(log), text, sizeof text - 1, 0) >= 0);
-    fclose(log);
-    if (mistake->complaint ? clean || !strstr(text, mistake->complaint) : !clean)
-        fail_msg("the child %s and said \"%s\"", clean ? "succeeded" : "failed", text);
+    assert_child_said(child, log, mistake->complaint);
 }
 
 static void shake_hands_over_ipc(int to_peer, int from_peer)
