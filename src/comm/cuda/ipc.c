@@ -99,7 +99,7 @@ static tsr_status hold(tsri_ipc *ipc, tsri_cuda_flag flag)
 {
     bool fits = ipc->flags.count < TSRI_CUDA_MAX_FLAGS;
     for (int i = 0; i < ipc->flags.count; i++)
-        fits &= ipc->flags.list[i].tally != flag.tally;
+        fits &= ipc->flags.list[i].sequence != flag.sequence;
     if (!fits)
         TSRI_TRY(tsri_ipc_flush(ipc, true));
     ipc->flags.list[ipc->flags.count++] = flag;
@@ -133,7 +133,7 @@ static tsr_status await_flag(void *self, const tsri_peer *peer, tsri_signal what
 
 tsr_status tsri_ipc_check(const tsri_ipc *ipc)
 {
-    uint64_t late = ipc ? __atomic_load_n(&ipc->flags.alarm->late_rank, __ATOMIC_ACQUIRE) : 0;
+    uint64_t late = ipc ? __atomic_load_n(&ipc->flags.status->late_rank, __ATOMIC_ACQUIRE) : 0;
     if (late)
         return tsri_fail(TSR_ERR_TIMEOUT, "the device timed out after %g s waiting for rank %d",
                          ipc->gpu->context->opts.timeout_seconds, (int)late - 1);
@@ -143,7 +143,7 @@ tsr_status tsri_ipc_check(const tsri_ipc *ipc)
 void tsri_ipc_abort(tsri_ipc *ipc)
 {
     if (ipc)
-        __atomic_store_n(&ipc->flags.alarm->aborted, 1, __ATOMIC_RELEASE);
+        __atomic_store_n(&ipc->flags.status->aborted, 1, __ATOMIC_RELEASE);
 }
 
 static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandle_t *handle)
@@ -157,10 +157,10 @@ static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandl
     while (context->peers[ipc->own].rank != context->rank)
         ipc->own++;
     TSRI_TRY(tsri_cuda_status(tsri_cuda_flags_preload(), "load the kernel for flags"));
-    TSRI_TRY(tsri_cuda_status(
-        cudaHostAlloc((void **)&ipc->flags.alarm, sizeof *ipc->flags.alarm, cudaHostAllocPortable),
-        "allocate pinned memory"));
-    *ipc->flags.alarm = (tsri_cuda_alarm){0};
+    TSRI_TRY(tsri_cuda_status(cudaHostAlloc((void **)&ipc->flags.status, sizeof *ipc->flags.status,
+                                            cudaHostAllocPortable),
+                              "allocate pinned memory"));
+    *ipc->flags.status = (tsri_cuda_wait_status){0};
 
     char **arena = &ipc->arenas[ipc->own];
     heap_bytes = tsri_round_up(TSRI_MIN(heap_bytes, SIZE_MAX / 2), GRANULE_BYTES);
@@ -238,6 +238,6 @@ void tsri_ipc_close(tsri_ipc *ipc)
     atomic_store(&context->segment->maps_devices, false);
     if (peers_unmap_in_time(context))
         (void)cudaFree(ipc->arenas[ipc->own]);
-    (void)cudaFreeHost(ipc->flags.alarm);
+    (void)cudaFreeHost(ipc->flags.status);
     free(ipc);
 }

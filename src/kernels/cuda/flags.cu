@@ -26,10 +26,10 @@ __device__ void await(const tsri_cuda_flags &flags, const tsri_cuda_flag &flag, 
     for (unsigned spins = 1; shared_word(*flag.counter).load(cuda::memory_order_acquire) < value;
          spins++) {
         if (spins % spins_between_checks == 0 &&
-            (shared_word(flags.alarm->aborted).load(cuda::memory_order_relaxed) ||
+            (shared_word(flags.status->aborted).load(cuda::memory_order_relaxed) ||
              now_ns() - start > flags.timeout_ns)) {
             shared_word(*flags.gave_up).store(1, cuda::memory_order_relaxed);
-            shared_word(flags.alarm->late_rank).store(flag.rank + 1, cuda::memory_order_release);
+            shared_word(flags.status->late_rank).store(flag.rank + 1, cuda::memory_order_release);
             return;
         }
         __nanosleep(64);
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(TSRI_CUDA_MAX_FLAGS)
 {
     const tsri_cuda_flag &flag = flags.list[threadIdx.x];
     const bool live = !shared_word(*flags.gave_up).load(cuda::memory_order_relaxed);
-    const uint64_t value = ++*flag.tally;
+    const uint64_t value = ++*flag.sequence;
     if (live && !flag.awaits)
         shared_word(*flag.counter).store(value, cuda::memory_order_release);
     __syncthreads();

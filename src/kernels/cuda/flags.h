@@ -16,20 +16,20 @@ enum {
 };
 
 typedef struct tsri_cuda_flag {
-    uint64_t *counter; /* On the peer's device if raised, on this device if awaited. */
-    uint64_t *tally;   /* On this device: how often the counter has been raised or awaited. */
+    uint64_t *counter;  /* On the peer's device if raised, on this device if awaited. */
+    uint64_t *sequence; /* On this device: how often the counter has been raised or awaited. */
     int32_t rank;
     bool awaits;
 } tsri_cuda_flag;
 
 /* In pinned memory. */
-typedef struct tsri_cuda_alarm {
+typedef struct tsri_cuda_wait_status {
     uint64_t aborted;   /* Set by the host: every wait gives up. */
     uint64_t late_rank; /* Set by the device: 1 + the rank whose counter did not arrive. */
-} tsri_cuda_alarm;
+} tsri_cuda_wait_status;
 
 typedef struct tsri_cuda_flags {
-    tsri_cuda_alarm *alarm;
+    tsri_cuda_wait_status *status;
     /* On the device. Once a wait has given up, the data that follows is garbage, so no counter is
      * raised again. */
     uint64_t *gave_up;
