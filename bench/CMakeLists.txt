@@ -29,8 +29,10 @@ if(TARGET tessera::mpi)
   endforeach()
 endif()
 
-add_executable(bench_planner planner.c)
-target_link_libraries(bench_planner PRIVATE tessera::tessera)
+foreach(name planner schedule)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE tessera::tessera)
+endforeach()
 
 add_executable(bench_einsum_search einsum_search.c)
 target_include_directories(bench_einsum_search PRIVATE ${PROJECT_SOURCE_DIR}/src)

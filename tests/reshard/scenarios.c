@@ -20,13 +20,15 @@ static random_moves source_for(const trial_rank *rank, uint64_t stream, int scal
                           .scale = scale};
 }
 
-static tsr_status run_random(const trial_rank *rank, random_moves source, int trials, size_t batch)
+/* A batch repeats its first `distinct` moves, as a model repeats its layers. */
+static tsr_status run_repeating(const trial_rank *rank, random_moves source, int trials,
+                                size_t batch, size_t distinct)
 {
     static const size_t limits[] = {0, 0, 4096, 1 << 16};
     for (int i = 0; i < trials; i++) {
         tsr_move moves[LARGEST_BATCH];
         for (size_t m = 0; m < batch; m++)
-            moves[m] = random_move(&source);
+            moves[m] = m < distinct ? random_move(&source) : moves[m - distinct];
         int dice = random_below(&source.state, 1 << 12);
         trial_opts opts = {.seed = source.state % 1000000,
                            .scratch_limit = limits[dice & 3] * (size_t)source.scale,
@@ -37,11 +39,22 @@ static tsr_status run_random(const trial_rank *rank, random_moves source, int tr
                            .workspace = dice >> 8 & 1,
                            .eager = (dice >> 9 & 3) == 0};
         tsr_status status = trial_run(rank, batch, moves, &opts);
-        for (size_t m = 0; m < batch; m++)
+        for (size_t m = 0; m < distinct; m++)
             destroy_move(&moves[m]);
         TSRI_TRY(status);
     }
     return TSR_OK;
+}
+
+static tsr_status run_random(const trial_rank *rank, random_moves source, int trials, size_t batch)
+{
+    return run_repeating(rank, source, trials, batch, batch);
+}
+
+static tsr_status random_layers(const trial_rank *rank)
+{
+    TSRI_TRY(run_repeating(rank, source_for(rank, 5, 1), 12, LARGEST_BATCH, 3));
+    return run_repeating(rank, source_for(rank, 6, 8), 4, 8, 2);
 }
 
 static tsr_status random_pairs(const trial_rank *rank)
@@ -268,6 +281,7 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"random batches", random_batches},
     {"random large pairs", random_large_pairs},
     {"random large batches", random_large_batches},
+    {"random layers", random_layers},
     {"every dtype and reduction", every_dtype_and_reduction},
     {"long collectives", long_collectives},
     {"many small tensors", many_small_tensors},

@@ -47,7 +47,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 13,
+    TRIAL_SCENARIOS = 14,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 
