@@ -1,5 +1,6 @@
 /* Checking operations, and enqueueing them at the end of their group. */
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "allocation.h"
@@ -21,20 +22,17 @@ struct Group {
 thread_local Group open_group;
 thread_local bool break_next;
 
-bool is_collective(const Operation &operation)
-{
-    return operation.signature.call > Call::receive;
-}
-
 ncclResult_t check_buffers(const Operation &operation)
 {
-    const auto &[call, count, type, op] = operation.signature;
+    Call call = operation.signature.call;
+    ncclDataType_t type = operation.signature.type;
     const ncclComm &comm = *operation.comm;
     const char *input = static_cast<const char *>(operation.input);
     const char *output = static_cast<const char *>(operation.output);
-    size_t part = count * type_size(type);
-    size_t input_bytes = call == Call::reduce_scatter ? part * comm.size : part;
-    size_t output_bytes = call == Call::all_gather ? part * comm.size : part;
+    size_t part = operation.signature.count * type_size(type);
+    bool exchanges = call == Call::all_to_all;
+    size_t input_bytes = exchanges || call == Call::reduce_scatter ? part * comm.size : part;
+    size_t output_bytes = exchanges || call == Call::all_gather ? part * comm.size : part;
     bool reads = call == Call::broadcast ? comm.rank == operation.peer : call != Call::receive;
     if ((reads && !device_can_reach(comm.device, input, input_bytes)) ||
         (call != Call::send && !device_can_reach(comm.device, output, output_bytes)))
@@ -46,14 +44,15 @@ ncclResult_t check_buffers(const Operation &operation)
         return nccl_fail(ncclInvalidArgument, "a reduction's buffer is misaligned");
     bool in_place = input + (call == Call::reduce_scatter ? part * comm.rank : 0) ==
                     output + (call == Call::all_gather ? part * comm.rank : 0);
-    if (!in_place && input < output + output_bytes && output < input + input_bytes)
+    if ((exchanges || !in_place) && input < output + output_bytes && output < input + input_bytes)
         return nccl_fail(ncclInvalidArgument, "the buffers overlap, but not in place");
     return ncclSuccess;
 }
 
 ncclResult_t check_operation(Operation &operation)
 {
-    if (operation.signature.type >= ncclNumTypes || operation.signature.op >= ncclNumOps)
+    int types = nccl_version() < NCCL_VERSION(2, 24, 0) ? ncclBfloat16 + 1 : ncclNumTypes;
+    if (operation.signature.type >= types || operation.signature.op >= ncclNumOps)
         return nccl_fail(ncclInvalidArgument, "unknown type or reduction");
     if (operation.peer < 0 || operation.peer >= operation.comm->size)
         return nccl_fail(ncclInvalidArgument, "there is no rank %d", operation.peer);
@@ -68,6 +67,8 @@ ncclResult_t check_group(const Group &group)
 {
     if (!group.jobs.empty() && !group.operations.empty())
         return nccl_fail(ncclInvalidUsage, "a group mixes set-up with communication");
+    for (const Operation &each : group.operations)
+        EMU_TRY(check_exists(each.comm.get()));
     for (const Comm &comm : group.comms) {
         if (comm->blocking != group.comms[0]->blocking)
             return nccl_fail(ncclInvalidArgument, "a group mixes blocking and non-blocking");
@@ -84,30 +85,62 @@ ncclResult_t check_group(const Group &group)
     return group.error;
 }
 
-/* The group waits for all its streams, and for what its communicators were given before. */
-cudaError_t enqueue_group(const std::vector<Operation> &operations, bool broken)
+/* NCCL sorts a communicator's collectives in a group, and chooses their algorithms and channels
+ * from all of their sizes. So each one's signature covers the others. */
+void sign_collectives(std::vector<Operation> &operations)
+{
+    std::map<Comm, std::pair<int, uint64_t>> contents;
+    for (const Operation &each : operations) {
+        if (!is_collective(each))
+            continue;
+        auto &[size, hash] = contents[each.comm];
+        const Signature &own = each.signature;
+        size++;
+        for (uint64_t field : {uint64_t(own.call), uint64_t(own.count), uint64_t(own.type),
+                               uint64_t(own.op), uint64_t(each.peer)})
+            hash = (hash + field + 1) * 0x9e3779b97f4a7c15;
+    }
+    for (Operation &each : operations)
+        if (is_collective(each))
+            std::tie(each.signature.group_size, each.signature.group_hash) = contents[each.comm];
+}
+
+/* The kernel waits for all its streams, and for what its communicator was given before. */
+cudaError_t enqueue_kernel(const std::vector<Operation> &operations, bool broken)
 {
     cudaStream_t stream = operations[0].stream;
-    for (const Operation &each : operations) {
+    ncclComm &comm = *operations[0].comm;
+    for (const Operation &each : operations)
         EMU_TRY(wait_for_position(stream, Position(each.stream->position)));
-        if (each.comm->last_operation.capture == stream->position.capture)
-            EMU_TRY(wait_for_position(stream, each.comm->last_operation));
-    }
-    EMU_TRY(enqueue(stream, make_group_work(operations, broken)));
-    for (const Operation &each : operations) {
-        each.comm->last_operation = each.stream->position = stream->position;
-        if (stream->position.capture)
-            stream->position.capture->graph.holds.push_back(each.comm->hold);
+    if (comm.last_operation.capture == stream->position.capture)
+        EMU_TRY(wait_for_position(stream, comm.last_operation));
+    EMU_TRY(enqueue(stream, make_nccl_kernel(operations, broken)));
+    for (const Operation &each : operations)
+        comm.last_operation = each.stream->position = stream->position;
+    if (stream->position.capture)
+        stream->position.capture->graph.holds.push_back(comm.hold);
+    return cudaSuccess;
+}
+
+/* Each communicator has its own kernel, so those on one stream run in the order of first use. */
+cudaError_t enqueue_group(const Group &group, bool broken)
+{
+    for (const Comm &comm : group.comms) {
+        std::vector<Operation> own;
+        std::copy_if(group.operations.begin(), group.operations.end(), std::back_inserter(own),
+                     [&](const Operation &each) { return each.comm == comm; });
+        EMU_TRY(enqueue_kernel(own, std::exchange(broken, false)));
     }
     return cudaSuccess;
 }
 
-Job make_launch(const std::vector<Operation> &operations)
+Job make_launch(const Group &group)
 {
-    return [operations, broken = std::exchange(break_next, false)] {
-        if (!connect(operations))
-            return ncclInProgress;
-        if (cudaError_t error = enqueue_group(operations, broken))
+    return [group, broken = std::exchange(break_next, false)] {
+        for (const Comm &comm : group.comms)
+            EMU_TRY(check_not_aborted(*comm));
+        EMU_TRY(connect(group.operations));
+        if (cudaError_t error = enqueue_group(group, broken))
             return nccl_fail(ncclUnhandledCudaError, "%s", cudaGetErrorName(error));
         return ncclSuccess;
     };
@@ -135,11 +168,14 @@ ncclResult_t finish_group()
     if (group.comms.empty())
         return ncclSuccess;
     if (!group.operations.empty()) {
+        host_thread.counters.nccl_groups++;
+        sign_collectives(group.operations);
         connect(group.operations);
-        group.jobs.push_back(make_launch(group.operations));
+        group.jobs.push_back(make_launch(group));
     }
     auto job = std::make_shared<Job>(all_of(group.jobs));
     if (!group.comms[0]->blocking) {
+        host_thread.counters.threads++;
         /* Set-up shows itself to the other ranks at once; a launch happens only when polled. */
         if (group.operations.empty())
             (*job)();
@@ -147,9 +183,7 @@ ncclResult_t finish_group()
             comm->pending = job;
         return ncclInProgress;
     }
-    if (!run_until([&] { return (*job)() != ncclInProgress; }, "an NCCL call's wait for its peers"))
-        return nccl_fail(ncclInternalError, "deadlock: a peer never makes the matching call");
-    return (*job)();
+    return wait_for_job(*job);
 }
 
 ncclResult_t add_to_group(const Comm &comm)
@@ -157,6 +191,22 @@ ncclResult_t add_to_group(const Comm &comm)
     if (std::find(open_group.comms.begin(), open_group.comms.end(), comm) == open_group.comms.end())
         open_group.comms.push_back(comm);
     return open_group.depth > 0 ? ncclSuccess : finish_group();
+}
+
+/* To NCCL an all-to-all is a send and a receive with every rank. */
+void add_all_to_all(const Operation &whole)
+{
+    size_t bytes = whole.signature.count * type_size(whole.signature.type);
+    for (int peer = 0; peer < whole.comm->size; peer++) {
+        Operation part = whole;
+        part.peer = peer;
+        part.input = static_cast<const char *>(whole.input) + peer * bytes;
+        part.output = static_cast<char *>(whole.output) + peer * bytes;
+        for (Call call : {Call::send, Call::receive}) {
+            part.signature.call = call;
+            open_group.operations.push_back(part);
+        }
+    }
 }
 
 ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
@@ -167,9 +217,11 @@ ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
         EMU_TRY(check_operation(operation));
         if (is_collective(operation) && operation.signature.count == 0)
             return ncclSuccess;
-        host_thread.counters.nccl_sends += operation.signature.call == Call::send;
-        host_thread.counters.nccl_collectives += is_collective(operation);
-        open_group.operations.push_back(operation);
+        count_operation(operation);
+        if (operation.signature.call == Call::all_to_all)
+            add_all_to_all(operation);
+        else
+            open_group.operations.push_back(operation);
         return add_to_group(operation.comm);
     });
     if (open_group.depth > 0 && result != ncclSuccess)
@@ -178,6 +230,15 @@ ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
 }
 
 } // namespace
+
+ncclResult_t wait_for_job(const Job &job)
+{
+    ncclResult_t result = ncclInProgress;
+    auto ends = [&] { return result != ncclInProgress || (result = job()) != ncclInProgress; };
+    if (!run_until(ends, "an NCCL call's wait for its peers"))
+        return nccl_fail(ncclInternalError, "deadlock: a peer never makes the matching call");
+    return result;
+}
 
 ncclResult_t start_job(const Comm &comm, Job job)
 {
@@ -237,6 +298,16 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
     Signature signature = {Call::all_gather, sendcount, datatype, ncclSum};
     return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
 }
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
+                          ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
+{
+    require_version(__func__, NCCL_VERSION(2, 28, 0));
+    Signature signature = {Call::all_to_all, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
+}
+#endif
 
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,

@@ -53,7 +53,7 @@ static size_t heap_offset(int peer_count)
     return slots_offset(peer_count) + (size_t)(peer_count - 1) * TSRI_SLOTS * SLOT_BYTES;
 }
 
-static char *staging(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes)
+static char *slot_data(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes)
 {
     const tsri_gpu *gpu = self;
     const tsri_ipc *ipc = gpu->ipc;
@@ -64,19 +64,20 @@ static char *staging(void *self, const tsri_peer *peer, bool outbound, int slot,
            (size_t)((reader - (reader > sender)) * TSRI_SLOTS + slot) * SLOT_BYTES;
 }
 
-static bool lend(void *self, const tsri_peer *peer, const tsri_offer *offer, tsri_loan *loan)
+static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *source,
+                   tsri_remote_view *view)
 {
     const tsri_gpu *gpu = self;
     (void)peer;
-    loan->address = (uintptr_t)offer->data - (uintptr_t)gpu->ipc->arenas[gpu->ipc->own];
-    return tsri_heap_holds(&gpu->heap, offer->data);
+    view->address = (uintptr_t)source->data - (uintptr_t)gpu->ipc->arenas[gpu->ipc->own];
+    return tsri_heap_holds(&gpu->heap, source->data);
 }
 
-static tsr_status borrow(void *self, const tsri_peer *peer, const tsri_loan *loan, char **data,
-                         bool *remote)
+static tsr_status resolve(void *self, const tsri_peer *peer, const tsri_remote_view *view,
+                          char **data, bool *remote)
 {
     const tsri_ipc *ipc = ((tsri_gpu *)self)->ipc;
-    *data = ipc->arenas[index_of(ipc, peer)] + loan->address;
+    *data = ipc->arenas[index_of(ipc, peer)] + view->address;
     *remote = false;
     return TSR_OK;
 }
@@ -98,7 +99,7 @@ static tsr_status hold(tsri_ipc *ipc, tsri_cuda_flag flag)
 {
     bool fits = ipc->flags.count < TSRI_CUDA_MAX_FLAGS;
     for (int i = 0; i < ipc->flags.count; i++)
-        fits &= ipc->flags.list[i].tally != flag.tally;
+        fits &= ipc->flags.list[i].sequence != flag.sequence;
     if (!fits)
         TSRI_TRY(tsri_ipc_flush(ipc, true));
     ipc->flags.list[ipc->flags.count++] = flag;
@@ -132,7 +133,7 @@ static tsr_status await_flag(void *self, const tsri_peer *peer, tsri_signal what
 
 tsr_status tsri_ipc_check(const tsri_ipc *ipc)
 {
-    uint64_t late = ipc ? __atomic_load_n(&ipc->flags.alarm->late_rank, __ATOMIC_ACQUIRE) : 0;
+    uint64_t late = ipc ? __atomic_load_n(&ipc->flags.status->late_rank, __ATOMIC_ACQUIRE) : 0;
     if (late)
         return tsri_fail(TSR_ERR_TIMEOUT, "the device timed out after %g s waiting for rank %d",
                          ipc->gpu->context->opts.timeout_seconds, (int)late - 1);
@@ -142,7 +143,7 @@ tsr_status tsri_ipc_check(const tsri_ipc *ipc)
 void tsri_ipc_abort(tsri_ipc *ipc)
 {
     if (ipc)
-        __atomic_store_n(&ipc->flags.alarm->aborted, 1, __ATOMIC_RELEASE);
+        __atomic_store_n(&ipc->flags.status->aborted, 1, __ATOMIC_RELEASE);
 }
 
 static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandle_t *handle)
@@ -156,10 +157,10 @@ static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandl
     while (context->peers[ipc->own].rank != context->rank)
         ipc->own++;
     TSRI_TRY(tsri_cuda_status(tsri_cuda_flags_preload(), "load the kernel for flags"));
-    TSRI_TRY(tsri_cuda_status(
-        cudaHostAlloc((void **)&ipc->flags.alarm, sizeof *ipc->flags.alarm, cudaHostAllocPortable),
-        "allocate pinned memory"));
-    *ipc->flags.alarm = (tsri_cuda_alarm){0};
+    TSRI_TRY(tsri_cuda_status(cudaHostAlloc((void **)&ipc->flags.status, sizeof *ipc->flags.status,
+                                            cudaHostAllocPortable),
+                              "allocate pinned memory"));
+    *ipc->flags.status = (tsri_cuda_wait_status){0};
 
     char **arena = &ipc->arenas[ipc->own];
     heap_bytes = tsri_round_up(TSRI_MIN(heap_bytes, SIZE_MAX / 2), GRANULE_BYTES);
@@ -193,16 +194,17 @@ tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes)
     cudaIpcMemHandle_t *handles;
     bool alone = context->peer_count < 2;
     tsr_status status = alone ? TSR_OK : create_arena(gpu, heap_bytes, &own);
-    TSRI_TRY(tsri_gpu_agree(context, status));
-    if (!alone)
+    if (!alone && status == TSR_OK)
         atomic_store(&context->segment->maps_devices, true);
-    TSRI_TRY(context->services->all_gather(context, &own, sizeof own, (void **)&handles));
+    tsri_control voters = tsri_gpu_all_ranks(context);
+    TSRI_TRY(
+        context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&handles));
     if (!alone) {
         status = map_arenas(gpu->ipc, handles);
         gpu->device.uses_peers = true;
-        gpu->device.lend = lend;
-        gpu->device.borrow = borrow;
-        gpu->device.staging = staging;
+        gpu->device.expose = expose;
+        gpu->device.resolve = resolve;
+        gpu->device.slot_data = slot_data;
         gpu->device.signal = raise_flag;
         gpu->device.await = await_flag;
     }
@@ -236,6 +238,6 @@ void tsri_ipc_close(tsri_ipc *ipc)
     atomic_store(&context->segment->maps_devices, false);
     if (peers_unmap_in_time(context))
         (void)cudaFree(ipc->arenas[ipc->own]);
-    (void)cudaFreeHost(ipc->flags.alarm);
+    (void)cudaFreeHost(ipc->flags.status);
     free(ipc);
 }
