@@ -43,7 +43,9 @@ typedef struct tsr_collective_opts {
     /** Nonzero: trust the ranks to agree where checking would cost a repeated call a round trip
      * between hosts: over NCCL, and in an uneven all-to-all. */
     int32_t unchecked;
-    int32_t reserved; /**< Zero. */
+    int32_t reserved;          /**< Zero. */
+    int32_t native_reductions; /**< As in tsr_plan_opts. */
+    int32_t reserved2;         /**< Zero. */
 } tsr_collective_opts;
 
 #define TSR_COLLECTIVE_OPTS_INIT TSR_STRUCT_INIT(tsr_collective_opts)

@@ -31,6 +31,10 @@ typedef struct tsr_plan_opts {
     /** The cost model for several nodes, in the time of one byte inside a node; 0 for a default. */
     double round_cost;
     double cross_node_cost; /**< Of one byte. */
+    /** Nonzero: a reduction may use the back end's own arithmetic, so that NCCL also runs those of
+     * f16 and bf16, averages, maxima and minima. It excludes `reproducible`. */
+    int32_t native_reductions;
+    int32_t reserved2; /**< Zero. */
 } tsr_plan_opts;
 
 #define TSR_PLAN_OPTS_INIT TSR_STRUCT_INIT(tsr_plan_opts)

@@ -90,6 +90,10 @@ typedef struct tsr_reshard_opts {
     size_t scratch_limit;       /**< As in tsr_plan_opts; cached plans are dropped to keep it. */
     tsr_memory memory;          /**< Where the buffers are. */
     int32_t reproducible;       /**< As in tsr_plan_opts. */
+    int32_t native_reductions;  /**< As in tsr_plan_opts. */
+    /** Nonzero: only the first call with a plan waits for the ranks to agree. Later ones are
+     * compared in the background, and a difference or a bad buffer then fails the context. */
+    int32_t check_once;
 } tsr_reshard_opts;
 
 #define TSR_RESHARD_OPTS_INIT TSR_STRUCT_INIT(tsr_reshard_opts)

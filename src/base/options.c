@@ -49,6 +49,13 @@ tsr_status tsri_options_check_reserved(const char *type_name, int32_t reserved)
     return TSR_OK;
 }
 
+tsr_status tsri_options_check_arithmetic(int32_t reproducible, int32_t native_reductions)
+{
+    if (reproducible && native_reductions)
+        return tsri_fail(TSR_ERR_INVALID, "native_reductions and reproducible exclude each other");
+    return TSR_OK;
+}
+
 tsr_status tsri_result_write(const void *result, const char *type_name, size_t size, void *out)
 {
     size_t room;

@@ -12,6 +12,9 @@ tsr_status tsri_options_read(const void *given, const char *type_name, size_t si
 /* Refuses a `reserved` field that is set, which only a newer caller may do. */
 tsr_status tsri_options_check_reserved(const char *type_name, int32_t reserved);
 
+/* Refuses `reproducible` together with `native_reductions`. */
+tsr_status tsri_options_check_arithmetic(int32_t reproducible, int32_t native_reductions);
+
 /* Copies the fields that both structs have, apart from `struct_size`, to the caller's `out`. */
 tsr_status tsri_result_write(const void *result, const char *type_name, size_t size, void *out);
 

@@ -37,7 +37,8 @@ enum option_key {
     NODES,
     REPRODUCIBLE,
     ROUND_COST,
-    CROSS_NODE_COST
+    CROSS_NODE_COST,
+    NATIVE_REDUCTIONS
 };
 
 static const char *const case_keys[] = {
@@ -51,8 +52,9 @@ static const char *const plan_keys[] = {"moves", "options", "version",
                                         "max_send_bytes", "total_bytes", "floor_bytes",
                                         "cross_node_bytes", "scratch_bytes", "rounds"};
 
-static const char *const option_keys[] = {"scratch_limit", "ranks_per_node", "nodes",
-                                          "reproducible",  "round_cost",     "cross_node_cost"};
+static const char *const option_keys[] = {"scratch_limit",    "ranks_per_node", "nodes",
+                                          "reproducible",     "round_cost",     "cross_node_cost",
+                                          "native_reductions"};
 
 struct tsr_case_file {
     tsr_case *cases; /* Each owns all that it points to, but `move.name`. */
@@ -173,6 +175,7 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
     uint64_t scratch_limit = 0;
     int64_t ranks_per_node = 0;
     bool reproducible = false;
+    bool native_reductions = false;
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(option_keys), option_keys, members));
     if (members[SCRATCH_LIMIT].kind)
         TSRI_TRY(read_bytes(&members[SCRATCH_LIMIT], &scratch_limit));
@@ -180,6 +183,8 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
         TSRI_TRY(tsri_json_integer(&members[RANKS_PER_NODE], 0, INT32_MAX, &ranks_per_node));
     if (members[REPRODUCIBLE].kind)
         TSRI_TRY(tsri_json_bool(&members[REPRODUCIBLE], &reproducible));
+    if (members[NATIVE_REDUCTIONS].kind)
+        TSRI_TRY(tsri_json_bool(&members[NATIVE_REDUCTIONS], &native_reductions));
     if (members[ROUND_COST].kind)
         TSRI_TRY(tsri_json_real(&members[ROUND_COST], &opts->round_cost));
     if (members[CROSS_NODE_COST].kind)
@@ -187,6 +192,7 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
     opts->scratch_limit = scratch_limit;
     opts->ranks_per_node = (int32_t)ranks_per_node;
     opts->reproducible = reproducible;
+    opts->native_reductions = native_reductions;
     if (!members[NODES].kind)
         return TSR_OK;
     if (ranks_per_node)

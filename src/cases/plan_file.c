@@ -28,6 +28,8 @@ static json_t *move_json(const tsr_move *move)
 static void print_options(const tsr_plan_opts *opts, tsri_text *text)
 {
     json_t *object = json_pack("{sb}", "reproducible", opts->reproducible != 0);
+    if (opts->native_reductions)
+        tsri_json_set(&object, "native_reductions", json_true());
     if (opts->round_cost > 0 || opts->cross_node_cost > 0) {
         tsri_json_set(&object, "round_cost", tsri_json_new_number(opts->round_cost));
         tsri_json_set(&object, "cross_node_cost", tsri_json_new_number(opts->cross_node_cost));

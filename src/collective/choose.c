@@ -11,10 +11,16 @@ enum {
     RING_BLOCK_BYTES = 1 << 20
 };
 
+typedef struct choice {
+    const tsr_group *group;
+    const tsr_call *call;
+    bool native_reductions;
+} choice;
+
 /* Why the algorithm cannot carry out the call; NULL if it can. */
-static const char *refusal(const tsr_group *group, const tsri_algorithm_entry *entry,
-                           const tsr_call *call)
+static const char *refusal(const choice *c, const tsri_algorithm_entry *entry)
 {
+    const tsr_call *call = c->call;
     const tsr_algorithm *algorithm = &entry->algorithm;
     if (algorithm->regroups && tsri_collective_reduces(call->collective)) {
         if (call->reproducible && tsri_dtype_is_inexact(call->dtype))
@@ -22,36 +28,40 @@ static const char *refusal(const tsr_group *group, const tsri_algorithm_entry *e
         if (call->op == TSR_AVG && !entry->averages)
             return "regroups terms, so it cannot average them";
     }
-    if (tsri_algorithm_is_native(entry) && !tsri_native_accepts(group, call))
+    if (tsri_algorithm_is_native(entry) &&
+        !tsri_native_accepts(c->group, call, c->native_reductions))
         return "needs NCCL, even blocks in ascending rank order, and a reduction that NCCL has";
     if (algorithm->accepts && !algorithm->accepts(algorithm->user, call))
         return "does not accept this call";
     return NULL;
 }
 
-static const tsri_algorithm_entry *if_able(const tsr_group *group, const tsr_call *call,
-                                           const char *name)
+static const tsri_algorithm_entry *if_able(const choice *c, const char *name)
 {
     const tsri_algorithm_entry *entry =
-        name ? tsri_algorithm_named(group->state, call->collective, name) : NULL;
-    return entry && !refusal(group, entry, call) ? entry : NULL;
+        name ? tsri_algorithm_named(c->group->state, c->call->collective, name) : NULL;
+    return entry && !refusal(c, entry) ? entry : NULL;
 }
 
-static const tsri_algorithm_entry *newest_added(const tsr_group *group, const tsr_call *call)
+static const tsri_algorithm_entry *newest_added(const choice *c)
 {
+    const tsr_group *group = c->group;
+    const tsr_call *call = c->call;
     const tsri_algorithm_entry *newest = NULL;
     for (const tsri_algorithm_entry *entry = group->state->added; entry; entry = entry->next) {
         const tsr_algorithm *algorithm = &entry->algorithm;
         if (algorithm->collective == call->collective && algorithm->max_bytes &&
             call->bytes >= algorithm->min_bytes && call->bytes <= algorithm->max_bytes &&
-            !refusal(group, entry, call))
+            !refusal(c, entry))
             newest = entry;
     }
     return newest;
 }
 
-static const tsri_algorithm_entry *by_default(const tsr_group *group, const tsr_call *call)
+static const tsri_algorithm_entry *by_default(const choice *c)
 {
+    const tsr_group *group = c->group;
+    const tsr_call *call = c->call;
     uint64_t size = (uint64_t)call->size;
     bool whole = tsri_collective_is_whole(call->collective);
     uint64_t block = call->bytes / size;
@@ -74,29 +84,30 @@ static const tsri_algorithm_entry *by_default(const tsr_group *group, const tsr_
     };
     const tsri_algorithm_entry *entry = NULL;
     for (size_t i = 0; !entry && i < TSRI_COUNT(preferences); i++)
-        entry = if_able(group, call, preferences[i]);
+        entry = if_able(c, preferences[i]);
     return entry;
 }
 
 tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
-                                 const tsri_algorithm_entry *named,
-                                 const tsri_algorithm_entry **out)
+                                 const tsri_request *request, const tsri_algorithm_entry **out)
 {
+    const choice c = {group, call, request->native_reductions};
+    const tsri_algorithm_entry *named = request->entry;
     const tsri_coll_state *state = group->state;
     const char *selected =
         !named && state->selector ? state->selector(state->selector_user, call) : NULL;
     if (selected)
         TSRI_TRY(tsri_algorithm_find(state, call->collective, selected, &named));
-    const char *reason = named ? refusal(group, named, call) : NULL;
+    const char *reason = named ? refusal(&c, named) : NULL;
     if (reason)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "algorithm \"%s\" %s", named->algorithm.name, reason);
     *out = named;
     if (!*out)
-        *out = if_able(group, call,
-                       tsri_tuning_choice(&state->tuning, group->topologies[call->memory], call));
+        *out =
+            if_able(&c, tsri_tuning_choice(&state->tuning, group->topologies[call->memory], call));
     if (!*out)
-        *out = newest_added(group, call);
+        *out = newest_added(&c);
     if (!*out)
-        *out = by_default(group, call);
+        *out = by_default(&c);
     return TSR_OK;
 }

@@ -26,8 +26,9 @@ uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *ke
 {
     uint64_t hash = group->hash;
     for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
-        const int64_t fields[] = {r->count,  r->kind,   r->dtype, r->op,
-                                  r->memory, r->uneven, r->peer,  r->reproducible};
+        const int64_t fields[] = {r->count, r->kind,         r->dtype,
+                                  r->op,    r->memory,       r->uneven,
+                                  r->peer,  r->reproducible, r->native_reductions};
         for (size_t i = 0; i < TSRI_COUNT(fields); i++)
             hash = tsri_hash(hash, (uint64_t)fields[i]);
         for (int i = 0; r->uneven && !tsri_request_is_ragged(r) && i < group->size; i++)
@@ -68,8 +69,7 @@ static tsr_status choose_algorithms(const tsr_group *group, tsri_compiled *compi
     for (size_t i = 0; i < key->request_count && !tsri_request_is_transfer(key->requests); i++) {
         tsr_call call;
         TSRI_TRY(tsri_request_call(group, &key->requests[i], key->counts, &call));
-        TSRI_TRY(
-            tsri_algorithm_choose(group, &call, key->requests[i].entry, &compiled->entries[i]));
+        TSRI_TRY(tsri_algorithm_choose(group, &call, &key->requests[i], &compiled->entries[i]));
         compiled->choices = hash_algorithm(compiled->choices, compiled->entries[i]);
     }
     return TSR_OK;
@@ -81,12 +81,15 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
     const tsri_call_key *key = &compiled->key;
     tsri_builder builder;
     tsri_actions actions = {0};
+    /* A transfer's two ends may differ in whether their group has a communicator yet. */
+    tsri_group *send_group =
+        group->has_native && !tsri_request_is_transfer(key->requests) ? group->registered : NULL;
     tsri_builder_init(&builder, schedule, group->context->rank, group->context->size);
     tsri_add_native_stage(&builder, group, compiled);
     if (!tsri_builder_failed(&builder))
         tsri_builder_note(&builder, tsri_lower_calls(group, compiled, &actions));
     if (!tsri_builder_failed(&builder))
-        tsri_add_action_stage(&builder, &actions);
+        tsri_add_action_stage(&builder, &actions, send_group);
     free(actions.items);
     (void)tsri_arena_finish(&actions.arena);
     for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
@@ -115,15 +118,14 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
 
     tsri_schedule schedule;
     TSRI_TRY(build_schedule(group, compiled, &schedule));
-    /* With no budget to share, the chunk length is the same on all ranks without a vote. */
-    tsri_run_config config = {.net_connections = 1, .native_steps = schedule.native_steps};
     tsri_run_spec spec = {.device = &group->context->devices[key->requests->memory],
                           .group = group->registered,
                           .name = compiled->description,
                           .staging_budget = UINT64_MAX,
                           .always_shares = true};
     TSRI_TRY(tsri_run_create(group->context, &spec, &schedule, &compiled->cached.run));
-    return tsri_run_configure(compiled->cached.run, config);
+    /* With no budget and no strides, all ranks propose the same, and need no vote. */
+    return tsri_run_configure(compiled->cached.run, tsri_run_propose(compiled->cached.run));
 }
 
 static uint64_t quick_hash(const tsri_call_key *key)

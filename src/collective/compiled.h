@@ -66,7 +66,7 @@ tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compile
                             tsri_actions *actions);
 
 /* Each adds a stage to the schedule. The first reorders the actions. */
-void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions);
+void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions, tsri_group *send_group);
 void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
                            const tsri_compiled *compiled);
 

@@ -35,7 +35,8 @@ static void add_action(tsri_builder *builder, const tsri_action *action, int *pe
                        .from_dtype = action->from_dtype,
                        .wire_dtype = action->from_dtype,
                        .result_dtype = action->from_dtype,
-                       .to_dtype = action->to_dtype};
+                       .to_dtype = action->to_dtype,
+                       .expected_in_place = !action->in_reduction};
     for (int i = 0; i < action->term_count; i++) {
         bool local = action->terms[i].buffer != TSRI_AT_PEER;
         peers[i] = local ? builder->rank : (int)action->terms[i].at;
@@ -56,7 +57,7 @@ static void add_action(tsri_builder *builder, const tsri_action *action, int *pe
         tsri_builder_receive(builder, part, action->term_count, peers);
 }
 
-void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions)
+void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions, tsri_group *send_group)
 {
     if (!actions->count)
         return;
@@ -69,8 +70,9 @@ void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions)
         tsri_builder_note(builder, TSR_ERR_NOMEM);
         return;
     }
-    tsri_builder_begin_stage(
-        builder, &(tsri_stage){.step = TSRI_PHASES_STEP, .scratch_bytes = actions->scratch_bytes});
+    tsri_builder_begin_stage(builder, &(tsri_stage){.step = TSRI_PHASES_STEP,
+                                                    .send_group = send_group,
+                                                    .scratch_bytes = actions->scratch_bytes});
     for (size_t i = 0; i < actions->count && !tsri_builder_failed(builder); i++) {
         const tsri_action *action = &actions->items[i];
         if (i == 0 || action->when != action[-1].when)

@@ -38,10 +38,12 @@ static const tsri_algorithm_entry built_ins[] = {
     COMMON(TSR_ALL_TO_ALL),
     COMMON(TSR_BROADCAST),
     {ALGORITHM("native", TSR_ALL_GATHER, NULL, .regroups = 0)},
-    {ALGORITHM("native", TSR_REDUCE_SCATTER, NULL, .regroups = 1)},
-    {ALGORITHM("native", TSR_ALL_REDUCE, NULL, .regroups = 1)},
+    {ALGORITHM("native", TSR_REDUCE_SCATTER, NULL, .regroups = 1), .averages = true},
+    {ALGORITHM("native", TSR_ALL_REDUCE, NULL, .regroups = 1), .averages = true},
     {ALGORITHM("two_phase", TSR_ALL_REDUCE, tsri_two_phase_steps, .regroups = 0)},
     {ALGORITHM("two_phase", TSR_BROADCAST, tsri_two_phase_steps, .regroups = 0)},
+    {ALGORITHM("native", TSR_ALL_TO_ALL, NULL, .regroups = 0)},
+    {ALGORITHM("native", TSR_BROADCAST, NULL, .regroups = 0)},
 };
 
 /* The collective's next algorithm; its first if `algorithm` is NULL. */

@@ -27,7 +27,7 @@ static inline bool tsri_algorithm_is_native(const tsri_algorithm_entry *entry)
 
 /* Collective, but free after the first time: finds whether the group has native collectives. */
 tsr_status tsri_native_settle(tsr_group *group, tsr_memory memory);
-bool tsri_native_accepts(const tsr_group *group, const tsr_call *call);
+bool tsri_native_accepts(const tsr_group *group, const tsr_call *call, bool any_arithmetic);
 
 /* One gives NULL, and the other fails, if there is none. */
 const tsri_algorithm_entry *tsri_algorithm_named(const tsri_coll_state *state,
@@ -43,9 +43,8 @@ tsr_status tsri_algorithm_parse(const char *text, size_t bytes, const char *file
 tsr_status tsri_algorithm_add(tsr_context *context, const tsri_algorithm_entry *entry);
 void tsri_algorithms_destroy(tsri_algorithm_entry *first);
 
-/* The caller's choice, if `named` is not NULL; else the selector's, the tuning's or the default. */
+/* The algorithm that the request names; else the selector's, the tuning's or the default. */
 tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
-                                 const tsri_algorithm_entry *named,
-                                 const tsri_algorithm_entry **out);
+                                 const tsri_request *request, const tsri_algorithm_entry **out);
 
 #endif

@@ -67,6 +67,8 @@ static tsr_status check_values(const tsr_group *group, const arguments *a,
                                const tsr_collective_opts *opts)
 {
     const tsri_device *device;
+    TSRI_TRY(tsri_options_check_reserved("tsr_collective_opts", opts->reserved2));
+    TSRI_TRY(tsri_options_check_arithmetic(opts->reproducible, opts->native_reductions));
     TSRI_TRY(tsri_context_device(group->context, opts->memory, &device));
     if (!tsr_dtype_size(a->dtype))
         return tsri_fail(TSR_ERR_INVALID, "%d is not a dtype", (int)a->dtype);
@@ -195,12 +197,13 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     tsri_request *request = &key->requests[key->request_count];
     *request = (tsri_request){.count = opts.counts ? 0 : a->count,
                               .first_count = key->count_count,
-                              .kind = (int16_t)a->kind,
+                              .kind = (uint8_t)a->kind,
                               .dtype = (uint8_t)a->dtype,
                               .op = (uint8_t)a->op,
                               .memory = (uint8_t)opts.memory,
                               .uneven = opts.counts != NULL,
                               .reproducible = opts.reproducible != 0,
+                              .native_reductions = opts.native_reductions != 0,
                               .peer = a->peer};
     if (opts.algorithm)
         TSRI_TRY(tsri_algorithm_find(group->state, (tsr_collective)a->kind, opts.algorithm,

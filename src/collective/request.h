@@ -18,13 +18,14 @@ typedef struct tsri_request {
     int64_t lengths[2];                       /* Of this rank's input and output, in elements. */
     const struct tsri_algorithm_entry *entry; /* NULL unless the caller named one. */
     uint64_t first_count;                     /* If uneven, an index into the batch's counts. */
-    int16_t kind;
+    uint8_t kind;
     uint8_t dtype;
     uint8_t op;
     uint8_t memory;
     bool in_place;
     bool uneven;
     bool reproducible;
+    bool native_reductions;
     int64_t peer; /* Or the root. */
 } tsri_request;
 

@@ -40,14 +40,3 @@ tsr_status tsri_group_find(tsr_context *context, int size, const int *members, t
     *out = context->groups = group;
     return TSR_OK;
 }
-
-int tsri_compare_ranks(const void *a, const void *b)
-{
-    return *(const int *)a - *(const int *)b;
-}
-
-int tsri_member_index(int size, const int *members, int rank)
-{
-    const int *found = bsearch(&rank, members, (size_t)size, sizeof rank, tsri_compare_ranks);
-    return found ? (int)(found - members) : -1;
-}

@@ -2,6 +2,8 @@
 #ifndef TSRI_COMM_GROUP_H
 #define TSRI_COMM_GROUP_H
 
+#include <stdlib.h>
+
 #include <tessera/context.h>
 
 #include "trace/recorder.h"
@@ -23,10 +25,17 @@ tsr_status tsri_group_find(tsr_context *context, int size, const int *members, t
 /* Collective over the group, and recorded. */
 tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group);
 
-/* The index of a rank in an ascending list, or -1. */
-int tsri_member_index(int size, const int *members, int rank);
-
 /* Orders ints, for qsort() and bsearch(). */
-int tsri_compare_ranks(const void *a, const void *b);
+static inline int tsri_compare_ranks(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}
+
+/* The index of a rank in an ascending list, or -1. */
+static inline int tsri_member_index(int size, const int *members, int rank)
+{
+    const int *found = bsearch(&rank, members, (size_t)size, sizeof rank, tsri_compare_ranks);
+    return found ? (int)(found - members) : -1;
+}
 
 #endif

@@ -1,33 +1,48 @@
 /* Connections: this rank's ends of a phase's channels, one for each peer and direction.
  *
- * A channel's stream travels in chunks. A packed chunk holds stretches of consecutive parts, each
+ * A channel's stream travels in chunks. Packed data holds stretches of consecutive parts, each
  * starting at a multiple of TSRI_PART_ALIGNMENT. Through a mailbox the sender chooses each chunk,
- * and exposes whole parts where it can. A net carries no headers: both ends derive the chunks. */
+ * and exposes whole parts where it can. A net carries no headers: both ends derive the chunks, and
+ * the messages of which they consist. */
 #ifndef TSRI_EXEC_CONNECTION_H
 #define TSRI_EXEC_CONNECTION_H
 
 #include "exec/cursor.h"
 #include "exec/run.h"
 
+enum {
+    TSRI_PAGE_BYTES = 4096
+};
+
 typedef struct tsri_message {
-    void *request;
     char *data;
     size_t bytes;
     bool in_place; /* `data` is in the tensor itself. */
-    bool pending;
 } tsri_message;
+
+/* The messages that a connection posts at once: one, unless the net is in stream order. They are
+ * not stored. tsri_chunk_next() derives them again from a copy of this. */
+typedef struct tsri_chunk {
+    tsri_cursor cursor;
+    char *staging; /* For the next message that is staged. */
+    size_t room;   /* For the messages that either end may stage. */
+    unsigned messages_left;
+    bool pending;
+    void *request; /* Of the last message. */
+} tsri_chunk;
 
 /* The chunks of a connection over a net, from the one in use to the last that has been begun. */
 typedef struct tsri_pipeline {
     tsri_cursor cursor; /* Where the next chunk begins. */
     const tsri_channel *channel;
+    bool outbound;
+    size_t chunk_bytes;
     char *staging;
-    size_t staging_bytes;
-    size_t next_offset;
-    uint32_t tag; /* Tells the channel's chunks from those of any other phase; never 0. */
+    char *next_staging; /* NULL if the chunks take turns in two buffers. */
+    uint32_t tag;       /* Tells the channel's chunks from those of any other phase; never 0. */
     unsigned begun;
     unsigned ended;
-    tsri_message messages[TSRI_CHUNKS_IN_FLIGHT];
+    tsri_chunk chunks[TSRI_CHUNKS_IN_FLIGHT];
 } tsri_pipeline;
 
 typedef struct tsri_send_conn {
@@ -68,9 +83,14 @@ typedef struct tsri_recv_channel {
     tsri_recv_conn *conns;
 } tsri_recv_channel;
 
-/* At least the bytes of a channel that cannot go over the net straight from or to their buffers. */
-uint64_t tsri_channel_staged_bytes(const tsri_device *device, const tsri_channel *channel,
-                                   const tsri_buffer *buffers, bool outbound);
+/* Sets the staged bytes of a channel that goes over a net. Returns false if a part that is expected
+ * to travel in place may not. */
+bool tsri_channel_measure_staging(const tsri_device *device, tsri_channel *channel,
+                                  const tsri_buffer *buffers, bool outbound);
+
+/* The most that either end stages of one chunk. */
+size_t tsri_channel_chunk_bytes(const tsri_net *net, const tsri_channel *channel,
+                                tsri_run_config config);
 
 /* The staging that one of a channel's connections takes over a net. */
 static inline size_t tsri_channel_staging(const tsri_channel *channel, size_t chunk_bytes)
@@ -83,15 +103,22 @@ static inline bool tsri_pipeline_has_room(const tsri_pipeline *pipeline)
     return pipeline->cursor.part && pipeline->begun - pipeline->ended < TSRI_CHUNKS_IN_FLIGHT;
 }
 
-static inline int tsri_pipeline_net_tag(const tsri_pipeline *pipeline)
-{
-    return 1 + (int)(pipeline->tag % (TSRI_TAG_LIMIT - 1));
-}
+/* Takes the channel's staging from `*staging`. */
+void tsri_pipeline_open(tsri_pipeline *pipeline, const tsri_run *run, const tsri_channel *channel,
+                        bool outbound, char **staging);
 
-/* Begins the next message of a pipeline that has room, at its cursor, which is not moved. */
-tsri_message *tsri_pipeline_begin(tsri_pipeline *pipeline, const tsri_run *run, bool outbound);
+/* Begins the next chunk of a pipeline that has room. Returns a copy of it. */
+tsri_chunk tsri_pipeline_begin(tsri_pipeline *pipeline, const tsri_run *run);
 
-/* Whether the oldest message has completed. */
+/* Sends or receives the messages of the chunk that was begun last, and moves the cursor past it. */
+tsr_status tsri_pipeline_post(tsri_pipeline *pipeline, const tsri_run *run, int peer);
+
+bool tsri_chunk_has_more(const tsri_chunk *chunk, const tsri_run *run);
+
+/* Gives the next message of a chunk that has more, and moves past it. */
+tsri_message tsri_chunk_next(tsri_chunk *chunk, const tsri_pipeline *pipeline, const tsri_run *run);
+
+/* Whether the oldest chunk, if it is pending, has now completed. */
 tsr_status tsri_pipeline_test(tsri_pipeline *pipeline, const tsri_run *run, bool *done);
 
 /* Cancels what is in flight. Returns false if the transport may still touch its memory. */

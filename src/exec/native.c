@@ -27,7 +27,7 @@ static bool is_contiguous(const tsri_native_call *call, const tsri_operand *oper
                           const int64_t *stride)
 {
     const int64_t *first_start = operand->blocks + call->ndim;
-    bool contiguous = operand->dtype == call->args.dtype;
+    bool contiguous = operand->dtype == call->args.dtype && !operand->aliased;
     for (int i = 0; contiguous && i < operand->block_count; i++) {
         const int64_t *extent = block_extent(call, operand, i);
         int64_t offset = 0;
@@ -58,23 +58,13 @@ void tsri_native_plan_staging(tsri_native_call *call, const tsri_native_call *pr
     tsri_operand *out = &call->output;
     find_contiguity(call, in, previous ? &previous->input : NULL, buffers);
     find_contiguity(call, out, previous ? &previous->output : NULL, buffers);
-    int staged =
-        TSRI_MAX(in->contiguous ? 0 : in->block_count, out->contiguous ? 0 : out->block_count);
+    int in_staged = in->contiguous ? 0 : in->block_count;
+    int out_staged = out->contiguous ? 0 : out->block_count;
+    int staged = call->args.kind == TSRI_NATIVE_ALL_TO_ALL ? in_staged + out_staged
+                                                           : TSRI_MAX(in_staged, out_staged);
     size_t whole = block_bytes(call) * (size_t)TSRI_MAX(in->block_count, out->block_count);
     bool spare = tsri_native_reduces(call->args.kind) && in->blocks && whole <= SPARE_STAGING_BYTES;
     call->staging_bytes = spare ? whole : block_bytes(call) * (size_t)staged;
-}
-
-tsri_run_config tsri_run_propose(const tsri_run *run)
-{
-    const tsri_net *net = run->device->net;
-    tsri_run_config config = {run->net_connections, run->schedule.native_steps};
-    for (const tsri_stage *s = run->schedule.stages; s && config.native_steps; s = s->next)
-        for (const tsri_group_work *work = s->groups; work; work = work->next)
-            if (work->first_call && config.native_steps >> s->step & 1 &&
-                !net->native->has_room(net->transport->user, work->group))
-                config.native_steps = 0;
-    return config;
 }
 
 tsr_status tsri_native_connect(tsr_context *context, const tsri_net *net, tsri_group *group)
@@ -84,12 +74,17 @@ tsr_status tsri_native_connect(tsr_context *context, const tsri_net *net, tsri_g
     return status == TSR_OK ? TSR_OK : tsri_context_fail(context, status, NULL);
 }
 
-tsr_status tsri_run_connect(const tsri_run *run, unsigned native_steps)
+tsr_status tsri_run_connect(const tsri_run *run, tsri_run_config config)
 {
-    for (const tsri_stage *s = run->schedule.stages; s && native_steps; s = s->next)
-        for (const tsri_group_work *work = s->groups; work; work = work->next)
-            if (work->first_call && native_steps >> s->step & 1)
-                TSRI_TRY(tsri_native_connect(run->context, run->device->net, work->group));
+    const tsri_net *net = run->device->net;
+    for (const tsri_stage *s = run->schedule.stages; s; s = s->next) {
+        bool native = config.native_steps >> s->step & 1;
+        for (const tsri_group_work *work = s->groups; native && work; work = work->next)
+            if (work->first_call)
+                TSRI_TRY(tsri_native_connect(run->context, net, work->group));
+        if (!native && s->send_group && config.group_steps >> s->step & 1)
+            TSRI_TRY(tsri_native_connect(run->context, net, s->send_group));
+    }
     return TSR_OK;
 }
 
@@ -118,7 +113,7 @@ static char *address_in_place(const tsri_buffer *buffers, const tsri_native_call
 }
 
 /* If both operands are staged, the call is in place: the shorter lies at this rank's block of the
- * longer. */
+ * longer. An all-to-all cannot be in place, so its output follows its input. */
 static char *address(const tsri_run *run, const tsri_native_call *call, const tsri_operand *operand)
 {
     const tsri_operand *other = operand == &call->input ? &call->output : &call->input;
@@ -126,9 +121,13 @@ static char *address(const tsri_run *run, const tsri_native_call *call, const ts
     if (data || !operand->blocks)
         return data;
     data = run->staging + call->staging_offset;
-    if (other->block_count <= operand->block_count || address_in_place(run->buffers, call, other))
-        return data;
     const tsri_group *group = call->args.group;
+    if (address_in_place(run->buffers, call, other))
+        return data;
+    if (call->args.kind == TSRI_NATIVE_ALL_TO_ALL && operand == &call->output)
+        return data + block_bytes(call) * (size_t)group->size;
+    if (other->block_count <= operand->block_count)
+        return data;
     return data + block_bytes(call) *
                       (size_t)tsri_member_index(group->size, group->members, run->context->rank);
 }
@@ -150,7 +149,7 @@ static tsr_status check_operand(const tsri_buffer *buffers, const tsri_native_ca
 
 tsr_status tsri_run_check_alignment(const tsri_run *run, size_t *argument)
 {
-    for (const tsri_stage *s = run->schedule.stages; s && run->native_steps; s = s->next) {
+    for (const tsri_stage *s = run->schedule.stages; s && run->config.native_steps; s = s->next) {
         const tsri_buffer *buffers = run->schedule.buffers + s->first_buffer;
         for (const tsri_group_work *w = s->groups; w && tsri_stage_is_native(run, s); w = w->next) {
             for (const tsri_native_call *call = w->first_call; call; call = call->next) {
@@ -200,11 +199,15 @@ static tsr_status launch(const tsri_run *run, const tsri_native_call *call)
 {
     const tsri_net *net = run->device->net;
     void *user = net->transport->user;
-    TSRI_TRY(net->group_start(user, run->stream, false));
+    TSRI_TRY(net->group_start(user, call->args.group, run->stream, false));
     tsr_status status = TSR_OK;
-    for (; call && status == TSR_OK; call = call->next)
-        status = net->native->post(user, &call->args, address(run, call, &call->input),
-                                   address(run, call, &call->output));
+    for (; call && status == TSR_OK; call = call->next) {
+        char *input = address(run, call, &call->input);
+        char *output = address(run, call, &call->output);
+        /* A broadcast is in place on a rank that only sends or only receives. */
+        status = net->native->post(user, &call->args, call->input.unused ? output : input,
+                                   call->output.unused ? input : output);
+    }
     tsr_status ended = net->group_end(user, false);
     return status != TSR_OK ? status : ended;
 }

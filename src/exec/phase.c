@@ -5,22 +5,10 @@
 static void reset_pipeline(tsri_pipeline *pipeline, uint32_t tag, const tsri_part *first)
 {
     pipeline->cursor = (tsri_cursor){.part = first};
-    pipeline->next_offset = 0;
     pipeline->tag = tag;
     pipeline->begun = pipeline->ended = 0;
     for (int i = 0; i < TSRI_CHUNKS_IN_FLIGHT; i++)
-        pipeline->messages[i].pending = false;
-}
-
-static void open_pipeline(tsri_pipeline *pipeline, const tsri_channel *channel, size_t chunk_bytes,
-                          char **staging)
-{
-    pipeline->channel = channel;
-    pipeline->cursor.part = channel->first;
-    pipeline->staging = *staging;
-    pipeline->staging_bytes = tsri_channel_staging(channel, chunk_bytes);
-    if (pipeline->staging_bytes)
-        *staging += pipeline->staging_bytes;
+        pipeline->chunks[i].pending = false;
 }
 
 static uint32_t channel_tag(const tsri_run *run, const tsri_channel *channel)
@@ -29,11 +17,11 @@ static uint32_t channel_tag(const tsri_run *run, const tsri_channel *channel)
            1U << 31;
 }
 
-static bool stages_several_chunks(const tsri_channel *channels, size_t chunk_bytes)
+static void open_pipeline(tsri_run *run, tsri_pipeline *pipeline, const tsri_channel *channel,
+                          bool outbound, char **staging)
 {
-    while (channels && channels->staged_bytes <= chunk_bytes)
-        channels = channels->next;
-    return channels != NULL;
+    tsri_pipeline_open(pipeline, run, channel, outbound, staging);
+    run->overlaps |= run->event && channel->staged_bytes > pipeline->chunk_bytes;
 }
 
 void tsri_phase_begin(tsri_run *run)
@@ -41,8 +29,7 @@ void tsri_phase_begin(tsri_run *run)
     const tsri_phase *phase = run->phase;
     char *staging = run->staging;
     run->send_count = run->recv_count = run->recv_channel_count = 0;
-    run->overlaps = run->event && (stages_several_chunks(phase->outbound, run->chunk_bytes) ||
-                                   stages_several_chunks(phase->inbound, run->chunk_bytes));
+    run->overlaps = false;
     for (const tsri_channel *channel = phase->outbound; channel; channel = channel->next) {
         tsri_send_conn *conn = &run->sends[run->send_count++];
         tsri_peer *peer = tsri_run_peer(run, phase, channel->peers[0]);
@@ -54,7 +41,7 @@ void tsri_phase_begin(tsri_run *run)
         if (peer)
             conn->settled = peer->posted;
         else
-            open_pipeline(&conn->pipeline, channel, run->chunk_bytes, &staging);
+            open_pipeline(run, &conn->pipeline, channel, true, &staging);
     }
     for (const tsri_channel *channel = phase->inbound; channel; channel = channel->next) {
         run->recv_channels[run->recv_channel_count++] =
@@ -69,7 +56,7 @@ void tsri_phase_begin(tsri_run *run)
             conn->peer = tsri_run_peer(run, phase, channel->peers[i]);
             reset_pipeline(&conn->pipeline, channel_tag(run, channel), NULL);
             if (!own && !conn->peer)
-                open_pipeline(&conn->pipeline, channel, run->chunk_bytes, &staging);
+                open_pipeline(run, &conn->pipeline, channel, false, &staging);
         }
     }
 }
@@ -113,7 +100,8 @@ static tsr_status post_on_net(tsri_run *run)
     const tsri_device *device = run->device;
     const tsri_net *net = device->net;
     if (net->group_start) {
-        TSRI_TRY(net->group_start(net->transport->user, run->stream, run->overlaps));
+        TSRI_TRY(net->group_start(net->transport->user, tsri_run_send_group(run), run->stream,
+                                  run->overlaps));
         tsr_status status = post_transfers(run);
         tsr_status closed = net->group_end(net->transport->user, net_has_more(run));
         return status != TSR_OK ? status : closed;
@@ -194,7 +182,7 @@ static void stop_reading(tsri_run *run)
 
 tsr_status tsri_phase_pass(tsri_run *run, bool *finished)
 {
-    bool on_net = run->net_connections && net_has_work(run);
+    bool on_net = run->uses_net && net_has_work(run);
     /* In stream order the net goes first, so that no transfer is queued behind a wait for a peer.
      */
     bool peers = !(on_net && run->device->net->group_start);

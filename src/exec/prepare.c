@@ -5,78 +5,8 @@
 #include "exec/state.h"
 
 enum {
-    STREAMING_BYTES = 8 << 20, /* A run that writes this much bypasses the cache. */
-    PAGE_BYTES = 4096
+    STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
 };
-
-static bool uses_net(const tsri_run *run, const tsri_phase *phase, int rank)
-{
-    return rank != run->context->rank && !tsri_run_peer(run, phase, rank);
-}
-
-static size_t net_peers(const tsri_run *run, const tsri_phase *phase, const tsri_channel *channel)
-{
-    size_t count = 0;
-    for (int i = 0; i < channel->peer_count; i++)
-        count += uses_net(run, phase, channel->peers[i]);
-    return count;
-}
-
-/* The size of a phase in one direction. */
-typedef struct phase_size {
-    int channels;
-    int connections;
-    int net_connections;
-    int most_terms;
-} phase_size;
-
-static tsr_status measure_channels(const tsri_run *run, const tsri_stage *stage,
-                                   const tsri_phase *phase, bool outbound, phase_size *out)
-{
-    *out = (phase_size){0};
-    for (tsri_channel *c = outbound ? phase->outbound : phase->inbound; c; c = c->next) {
-        for (int i = 0; !run->device->net && i < c->peer_count; i++)
-            if (uses_net(run, phase, c->peers[i]))
-                return tsri_unreachable(c->peers[i]);
-        int over_net = (int)net_peers(run, phase, c);
-        if (over_net)
-            c->staged_bytes = tsri_channel_staged_bytes(
-                run->device, c, run->schedule.buffers + stage->first_buffer, outbound);
-        out->channels++;
-        out->connections += c->peer_count;
-        out->net_connections += over_net;
-        out->most_terms = TSRI_MAX(out->most_terms, c->peer_count);
-    }
-    return TSR_OK;
-}
-
-static tsr_status allocate_connections(tsri_run *run)
-{
-    phase_size most = {0};
-    int most_sends = 0;
-    for (const tsri_stage *stage = run->schedule.stages; stage; stage = stage->next) {
-        for (const tsri_phase *p = stage->is_copy ? NULL : stage->phases; p; p = p->next) {
-            phase_size in;
-            phase_size out;
-            TSRI_TRY(measure_channels(run, stage, p, false, &in));
-            TSRI_TRY(measure_channels(run, stage, p, true, &out));
-            most = (phase_size){
-                TSRI_MAX(most.channels, in.channels), TSRI_MAX(most.connections, in.connections),
-                TSRI_MAX(most.net_connections, in.net_connections + out.net_connections),
-                TSRI_MAX(most.most_terms, in.most_terms)};
-            most_sends = TSRI_MAX(most_sends, out.connections);
-        }
-    }
-    if (run->device->most_terms && most.most_terms > run->device->most_terms)
-        return tsri_fail(TSR_ERR_UNSUPPORTED, "a reduction has %d terms; the device takes %d",
-                         most.most_terms, run->device->most_terms);
-    run->net_connections = (uint32_t)most.net_connections;
-    run->sends = tsri_calloc((size_t)most_sends, sizeof *run->sends);
-    run->recvs = tsri_calloc((size_t)most.connections, sizeof *run->recvs);
-    run->recv_channels = tsri_calloc((size_t)most.channels, sizeof *run->recv_channels);
-    run->inputs = tsri_calloc((size_t)most.most_terms, sizeof *run->inputs);
-    return run->sends && run->recvs && run->recv_channels && run->inputs ? TSR_OK : TSR_ERR_NOMEM;
-}
 
 static tsr_status populate(tsri_run *run, const tsri_run_spec *spec)
 {
@@ -89,7 +19,7 @@ static tsr_status populate(tsri_run *run, const tsri_run_spec *spec)
     for (int i = 0; i < spec->group->size; i++)
         run->spans_nodes |=
             context->nodes[spec->group->members[i]] != context->nodes[context->rank];
-    TSRI_TRY(allocate_connections(run));
+    TSRI_TRY(tsri_run_survey(run));
     return device->streams ? device->streams->event_create(device->self, &run->event) : TSR_OK;
 }
 
@@ -140,32 +70,11 @@ void tsri_run_destroy(tsri_run *run)
     free(run);
 }
 
-static size_t phase_staging(const tsri_run *run, const tsri_phase *phase)
-{
-    size_t bytes = 0;
-    for (int outbound = 0; outbound < 2; outbound++)
-        for (const tsri_channel *c = outbound ? phase->outbound : phase->inbound; c; c = c->next)
-            bytes += net_peers(run, phase, c) * tsri_channel_staging(c, run->chunk_bytes);
-    return bytes;
-}
-
-/* Every connection over the net gets an equal share of the budget. */
-static size_t chunk_length(const tsri_run *run, uint32_t net_connections)
-{
-    const tsri_net *net = run->device->net;
-    uint64_t bytes = run->context->opts.max_message_bytes;
-    if (net && net_connections)
-        bytes = TSRI_MIN(TSRI_MIN(bytes, net->chunk_bytes),
-                         run->spec.staging_budget / TSRI_CHUNKS_IN_FLIGHT / net_connections);
-    return bytes - bytes % (bytes > PAGE_BYTES ? PAGE_BYTES : TSRI_PART_ALIGNMENT);
-}
-
 tsr_status tsri_run_configure(tsri_run *run, tsri_run_config config)
 {
     TSRI_TRY(tsri_run_wait(run));
     drop_scratch(run);
-    run->native_steps = config.native_steps;
-    run->chunk_bytes = chunk_length(run, config.net_connections);
+    run->config = config;
     run->buffer_bytes = run->staging_bytes = 0;
     for (const tsri_stage *stage = run->schedule.stages; stage; stage = stage->next) {
         if (stage->is_copy)
@@ -176,7 +85,7 @@ tsr_status tsri_run_configure(tsri_run *run, tsri_run_config config)
             continue;
         }
         for (const tsri_phase *phase = stage->phases; phase; phase = phase->next) {
-            size_t staging = phase_staging(run, phase);
+            size_t staging = tsri_phase_staging(run, phase);
             run->buffer_bytes = TSRI_MAX(run->buffer_bytes, stage->scratch_bytes);
             run->staging_bytes = TSRI_MAX(run->staging_bytes, staging);
         }
@@ -244,9 +153,15 @@ bool tsri_run_is_ready(const tsri_run *run)
     return run->ready;
 }
 
-unsigned tsri_run_native_steps(const tsri_run *run)
+bool tsri_run_has_config(const tsri_run *run, tsri_run_config config)
 {
-    return run->native_steps;
+    return run->ready && run->config.chunk_bytes == config.chunk_bytes &&
+           tsri_run_config_flags(run->config) == tsri_run_config_flags(config);
+}
+
+tsri_run_config tsri_run_get_config(const tsri_run *run)
+{
+    return run->config;
 }
 
 static void add_usage(const tsri_run *run, const tsri_claim *claim, tsr_memory memory, size_t bytes,

@@ -7,31 +7,27 @@ tsr_status tsri_recv_post(tsri_recv_conn *conn, tsri_run *run)
     tsri_pipeline *pipeline = &conn->pipeline;
     if (!tsri_pipeline_has_room(pipeline))
         return TSR_OK;
-    tsri_message *message = tsri_pipeline_begin(pipeline, run, false);
-    for (size_t end = 0; end < message->bytes; end = tsri_round_up(end, TSRI_PART_ALIGNMENT)) {
-        size_t size = pipeline->cursor.part->wire_size;
-        int64_t count =
-            TSRI_MIN(tsri_cursor_left(&pipeline->cursor), (int64_t)((message->bytes - end) / size));
-        tsri_cursor_skip(&pipeline->cursor, count);
-        end += (size_t)count * size;
-    }
-    const tsr_transport *transport = run->device->net->transport;
-    TSRI_TRY(transport->receive(transport->user, conn->rank, tsri_pipeline_net_tag(pipeline),
-                                message->data, message->bytes, &message->request));
-    message->pending = run->progressed = true;
-    return TSR_OK;
+    (void)tsri_pipeline_begin(pipeline, run);
+    run->progressed = true;
+    return tsri_pipeline_post(pipeline, run, conn->rank);
+}
+
+static tsri_chunk *oldest_chunk(tsri_recv_conn *conn)
+{
+    return &conn->pipeline.chunks[conn->pipeline.ended % TSRI_CHUNKS_IN_FLIGHT];
 }
 
 static tsr_status open_message(tsri_recv_conn *conn, tsri_run *run)
 {
-    bool arrived;
-    TSRI_TRY(tsri_pipeline_test(&conn->pipeline, run, &arrived));
+    tsri_chunk *chunk = oldest_chunk(conn);
+    bool arrived = conn->pipeline.ended != conn->pipeline.begun;
+    if (chunk->pending)
+        TSRI_TRY(tsri_pipeline_test(&conn->pipeline, run, &arrived));
     if (arrived) {
-        const tsri_message *message =
-            &conn->pipeline.messages[conn->pipeline.ended % TSRI_CHUNKS_IN_FLIGHT];
-        conn->state = message->in_place ? TSRI_RECV_IN_PLACE : TSRI_RECV_PACKED;
-        conn->data = message->data;
-        conn->bytes = message->bytes;
+        tsri_message message = tsri_chunk_next(chunk, &conn->pipeline, run);
+        conn->state = message.in_place ? TSRI_RECV_IN_PLACE : TSRI_RECV_PACKED;
+        conn->data = message.data;
+        conn->bytes = message.bytes;
         run->progressed = true;
     }
     return TSR_OK;
@@ -140,7 +136,8 @@ static tsr_status measure(tsri_recv_channel *channel, const tsri_run *run, size_
     return TSR_OK;
 }
 
-/* Points the task at each conn's data for a slice that is `offset` elements into the stretch. */
+/* Points the task at each connection's data for a slice that is `offset` elements into the stretch.
+ */
 static tsr_status gather_inputs(const tsri_recv_channel *channel, tsri_run *run, const stretch *s,
                                 const tsri_slice *slice, int64_t offset, tsri_task *task)
 {
@@ -226,7 +223,7 @@ static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, size_t bytes, boo
         if (conn->views_left)
             return TSR_OK;
     } else {
-        /* A chunk is aligned, unless it is in place, in which case the part ends with it. */
+        /* A message is aligned, unless it is in place, in which case the part ends with it. */
         uintptr_t end = (uintptr_t)conn->data + bytes;
         size_t used = part_ended ? bytes + (tsri_round_up(end, TSRI_PART_ALIGNMENT) - end) : bytes;
         if (used < conn->bytes) {
@@ -234,6 +231,10 @@ static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, size_t bytes, boo
             conn->bytes -= used;
             return TSR_OK;
         }
+    }
+    if (!conn->peer && tsri_chunk_has_more(oldest_chunk(conn), run)) {
+        conn->state = TSRI_RECV_EMPTY;
+        return TSR_OK;
     }
     conn->state = TSRI_RECV_CONSUMED;
     return run->device->streams ? TSR_OK : tsri_recv_release(conn, run);

@@ -34,16 +34,29 @@ void tsri_run_destroy(tsri_run *run);
 
 /* What the two ends of every channel must have in common. */
 typedef struct tsri_run_config {
-    uint32_t net_connections; /* The most in one phase on any rank. It limits a chunk's length. */
-    unsigned native_steps;    /* Bit i: step i runs natively. */
+    uint32_t chunk_bytes; /* The most that a connection stages at once. */
+    uint8_t native_steps; /* Bit i: step i runs natively. */
+    uint8_t group_steps;  /* Bit i: the stages of step i send on their groups' communicators. */
+    bool as_expected;     /* Every part that is expected to travel in place does. */
 } tsri_run_config;
 
-/* What this rank needs and can do. The ranks take the most connections and the common steps. */
+static inline uint32_t tsri_run_config_flags(tsri_run_config config)
+{
+    return (uint32_t)config.as_expected << 16 | (uint32_t)config.group_steps << 8 |
+           config.native_steps;
+}
+
+static inline tsri_run_config tsri_run_config_from(uint32_t chunk_bytes, uint32_t flags)
+{
+    return (tsri_run_config){chunk_bytes, (uint8_t)flags, (uint8_t)(flags >> 8), flags >> 16 & 1};
+}
+
+/* The best that this rank can do. The ranks take the shortest chunk and the common flags. */
 tsri_run_config tsri_run_propose(const tsri_run *run);
 
-/* Collective over the groups of those steps: gets their communicators. A failure fails the
- * context. */
-tsr_status tsri_run_connect(const tsri_run *run, unsigned native_steps);
+/* Collective over the groups that the configuration uses: gets their communicators. A failure
+ * fails the context. */
+tsr_status tsri_run_connect(const tsri_run *run, tsri_run_config config);
 
 /* Local. Waits for the run, drops its scratch and works out how much it now needs. */
 tsr_status tsri_run_configure(tsri_run *run, tsri_run_config config);
@@ -52,7 +65,10 @@ tsr_status tsri_run_configure(tsri_run *run, tsri_run_config config);
 tsr_status tsri_run_get_scratch(tsri_run *run);
 
 bool tsri_run_is_ready(const tsri_run *run);
-unsigned tsri_run_native_steps(const tsri_run *run);
+
+/* Whether the run is ready with this configuration. */
+bool tsri_run_has_config(const tsri_run *run, tsri_run_config config);
+tsri_run_config tsri_run_get_config(const tsri_run *run);
 
 /* A configured run's scratch, in bytes. */
 typedef struct tsri_scratch_usage {

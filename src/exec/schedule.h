@@ -49,6 +49,8 @@ typedef struct tsri_part {
     uint8_t wire_size;  /* Bytes in an element of `wire_dtype`. */
     uint8_t fill;       /* The tsr_op whose identity a channel with no peers writes. */
     bool mixed_strides; /* The repetitions' buffers may differ in their strides. */
+    /* Both ends expect that neither need pack it, as they do if their buffers are row-major. */
+    bool expected_in_place;
 } tsri_part;
 
 /* A box is three arrays of `ndim`: its extent, its start in the sender's buffer, and its start in
@@ -75,8 +77,11 @@ typedef struct tsri_channel {
     tsri_part *first;
     tsri_part *last;
     uint64_t bytes;
-    uint64_t staged_bytes; /* Set by the run: at least what a net cannot move in place. */
-    uint32_t signature;    /* A hash of the parts. Ends that differ in it do not meet. */
+    /* Set by the run: at least what this end stages for a net, and what either end is expected to.
+     */
+    uint64_t staged_bytes;
+    uint64_t expected_staged_bytes;
+    uint32_t signature; /* A hash of the parts. Ends that differ in it do not meet. */
     int peer_count;
     int peers[];
 } tsri_channel;
@@ -104,6 +109,8 @@ typedef struct tsri_operand {
     const int64_t *blocks;
     int block_count;
     tsr_dtype dtype; /* Of the buffer. */
+    bool unused;     /* This rank has none, which only a broadcast allows. `blocks` is NULL. */
+    bool aliased;    /* An input that the output overwrites, so it is staged. */
     bool contiguous; /* Set by the builder: the buffer holds the blocks just as they travel. */
 } tsri_operand;
 
@@ -165,8 +172,9 @@ typedef struct tsri_stage {
 
     tsri_phase *phases;
     tsri_group_work *groups;
-    tsri_traffic traffic;        /* Of the phases. */
-    size_t scratch_bytes;        /* That the buffers of its phases take. */
+    tsri_group *send_group; /* If it has all the peers, a net may use its communicator. Optional. */
+    tsri_traffic traffic;   /* Of the phases. */
+    size_t scratch_bytes;   /* That the buffers of its phases take. */
     size_t native_scratch_bytes; /* That the buffers of its native calls take. */
     size_t native_staging_bytes;
 } tsri_stage;

@@ -34,18 +34,23 @@ static tsr_status pack(tsri_cursor *cursor, tsri_run *run, char *data, size_t ca
     return TSR_OK;
 }
 
-static tsr_status fill_message(tsri_send_conn *conn, tsri_run *run)
+static tsr_status fill_message(tsri_cursor *cursor, tsri_run *run, const tsri_message *message)
 {
-    tsri_cursor *cursor = &conn->pipeline.cursor;
-    tsri_message *message = tsri_pipeline_begin(&conn->pipeline, run, true);
-    if (message->in_place) {
-        int64_t count = (int64_t)(message->bytes / cursor->part->wire_size);
-        count_sent(run, cursor, count);
-        tsri_cursor_skip(cursor, count);
-        return TSR_OK;
-    }
-    for (size_t end = 0; end < message->bytes; end = tsri_round_up(end, TSRI_PART_ALIGNMENT))
+    if (message->in_place)
+        count_sent(run, cursor, (int64_t)(message->bytes / cursor->part->wire_size));
+    for (size_t end = 0; !message->in_place && end < message->bytes;
+         end = tsri_round_up(end, TSRI_PART_ALIGNMENT))
         TSRI_TRY(pack(cursor, run, message->data, message->bytes, &end));
+    return TSR_OK;
+}
+
+static tsr_status fill_chunk(tsri_pipeline *pipeline, tsri_run *run)
+{
+    for (tsri_chunk rest = tsri_pipeline_begin(pipeline, run); tsri_chunk_has_more(&rest, run);) {
+        tsri_cursor cursor = rest.cursor;
+        tsri_message message = tsri_chunk_next(&rest, pipeline, run);
+        TSRI_TRY(fill_message(&cursor, run, &message));
+    }
     return TSR_OK;
 }
 
@@ -113,7 +118,7 @@ tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
             return TSR_OK;
     }
     conn->filled = run->progressed = true;
-    return conn->peer ? fill_slot(conn, run, payload) : fill_message(conn, run);
+    return conn->peer ? fill_slot(conn, run, payload) : fill_chunk(&conn->pipeline, run);
 }
 
 tsr_status tsri_send_post(tsri_send_conn *conn, tsri_run *run)
@@ -123,16 +128,8 @@ tsr_status tsri_send_post(tsri_send_conn *conn, tsri_run *run)
         return TSR_OK;
     conn->filled = false;
     run->progressed = true;
-    if (!conn->peer) {
-        const tsr_transport *transport = device->net->transport;
-        tsri_message *message =
-            &conn->pipeline.messages[(conn->pipeline.begun - 1) % TSRI_CHUNKS_IN_FLIGHT];
-        TSRI_TRY(transport->send(transport->user, conn->rank,
-                                 tsri_pipeline_net_tag(&conn->pipeline), message->data,
-                                 message->bytes, &message->request));
-        message->pending = true;
-        return TSR_OK;
-    }
+    if (!conn->peer)
+        return tsri_pipeline_post(&conn->pipeline, run, conn->rank);
     if (device->signal)
         TSRI_TRY(device->signal(device->self, conn->peer, TSRI_POSTED,
                                 (int)(conn->peer->posted % TSRI_SLOTS), run->stream,

@@ -38,14 +38,15 @@ struct tsri_run {
     /* Fixed by creating it. */
     tsri_schedule schedule;
     tsri_run_spec spec;
-    void *event;              /* The end of the last run on a device; NULL on the host. */
-    uint32_t net_connections; /* The most in one phase on this rank. */
+    void *event;           /* The end of the last run on a device; NULL on the host. */
+    tsri_run_config offer; /* If there is room for its communicators. */
+    size_t message_bytes;  /* The longest. */
+    bool uses_net;
     bool spans_nodes;
     bool streaming; /* Targets are written past the cache. */
 
     /* Fixed by configuring it. */
-    unsigned native_steps;
-    size_t chunk_bytes;
+    tsri_run_config config;
     size_t buffer_bytes; /* Of the buffers that lie in scratch. */
     size_t staging_bytes;
 
@@ -62,7 +63,13 @@ struct tsri_run {
 
 static inline bool tsri_stage_is_native(const tsri_run *run, const tsri_stage *stage)
 {
-    return (run->native_steps >> stage->step & 1) != 0;
+    return (run->config.native_steps >> stage->step & 1) != 0;
+}
+
+/* The group on whose communicator the current stage sends; NULL for that of all ranks. */
+static inline const tsri_group *tsri_run_send_group(const tsri_run *run)
+{
+    return run->config.group_steps >> run->stage->step & 1 ? run->stage->send_group : NULL;
 }
 
 /* How a phase reaches another rank: NULL for the net. */
@@ -116,6 +123,12 @@ static inline tsr_status tsri_run_flush(tsri_run *run)
     run->unsettled = true;
     return device->streams->flush(device->self, run->stream);
 }
+
+/* Measures the schedule: sets the run's offer, and allocates its connections. */
+tsr_status tsri_run_survey(tsri_run *run);
+
+/* The staging that a phase takes in the run's configuration. */
+size_t tsri_phase_staging(const tsri_run *run, const tsri_phase *phase);
 
 /* Points the buffers and the staging at the scratch, which another run may have moved. */
 void tsri_run_place_scratch(tsri_run *run);

@@ -124,6 +124,8 @@ static tsr_status divide_scratch(tsr_plan *plan)
 static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves)
 {
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_plan_opts, &plan->opts));
+    TSRI_TRY(tsri_options_check_reserved("tsr_plan_opts", plan->opts.reserved2));
+    TSRI_TRY(tsri_options_check_arithmetic(plan->opts.reproducible, plan->opts.native_reductions));
     double costs[] = {plan->opts.round_cost, plan->opts.cross_node_cost};
     if (!(costs[0] >= 0 && costs[0] <= 1e24 && costs[1] >= 0 && costs[1] <= 1e24))
         return tsri_fail(TSR_ERR_INVALID,
@@ -141,6 +143,8 @@ static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves
                   clustered ? plan->topology->hash : 0);
     if (clustered && (costs[0] > 0 || costs[1] > 0))
         plan->options_hash = tsri_hash_real(tsri_hash_real(plan->options_hash, costs[0]), costs[1]);
+    if (plan->opts.native_reductions)
+        plan->options_hash = tsri_hash(plan->options_hash, 1);
     plan->hash = tsri_hash(plan->hash, plan->options_hash);
 
     plan->route_of = tsri_calloc(count, sizeof *plan->route_of);

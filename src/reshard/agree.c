@@ -6,30 +6,21 @@
 
 static const char purpose[] = "agreement on a plan";
 
-/* Where a ballot's `all_bits` has each set of steps, and the one other bit. */
-enum {
-    STEP_MASK = (1 << TSRI_MOST_STEPS) - 1,
-    OFFERED_SHIFT = 0,
-    NATIVE_SHIFT = TSRI_MOST_STEPS,
-    NOT_NATIVE_SHIFT = 2 * TSRI_MOST_STEPS,
-    READY = 1 << 3 * TSRI_MOST_STEPS
-};
-
-static uint32_t step_bits(unsigned offered, unsigned native)
+static uint64_t hash_config(tsri_run_config config)
 {
-    return offered << OFFERED_SHIFT | native << NATIVE_SHIFT |
-           (~native & STEP_MASK) << NOT_NATIVE_SHIFT;
+    return tsri_hash(config.chunk_bytes, tsri_run_config_flags(config)) | 1;
 }
 
+/* The sum shows whether every rank is already prepared with the configuration that wins. */
 static tsri_ballot fill_ballot(const tsr_executor *executor)
 {
     const tsri_run *run = executor->run;
     tsri_run_config proposal = tsri_run_propose(run);
     return (tsri_ballot){.topic = TSRI_TOPIC_PLAN,
-                         .hash = executor->plan->hash + executor->device->memory,
-                         .most = proposal.net_connections,
-                         .all_bits = step_bits(proposal.native_steps, tsri_run_native_steps(run)) |
-                                     (tsri_run_is_ready(run) ? READY : 0)};
+                         .hash = tsri_executor_hash(executor),
+                         .sum = tsri_run_is_ready(run) ? hash_config(tsri_run_get_config(run)) : 0,
+                         .most = UINT32_MAX - proposal.chunk_bytes,
+                         .all_bits = tsri_run_config_flags(proposal)};
 }
 
 /* `group` is NULL only on a rank that has failed. */
@@ -82,11 +73,11 @@ static tsr_status vote_without_group(tsr_context *context, const tsr_executor *e
     return hold_vote(&voters, group, executor, tsr_fail(status, "%s", own), &ballot);
 }
 
-static tsr_status prepare(tsr_executor *executor, tsri_run_config config)
+tsr_status tsri_executor_prepare(tsr_executor *executor, tsri_run_config config)
 {
     tsri_run *run = executor->run;
     size_t limit = executor->plan->opts.scratch_limit;
-    if (!tsri_run_is_ready(run) || tsri_run_native_steps(run) != config.native_steps) {
+    if (!tsri_run_has_config(run, config)) {
         TSRI_TRY(tsri_run_configure(run, config));
         if (executor->cache && limit)
             tsri_cache_make_room(executor->cache, executor->context, run, limit);
@@ -105,12 +96,12 @@ tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr
     tsri_control voters = tsri_control_over(context, group, purpose);
     tsri_ballot ballot;
     TSRI_TRY(hold_vote(&voters, group, executor, status, &ballot));
-    /* A cached executor may now meet ranks whose strides rule out a native step, or allow one. */
-    tsri_run_config config = {ballot.most, ballot.all_bits >> OFFERED_SHIFT & STEP_MASK};
-    if (ballot.all_bits == (step_bits(config.native_steps, config.native_steps) | READY))
+    /* A cached executor may now meet ranks whose strides call for another configuration. */
+    tsri_run_config config = tsri_run_config_from(UINT32_MAX - ballot.most, ballot.all_bits);
+    if (ballot.sum == hash_config(config) * (uint64_t)group->size)
         return TSR_OK;
-    TSRI_TRY(tsri_run_connect(executor->run, config.native_steps));
-    return hold_vote(&voters, group, executor, prepare(executor, config), &ballot);
+    TSRI_TRY(tsri_run_connect(executor->run, config));
+    return hold_vote(&voters, group, executor, tsri_executor_prepare(executor, config), &ballot);
 }
 
 tsr_status tsr_reshard_decline(tsr_context *context, size_t count, const tsr_move *moves,

@@ -50,8 +50,10 @@ static uint64_t hash_strides(uint64_t hash, const int64_t *strides, int ndim)
 
 static tsr_status find_key(const request *r, uint64_t *key)
 {
-    *key = tsri_hash(r->opts.scratch_limit,
-                     (uint64_t)r->opts.memory << 1 | (r->opts.reproducible != 0));
+    const tsr_reshard_opts *opts = &r->opts;
+    *key = tsri_hash(opts->scratch_limit,
+                     (uint64_t)opts->memory << 3 | (opts->reproducible != 0) << 2 |
+                         (opts->native_reductions != 0) << 1 | (opts->check_once != 0));
     if (r->count && !r->moves)
         return tsri_fail(TSR_ERR_INVALID, "tsr_reshard: moves is NULL");
     for (size_t i = 0; i < r->count; i++) {
@@ -97,7 +99,8 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
 {
     tsr_plan_opts plan_opts = {.struct_size = sizeof plan_opts,
                                .scratch_limit = r->opts.scratch_limit,
-                               .reproducible = r->opts.reproducible};
+                               .reproducible = r->opts.reproducible,
+                               .native_reductions = r->opts.native_reductions};
     TSRI_TRY(tsr_context_fill_plan_opts(context, &plan_opts));
     tsr_executor_opts executor_opts = {.strides = r->opts.strides, .memory = r->opts.memory};
     *out = tsri_calloc(1, sizeof **out);
@@ -109,6 +112,7 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
     tsr_plan_destroy(plan);
     TSRI_TRY(status);
     (*out)->executor->cache = context->plan_cache.data;
+    (*out)->executor->check_once = r->opts.check_once != 0;
     (*out)->cached = (tsri_cache_entry){.key = key, .run = (*out)->executor->run};
     return TSR_OK;
 }

@@ -9,6 +9,7 @@ struct tsr_executor {
     tsr_context *context;
     tsr_plan *plan;
     tsri_cache *cache; /* Its other entries share the plan's scratch limit. May be NULL. */
+    bool check_once;
 
     /* All zeros on a rank that the plan does not name. */
     tsri_group *group;
@@ -16,6 +17,12 @@ struct tsr_executor {
     tsri_tensors tensors;
     tsri_run *run;
 };
+
+/* Of all that the ranks must have in common. */
+static inline uint64_t tsri_executor_hash(const tsr_executor *executor)
+{
+    return executor->plan->hash + 2 * (uint64_t)executor->device->memory + executor->check_once;
+}
 
 /* The local half of preparing. Gives a half-built executor to free even after a failure. */
 tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
@@ -29,6 +36,9 @@ void tsri_executor_free(tsr_executor *executor);
  * executor; if they do not either, all do. */
 tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                                size_t count, const tsr_move *moves);
+
+/* Local. Makes the run ready in a configuration on which the ranks have agreed. */
+tsr_status tsri_executor_prepare(tsr_executor *executor, tsri_run_config config);
 
 /* Collective, after a vote in which plans differed: says how. */
 tsr_status tsri_executor_explain_mismatch(const tsr_executor *executor, const tsri_control *voters,

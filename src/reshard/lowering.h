@@ -25,6 +25,7 @@ typedef struct tsri_wave {
     size_t scratch_bytes;
     uint64_t hash;            /* Of the sets. */
     const tsri_stage *stages; /* The first of them. */
+    int stage_count;
 } tsri_wave;
 
 /* The hops that one stage runs. */
@@ -40,6 +41,7 @@ typedef struct tsri_lowering {
     int rank;
     tsri_arena scratch; /* For regions. Each function rewinds what it takes. */
     uint32_t phase_count;
+    bool has_native; /* The device has a net with collectives of its own. */
 
     /* These four are NULL if only the traffic is wanted. */
     tsr_context *context;
@@ -74,10 +76,23 @@ void tsri_lower_hop(tsri_lowering *lowering, const tsri_move_set *set, int hop, 
 /* Adds to the open phase the identities of a Partial target. */
 void tsri_lower_fills(tsri_lowering *lowering, const tsri_move_set *set);
 
-/* Gives the open stage, which is a named collective, its trace items and its native calls. Returns
+/* One set of moves in a stage that communicates. */
+typedef struct tsri_set_step {
+    const tsri_move_set *set;
+    tsr_step_kind kind; /* The stage's. */
+    const tsri_hop *first;
+    const tsri_hop *last;
+    tsri_group *group; /* Of a named collective; NULL if this rank has no part in it. */
+} tsri_set_step;
+
+/* Gives the open stage its trace items, its group and, if `wants_calls`, its native calls. Returns
  * whether those calls can replace its phases on this rank. */
-bool tsri_lower_collectives(tsri_lowering *lowering, const tsri_wave *wave, tsri_step_hops hops,
-                            bool wants_calls);
+bool tsri_lower_step(tsri_lowering *lowering, const tsri_wave *wave, tsri_step_hops hops,
+                     bool wants_calls);
+
+/* Describes the one native call that does what the hops do on this rank, if there is one. */
+bool tsri_describe_native_call(tsri_lowering *lowering, const tsri_set_step *step,
+                               tsri_native_call *call);
 
 /* A copy of `model` that carries `regions`; NULL after a failure. `from` and `to` are what the
  * sender's and the receiver's local tensors hold, or NULL where that is not needed. */

@@ -74,64 +74,100 @@ static void add_other_windows(tsri_lowering *l, const tsri_move_set *set)
     }
 }
 
-static void add_phases(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hops)
+static void add_hops(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hops)
 {
     for (int h = hops.first; h < hops.end; h++) {
         for (size_t i = 0; h == 0 && i < wave->set_count; i++)
             add_other_windows(l, &wave->sets[i]);
         add_hop(l, wave, h);
     }
-    if (hops.end < TSRI_MAX_HOPS)
-        return;
+}
+
+static void add_fills(tsri_lowering *l, const tsri_wave *wave)
+{
     begin_phase(l, false);
     for (size_t i = 0; i < wave->set_count && !failed(l); i++)
         tsri_lower_fills(l, &wave->sets[i]);
 }
 
-/* Says what the stage records, and whether the net may run it. */
-static void describe_stage(tsri_lowering *l, const tsri_wave *wave, int step, tsri_step_hops hops)
+static bool is_local(const tsri_route *route, tsri_step_hops hops)
 {
-    unsigned *native_steps = &l->builder.schedule->native_steps;
-    bool native = false;
-    if (hops.kind == TSR_STEP_EXCHANGE)
-        tsri_builder_trace_transfers(&l->builder, l->group);
-    else if (hops.kind != TSR_STEP_LOCAL)
-        native = tsri_lower_collectives(l, wave, hops, (*native_steps >> step & 1) != 0);
-    *native_steps &= ~((unsigned)!native << step);
+    bool local = true;
+    for (int h = hops.first; h < TSRI_MIN(hops.end, route->hop_count); h++)
+        local &= route->hops[h].pattern.kind == TSR_STEP_LOCAL;
+    return local;
 }
 
-/* Returns their number. The local work that follows the last step is a stage too. */
-static int add_stages(tsri_lowering *l, tsri_wave *wave, uint32_t serial)
+/* The sets of a wave that are local in those hops, or the others. They are kept in the scratch. */
+static tsri_wave select_sets(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hops,
+                             bool local)
+{
+    tsri_wave some = *wave;
+    some.sets = tsri_arena_alloc(&l->scratch, wave->set_count * sizeof *some.sets);
+    some.set_count = 0;
+    for (size_t i = 0; some.sets && i < wave->set_count; i++)
+        if (is_local(wave->sets[i].route, hops) == local)
+            some.sets[some.set_count++] = wave->sets[i];
+    return some;
+}
+
+static bool begin_stage(tsri_lowering *l, tsri_wave *wave, int step, uint32_t serial)
+{
+    const tsri_stage *stage = tsri_builder_begin_stage(
+        &l->builder, &(tsri_stage){.name = tsr_step_kind_name(tsr_plan_step_kind(l->plan, step)),
+                                   .step = step,
+                                   .first_buffer = wave->first_buffer,
+                                   .serial = serial,
+                                   .scratch_bytes = wave->scratch_bytes});
+    wave->stages = wave->stages ? wave->stages : stage;
+    wave->stage_count++;
+    return !failed(l);
+}
+
+/* Native calls replace all the phases of their stage. So if there may be any, the moves that are
+ * local in this step get a stage of their own. */
+static void add_step(tsri_lowering *l, tsri_wave *wave, int step, tsri_step_hops hops,
+                     uint32_t serial)
+{
+    unsigned *native_steps = &l->builder.schedule->native_steps;
+    bool splits = l->has_native && hops.kind != TSR_STEP_EXCHANGE && hops.kind != TSR_STEP_LOCAL;
+    tsri_arena_mark mark = l->scratch.top;
+    tsri_wave moving = splits ? select_sets(l, wave, hops, false) : *wave;
+    tsri_wave staying = splits ? select_sets(l, wave, hops, true) : (tsri_wave){0};
+    if (!begin_stage(l, wave, step, serial))
+        return;
+    add_hops(l, &moving, hops);
+    bool wants_calls = (*native_steps >> step & 1) != 0;
+    if (l->context && hops.kind != TSR_STEP_LOCAL &&
+        !tsri_lower_step(l, &moving, hops, wants_calls))
+        *native_steps &= ~(1U << step);
+    if (staying.set_count && begin_stage(l, wave, l->plan->step_count, serial))
+        add_hops(l, &staying, hops);
+    tsri_arena_rewind(&l->scratch, mark);
+}
+
+/* The local work that follows the last step has a stage too. */
+static void add_stages(tsri_lowering *l, tsri_wave *wave, uint32_t serial)
 {
     const tsr_plan *plan = l->plan;
     tsri_step_hops hops = {0};
-    int step = 0;
     l->phase_count = 0;
-    for (; step <= plan->step_count && hops.end < TSRI_MAX_HOPS; step++) {
+    for (int step = 0; step <= plan->step_count && !failed(l); step++) {
         hops = (tsri_step_hops){tsr_plan_step_kind(plan, step), hops.end, hops.end};
         while (hops.end < TSRI_MAX_HOPS && plan->hop_steps[hops.end] == step)
             hops.end++;
-        const tsri_stage *stage = tsri_builder_begin_stage(
-            &l->builder, &(tsri_stage){.name = tsr_step_kind_name(hops.kind),
-                                       .step = step,
-                                       .first_buffer = wave->first_buffer,
-                                       .serial = serial,
-                                       .scratch_bytes = wave->scratch_bytes});
-        if (failed(l))
-            break;
-        wave->stages = wave->stages ? wave->stages : stage;
-        add_phases(l, wave, hops);
-        if (l->context)
-            describe_stage(l, wave, step, hops);
+        add_step(l, wave, step, hops, serial);
     }
+    if (!failed(l))
+        add_fills(l, wave);
     tsri_builder_end_phase(&l->builder);
-    return step;
 }
 
-static void repeat_stages(tsri_lowering *l, const tsri_stage *stage, int count,
-                          const tsri_wave *wave, uint32_t serial)
+static void repeat_stages(tsri_lowering *l, const tsri_wave *earlier, const tsri_wave *wave,
+                          uint32_t serial)
 {
-    for (int i = 0; i < count && !failed(l); i++, stage = stage->next) {
+    const tsri_stage *stage = earlier->stages;
+    for (int i = 0; i < earlier->stage_count && !failed(l); i++, stage = stage->next) {
         tsri_stage model = *stage;
         model.first_buffer = wave->first_buffer;
         model.serial = serial;
@@ -155,7 +191,6 @@ static void add_waves(tsri_lowering *l)
 {
     tsri_table lowered = {0};
     tsri_arena arena = {0};
-    int stage_count = 0;
     for (size_t i = 0; i < l->plan->wave_count && !failed(l); i++) {
         uint32_t serial = (uint32_t)tsri_hash(0, i);
         tsri_arena_mark mark = arena.top;
@@ -165,11 +200,11 @@ static void add_waves(tsri_lowering *l)
             break;
         const tsri_wave *earlier = tsri_table_find(&lowered, key.wave.hash, matches_wave, &key);
         if (earlier) {
-            repeat_stages(l, earlier->stages, stage_count, &key.wave, serial);
+            repeat_stages(l, earlier, &key.wave, serial);
             tsri_arena_rewind(&arena, mark);
             continue;
         }
-        stage_count = add_stages(l, &key.wave, serial);
+        add_stages(l, &key.wave, serial);
         tsri_wave *kept = tsri_arena_alloc(&arena, sizeof *kept);
         if (kept)
             *kept = key.wave;
@@ -178,15 +213,14 @@ static void add_waves(tsri_lowering *l)
     }
     tsri_table_free(&lowered, NULL);
     (void)tsri_arena_finish(&arena);
-    l->builder.schedule->native_steps &= (1U << stage_count) - 1;
 }
 
 tsr_status tsri_lower_plan(tsri_lowering *l, tsri_schedule *schedule)
 {
     const tsr_plan *plan = l->plan;
     tsri_builder_init(&l->builder, schedule, l->rank, plan->rank_limit);
-    if (l->device && l->device->net && l->device->net->native)
-        schedule->native_steps = ~0U;
+    l->has_native = l->device && l->device->net && l->device->net->native;
+    schedule->native_steps = l->has_native ? (1U << plan->step_count) - 1 : 0;
     schedule->written_bytes = l->tensors ? l->tensors->target_bytes : 0;
     l->set_of_route = tsri_calloc(plan->route_count, sizeof *l->set_of_route);
     l->moves_by_set = tsri_calloc(plan->move_count, sizeof *l->moves_by_set);

@@ -43,6 +43,26 @@ static const tsri_regions *in_window(const hop_round *r, const tsri_regions *reg
     return tsri_regions_within(regions, &window, r->scratch);
 }
 
+/* Whether a part's one box is contiguous in a row-major tensor that holds `cell`. */
+static bool is_contiguous_in(const tsri_part *part, const tsri_region *cell)
+{
+    int d = 0;
+    while (d < part->ndim && part->boxes[d] == 1)
+        d++;
+    while (++d < part->ndim)
+        if (part->boxes[d] != cell->dim[d].length)
+            return false;
+    return true;
+}
+
+/* Only a net with collectives of its own launches several large parts at once, and so asks. */
+static bool may_travel_in_place(const hop_round *r, const tsri_part *part)
+{
+    return part && r->lowering->has_native && part->box_count == 1 && !part->reduction &&
+           !r->windowed && part->from_dtype == part->to_dtype &&
+           tsri_part_bytes(part) >= r->lowering->device->net->large_bytes;
+}
+
 /* Adds one part that comes from each of the `count` holders. */
 static void receive(const hop_round *r, const delivery *holders, int count, const tsri_region *own)
 {
@@ -56,18 +76,23 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
         return;
     for (int i = 0; i < count; i++)
         peers[i] = holders[i].rank;
-    tsri_builder_receive(&r->lowering->builder,
-                         tsri_part_of_regions(r->lowering, &r->model, regions, &theirs, own), count,
-                         peers);
+    tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, &theirs, own);
+    if (may_travel_in_place(r, part))
+        part->expected_in_place = is_contiguous_in(part, &theirs) && is_contiguous_in(part, own);
+    tsri_builder_receive(&r->lowering->builder, part, count, peers);
 }
 
 static void send(const hop_round *r, int peer, const tsri_regions *regions, const tsri_region *own)
 {
     if (r->windowed)
         regions = in_window(r, regions, r->rank, peer);
-    if (regions)
-        tsri_builder_send(&r->lowering->builder,
-                          tsri_part_of_regions(r->lowering, &r->model, regions, own, NULL), peer);
+    if (!regions)
+        return;
+    tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, own, NULL);
+    tsri_region theirs;
+    if (may_travel_in_place(r, part) && store_cell(r, r->hop->to_store, peer, &theirs))
+        part->expected_in_place = is_contiguous_in(part, own) && is_contiguous_in(part, &theirs);
+    tsri_builder_send(&r->lowering->builder, part, peer);
 }
 
 typedef struct deliveries {

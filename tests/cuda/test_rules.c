@@ -214,7 +214,7 @@ static tsr_status gather_with_changing_strides(const exercise *e)
         bool transposed = round % 2 && tsr_context_rank(e->context) == 1;
         tsr_strides strides = {NULL, (int64_t[]){1, e->spec.side}};
         tsr_reshard_opts opts = {
-            sizeof opts, transposed ? &strides : NULL, NULL, 1024, TSR_MEMORY_CUDA, false};
+            sizeof opts, transposed ? &strides : NULL, NULL, 1024, .memory = TSR_MEMORY_CUDA};
         uint64_t before = emu_thread_counters().nccl_collectives;
         TSRI_TRY(exercise_fill(e, round, NULL));
         TSRI_TRY(tsr_reshard(e->context, 1, &e->move, &e->buffers, &opts));

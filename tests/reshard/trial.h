@@ -28,6 +28,8 @@ typedef struct trial_opts {
     size_t scratch_limit;
     int ranks_per_node; /* 0 for the context's own nodes. */
     bool reproducible;
+    bool native_reductions;
+    bool check_once;
     bool shared;    /* Buffers come from tsr_buffer_alloc(). */
     bool strided;   /* Buffers are permuted, padded, reversed and unaligned at random. */
     bool workspace; /* The trial supplies it. */

@@ -14,6 +14,8 @@ const flag planning_flags[] = {
      "take each N consecutive ranks as a node"},
     {"--reproducible", NULL, FLAG_SWITCH, offsetof(planning, reproducible),
      "give the same bits on every back end and topology"},
+    {"--native-reductions", NULL, FLAG_SWITCH, offsetof(planning, native_reductions),
+     "let NCCL reduce f16 and bf16, and take averages, maxima and minima"},
     {0},
 };
 
@@ -83,7 +85,10 @@ tsr_plan_opts cases_plan_opts(const case_list *cases, planning *chosen)
     const tsr_plan_opts *stored = cases->file ? tsr_case_file_plan_opts(cases->file) : NULL;
     tsr_plan_opts opts = stored ? *stored : (tsr_plan_opts)TSR_PLAN_OPTS_INIT;
     chosen->batch |= stored != NULL;
-    opts.reproducible |= chosen->reproducible;
+    if (chosen->reproducible || chosen->native_reductions) {
+        opts.reproducible = chosen->reproducible;
+        opts.native_reductions = chosen->native_reductions;
+    }
     if (chosen->scratch)
         opts.scratch_limit = chosen->scratch;
     if (chosen->ranks_per_node) {

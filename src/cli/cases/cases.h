@@ -32,6 +32,7 @@ typedef struct planning {
     int32_t ranks_per_node;
     bool batch;
     bool reproducible;
+    bool native_reductions;
 } planning;
 
 extern const flag planning_flags[];

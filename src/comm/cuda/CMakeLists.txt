@@ -1,6 +1,7 @@
 # Objects, so that the tests can link them with the stand-ins for CUDA and NCCL.
 add_library(tessera_cuda_objects OBJECT device.c enable.c events.c ipc.c)
-target_link_libraries(tessera_cuda_objects PUBLIC tessera_cuda_batch Threads::Threads)
+target_link_libraries(tessera_cuda_objects PUBLIC tessera_cuda_batch Threads::Threads
+                      ${CMAKE_DL_LIBS})
 if(TESSERA_HAVE_NCCL)
   target_sources(tessera_cuda_objects PRIVATE communicators.c nccl_context.c nccl_net.c)
 else()

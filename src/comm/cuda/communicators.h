@@ -19,6 +19,9 @@ struct tsri_nccl {
     bool aborting; /* That thread has yet to be joined. */
 
     tsr_transport transport;
+    /* NULL if the loaded NCCL has none. */
+    ncclResult_t (*all_to_all)(const void *input, void *output, size_t count, ncclDataType_t type,
+                               ncclComm_t comm, cudaStream_t stream);
     cudaStream_t side;    /* For transfers that overlap packing. */
     cudaEvent_t ready;    /* The caller's stream has done all that a launch needs. */
     cudaEvent_t moved[2]; /* The ends of the last two launches on the side stream. */
@@ -28,6 +31,7 @@ struct tsri_nccl {
 
     /* The NCCL group that is open. */
     cudaStream_t stream;
+    const tsri_group *group; /* NULL for all ranks. */
     ncclComm_t comm;
     bool overlaps;
 };

@@ -1,13 +1,10 @@
 /* NCCL as a net: each launch of transfers or collectives is one NCCL group. */
-#include "base/dtype.h"
+#include <dlfcn.h>
+
 #include "comm/cuda/communicators.h"
+#include "comm/nccl_rules.h"
 
-enum {
-    CHUNK_BYTES = 32 << 20,
-    LARGE_BYTES = 256 << 10
-};
-
-static tsr_status group_start(void *user, void *stream, bool overlap)
+static tsr_status group_start(void *user, const tsri_group *group, void *stream, bool overlap)
 {
     tsri_nccl *nccl = user;
     TSRI_TRY(tsri_ipc_flush(nccl->gpu->ipc, true));
@@ -15,7 +12,8 @@ static tsr_status group_start(void *user, void *stream, bool overlap)
     /* A non-blocking communicator launches from another thread, whose default stream is not ours.
      */
     nccl->stream = overlap || stream == cudaStreamPerThread ? nccl->side : stream;
-    nccl->comm = nccl->world;
+    nccl->group = group;
+    nccl->comm = group ? group->communicator : nccl->world;
     if (nccl->stream == nccl->side) {
         TSRI_TRY(tsri_cuda_status(cudaEventRecord(nccl->ready, stream), "start a transfer"));
         TSRI_TRY(
@@ -54,13 +52,19 @@ static void *current_launch(const tsri_nccl *nccl)
     return (void *)(nccl->overlaps ? nccl->posted + 1 : 0);
 }
 
+static int rank_in_communicator(const tsri_nccl *nccl, int rank)
+{
+    return nccl->group ? tsri_member_index(nccl->group->size, nccl->group->members, rank) : rank;
+}
+
 static tsr_status send(void *user, int peer, int tag, const void *data, size_t bytes,
                        void **request)
 {
     const tsri_nccl *nccl = user;
     (void)tag;
     *request = current_launch(nccl);
-    return tsri_nccl_status(ncclSend(data, bytes, ncclUint8, peer, nccl->world, nccl->stream),
+    return tsri_nccl_status(ncclSend(data, bytes, ncclUint8, rank_in_communicator(nccl, peer),
+                                     nccl->comm, nccl->stream),
                             "send");
 }
 
@@ -69,7 +73,8 @@ static tsr_status receive(void *user, int peer, int tag, void *data, size_t byte
     const tsri_nccl *nccl = user;
     (void)tag;
     *request = current_launch(nccl);
-    return tsri_nccl_status(ncclRecv(data, bytes, ncclUint8, peer, nccl->world, nccl->stream),
+    return tsri_nccl_status(ncclRecv(data, bytes, ncclUint8, rank_in_communicator(nccl, peer),
+                                     nccl->comm, nccl->stream),
                             "receive");
 }
 
@@ -89,60 +94,74 @@ static bool cancel(void *user, void *request)
     return true;
 }
 
-#define BIT(op) (1U << (op))
-#define INTEGER_OPS (BIT(TSR_SUM) | BIT(TSR_PROD) | BIT(TSR_MAX) | BIT(TSR_MIN))
-
-/* NCCL's maxima drop NaN, its averages scale each term, and it rounds narrow floats at every
- * step. Those reductions are left to Tessera's kernels. */
-static const struct {
-    unsigned ops;
-    ncclDataType_t type;
-    size_t per_element;
-} reductions[TSRI_DTYPE_END] = {
-    [TSR_I8] = {INTEGER_OPS, ncclInt8, 1},
-    [TSR_U8] = {INTEGER_OPS, ncclUint8, 1},
-    [TSR_I32] = {INTEGER_OPS, ncclInt32, 1},
-    [TSR_U32] = {INTEGER_OPS, ncclUint32, 1},
-    [TSR_I64] = {INTEGER_OPS, ncclInt64, 1},
-    [TSR_U64] = {INTEGER_OPS, ncclUint64, 1},
-    [TSR_F32] = {BIT(TSR_SUM) | BIT(TSR_PROD), ncclFloat32, 1},
-    [TSR_F64] = {BIT(TSR_SUM) | BIT(TSR_PROD), ncclFloat64, 1},
-    [TSR_C64] = {BIT(TSR_SUM), ncclFloat32, 2},
-    [TSR_C128] = {BIT(TSR_SUM), ncclFloat64, 2},
-};
-
-static bool reduces(tsr_dtype dtype, tsr_op op)
+static bool supports(void *user, const tsri_native_args *call, bool any_arithmetic)
 {
-    return (reductions[dtype].ops & BIT(op)) != 0;
+    const tsri_nccl *nccl = user;
+    if (tsri_native_reduces(call->kind))
+        return tsri_nccl_reduces(call->dtype, call->op, any_arithmetic);
+    return call->kind != TSRI_NATIVE_ALL_TO_ALL || nccl->all_to_all;
+}
+
+static tsr_status reduce(const tsri_nccl *nccl, const tsri_native_args *call, const char *input,
+                         char *output)
+{
+    static const ncclRedOp_t ops[] = {[TSR_SUM] = ncclSum,
+                                      [TSR_AVG] = ncclAvg,
+                                      [TSR_MAX] = ncclMax,
+                                      [TSR_MIN] = ncclMin,
+                                      [TSR_PROD] = ncclProd};
+    static const ncclDataType_t types[] = {
+        [TSR_I8] = ncclInt8,     [TSR_U8] = ncclUint8,      [TSR_I32] = ncclInt32,
+        [TSR_U32] = ncclUint32,  [TSR_I64] = ncclInt64,     [TSR_U64] = ncclUint64,
+        [TSR_F16] = ncclFloat16, [TSR_BF16] = ncclBfloat16, [TSR_F32] = ncclFloat32,
+        [TSR_F64] = ncclFloat64};
+    tsr_dtype part = tsri_dtype_part(call->dtype);
+    size_t count = call->count * (part == call->dtype ? 1 : 2);
+    ncclResult_t result =
+        (call->kind == TSRI_NATIVE_ALL_REDUCE ? ncclAllReduce : ncclReduceScatter)(
+            input, output, count, types[part], ops[call->op], nccl->comm, nccl->stream);
+    return tsri_nccl_status(result, "reduce");
 }
 
 static tsr_status post(void *user, const tsri_native_args *call, const char *input, char *output)
 {
-    static const ncclRedOp_t ops[] = {
-        [TSR_SUM] = ncclSum, [TSR_MAX] = ncclMax, [TSR_MIN] = ncclMin, [TSR_PROD] = ncclProd};
-    tsri_nccl *nccl = user;
-    nccl->comm = call->group->communicator;
-    if (call->kind == TSRI_NATIVE_ALL_GATHER)
-        return tsri_nccl_status(ncclAllGather(input, output,
-                                              call->count * tsr_dtype_size(call->dtype), ncclUint8,
-                                              nccl->comm, nccl->stream),
-                                "all-gather");
-    ncclResult_t result =
-        (call->kind == TSRI_NATIVE_ALL_REDUCE ? ncclAllReduce : ncclReduceScatter)(
-            input, output, call->count * reductions[call->dtype].per_element,
-            reductions[call->dtype].type, ops[call->op], nccl->comm, nccl->stream);
-    return tsri_nccl_status(result, "reduce");
+    const tsri_nccl *nccl = user;
+    size_t bytes = call->count * tsr_dtype_size(call->dtype);
+    switch (call->kind) {
+    case TSRI_NATIVE_ALL_GATHER:
+        return tsri_nccl_status(
+            ncclAllGather(input, output, bytes, ncclUint8, nccl->comm, nccl->stream), "all-gather");
+    case TSRI_NATIVE_ALL_TO_ALL:
+        return tsri_nccl_status(
+            nccl->all_to_all(input, output, bytes, ncclUint8, nccl->comm, nccl->stream),
+            "exchange blocks");
+    case TSRI_NATIVE_BROADCAST:
+        return tsri_nccl_status(
+            ncclBroadcast(input, output, bytes, ncclUint8, call->root, nccl->comm, nccl->stream),
+            "broadcast");
+    default:
+        return reduce(nccl, call, input, output);
+    }
+}
+
+/* ncclAlltoAll() came with 2.28, so it is looked up when Tessera runs and not when it is built. */
+static void find_all_to_all(tsri_nccl *nccl)
+{
+    int version = 0;
+    if (ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 28, 0))
+        *(void **)&nccl->all_to_all = dlsym(RTLD_DEFAULT, "ncclAlltoAll");
 }
 
 tsr_status tsri_nccl_net_init(tsri_nccl *nccl)
 {
-    static const tsri_native_ops native = {reduces, tsri_nccl_has_room, tsri_nccl_connect, post};
+    static const tsri_native_ops native = {supports, tsri_nccl_has_room, tsri_nccl_connect, post};
+    find_all_to_all(nccl);
     nccl->transport = (tsr_transport){
         .user = nccl, .send = send, .receive = receive, .test = test, .cancel = cancel};
     nccl->gpu->net = (tsri_net){.transport = &nccl->transport,
                                 .memory = TSR_MEMORY_CUDA,
-                                .chunk_bytes = CHUNK_BYTES,
-                                .large_bytes = LARGE_BYTES,
+                                .chunk_bytes = TSRI_NCCL_CHUNK_BYTES,
+                                .large_bytes = TSRI_NCCL_LARGE_BYTES,
                                 .group_start = group_start,
                                 .group_end = group_end,
                                 .native = &native};
