@@ -134,6 +134,29 @@ static void replicas_of_a_term_must_match(void **state)
     close_scene(s);
 }
 
+/* Exchanges the two terms of an element on one of the ranks' lines that hold it, so that each line
+ * still sums to the tensor. */
+static void copies_of_a_repeated_block_must_match(void **state)
+{
+    (void)state;
+    tsr_placement fused = tsr_shard(0);
+    fused.sections = (int64_t[]){ROWS - 1, 1};
+    fused.section_count = 2;
+    fused.repeat = 1;
+    scene *s = open_scene(TSR_I32, fused, tsr_partial(TSR_SUM), tsr_shard(1));
+    assert_ok(oracle_verify_all(s->check, s->targets));
+    int32_t terms[2];
+    const size_t at = 2 * 5 * sizeof *terms; /* Local rows have 5 columns. */
+    memcpy(&terms[0], s->buffers[8] + at, sizeof *terms);
+    memcpy(&terms[1], s->buffers[10] + at, sizeof *terms);
+    assert_int_not_equal(terms[0], terms[1]);
+    memcpy(s->buffers[8] + at, &terms[1], sizeof *terms);
+    memcpy(s->buffers[10] + at, &terms[0], sizeof *terms);
+    assert_refused(oracle_verify_all(s->check, s->targets), TSR_ERR_MISMATCH,
+                   "[6, 0] on rank 8 is");
+    close_scene(s);
+}
+
 static void fused_sections_are_traced(void **state)
 {
     (void)state;
@@ -206,6 +229,7 @@ int main(void)
         cmocka_unit_test(a_wrong_bit_is_named),
         cmocka_unit_test(swapped_shards_are_found),
         cmocka_unit_test(replicas_of_a_term_must_match),
+        cmocka_unit_test(copies_of_a_repeated_block_must_match),
         cmocka_unit_test(fused_sections_are_traced),
         cmocka_unit_test(casts_round_to_even_and_overflow),
         cmocka_unit_test(whole_numbers_are_stored_like_any_other),

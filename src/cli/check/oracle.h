@@ -29,8 +29,8 @@ tsr_status oracle_fill(const oracle *check, int rank, void *source);
 void oracle_spoil(const oracle *check, void *target, size_t bytes);
 
 /* Verifies finished targets, indexed by rank. Terms of a Partial target must reduce to the tensor,
- * and replicas must have the same bits. A wrong element gives TSR_ERR_MISMATCH and a message with
- * the rank, the index and both values. */
+ * and all copies of a term, on replicas or in repeated blocks, must have the same bits. A wrong
+ * element gives TSR_ERR_MISMATCH and a message with the rank, the index and both values. */
 tsr_status oracle_verify_all(const oracle *check, const void *const *targets);
 
 /* How ranks show each other pieces of their targets. The two calls are made in matching order. */

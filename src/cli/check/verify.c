@@ -1,5 +1,6 @@
 /* Ranks that differ only on Replicate and Partial axes hold the same indices and form a team. Its
- * first member collects the others' targets piece by piece and judges them. */
+ * first member collects the others' targets piece by piece and judges them. Ranks of different
+ * teams that hold a repeated block then compare their copies, in pairs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +21,15 @@ typedef struct verifier {
     int64_t piece;    /* Elements judged at a time. */
     int replicas;     /* Of each term, within the team. */
     char *terms;      /* One piece for each term. */
-    char *spare;      /* One more: a replica, then the expected values. */
+    char *spare;      /* Room for a piece: another rank's copy, or the expected values. */
     number *reducing; /* One for each term. */
     tsr_status status;
 } verifier;
+
+static int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
 
 /* The teammate that holds a given replica of a given term. */
 static int teammate(const verifier *v, int term, int replica)
@@ -113,7 +119,7 @@ static void judge_piece(verifier *v, int64_t start, int64_t count)
     }
 }
 
-static void compare_replica(verifier *v, int rank, int64_t start, size_t bytes, const char *term)
+static void compare_copies(verifier *v, int rank, int64_t start, size_t bytes, const char *term)
 {
     const tsr_dtype dtype = v->check->move.to_dtype;
     if (memcmp(term, v->spare, bytes) == 0)
@@ -141,9 +147,75 @@ static void lead_piece(verifier *v, const char *target, int64_t start, int64_t c
         for (int replica = 1; replica < v->replicas; replica++) {
             const int rank = teammate(v, term, replica);
             v->link->receive(v->link->user, rank, offset, bytes, v->spare);
-            compare_replica(v, rank, start, bytes, v->terms + term * stride);
+            compare_copies(v, rank, start, bytes, v->terms + term * stride);
         }
     }
+}
+
+/* Whether two positions hold the same term, and only a repeated block could give them the same
+ * element. */
+static bool may_share_blocks(const verifier *v, int other)
+{
+    const tsr_placement *placements = tsr_layout_placements(v->check->move.to);
+    const int axis_count = tsr_mesh_axis_count(v->mesh);
+    uint32_t repeating = 0;
+    for (int axis = 0; axis < axis_count; axis++)
+        if (placements[axis].kind == TSR_SHARD && placements[axis].repeat)
+            repeating |= 1U << placements[axis].dim;
+    for (int axis = axis_count - 1; axis >= 0; axis--) {
+        const int size = tsr_mesh_axis_size(v->mesh, axis);
+        if (other % size != v->held.coordinate[axis] &&
+            !(placements[axis].kind == TSR_SHARD && repeating >> placements[axis].dim & 1))
+            return false;
+        other /= size;
+    }
+    return true;
+}
+
+/* Of the elements that both hold, the higher rank sends its copies to the lower. */
+static void compare_shared(verifier *v, const char *target, int rank, const holding *theirs)
+{
+    for (int64_t own = 0, other = 0; own < v->held.count && other < theirs->count;) {
+        int64_t own_element;
+        int64_t other_element;
+        const int64_t own_run = holding_run(&v->held, own, &own_element);
+        const int64_t other_run = holding_run(theirs, other, &other_element);
+        if (own_element < other_element) {
+            own += smaller(own_run, other_element - own_element);
+            continue;
+        }
+        if (other_element < own_element) {
+            other += smaller(other_run, own_element - other_element);
+            continue;
+        }
+        const int64_t count = smaller(smaller(own_run, other_run), PIECE_BYTES / (int64_t)v->size);
+        const size_t bytes = (size_t)count * v->size;
+        if (v->rank < rank) {
+            v->link->receive(v->link->user, rank, (size_t)other * v->size, bytes, v->spare);
+            compare_copies(v, rank, own, bytes, target + (size_t)own * v->size);
+        } else if (v->link->send) {
+            v->link->send(v->link->user, rank, target + (size_t)own * v->size, bytes);
+        }
+        own += count;
+        other += count;
+    }
+}
+
+/* All ranks take their partners in the order of positions, so no two wait for each other. */
+static tsr_status compare_repeated_blocks(verifier *v, const char *target)
+{
+    tsr_status status = TSR_OK;
+    for (int position = 0; status == TSR_OK && position < tsr_mesh_size(v->mesh); position++) {
+        const int rank = tsr_mesh_rank(v->mesh, position);
+        if (rank == v->rank || !may_share_blocks(v, position))
+            continue;
+        holding theirs;
+        status = holding_open(v->check->move.to, position, &theirs);
+        if (status == TSR_OK)
+            compare_shared(v, target, rank, &theirs);
+        holding_close(&theirs);
+    }
+    return status;
 }
 
 static tsr_status walk_target(verifier *v, const char *target)
@@ -162,20 +234,21 @@ static tsr_status walk_target(verifier *v, const char *target)
         v->piece = v->held.count;
 
     v->terms = malloc((size_t)v->piece * v->size * (size_t)term_count);
-    v->spare = malloc((size_t)v->piece * v->size);
+    v->spare = malloc(PIECE_BYTES + v->size);
     v->reducing = malloc((size_t)term_count * sizeof *v->reducing);
     if (!v->terms || !v->spare || !v->reducing)
         return tsr_fail(TSR_ERR_NOMEM, "no memory to check rank %d", v->rank);
 
     for (int64_t start = 0; start < v->held.count; start += v->piece) {
-        const int64_t count = v->held.count - start < v->piece ? v->held.count - start : v->piece;
+        const int64_t count = smaller(v->piece, v->held.count - start);
         if (v->rank == leader)
             lead_piece(v, target, start, count);
         else if (v->link->send)
             v->link->send(v->link->user, leader, target + (size_t)start * v->size,
                           (size_t)count * v->size);
     }
-    return v->status;
+    const tsr_status status = alone ? TSR_OK : compare_repeated_blocks(v, target);
+    return status == TSR_OK ? v->status : status;
 }
 
 tsr_status oracle_verify(const oracle *check, int rank, const void *target, const oracle_link *link)
