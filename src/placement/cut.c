@@ -90,6 +90,21 @@ tsri_interval tsri_cut_parts_within(const tsri_cut *cut, int64_t length, tsri_in
                            part_holding(cut, length, positions.end - 1) + 1};
 }
 
+bool tsri_cut_overlaps_partly(const tsri_cut *cut)
+{
+    if (!tsri_cut_repeats(cut))
+        return false;
+    const tsr_placement *shard = cut->fused;
+    if (!shard->sections) /* The lengths of the sections depend on the cuts before. */
+        return shard->split_factor > 1;
+    for (int64_t s = 0; s < shard->section_count; s++) {
+        int64_t blocks = tsri_ceil_div(shard->sections[s], shard->block);
+        if (blocks > 0 && blocks < cut->parts)
+            return shard->section_count > 1;
+    }
+    return false;
+}
+
 bool tsri_cut_equal(const tsri_cut *a, const tsri_cut *b)
 {
     if (a->parts != b->parts || a->split != b->split || !a->fused != !b->fused ||

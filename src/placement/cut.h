@@ -63,6 +63,9 @@ static inline bool tsri_cut_repeats(const tsri_cut *cut)
     return cut->fused && cut->fused->repeat && !cut->first_only;
 }
 
+/* Whether two parts may share some of their indices but not all. */
+bool tsri_cut_overlaps_partly(const tsri_cut *cut);
+
 bool tsri_cut_equal(const tsri_cut *a, const tsri_cut *b);
 
 /* Checks that the cut can split `length` indices. */

@@ -213,6 +213,15 @@ bool tsri_tiling_repeats(const tsri_tiling *tiling)
     return false;
 }
 
+unsigned tsri_tiling_overlapping_dims(const tsri_tiling *tiling)
+{
+    unsigned dims = 0;
+    for (int i = 0; i < tiling->axis_count; i++)
+        if (tsri_cut_overlaps_partly(&tiling->axes[i].cut))
+            dims |= 1U << tiling->axes[i].dim;
+    return dims;
+}
+
 int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim)
 {
     int64_t length = tiling->shape[dim];

@@ -79,6 +79,10 @@ int tsri_tiling_replica_offset(const tsri_tiling *tiling, int index);
 /* Whether different cells may overlap. */
 bool tsri_tiling_repeats(const tsri_tiling *tiling);
 
+/* Bit d is set if two cells may share some of their indices in dimension d but not all. A further
+ * cut of that dimension could put the two copies of an index in different parts. */
+unsigned tsri_tiling_overlapping_dims(const tsri_tiling *tiling);
+
 /* The length of position 0's cell in one dimension: the longest, unless a cut is fused. */
 int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim);
 

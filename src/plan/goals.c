@@ -166,14 +166,14 @@ static void keep(tsri_hop *goal, const tsr_move *move, const kept_axes *kept)
 }
 
 /* Cuts with axes of one reduction, so that values are carried where the source has them. */
-static void carry_in_place(tsri_hop *goal, tsri_strides axes)
+static void carry_in_place(tsri_hop *goal, tsri_strides axes, unsigned uncut)
 {
     bool aligned = tsri_aligned(&goal->from, &goal->to);
     if (aligned)
-        tsri_refine_like(&goal->to, &axes, &goal->from);
+        tsri_refine_like(&goal->to, &axes, &goal->from, uncut);
     for (int i = 0; i < axes.count; i++) {
         if (aligned && tsri_tiling_axis(&goal->from, axes.stride[i])->dim != TSRI_REPLICATED)
-            tsri_refine_evenly(&goal->to, axes.stride[i], NULL);
+            tsri_refine_evenly(&goal->to, axes.stride[i], NULL, uncut);
         else
             tsri_tiling_assign(&goal->to, axes.stride[i], tsri_kept_dim(&goal->to));
     }
@@ -204,11 +204,13 @@ static void choose_carriers(tsri_search *search, tsri_hop *goal, bool spread)
         level->stride[0] = terms.stride[i];
         waiting++;
     }
+    /* All copies of an element must have the same carrier. */
+    unsigned uncut = tsri_tiling_overlapping_dims(&goal->to);
     for (int k = 0; k < fills->count; k++) {
         if (spread)
-            tsri_refine_towards(&goal->to, levels[k], &goal->from);
+            tsri_refine_towards(&goal->to, levels[k], &goal->from, uncut);
         else
-            carry_in_place(goal, levels[k]);
+            carry_in_place(goal, levels[k], uncut);
         waiting -= levels[k].count;
         fills->levels[k].axis_count = goal->to.axis_count - waiting;
     }

@@ -100,7 +100,7 @@ static void cut_between_replicas(tsri_tiling *senders, int stride, const tsri_ti
         }
     }
     if (size > 1)
-        tsri_refine_evenly(senders, stride, to);
+        tsri_refine_evenly(senders, stride, to, 0);
 }
 
 static int count_importers(const tsri_hop *hop)

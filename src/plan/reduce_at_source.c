@@ -9,7 +9,7 @@ void tsri_offer_reduce_at_source(tsri_search *search, const tsri_hop *goal)
     tsri_axes_on(&goal->from, tsri_term_dim(&goal->from), &axes);
 
     tsri_tiling owners = goal->from;
-    tsri_refine_towards(&owners, axes, &goal->to);
+    tsri_refine_towards(&owners, axes, &goal->to, 0);
     tsri_search_offer_owners(search, goal, &owners, TSRI_REDUCED);
 
     /* Which cut leaves the most where it is wanted depends on the shapes, so try each. */

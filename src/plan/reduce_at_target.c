@@ -8,6 +8,6 @@ void tsri_offer_reduce_at_target(tsri_search *search, const tsri_hop *goal)
     if (!replicas.count)
         return;
     tsri_tiling owners = goal->to;
-    tsri_refine_towards(&owners, replicas, &goal->from);
+    tsri_refine_towards(&owners, replicas, &goal->from, 0);
     tsri_search_offer_owners(search, goal, &owners, TSRI_TARGET);
 }

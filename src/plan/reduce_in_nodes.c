@@ -64,7 +64,7 @@ void tsri_offer_reduce_in_nodes(tsri_search *search, const tsri_hop *goal)
 
     tsri_hop *first = tsri_search_push(search, &rest);
     tsri_search_free_replicas(search, &rest.from, &inner);
-    tsri_refine_towards(&rest.from, inner, &goal->to);
+    tsri_refine_towards(&rest.from, inner, &goal->to, 0);
     tsri_strides outer = {0};
     tsri_axes_on(&rest.from, term, &outer);
     tsr_op op = goal->reduction.levels[0].op;

@@ -82,7 +82,7 @@ static int cut_score(int64_t length, int64_t row, int parts, int64_t ratio)
     return even ? 3 : 2;
 }
 
-void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guide)
+void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guide, unsigned uncut)
 {
     int parts = tsri_tiling_assign(tiling, stride, TSRI_REPLICATED)->cut.parts;
     int best = tsri_kept_dim(tiling); /* A scalar stays with coordinate 0. */
@@ -93,7 +93,9 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
         int64_t length = tsri_tiling_first_length(tiling, d);
         int value =
             cut_score(length, row, parts, guide ? tsri_refinement_ratio(tiling, d, guide) : 1);
-        if (value > best_score || (value == best_score && (value > 0 || length >= longest))) {
+        bool better =
+            value > best_score || (value == best_score && (value > 0 || length >= longest));
+        if (better && !(uncut >> d & 1)) {
             best = d;
             best_score = value;
             longest = length;
@@ -110,7 +112,7 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
     }
     tsri_tiling_factor(tiling, stride, parts / outer);
     tsri_tiling_assign(tiling, stride * (parts / outer), best);
-    tsri_refine_evenly(tiling, stride, guide);
+    tsri_refine_evenly(tiling, stride, guide, uncut);
 }
 
 /* Whether the cuts that come before two axes, on their dimension, are the same. */
@@ -144,10 +146,12 @@ static bool take(tsri_strides *list, int stride)
     return false;
 }
 
-void tsri_refine_like(tsri_tiling *tiling, tsri_strides *list, const tsri_tiling *guide)
+void tsri_refine_like(tsri_tiling *tiling, tsri_strides *list, const tsri_tiling *guide,
+                      unsigned uncut)
 {
     for (const tsri_axis *g = guide->axes; g < guide->axes + guide->axis_count; g++) {
-        if (g->dim == TSRI_REPLICATED || g->dim >= guide->ndim || !take(list, g->stride))
+        if (g->dim == TSRI_REPLICATED || g->dim >= guide->ndim || uncut >> g->dim & 1 ||
+            !take(list, g->stride))
             continue;
         tsri_axis *axis = tsri_tiling_assign(tiling, g->stride, g->dim);
         axis->cut.split = g->cut.split;
@@ -159,10 +163,11 @@ void tsri_refine_like(tsri_tiling *tiling, tsri_strides *list, const tsri_tiling
     }
 }
 
-void tsri_refine_towards(tsri_tiling *tiling, tsri_strides list, const tsri_tiling *guide)
+void tsri_refine_towards(tsri_tiling *tiling, tsri_strides list, const tsri_tiling *guide,
+                         unsigned uncut)
 {
     if (tsri_aligned(tiling, guide))
-        tsri_refine_like(tiling, &list, guide);
+        tsri_refine_like(tiling, &list, guide, uncut);
     for (int i = 0; i < list.count; i++)
-        tsri_refine_evenly(tiling, list.stride[i], guide);
+        tsri_refine_evenly(tiling, list.stride[i], guide, uncut);
 }
