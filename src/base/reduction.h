@@ -6,8 +6,8 @@
 
 /* Level 0 folds each `count` consecutive inputs, left to right, level 1 folds
  * those results, and so on; the counts multiply to the number of inputs and may be 1. An average
- * is the level's sum divided by its count. Any and all give 0 or 1. All levels work in the
- * accumulator type of the inputs. */
+ * is the level's sum divided by its count, both in f64. Any and all give 0 or 1. Every level takes
+ * and gives the accumulator type of the inputs. */
 typedef struct tsri_reduction {
     int level_count;
     struct {

@@ -27,13 +27,15 @@ typedef struct tsri_plane {
 } tsri_plane;
 
 /* One level of a reduction, or part of one, over `rows` runs of `width` adjacent elements. The
- * two types have the same accumulator. `out` may be exactly `carry` or an input. */
+ * two types have the same accumulator, except that running totals are of tsri_total_dtype(): in
+ * `carry`, and in `out` if more terms are to come. `out` may start where `carry` does, or be
+ * exactly an input. */
 typedef struct tsri_fold {
     int64_t rows;
     int64_t width;
     char *out;
     int64_t out_step;
-    const char *carry; /* The running totals so far, as packed accumulators, or NULL. */
+    const char *carry; /* The running totals so far, packed, or NULL. */
     tsr_dtype in_dtype;
     tsr_dtype out_dtype;
     tsr_op op;

@@ -196,7 +196,8 @@ static void fold_tile(const reduce_job *job, tsri_fold *fold)
             if (level == reduction->level_count - 1)
                 return;
         }
-        write_buffer(totals_of(job, level), accumulator, fold);
+        write_buffer(totals_of(job, level),
+                     complete ? accumulator : tsri_total_dtype(fold->op, accumulator), fold);
         run_on_tile(job->kernels->fold, fold);
         level = complete ? level + 1 : 0;
     }
@@ -248,6 +249,16 @@ static bool order_for_transpose(reduce_job *job)
     return transposed;
 }
 
+/* The type of the widest running total. */
+static tsr_dtype widest_total(const reduce_job *job)
+{
+    const tsr_dtype accumulator = tsri_dtype_accumulator(job->task->in_dtype);
+    for (int level = 0; level < job->reduction->level_count; level++)
+        if (job->reduction->levels[level].op == TSR_AVG)
+            return tsri_total_dtype(TSR_AVG, accumulator);
+    return accumulator;
+}
+
 /* Divides `scratch` into buffers of at most `bytes`, and returns how many elements each holds. */
 static int64_t divide_scratch(reduce_job *job, char *scratch, int64_t bytes)
 {
@@ -262,7 +273,7 @@ static int64_t divide_scratch(reduce_job *job, char *scratch, int64_t bytes)
     job->pack_buffers = scratch + reserved * bytes;
     int size = TSRI_MAX(tsri_dtype_size(job->rounded), tsri_dtype_size(task->out_dtype));
     if (!is_one_fold(job))
-        size = TSRI_MAX(size, tsri_dtype_size(tsri_dtype_accumulator(task->in_dtype)));
+        size = TSRI_MAX(size, tsri_dtype_size(widest_total(job)));
     else if (packed > 0)
         size = TSRI_MAX(size, tsri_dtype_size(task->in_dtype));
     return bytes / size;

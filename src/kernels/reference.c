@@ -33,21 +33,33 @@ TSRI_INLINE void store_at(tsr_dtype dtype, char *data, int64_t index, tsri_scala
     tsri_scalar_store(dtype, data + index * tsri_dtype_size(dtype), x);
 }
 
-TSRI_INLINE void widen_loop(tsr_dtype dtype, char *totals, const char *in, int64_t count)
+/* `averages` is a constant in every loop, since it decides the type of the running totals. */
+TSRI_INLINE tsr_dtype total_dtype(tsr_dtype dtype, bool averages)
 {
-    for (int64_t i = 0; i < count; i++)
-        store_at(tsri_dtype_accumulator(dtype), totals, i,
-                 tsri_scalar_widen(dtype, load_at(dtype, in, i)));
+    return tsri_total_dtype(averages ? TSR_AVG : TSR_SUM, tsri_dtype_accumulator(dtype));
 }
 
-TSRI_INLINE void combine_loop(tsr_dtype dtype, tsr_op op, char *restrict totals, const char *in,
-                              int64_t count)
+TSRI_INLINE tsri_scalar load_term(tsr_dtype dtype, bool averages, const char *in, int64_t index)
 {
-    const tsr_dtype accumulator = tsri_dtype_accumulator(dtype);
+    return tsri_scalar_begin(averages ? TSR_AVG : TSR_SUM, tsri_dtype_accumulator(dtype),
+                             tsri_scalar_widen(dtype, load_at(dtype, in, index)));
+}
+
+TSRI_INLINE void begin_loop(tsr_dtype dtype, bool averages, char *totals, const char *in,
+                            int64_t count)
+{
     for (int64_t i = 0; i < count; i++)
-        store_at(accumulator, totals, i,
-                 tsri_scalar_combine(op, accumulator, load_at(accumulator, totals, i),
-                                     tsri_scalar_widen(dtype, load_at(dtype, in, i))));
+        store_at(total_dtype(dtype, averages), totals, i, load_term(dtype, averages, in, i));
+}
+
+TSRI_INLINE void combine_loop(tsr_dtype dtype, bool averages, tsr_op op, char *restrict totals,
+                              const char *in, int64_t count)
+{
+    const tsr_dtype total = total_dtype(dtype, averages);
+    for (int64_t i = 0; i < count; i++)
+        store_at(total, totals, i,
+                 tsri_scalar_combine(op, total, load_at(total, totals, i),
+                                     load_term(dtype, averages, in, i)));
 }
 
 TSRI_INLINE void round_loop(tsr_dtype dtype, tsr_op op, int divisor, char *out, const char *totals,
@@ -55,32 +67,44 @@ TSRI_INLINE void round_loop(tsr_dtype dtype, tsr_op op, int divisor, char *out, 
 {
     const tsr_dtype accumulator = tsri_dtype_accumulator(dtype);
     for (int64_t i = 0; i < count; i++) {
-        const tsri_scalar total = load_at(accumulator, totals, i);
+        const tsri_scalar total = load_at(tsri_total_dtype(op, accumulator), totals, i);
         store_at(dtype, out, i,
                  tsri_scalar_round(dtype, tsri_scalar_finish(op, accumulator, total, divisor)));
     }
 }
 
-static void widen(tsr_dtype dtype, char *totals, const char *in, int64_t count)
+static void begin(tsr_dtype dtype, tsr_op op, char *totals, const char *in, int64_t count)
 {
-    WITH_CONSTANT_DTYPE(dtype, widen_loop, totals, in, count)
-}
-
-/* Sums get loops of their own, which a compiler can vectorise. */
-static void combine(tsr_dtype dtype, tsr_op op, char *totals, const char *in, int64_t count)
-{
-    if (op == TSR_SUM || op == TSR_AVG) {
-        WITH_CONSTANT_DTYPE(dtype, combine_loop, TSR_SUM, totals, in, count)
+    if (op == TSR_AVG) {
+        WITH_CONSTANT_DTYPE(dtype, begin_loop, true, totals, in, count)
     } else {
-        WITH_CONSTANT_DTYPE(dtype, combine_loop, op, totals, in, count)
+        WITH_CONSTANT_DTYPE(dtype, begin_loop, false, totals, in, count)
     }
 }
 
+/* The common operators get loops of their own, which a compiler can vectorise. */
+static void combine(tsr_dtype dtype, tsr_op op, char *totals, const char *in, int64_t count)
+{
+    if (op == TSR_SUM) {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, false, TSR_SUM, totals, in, count)
+    } else if (op == TSR_AVG) {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, true, TSR_SUM, totals, in, count)
+    } else if (op == TSR_MAX) {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, false, TSR_MAX, totals, in, count)
+    } else if (op == TSR_MIN) {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, false, TSR_MIN, totals, in, count)
+    } else {
+        WITH_CONSTANT_DTYPE(dtype, combine_loop, false, op, totals, in, count)
+    }
+}
+
+/* An average with more terms to come ends as one of f64, with a divisor of 1. */
 static void finish(const tsri_fold *fold, char *out, const char *totals, int64_t count)
 {
-    if (fold->op == TSR_AVG || fold->op == TSR_ANY || fold->op == TSR_ALL) {
-        WITH_CONSTANT_DTYPE(fold->out_dtype, round_loop, fold->op, fold->divisor, out, totals,
-                            count)
+    if (fold->op == TSR_AVG) {
+        WITH_CONSTANT_DTYPE(fold->out_dtype, round_loop, TSR_AVG, fold->divisor, out, totals, count)
+    } else if (fold->op == TSR_ANY || fold->op == TSR_ALL) {
+        WITH_CONSTANT_DTYPE(fold->out_dtype, round_loop, TSR_ANY, 1, out, totals, count)
     } else {
         WITH_CONSTANT_DTYPE(fold->out_dtype, round_loop, TSR_SUM, 1, out, totals, count)
     }
@@ -88,21 +112,20 @@ static void finish(const tsri_fold *fold, char *out, const char *totals, int64_t
 
 void tsri_reference_fold(const tsri_fold *fold)
 {
-    const tsr_dtype accumulator = tsri_dtype_accumulator(fold->in_dtype);
     const int64_t in_size = tsri_dtype_size(fold->in_dtype);
     const int64_t out_size = tsri_dtype_size(fold->out_dtype);
-    const int64_t carry_size = tsri_dtype_size(accumulator);
+    const int64_t carry_size = tsri_dtype_size(total_dtype(fold->in_dtype, fold->op == TSR_AVG));
     char totals[BLOCK * sizeof(tsri_scalar)];
     for (int64_t row = 0; row < fold->rows; row++) {
         for (int64_t x = 0; x < fold->width; x += BLOCK) {
             const int64_t count = TSRI_MIN(BLOCK, fold->width - x);
             if (fold->carry)
-                widen(accumulator, totals, fold->carry + (row * fold->width + x) * carry_size,
-                      count);
+                memcpy(totals, fold->carry + (row * fold->width + x) * carry_size,
+                       (size_t)(count * carry_size));
             for (int i = 0; i < fold->count; i++) {
                 const char *in = fold->in[i].data + row * fold->in[i].step + x * in_size;
                 if (i == 0 && !fold->carry)
-                    widen(fold->in_dtype, totals, in, count);
+                    begin(fold->in_dtype, fold->op, totals, in, count);
                 else
                     combine(fold->in_dtype, fold->op, totals, in, count);
             }

@@ -1,7 +1,7 @@
 /* The arithmetic of one element, written once so that every device gives the same bits.
  * Compiles as C11, C++ and CUDA device code. docs/arithmetic.md states the rules.
  *
- * A reduction is: load, widen; combine and finish at each level; round, cast, store. */
+ * A reduction is: load, widen; begin, combine and finish at each level; round, cast, store. */
 #ifndef TSRI_KERNELS_SCALAR_H
 #define TSRI_KERNELS_SCALAR_H
 
@@ -10,11 +10,9 @@
 /* A fused multiply-add would round differently. Host compilers get -ffp-contract=off. */
 #ifdef __CUDA_ARCH__
 #define TSRI_F32_MUL(a, b) __fmul_rn((a), (b))
-#define TSRI_F32_DIV(a, b) __fdiv_rn((a), (b))
 #define TSRI_F64_MUL(a, b) __dmul_rn((a), (b))
 #else
 #define TSRI_F32_MUL(a, b) ((a) * (b))
-#define TSRI_F32_DIV(a, b) ((a) / (b))
 #define TSRI_F64_MUL(a, b) ((a) * (b))
 #endif
 
@@ -208,7 +206,25 @@ TSRI_INLINE tsri_scalar tsri_scalar_widen(tsr_dtype dtype, tsri_scalar x)
     return x;
 }
 
-/* One step of a fold, in the accumulator type `dtype`. An average adds. */
+/* The type of a level's running total, given the accumulator type. An average of f32 adds in f64,
+ * where its sum cannot overflow, and is exact if the terms are equal. */
+TSRI_INLINE tsr_dtype tsri_total_dtype(tsr_op op, tsr_dtype dtype)
+{
+    if (op == TSR_AVG && (dtype == TSR_F32 || dtype == TSR_C64))
+        return dtype == TSR_F32 ? TSR_F64 : TSR_C128;
+    return dtype;
+}
+
+/* A term, in the accumulator type `dtype`, as a running total. */
+TSRI_INLINE tsri_scalar tsri_scalar_begin(tsr_op op, tsr_dtype dtype, tsri_scalar x)
+{
+    if (tsri_total_dtype(op, dtype) == dtype)
+        return x;
+    return tsri_scalar_of(tsri_f64_bits((double)tsri_re32(x)),
+                          dtype == TSR_C64 ? tsri_f64_bits((double)tsri_im32(x)) : 0);
+}
+
+/* One step of a fold, on running totals of type `dtype`. An average adds. */
 TSRI_INLINE tsri_scalar tsri_scalar_combine(tsr_op op, tsr_dtype dtype, tsri_scalar a,
                                             tsri_scalar b)
 {
@@ -232,20 +248,19 @@ TSRI_INLINE tsri_scalar tsri_scalar_combine(tsr_op op, tsr_dtype dtype, tsri_sca
     }
 }
 
-/* Ends a level that folded `count` terms, even one, in the accumulator type `dtype`: an average
+/* Turns the running total of `count` terms, even one, into the accumulator type `dtype`: an average
  * divides, and any and all give 0 or 1. */
 TSRI_INLINE tsri_scalar tsri_scalar_finish(tsr_op op, tsr_dtype dtype, tsri_scalar x, int count)
 {
     if (op == TSR_ANY || op == TSR_ALL || dtype == TSR_BOOL)
         return tsri_scalar_truth(dtype, tsri_scalar_is_nonzero(dtype, x));
-    if (op == TSR_AVG && (dtype == TSR_F32 || dtype == TSR_C64))
-        return tsri_pair32(
-            tsri_f32_bits(TSRI_F32_DIV(tsri_re32(x), (float)count)),
-            dtype == TSR_C64 ? tsri_f32_bits(TSRI_F32_DIV(tsri_im32(x), (float)count)) : 0);
-    if (op == TSR_AVG && (dtype == TSR_F64 || dtype == TSR_C128))
-        return tsri_scalar_of(tsri_f64_bits(tsri_re64(x) / count),
-                              dtype == TSR_C128 ? tsri_f64_bits(tsri_im64(x) / count) : 0);
-    return x;
+    if (op != TSR_AVG || !tsri_dtype_is_inexact(dtype))
+        return x;
+    const double re = tsri_re64(x) / count;
+    const double im = tsri_dtype_is_complex(dtype) ? tsri_im64(x) / count : 0;
+    if (tsri_total_dtype(op, dtype) == dtype)
+        return tsri_scalar_of(tsri_f64_bits(re), tsri_f64_bits(im));
+    return tsri_pair32(tsri_f32_bits((float)re), tsri_f32_bits((float)im));
 }
 
 /* From the accumulator type of `dtype` to `dtype`. Makes NaNs canonical. */

@@ -7,7 +7,7 @@ add_library(tessera_generic_kernels OBJECT generic.c)
 target_include_directories(tessera_generic_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include
                            ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(tessera_generic_kernels PRIVATE -O1) # It compiles much sooner.
-foreach(name exhaustive boxes bounds)
+foreach(name exhaustive boxes bounds means)
   tessera_test(kernel_${name} test_${name}.c compare.c oracle.c)
   target_link_libraries(test_kernel_${name} PRIVATE tessera_generic_kernels)
 endforeach()

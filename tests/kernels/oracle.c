@@ -164,6 +164,8 @@ static number combine(tsr_op op, tsr_dtype dtype, number x, number y)
     }
     if (op == TSR_PROD)
         return multiply(dtype, x, y);
+    if (op == TSR_AVG)
+        return (number){(double)x.re + (double)y.re, (double)x.im + (double)y.im};
     return (number){rounded(dtype, (double)x.re + (double)y.re),
                     rounded(dtype, (double)x.im + (double)y.im)};
 }

@@ -206,8 +206,16 @@ static long double arithmetic(char operation, long double a, long double b, int 
     return precision == DBL_MANT_DIG ? result : (float)result;
 }
 
+static bool is_one(number x)
+{
+    return x.re == 1 && x.im == 0 && !signbit(x.im);
+}
+
+/* Skips a factor of 1 + 0i, which would turn an infinite part into NaN. */
 static number multiply(number a, number b, int precision)
 {
+    if (is_one(a) || is_one(b))
+        return is_one(a) ? b : a;
     if (a.im == 0 && b.im == 0)
         return (number){arithmetic('*', a.re, b.re, precision), 0};
     return (number){arithmetic('+', arithmetic('*', a.re, b.re, precision),
@@ -246,7 +254,8 @@ number number_reduce(const term_levels *levels, tsr_dtype dtype, bool wide, numb
         for (int group = 0; group < remaining; group++) {
             number total = terms[group * size];
             for (int i = 1; i < size; i++)
-                total = combine(op, dtype, precision, total, terms[group * size + i]);
+                total = combine(op, dtype, op == TSR_AVG && !wide ? DBL_MANT_DIG : precision, total,
+                                terms[group * size + i]);
             if (op == TSR_ANY || op == TSR_ALL)
                 total = (number){is_nonzero(total), 0};
             if (op == TSR_AVG)

@@ -56,8 +56,9 @@ typedef struct term_levels {
 
 term_levels term_levels_of(const tsr_layout *layout);
 
-/* Reduces terms of `dtype` in coordinate order, overwriting them. Each step rounds to the type's
- * accumulator unless `wide`; the result is not yet rounded to `dtype`. */
+/* Reduces terms of `dtype` in coordinate order, overwriting them. Unless `wide`, each step rounds
+ * to the type's accumulator, or to f64 within an average. The result is not yet rounded to `dtype`.
+ */
 number number_reduce(const term_levels *levels, tsr_dtype dtype, bool wide, number *terms);
 
 #endif

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,18 @@ static tsr_status collect_terms(const oracle *check, int position, const char **
     return status;
 }
 
+/* Up to f32, such a mean is exact on every route. */
+static bool is_mean_of_equals(const oracle *check, const char *const *slots)
+{
+    const term_levels *levels = &check->recipe.levels;
+    bool exact = number_format_of(check->move.dtype)->precision <= FLT_MANT_DIG;
+    for (int level = 0; level < levels->count; level++)
+        exact &= levels->at[level].op == TSR_AVG;
+    for (int term = 1; exact && term < levels->term_count; term++)
+        exact = memcmp(slots[term], slots[0], tsr_dtype_size(check->move.dtype)) == 0;
+    return exact;
+}
+
 /* A bound on the error of reducing the terms in another order. */
 static long double regrouping_slack(const oracle *check, const char *const *slots, number *terms)
 {
@@ -83,7 +96,7 @@ static long double regrouping_slack(const oracle *check, const char *const *slot
             levels.at[level].op = TSR_MAX;
     }
     int precision = number_format_of(check->move.dtype)->precision;
-    if (!rounds || !precision || levels.term_count < 3)
+    if (!rounds || !precision || levels.term_count < 3 || is_mean_of_equals(check, slots))
         return 0;
 
     for (int term = 0; term < levels.term_count; term++) {

@@ -87,7 +87,7 @@ static number reduce_terms(const verifier *v, int64_t offset, bool wide)
 }
 
 /* Judges one element by value, unless it is a plain copy, whose bits were found to differ. Copies
- * under an average are exact only in wide arithmetic. */
+ * under an average of f64 are exact only in wide arithmetic. */
 static void judge_element(verifier *v, int64_t start, int64_t offset, int64_t element)
 {
     const oracle *check = v->check;

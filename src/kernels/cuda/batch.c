@@ -70,12 +70,16 @@ bool tsri_cuda_box_fits(const tsri_cuda_box *box)
            record_bytes(box) + sizeof(tsri_cuda_entry) <= TSRI_CUDA_TABLE_BYTES;
 }
 
+static bool computes(const tsri_cuda_box *box)
+{
+    return box->path != TSRI_CUDA_COPY && box->path != TSRI_CUDA_FILL;
+}
+
 static int units_per_thread(const tsri_cuda_box *box)
 {
     if (box->path == TSRI_CUDA_ELEMENTS)
         return 1;
-    return box->path == TSRI_CUDA_VECTORS ? TSRI_CUDA_VECTORS_PER_THREAD
-                                          : TSRI_CUDA_COPIES_PER_THREAD;
+    return computes(box) ? TSRI_CUDA_VECTORS_PER_THREAD : TSRI_CUDA_COPIES_PER_THREAD;
 }
 
 /* Looks for a single loop along which a thread's units are evenly spaced. The thread can then
@@ -208,6 +212,6 @@ tsr_status tsri_cuda_batch_append(tsri_cuda_batch *batch, const tsri_cuda_box *b
     memcpy(table + TSRI_CUDA_TABLE_BYTES - batch->box_count * sizeof entry, &entry, sizeof entry);
     batch->block_count += blocks;
     batch->record_bytes += (uint32_t)bytes;
-    batch->computes |= box->path == TSRI_CUDA_VECTORS || box->path == TSRI_CUDA_ELEMENTS;
+    batch->computes |= computes(box);
     return TSR_OK;
 }

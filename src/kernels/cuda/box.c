@@ -148,12 +148,28 @@ static tsr_status add_byte_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
     return add_units(batch, box, 1);
 }
 
+static bool sums_in_f64(const tsri_task *task)
+{
+    const tsr_dtype accumulator = tsri_dtype_accumulator(task->in_dtype);
+    for (int i = 0; i < task->reduction->level_count; i++)
+        if (tsri_total_dtype(task->reduction->levels[i].op, accumulator) != accumulator)
+            return true;
+    return false;
+}
+
+static int lanes_of(tsri_cuda_path path, tsr_dtype dtype)
+{
+    if (path == TSRI_CUDA_MEANS)
+        return TSRI_CUDA_MEAN_LANES / (tsri_dtype_is_complex(dtype) ? 2 : 1);
+    return TSRI_CUDA_LANES(tsri_dtype_size(dtype), tsri_dtype_is_narrow(dtype));
+}
+
 /* Loop 0 counts contiguous elements. Covers it with vectors, aligned in the output if its rows
  * allow that, and its ragged ends with single elements. */
 static tsr_status add_element_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
 {
-    const tsr_dtype dtype = box.task->in_dtype;
-    const int lanes = TSRI_CUDA_LANES(tsri_dtype_size(dtype), tsri_dtype_is_narrow(dtype));
+    const tsri_cuda_path path = sums_in_f64(box.task) ? TSRI_CUDA_MEANS : TSRI_CUDA_VECTORS;
+    const int lanes = lanes_of(path, box.task->in_dtype);
     int64_t head;
     tsri_cuda_box body = whole_units(&box, lanes, &head);
     const int64_t end = head + body.loops[0].extent;
@@ -163,7 +179,7 @@ static tsr_status add_element_runs(tsri_cuda_batch *batch, tsri_cuda_box box)
         TSRI_TRY(add_units(batch, slice(&box, 0, 0, head), 1));
     if (end < box.loops[0].extent)
         TSRI_TRY(add_units(batch, slice(&box, 0, end, box.loops[0].extent - end), 1));
-    body.path = TSRI_CUDA_VECTORS;
+    body.path = path;
     return add_units(batch, body, lanes);
 }
 

@@ -81,10 +81,12 @@ TSRI_DEVICE tsri_scalar fold_term(const Box &box, const tsri_cuda_operand &input
     TSRI_NO_UNROLL
     for (uint32_t level = 0; level < box.header().level_count; level++) {
         const tsr_op op = static_cast<tsr_op>(box.level(level).op);
+        x = tsri_scalar_begin(op, dtype, x);
         if (input.opens >> level & 1)
             stack.push(x);
         else
-            stack.entries[0] = tsri_scalar_combine(op, dtype, stack.entries[0], x);
+            stack.entries[0] =
+                tsri_scalar_combine(op, tsri_total_dtype(op, dtype), stack.entries[0], x);
         if (level == input.closes)
             break;
         x = tsri_scalar_finish(op, dtype, stack.pop(), static_cast<int>(box.level(level).count));

@@ -5,6 +5,7 @@
 #include "kernels/cuda/copy.cuh"
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/error.h"
+#include "kernels/cuda/means.cuh"
 #include "kernels/cuda/vectors.cuh"
 
 namespace tsri
@@ -50,6 +51,8 @@ __global__ void __launch_bounds__(TSRI_CUDA_BLOCK_THREADS, compute_blocks)
         copy(box);
     else if (path == TSRI_CUDA_FILL)
         fill(box);
+    else if (path == TSRI_CUDA_MEANS)
+        compute_means(box);
     else
         compute_elements(box);
 }

@@ -1,5 +1,5 @@
 /* A thread's share of a reduction, as numbers. Floats and Words have the same four steps:
- * unpack a term, combine, finish a level, and store. */
+ * unpack a term, combine, finish a level, and store. means.cuh averages Floats. */
 #ifndef TSRI_KERNELS_CUDA_LANES_CUH
 #define TSRI_KERNELS_CUDA_LANES_CUH
 
@@ -11,7 +11,7 @@ namespace tsri
 constexpr int vector_count = TSRI_CUDA_VECTORS_PER_THREAD;
 using Vectors = Units<vector_count>;
 
-/* A thread's share of one input, as loaded. Vectors of fp8 fill only the first half. */
+/* A thread's share of one input, as loaded. Short vectors fill only the front. */
 struct Term {
     uint32_t words[vector_count * 4];
 };
@@ -47,8 +47,8 @@ TSRI_DEVICE void store_words(const Box &box, const Vectors &units,
 }
 
 /* Types of `Size` bytes that accumulate in f32. */
-template <int Size> struct Floats {
-    static constexpr int lanes = TSRI_CUDA_LANES(Size, true);
+template <int Size, int Lanes = TSRI_CUDA_LANES(Size, true)> struct Floats {
+    static constexpr int lanes = Lanes;
     static constexpr int vector_words = lanes * Size / 4;
     static constexpr int count = vector_count * lanes;
     float at[count];
@@ -89,13 +89,8 @@ template <int Size> struct Floats {
             at[i] = combine_f32<Op>(at[i], other.at[i]);
     }
 
-    TSRI_DEVICE void finish(const tsri_cuda_level &level)
+    TSRI_DEVICE void finish(const tsri_cuda_level &)
     {
-        if (level.op != TSR_AVG)
-            return;
-        TSRI_UNROLL
-        for (float &value : at)
-            value = TSRI_F32_DIV(value, static_cast<float>(level.count));
     }
 
     template <tsr_dtype Type> TSRI_DEVICE void to_pairs(uint32_t *pairs) const

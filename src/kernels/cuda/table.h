@@ -14,6 +14,7 @@ typedef enum tsri_cuda_path {
     TSRI_CUDA_COPY,    /* A unit is `unit_bytes` bytes, moved in one access. */
     TSRI_CUDA_FILL,    /* Units as in a copy. The input's address modulo 16 indexes the pattern. */
     TSRI_CUDA_VECTORS, /* A unit is a vector of each input, and there are two levels. */
+    TSRI_CUDA_MEANS,   /* Likewise, if a level is an average of a type that accumulates in f32. */
     TSRI_CUDA_ELEMENTS /* A unit is one element, of any type. */
 } tsri_cuda_path;
 
@@ -22,6 +23,7 @@ enum {
     TSRI_CUDA_COPIES_PER_THREAD = 4,
     TSRI_CUDA_VECTORS_PER_THREAD = 2,
     TSRI_CUDA_VECTOR_BYTES = 16,
+    TSRI_CUDA_MEAN_LANES = 4, /* The elements in a vector of TSRI_CUDA_MEANS, whose sums are f64. */
     TSRI_CUDA_MAX_UNITS = INT32_MAX /* In a record, so that all indices have 32 bits. */
 };
 

@@ -17,7 +17,8 @@ template <int Count> TSRI_DEVICE Term load_term(const Box &box, Vectors &units, 
     Term term = {};
     units.locate(box, input);
     if (input.alignment >= 4 * Count) {
-        using Vector = std::conditional_t<Count == 4, uint4, uint2>;
+        using Vector =
+            std::conditional_t<Count == 4, uint4, std::conditional_t<Count == 2, uint2, uint32_t>>;
         TSRI_UNROLL
         for (int i = 0; i < vector_count; i++) {
             const Vector vector = *global<Vector>(input.data + units.offset[i]);
@@ -95,7 +96,8 @@ template <class Lanes> TSRI_DEVICE void fold_levels(const Box &box, Vectors &uni
     result.store(box, units);
 }
 
-/* Complex numbers come here only to be added or averaged, which treats their parts alike. */
+/* Complex numbers come here only to be added or, in c128, averaged, which treats their parts alike.
+ */
 TSRI_DEVICE void compute_vectors(const Box &box)
 {
     Vectors units(box);

@@ -7,18 +7,21 @@
 #include "kernels/simd/arithmetic.h"
 #include "kernels/simd/copy.h"
 #include "kernels/simd/formats.h"
+#include "kernels/simd/mean.h"
 
 enum {
     GROUP = 4,      /* Vectors that a loop has in flight. */
     ROWS_AHEAD = 16 /* How far to prefetch. */
 };
 
-/* Only GENERAL takes a carry. */
+/* Only GENERAL and MEAN take a carry. */
 typedef enum fold_kind {
-    GENERAL,
-    SINGLE,  /* A sum of one input. */
-    PAIR,    /* A sum or an average of two. */
-    MIN_MAX, /* Max or min, of a narrow type to itself. */
+    GENERAL,   /* Anything but an average that accumulates in f32. */
+    MEAN,      /* Any such average. */
+    SINGLE,    /* A sum of one input. */
+    PAIR,      /* A sum of two. */
+    PAIR_MEAN, /* An average of two. */
+    MIN_MAX,   /* Max or min, of a narrow type to itself. */
     FOLD_KINDS
 } fold_kind;
 
@@ -41,13 +44,20 @@ typedef struct fold_row {
     int64_t step[TSRI_FOLD_INPUTS];
 } fold_row;
 
+TSRI_INLINE bool is_pair(fold_variant variant)
+{
+    return variant.kind == PAIR || variant.kind == PAIR_MEAN;
+}
+
 TSRI_INLINE void start_rows(fold_variant variant, const tsri_fold *fold, fold_row *row)
 {
     row->op = fold->op;
-    row->count = variant.kind == SINGLE ? 1 : variant.kind == PAIR ? 2 : fold->count;
+    row->count = variant.kind == SINGLE ? 1 : is_pair(variant) ? 2 : fold->count;
     row->divisor = fold->divisor;
-    row->carry = variant.kind == GENERAL ? fold->carry : NULL;
-    row->carry_step = fold->width * tsri_dtype_size(tsri_dtype_accumulator(variant.in));
+    row->carry = variant.kind == GENERAL || variant.kind == MEAN ? fold->carry : NULL;
+    row->carry_step =
+        fold->width *
+        tsri_dtype_size(variant.kind == MEAN ? TSR_F64 : tsri_dtype_accumulator(variant.in));
     int i = 0;
     do {
         row->in[i] = fold->in[i].data;
@@ -81,8 +91,9 @@ TSRI_INLINE int64_t unit_of(tsr_dtype in, tsr_dtype out)
 
 TSRI_INLINE value_hints value_hints_of(fold_variant variant)
 {
-    return (value_hints){.round_trip = variant.kind == PAIR,
-                         .few_bits = variant.kind != GENERAL && tsri_dtype_size(variant.in) == 1};
+    return (value_hints){.round_trip = is_pair(variant),
+                         .few_bits = (variant.kind == SINGLE || is_pair(variant)) &&
+                                     tsri_dtype_size(variant.in) == 1};
 }
 
 /* Combines in the accumulator type `dtype`. Every reduction of bool is an any or an all, and
@@ -120,11 +131,10 @@ TSRI_INLINE void finish_totals(tsr_op op, int divisor, tsr_dtype dtype, int vect
         UNROLLED
         for (int k = 0; k < vectors; k++)
             totals[k] = vec_truth(dtype, vec_is_zero(dtype, totals[k]));
-    } else if (tsri_dtype_is_inexact(dtype) && op == TSR_AVG) {
+    } else if (dtype == TSR_F64 && op == TSR_AVG) {
         UNROLLED
         for (int k = 0; k < vectors; k++)
-            totals[k] = dtype == TSR_F32 ? (vec)((vec_f32)totals[k] / (float)divisor)
-                                         : (vec)((vec_f64)totals[k] / (double)divisor);
+            totals[k] = (vec)((vec_f64)totals[k] / (double)divisor);
     }
 }
 
@@ -143,14 +153,37 @@ TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x
     if (variant.kind == PAIR) {
         vec_widen(variant.in, hints, row->in[1] + offset, vectors, terms);
         combine_terms(TSR_SUM, accumulator, vectors, totals, terms);
-        if (row->op == TSR_AVG)
-            finish_totals(TSR_AVG, 2, accumulator, vectors, totals);
+    } else if (variant.kind == PAIR_MEAN) {
+        vec_widen(variant.in, hints, row->in[1] + offset, vectors, terms);
+        UNROLLED
+        for (int k = 0; k < vectors; k++)
+            totals[k] = vec_mean_of_two(variant.in, totals[k], terms[k]);
     } else if (variant.kind == GENERAL) {
         for (int i = carry ? 0 : 1; i < row->count; i++) {
             vec_widen(variant.in, hints, row->in[i] + offset, vectors, terms);
             combine_terms(row->op, accumulator, vectors, totals, terms);
         }
         finish_totals(row->op, row->divisor, accumulator, vectors, totals);
+    }
+}
+
+/* Gives two vectors of f64 for each of the `vectors` of f32. */
+TSRI_INLINE void sum_in_f64(fold_variant variant, const fold_row *row, int64_t x, int vectors,
+                            vec *sums)
+{
+    const value_hints hints = value_hints_of(variant);
+    const int64_t offset = x * tsri_dtype_size(variant.in);
+    const char *carry = row->carry;
+    vec terms[GROUP];
+    if (carry) {
+        vec_widen(TSR_F64, hints, carry + x * tsri_dtype_size(TSR_F64), 2 * vectors, sums);
+    } else {
+        vec_widen(variant.in, hints, row->in[0] + offset, vectors, terms);
+        vec_add_in_f64(true, vectors, terms, sums);
+    }
+    for (int i = carry ? 0 : 1; i < row->count; i++) {
+        vec_widen(variant.in, hints, row->in[i] + offset, vectors, terms);
+        vec_add_in_f64(false, vectors, terms, sums);
     }
 }
 
@@ -175,17 +208,25 @@ TSRI_INLINE void min_max_codes(fold_variant variant, const fold_row *row, int64_
         codes[k] = vec_min_max_result(row->op, variant.in, so_far[k]);
 }
 
-/* Computes the output for `count` elements from `x` on. `count` is one unit or one group. */
+/* Computes the output for `count` elements from `x` on. `count` is one unit or one group.
+ * `result` has room for GROUP vectors, or twice that if it takes an average's running totals. */
 TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_t x, int64_t count,
-                               vec result[GROUP])
+                               vec *result)
 {
     const int vectors = (int)(count / items_per_vector(variant));
-    if (variant.kind == PAIR && tsri_dtype_size(variant.in) == 1 &&
-        vec_add_fp8(variant.in, row->op == TSR_AVG, vec_load(row->in[0] + x),
+    if (is_pair(variant) && tsri_dtype_size(variant.in) == 1 &&
+        vec_add_fp8(variant.in, variant.kind == PAIR_MEAN, vec_load(row->in[0] + x),
                     vec_load(row->in[1] + x), result))
         return;
     if (variant.kind == MIN_MAX) {
         min_max_codes(variant, row, x, vectors, result);
+    } else if (variant.kind == MEAN && variant.out == TSR_F64) {
+        sum_in_f64(variant, row, x, vectors, result);
+    } else if (variant.kind == MEAN) {
+        vec sums[2 * GROUP];
+        sum_in_f64(variant, row, x, vectors, sums);
+        vec_means_of_sums(row->divisor, vectors, sums, result);
+        vec_round(variant.out, value_hints_of(variant), vectors, result);
     } else if (variant.kind == SINGLE && vec_casts_directly(variant.in, variant.out)) {
         vec_cast_directly(variant.in, variant.out, row->in[0] + x * tsri_dtype_size(variant.in),
                           result);
@@ -211,8 +252,8 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
     start_rows(variant, fold, &row);
     for (int64_t rows = fold->rows; rows > 0; rows--, out += out_step, next_fold_row(&row)) {
         /* The last unit may overlap the one before, so in place it must be read first. */
-        vec result[GROUP];
-        vec tail[GROUP] = {{0}};
+        vec result[2 * GROUP];
+        vec tail[2 * GROUP] = {{0}};
         if (ragged)
             fold_elements(variant, &row, last, unit, tail);
         int64_t x = 0;
@@ -241,10 +282,13 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 /* clang-format off */
 #define NARROW_VARIANTS(X, type, other1, other2, other3)                                           \
     X(GENERAL, type, type) X(GENERAL, type, F32) X(GENERAL, F32, type)                             \
+    X(MEAN, type, type) X(MEAN, type, F32) X(MEAN, F32, type) X(MEAN, type, F64)                   \
+    X(PAIR_MEAN, type, type)                                                                       \
     X(PAIR, type, type) X(MIN_MAX, type, type) X(SINGLE, type, F32) X(SINGLE, F32, type)           \
     X(SINGLE, type, other1) X(SINGLE, type, other2) X(SINGLE, type, other3)
 #define FOLD_VARIANTS(X)                                                                           \
     X(GENERAL, BOOL, BOOL) X(GENERAL, F32, F32) X(GENERAL, F64, F64) X(PAIR, F32, F32)             \
+    X(MEAN, F32, F32) X(MEAN, F32, F64) X(PAIR_MEAN, F32, F32)                                     \
     X(GENERAL, I8, I8) X(GENERAL, I16, I16) X(GENERAL, I32, I32) X(GENERAL, I64, I64)              \
     X(GENERAL, U8, U8) X(GENERAL, U16, U16) X(GENERAL, U32, U32) X(GENERAL, U64, U64)              \
     NARROW_VARIANTS(X, BF16, F16, F8E4M3, F8E5M2) NARROW_VARIANTS(X, F16, BF16, F8E4M3, F8E5M2)    \
@@ -257,12 +301,19 @@ typedef void fold_loop(const tsri_fold *fold);
 
 static inline fold_kind kind_of(const tsri_fold *fold)
 {
-    const bool adds = fold->op == TSR_SUM || (fold->op == TSR_AVG && fold->divisor == fold->count);
+    if (fold->op == TSR_AVG)
+        return !fold->carry && fold->count == 2 && fold->divisor == 2 ? PAIR_MEAN : MEAN;
     if (fold->carry)
         return GENERAL;
-    if (adds && fold->count <= 2)
+    if (fold->op == TSR_SUM && fold->count <= 2)
         return fold->count == 1 ? SINGLE : PAIR;
     return fold->op == TSR_MAX || fold->op == TSR_MIN ? MIN_MAX : GENERAL;
+}
+
+/* The kind that serves where the types have no loop of the fold's own kind. */
+static inline fold_kind general_kind_of(const tsri_fold *fold)
+{
+    return fold->op == TSR_AVG && fold->in_dtype != TSR_F64 ? MEAN : GENERAL;
 }
 
 /* NULL if there is none for the types. */
@@ -271,7 +322,7 @@ static inline fold_loop *find_loop(const tsri_fold *fold)
     static fold_loop *const loops[FOLD_KINDS][TSRI_DTYPE_END][TSRI_DTYPE_END] = {
         FOLD_VARIANTS(FOLD_ENTRY)};
     fold_loop *special = loops[kind_of(fold)][fold->in_dtype][fold->out_dtype];
-    return special ? special : loops[GENERAL][fold->in_dtype][fold->out_dtype];
+    return special ? special : loops[general_kind_of(fold)][fold->in_dtype][fold->out_dtype];
 }
 
 /* Runs `loop` on columns `start` to `end` of a fold that has no carry. */

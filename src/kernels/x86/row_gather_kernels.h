@@ -104,6 +104,8 @@ TSRI_INLINE void fold_gathered(const tsri_fold *fold, fold_variant variant,
     X(GENERAL, F32, F32) X(GENERAL, BF16, BF16) X(GENERAL, F16, F16) X(GENERAL, F64, F64)          \
     X(GENERAL, I32, I32) X(GENERAL, I64, I64)                                                      \
     X(PAIR, F32, F32) X(PAIR, BF16, BF16) X(PAIR, F16, F16)                                        \
+    X(MEAN, F32, F32) X(MEAN, BF16, BF16) X(MEAN, F16, F16)                                        \
+    X(PAIR_MEAN, F32, F32) X(PAIR_MEAN, BF16, BF16) X(PAIR_MEAN, F16, F16)                         \
     X(SINGLE, F32, BF16) X(SINGLE, BF16, F32) X(SINGLE, F32, F16) X(SINGLE, F16, F32)
 /* clang-format on */
 
@@ -116,7 +118,7 @@ static bool row_gather_fold(const tsri_fold *fold)
     static row_gather_loop *const loops[FOLD_KINDS][TSRI_DTYPE_END][TSRI_DTYPE_END] = {
         ROW_GATHER_VARIANTS(ROW_GATHER_ENTRY)};
     row_gather_loop *loop = loops[kind_of(fold)][fold->in_dtype][fold->out_dtype];
-    loop = loop ? loop : loops[GENERAL][fold->in_dtype][fold->out_dtype];
+    loop = loop ? loop : loops[general_kind_of(fold)][fold->in_dtype][fold->out_dtype];
     for (int i = 1; i < fold->count; i++)
         if (fold->in[i].step != fold->in[0].step)
             return false;

@@ -188,6 +188,52 @@ static void computes_at_every_pair_of_alignments(void **state)
     }
 }
 
+/* An average at either level, beside every operator, from every alignment of its short vectors. */
+static void averages_as_vectors_at_either_level(void **state)
+{
+    static const tsr_dtype types[][2] = {{TSR_F32, TSR_F32},       {TSR_F32, TSR_BF16},
+                                         {TSR_C64, TSR_C64},       {TSR_BF16, TSR_F32},
+                                         {TSR_BF16, TSR_BF16},     {TSR_F16, TSR_F16},
+                                         {TSR_F8E4M3, TSR_F8E4M3}, {TSR_F8E5M2, TSR_F8E5M2}};
+    static const tsr_op others[] = {TSR_AVG, TSR_SUM, TSR_MAX, TSR_MIN, TSR_PROD};
+    test_rig *rig = *state;
+    for (size_t k = 0; k < TSRI_COUNT(types); k++) {
+        for (int i = 0; i < 5 * 8; i++) {
+            tsri_reduction levels = {2, {{TSR_AVG, 2 + i % 3}, {TSR_AVG, 3}}};
+            levels.levels[i % 2].op = types[k][0] == TSR_C64 ? others[i / 2 % 2] : others[i % 5];
+            const tsri_task shape =
+                reduced(matrix(2, 80 + i % 7, types[k][0], types[k][1]), &levels);
+            tsri_task *task = rig_add(rig, &shape, RIG_PITCHED, RIG_PITCHED);
+            task->out.data += i / 8 * 2;
+            inputs_of(rig, task)[1].data += i % 8 * 2;
+        }
+        rig_check(rig);
+        const tsri_reduction three = {1, {{TSR_AVG, 3}}};
+        const tsri_task row = reduced(matrix(1, 256, types[k][0], types[k][1]), &three);
+        tsri_cuda_batch_begin(&rig->batch, rig->stream);
+        assert_ok(tsri_cuda_batch_add(&rig->batch, rig_add(rig, &row, RIG_DENSE, RIG_DENSE)));
+        assert_int_equal(rig->batch.block_count, 1);
+        rig_check(rig);
+    }
+}
+
+/* The host gives such terms back unchanged. The rig's values include 3e38, whose sums overflow. */
+static void averages_equal_terms(void **state)
+{
+    static const tsr_dtype types[] = {TSR_F16, TSR_BF16, TSR_F32, TSR_C64};
+    for (int count = 2; count <= 17; count += 3) {
+        const tsri_reduction mean = {1, {{TSR_AVG, count}}};
+        for (size_t i = 0; i < 2 * TSRI_COUNT(types); i++) {
+            const tsri_task shape = reduced(matrix(4, 256, types[i / 2], types[i / 2]), &mean);
+            tsri_task *task =
+                rig_add(*state, &shape, RIG_DENSE, i % 2 ? RIG_DENSE : RIG_TRANSPOSED);
+            for (int term = 1; term < count; term++)
+                inputs_of(*state, task)[term] = task->inputs[0];
+        }
+        rig_check(*state);
+    }
+}
+
 /* Around the sizes at which a thread's units lie along one loop, and blocks end within a row. */
 static void walks_rows_of_every_power_of_two(void **state)
 {
@@ -410,6 +456,8 @@ int main(void)
         TEST(reduces_every_type_with_every_operator),
         TEST(reduces_rows_of_every_type_as_vectors),
         TEST(computes_at_every_pair_of_alignments),
+        TEST(averages_as_vectors_at_either_level),
+        TEST(averages_equal_terms),
         TEST(walks_rows_of_every_power_of_two),
         TEST(rounds_to_the_result_type_before_casting),
         TEST(runs_random_boxes),
