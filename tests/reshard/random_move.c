@@ -73,7 +73,7 @@ static tsr_placement random_shard(random_moves *r, int dim, int64_t length, int 
                                   int64_t *lengths)
 {
     tsr_placement shard = tsr_shard(dim);
-    int kind = random_below(&r->state, 12);
+    int kind = random_below(&r->state, r->often_fused ? 5 : 12);
     if (kind == 0) {
         random_lengths(r, length, parts, lengths);
         shard.sizes = lengths;
@@ -88,7 +88,7 @@ static tsr_placement random_shard(random_moves *r, int dim, int64_t length, int 
     shard.split_factor = kind == 2 ? 2 + random_below(&r->state, 2) : 0;
     if (kind <= 4 && !one_in(r, 3)) {
         shard.block = 1 + random_below(&r->state, (int)length / 2 + 2);
-        shard.repeat = one_in(r, 2);
+        shard.repeat = one_in(r, 2) || (r->often_fused && one_in(r, 2));
     }
     return shard;
 }
@@ -126,6 +126,36 @@ static tsr_layout *random_layout(random_moves *r, const draft *d, int ndim, cons
     return layout;
 }
 
+/* A layout on the source's mesh, on its ranks with other axes, or on any mesh. */
+static tsr_layout *random_target(random_moves *r, draft mesh, int ndim, const int64_t *shape,
+                                 tsr_op op, const tsr_layout *source)
+{
+    int relation = random_below(&r->state, 5);
+    if (relation == 0)
+        factor(r, &mesh);
+    else if (relation <= 2)
+        mesh = random_mesh(r);
+    return random_layout(r, &mesh, ndim, shape, op, relation > 2 ? source : NULL);
+}
+
+static tsr_op random_op(random_moves *r)
+{
+    return one_in(r, 2) ? TSR_SUM : (tsr_op)random_below(&r->state, TSR_ALL + 1);
+}
+
+static tsr_dtype random_cast(random_moves *r, tsr_dtype dtype)
+{
+    return r->no_cast || !one_in(r, 5) ? dtype : (tsr_dtype)(1 + random_below(&r->state, TSR_C128));
+}
+
+static bool is_accepted(const tsr_move *move)
+{
+    tsr_plan *plan;
+    tsr_status status = tsr_plan_create(1, move, NULL, &plan);
+    tsr_plan_destroy(plan);
+    return status == TSR_OK;
+}
+
 static tsr_move draw_move(random_moves *r)
 {
     static const int extents[] = {1, 2, 3, 4, 5, 7, 8, 8, 12, 12};
@@ -136,21 +166,14 @@ static tsr_move draw_move(random_moves *r)
         if (ndim <= 3 && d >= ndim - 2)
             shape[d] = shape[d] * r->scale + (r->scale > 1 && one_in(r, 4));
     }
-    tsr_op op = one_in(r, 2) ? TSR_SUM : (tsr_op)random_below(&r->state, TSR_ALL + 1);
+    tsr_op op = random_op(r);
     tsr_move move = {.dtype = one_in(r, 3) ? TSR_F32
                                            : (tsr_dtype)(1 + random_below(&r->state, TSR_C128))};
-    move.to_dtype = r->no_cast || !one_in(r, 5)
-                        ? move.dtype
-                        : (tsr_dtype)(1 + random_below(&r->state, TSR_C128));
+    move.to_dtype = random_cast(r, move.dtype);
 
     draft mesh = random_mesh(r);
     move.from = random_layout(r, &mesh, ndim, shape, op, NULL);
-    int relation = random_below(&r->state, 5);
-    if (relation == 0)
-        factor(r, &mesh);
-    else if (relation <= 2)
-        mesh = random_mesh(r);
-    move.to = random_layout(r, &mesh, ndim, shape, op, relation > 2 ? move.from : NULL);
+    move.to = random_target(r, mesh, ndim, shape, op, move.from);
     return move;
 }
 
@@ -158,12 +181,32 @@ tsr_move random_move(random_moves *from)
 {
     for (;;) {
         tsr_move move = draw_move(from);
-        tsr_plan *plan;
-        tsr_status status = tsr_plan_create(1, &move, NULL, &plan);
-        tsr_plan_destroy(plan);
-        if (status == TSR_OK)
+        if (is_accepted(&move))
             return move;
         destroy_move(&move);
+    }
+}
+
+tsr_move random_move_after(random_moves *from, const tsr_layout *layout, tsr_dtype dtype)
+{
+    const tsr_mesh *given = tsr_layout_mesh(layout);
+    draft mesh = {.axis_count = tsr_mesh_axis_count(given), .size = tsr_mesh_size(given)};
+    tsr_op op = random_op(from);
+    for (int axis = 0; axis < mesh.axis_count; axis++) {
+        const tsr_placement *placement = &tsr_layout_placements(layout)[axis];
+        mesh.shape[axis] = tsr_mesh_axis_size(given, axis);
+        if (placement->kind == TSR_PARTIAL && one_in(from, 2))
+            op = placement->op;
+    }
+    for (int position = 0; position < mesh.size; position++)
+        mesh.ranks[position] = tsr_mesh_rank(given, position);
+    for (;;) {
+        tsr_move move = {.from = layout, .dtype = dtype, .to_dtype = random_cast(from, dtype)};
+        move.to = random_target(from, mesh, tsr_layout_ndim(layout), tsr_layout_shape(layout), op,
+                                layout);
+        if (is_accepted(&move))
+            return move;
+        tsr_layout_destroy((tsr_layout *)move.to);
     }
 }
 
