@@ -157,6 +157,31 @@ static void copies_of_a_repeated_block_must_match(void **state)
     close_scene(s);
 }
 
+static void a_given_mean_of_equal_terms_has_no_slack(void **state)
+{
+    (void)state;
+    tsr_layout *from = make_layout(tsr_partial(TSR_AVG), tsr_replicate(), tsr_replicate());
+    tsr_layout *to = make_layout(tsr_replicate(), tsr_replicate(), tsr_replicate());
+    float terms[ROWS * COLUMNS];
+    float means[ROWS * COLUMNS];
+    const void *inputs[RANKS];
+    const void *targets[RANKS];
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        terms[i] = means[i] = i % 2 ? 0x1p127F : 0.1F;
+    for (int rank = 0; rank < RANKS; rank++) {
+        inputs[rank] = terms;
+        targets[rank] = means;
+    }
+    oracle *check;
+    assert_ok(oracle_create_given(&(tsr_move){from, to, TSR_F32, 0, NULL}, inputs, false, &check));
+    assert_ok(oracle_verify_all(check, targets));
+    means[2] = nextafterf(means[2], 1);
+    assert_refused(oracle_verify_all(check, targets), TSR_ERR_MISMATCH, "[0, 2] on rank 0");
+    oracle_destroy(check);
+    tsr_layout_destroy(from);
+    tsr_layout_destroy(to);
+}
+
 static void fused_sections_are_traced(void **state)
 {
     (void)state;
@@ -230,6 +255,7 @@ int main(void)
         cmocka_unit_test(swapped_shards_are_found),
         cmocka_unit_test(replicas_of_a_term_must_match),
         cmocka_unit_test(copies_of_a_repeated_block_must_match),
+        cmocka_unit_test(a_given_mean_of_equal_terms_has_no_slack),
         cmocka_unit_test(fused_sections_are_traced),
         cmocka_unit_test(casts_round_to_even_and_overflow),
         cmocka_unit_test(whole_numbers_are_stored_like_any_other),

@@ -73,14 +73,14 @@ static tsr_status collect_terms(const oracle *check, int position, const char **
 }
 
 /* Up to f32, such a mean is exact on every route. */
-static bool is_mean_of_equals(const oracle *check, const char *const *slots)
+static bool is_mean_of_equals(const oracle *check, const number *terms)
 {
     const term_levels *levels = &check->recipe.levels;
     bool exact = number_format_of(check->move.dtype)->precision <= FLT_MANT_DIG;
     for (int level = 0; level < levels->count; level++)
         exact &= levels->at[level].op == TSR_AVG;
     for (int term = 1; exact && term < levels->term_count; term++)
-        exact = memcmp(slots[term], slots[0], tsr_dtype_size(check->move.dtype)) == 0;
+        exact = number_near(terms[term], terms[0], 0);
     return exact;
 }
 
@@ -96,7 +96,7 @@ static long double regrouping_slack(const oracle *check, const char *const *slot
             levels.at[level].op = TSR_MAX;
     }
     int precision = number_format_of(check->move.dtype)->precision;
-    if (!rounds || !precision || levels.term_count < 3 || is_mean_of_equals(check, slots))
+    if (!rounds || !precision || levels.term_count < 3)
         return 0;
 
     for (int term = 0; term < levels.term_count; term++) {
@@ -112,9 +112,11 @@ static given_value reduce_given(const oracle *check, const char *const *slots, b
 {
     const tsr_dtype from = check->move.dtype;
     const tsr_dtype to = check->move.to_dtype;
-    const long double slack = reproducible ? 0 : regrouping_slack(check, slots, terms);
+    long double slack = reproducible ? 0 : regrouping_slack(check, slots, terms);
     for (int term = 0; term < check->recipe.levels.term_count; term++)
         terms[term] = number_load(from, slots[term]);
+    if (is_mean_of_equals(check, terms))
+        slack = 0;
     const number total =
         number_cast(from, from, number_reduce(&check->recipe.levels, from, false, terms));
 
