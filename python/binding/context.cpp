@@ -17,6 +17,20 @@ tsr_status Connection::admit() const
     return TSR_OK;
 }
 
+/* Tells the transport if the context has failed, or could not be made. `status` is that of the call
+ * just ended, whose message is kept. */
+void Connection::pass_on_failure(tsr_status status)
+{
+    if (!transport.must_notify)
+        return;
+    std::string message = status == TSR_OK ? "" : tsr_last_error();
+    if (handle && tsr_context_status(handle) == TSR_OK)
+        return;
+    transport.notify_failure();
+    if (status != TSR_OK)
+        (void)tsr_fail(status, "%s", message.c_str());
+}
+
 void Connection::conclude(tsr_status status, Arrays *borrowed)
 {
     if (borrowed)
@@ -51,6 +65,7 @@ void Connection::sweep()
             tsr_executor_destroy(garbage.executor);
             if (garbage.buffer && !transport.abandoned)
                 (void)tsr_buffer_free(handle, TSR_MEMORY_HOST, garbage.buffer);
+            pass_on_failure(TSR_OK);
             user_ = std::thread::id();
         }
         retain_if_abandoned(garbage.arrays);

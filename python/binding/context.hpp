@@ -35,6 +35,7 @@ class Connection
             std::lock_guard<std::mutex> guard(mutex_);
             user_ = std::this_thread::get_id();
             status = body();
+            pass_on_failure(status);
             user_ = std::thread::id();
         }
         conclude(status, borrowed);
@@ -52,6 +53,7 @@ class Connection
 
   private:
     tsr_status admit() const;
+    void pass_on_failure(tsr_status status);
     void conclude(tsr_status status, Arrays *borrowed);
     void sweep();
     void retain_if_abandoned(Arrays &arrays) const;

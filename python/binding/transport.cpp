@@ -13,9 +13,13 @@ template <typename Body> tsr_status call_back(void *user, const char *method, Bo
         return TSR_OK;
     } catch (const nb::python_error &error) {
         transport.error = nb::borrow(error.value());
-        nb::object text = nb::steal(PyObject_Repr(transport.error.ptr()));
+        bool blames_peer = error.matches(transport.peer_error);
+        nb::object text =
+            nb::steal((blames_peer ? PyObject_Str : PyObject_Repr)(error.value().ptr()));
         const char *utf8 = text ? PyUnicode_AsUTF8AndSize(text.ptr(), nullptr) : nullptr;
         PyErr_Clear();
+        if (blames_peer && utf8)
+            return tsr_fail(TSR_ERR_PEER, "%s", utf8);
         return tsr_fail(TSR_ERR_SYSTEM, "the transport's %s raised %s", method,
                         utf8 ? utf8 : "an exception");
     } catch (const std::exception &error) {
@@ -88,10 +92,25 @@ tsr_transport Transport::callbacks()
     if (!nb::try_cast(nb::getattr(object, "rank", nb::none()), transport.rank) ||
         !nb::try_cast(nb::getattr(object, "size", nb::none()), transport.size))
         nb::raise_type_error("a transport needs the integers `rank` and `size`");
+    peer_error = nb::module_::import_("tessera._errors").attr("PeerError");
+    must_notify = nb::hasattr(object, "notify_failure");
     transport.user = this;
     transport.send = start_send;
     transport.receive = start_receive;
     transport.test = test_request;
     transport.cancel = cancel_request;
     return transport;
+}
+
+void Transport::notify_failure() noexcept
+{
+    must_notify = false;
+    WithGil locked;
+    try {
+        nb::bytes reason(tsr_last_error());
+        call_method(object, "notify_failure", reason.attr("decode")("utf-8", "replace"));
+    } catch (nb::python_error &raised) {
+        raised.discard_as_unraisable(object); /* The context's own failure matters more. */
+    } catch (const std::exception &) {
+    }
 }

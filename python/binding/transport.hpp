@@ -8,9 +8,14 @@ struct Transport {
     /* The callbacks borrow this object, and take the GIL themselves. */
     tsr_transport callbacks();
 
+    /* Gives the object this thread's last message. Takes the GIL. */
+    void notify_failure() noexcept;
+
     nb::object object;
-    nb::object error;       /* What a method raised, until it is reported. */
-    bool abandoned = false; /* A transfer was given up, and may yet touch its memory. */
+    nb::object peer_error;    /* tessera.PeerError. */
+    bool must_notify = false; /* The object has notify_failure(), which has not been called. */
+    nb::object error;         /* What a method raised, until it is reported. */
+    bool abandoned = false;   /* A transfer was given up, and may yet touch its memory. */
 };
 
 #endif

@@ -6,7 +6,7 @@ class Error(Exception):
 
 
 class InvalidError(Error, ValueError):
-    """A bad argument. Nothing was changed."""
+    """A bad argument. Nothing was changed, unless the message says so."""
 
 
 class OutOfMemoryError(Error, MemoryError):

@@ -65,6 +65,9 @@ class Transport(Protocol):
 
     Messages with the same two ranks and tag match in order and have equal lengths. Tags are below
     32768. No method may wait for a peer, and `data` is valid only until its request is done.
+
+    A method that finds a peer to be gone raises PeerError. If there is a `notify_failure(reason)`,
+    it is called once when the context fails, so that it can tell the peers.
     """
 
     @property

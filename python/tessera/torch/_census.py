@@ -1,7 +1,7 @@
-"""From what each rank holds of two state dicts to the list of moves, the same on every rank."""
+"""What each rank holds of two state dicts, and how the ranks' parts make up tensors."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -29,20 +29,42 @@ class Holding(NamedTuple):
 
     form: Form
     ranks: tuple[int, ...]
-    tied: bool | None  # Its memory is an earlier entry's; None if it has no memory.
+    memory: str | None  # The first entry with the same memory, maybe itself; None if it is empty.
 
     @staticmethod
-    def of(layout: tessera.Layout, local: torch.Tensor, tied: bool | None) -> "Holding":
+    def of(layout: tessera.Layout, local: torch.Tensor, memory: str | None) -> "Holding":
         text = on_mesh(layout, tessera.Mesh(layout.mesh.shape)).to_json()
         form = Form(text, dtype_name(local.dtype), local.device.type)
-        return Holding(form, shared_ranks(layout.mesh), tied)
+        return Holding(form, shared_ranks(layout.mesh), memory)
+
+
+class Refusal(NamedTuple):
+    """Why an entry cannot be moved. That is an error only if it would have to be."""
+
+    kind: type[Exception]
+    message: str
+    is_array: bool
+
+
+class Inventory(NamedTuple):
+    holdings: dict[str, Holding]
+    refusals: dict[str, Refusal]
 
 
 class Report(NamedTuple):
     rank: int
-    source: dict[str, Holding]
-    target: dict[str, Holding]
+    source: Inventory
+    target: Inventory
+    strict: bool
     failure: str | None
+
+
+class Copy(NamedTuple):
+    """The holdings of one name that have one form."""
+
+    name: str
+    layout: tessera.Layout
+    form: Form
 
 
 Holders = dict[int, Holding]  # By rank.
@@ -56,8 +78,9 @@ def by_name(holdings: Iterable[tuple[int, dict[str, Holding]]]) -> dict[str, Hol
     return holders
 
 
-def join_replicas(what: str, holders: Holders) -> list[tuple[tessera.Layout, Form]]:
-    """One layout for each form, with its meshes stacked along a Replicate axis."""
+def join_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
+    """One copy for each form, with its meshes stacked along a Replicate axis."""
+    what = f"the {role} {name}"
     stacks: dict[Form, list[int]] = {}
     for rank, holding in holders.items():
         first = holders.get(holding.ranks[0])
@@ -70,7 +93,15 @@ def join_replicas(what: str, holders: Holders) -> list[tuple[tessera.Layout, For
                 )
         if first is holding:
             stacks.setdefault(holding.form, []).extend(holding.ranks)
-    return [(stacked(form, ranks), form) for form, ranks in stacks.items()]
+    copies = [Copy(name, stacked(form, ranks), form) for form, ranks in stacks.items()]
+    for copy in copies[1:]:
+        one, other = copies[0].layout, copy.layout
+        if one.shape != other.shape:
+            raise tessera.MismatchError(
+                f"{what} has shape {one.shape} on rank {one.mesh.ranks[0]}, but {other.shape} on "
+                f"rank {other.mesh.ranks[0]}; give a shard as a DTensor or a Sharded"
+            )
+    return copies
 
 
 def stacked(form: Form, ranks: list[int]) -> tessera.Layout:
@@ -79,26 +110,3 @@ def stacked(form: Form, ranks: list[int]) -> tessera.Layout:
     if copies == 1:
         return on_mesh(layout, tessera.Mesh(shape, ranks))
     return on_mesh(layout, tessera.Mesh([copies, *shape], ranks), [tessera.Replicate()])
-
-
-def list_moves(reports: Sequence[Report]) -> tuple[list[tessera.Move], str]:
-    """The moves, and the device type that they share."""
-    sources = by_name((report.rank, report.source) for report in reports)
-    targets = by_name((report.rank, report.target) for report in reports)
-    if not targets:
-        raise tessera.InvalidError("no rank has a target")
-    moves = []
-    devices: dict[str, str] = {}  # The first name on each type.
-    for name, holders in targets.items():
-        for target, after in join_replicas(f"the target {name}", holders):
-            if {holders[rank].tied for rank in target.mesh.ranks} - {None} == {True}:
-                continue
-            if name not in sources:
-                raise tessera.InvalidError(f"no rank has a source for {name}")
-            source, before = join_replicas(f"the source {name}", sources[name])[0]
-            moves.append(tessera.Move(source, target, before.dtype, after.dtype, name=name))
-            devices = {before.device_type: name, after.device_type: name} | devices
-    if len(devices) > 1:
-        places = " and ".join(f"{name} is on {device}" for device, name in devices.items())
-        raise tessera.UnsupportedError(f"all tensors must be on one device type, but {places}")
-    return moves, next(iter(devices))

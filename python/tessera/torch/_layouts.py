@@ -1,6 +1,7 @@
 """PyTorch's meshes, placements, dtypes and tensors in Tessera's terms."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
@@ -37,11 +38,30 @@ def convert_mesh(mesh: DeviceMesh) -> tessera.Mesh:
     return tessera.Mesh(ranks.shape, ranks.flatten().tolist(), mesh.mesh_dim_names)
 
 
+def strided_order(spec: DTensorSpec) -> Any:
+    """The shard order that a spec's strided shards stand for; None if they stand for sections.
+
+    fully_shard splits what tensor parallelism left, and records that as a _StridedShard. Sections
+    would put the remainder of an uneven split on other ranks.
+    """
+    if not any(type(placement) is _StridedShard for placement in spec.placements):
+        return None
+    if not getattr(spec, "use_strided_shard_as_shard_order", True):
+        return None
+    return DTensorSpec._maybe_convert_StridedShard_to_shard_order(spec.placements, spec.mesh)
+
+
 def convert_spec(spec: DTensorSpec) -> tessera.Layout:
     mesh = convert_mesh(spec.mesh)
-    order = [axis for entry in spec.shard_order or () for axis in entry.mesh_dims]
+    placements, shard_order = list(map(convert_placement, spec.placements)), spec.shard_order
+    if (decoded := strided_order(spec)) is not None:
+        shard_order = decoded
+        placements = [
+            tessera.Shard(p.dim) if isinstance(p, tessera.Shard) else p for p in placements
+        ]
+    order = [axis for entry in shard_order or () for axis in entry.mesh_dims]
     order += [axis for axis in range(spec.mesh.ndim) if axis not in order]
-    return tessera.Layout(mesh, spec.shape, map(convert_placement, spec.placements), order=order)
+    return tessera.Layout(mesh, spec.shape, placements, order=order)
 
 
 def layout_of(dtensor: DTensor) -> tessera.Layout:
@@ -64,9 +84,26 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor that owns the memory, once any collective that writes it has finished."""
     if isinstance(tensor, AsyncCollectiveTensor):
         tensor = tensor.trigger_wait()
-    if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
-        raise tessera.InvalidError(f"a local tensor cannot be a {type(tensor).__name__}")
-    return tensor
+    kind = type(tensor)
+    if kind is torch.Tensor or kind is torch.nn.Parameter:
+        return tensor
+    # A subclass that takes over dispatch may keep its values anywhere.
+    if (
+        not issubclass(kind, torch.nn.Parameter)
+        or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or torch.nn.parameter.is_lazy(tensor)
+    ):
+        raise tessera.InvalidError(f"a local tensor cannot be a {kind.__name__}")
+    with torch._C.DisableTorchFunctionSubclass():
+        return torch.Tensor.detach(tensor)
+
+
+def local_of(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's memory of a DTensor or a plain tensor."""
+    local = plain(tensor._local_tensor if isinstance(tensor, DTensor) else tensor)
+    if local.layout is not torch.strided or local.is_nested:
+        raise tessera.InvalidError("a local tensor cannot be sparse or nested")
+    return local
 
 
 def export(tensor: torch.Tensor, *, written: bool) -> object:

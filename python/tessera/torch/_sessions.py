@@ -7,6 +7,7 @@ not call in step. Once there is one over all ranks, it serves every new set.
 import atexit
 import dataclasses
 import os
+import weakref
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ import torch.distributed as dist
 import tessera
 from tessera.torch._layouts import on_mesh
 from tessera.torch._transport import GroupTransport
+from tessera.torch._watch import Watch
 
 CACHED_PLANS = 1024
 WORLD = dist.distributed_c10d._world
@@ -25,7 +27,8 @@ WORLD = dist.distributed_c10d._world
 class Session:
     """A context, and the ranks of the default group that its ranks 0, 1, 2, ... stand for.
 
-    `with session` makes the library's errors say which ranks they mean.
+    Every call that may move data is made `with session`. That checks the tensors of the runs in
+    flight first, and makes the library's errors say which ranks they mean.
     """
 
     def __init__(
@@ -34,6 +37,7 @@ class Session:
         """Collective over the members. `label` is the same on each, and this context's alone."""
         self._numbers = {rank: number for number, rank in enumerate(members)}
         self._renumbered = len(members) != dist.get_world_size()
+        self.watches: weakref.WeakSet[Watch] = weakref.WeakSet()
         self.is_cuda = device_type == "cuda"
         if options.trace_dir is not None and self._renumbered:
             name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
@@ -44,7 +48,9 @@ class Session:
                 self.context.enable_cuda(torch.cuda.current_device())
 
     def __enter__(self) -> None:
-        pass
+        if self.watches:
+            for watch in list(self.watches):
+                watch.check(self.context)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._renumbered and isinstance(error, tessera.Error):
@@ -58,10 +64,17 @@ class Session:
         )
         return tessera.Move(source, target, move.dtype, move.to_dtype, name=move.name)
 
+    def executor(self, move: tessera.Move, source: object, target: object) -> tessera.Executor:
+        """Collective over the move's ranks."""
+        plan = tessera.Plan([self.renumber(move)], nodes=self.context.nodes)
+        with self:
+            return tessera.Executor(self.context, plan, [source], [target])
+
     def decline(self, ranks: Collection[int], error: Exception) -> None:
         """Collective. Tells the other ranks of a move that this one cannot make it."""
         everyone = tessera.Layout(self._mesh([len(ranks)], ranks), [])
-        self.context.decline([tessera.Move(everyone, everyone)], str(error))
+        with self:
+            self.context.decline([tessera.Move(everyone, everyone)], str(error))
 
     def stream(self) -> int:
         """The cudaStream_t for the next run. The library orders runs on different streams."""

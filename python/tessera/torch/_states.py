@@ -1,15 +1,18 @@
-"""One rank's state dict: what it holds, and its arrays for a run."""
+"""One rank's state dict: what it holds, and its tensors for a run."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 
 import tessera
-from tessera.torch._census import Holding
-from tessera.torch._layouts import export, layout_of, plain
+from tessera.torch._census import Holding, Inventory, Refusal
+from tessera.torch._layouts import layout_of, local_of, plain
+from tessera.torch._memory import memory_of
+from tessera.torch._owners import Follower, Link, Weight
 
 
 class Sharded(NamedTuple):
@@ -22,11 +25,48 @@ class Sharded(NamedTuple):
     layout: tessera.Layout
 
 
-StateDict: TypeAlias = Mapping[str, torch.Tensor | Sharded]
+class Stateful(Protocol):
+    def state_dict(self) -> Mapping[Any, Any]: ...
 
 
-def memory_of(local: torch.Tensor) -> object:
-    return local.data_ptr(), local.shape, local.stride(), local.dtype
+State: TypeAlias = Mapping[Any, Any] | Stateful | Callable[[], Mapping[Any, Any]]
+
+
+class Reading(NamedTuple):
+    """A state as it was at the start of a run."""
+
+    state: State
+    weights: dict[str, Weight]
+    links: dict[str, Link]
+
+
+def flatten(value: object, name: str | None = None) -> Iterator[tuple[str, object]]:
+    """The leaves of nested dicts and lists, with their keys joined by dots."""
+    if isinstance(value, Mapping):
+        children: Any = value.items()
+    elif (
+        isinstance(value, list | tuple)
+        and not isinstance(value, Sharded)
+        and any(isinstance(item, Mapping | list | tuple) or is_array(item) for item in value)
+    ):
+        children = enumerate(value)
+    else:
+        yield str(name), value
+        return
+    for key, child in children:
+        yield from flatten(child, str(key) if name is None else f"{name}.{key}")
+
+
+def is_array(entry: object) -> bool:
+    return isinstance(entry, torch.Tensor | Sharded) or hasattr(entry, "__dlpack__")
+
+
+@contextlib.contextmanager
+def naming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, tessera.Error) as error:
+        raise type(error)(f"{what}: {error}") from None
 
 
 class Side:
@@ -35,80 +75,100 @@ class Side:
     The executor checks shapes, dtypes and strides, which different layouts may share.
     """
 
-    def __init__(self, state: StateDict | None, *, written: bool) -> None:
-        self.state: StateDict = {} if state is None else state
-        self._written = written
-        self._role = "target" if written else "source"
+    def __init__(self, state: State | None, role: str) -> None:
+        self._state: State = {} if state is None else state
+        self._role = role
         self._layouts: dict[str, tessera.Layout] = {}
-        self._ties: dict[str, str] = {}  # From a name to the earlier one with the same memory.
         self._converted: dict[object, tessera.Layout] = {}  # By spec, or a plain tensor's shape.
+        self._follower = Follower()
+        self.ties: dict[str, str] = {}  # From a name to the earlier one with the same memory.
 
-    def describe(self) -> dict[str, Holding]:
-        """What this rank holds. Call it once, before arrays()."""
-        holdings = {}
+    def describe(self) -> Inventory:
+        """What this rank holds. Call it once, before read()."""
+        inventory = Inventory({}, {})
         firsts: dict[object, str] = {}
-        for name in self.state:
-            local, layout = self._read(self.state, name)
+        for name, entry in self._entries(self._state).items():
+            try:
+                tensor, layout = self._unpack(entry)
+            except (TypeError, tessera.Error) as error:
+                refusal = Refusal(type(error), f"{name}: {error}", is_array(entry))
+                inventory.refusals[name] = refusal
+                continue
             if dist.get_rank() not in layout.mesh:
                 continue
-            first = firsts.setdefault((memory_of(local), layout), name)
-            tied = first != name if local.numel() else None
-            if tied and self._written:
-                self._ties[name] = first
+            local = local_of(tensor)
+            first = firsts.setdefault((memory_of(local), layout), name) if local.numel() else None
+            if first is not None and first != name:
+                self.ties[name] = first
             self._layouts[name] = layout
-            holdings[name] = Holding.of(layout, local, tied)
-        return holdings
+            inventory.holdings[name] = Holding.of(layout, local, first)
+        return inventory
 
-    def arrays(self, state: StateDict, names: Iterable[str | None]) -> list[object]:
-        """Exports afresh for every run, since PyTorch may have moved a tensor's storage."""
-        for name, first in self._ties.items():
-            if memory_of(self._local(state, name)) != memory_of(self._local(state, first)):
-                raise tessera.InvalidError(f"the target {name} is no longer tied to {first}")
-        return [
-            None if name is None else export(self._local(state, name), written=self._written)
-            for name in names
-        ]
+    def read(
+        self, state: State | None, names: Collection[str], optional: Collection[str] = ()
+    ) -> Reading:
+        """Reads afresh for every run, since PyTorch may have moved a tensor's storage."""
+        state = self._state if state is None else state
+        entries = self._entries(state)
+        wanted = [*names, *(name for name in optional if name in entries)]
+        tensors = {name: self._tensor(entries, name) for name in wanted}
+        links = self._follower.link(tensors) if isinstance(state, Mapping) else {}
+        weights = {}
+        for name, tensor in tensors.items():
+            with naming(f"the {self._role} {name}"):
+                weights[name] = links[name].follow() if links else Weight.of(tensor)
+            local = weights[name].local
+            if local.numel() and not local.untyped_storage().nbytes():
+                raise tessera.InvalidError(f"the storage of the {self._role} {name} has been freed")
+        return Reading(state, weights, links)
 
-    def mark_written(self) -> None:
-        """Lets autograd notice that tensors which it saved have changed."""
-        entries = (self.state[name] for name in self._layouts)
-        tensors = [entry.local if isinstance(entry, Sharded) else entry for entry in entries]
-        inner = [tensor._local_tensor for tensor in tensors if isinstance(tensor, DTensor)]
-        torch.autograd.graph.increment_version(tensors + inner)
+    def keep(self, reading: Reading) -> None:
+        """Makes the reading's state the one for later runs."""
+        self._state = reading.state
+        self._follower.keep(reading.links)
 
-    def _local(self, state: StateDict, name: str) -> torch.Tensor:
-        if name not in state:
+    def _entries(self, state: State) -> dict[str, object]:
+        given: Any = state
+        if not isinstance(given, Mapping):
+            given = getattr(given, "state_dict", given)
+            given = given() if callable(given) else given
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"the {self._role} must be a module, an optimiser, a state dict or a function that "
+                f"returns one, not {type(given).__name__}"
+            )
+        entries: dict[str, object] = {}
+        for name, entry in flatten(given):
+            if name in entries:
+                raise tessera.InvalidError(f"the {self._role} has two entries named {name}")
+            entries[name] = entry
+        return entries
+
+    def _tensor(self, entries: Mapping[str, object], name: str) -> torch.Tensor:
+        if name not in entries:
             raise tessera.InvalidError(f"the {self._role} has no {name}")
-        local, layout = self._read(state, name)
+        with naming(name):
+            tensor, layout = self._unpack(entries[name])
         if layout != self._layouts[name]:
             raise tessera.InvalidError(
                 f"the {self._role} {name} is {layout!r}, but was {self._layouts[name]!r}"
             )
-        if local.numel() and not local.untyped_storage().nbytes():
-            raise tessera.InvalidError(f"the storage of the {self._role} {name} has been freed")
-        return local
+        return tensor
 
-    def _read(self, state: StateDict, name: str) -> tuple[torch.Tensor, tessera.Layout]:
-        entry = state[name]
-        try:
-            if isinstance(entry, Sharded):
-                if not isinstance(entry.layout, tessera.Layout):
-                    raise TypeError(f"expected a Layout, not {type(entry.layout).__name__}")
-                return plain(entry.local), entry.layout
-            if not isinstance(entry, torch.Tensor):
-                raise TypeError(f"expected a tensor or a Sharded, not {type(entry).__name__}")
-            local = entry._local_tensor if isinstance(entry, DTensor) else entry
-            return plain(local), self._convert(entry)
-        except (TypeError, tessera.Error) as error:
-            raise type(error)(f"{name}: {error}") from None
-
-    def _convert(self, tensor: torch.Tensor) -> tessera.Layout:
-        """A plain tensor is whole, on a mesh of this rank."""
-        key = tensor._spec if isinstance(tensor, DTensor) else tensor.shape
+    def _unpack(self, entry: object) -> tuple[torch.Tensor, tessera.Layout]:
+        if isinstance(entry, Sharded):
+            if not isinstance(entry.layout, tessera.Layout):
+                raise TypeError(f"expected a Layout, not {type(entry.layout).__name__}")
+            local_of(plain(entry.local))
+            return entry.local, entry.layout
+        if not isinstance(entry, torch.Tensor):
+            raise TypeError(f"expected a tensor or a Sharded, not {type(entry).__name__}")
+        local = local_of(entry)
+        key = entry._spec if isinstance(entry, DTensor) else local.shape
         if key not in self._converted:
             self._converted[key] = (
-                layout_of(tensor)
-                if isinstance(tensor, DTensor)
-                else tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), tensor.shape)
+                layout_of(entry)
+                if isinstance(entry, DTensor)
+                else tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), local.shape)
             )
-        return self._converted[key]
+        return entry, self._converted[key]

@@ -1,23 +1,35 @@
 """WeightSync: a whole state dict moved as one prepared batch."""
 
+from collections.abc import Iterable, Mapping
+
+import torch
 import torch.distributed as dist
 
 import tessera
-from tessera.torch._census import Report, list_moves
+from tessera.torch._census import Inventory, Report
+from tessera.torch._checksums import Comparison, same_bits
+from tessera.torch._layouts import export
+from tessera.torch._matching import Matching
+from tessera.torch._memory import clone_with_strides, memory_of
+from tessera.torch._owners import Weight
 from tessera.torch._sessions import registry
-from tessera.torch._states import Side, StateDict
+from tessera.torch._states import Reading, Side, State
+from tessera.torch._vote import Vote
+from tessera.torch._watch import Watch
 
 
-def gather_reports(source: Side, target: Side, group: dist.ProcessGroup | None) -> list[Report]:
+def gather_reports(
+    source: Side, target: Side, strict: bool, group: dist.ProcessGroup | None
+) -> list[Report]:
     """Collective. If one rank cannot describe its tensors, all raise."""
     if dist.get_rank(group) < 0:
         raise tessera.InvalidError(f"rank {dist.get_rank()} is not in the group")
     failure = None
     try:
-        own = Report(dist.get_rank(), source.describe(), target.describe(), None)
+        own = Report(dist.get_rank(), source.describe(), target.describe(), strict, None)
     except Exception as error:
-        failure = error
-        own = Report(dist.get_rank(), {}, {}, str(error))
+        failure, nothing = error, Inventory({}, {})
+        own = Report(dist.get_rank(), nothing, nothing, strict, str(error))
     reports = [own] * dist.get_world_size(group)
     dist.all_gather_object(reports, own, group)
     if failure is not None:
@@ -28,82 +40,166 @@ def gather_reports(source: Side, target: Side, group: dist.ProcessGroup | None) 
     return reports
 
 
+def select(weights: Mapping[str, Weight], names: Iterable[str | None]) -> dict[str, Weight]:
+    return {name: weights[name] for name in names if name is not None}
+
+
 class WeightSync:
-    """Copies a source state dict into a target one, in place, as often as it is run.
+    """Copies a source's tensors into a target's, in place, as often as it is run.
 
     Making one is collective over `group`; running it, over the ranks that hold a part of a weight.
     Each target entry takes the source entry of its name, cast to its own dtype. Source entries
-    that no target names are left out, and tied target entries are written once.
+    that no target names are left out. Tied target entries are written once, and their sources must
+    be equal.
 
     An entry is a DTensor, a Sharded, or a plain tensor, which is the whole weight. Ranks that have
-    one name on different meshes hold replicas of it.
+    one name on different meshes hold replicas of it. The keys of nested dicts are joined by dots.
 
     Args:
-        source, target: None on a rank that has no such model.
+        source, target: A module, an optimiser or a function that returns a state dict, each of
+            which is asked again at every run; or a state dict; or None on a rank that has none.
         group: The ranks that call; None for all.
         scratch_limit: A hard cap on each rank's scratch bytes; 0 for none.
+        strict: Also refuses a source with no target, a cast from floats to integers, a cast to
+            fp8, and, before every run, replicas whose contents differ.
     """
 
     def __init__(
         self,
-        source: StateDict | None,
-        target: StateDict | None,
+        source: State | None,
+        target: State | None,
         *,
         group: dist.ProcessGroup | None = None,
         scratch_limit: int = 0,
+        strict: bool = False,
     ) -> None:
         registry.follow_default_group()
-        self._source, self._target = Side(source, written=False), Side(target, written=True)
-        reports = gather_reports(self._source, self._target, group)
-        moves, device_type = list_moves(reports)
-        self._session = session = registry.session((r.rank for r in reports), device_type)
-        rank = dist.get_rank()
+        self._source, self._target = Side(source, "source"), Side(target, "target")
+        reports = gather_reports(self._source, self._target, bool(strict), group)
+        matching, rank = Matching(reports), dist.get_rank()
+        moves, ranks = matching.moves, matching.ranks()
+        self._comparison = Comparison(ranks, matching.equal_copies, matching.replicated)
+        self._session = session = registry.session((r.rank for r in reports), matching.device_type)
         self._reads = [m.name if rank in m.source.mesh else None for m in moves]
         self._writes = [m.name if rank in m.target.mesh else None for m in moves]
-        moves = [session.renumber(move) for move in moves]
+        held = next(report.source.holdings for report in reports if report.rank == rank)
+        self._tied_sources = [pair for pair in matching.tied_sources if pair[0] in held]
+        renumbered = [session.renumber(move) for move in moves]
         with session:
             try:
                 nodes = session.context.nodes
-                self._plan = tessera.Plan(moves, scratch_limit=scratch_limit, nodes=nodes)
-                arrays = self._arrays(self._source.state, self._target.state)
+                self._plan = tessera.Plan(renumbered, scratch_limit=scratch_limit, nodes=nodes)
+                sources, targets = self._read(None, None)
+                arrays = self._arrays(sources.weights, targets.weights)
             except Exception as error:
-                session.context.decline(moves, str(error))
+                session.context.decline(renumbered, str(error))
                 raise
             self._executor = tessera.Executor(session.context, self._plan, *arrays)
+        self._source.keep(sources)
+        self._target.keep(targets)
+        self._watch: Watch | None = None  # Of the run in flight.
+        self._vote: Vote | None = None
+        # On a GPU, the stream orders a run before whatever changes its tensors.
+        if rank in ranks and not session.is_cuda:
+            self._vote = Vote(session, ranks, [str(move.name) for move in moves])
+        self._comparison.prepare(session)
+        self._comparison.run(sources.weights)
 
     @property
     def plan(self) -> tessera.Plan:
         """The moves and their cost. Over part of the job, its ranks may be numbered from 0."""
         return self._plan
 
-    def run(self, source: StateDict | None = None, target: StateDict | None = None) -> None:
+    def run(self, source: State | None = None, target: State | None = None) -> None:
         """Collective. With CUDA tensors it returns once the work is on the current stream.
 
-        State dicts given here replace the earlier ones, and must be laid out as they were.
+        A source or target given here replaces the earlier one, and must be laid out as that was.
         """
-        self.start(source, target)
+        self._start(source, target, snapshot=False)
         if not self._session.is_cuda:
             self.wait()
 
-    def start(self, source: StateDict | None = None, target: StateDict | None = None) -> None:
-        """As run(), without waiting. Host data moves only inside this object's methods."""
-        source = self._source.state if source is None else source
-        target = self._target.state if target is None else target
-        arrays = self._arrays(source, target)
-        with self._session:
-            self._executor.start(*arrays, stream=self._session.stream())
-        self._source.state, self._target.state = source, target
-        self._target.mark_written()
+    def start(
+        self, source: State | None = None, target: State | None = None, *, snapshot: bool = False
+    ) -> None:
+        """As run(), without waiting. Host data moves only inside Tessera's calls.
+
+        The sources must not change until the run is complete; where a change can be seen, wait()
+        and test() raise. With `snapshot`, this rank sends copies, and its sources may change.
+        """
+        self._start(source, target, snapshot)
+        if self._watch is not None:
+            self._watch.watch_optimisers()
 
     def test(self) -> bool:
         """Makes progress without waiting, and says whether the run is complete."""
         with self._session:
-            return self._executor.test()
+            done = self._executor.test() and (self._vote is None or self._vote.executor.test())
+        if done:
+            self._conclude()
+        return done
 
     def wait(self) -> None:
         """Waits until the targets are written and the sources are free."""
         with self._session:
             self._executor.wait()
+            if self._vote is not None:
+                self._vote.executor.wait()
+        self._conclude()
 
-    def _arrays(self, source: StateDict, target: StateDict) -> tuple[list[object], list[object]]:
-        return self._source.arrays(source, self._reads), self._target.arrays(target, self._writes)
+    def _start(self, source: State | None, target: State | None, snapshot: bool) -> None:
+        if self._watch is not None and not self.test():
+            raise tessera.InvalidError("the last run is still in flight; call wait() first")
+        sources, targets = self._read(source, target)
+        sent = select(sources.weights, self._reads)
+        if snapshot:
+            sent = {name: Weight.of(clone_with_strides(w.local)) for name, w in sent.items()}
+        arrays = self._arrays(sent, targets.weights)
+        self._comparison.run(sources.weights)
+        with self._session:
+            self._executor.start(*arrays, stream=self._session.stream())
+            if self._vote is not None:
+                self._vote.start()
+        self._source.keep(sources)
+        self._target.keep(targets)
+        # Lets autograd notice that tensors which it saved have changed.
+        written = [tensor for w in targets.weights.values() for tensor in (w.tensor, w.local)]
+        torch.autograd.graph.increment_version(written)
+        if self._vote is not None:
+            self._watch = Watch(sent, select(targets.weights, self._writes), self._vote.note)
+            self._session.watches.add(self._watch)
+
+    def _conclude(self) -> None:
+        watch, self._watch = self._watch, None
+        if watch is not None and self._vote is not None:
+            watch.close()
+            self._session.watches.discard(watch)
+            self._vote.conclude()
+
+    def _read(self, source: State | None, target: State | None) -> tuple[Reading, Reading]:
+        ties = self._target.ties
+        names = [*self._reads, *self._comparison.names()]
+        partners = [name for pair in self._tied_sources for name in pair]
+        sources = self._source.read(source, [n for n in names if n is not None], partners)
+        names = [*self._writes, *ties, *ties.values()]
+        targets = self._target.read(target, [n for n in names if n is not None])
+        for name, first in ties.items():
+            if memory_of(targets.weights[name].local) != memory_of(targets.weights[first].local):
+                raise tessera.InvalidError(f"the target {name} is no longer tied to {first}")
+        for first, name in self._tied_sources:
+            if first in sources.weights and name in sources.weights:
+                one, other = sources.weights[first].local, sources.weights[name].local
+                if one.numel() and memory_of(one) != memory_of(other) and not same_bits(one, other):
+                    raise tessera.InvalidError(
+                        f"the targets {first} and {name} are the same memory, but their sources "
+                        "are no longer tied, and differ"
+                    )
+        return sources, targets
+
+    def _arrays(
+        self, sources: Mapping[str, Weight], targets: Mapping[str, Weight]
+    ) -> tuple[list[object], list[object]]:
+        return (
+            [None if n is None else export(sources[n].local, written=False) for n in self._reads],
+            [None if n is None else export(targets[n].local, written=True) for n in self._writes],
+        )
