@@ -111,7 +111,8 @@ def train_and_serve(model: Any, steps: int) -> None:
         fully_shard(module, mesh=trainers)
     optimizer = torch.optim.SGD(model.eval().parameters(), lr=1e-3)
 
-    sync = WeightSync(model.state_dict(), server.weights if server else None)
+    # The module itself, which is asked for its tensors at every run.
+    sync = WeightSync(model, server.weights if server else None)
     for step in range(steps):
         torch.manual_seed(step)
         tokens = torch.randint(model.config.vocab_size, (size, 1, 16))

@@ -82,3 +82,22 @@ def test_transport_that_uses_its_own_context():
     mails[0].test = lambda request: contexts[0].barrier()
     with pytest.raises(tessera.SystemFailureError, match="used by its own transport"):
         contexts[0].barrier()
+
+
+def test_a_transport_blames_a_peer_and_is_told_once():
+    def fail(request):
+        raise tessera.PeerError("rank 1 is gone")
+
+    class Telling(Mail):
+        def notify_failure(self, reason):
+            reasons.append((self.rank, reason))
+
+    reasons, queues = [], collections.defaultdict(collections.deque)
+    mails = [Telling(rank, queues) for rank in range(2)]
+    contexts = in_parallel(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
+    in_parallel(check_transpose, contexts)
+    mails[0].test = fail
+    for _ in range(2):
+        with pytest.raises(tessera.PeerError, match="rank 1 is gone") as error:
+            contexts[0].barrier()
+    assert reasons == [(0, str(error.value))]

@@ -95,11 +95,11 @@ def join_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
             stacks.setdefault(holding.form, []).extend(holding.ranks)
     copies = [Copy(name, stacked(form, ranks), form) for form, ranks in stacks.items()]
     for copy in copies[1:]:
-        one, other = copies[0].layout, copy.layout
-        if one.shape != other.shape:
+        one, two = copies[0].layout, copy.layout
+        if one.shape != two.shape:
             raise tessera.MismatchError(
-                f"{what} has shape {one.shape} on rank {one.mesh.ranks[0]}, but {other.shape} on "
-                f"rank {other.mesh.ranks[0]}; give a shard as a DTensor or a Sharded"
+                f"{what} has shape {one.shape} on rank {one.mesh.ranks[0]}, but {two.shape} on "
+                f"rank {two.mesh.ranks[0]}; give a shard as a DTensor or a Sharded"
             )
     return copies
 

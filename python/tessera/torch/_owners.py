@@ -127,9 +127,8 @@ class Follower:
             return old
         links = self._match(new, ())
         if any(not link.owners and (n not in old or old[n].owners) for n, link in links.items()):
-            found: list[Any] = [
-                o for o in gc.get_objects() if issubclass(type(o), (Module, Parameter))
-            ]
+            kinds = Module, Parameter
+            found: list[Any] = [o for o in gc.get_objects() if issubclass(type(o), kinds)]
             self._modules = [weakref.ref(o) for o in found if isinstance(o, Module)]
             links = self._match(new, [o for o in found if not isinstance(o, Module)])
         return old | links

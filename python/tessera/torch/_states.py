@@ -118,7 +118,7 @@ class Side:
             with naming(f"the {self._role} {name}"):
                 weights[name] = links[name].follow() if links else Weight.of(tensor)
             local = weights[name].local
-            if local.numel() and not local.untyped_storage().nbytes():
+            if local.is_meta or (local.numel() and not local.untyped_storage().nbytes()):
                 raise tessera.InvalidError(f"the storage of the {self._role} {name} has been freed")
         return Reading(state, weights, links)
 

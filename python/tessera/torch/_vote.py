@@ -30,7 +30,6 @@ class Vote:
         self.executor = session.executor(move, self._own, self._result)
 
     def start(self) -> None:
-        self._own[0] = self._result[0] = 0
         self.executor.start([self._own], [self._result])
 
     def note(self, name: str, change: Change) -> None:
@@ -39,7 +38,9 @@ class Vote:
 
     def conclude(self) -> None:
         """A change that came too late to do harm is still an error on the rank that made it."""
-        if not (code := self._own[0] or self._result[0]):
+        code = self._own[0] or self._result[0]
+        self._own[0] = self._result[0] = 0
+        if not code:
             return
         subject, rank = divmod(code - 1, self._size)
         index, change = divmod(subject, len(CHANGES))

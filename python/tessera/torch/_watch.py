@@ -57,6 +57,8 @@ class Watch:
             for name, weight in targets.items()
             for tensor in (weight.tensor, *weight.owners)
         ]
+        install_hook()
+        IN_FLIGHT.add(self)
 
     def check(self, context: tessera.Context) -> None:
         for name, local, address in self._addresses:
@@ -78,11 +80,6 @@ class Watch:
             if any(view.overlaps(other) for other in stepped.get(view.storage, ())):
                 self._note(name, Change.STEPPED)
 
-    def watch_optimisers(self) -> None:
-        """Fused and foreach steps may raise no version counter, and inference tensors have none."""
-        install_hook()
-        IN_FLIGHT.add(self)
-
     def close(self) -> None:
         IN_FLIGHT.discard(self)
 
@@ -93,6 +90,7 @@ LAST_HOOKS: weakref.WeakKeyDictionary[Optimizer, Any] = weakref.WeakKeyDictionar
 
 @functools.cache
 def install_hook() -> None:
+    """Fused and foreach steps may raise no version counter, and inference tensors have none."""
     register_optimizer_step_pre_hook(torch._disable_dynamo(queue_last_hook))
 
 

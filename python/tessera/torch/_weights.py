@@ -97,7 +97,7 @@ class WeightSync:
             self._executor = tessera.Executor(session.context, self._plan, *arrays)
         self._source.keep(sources)
         self._target.keep(targets)
-        self._watch: Watch | None = None  # Of the run in flight.
+        self._watch: Watch | None = None  # Of a run that start() began.
         self._vote: Vote | None = None
         # On a GPU, the stream orders a run before whatever changes its tensors.
         if rank in ranks and not session.is_cuda:
@@ -127,9 +127,10 @@ class WeightSync:
         The sources must not change until the run is complete; where a change can be seen, wait()
         and test() raise. With `snapshot`, this rank sends copies, and its sources may change.
         """
-        self._start(source, target, snapshot)
-        if self._watch is not None:
-            self._watch.watch_optimisers()
+        sent, written = self._start(source, target, snapshot)
+        if self._vote is not None:
+            self._watch = Watch(sent, written, self._vote.note)
+            self._session.watches.add(self._watch)
 
     def test(self) -> bool:
         """Makes progress without waiting, and says whether the run is complete."""
@@ -147,7 +148,10 @@ class WeightSync:
                 self._vote.executor.wait()
         self._conclude()
 
-    def _start(self, source: State | None, target: State | None, snapshot: bool) -> None:
+    def _start(
+        self, source: State | None, target: State | None, snapshot: bool
+    ) -> tuple[dict[str, Weight], dict[str, Weight]]:
+        """Gives the tensors that the run reads, and those that it writes."""
         if self._watch is not None and not self.test():
             raise tessera.InvalidError("the last run is still in flight; call wait() first")
         sources, targets = self._read(source, target)
@@ -165,15 +169,14 @@ class WeightSync:
         # Lets autograd notice that tensors which it saved have changed.
         written = [tensor for w in targets.weights.values() for tensor in (w.tensor, w.local)]
         torch.autograd.graph.increment_version(written)
-        if self._vote is not None:
-            self._watch = Watch(sent, select(targets.weights, self._writes), self._vote.note)
-            self._session.watches.add(self._watch)
+        return sent, select(targets.weights, self._writes)
 
     def _conclude(self) -> None:
         watch, self._watch = self._watch, None
-        if watch is not None and self._vote is not None:
+        if watch is not None:
             watch.close()
             self._session.watches.discard(watch)
+        if self._vote is not None:
             self._vote.conclude()
 
     def _read(self, source: State | None, target: State | None) -> tuple[Reading, Reading]:

@@ -4,7 +4,9 @@ import functools
 
 import torch
 import torch.distributed as dist
+from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
 MESHES = [(0, 1, 2, 3), ((0, 1), (2, 3)), ((0, 1, 2, 3),), (((0, 1),), ((2, 3),))]
@@ -67,3 +69,16 @@ def assert_same(actual, expected):
         assert local.numel() == 0
     else:
         torch.testing.assert_close(local, expected.to_local(), rtol=0, atol=0)
+
+
+def small_model(seed, sharded=False):
+    """It has buffers, and under fully_shard uneven and empty shards."""
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(5, 7), nn.BatchNorm1d(7), nn.Linear(7, 3))
+    return fully_shard(model, mesh=mesh_of(MESHES[0])) if sharded else model
+
+
+def wholes_of(model):
+    """Collective. Copies of a model's whole tensors."""
+    entries = model.state_dict().items()
+    return {n: (t.full_tensor() if isinstance(t, DTensor) else t).clone() for n, t in entries}

@@ -1,0 +1,70 @@
+"""A rank that dies or fails is named on every other, over Gloo as over shared memory."""
+
+import os
+import re
+import signal
+
+import pytest
+import tessera
+import tessera.torch
+import torch
+import torch.distributed as dist
+from jobs import PROCESSES, run_job
+from tessera.torch import WeightSync, _transport, redistribute
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Shard, distribute_tensor
+
+SIZE = 5
+GLOO, MIXED = {"peer_memory": False}, {"ranks_per_node": 2}
+
+
+def lose_a_rank(rank, victim, fault, options, call, survivors):
+    """With a barrier of `survivors`, none exits, which would break its connections, before all
+    have heard. Without, each exits as soon as it has."""
+    if options.pop("own_back_end", False):
+        _transport.gloo_backend = lambda: None
+    context = tessera.torch.init(tessera.Options(timeout=30, **options))
+    rows = distribute_tensor(torch.ones(10, 10), DeviceMesh("cpu", list(range(SIZE))), [Shard(0)])
+    sync = WeightSync({"w": rows}, {"w": torch.zeros(10, 10)})
+    dist.barrier()
+    if rank == victim and fault == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if rank == victim and fault == "aborts":
+        context.abort("out of luck")
+    try:
+        {"sync": sync.run, "redistribute": lambda: redistribute(rows)}[call]()
+    except tessera.Error as error:
+        if survivors is not None:
+            survivors.wait(100)
+        return type(error), str(error)
+
+
+@pytest.mark.parametrize(
+    ("victim", "options", "call", "linger"),
+    [
+        (3, GLOO, "redistribute", True),
+        (0, GLOO, "redistribute", False),
+        (4, GLOO, "sync", True),
+        (3, MIXED, "redistribute", True),
+        (1, MIXED, "sync", False),
+        (2, GLOO | {"own_back_end": True}, "redistribute", True),
+    ],
+)
+def test_every_survivor_names_the_dead_rank(tmp_path, victim, options, call, linger):
+    survivors = PROCESSES.Barrier(SIZE - 1) if linger else None
+    results = run_job(tmp_path, SIZE, lose_a_rank, victim, "killed", options, call, survivors)
+    assert results.pop(victim) == -signal.SIGKILL
+    for kind, message in results:
+        assert kind is tessera.PeerError, message
+        named = re.findall(r"rank (\d+) (?:\(process \d+\) )?has died", message)
+        assert named == [str(victim)], message
+
+
+@pytest.mark.parametrize("options", [GLOO, MIXED])
+def test_every_rank_hears_why_one_aborted(tmp_path, options):
+    everyone = PROCESSES.Barrier(SIZE)
+    results = run_job(tmp_path, SIZE, lose_a_rank, 3, "aborts", options, "redistribute", everyone)
+    assert results.pop(3)[0] is tessera.PeerError
+    for kind, message in results:
+        assert kind is tessera.PeerError, message
+        assert "rank 3 failed: out of luck" in message
