@@ -162,6 +162,17 @@ class Comparison:
         """The sources that this rank reads."""
         return [self._copies[index].name for index, _, _ in self._own]
 
+    def check_shapes(self, sources: Mapping[str, Weight]) -> None:
+        """The executor does not see the sources that are only compared."""
+        rank = dist.get_rank()
+        for copy in {self._copies[index] for index, _, _ in self._own}:
+            shape, expected = tuple(sources[copy.name].local.shape), copy.layout.local_shape(rank)
+            if shape != expected:
+                raise tessera.InvalidError(
+                    f"{copy.name}: the source has shape {shape}, but its layout gives rank {rank} "
+                    f"{expected}"
+                )
+
     def prepare(self, session: Session) -> None:
         """Collective."""
         counts = [len(cells) for cells in self._cells.values()]

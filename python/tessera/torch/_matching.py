@@ -68,6 +68,7 @@ class Matching:
                 raise tessera.MismatchError(
                     f"rank {reports[0].rank} and rank {report.rank} differ in strict"
                 )
+        for report in sorted(reports, key=lambda report: report.rank != dist.get_rank()):
             needed = [
                 refusal
                 for name, refusal in report.target.refusals.items()

@@ -184,6 +184,7 @@ class WeightSync:
         names = [*self._reads, *self._comparison.names()]
         partners = [name for pair in self._tied_sources for name in pair]
         sources = self._source.read(source, [n for n in names if n is not None], partners)
+        self._comparison.check_shapes(sources.weights)
         names = [*self._writes, *ties, *ties.values()]
         targets = self._target.read(target, [n for n in names if n is not None])
         for name, first in ties.items():

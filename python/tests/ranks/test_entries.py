@@ -100,7 +100,7 @@ def test_a_target_array_is_never_passed_over(rows):
 
 
 def test_a_refused_cast_names_the_tensor():
-    with pytest.raises(tessera.Error, match="phase: "):
+    with pytest.raises(tessera.Error, match="phase.*imaginary"):
         WeightSync({"phase": torch.zeros(2, dtype=torch.complex64)}, {"phase": torch.zeros(2)})
 
 

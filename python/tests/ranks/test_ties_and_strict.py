@@ -75,6 +75,12 @@ def test_tied_sources_that_part(columns):
         sync.run({"a": columns, "b": columns + 1})
 
 
+def test_a_source_that_is_only_compared_must_fit_its_layout(rows, rank):
+    layout = tessera.Layout(tessera.Mesh([4]), [6, 8])
+    with pytest.raises(tessera.Error, match=r"b: the source has shape \(8,\)"):
+        WeightSync({"a": rows, "b": Sharded(WHOLE[0] if rank == 2 else WHOLE, layout)}, tied())
+
+
 def test_targets_that_overlap_but_are_not_tied():
     square = torch.zeros(4, 4)
     with pytest.raises(tessera.InvalidError, match="overlap"):
