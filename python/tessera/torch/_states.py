@@ -1,6 +1,5 @@
 """One rank's state dict: what it holds, and its tensors for a run."""
 
-import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -61,14 +60,6 @@ def is_array(entry: object) -> bool:
     return isinstance(entry, torch.Tensor | Sharded) or hasattr(entry, "__dlpack__")
 
 
-@contextlib.contextmanager
-def naming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, tessera.Error) as error:
-        raise type(error)(f"{what}: {error}") from None
-
-
 class Side:
     """The source or the target of a WeightSync. It remembers how the first state dict was laid out.
 
@@ -115,8 +106,10 @@ class Side:
         links = self._follower.link(tensors) if isinstance(state, Mapping) else {}
         weights = {}
         for name, tensor in tensors.items():
-            with naming(f"the {self._role} {name}"):
+            try:
                 weights[name] = links[name].follow() if links else Weight.of(tensor)
+            except tessera.Error as error:
+                raise type(error)(f"the {self._role} {name}: {error}") from None
             local = weights[name].local
             if local.is_meta or (local.numel() and not local.untyped_storage().nbytes()):
                 raise tessera.InvalidError(f"the storage of the {self._role} {name} has been freed")
@@ -147,8 +140,10 @@ class Side:
     def _tensor(self, entries: Mapping[str, object], name: str) -> torch.Tensor:
         if name not in entries:
             raise tessera.InvalidError(f"the {self._role} has no {name}")
-        with naming(name):
+        try:
             tensor, layout = self._unpack(entries[name])
+        except (TypeError, tessera.Error) as error:
+            raise type(error)(f"{name}: {error}") from None
         if layout != self._layouts[name]:
             raise tessera.InvalidError(
                 f"the {self._role} {name} is {layout!r}, but was {self._layouts[name]!r}"
@@ -159,7 +154,7 @@ class Side:
         if isinstance(entry, Sharded):
             if not isinstance(entry.layout, tessera.Layout):
                 raise TypeError(f"expected a Layout, not {type(entry.layout).__name__}")
-            local_of(plain(entry.local))
+            local_of(plain(entry.local))  # Refuses what is not plain memory.
             return entry.local, entry.layout
         if not isinstance(entry, torch.Tensor):
             raise TypeError(f"expected a tensor or a Sharded, not {type(entry).__name__}")
