@@ -83,6 +83,26 @@ TSR_API tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *b
  * @param traffic Starts as TSR_TRAFFIC_INIT. */
 TSR_API tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffic *traffic);
 
+/** What one rank enqueues for one run over NCCL. */
+typedef struct tsr_gpu_work {
+    size_t struct_size;
+    uint64_t collectives; /**< NCCL's own. */
+    uint64_t sends;
+    uint64_t receives;
+    uint64_t groups;  /**< Launches of NCCL's kernels. */
+    uint64_t kernels; /**< Launches of Tessera's. One with hundreds of boxes is split. */
+    uint64_t kernel_bytes; /**< That Tessera's kernels read, plus those that they write. */
+    uint64_t tensor_bytes; /**< The rank's sources, or its targets if they are longer. */
+    uint64_t scratch_bytes;
+} tsr_gpu_work;
+
+#define TSR_GPU_WORK_INIT TSR_STRUCT_INIT(tsr_gpu_work)
+
+/** Counts that work with no GPU and no context, for aligned row-major buffers and NCCL 2.28. It
+ * prepares the runs of up to 64 ranks, evenly spread, to see what the ranks would settle on.
+ * @param work Starts as TSR_GPU_WORK_INIT. */
+TSR_API tsr_status tsr_plan_gpu_work(const tsr_plan *plan, int rank, tsr_gpu_work *work);
+
 typedef struct tsr_reshard_opts {
     size_t struct_size;
     const tsr_strides *strides; /**< One per move; NULL if all are row-major. */

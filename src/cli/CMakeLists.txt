@@ -2,7 +2,7 @@ add_subdirectory(check)
 
 # Objects, so that the tests can link a copy of the program with faults planted in it.
 add_library(tessera_cli OBJECT main.c plan.c trace.c ../base/file.c ../base/scan.c
-            common/files.c common/flags.c common/json_line.c common/print.c
+            common/files.c common/flags.c common/gpu_work.c common/json_line.c common/print.c
             common/quantities.c common/timing.c
             cases/cases.c cases/from_flags.c cases/outcomes.c
             ranks/launch_threads.c ranks/setup.c ranks/storage.c ranks/team.c

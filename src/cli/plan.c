@@ -1,6 +1,7 @@
 /* `tessera plan`. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "cases/cases.h"
 #include "cases/outcomes.h"
@@ -10,6 +11,8 @@
 
 typedef struct plan_flags {
     const char *export_path;
+    const char *device;
+    int32_t rank;
     bool json;
 } plan_flags;
 
@@ -17,6 +20,10 @@ static const flag flags[] = {
     {"--json", NULL, FLAG_SWITCH, offsetof(plan_flags, json), "print one line of JSON per case"},
     {"--export", "FILE", FLAG_TEXT, offsetof(plan_flags, export_path),
      "store all the cases as one plan, which is also a case file"},
+    {"--device", "NAME", FLAG_TEXT, offsetof(plan_flags, device),
+     "cpu, or cuda to count what a rank would enqueue over NCCL"},
+    {"--rank", "N", FLAG_WHOLE, offsetof(plan_flags, rank),
+     "that rank; by default the first of the target mesh"},
     {0},
 };
 
@@ -26,12 +33,17 @@ static const char usage[] =
     "Lists the steps of each move, with their bytes against the floor. Nothing is run.\n"
     "FILE is a case file, or - for standard input.\n";
 
-static tsr_status print_text(const char *prefix, const tsr_plan *plan)
+static tsr_status print_text(const char *prefix, const tsr_plan *plan, wanted_figures wanted)
 {
     char *text = NULL;
-    const tsr_status status = tsr_plan_to_text(plan, &text);
+    gpu_work work;
+    tsr_status status = wanted.gpu_work ? gpu_work_of(plan, wanted.rank, &work) : TSR_OK;
+    if (status == TSR_OK)
+        status = tsr_plan_to_text(plan, &text);
     if (status == TSR_OK)
         printf("%s%s", prefix, text);
+    if (status == TSR_OK && wanted.gpu_work)
+        gpu_work_print(&work);
     tsr_text_free(text);
     return status;
 }
@@ -73,6 +85,8 @@ static void print_figures(const plan_figures *figures)
     line_count("cross_node_bytes", figures->cost.cross_node_bytes);
     line_count("scratch_bytes", figures->cost.scratch_bytes);
     line_count("rounds", figures->cost.rounds);
+    if (figures->gpu.counts.struct_size)
+        gpu_work_print_json(&figures->gpu);
 }
 
 /* If there is a batch, its `totals` go on the line too. */
@@ -90,12 +104,12 @@ static tsr_status print_json(const char *name, const plan_figures *figures, cons
     return line_end();
 }
 
-static tsr_status print_case_text(const char *prefix, const tsr_case *c, const tsr_plan_opts *opts)
+static tsr_status print_case_text(const char *prefix, const tsr_case *c, const outcomes *alone)
 {
     tsr_plan *plan;
-    tsr_status status = case_plan(c, opts, &plan);
+    tsr_status status = case_plan(c, alone->opts, &plan);
     if (status == TSR_OK)
-        status = print_text(prefix, plan);
+        status = print_text(prefix, plan, alone->wanted);
     tsr_plan_destroy(plan);
     return status;
 }
@@ -103,7 +117,7 @@ static tsr_status print_case_text(const char *prefix, const tsr_case *c, const t
 static int print_cases(outcomes *alone, bool json, const tsr_plan *batch)
 {
     plan_figures totals = {0};
-    tsr_status status = batch && json ? plan_figures_of(batch, &totals) : TSR_OK;
+    tsr_status status = batch && json ? plan_figures_of(batch, alone->wanted, &totals) : TSR_OK;
     if (status != TSR_OK)
         return print_failure("plan", status);
     int exit_status = CLI_EXIT_OK;
@@ -114,7 +128,7 @@ static int print_cases(outcomes *alone, bool json, const tsr_plan *batch)
             const plan_figures *figures = outcomes_at(alone, i);
             done = figures && (!json || print_json(c->name, figures, batch, &totals) == TSR_OK);
         } else {
-            done = print_case_text(i > 0 ? "\n" : "", c, alone->opts) == TSR_OK;
+            done = print_case_text(i > 0 ? "\n" : "", c, alone) == TSR_OK;
         }
         if (!done) {
             print_refusal(json, c->name, tsr_last_error());
@@ -122,7 +136,7 @@ static int print_cases(outcomes *alone, bool json, const tsr_plan *batch)
         }
     }
     json_decref(totals.collectives);
-    status = batch && !json ? print_text("", batch) : TSR_OK;
+    status = batch && !json ? print_text("", batch, alone->wanted) : TSR_OK;
     return status == TSR_OK ? exit_status : print_failure("plan", status);
 }
 
@@ -155,11 +169,26 @@ static int report(outcomes *alone, const planning *chosen, const plan_flags *own
     return exit_status;
 }
 
+static bool is_named(const char *text, const char *name)
+{
+    return text && strcasecmp(text, name) == 0;
+}
+
+static tsr_status check_device(const plan_flags *own)
+{
+    if (own->device && !is_named(own->device, "cuda") && !is_named(own->device, "cpu"))
+        return tsr_fail(TSR_ERR_INVALID, "--device: \"%s\" is not cpu or cuda", own->device);
+    if (own->rank >= 0 && !is_named(own->device, "cuda"))
+        return tsr_fail(TSR_ERR_INVALID, "--rank needs --device cuda");
+    return TSR_OK;
+}
+
 static int plan_cases(const case_list *cases, planning *chosen, const plan_flags *own)
 {
     const tsr_plan_opts opts = cases_plan_opts(cases, chosen);
+    const wanted_figures wanted = {own->json, is_named(own->device, "cuda"), own->rank};
     outcomes alone;
-    const tsr_status status = outcomes_open(cases, &opts, own->json, &alone);
+    const tsr_status status = outcomes_open(cases, &opts, wanted, &alone);
     const int exit_status =
         status == TSR_OK ? report(&alone, chosen, own) : print_failure("plan", status);
     outcomes_close(&alone);
@@ -177,7 +206,7 @@ int cli_plan(int argc, char **argv)
 {
     case_source source = {0};
     planning chosen = {0};
-    plan_flags own = {0};
+    plan_flags own = {.rank = -1};
     const flag_group groups[] = {{"A case in flags", layout_case_flags, &source},
                                  {"Its target and types", move_case_flags, &source},
                                  {"Planning", planning_flags, &chosen},
@@ -187,7 +216,7 @@ int cli_plan(int argc, char **argv)
     if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
         return exit_status;
     case_list cases;
-    if (check_export(own.export_path, &source) != TSR_OK ||
+    if (check_device(&own) != TSR_OK || planning_check(&chosen) != TSR_OK || check_export(own.export_path, &source) != TSR_OK ||
         cases_from_flags(&source, true, &cases) != TSR_OK)
         return flags_misuse(argv[0]);
     exit_status = cases_from_file(argv[0], &source, NULL, &cases);

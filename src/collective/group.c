@@ -26,6 +26,8 @@ void tsri_forget_choices(tsri_coll_state *state)
 {
     for (tsr_group *group = state->groups; group; group = group->next) {
         tsri_cache_clear(&group->cache);
+        for (int i = 0; i < TSRI_AGREED_CALLS; i++)
+            tsri_tag_release(group->context, group->agreed[i].tag);
         memset(group->agreed, 0, sizeof group->agreed);
     }
 }

@@ -10,6 +10,11 @@ enum {
     TSRI_AGREED_CALLS = 1024
 };
 
+typedef struct tsri_agreed_call {
+    uint64_t signature;
+    int tag; /* Owned, unless the call is voted on every time. */
+} tsri_agreed_call;
+
 struct tsr_group {
     tsr_group *next;
     tsr_context *context;
@@ -32,7 +37,7 @@ struct tsr_group {
     const char *last_algorithm;
     /* These two depend only on what all ranks do alike, so they are the same on all. */
     uint64_t collectives_run;
-    uint64_t agreed[TSRI_AGREED_CALLS]; /* Signatures, each at its remainder. */
+    tsri_agreed_call agreed[TSRI_AGREED_CALLS]; /* Each at the remainder of its signature. */
 };
 
 typedef struct tsri_coll_state {

@@ -38,44 +38,68 @@ static tsr_status get_scratch(const tsr_group *group, tsri_run *run, bool captur
     return tsri_run_get_scratch(run);
 }
 
+static bool is_ragged(const tsri_call_key *key)
+{
+    bool ragged = false;
+    for (size_t i = 0; i < key->request_count; i++)
+        ragged |= tsri_request_is_ragged(&key->requests[i]);
+    return ragged;
+}
+
 /* Once ranks have agreed on a call, the tags of its messages keep any other call from meeting it.
  * That does not hold on a net with no tags, or for blocks that one end of a pair takes as empty. */
 static bool needs_vote_each_time(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
-    bool needs = tsri_net_is_stream_ordered(group->context->devices[key->requests->memory].net);
-    for (size_t i = 0; i < key->request_count; i++)
-        needs |= tsri_request_is_ragged(&key->requests[i]);
-    return needs && !group->calls.unchecked;
+    const tsri_net *net = group->context->devices[key->requests->memory].net;
+    return (tsri_net_is_stream_ordered(net) || is_ragged(key)) && !group->calls.unchecked;
 }
 
+/* A ragged call has one signature for any counts, so its tags are hashes of them. */
+static tsr_status remember(tsr_group *group, tsri_agreed_call *agreed, uint64_t signature)
+{
+    tsr_context *context = group->context;
+    const tsri_net *net = context->devices[group->calls.key.requests->memory].net;
+    if (agreed->signature == signature)
+        return TSR_OK;
+    tsri_tag_release(context, agreed->tag);
+    *agreed = (tsri_agreed_call){signature, TSRI_NO_TAG};
+    if (!net || tsri_net_is_stream_ordered(net) || is_ragged(&group->calls.key))
+        return TSR_OK;
+    tsri_control members = tsri_control_over(context, group->registered, "agreement on a collective");
+    return tsri_tag_acquire(&members, &agreed->tag);
+}
+
+/* Also gives the tag for the call's messages. */
 static tsr_status join_collective(tsr_group *group, const tsri_compiled *compiled,
-                                  tsr_status status, const tsri_ticket *ticket)
+                                  tsr_status status, const tsri_ticket *ticket, int *tag)
 {
     tsr_context *context = group->context;
     uint64_t signature =
         compiled ? compiled->signature : tsri_call_key_signature(group, &group->calls.key);
-    uint64_t *agreed = &group->agreed[signature % TSRI_AGREED_CALLS];
-    if (*agreed == signature && !needs_vote_each_time(group)) {
+    tsri_agreed_call *agreed = &group->agreed[signature % TSRI_AGREED_CALLS];
+    if (agreed->signature == signature && !needs_vote_each_time(group)) {
+        *tag = agreed->tag;
         /* The others have gone ahead. */
         return status == TSR_OK ? TSR_OK : tsri_context_fail(context, status, NULL);
     }
+    *tag = TSRI_VOTED_TAG;
     status = tsri_agree_on_calls(group, status == TSR_OK ? compiled : NULL, status);
     if (status == TSR_OK)
-        *agreed = signature;
+        status = remember(group, agreed, signature);
     if (status == TSR_OK || context->status != TSR_OK)
         return status;
     tsri_record_completed(&context->recorder, ticket);
     return tsri_context_report(context, status, NULL);
 }
 
-static tsr_status execute(const tsr_group *group, tsri_run *run, uint64_t hash, bool captured)
+static tsr_status execute(const tsr_group *group, tsri_run *run, tsri_run_id id, bool captured)
 {
     const tsri_calls *calls = &group->calls;
     if (captured) /* The graph may outlive the cache's entry. */
         tsri_run_keep_scratch(run);
     tsri_run_bind(run, calls->buffers);
-    TSRI_TRY(tsri_run_start(run, hash, calls->stream, captured));
+    TSRI_TRY(tsri_run_start(run, id, calls->stream, captured));
     return calls->key.requests->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
 }
 
@@ -100,17 +124,17 @@ tsr_status tsri_calls_run(tsr_group *group)
     if (status != TSR_OK && !collective)
         return status;
     tsri_ticket ticket = record(group);
+    tsri_run_id id = {group->hash, TSRI_NO_TAG};
     if (collective)
-        status = join_collective(group, compiled, status, &ticket);
+        status = join_collective(group, compiled, status, &ticket, &id.tag);
     if (status != TSR_OK || !compiled)
         return status;
 
-    uint64_t hash = group->hash;
     if (collective) {
-        hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
+        id.hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
         group->last_algorithm = compiled->entries[key->request_count - 1]->algorithm.name;
     }
-    status = execute(group, compiled->cached.run, hash, captured);
+    status = execute(group, compiled->cached.run, id, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
     tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);

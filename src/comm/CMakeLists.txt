@@ -1,5 +1,5 @@
 target_sources(tessera_objects PRIVATE
-  bootstrap.c context.c control.c cores.c group.c host_device.c memory.c progress.c scratch.c
+  audit.c bootstrap.c counting_device.c tags.c context.c control.c cores.c group.c host_device.c memory.c progress.c scratch.c
   threads.c vote.c shm/attach.c shm/heap.c shm/peers.c shm/segment.c)
 
 if(TESSERA_MPI AND MPI_C_FOUND)

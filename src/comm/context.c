@@ -103,6 +103,7 @@ void tsr_context_destroy(tsr_context *context)
         return;
     if (context->first_job)
         tsr_context_abort(context, "its context was destroyed during a run");
+    tsri_audit_finish(context);
     detach(context, &context->plan_cache);
     detach(context, &context->collectives);
     tsri_scratch_finish(context);

@@ -2,7 +2,9 @@
 #ifndef TSRI_COMM_CONTEXT_H
 #define TSRI_COMM_CONTEXT_H
 
+#include "comm/audit.h"
 #include "comm/device.h"
+#include "comm/tags.h"
 #include "comm/group.h"
 #include "comm/progress.h"
 #include "comm/scratch.h"
@@ -67,6 +69,8 @@ struct tsr_context {
     tsri_attachment plan_cache;
     tsri_attachment collectives;
     tsri_scratch_pool scratch;
+    tsri_tags tags;
+    tsri_neighbour *neighbours; /* Of the audit. */
 
     /* From the tuning, for tsr_plan_opts. */
     double round_cost;

@@ -310,7 +310,7 @@ tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group)
     tsri_control control = tsri_control_over(context, group, "barrier");
     TSRI_TRY(tsri_control_reduce(&control, &token, 1, NULL));
     tsri_record_completed(&context->recorder, &ticket);
-    return TSR_OK;
+    return tsri_audit_poll(context);
 }
 
 tsr_status tsr_context_barrier(tsr_context *context)

@@ -135,7 +135,9 @@ static tsr_status count_votes(const tsri_control *voters, const failure *own, ts
                                 own ? tsr_fail(own->status, "%s", own->message) : TSR_OK);
     if (t.failed_rank != INT_MAX)
         return share_failure(voters, t.failed_rank, own, ballot);
-    return t.hashes_differ ? find_odd_rank(voters, ballot) : TSR_OK;
+    if (t.hashes_differ)
+        return find_odd_rank(voters, ballot);
+    return context->neighbours ? tsri_audit_poll(context) : TSR_OK;
 }
 
 tsr_status tsri_vote(const tsri_control *voters, tsr_status status, tsri_ballot *ballot)

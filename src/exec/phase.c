@@ -13,8 +13,8 @@ static void reset_pipeline(tsri_pipeline *pipeline, uint32_t tag, const tsri_par
 
 static uint32_t channel_tag(const tsri_run *run, const tsri_channel *channel)
 {
-    return ((uint32_t)run->hash + run->stage->serial + run->phase->serial + channel->signature) |
-           1U << 31;
+    uint32_t own = (uint32_t)run->id.hash + (uint32_t)run->id.tag;
+    return (own + run->stage->serial + run->phase->serial + channel->signature) | 1U << 31;
 }
 
 static void open_pipeline(tsri_run *run, tsri_pipeline *pipeline, const tsri_channel *channel,

@@ -12,9 +12,9 @@ static tsri_ticket record_items(tsri_run *run, const tsri_group_work *work)
     tsri_trace_group *group = &work->group->trace;
     const tsri_trace_item *item = work->first_item;
     if (!item->next && item->repeat == 1 && !is_transfer(item))
-        return tsri_record_collective(recorder, group, run->hash, run->stage->step, item->what);
+        return tsri_record_collective(recorder, group, run->id.hash, run->stage->step, item->what);
     tsri_batch batch;
-    tsri_batch_open(recorder, group, run->hash, run->stage->step, &batch);
+    tsri_batch_open(recorder, group, run->id.hash, run->stage->step, &batch);
     for (; item; item = item->next) {
         const tsri_trace_collective *what = &item->what;
         if (is_transfer(item))

@@ -83,13 +83,13 @@ static void abandon(tsri_job *job)
     run->context->heap.abandoned |= run->device->net->memory == TSR_MEMORY_HOST;
 }
 
-static void submit(tsri_run *run, uint64_t hash, void *stream)
+static void submit(tsri_run *run, tsri_run_id id, void *stream)
 {
     static const tsri_job_ops ops = {advance, list_awaited, describe, abandon};
     if (run->claim.link || run->staging_claim.link)
         tsri_run_place_scratch(run);
     run->started = true;
-    run->hash = hash;
+    run->id = id;
     run->stream = stream;
     run->stage = run->schedule.stages;
     run->phase = NULL;
@@ -101,12 +101,12 @@ static void submit(tsri_run *run, uint64_t hash, void *stream)
 }
 
 /* Puts the whole run on a device's stream. */
-static tsr_status enqueue(tsri_run *run, uint64_t hash, void *stream, bool captured)
+static tsr_status enqueue(tsri_run *run, tsri_run_id id, void *stream, bool captured)
 {
     const tsri_device *device = run->device;
     tsr_status status = device->streams->begin_run(device->self, stream, captured);
     if (status == TSR_OK) {
-        submit(run, hash, stream);
+        submit(run, id, stream);
         status = tsri_job_wait(run->context, &run->job);
         /* Even after a failure, since what was enqueued may still use the scratch. */
         tsr_status ended = device->streams->end_run(device->self, stream, run->event);
@@ -128,11 +128,11 @@ void tsri_run_bind(tsri_run *run, char *const *arguments)
                 (char *)((uintptr_t)arguments[buffers[i].argument] + buffers[i].offset);
 }
 
-tsr_status tsri_run_start(tsri_run *run, uint64_t hash, void *stream, bool captured)
+tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured)
 {
     if (run->event)
-        return enqueue(run, hash, stream, captured);
-    submit(run, hash, stream);
+        return enqueue(run, id, stream, captured);
+    submit(run, id, stream);
     run->claim.in_use = run->claim.link != NULL;
     return tsri_job_poll(run->context);
 }

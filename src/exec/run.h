@@ -90,12 +90,18 @@ void tsri_run_bind(tsri_run *run, char *const *arguments);
  * gives the index of the argument at fault. */
 tsr_status tsri_run_check_alignment(const tsri_run *run, size_t *argument);
 
-/* Queues a ready run that is not in flight. Runs with different hashes do not meet.
+/* What keeps a run from meeting any other. */
+typedef struct tsri_run_id {
+    uint64_t hash; /* The flight recorder shows it. */
+    int tag;       /* See comm/tags.h. */
+} tsri_run_id;
+
+/* Queues a ready run that is not in flight.
  *
  * On the host it offers the first data and returns. On a device it enqueues the whole run on
  * `stream`, which has passed the device's `check_stream`; that also gave `captured`. A failure
  * fails the context. */
-tsr_status tsri_run_start(tsri_run *run, uint64_t hash, void *stream, bool captured);
+tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured);
 
 /* Whether the host has yet to finish the last run. */
 bool tsri_run_in_flight(const tsri_run *run);

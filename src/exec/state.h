@@ -13,7 +13,7 @@ struct tsri_run {
 
     /* Where the run has got to. */
     bool started;
-    uint64_t hash;
+    tsri_run_id id;
     void *stream;
     const tsri_stage *stage;
     const tsri_phase *phase;    /* NULL between phases. */

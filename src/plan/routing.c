@@ -68,11 +68,40 @@ static tsri_regions *remove_held(const tsri_node *node, tsri_regions *regions, t
     return regions;
 }
 
-/* The members that want a cell import one slice of it each. Where cells overlap, the lowest rank
- * whose slice has an element imports it. */
+/* A new list with one of `parts` slices of each region. */
+static tsri_regions *slice_each(const tsri_regions *regions, int ndim, int parts, int part,
+                                tsri_arena *arena)
+{
+    tsri_regions *list = NULL;
+    for (tsri_regions **tail = &list; regions; regions = regions->next) {
+        tsri_region share = regions->region;
+        slice(&share, ndim, parts, part, arena);
+        *tail = tsri_regions_of(&share, arena);
+        tail = *tail ? &(*tail)->next : tail;
+    }
+    return list;
+}
+
+/* What a member's node lacks of the cell that the member wants. */
+static tsri_regions *find_lacking(const tsri_node *node, const tsri_node_member *member,
+                                  tsri_arena *arena)
+{
+    tsri_regions *lacking = tsri_regions_of(&member->wanted, arena);
+    for (const tsri_node_member *m = node->members; m < node->members + node->count; m++)
+        if (m->held_id >= 0)
+            lacking = tsri_regions_subtract(lacking, &m->held, arena);
+    return lacking;
+}
+
+/* The members that want a cell each import a slice of what the node lacks of it, so that all their
+ * network links are used. Where cells overlap, each takes a slice of the whole cell, and the lowest
+ * rank whose slice has an element imports it. */
 static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
 {
+    int ndim = node->hop->to.ndim;
     bool overlapping = tsri_tiling_repeats(&node->hop->to);
+    const tsri_regions *lacking = NULL;
+    int lacking_id = -1;
     tsri_node_member *end = node->members + node->count;
     for (tsri_node_member *m = node->members; m < end && absent; m++) {
         if (m->position < 0)
@@ -83,11 +112,17 @@ static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_ar
             parts += other->wanted_id == m->wanted_id;
             part += other->wanted_id == m->wanted_id && other < m;
         }
-        tsri_region share = m->wanted;
-        slice(&share, node->hop->to.ndim, parts, part, arena);
-        m->imports = tsri_regions_within(absent, &share, arena);
-        if (overlapping)
+        if (overlapping) {
+            tsri_region share = m->wanted;
+            slice(&share, ndim, parts, part, arena);
+            m->imports = tsri_regions_within(absent, &share, arena);
             absent = tsri_regions_subtract(absent, &share, arena);
+            continue;
+        }
+        if (m->wanted_id != lacking_id)
+            lacking = find_lacking(node, m, arena);
+        lacking_id = m->wanted_id;
+        m->imports = slice_each(lacking, ndim, parts, part, arena);
     }
 }
 
@@ -173,31 +208,42 @@ tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *re
                    : take_from_holders(node, receiver, arena);
 }
 
+static const tsri_node *remembered_node(const tsri_hop *hop, int rank, tsri_node_memo *memo)
+{
+    if (!tsri_node_find(&memo->node, rank)) {
+        tsri_arena_rewind(&memo->arena, (tsri_arena_mark){0});
+        memo->node = tsri_node_of(hop, rank, &memo->arena);
+    }
+    return &memo->node;
+}
+
 tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
-                                const tsri_region *cell, tsri_arena *arena)
+                                const tsri_region *cell, tsri_node_memo *memo, tsri_arena *arena)
 {
     int rank = tsri_mesh_rank(hop->to.mesh, position);
-    if (tsri_tiling_repeats(&hop->from) || (hop->relays && tsri_tiling_repeats(&hop->to))) {
-        tsri_node node = tsri_node_of(hop, rank, arena);
-        const tsri_node_member *receiver = tsri_node_find(&node, rank);
-        return receiver ? tsri_regions_within(receiver->imports, cell, arena) : NULL;
-    }
+    bool repeats = tsri_tiling_repeats(&hop->from) || (hop->relays && tsri_tiling_repeats(&hop->to));
 
-    /* Cells are equal or disjoint, so the node has all of the sender's cell or none of it. */
+    /* Without repeats, cells are equal or disjoint, so the node has all of the sender's or none. */
     int node_size;
     const int *node_ranks = tsri_node_ranks(hop->topology, &rank, &node_size);
     int cell_id = tsri_tiling_cell_id(&hop->from, sender);
     int wanted = hop->relays ? tsri_tiling_cell_id(&hop->to, position) : 0;
+    bool has_holders = false;
     int parts = 0;
     int part = 0;
-    for (int i = 0; i < node_size; i++) {
+    for (int i = 0; i < node_size && !repeats; i++) {
         int holder = tsr_mesh_position(hop->from.mesh, node_ranks[i]);
         if (holder >= 0 && tsri_tiling_cell_id(&hop->from, holder) == cell_id)
             return NULL;
         int wanter = hop->relays ? tsr_mesh_position(hop->to.mesh, node_ranks[i]) : -1;
         bool shares = wanter >= 0 && tsri_tiling_cell_id(&hop->to, wanter) == wanted;
+        has_holders |= holder >= 0;
         parts += shares;
         part += shares && node_ranks[i] < rank;
+    }
+    if (repeats || (hop->relays && has_holders)) {
+        const tsri_node_member *receiver = tsri_node_find(remembered_node(hop, rank, memo), rank);
+        return receiver ? tsri_regions_within(receiver->imports, cell, arena) : NULL;
     }
     tsri_regions *imports = tsri_arena_alloc(arena, sizeof *imports);
     if (!imports)

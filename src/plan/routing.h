@@ -46,10 +46,16 @@ typedef struct tsri_nearby {
 tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
                                bool relayed, tsri_arena *arena);
 
+/* The last node that was asked about, for one hop. It starts as zeros; finish its arena. */
+typedef struct tsri_node_memo {
+    tsri_node node;
+    tsri_arena arena;
+} tsri_node_memo;
+
 /* The imports of the receiver at `position` that lie in `cell`, which is the cell of
- * hop->senders at `sender`. */
+ * hop->senders at `sender`. They last until the next call with that memo. */
 tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
-                                const tsri_region *cell, tsri_arena *arena);
+                                const tsri_region *cell, tsri_node_memo *memo, tsri_arena *arena);
 
 /* What a receiver adds to the id of a cell of hop->senders to get the position that serves it. */
 int tsri_import_replica(const tsri_hop *hop, int position);

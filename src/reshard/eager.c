@@ -7,6 +7,11 @@ typedef struct entry {
     tsr_executor *executor;
 } entry;
 
+typedef struct eager_state {
+    tsri_cache cache;
+    tsri_table agreed; /* For `check_once`. */
+} eager_state;
+
 typedef struct request {
     size_t count;
     const tsr_move *moves;
@@ -20,25 +25,25 @@ static void destroy_entry(tsri_cache_entry *cached)
     free(cached);
 }
 
-static void destroy_cache(tsr_context *context, void *cache)
+static void destroy_state(tsr_context *context, void *data)
 {
     (void)context;
-    tsri_cache_clear(cache);
-    free(cache);
+    eager_state *state = data;
+    tsri_cache_clear(&state->cache);
+    tsri_table_free(&state->agreed, free);
+    free(state);
 }
 
-static tsr_status get_cache(tsr_context *context, tsri_cache **out)
+/* Makes it if need be. NULL if there is no memory for that. */
+static eager_state *get_state(tsr_context *context)
 {
-    *out = context->plan_cache.data;
-    if (*out)
-        return TSR_OK;
-    *out = tsri_calloc(1, sizeof **out);
-    if (!*out)
-        return TSR_ERR_NOMEM;
-    **out =
-        (tsri_cache){.capacity = (size_t)context->opts.plan_cache_size, .destroy = destroy_entry};
-    context->plan_cache = (tsri_attachment){*out, destroy_cache};
-    return TSR_OK;
+    eager_state *state = context->plan_cache.data;
+    if (!state && (state = tsri_calloc(1, sizeof *state))) {
+        state->cache.capacity = (size_t)context->opts.plan_cache_size;
+        state->cache.destroy = destroy_entry;
+        context->plan_cache = (tsri_attachment){state, destroy_state};
+    }
+    return state;
 }
 
 static uint64_t hash_strides(uint64_t hash, const int64_t *strides, int ndim)
@@ -111,7 +116,7 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
     tsr_status status = tsri_executor_new(context, plan, &executor_opts, &(*out)->executor);
     tsr_plan_destroy(plan);
     TSRI_TRY(status);
-    (*out)->executor->cache = context->plan_cache.data;
+    (*out)->executor->cache = &get_state(context)->cache;
     (*out)->executor->check_once = r->opts.check_once != 0;
     (*out)->cached = (tsri_cache_entry){.key = key, .run = (*out)->executor->run};
     return TSR_OK;
@@ -120,11 +125,12 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
 /* Gives the cached entry, or else a new one, which may be half built after a failure. */
 static tsr_status find_entry(tsr_context *context, const request *r, entry **out, bool *is_new)
 {
-    tsri_cache *cache;
     uint64_t key;
     TSRI_TRY(find_key(r, &key));
-    TSRI_TRY(get_cache(context, &cache));
-    *out = (entry *)tsri_cache_find(cache, key, serves, r);
+    eager_state *state = get_state(context);
+    if (!state)
+        return TSR_ERR_NOMEM;
+    *out = (entry *)tsri_cache_find(&state->cache, key, serves, r);
     *is_new = !*out;
     return *is_new ? new_entry(context, r, key, out) : TSR_OK;
 }
@@ -155,15 +161,19 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
         executor->tensors.named = moves;
         status = bind(executor, buffers, r.opts.stream);
     }
-    status = tsri_executor_agree(context, executor, status, count, moves);
+    if (executor && executor->run && executor->check_once)
+        status = tsri_executor_agree_once(executor, &get_state(context)->agreed, status);
+    else
+        status = tsri_executor_agree(context, executor, status, count, moves);
     if (executor)
         executor->tensors.named = executor->plan->moves;
     if (is_new && status == TSR_OK)
-        tsri_cache_add(context->plan_cache.data, &e->cached);
+        tsri_cache_add(&get_state(context)->cache, &e->cached);
     else if (is_new)
         destroy_entry((tsri_cache_entry *)e);
     if (status != TSR_OK || !executor || !executor->run)
         return status;
-    TSRI_TRY(tsri_run_start(executor->run, executor->plan->hash, r.opts.stream, false));
+    tsri_run_id id = {executor->plan->hash, executor->check_once ? TSRI_NO_TAG : TSRI_VOTED_TAG};
+    TSRI_TRY(tsri_run_start(executor->run, id, r.opts.stream, false));
     return executor->device->streams ? TSR_OK : tsri_run_wait(executor->run);
 }

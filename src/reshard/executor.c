@@ -83,6 +83,10 @@ tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
         status = tsri_executor_new(context, plan, &opts, &executor);
     status = tsri_executor_agree(context, executor, status, plan ? plan->move_count : 0,
                                  plan ? plan->moves : NULL);
+    if (status == TSR_OK && executor && executor->group) {
+        tsri_control members = tsri_control_over(context, executor->group, "agreement on a plan");
+        status = tsri_tag_acquire(&members, &executor->tag);
+    }
     if (status == TSR_OK && out)
         *out = executor;
     else
@@ -95,6 +99,7 @@ void tsri_executor_free(tsr_executor *executor)
     if (!executor)
         return;
     tsri_run_destroy(executor->run);
+    tsri_tag_release(executor->context, executor->tag);
     tsri_tensors_finish(&executor->tensors);
     tsr_plan_destroy(executor->plan);
     free(executor);
@@ -128,14 +133,13 @@ tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers
     *captured = false;
     if (!executor->run)
         return TSR_OK;
+    if (device->streams)
+        TSRI_TRY(device->streams->check_stream(device->self, stream, executor->group->size > 1, captured));
     if (!tsri_tensors_are_bound(&executor->tensors, buffers)) {
         TSRI_TRY(tsri_tensors_bind(&executor->tensors, device, buffers));
         tsri_run_bind(executor->run, executor->tensors.arguments);
     }
-    if (!device->streams)
-        return TSR_OK;
-    TSRI_TRY(tsri_executor_check_alignment(executor));
-    return device->streams->check_stream(device->self, stream, executor->group->size > 1, captured);
+    return device->streams ? tsri_executor_check_alignment(executor) : TSR_OK;
 }
 
 tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
@@ -149,7 +153,7 @@ tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers
                          "this executor's last run is still in flight; wait for it first");
     bool captured;
     TSRI_TRY(tsri_executor_bind(executor, buffers, stream, &captured));
-    return tsri_run_start(executor->run, executor->plan->hash, stream, captured);
+    return tsri_run_start(executor->run, (tsri_run_id){executor->plan->hash, executor->tag}, stream, captured);
 }
 
 tsr_status tsr_executor_test(tsr_executor *executor, bool *done)

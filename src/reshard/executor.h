@@ -2,6 +2,7 @@
 #ifndef TSRI_RESHARD_EXECUTOR_H
 #define TSRI_RESHARD_EXECUTOR_H
 
+#include "base/table.h"
 #include "exec/cache.h"
 #include "reshard/tensors.h"
 
@@ -16,6 +17,7 @@ struct tsr_executor {
     const tsri_device *device;
     tsri_tensors tensors;
     tsri_run *run;
+    int tag; /* Owned, so that executors of equal plans do not meet. */
 };
 
 /* Of all that the ranks must have in common. */
@@ -36,6 +38,11 @@ void tsri_executor_free(tsr_executor *executor);
  * executor; if they do not either, all do. */
 tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                                size_t count, const tsr_move *moves);
+
+/* The same for an executor with `check_once` and a run. `agreed` holds what the context's groups have
+ * agreed on; free its items with free(). Once they have, it holds no vote, and any failure fails the
+ * context. */
+tsr_status tsri_executor_agree_once(tsr_executor *executor, tsri_table *agreed, tsr_status status);
 
 /* Local. Makes the run ready in a configuration on which the ranks have agreed. */
 tsr_status tsri_executor_prepare(tsr_executor *executor, tsri_run_config config);

@@ -200,6 +200,7 @@ static void add_exports(const hop_round *r, const tsri_region *own)
     int count;
     const int *cells = tsri_tiling_cells_within(&hop->to, &offer, r->scratch, &count);
     int replicas = tsri_tiling_replica_count(&hop->to);
+    tsri_node_memo memo = {0};
     for (int k = 0; k < replicas && count; k++) {
         int offset = tsri_tiling_replica_offset(&hop->to, k);
         for (int i = 0; i < count; i++) {
@@ -207,10 +208,11 @@ static void add_exports(const hop_round *r, const tsri_region *own)
                 continue;
             tsri_arena_mark mark = r->scratch->top;
             send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),
-                 tsri_imports_from(hop, cells[i] + offset, position, &offer, r->scratch), own);
+                 tsri_imports_from(hop, cells[i] + offset, position, &offer, &memo, r->scratch), own);
             tsri_arena_rewind(r->scratch, mark);
         }
     }
+    tsri_builder_note(&r->lowering->builder, tsri_arena_finish(&memo.arena));
 }
 
 void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, int window,

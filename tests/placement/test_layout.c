@@ -184,7 +184,7 @@ static const struct bad_json {
     {"layout.order: 1 given", "'mesh':[2,2],'order':[0]"},
     {"layout.order: the mesh has no axis 2", "'mesh':[2,2],'order':[0,2]"},
     {"layout.split: unknown split rule \"even\"", "'mesh':[2],'split':'even'"},
-    {"layout.placements: expected an array", ON_2X2 "'S0'"},
+    {"layout.placements: expected an array", ON_2X2 "0"},
     {"layout.placements: 3 given", ON_2X2 "['R','R','R']"},
     {"is not one placement", ON_2X2 "['S0,S1']"},
     {"is not one placement", ON_2X2 "['']"},

@@ -96,6 +96,8 @@ static tsr_status fill(const trial *t, size_t index, uint64_t seed)
     tensor *x = &t->tensors[index];
     if (index % 2 == 0)
         TSRI_TRY(oracle_create(&t->moves[index / 2], seed + index, &t->oracles[index / 2]));
+    if (index % 2 == 0 && t->opts->native_reductions)
+        oracle_allow_native_reductions(t->oracles[index / 2]);
     if (!x->count)
         return TSR_OK;
     x->image = memset(zeroed(x->bytes, 1), PADDING, x->bytes);

@@ -19,6 +19,13 @@ const flag planning_flags[] = {
     {0},
 };
 
+tsr_status planning_check(const planning *chosen)
+{
+    if (chosen->reproducible && chosen->native_reductions)
+        return tsr_fail(TSR_ERR_INVALID, "--native-reductions and --reproducible exclude each other");
+    return TSR_OK;
+}
+
 static tsr_status read_cases(const char *path, team *world, case_list *out)
 {
     const char *label = file_label(path);

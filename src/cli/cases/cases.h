@@ -37,6 +37,9 @@ typedef struct planning {
 
 extern const flag planning_flags[];
 
+/* Refuses flags that exclude each other. */
+tsr_status planning_check(const planning *chosen);
+
 typedef struct case_list {
     size_t count;
     tsr_case_file *file;

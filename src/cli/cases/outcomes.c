@@ -25,22 +25,25 @@ static int compare_keys(const void *a, const void *b)
     return memcmp(left->words, right->words, sizeof left->words);
 }
 
-tsr_status plan_figures_of(const tsr_plan *plan, plan_figures *out)
+tsr_status plan_figures_of(const tsr_plan *plan, wanted_figures wanted, plan_figures *out)
 {
     *out = (plan_figures){.cost = TSR_COST_INIT};
+    const tsr_status counted = wanted.gpu_work ? gpu_work_of(plan, wanted.rank, &out->gpu) : TSR_OK;
+    if (counted != TSR_OK)
+        return counted;
     const tsr_status status = tsr_plan_cost(plan, &out->cost);
     if (status == TSR_OK)
         out->collectives = plan_collectives(plan);
     return status;
 }
 
-tsr_status outcomes_open(const case_list *cases, const tsr_plan_opts *opts, bool wants_figures,
+tsr_status outcomes_open(const case_list *cases, const tsr_plan_opts *opts, wanted_figures wanted,
                          outcomes *out)
 {
     const size_t count = cases->count;
     *out = (outcomes){.cases = cases,
                       .opts = opts,
-                      .wants_figures = wants_figures,
+                      .wanted = wanted,
                       .move_of = calloc(count, sizeof *out->move_of),
                       .moves = calloc(count, sizeof *out->moves)};
     move_key *keys = out->move_of && out->moves ? calloc(count, sizeof *keys) : NULL;
@@ -76,8 +79,8 @@ static void plan_alone(const outcomes *all, const tsr_case *c, outcome *out)
     static const char named[] = "tensor \"";
     tsr_plan *plan;
     tsr_status status = case_plan(c, all->opts, &plan);
-    if (status == TSR_OK && all->wants_figures)
-        status = plan_figures_of(plan, &out->figures);
+    if (status == TSR_OK && all->wanted.totals)
+        status = plan_figures_of(plan, all->wanted, &out->figures);
     tsr_plan_destroy(plan);
     out->is_planned = status == TSR_OK;
     /* A refusal that names the tensor is found again for each case. It comes before any search. */

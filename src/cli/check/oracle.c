@@ -84,8 +84,8 @@ static bool is_mean_of_equals(const oracle *check, const number *terms)
     return exact;
 }
 
-/* A bound on the error of reducing the terms in another order. */
-static long double regrouping_slack(const oracle *check, const char *const *slots, number *terms)
+/* The reduction of the terms' sizes, to which errors are proportional; 0 if nothing is rounded. */
+static long double magnitude_of(const oracle *check, const char *const *slots, number *terms)
 {
     term_levels levels = check->recipe.levels;
     bool rounds = false;
@@ -95,36 +95,84 @@ static long double regrouping_slack(const oracle *check, const char *const *slot
         if (op == TSR_MIN)
             levels.at[level].op = TSR_MAX;
     }
-    int precision = number_format_of(check->move.dtype)->precision;
-    if (!rounds || !precision || levels.term_count < 3)
+    if (!rounds || !number_format_of(check->move.dtype)->precision)
         return 0;
 
     for (int term = 0; term < levels.term_count; term++) {
         const number value = number_load(check->move.dtype, slots[term]);
         terms[term] = (number){fabsl(value.re) + fabsl(value.im), 0};
     }
-    return ldexpl(number_reduce(&levels, check->move.dtype, true, terms).re * levels.term_count,
-                  1 - precision);
+    return number_reduce(&levels, check->move.dtype, true, terms).re;
+}
+
+static bool has_op(const oracle *check, tsr_op op)
+{
+    bool found = false;
+    for (int level = 0; level < check->recipe.levels.count; level++)
+        found |= check->recipe.levels.at[level].op == op;
+    return found;
+}
+
+/* A cast may round the two ends of the allowed range further apart. */
+static long double slack_after_cast(const oracle *check, number total, long double slack)
+{
+    const tsr_dtype from = check->move.dtype;
+    const tsr_dtype to = check->move.to_dtype;
+    if (!(slack > 0) || isinf(slack))
+        return slack > 0 ? slack : 0;
+    const number low = number_cast(to, from, (number){total.re - slack, total.im - slack});
+    const number high = number_cast(to, from, (number){total.re + slack, total.im + slack});
+    return fmaxl(high.re - low.re, high.im - low.im);
+}
+
+/* Each term and each step rounds once, perhaps to a subnormal number. */
+static long double native_error(const oracle *check, long double magnitude)
+{
+    const number_format *format = number_format_of(check->move.dtype);
+    const long double smallest = format->bias ? ldexpl(2, 1 - format->bias - format->precision) : 0;
+    const int roundings = check->recipe.levels.term_count + 2;
+    if (magnitude > format->highest)
+        return INFINITY;
+    return magnitude > 0 ? roundings * (ldexpl(magnitude, -format->precision) + smallest) : 0;
 }
 
 static given_value reduce_given(const oracle *check, const char *const *slots, bool reproducible,
                                 number *terms)
 {
     const tsr_dtype from = check->move.dtype;
-    const tsr_dtype to = check->move.to_dtype;
-    long double slack = reproducible ? 0 : regrouping_slack(check, slots, terms);
-    for (int term = 0; term < check->recipe.levels.term_count; term++)
+    const int term_count = check->recipe.levels.term_count;
+    const long double magnitude = magnitude_of(check, slots, terms);
+    long double native = native_error(check, magnitude);
+    for (int term = 0; term < term_count; term++) {
         terms[term] = number_load(from, slots[term]);
-    if (is_mean_of_equals(check, terms))
-        slack = 0;
+        if (isnan(terms[term].re) && (has_op(check, TSR_MAX) || has_op(check, TSR_MIN)))
+            native = INFINITY;
+    }
+    long double slack = 0;
+    if (!reproducible && term_count >= 3 && !is_mean_of_equals(check, terms))
+        slack = ldexpl(magnitude * term_count, 1 - number_format_of(from)->precision);
     const number total =
         number_cast(from, from, number_reduce(&check->recipe.levels, from, false, terms));
+    return (given_value){number_cast(check->move.to_dtype, from, total),
+                         slack_after_cast(check, total, slack),
+                         slack_after_cast(check, total, fmaxl(native, slack))};
+}
 
-    /* A cast may round the two ends of the allowed range further apart. */
-    const number low = number_cast(to, from, (number){total.re - slack, total.im - slack});
-    const number high = number_cast(to, from, (number){total.re + slack, total.im + slack});
-    return (given_value){number_cast(to, from, total),
-                         slack > 0 ? fmaxl(high.re - low.re, high.im - low.im) : 0};
+void oracle_allow_native_reductions(oracle *check)
+{
+    check->allows_native = true;
+}
+
+/* Generated terms have the sign of their total, and only scaling them is inexact. */
+long double oracle_slack(const oracle *check, int64_t element)
+{
+    if (check->given)
+        return check->allows_native ? check->given[element].native_slack : check->given[element].slack;
+    if (!check->allows_native || !has_op(check, TSR_AVG))
+        return 0;
+    const number_whole whole = terms_total(&check->recipe, element);
+    const number total = {(long double)whole.re, (long double)whole.im};
+    return slack_after_cast(check, total, native_error(check, fabsl(total.re) + fabsl(total.im)));
 }
 
 static tsr_status tabulate_given(oracle *check, bool reproducible)

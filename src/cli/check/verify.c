@@ -1,6 +1,7 @@
 /* Ranks that differ only on Replicate and Partial axes hold the same indices and form a team. Its
  * first member collects the others' targets piece by piece and judges them. Ranks of different
  * teams that hold a repeated block then compare their copies, in pairs. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +93,9 @@ static void judge_element(verifier *v, int64_t start, int64_t offset, int64_t el
 {
     const oracle *check = v->check;
     const number wanted = number_load(check->move.to_dtype, v->spare + (size_t)offset * v->size);
-    const long double slack = check->given ? check->given[element].slack : 0;
+    const long double slack = oracle_slack(check, element);
+    if (isinf(slack))
+        return;
     const number got = reduce_terms(v, offset, false);
     if (check->is_plain_copy || !(number_near(got, wanted, slack) ||
                                   number_near(reduce_terms(v, offset, true), wanted, slack)))

@@ -79,7 +79,10 @@ static tsr_status check_case(const job *work, job_case *c, double *room)
                         "needs none",
                         format_bytes(bytes).text, format_bytes(*room).text);
     *room -= bytes;
-    return make_oracle(work, c, (uint64_t)(c - work->cases));
+    status = make_oracle(work, c, (uint64_t)(c - work->cases));
+    if (status == TSR_OK && work->plan_opts.native_reductions)
+        oracle_allow_native_reductions(c->check);
+    return status;
 }
 
 /* Sets `failed`, and keeps the last error as the case's message. */

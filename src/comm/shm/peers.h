@@ -54,6 +54,7 @@ typedef struct tsri_fifo {
     uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
     uint8_t swapped[TSRI_SLOTS]; /* The buffer given for each slot's, or TSRI_NO_SLOT_BUFFER. */
     tsri_slot slots[TSRI_SLOTS];
+    alignas(TSRI_LINE) atomic_uint_least64_t digest; /* The writer's: see comm/audit.h. */
 } tsri_fifo;
 
 typedef struct tsri_peer {
