@@ -15,13 +15,38 @@ tsr_status tsri_file_fail(const char *verb, const char *path)
                     strerror_r(errno, buffer, sizeof buffer));
 }
 
+typedef struct owned_file {
+    FILE *file; /* Unbuffered. */
+    pid_t owner;
+} owned_file;
+
+/* A child that is forked meanwhile flushes its copy of the buffer when it exits. */
+static ssize_t write_as_owner(void *cookie, const char *data, size_t bytes)
+{
+    const owned_file *owned = cookie;
+    return (ssize_t)(getpid() == owned->owner ? fwrite(data, 1, bytes, owned->file) : bytes);
+}
+
+/* Gives the errno of a failure, or 0. */
+static int write_buffered(FILE *file, tsri_file_writer writer, const void *source)
+{
+    (void)setvbuf(file, NULL, _IONBF, 0);
+    owned_file owned = {file, getpid()};
+    FILE *buffered = fopencookie(&owned, "w", (cookie_io_functions_t){.write = write_as_owner});
+    if (!buffered)
+        return ENOMEM;
+    bool complete = writer(buffered, source);
+    int error = ferror(buffered) || fflush(buffered) ? errno : complete ? 0 : ENOMEM;
+    (void)fclose(buffered);
+    return error;
+}
+
 /* Closes `file`, which may be NULL. A failure sets errno. */
 static bool write_file(FILE *file, tsri_file_writer writer, const void *source)
 {
     if (!file)
         return false;
-    bool complete = writer(file, source);
-    int error = ferror(file) || fflush(file) ? errno : complete ? 0 : ENOMEM;
+    int error = write_buffered(file, writer, source);
     if (fclose(file) && !error)
         return false;
     errno = error;
