@@ -6,6 +6,10 @@ include(cmake/Options.cmake)
 include(cmake/CompilerSettings.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Library.cmake)
+if(TESSERA_REQUIRE_NCCL AND NOT TESSERA_HAVE_NCCL)
+  message(FATAL_ERROR "TESSERA_REQUIRE_NCCL is set, but CUDA or NCCL is missing. Install a CUDA "
+                      "toolkit, and PyTorch's nvidia-nccl wheel or another NCCL named by NCCL_HOME.")
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)

@@ -66,8 +66,14 @@ if(TESSERA_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xptxas=-Werror>")
 endif()
 
+# PyTorch's NCCL comes before the system's, since a process loads only one.
+set(nccl_wheel "")
+if(SKBUILD)
+  include(${CMAKE_CURRENT_LIST_DIR}/NcclWheel.cmake)
+  tessera_find_nccl_wheel()
+endif()
 # The wheel has no libnccl.so, only the versioned name.
-set(nccl_hints ${TESSERA_NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_BIN_DIR}/..)
+set(nccl_hints ${TESSERA_NCCL_ROOT} $ENV{NCCL_HOME} ${nccl_wheel} ${CUDAToolkit_BIN_DIR}/..)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${nccl_hints}
              PATH_SUFFIXES lib lib64)
@@ -78,7 +84,8 @@ if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
     set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION ${NCCL_LIBRARY}
                           INTERFACE_INCLUDE_DIRECTORIES ${NCCL_INCLUDE_DIR})
   endif()
-  target_include_directories(tessera_cuda_headers SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
+  # The toolkit's directory may hold the header of another NCCL.
+  target_include_directories(tessera_cuda_headers SYSTEM BEFORE INTERFACE ${NCCL_INCLUDE_DIR})
   message(STATUS "Found NCCL: ${NCCL_LIBRARY}")
 else()
   message(STATUS "No NCCL: set TESSERA_NCCL_ROOT to use it")

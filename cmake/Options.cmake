@@ -25,6 +25,7 @@ option(TESSERA_MPI "Build tessera::mpi if MPI is found" ON)
 option(TESSERA_CUDA "Build tessera::cuda if a CUDA toolkit is found" ${may_enable_cuda})
 set(TESSERA_NCCL_ROOT "" CACHE PATH
     "Directory with NCCL's include/ and lib/, such as site-packages/nvidia/nccl")
+option(TESSERA_REQUIRE_NCCL "Stop if CUDA or NCCL is not found" OFF)
 
 option(TESSERA_PROGRAM "Build the tessera program" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
 import tessera
 
 
@@ -29,3 +30,13 @@ def test_import_loads_no_framework_mpi_cuda_or_cxx_runtime():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "libtessera" in loaded
     assert not re.findall(r" torch | numpy |libmpi|libcuda|libnccl|libstdc\+\+", loaded)
+
+
+def test_the_cuda_library_loads_the_nccl_that_pytorch_ships():
+    package = Path(tessera.__file__).parent
+    library, wheel = package / "lib" / "libtessera_cuda.so.1", package.parent / "nvidia" / "nccl"
+    if not (library.exists() and wheel.exists()):
+        pytest.skip("needs a build with CUDA, and NVIDIA's NCCL wheel")
+    script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(open('/proc/self/maps').read())"
+    loaded = subprocess.check_output([sys.executable, "-c", script, library], text=True)
+    assert str(wheel.resolve() / "lib" / "libnccl.so.2") in loaded

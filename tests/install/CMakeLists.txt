@@ -4,6 +4,9 @@ list(TRANSFORM libraries REPLACE ".+" "$<TARGET_FILE:\\0>")
 add_test(NAME exports
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_exports.py ${libraries})
 
+add_test(NAME nccl_wheel COMMAND Python3::Interpreter -B
+                                 ${CMAKE_CURRENT_SOURCE_DIR}/test_nccl_wheel.py ${CMAKE_COMMAND})
+
 if(NOT TESSERA_SANITIZE) # It builds libraries of its own, the same in every build.
   add_test(NAME abi_check
            COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_abi_check.py)
