@@ -5,6 +5,9 @@
  * usable. TSR_ERR_TIMEOUT, and any failure or mismatch that is found in another way, *fail* the
  * context: it refuses new work with the same message and is fit only to be destroyed.
  * tsr_context_status() tells the two apart.
+ *
+ * A context belongs to the process that made it. In a child of fork(), destroying it or its
+ * executors and freeing its buffers do nothing, and calls that would use it give TSR_ERR_INVALID.
  */
 #ifndef TESSERA_CONTEXT_H
 #define TESSERA_CONTEXT_H
@@ -77,6 +80,9 @@ typedef struct tsr_transport {
     /** Optional: called once, when the context is destroyed or could not be created, provided that
      * `struct_size` is valid. */
     void (*close)(void *user);
+    /** Optional: fails if the calling thread may not use the transport. It is asked before a call
+     * that would, which is then refused with nothing done. */
+    tsr_status (*check_thread)(void *user);
 } tsr_transport;
 
 #define TSR_TRANSPORT_INIT TSR_STRUCT_INIT(tsr_transport)
@@ -101,11 +107,29 @@ TSR_API int tsr_context_size(const tsr_context *context);
 /** The node of each rank. */
 TSR_API const int *tsr_context_nodes(const tsr_context *context);
 
+/** How data in one kind of memory goes between this rank and another. */
+typedef struct tsr_path {
+    size_t struct_size;
+    /** "local", "threads", "shared_memory" or "transport" for host memory; "local", "events",
+     * "ipc", "nccl" or "staged" for CUDA; or "none" if the rank cannot be reached. Static. */
+    const char *name;
+    int32_t fallback; /**< Nonzero: a faster way failed, though no option ruled it out. */
+    char reason[252]; /**< Why it is this way, for people. */
+} tsr_path;
+
+#define TSR_PATH_INIT TSR_STRUCT_INIT(tsr_path)
+
+/** Says which path data takes to `rank`, and why. Works on a failed context too.
+ * @param path Starts as TSR_PATH_INIT. */
+TSR_API tsr_status tsr_context_path(const tsr_context *context, tsr_memory memory, int rank,
+                                    tsr_path *path);
+
 /** Collective over all ranks: tsr_barrier() with no need for a group. */
 TSR_API tsr_status tsr_context_barrier(tsr_context *context);
 
 /** Allocates a buffer that ranks on the same host read in place. Aligned to 64 bytes; zero bytes
- * give NULL. It lives until tsr_buffer_free(), or as long as the context. */
+ * give NULL. It lives until tsr_buffer_free(), or as long as the context. Where a limit leaves no
+ * room in shared memory the buffer is private, and tsr_context_path() says so. */
 TSR_API tsr_status tsr_buffer_alloc(tsr_context *context, tsr_memory memory, size_t bytes,
                                     void **out);
 

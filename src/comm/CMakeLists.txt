@@ -1,6 +1,8 @@
 target_sources(tessera_objects PRIVATE
-  bootstrap.c context.c control.c cores.c group.c host_device.c memory.c progress.c scratch.c
-  threads.c vote.c shm/attach.c shm/heap.c shm/peers.c shm/segment.c)
+  bootstrap.c context.c control.c cores.c fork.c group.c host_device.c memory.c path.c progress.c
+  scratch.c threads.c vote.c
+  shm/attach.c shm/heap.c shm/host_heap.c shm/peers.c shm/process.c shm/segment.c
+  shm/share.c)
 
 if(TESSERA_MPI AND MPI_C_FOUND)
   tessera_library(mpi)

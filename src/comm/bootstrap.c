@@ -1,4 +1,4 @@
-/* Ranks as processes: finding the nodes, and sharing memory within each. */
+/* Ranks as processes: making their contexts, and finding their hosts and nodes. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,56 +12,61 @@
 #include "comm/context.h"
 #include "comm/control.h"
 #include "comm/cores.h"
-#include "comm/shm/segment.h"
+#include "comm/shm/share.h"
 #include "comm/timeout.h"
-
-enum {
-    SLOT_BYTES = 128 << 10,
-    SMALLEST_SLOT_BYTES = 4096,
-    MAILBOX_BYTES = 4 << 20 /* Slots shrink on a big node, to keep a rank's mailboxes near this. */
-};
 
 typedef struct identity {
     uint64_t host;
+    uint64_t boot;
     uint64_t time;
     uint64_t max_message_bytes;
     int32_t ranks_per_node;
     int32_t no_peer_memory;
+    tsri_limits limits;
     cpu_set_t cores;
 } identity;
-
-/* What a rank can do with all its peers' memory. */
-typedef struct peer_access {
-    bool mapped;
-    bool attached;
-} peer_access;
 
 static tsri_control all_ranks(tsr_context *context)
 {
     return tsri_control_over(context, context->world, "set-up");
 }
 
-static tsr_status gather(tsr_context *context, tsr_status status, const void *own, size_t bytes,
-                         void *all)
+static uint64_t hash_text(const char *text)
 {
-    tsri_control voters = all_ranks(context);
-    return tsri_vote_and_gather(&voters, status, own, bytes, all);
+    uint64_t hash = 0;
+    for (; *text; text++)
+        hash = tsri_hash(hash, (unsigned char)*text);
+    return hash;
 }
 
-static uint64_t identify_host(void)
+static uint64_t host_name(void)
 {
-    char text[320] = "";
-    (void)gethostname(text, 255);
+    char text[256] = "";
+    (void)gethostname(text, sizeof text - 1);
+    return hash_text(text);
+}
+
+/* 0 if it cannot be read. */
+static uint64_t boot_id(void)
+{
+    char text[64] = "";
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        if (read(fd, text + 256, 63) < 0)
-            text[256] = 0;
-        close(fd);
-    }
-    uint64_t hash = 0;
-    for (size_t i = 0; i < sizeof text; i++)
-        hash = tsri_hash(hash, (unsigned char)text[i]);
-    return hash;
+    if (fd < 0)
+        return 0;
+    ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
+    return length > 0 ? hash_text(text) : 0;
+}
+
+/* Boot ids tell hosts of one name apart. They count only if every rank has read its own, since a
+ * rank without one would pass for another host, and nothing would say why it shares no memory. */
+static void identify_hosts(int size, identity *all)
+{
+    for (int rank = 0; rank < size; rank++)
+        if (!all[rank].boot)
+            return;
+    for (int rank = 0; rank < size; rank++)
+        all[rank].host = tsri_hash(all[rank].host, all[rank].boot);
 }
 
 static tsr_status check_same_options(const tsr_context *context, const identity *all)
@@ -112,90 +117,21 @@ static void survey_host(tsr_context *context, const identity *all)
     context->crowded = tsri_cores_are_crowded(&own->cores, demand);
 }
 
-static size_t slot_bytes(int peer_count)
-{
-    size_t bytes = SLOT_BYTES;
-    while (bytes > SMALLEST_SLOT_BYTES && bytes * TSRI_SLOTS * (size_t)peer_count > MAILBOX_BYTES)
-        bytes /= 2;
-    return bytes;
-}
-
-static size_t segment_bytes(const tsr_context *context)
-{
-    return tsri_segment_bytes(context->peer_count, slot_bytes(context->peer_count));
-}
-
-static void unmap_peers(tsr_context *context, void *unused)
-{
-    (void)unused;
-    for (int i = 0; i < context->peer_count; i++) {
-        if (context->peers[i].rank == context->rank && context->heap.abandoned)
-            context->peers[i].heap = NULL;
-        tsri_segment_unmap(&context->peers[i], segment_bytes(context));
-    }
-    context->peer_count = 0;
-}
-
 /* Peers are the ranks of this node; of this host, if there is no other way to reach those. */
-static tsr_status list_peers(tsr_context *context, const identity *all)
-{
-    int count = 0;
-    for (int rank = 0; rank < context->size; rank++)
-        if (context->transport.send ? context->nodes[rank] == context->nodes[context->rank]
-                                    : all[rank].host == all[context->rank].host)
-            context->member_buffer[count++] = rank;
-    context->peers = tsri_calloc((size_t)count, sizeof *context->peers);
-    context->bounce = tsri_calloc(1, TSRI_BOUNCE_BYTES);
-    if (!context->peers || !context->bounce)
-        return TSR_ERR_NOMEM;
-    context->peer_count = count;
-    context->mailboxes.destroy = unmap_peers;
-    for (int i = 0; i < count; i++)
-        context->peers[i] =
-            (tsri_peer){.rank = context->member_buffer[i], .slot_bytes = slot_bytes(count)};
-    return TSR_OK;
-}
-
-/* A node shares memory only if all its ranks can; otherwise they use the transport. */
-static tsr_status map_peers(tsr_context *context, const tsri_segment_address *addresses)
-{
-    peer_access own = {true, true};
-    for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
-        own.mapped &= tsri_segment_map(&addresses[peer->rank], segment_bytes(context),
-                                       peer->rank == context->rank, peer);
-        own.attached &= peer->attachable;
-    }
-    peer_access *all;
-    TSRI_TRY(gather(context, TSR_OK, &own, sizeof own, &all));
-    for (int i = 0; i < context->peer_count; i++) {
-        own.mapped &= all[context->peers[i].rank].mapped;
-        own.attached &= all[context->peers[i].rank].attached;
-    }
-    free(all);
-    if (!own.mapped)
-        unmap_peers(context, NULL);
-    for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
-        peer->attachable = own.attached;
-        if (peer->rank == context->rank)
-            context->heap = (tsri_heap){.base = (char *)peer->heap, .bytes = peer->heap_bytes};
-    }
-    return TSR_OK;
-}
-
 static tsr_status share_memory(tsr_context *context, const identity *all)
 {
-    tsr_status status = list_peers(context, all);
-    tsri_segment_address own = {.fd = -1};
-    if (context->peer_count > 1)
-        tsri_segment_create(segment_bytes(context), &own);
-    tsri_segment_address *addresses;
-    status = gather(context, status, &own, sizeof own, &addresses);
-    if (status == TSR_OK)
-        status = map_peers(context, addresses);
-    free(addresses);
-    if (own.fd >= 0)
-        close(own.fd);
-    return status;
+    int count = 0;
+    tsri_limits least = {UINT64_MAX, UINT64_MAX};
+    for (int rank = 0; rank < context->size; rank++) {
+        if (context->transport.send ? context->nodes[rank] != context->nodes[context->rank]
+                                    : all[rank].host != all[context->rank].host)
+            continue;
+        context->member_buffer[count++] = rank;
+        least.file_bytes = TSRI_MIN(least.file_bytes, all[rank].limits.file_bytes);
+        least.address_bytes = TSRI_MIN(least.address_bytes, all[rank].limits.address_bytes);
+    }
+    tsri_control voters = all_ranks(context);
+    return tsri_share_memory(&voters, count, context->member_buffer, least);
 }
 
 /* Allocates nothing after its last vote, when there is no way left to tell the others. */
@@ -203,15 +139,19 @@ static tsr_status bootstrap(tsr_context *context)
 {
     tsri_table nodes = {0};
     tsr_status status = tsri_table_reserve(&nodes, (size_t)context->size);
-    identity own = {identify_host(),
+    identity own = {host_name(),
+                    boot_id(),
                     (uint64_t)tsri_now_ns(),
                     context->opts.max_message_bytes,
                     context->opts.ranks_per_node,
                     context->opts.no_peer_memory != 0,
+                    tsri_own_limits(),
                     tsri_own_cores()};
     identity *all;
-    status = gather(context, status, &own, sizeof own, &all);
+    tsri_control voters = all_ranks(context);
+    status = tsri_vote_and_gather(&voters, status, &own, sizeof own, (void **)&all);
     if (status == TSR_OK) {
+        identify_hosts(context->size, all);
         context->recorder.job = tsri_hash(all->host, all->time);
         survey_host(context, all);
         find_nodes(context, all, &nodes);

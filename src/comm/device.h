@@ -58,6 +58,9 @@ typedef struct tsri_device {
     const tsri_stream_ops *streams; /* NULL on the host. */
     const tsri_net *net;            /* NULL if only peers can be reached. */
     bool uses_peers;                /* Peers are reached through their mailboxes. */
+    /* Why a device falls back from reading peers, or its net from a faster one; else NULL. */
+    const char *peers_fallback;
+    const char *net_fallback;
     size_t quantum; /* The bytes to receive on one channel between two chunks that are sent. */
     int most_terms; /* Of one task; 0 for no limit. */
 

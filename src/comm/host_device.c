@@ -20,13 +20,13 @@ enum view_key {
 static tsr_status allocate(void *self, tsr_memory memory, size_t bytes, void **out)
 {
     (void)memory;
-    return tsri_heap_alloc(&((tsr_context *)self)->heap, bytes, out);
+    return tsri_host_heap_alloc(&((tsr_context *)self)->heap, bytes, out);
 }
 
 static tsr_status release(void *self, tsr_memory memory, void *data)
 {
     (void)memory;
-    return tsri_heap_free(&((tsr_context *)self)->heap, data);
+    return tsri_host_heap_free(&((tsr_context *)self)->heap, data);
 }
 
 static tsr_status add(void *self, const tsri_task *task, void *stream)
@@ -40,19 +40,22 @@ static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *so
                    tsri_remote_view *view)
 {
     const tsr_context *context = self;
-    const tsri_heap *heap = &context->heap;
+    if (source->bytes < LEAST_EXPOSED_BYTES)
+        return false;
     view->address = (uintptr_t)source->data;
-    if (!peer->pid) {
-        view->key = SAME_PROCESS;
-    } else if (tsri_heap_holds(heap, source->data)) {
+    view->key = SAME_PROCESS;
+    if (!peer->pid)
+        return true;
+    const tsri_extent *extent = tsri_host_heap_find(&context->heap, source->data);
+    if (extent &&
+        extent->offset + extent->heap.bytes <= atomic_load(&peer->outbound->heap_mapped)) {
         view->key = IN_HEAP;
-        view->address -= (uintptr_t)heap->base;
-    } else {
-        view->key = BY_ATTACH;
-        return source->may_attach && peer->attachable && source->bytes >= TSRI_LEAST_ATTACH_BYTES &&
-               source->contiguous_bytes >= TSRI_LEAST_ATTACH_RUN;
+        view->address += extent->offset - (uintptr_t)extent->heap.base;
+        return true;
     }
-    return source->bytes >= LEAST_EXPOSED_BYTES;
+    view->key = BY_ATTACH;
+    return source->may_attach && peer->attachable && source->bytes >= TSRI_LEAST_ATTACH_BYTES &&
+           source->contiguous_bytes >= TSRI_LEAST_ATTACH_RUN;
 }
 
 static tsr_status resolve(void *self, const tsri_peer *peer, const tsri_remote_view *view,

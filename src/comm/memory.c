@@ -19,6 +19,7 @@ tsr_status tsr_buffer_alloc(tsr_context *context, tsr_memory memory, size_t byte
     TSRI_REQUIRE(out);
     *out = NULL;
     TSRI_REQUIRE(context);
+    TSRI_TRY(tsri_fork_check(context));
     TSRI_TRY(tsri_context_device(context, memory, &device));
     return bytes ? device->allocate(device->self, memory, bytes, out) : TSR_OK;
 }
@@ -30,5 +31,5 @@ tsr_status tsr_buffer_free(tsr_context *context, tsr_memory memory, void *buffer
         return TSR_OK;
     TSRI_REQUIRE(context);
     TSRI_TRY(tsri_context_device(context, memory, &device));
-    return device->release(device->self, memory, buffer);
+    return context->fork_guard.inherited ? TSR_OK : device->release(device->self, memory, buffer);
 }

@@ -48,8 +48,8 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     cpu_set_t cores = tsri_own_cores();
     context->crowded = tsri_cores_are_crowded(&cores, t->size);
     for (int i = 0; i < t->size; i++) {
-        context->peers[i] = (tsri_peer){
-            .segment = t->segments[i], .slot_bytes = SLOT_BYTES, .rank = i, .exit_fd = -1};
+        context->peers[i] =
+            (tsri_peer){.segment = t->segments[i], .slot_bytes = SLOT_BYTES, .rank = i};
         context->nodes[i] = context->opts.ranks_per_node ? i / context->opts.ranks_per_node : 0;
     }
     tsri_context_connect(context);

@@ -3,6 +3,7 @@
 #include <tessera/mpi.h>
 
 #include <assert.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,14 +12,21 @@
 #include "base/status.h"
 #include "comm/timeout.h"
 
-static_assert(sizeof(MPI_Request) <= sizeof(void *) && sizeof(MPI_Comm) <= sizeof(void *),
-              "handles are kept in pointers");
+static_assert(sizeof(MPI_Request) <= sizeof(void *), "requests are kept in pointers");
 
 typedef union handle {
     void *pointer;
     MPI_Request request;
-    MPI_Comm comm;
 } handle;
+
+typedef struct endpoint {
+    MPI_Comm comm;
+    int thread_level;
+    pthread_t creator; /* Below MPI_THREAD_SERIALIZED, it is MPI's main thread. */
+} endpoint;
+
+/* Under MPI_THREAD_SERIALIZED, the contexts of all threads take turns. No call waits with it. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
 static tsr_status check(int code, const char *call)
 {
@@ -30,109 +38,174 @@ static tsr_status check(int code, const char *call)
     return tsri_fail(TSR_ERR_SYSTEM, "%s: %s", call, text);
 }
 
-static MPI_Comm comm_of(void *user)
+static tsr_status refuse_thread(int level)
 {
-    return (handle){.pointer = user}.comm;
+    return tsri_fail(TSR_ERR_INVALID,
+                     "this call needs MPI, which at %s only its main thread may call: make it on "
+                     "that thread, or ask MPI_Init_thread() for MPI_THREAD_SERIALIZED",
+                     level == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED");
+}
+
+static bool may_call(const endpoint *self)
+{
+    return self->thread_level >= MPI_THREAD_SERIALIZED ||
+           pthread_equal(pthread_self(), self->creator);
+}
+
+static tsr_status check_thread(void *user)
+{
+    const endpoint *self = user;
+    return may_call(self) ? TSR_OK : refuse_thread(self->thread_level);
+}
+
+/* MPI is called between these two, if the first allows it. */
+static bool enter(const endpoint *self)
+{
+    if (self->thread_level == MPI_THREAD_SERIALIZED)
+        (void)pthread_mutex_lock(&turn);
+    return may_call(self);
+}
+
+static tsr_status leave(const endpoint *self, tsr_status status)
+{
+    if (self->thread_level == MPI_THREAD_SERIALIZED)
+        (void)pthread_mutex_unlock(&turn);
+    return status;
 }
 
 /* A context never sends more than 1 GiB at once, so lengths fit an int. */
 static tsr_status send(void *user, int peer, int tag, const void *data, size_t bytes,
                        void **request)
 {
+    const endpoint *self = user;
+    if (!enter(self))
+        return refuse_thread(self->thread_level);
     handle h = {0};
-    int code = MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, comm_of(user), &h.request);
+    int code = MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, self->comm, &h.request);
     *request = h.pointer;
-    return check(code, "MPI_Isend");
+    return leave(self, check(code, "MPI_Isend"));
 }
 
 static tsr_status receive(void *user, int peer, int tag, void *data, size_t bytes, void **request)
 {
+    const endpoint *self = user;
+    if (!enter(self))
+        return refuse_thread(self->thread_level);
     handle h = {0};
-    int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, tag, comm_of(user), &h.request);
+    int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, tag, self->comm, &h.request);
     *request = h.pointer;
-    return check(code, "MPI_Irecv");
+    return leave(self, check(code, "MPI_Irecv"));
 }
 
 static tsr_status test(void *user, void *request, bool *done)
 {
+    const endpoint *self = user;
+    if (!enter(self))
+        return refuse_thread(self->thread_level);
     handle h = {.pointer = request};
     int flag = 0;
-    (void)user;
     int code = MPI_Test(&h.request, &flag, MPI_STATUS_IGNORE);
     *done = flag != 0;
-    return check(code, "MPI_Test");
+    return leave(self, check(code, "MPI_Test"));
 }
 
 /* Only a receive that has not been matched can be relied on to cancel. */
 static bool cancel(void *user, void *request)
 {
+    if (!enter(user))
+        return false;
     handle h = {.pointer = request};
     int flag = 0;
-    (void)user;
     MPI_Cancel(&h.request);
     if (MPI_Test(&h.request, &flag, MPI_STATUS_IGNORE) == MPI_SUCCESS && !flag)
         MPI_Request_free(&h.request);
+    (void)leave(user, TSR_OK);
     return flag != 0;
 }
 
-static void close_comm(void *user)
+/* A thread that may not call MPI leaves the communicator to MPI_Finalize(). */
+static void close_endpoint(void *user)
 {
-    MPI_Comm comm = comm_of(user);
+    endpoint *self = user;
     int finalised = 0;
     MPI_Finalized(&finalised);
-    if (!finalised)
-        MPI_Comm_free(&comm);
+    if (!finalised && enter(self)) {
+        MPI_Comm_free(&self->comm);
+        (void)leave(self, TSR_OK);
+    }
+    free(self);
 }
 
-static tsr_status duplicate(MPI_Comm comm, double timeout, MPI_Comm *out)
+static tsr_status begin_duplicate(endpoint *self, MPI_Comm comm, handle *request)
 {
-    /* A duplication cannot be cancelled, so after a timeout its result must stay allocated. */
-    MPI_Comm *copy = malloc(sizeof(MPI_Comm));
-    if (!copy)
-        return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a communicator handle");
-    MPI_Request request;
-    tsr_status status = check(MPI_Comm_idup(comm, copy, &request), "MPI_Comm_idup");
+    int inter = 0;
+    (void)enter(self);
+    if (comm == MPI_COMM_NULL || MPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
+        return leave(
+            self, tsri_fail(TSR_ERR_INVALID, "the communicator is null or an intercommunicator"));
+    return leave(self, check(MPI_Comm_idup(comm, &self->comm, &request->request), "MPI_Comm_idup"));
+}
+
+static tsr_status duplicate(endpoint *self, MPI_Comm comm, double timeout)
+{
+    handle request = {0};
+    TSRI_TRY(begin_duplicate(self, comm, &request));
     int64_t start = tsri_now_ns();
-    for (int done = 0; status == TSR_OK && !done; sched_yield()) {
-        status = check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Comm_idup");
-        /* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
-        if (!done && (double)(tsri_now_ns() - start) > timeout * 1e9)
+    for (bool done;; sched_yield()) {
+        TSRI_TRY(test(self, request.pointer, &done));
+        if (done)
+            return TSR_OK;
+        if ((double)(tsri_now_ns() - start) > timeout * 1e9)
             return tsri_fail(TSR_ERR_TIMEOUT,
                              "timed out after %g s waiting for every rank to create its context",
                              timeout);
-        /* NOLINTEND(clang-analyzer-unix.Malloc) */
     }
-    if (status == TSR_OK)
-        *out = *copy;
-    free(copy);
-    return status;
+}
+
+/* MPI lets any thread ask these questions. */
+static tsr_status find_thread_level(int *level)
+{
+    int initialised = 0;
+    int finalised = 0;
+    int is_main = 0;
+    MPI_Initialized(&initialised);
+    MPI_Finalized(&finalised);
+    if (!initialised || finalised)
+        return tsri_fail(TSR_ERR_INVALID, "MPI is not initialised");
+    MPI_Query_thread(level);
+    MPI_Is_thread_main(&is_main);
+    return is_main || *level >= MPI_THREAD_SERIALIZED ? TSR_OK : refuse_thread(*level);
 }
 
 tsr_status tsr_context_create_mpi(MPI_Comm comm, const tsr_context_opts *opts, tsr_context **out)
 {
     if (out) /* tsr_context_create() refuses NULL, and tells the other ranks. */
         *out = NULL;
-    int initialised = 0;
-    int finalised = 0;
-    int inter = 0;
-    MPI_Initialized(&initialised);
-    MPI_Finalized(&finalised);
-    if (!initialised || finalised)
-        return tsri_fail(TSR_ERR_INVALID, "MPI is not initialised");
-    if (comm == MPI_COMM_NULL || MPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
-        return tsri_fail(TSR_ERR_INVALID, "the communicator is null or an intercommunicator");
-
-    handle own = {0};
-    TSRI_TRY(duplicate(comm, tsri_timeout_seconds(opts), &own.comm));
-    MPI_Comm_set_errhandler(own.comm, MPI_ERRORS_RETURN);
+    int level;
+    TSRI_TRY(find_thread_level(&level));
+    endpoint *self = malloc(sizeof *self);
+    if (!self)
+        return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a communicator handle");
+    *self = (endpoint){MPI_COMM_NULL, level, pthread_self()};
+    tsr_status status = duplicate(self, comm, tsri_timeout_seconds(opts));
+    if (status != TSR_OK) {
+        /* A duplication cannot be cancelled, so after a timeout its result must stay allocated. */
+        if (status != TSR_ERR_TIMEOUT)
+            free(self);
+        return status; /* NOLINT(clang-analyzer-unix.Malloc) */
+    }
     tsr_transport transport = {.struct_size = sizeof transport,
-                               .user = own.pointer,
+                               .user = self,
                                .send = send,
                                .receive = receive,
                                .test = test,
                                .cancel = cancel,
-                               .close = close_comm};
-    MPI_Comm_rank(own.comm, &transport.rank);
-    MPI_Comm_size(own.comm, &transport.size);
+                               .close = close_endpoint,
+                               .check_thread = level < MPI_THREAD_SERIALIZED ? check_thread : NULL};
+    (void)enter(self);
+    MPI_Comm_set_errhandler(self->comm, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(self->comm, &transport.rank);
+    MPI_Comm_size(self->comm, &transport.size);
+    (void)leave(self, TSR_OK);
     return tsr_context_create(&transport, opts, out);
 }

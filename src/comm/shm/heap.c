@@ -41,6 +41,11 @@ static char *find_gap(const tsri_heap *heap, size_t bytes)
     return NULL;
 }
 
+bool tsri_heap_has_room(const tsri_heap *heap, size_t bytes)
+{
+    return find_gap(heap, bytes) != NULL;
+}
+
 /* The first entry that is not below `data`. */
 static size_t find_entry(const tsri_heap *heap, const void *data)
 {
@@ -110,8 +115,8 @@ tsr_status tsri_heap_free(tsri_heap *heap, void *buffer)
 
 void tsri_heap_finish(tsri_heap *heap)
 {
-    while (heap->count && !heap->abandoned)
+    while (heap->count)
         (void)tsri_heap_free(heap, heap->allocations[heap->count - 1].data);
     free(heap->allocations);
-    *heap = (tsri_heap){.abandoned = heap->abandoned};
+    *heap = (tsri_heap){0};
 }

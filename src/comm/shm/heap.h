@@ -1,4 +1,4 @@
-/* The host memory behind tsr_buffer_alloc(). */
+/* An allocator of buffers, whose bookkeeping lies outside the memory that it deals out. */
 #ifndef TSRI_COMM_SHM_HEAP_H
 #define TSRI_COMM_SHM_HEAP_H
 
@@ -9,13 +9,11 @@ typedef struct tsri_allocation {
     size_t bytes;
 } tsri_allocation;
 
-/* Peers map all of a shared heap once, so running a plan never has to map a buffer. With no
- * `base`, buffers come from the C library. */
+/* With no `base`, buffers come from the C library. */
 typedef struct tsri_heap {
     char *base;
     size_t bytes;
     bool on_device;               /* Its pages are not the host's to advise on. */
-    bool abandoned;               /* A transfer that could not be cancelled may be using it. */
     tsri_allocation *allocations; /* By address. */
     size_t count;
     size_t capacity;
@@ -25,8 +23,10 @@ typedef struct tsri_heap {
 tsr_status tsri_heap_alloc(tsri_heap *heap, size_t bytes, void **out);
 tsr_status tsri_heap_free(tsri_heap *heap, void *buffer);
 
-/* Frees the remaining buffers; the mapping is its owner's to remove. An abandoned heap keeps
- * both. */
+/* Whether a heap with a `base` has a gap for such a buffer. */
+bool tsri_heap_has_room(const tsri_heap *heap, size_t bytes);
+
+/* Frees the remaining buffers; the mapping is its owner's to remove. */
 void tsri_heap_finish(tsri_heap *heap);
 
 static inline bool tsri_heap_holds(const tsri_heap *heap, const void *data)

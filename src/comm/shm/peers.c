@@ -1,15 +1,16 @@
 #include "comm/shm/peers.h"
 
 #include <linux/futex.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/integer.h"
+#include "comm/shm/process.h"
 
 static size_t fifo_bytes(size_t slot_bytes)
 {
@@ -19,7 +20,7 @@ static size_t fifo_bytes(size_t slot_bytes)
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
 {
     return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * fifo_bytes(slot_bytes),
-                         64 << 10);
+                         TSRI_GRANULE);
 }
 
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index)
@@ -58,9 +59,23 @@ static uint8_t swap_buffer(tsri_peer *peer)
     return coldest;
 }
 
+__attribute__((cold, noinline)) static void follow_heap(tsri_peer *peer)
+{
+    peer->heap_seen = atomic_load(&peer->segment->heap_bytes);
+    char *heap = mremap(peer->heap, peer->heap_bytes, peer->heap_seen, MREMAP_MAYMOVE);
+    atomic_store(&peer->inbound->heap_unmappable, heap == MAP_FAILED);
+    if (heap == MAP_FAILED)
+        return;
+    peer->heap = heap;
+    peer->heap_bytes = peer->heap_seen;
+    atomic_store(&peer->inbound->heap_mapped, peer->heap_bytes);
+}
+
 void tsri_peer_release(tsri_peer *peer)
 {
     peer->inbound->swapped[peer->taken % TSRI_SLOTS] = swap_buffer(peer);
+    if (atomic_load(&peer->segment->heap_bytes) != peer->heap_seen)
+        follow_heap(peer);
     atomic_store(&peer->inbound->released, ++peer->taken);
     if (atomic_load(&peer->segment->asleep))
         tsri_segment_wake(peer->segment);
@@ -80,9 +95,8 @@ void tsri_segment_sleep(tsri_segment *own, int64_t ns)
 
 bool tsri_peer_is_gone(const tsri_peer *peer, bool ask_system)
 {
-    struct pollfd exited = {.fd = peer->exit_fd, .events = POLLIN};
     return atomic_load(&peer->segment->state) != TSRI_PEER_ALIVE ||
-           (ask_system && peer->exit_fd >= 0 && poll(&exited, 1, 0) > 0);
+           (ask_system && peer->pid && tsri_process_has_ended(peer->pid, peer->start_time));
 }
 
 tsr_status tsri_peer_check(const tsri_peer *peer)

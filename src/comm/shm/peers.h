@@ -19,7 +19,8 @@
 enum {
     TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOTS,
-    TSRI_LINE = 128 /* Cache lines are fetched in pairs. */
+    TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
+    TSRI_GRANULE = 64 << 10 /* A multiple of any page size. */
 };
 
 typedef enum tsri_peer_state {
@@ -31,6 +32,7 @@ typedef enum tsri_peer_state {
 typedef struct tsri_segment {
     alignas(TSRI_LINE) atomic_uint asleep; /* A futex. */
     atomic_int state;
+    atomic_size_t heap_bytes; /* The length of this rank's shared heap, which only grows. */
     atomic_bool maps_devices; /* This rank may have its peers' device memory mapped. */
     alignas(TSRI_LINE) atomic_uint reading; /* Odd while this rank reads a thread's buffers. */
     /* Final once the state is FAILED: the rank on which the failure began, and its message. */
@@ -53,6 +55,9 @@ typedef struct tsri_fifo {
     alignas(TSRI_LINE) atomic_uint_least64_t released;
     uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
     uint8_t swapped[TSRI_SLOTS]; /* The buffer given for each slot's, or TSRI_NO_SLOT_BUFFER. */
+    /* How much of the writer's heap the reader has mapped. The writer exposes nothing beyond. */
+    alignas(TSRI_LINE) atomic_size_t heap_mapped;
+    atomic_bool heap_unmappable; /* The reader's last try to map more failed. */
     tsri_slot slots[TSRI_SLOTS];
 } tsri_fifo;
 
@@ -69,15 +74,16 @@ typedef struct tsri_peer {
         spares[TSRI_SLOTS]; /* The buffers that this rank may fill, least recently used first. */
     uint8_t spare_count;
     uint8_t open_buffer; /* The one being read. */
-    const char *heap;    /* The peer's shared heap as mapped here; NULL for a thread. */
-    size_t heap_bytes;
+    char *heap;          /* The peer's shared heap as mapped here, read-only; NULL for a thread. */
+    size_t heap_bytes;   /* The length of that mapping. */
+    size_t heap_seen;    /* The length of the heap when this rank last tried to map it. */
     int rank;
-    pid_t pid;       /* 0 for a thread. */
-    int exit_fd;     /* Readable once the process has ended; -1 if there is none. */
-    bool attachable; /* Each of the two may read the other's private memory. */
+    pid_t pid;           /* 0 for a thread. */
+    uint64_t start_time; /* Tells the process from a later one with its id. */
+    bool attachable;     /* Each of the two may read the other's private memory. */
 } tsri_peer;
 
-/* The size of a segment, up to its heap; a multiple of any page size. */
+/* The size of a segment, up to its heap; a multiple of TSRI_GRANULE. */
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes);
 
 /* Finds the two FIFOs between the ranks at two indices of their node. */
@@ -133,7 +139,9 @@ static inline void tsri_peer_post(tsri_peer *peer, tsri_slot *slot)
         tsri_segment_wake(peer->segment);
 }
 
-/* Gives back the slot that is being read. Its payload must not be touched after. */
+/* Gives back the slot that is being read. Its payload must not be touched after, nor any address
+ * in the peer's heap: if that has grown, it is mapped anew. So any message, a vote's too, lets the
+ * peer expose its new buffers. If the mapping fails, the peer goes on copying them. */
 void tsri_peer_release(tsri_peer *peer);
 
 /* Sleeps until woken or for `ns`, if `asleep` is still set. */

@@ -1,5 +1,6 @@
 #include "comm/shm/segment.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,21 +8,22 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/integer.h"
 #include "comm/shm/attach.h"
+#include "comm/shm/process.h"
 
 enum {
     NAME_BYTES = 64
 };
 
-static bool limited(int resource)
+uint64_t tsri_resource_limit(int resource)
 {
     struct rlimit limit;
-    return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+    return getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX
+                                                                               : limit.rlim_cur;
 }
 
 static void name_segment(uint64_t nonce, char name[NAME_BYTES])
@@ -32,23 +34,17 @@ static void name_segment(uint64_t nonce, char name[NAME_BYTES])
 void tsri_segment_create(size_t bytes, tsri_segment_address *address)
 {
     *address = (tsri_segment_address){
-        .nonce_address = (uintptr_t)&address->nonce, .pid = getpid(), .fd = -1};
+        .nonce_address = (uintptr_t)&address->nonce, .pid = getpid(), .fd = -EFBIG};
     address->nonce = tsri_hash(tsri_hash((uint64_t)address->pid, address->nonce_address),
                                (uint64_t)tsri_now_ns());
-    if (limited(RLIMIT_FSIZE)) /* Passing it would raise a signal. */
+    if (bytes > tsri_resource_limit(RLIMIT_FSIZE)) /* Passing it would raise a signal. */
         return;
-    /* The heap takes address space alone until it is used. */
-    if (!limited(RLIMIT_AS))
-        address->heap_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     char name[NAME_BYTES];
     name_segment(address->nonce, name);
     int fd = memfd_create(name, MFD_CLOEXEC);
-    if (fd < 0)
-        return;
-    if (fchmod(fd, S_IRUSR | S_IWUSR) == 0 &&
-        ftruncate(fd, (off_t)(bytes + address->heap_bytes)) == 0)
-        address->fd = fd;
-    else
+    bool made = fd >= 0 && fchmod(fd, S_IRUSR | S_IWUSR) == 0 && ftruncate(fd, (off_t)bytes) == 0;
+    address->fd = made ? fd : -errno;
+    if (!made && fd >= 0)
         close(fd);
 }
 
@@ -59,9 +55,10 @@ static int open_segment(const tsri_segment_address *address)
     char target[2 * NAME_BYTES] = "";
     (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", address->pid, address->fd);
     name_segment(address->nonce, name);
-    if (readlink(path, target, sizeof target - 1) < 0 || !strstr(target, name))
+    if (readlink(path, target, sizeof target - 1) < 0)
         return -1;
-    return open(path, O_RDWR | O_CLOEXEC);
+    errno = ESRCH; /* The id names another process here. */
+    return strstr(target, name) ? open(path, O_RDWR | O_CLOEXEC) : -1;
 }
 
 static void *map(int fd, size_t offset, size_t bytes, int protection)
@@ -75,18 +72,20 @@ static void *map(int fd, size_t offset, size_t bytes, int protection)
 
 bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, bool own, tsri_peer *peer)
 {
-    int fd = address->fd < 0 ? -1 : open_segment(address);
+    int fd = open_segment(address);
     if (fd < 0)
         return false;
-    peer->pid = address->pid;
-    peer->exit_fd = own ? -1 : (int)syscall(SYS_pidfd_open, address->pid, 0);
     peer->segment = map(fd, 0, bytes, PROT_READ | PROT_WRITE);
-    peer->heap_bytes = address->heap_bytes;
-    if (peer->heap_bytes)
+    peer->heap_bytes = TSRI_GRANULE;
+    if (peer->segment)
         peer->heap = map(fd, bytes, peer->heap_bytes, own ? PROT_READ | PROT_WRITE : PROT_READ);
-    peer->attachable = tsri_attach_probe(address->pid, address->nonce_address, address->nonce);
+    int error = errno;
     close(fd);
-    return peer->segment && (peer->heap || !peer->heap_bytes);
+    peer->pid = address->pid;
+    peer->start_time = tsri_process_start_time(address->pid);
+    peer->attachable = tsri_attach_probe(address->pid, address->nonce_address, address->nonce);
+    errno = error;
+    return peer->heap != NULL;
 }
 
 void tsri_segment_unmap(tsri_peer *peer, size_t bytes)
@@ -94,8 +93,6 @@ void tsri_segment_unmap(tsri_peer *peer, size_t bytes)
     if (peer->segment)
         munmap(peer->segment, bytes);
     if (peer->heap)
-        munmap((void *)peer->heap, peer->heap_bytes);
-    if (peer->pid && peer->exit_fd >= 0)
-        close(peer->exit_fd);
+        munmap(peer->heap, peer->heap_bytes);
     *peer = (tsri_peer){0};
 }

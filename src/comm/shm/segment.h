@@ -9,17 +9,20 @@
 typedef struct tsri_segment_address {
     uint64_t nonce; /* Tells the segment from what the same numbers name in another container. */
     uint64_t nonce_address;
-    uint64_t heap_bytes;
     int32_t pid;
-    int32_t fd; /* -1 if there is no segment. */
+    int32_t fd; /* If there is no segment, the negative of the errno. */
 } tsri_segment_address;
 
-/* Makes a segment with mailboxes of `bytes` and a heap. The caller closes `fd` once the peers have
- * mapped it, and keeps `address` in place until then. */
+/* Makes a segment, whose file has `bytes` for the mailboxes and then the heap. The caller closes
+ * `fd` once the peers have mapped it, and keeps `address` in place until then. */
 void tsri_segment_create(size_t bytes, tsri_segment_address *address);
 
-/* Fills in the peer's segment, heap and process. Only its owner may write to a heap. */
+/* Fills in the peer's segment, process and heap, of which TSRI_GRANULE bytes are mapped. `bytes` is
+ * the length of the mailboxes. Only its owner may write to a heap. A failure sets errno. */
 bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, bool own, tsri_peer *peer);
+
+/* This process's limit on a resource; UINT64_MAX for none. */
+uint64_t tsri_resource_limit(int resource);
 
 /* Accepts a peer that is partly mapped, or all zeros. */
 void tsri_segment_unmap(tsri_peer *peer, size_t bytes);
