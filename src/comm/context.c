@@ -41,6 +41,7 @@ static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *
 static tsr_status populate(tsr_context *context, const tsr_context_opts *opts)
 {
     size_t size = (size_t)context->size;
+    TSRI_TRY(tsri_fork_guard_add(context));
     context->opts = *opts;
     context->opts.trace_dir = opts->trace_dir ? tsri_strdup(opts->trace_dir) : NULL;
     context->timeout_ns = (int64_t)(opts->timeout_seconds * 1e9);
@@ -88,6 +89,7 @@ void tsri_context_connect(tsr_context *context)
         if (i != own)
             context->peer_of[context->peers[i].rank] = &context->peers[i];
     }
+    context->checks_caller = context->transport.check_thread && context->peer_count < context->size;
     tsri_host_device_init(context);
 }
 
@@ -99,7 +101,7 @@ static void detach(tsr_context *context, tsri_attachment *attachment)
 
 void tsr_context_destroy(tsr_context *context)
 {
-    if (!context)
+    if (!context || context->fork_guard.inherited)
         return;
     if (context->first_job)
         tsr_context_abort(context, "its context was destroyed during a run");
@@ -110,7 +112,7 @@ void tsr_context_destroy(tsr_context *context)
         if (context->devices[i].close)
             context->devices[i].close(context->devices[i].self);
     tsri_peers_leave(context->segment, context->peer_count, context->peers, 0, NULL);
-    tsri_heap_finish(&context->heap);
+    tsri_host_heap_finish(&context->heap);
     detach(context, &context->mailboxes);
     if (context->transport.close)
         context->transport.close(context->transport.user);
@@ -128,6 +130,7 @@ void tsr_context_destroy(tsr_context *context)
     free(context->member_buffer);
     free(context->control_buffer);
     free(context->setup_buffer);
+    tsri_fork_guard_remove(context);
     free(context);
 }
 
@@ -165,6 +168,7 @@ const int *tsr_context_nodes(const tsr_context *context)
 tsr_status tsr_context_dump_trace(const tsr_context *context, const char *directory)
 {
     TSRI_REQUIRE(context);
+    TSRI_TRY(tsri_fork_check(context));
     if (!directory)
         directory = context->opts.trace_dir;
     TSRI_REQUIRE(directory);

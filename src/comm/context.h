@@ -3,10 +3,11 @@
 #define TSRI_COMM_CONTEXT_H
 
 #include "comm/device.h"
+#include "comm/fork.h"
 #include "comm/group.h"
 #include "comm/progress.h"
 #include "comm/scratch.h"
-#include "comm/shm/heap.h"
+#include "comm/shm/host_heap.h"
 #include "comm/vote.h"
 
 enum {
@@ -44,8 +45,9 @@ struct tsr_context {
     tsri_peer *peers;          /* Ascending, this rank included. */
     tsri_peer **peer_of;       /* By rank; NULL for this rank and those that are not peers. */
     tsri_attachment mailboxes; /* Owns the segments. */
-    tsri_heap heap;
-    char *bounce; /* For what is read by cross-memory attach on its way to a kernel. */
+    tsri_host_heap heap;
+    char sharing_failure[192]; /* Why this node's processes share no memory; empty if they do. */
+    char *bounce;              /* For what is read by cross-memory attach on its way to a kernel. */
 
     const tsri_host_kernels *kernels;
     tsri_net host_net;
@@ -53,8 +55,10 @@ struct tsr_context {
 
     tsri_job *first_job;
     tsri_job *last_job;
-    int64_t idle_ns;      /* How long the first job has been stuck. */
-    int64_t last_idle_ns; /* When `idle_ns` was counted; 0 if the job has moved since. */
+    int64_t idle_ns;           /* How long the first job has been stuck. */
+    int64_t last_idle_ns;      /* When `idle_ns` was counted; 0 if the job has moved since. */
+    bool checks_caller;        /* A call may be refused for its thread or process: see caller.h. */
+    bool queue_uses_transport; /* Kept only with `checks_caller`. */
     tsr_status status;
     char failure[TSRI_MESSAGE_BYTES];
 
@@ -67,6 +71,7 @@ struct tsr_context {
     tsri_attachment plan_cache;
     tsri_attachment collectives;
     tsri_scratch_pool scratch;
+    tsri_fork_guard fork_guard;
 
     /* From the tuning, for tsr_plan_opts. */
     double round_cost;
