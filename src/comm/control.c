@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "comm/caller.h"
 #include "comm/context.h"
 
 typedef struct message {
@@ -304,6 +305,7 @@ tsr_status tsri_control_all_gather(const tsri_control *control, const void *mine
 tsr_status tsri_group_barrier(tsr_context *context, tsri_group *group)
 {
     TSRI_TRY(tsri_context_check(context));
+    TSRI_TRY(tsri_check_thread_for(context, group));
     tsri_ticket ticket = tsri_record_collective(&context->recorder, &group->trace, 0, TSRI_NO_STEP,
                                                 (tsri_trace_collective){.op = TSRI_TRACE_BARRIER});
     char token = 0;

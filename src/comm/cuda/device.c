@@ -1,6 +1,7 @@
 /* The CUDA device table: memory, tasks and the order of runs. */
 #include "base/integer.h"
 #include "base/memory.h"
+#include "comm/caller.h"
 #include "comm/cuda/gpu.h"
 
 typedef struct run_event {
@@ -266,5 +267,6 @@ tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
     stream_wait wait = {context->devices[TSR_MEMORY_CUDA].self, stream};
     if (!wait.gpu)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");
+    TSRI_TRY(tsri_check_thread(context, 0, NULL));
     return context->services->poll(context, "a stream", probe_stream, &wait);
 }

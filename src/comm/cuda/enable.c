@@ -1,6 +1,7 @@
 /* Choosing a device and a transport, together with the other ranks. */
 #include "base/memory.h"
 #include "base/options.h"
+#include "comm/caller.h"
 #include "comm/cuda/gpu.h"
 
 enum {
@@ -118,6 +119,10 @@ static tsr_status open_transports(tsri_gpu *gpu, const tsr_cuda_opts *opts, cons
         TSRI_TRY(tsri_gpu_agree(context, enable_peer_access(gpu, all)));
         return tsri_events_open(gpu);
     }
+    if (automatic && are_threads(context))
+        gpu->device.peers_fallback = "the devices cannot read each other's memory";
+    else if (opts->ipc && !are_threads(context) && !context->opts.no_peer_memory)
+        gpu->device.peers_fallback = "IPC needs shared memory, which this node lacks";
     if (opts->ipc && !are_threads(context))
         TSRI_TRY(tsri_gpu_agree(context, tsri_ipc_open(gpu, opts->ipc_heap_bytes)));
     if (automatic && (context->size == 1 || (gpu->ipc && context->peer_count == context->size)))
@@ -130,6 +135,8 @@ static tsr_status open_transports(tsri_gpu *gpu, const tsr_cuda_opts *opts, cons
                           .chunk_bytes = STAGED_CHUNK_BYTES,
                           .large_bytes = STAGED_LARGE_BYTES};
     gpu->device.net = &gpu->net;
+    context->checks_caller = context->transport.check_thread != NULL;
+    gpu->device.net_fallback = automatic ? "Tessera was built without NCCL" : NULL;
     return TSR_OK;
 }
 
@@ -152,6 +159,9 @@ tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *gi
     if (context->services->context_bytes != sizeof *context)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
                          "libtessera and libtessera_cuda are from different builds");
+    if (context->fork_guard.inherited) /* CUDA must not be touched. */
+        return tsr_context_status(context);
+    TSRI_TRY(tsri_check_thread_for(context, context->world));
     tsr_cuda_opts opts = {0};
     tsri_gpu *gpu = tsri_calloc(1, sizeof *gpu);
     if (!gpu)
