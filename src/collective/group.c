@@ -46,6 +46,7 @@ static void destroy_state(tsr_context *context, void *data)
 
 tsr_status tsri_get_coll_state(tsr_context *context, tsri_coll_state **out)
 {
+    TSRI_TRY(tsri_fork_check(context));
     if (!context->collectives.data) {
         void *state = tsri_calloc(1, sizeof **out);
         if (!state)

@@ -1,5 +1,6 @@
 /* Running a batch: compiling it, recording it, checking the other ranks and starting it. */
 #include "collective/compiled.h"
+#include "comm/caller.h"
 
 static tsri_trace_collective trace_of(const tsri_request *request)
 {
@@ -49,14 +50,38 @@ static bool needs_vote_each_time(const tsr_group *group)
     return needs && !group->calls.unchecked;
 }
 
+static uint64_t signature_of(const tsr_group *group, const tsri_compiled *compiled)
+{
+    return compiled ? compiled->signature : tsri_call_key_signature(group, &group->calls.key);
+}
+
+static bool needs_vote(const tsr_group *group, uint64_t signature)
+{
+    return group->agreed[signature % TSRI_AGREED_CALLS] != signature || needs_vote_each_time(group);
+}
+
+static tsr_status check_thread(const tsr_group *group, const tsri_compiled *compiled)
+{
+    tsr_context *context = group->context;
+    const tsri_call_key *key = &group->calls.key;
+    const tsri_device *device = &context->devices[key->requests->memory];
+    if (tsri_request_is_transfer(key->requests)) {
+        for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+            TSRI_TRY(tsri_check_thread_for_run(context, device, 1, &group->ranks[r->peer]));
+        return TSR_OK;
+    }
+    if (device->streams && needs_vote(group, signature_of(group, compiled)))
+        TSRI_TRY(tsri_check_thread_for(context, group->registered));
+    return tsri_check_thread_for_run(context, device, group->size, group->ranks);
+}
+
 static tsr_status join_collective(tsr_group *group, const tsri_compiled *compiled,
                                   tsr_status status, const tsri_ticket *ticket)
 {
     tsr_context *context = group->context;
-    uint64_t signature =
-        compiled ? compiled->signature : tsri_call_key_signature(group, &group->calls.key);
+    uint64_t signature = signature_of(group, compiled);
     uint64_t *agreed = &group->agreed[signature % TSRI_AGREED_CALLS];
-    if (*agreed == signature && !needs_vote_each_time(group)) {
+    if (!needs_vote(group, signature)) {
         /* The others have gone ahead. */
         return status == TSR_OK ? TSR_OK : tsri_context_fail(context, status, NULL);
     }
@@ -99,6 +124,8 @@ tsr_status tsri_calls_run(tsr_group *group)
         status = get_scratch(group, compiled->cached.run, captured);
     if (status != TSR_OK && !collective)
         return status;
+    if (context->checks_caller)
+        TSRI_TRY(check_thread(group, compiled));
     tsri_ticket ticket = record(group);
     if (collective)
         status = join_collective(group, compiled, status, &ticket);

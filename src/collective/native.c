@@ -1,6 +1,7 @@
 /* Handing calls to a net's own collectives. */
 #include "exec/native.h"
 #include "collective/compiled.h"
+#include "comm/caller.h"
 
 static const tsri_net *net_of(const tsr_group *group, tsr_memory memory)
 {
@@ -13,6 +14,7 @@ tsr_status tsri_native_settle(tsr_group *group, tsr_memory memory)
     const tsri_net *net = net_of(group, memory);
     if (!net || group->native_settled)
         return TSR_OK;
+    TSRI_TRY(tsri_check_thread_for(group->context, group->registered));
     tsri_control voters =
         tsri_control_over(group->context, group->registered, "setting up a communicator");
     tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP,

@@ -1,6 +1,7 @@
 /* Loading a tuning file, so that all ranks have the same tuning or all fail. */
 #include "base/memory.h"
 #include "collective/registry.h"
+#include "comm/caller.h"
 
 enum {
     MOST_BYTES = 4 << 20
@@ -52,6 +53,7 @@ static tsr_status check_names(const tsri_coll_state *state, const tsri_tuning *t
 tsr_status tsr_context_load_tuning(tsr_context *context, const char *path)
 {
     TSRI_REQUIRE(context);
+    TSRI_TRY(tsri_check_thread_for(context, context->world));
     char *text = NULL;
     size_t bytes = 0;
     tsri_control all = tsri_control_over(context, context->world, "loading the tuning");

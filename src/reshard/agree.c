@@ -2,6 +2,7 @@
  * plan, and settle on one configuration for their runs. */
 #include <stdio.h>
 
+#include "comm/caller.h"
 #include "reshard/executor.h"
 
 static const char purpose[] = "agreement on a plan";
@@ -72,6 +73,7 @@ static tsr_status vote_without_group(tsr_context *context, const tsr_executor *e
     }
     if (tsri_member_index(voters.size, voters.members, context->rank) < 0)
         return status;
+    TSRI_TRY(tsri_check_thread(context, voters.size, voters.members));
     /* Without the group the vote would go unrecorded here, and this rank's sequence numbers would
      * trail the others' for good. */
     char own[TSRI_MESSAGE_BYTES];
@@ -79,7 +81,8 @@ static tsr_status vote_without_group(tsr_context *context, const tsr_executor *e
     (void)snprintf(own, sizeof own, "%s", tsr_last_error());
     (void)tsri_group_find(context, voters.size, voters.members, &group);
     tsri_ballot ballot;
-    return hold_vote(&voters, group, executor, tsr_fail(status, "%s", own), &ballot);
+    (void)tsr_fail(status, "%s", own);
+    return hold_vote(&voters, group, executor, status, &ballot);
 }
 
 static tsr_status prepare(tsr_executor *executor, tsri_run_config config)
@@ -102,6 +105,7 @@ tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr
     if (!group)
         return status == TSR_OK ? TSR_OK
                                 : vote_without_group(context, executor, status, count, moves);
+    TSRI_TRY(tsri_check_thread_for(context, group));
     tsri_control voters = tsri_control_over(context, group, purpose);
     tsri_ballot ballot;
     TSRI_TRY(hold_vote(&voters, group, executor, status, &ballot));

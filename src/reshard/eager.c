@@ -151,7 +151,12 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
         executor->tensors.named = moves;
         status = bind(executor, buffers, r.opts.stream);
     }
-    status = tsri_executor_agree(context, executor, status, count, moves);
+    /* A thread is refused before the vote, when the call has not met the other ranks. */
+    tsr_status allowed = context->checks_caller && executor && executor->run
+                             ? tsri_executor_check_thread(executor)
+                             : TSR_OK;
+    status =
+        allowed == TSR_OK ? tsri_executor_agree(context, executor, status, count, moves) : allowed;
     if (executor)
         executor->tensors.named = executor->plan->moves;
     if (is_new && status == TSR_OK)

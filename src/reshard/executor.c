@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/options.h"
+#include "comm/caller.h"
 #include "reshard/lowering.h"
 
 enum {
@@ -102,10 +103,11 @@ void tsri_executor_free(tsr_executor *executor)
 
 void tsr_executor_destroy(tsr_executor *executor)
 {
-    tsr_context *context = executor ? executor->context : NULL;
+    if (!executor || executor->context->fork_guard.inherited)
+        return;
+    tsr_context *context = executor->context;
     tsri_executor_free(executor);
-    if (context)
-        tsri_scratch_trim(context, SCRATCH_SLACK);
+    tsri_scratch_trim(context, SCRATCH_SLACK);
 }
 
 size_t tsr_executor_scratch_bytes(const tsr_executor *executor)
@@ -121,8 +123,8 @@ tsr_status tsri_executor_check_alignment(const tsr_executor *executor)
     return tsri_tensors_blame(&executor->tensors, index);
 }
 
-tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers, void *stream,
-                              bool *captured)
+inline tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers,
+                                     void *stream, bool *captured)
 {
     const tsri_device *device = executor->device;
     *captured = false;
@@ -138,6 +140,12 @@ tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers
     return device->streams->check_stream(device->self, stream, executor->group->size > 1, captured);
 }
 
+__attribute__((noinline)) tsr_status tsri_executor_check_thread(const tsr_executor *executor)
+{
+    return tsri_check_thread_for_run(executor->context, executor->device, executor->group->size,
+                                     executor->group->members);
+}
+
 tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
 {
     TSRI_REQUIRE(executor);
@@ -147,15 +155,31 @@ tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers
     if (tsri_run_in_flight(executor->run))
         return tsri_fail(TSR_ERR_INVALID,
                          "this executor's last run is still in flight; wait for it first");
+    if (executor->context->checks_caller)
+        TSRI_TRY(tsri_executor_check_thread(executor));
     bool captured;
     TSRI_TRY(tsri_executor_bind(executor, buffers, stream, &captured));
     return tsri_run_start(executor->run, executor->plan->hash, stream, captured);
+}
+
+/* Waiting advances the context's queue. */
+__attribute__((noinline)) static tsr_status check_caller(const tsr_executor *executor)
+{
+    tsr_context *context = executor->context;
+    if (context->status != TSR_OK)
+        return tsri_fork_check(context);
+    bool waits = context->first_job && executor->run &&
+                 (executor->device->streams || tsri_run_in_flight(executor->run));
+    return waits ? tsri_check_thread(context, 0, NULL) : TSR_OK;
 }
 
 tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
 {
     TSRI_REQUIRE(executor);
     TSRI_REQUIRE(done);
+    *done = false;
+    if (executor->context->checks_caller)
+        TSRI_TRY(check_caller(executor));
     *done = true;
     return executor->run ? tsri_run_test(executor->run, done) : TSR_OK;
 }
@@ -163,6 +187,8 @@ tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
 tsr_status tsr_executor_wait(tsr_executor *executor)
 {
     TSRI_REQUIRE(executor);
+    if (executor->context->checks_caller)
+        TSRI_TRY(check_caller(executor));
     return executor->run ? tsri_run_wait(executor->run) : TSR_OK;
 }
 

@@ -41,4 +41,7 @@ tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *buffers
 /* Local. Checks the bound buffers against the steps that are now native. */
 tsr_status tsri_executor_check_alignment(const tsr_executor *executor);
 
+/* For an executor with a run: refuses a thread that may not start it. */
+tsr_status tsri_executor_check_thread(const tsr_executor *executor);
+
 #endif
