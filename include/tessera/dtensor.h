@@ -1,8 +1,12 @@
 /** @file
- * Distributed tensors: a layout, a dtype and this rank's row-major local tensor, in host memory.
+ * Distributed tensors: a layout, a dtype and this rank's row-major local tensor.
  *
  * A tensor owns its local buffer, which comes from tsr_buffer_alloc(). A rank outside the mesh
  * has a tensor too, with nothing in it.
+ *
+ * A tensor is in host memory, or in CUDA memory with a stream. Every `full` and `local` below is in
+ * the tensor's memory. With CUDA, calls return once their work is on the stream, and cannot be
+ * captured in a graph.
  */
 #ifndef TESSERA_DTENSOR_H
 #define TESSERA_DTENSOR_H
@@ -24,6 +28,26 @@ TSR_API tsr_status tsr_dtensor_from_local(tsr_context *context, const tsr_layout
                                           tsr_dtype dtype, const int64_t *local_shape,
                                           const void *local, tsr_dtensor **out);
 
+typedef struct tsr_dtensor_opts {
+    size_t struct_size;
+    /** A cudaStream_t for all work on the tensor, which it must outlive; ignored on the host. */
+    void *stream;
+    tsr_memory memory; /**< Where the tensor is. All ranks give the same. */
+    int32_t reserved;  /**< Zero. */
+} tsr_dtensor_opts;
+
+#define TSR_DTENSOR_OPTS_INIT TSR_STRUCT_INIT(tsr_dtensor_opts)
+
+/** The two calls above, for a tensor in any memory. */
+TSR_API tsr_status tsr_dtensor_from_full_with(tsr_context *context, const tsr_layout *layout,
+                                              tsr_dtype dtype, const void *full,
+                                              const tsr_dtensor_opts *opts, tsr_dtensor **out);
+TSR_API tsr_status tsr_dtensor_from_local_with(tsr_context *context, const tsr_layout *layout,
+                                               tsr_dtype dtype, const int64_t *local_shape,
+                                               const void *local, const tsr_dtensor_opts *opts,
+                                               tsr_dtensor **out);
+
+/** With CUDA, waits for the context's moves, with the deadline. */
 TSR_API void tsr_dtensor_destroy(tsr_dtensor *tensor);
 
 /** Lives as long as the tensor. */
@@ -37,7 +61,8 @@ TSR_API void *tsr_dtensor_local(const tsr_dtensor *tensor);
 /** The number of elements in the local tensor. */
 TSR_API int64_t tsr_dtensor_local_count(const tsr_dtensor *tensor);
 
-/** Collective over both meshes. Makes a new tensor with the same value in another layout. */
+/** Collective over both meshes. Makes a new tensor with the same value, memory and stream, in
+ * another layout. */
 TSR_API tsr_status tsr_dtensor_reshard(const tsr_dtensor *tensor, const tsr_layout *layout,
                                        tsr_dtensor **out);
 
