@@ -5,7 +5,7 @@ add_library(tessera_cli OBJECT main.c plan.c trace.c ../base/file.c
             common/files.c common/flags.c common/json_line.c common/lists.c common/print.c
             common/timing.c
             cases/cases.c cases/from_flags.c cases/outcomes.c
-            ranks/launch_threads.c ranks/setup.c ranks/storage.c ranks/team.c
+            ranks/launch_threads.c ranks/paths.c ranks/setup.c ranks/storage.c ranks/team.c
             layout/draw.c layout/layout.c layout/shards.c
             run/job.c run/progress.c run/run.c run/values.c
             infer/infer.c infer/json.c infer/text.c

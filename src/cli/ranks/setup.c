@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/print.h"
+#include "ranks/paths.h"
 
 #define AT(field) offsetof(setup, field)
 
@@ -23,6 +24,7 @@ const flag setup_flags[] = {
     {"--cuda-ipc", NULL, FLAG_SWITCH, AT(cuda_ipc),
      "let processes on one host read each other's GPU memory"},
     {"--max-message", "BYTES", FLAG_BYTES, AT(max_message), "split longer messages"},
+    {"--paths", NULL, FLAG_SWITCH, AT(paths), "say how rank 0 reaches each rank, and why"},
     {0},
 };
 
@@ -65,6 +67,7 @@ typedef struct launch {
     /* A failure that all ranks know of, which lets them end in order. */
     tsr_status agreed;
     char message[TEAM_MESSAGE_BYTES];
+    bool warned;
 } launch;
 
 static tsr_status run_rank(team *ranks, void *user)
@@ -74,12 +77,16 @@ static tsr_status run_rank(team *ranks, void *user)
     tsr_status status = TSR_OK;
     if (s->storage->open)
         status = team_agree(ranks, s->storage->open(ranks->context, s->backend, s->cuda_ipc));
+    if (status == TSR_OK && s->paths)
+        paths_print(ranks, s->storage->memory);
+    const bool warned = status == TSR_OK && !s->warned && paths_warn(ranks, s->storage->memory);
     if (status == TSR_OK)
         status = l->rank_main(ranks, l->user);
     const tsr_status dumped = s->trace ? tsr_context_dump_trace(ranks->context, NULL) : TSR_OK;
     status = team_agree(ranks, dumped == TSR_OK ? status : dumped);
     if (ranks->rank == s->world.rank) { /* One thread of each process. */
         l->agreed = status;
+        l->warned = warned;
         snprintf(l->message, sizeof l->message, "%s", tsr_last_error());
     }
     return team_status(ranks);
@@ -95,6 +102,7 @@ tsr_status setup_launch(setup *s, int threads, team_main rank_main, void *user)
     opts.trace_dir = s->trace;
     launch l = {.setup = s, .rank_main = rank_main, .user = user};
     const tsr_status status = s->world.launcher->launch(&s->world, threads, &opts, run_rank, &l);
+    s->warned |= l.warned;
     return status == TSR_OK && l.agreed != TSR_OK ? tsr_fail(l.agreed, "%s", l.message) : status;
 }
 

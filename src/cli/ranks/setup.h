@@ -17,10 +17,12 @@ typedef struct setup {
     size_t max_message;
     bool no_peer_memory;
     bool cuda_ipc;
+    bool paths;
     int32_t ranks_per_node; /* From the verb. */
     /* From setup_read(). */
     const storage *storage;
     team world;
+    bool warned; /* Of a fall-back, by an earlier launch. */
 } setup;
 
 extern const flag setup_flags[];
