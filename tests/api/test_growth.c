@@ -250,6 +250,8 @@ static void none_has_padding(void **state)
     assert_no_padding(tsr_reshard_opts);
     assert_no_padding(tsr_collective_opts);
     assert_no_padding(tsr_algorithm);
+    assert_no_padding(tsr_dtensor_opts);
+    assert_no_padding(tsr_path);
     assert_no_padding(tsr_cost);
     assert_no_padding(tsr_traffic);
 #ifdef HAVE_CUDA

@@ -50,6 +50,22 @@ class Program(unittest.TestCase):
     def test_threads_without_peer_access_use_nccl(self):
         self.assert_as_on_the_host("--device cuda", TESSERA_EMU_PEER_ACCESS="0")
 
+    @unittest.skipUnless(MPIEXEC, "NCCL")
+    def test_paths_are_shown_and_a_fallback_is_reported_once(self):
+        self.assertEqual(run("--device cuda")[1].stderr, "")
+        self.assertRegex(run("--device cuda --paths")[1].stderr, r"to ranks 1-\d+: events")
+        errors = run("--device cuda --repeat 1", TESSERA_EMU_PEER_ACCESS="0")[1].stderr
+        self.assertEqual(errors.count("nccl (the devices cannot read each other's memory)"), 1)
+        limited = [*MPIEXEC, "-n", "2", "sh", "-c", 'ulimit -f 8 && exec "$@"', "sh"]
+        errors = run(
+            "--backend mpi",
+            limited,
+            OMPI_MCA_btl="self,tcp",
+            PMIX_MCA_gds="hash",
+            OMPI_MCA_btl_tcp_if_include="lo",
+        )[1].stderr
+        self.assertRegex(errors, "slower path.*transport .rank 0 cannot make .*ulimit -f")
+
     @unittest.skipUnless(MPIEXEC, "processes")
     def test_processes(self):
         for flags in (

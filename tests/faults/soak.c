@@ -16,7 +16,7 @@
 #include "support/directory.h"
 
 enum {
-    RANKS = SOCKETS_MAX_RANKS,
+    RANKS = 4,
     MOST_ELEMENTS = 1 << 15,
     MOST_BYTES = MOST_ELEMENTS * 16,
     ALLOWED_GROWTH_KIB = 1024

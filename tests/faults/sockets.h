@@ -5,7 +5,7 @@
 #include <tessera/context.h>
 
 enum {
-    SOCKETS_MAX_RANKS = 4
+    SOCKETS_MAX_RANKS = 8
 };
 
 typedef struct sockets {
