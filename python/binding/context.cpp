@@ -2,18 +2,19 @@
 
 Connection::~Connection()
 {
-    if (process_ != getpid())
-        return;
     WithoutGil unlocked;
     tsr_context_destroy(handle);
 }
 
-tsr_status Connection::admit() const
+tsr_status Connection::admit()
 {
-    if (process_ != getpid())
-        return tsr_fail(TSR_ERR_INVALID, "a context cannot be used in a forked process");
     if (user_ == std::this_thread::get_id())
         return tsr_fail(TSR_ERR_INVALID, "a context cannot be used by its own transport");
+    /* The library refuses a forked child, but a mutex that was held at the fork never opens. */
+    if (mutex_.try_lock())
+        mutex_.unlock();
+    else if (process_ != getpid())
+        return tsr_fail(TSR_ERR_INVALID, "a context cannot be used in a forked process");
     return TSR_OK;
 }
 
@@ -40,8 +41,7 @@ void Connection::discard(Garbage garbage)
 
 void Connection::sweep()
 {
-    while (!garbage_.empty() && process_ == getpid() && user_ != std::this_thread::get_id() &&
-           mutex_.try_lock()) {
+    while (!garbage_.empty() && user_ != std::this_thread::get_id() && mutex_.try_lock()) {
         Garbage garbage = std::move(garbage_.back());
         garbage_.pop_back();
         {
@@ -225,6 +225,18 @@ nb::tuple context_nodes(const Context &context)
     return tuple_from(tsr_context_size(context->handle), tsr_context_nodes(context->handle));
 }
 
+nb::object context_path(const Context &context, int rank, const std::string &device)
+{
+    if (device != "cpu" && device != "cuda")
+        check(tsr_fail(TSR_ERR_INVALID, "the device \"%s\" is not cpu or cuda", device.c_str()));
+    tsr_memory memory = device == "cpu" ? TSR_MEMORY_HOST : TSR_MEMORY_CUDA;
+    tsr_path path = TSR_PATH_INIT;
+    context->call([&] { return tsr_context_path(context->handle, memory, rank, &path); });
+    return nb::module_::import_("tessera._records")
+        .attr("Path")("name"_a = path.name, "fallback"_a = path.fallback != 0,
+                      "reason"_a = nb::str(path.reason));
+}
+
 } // namespace
 
 void bind_contexts(nb::module_ &module)
@@ -238,6 +250,8 @@ void bind_contexts(nb::module_ &module)
         .def_prop_ro("size", [](const Context &c) { return tsr_context_size(c->handle); })
         .def_prop_ro("nodes", context_nodes, "The node of each rank, for Plan.")
         .def_prop_ro("failed", has_failed, "Whether an error has left it refusing all work.")
+        .def("path", context_path, "rank"_a, "device"_a = "cpu",
+             "How \"cpu\" or \"cuda\" data goes to a rank, and why.")
         .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
              "scratch_limit"_a = 0, "reproducible"_a = false,
              "Collective over the meshes. Plans through a cache, checks that the ranks agree and "

@@ -51,12 +51,12 @@ class Connection
     int cuda_device = -1;
 
   private:
-    tsr_status admit() const;
+    tsr_status admit();
     void conclude(tsr_status status, Arrays *borrowed);
     void sweep();
     void retain_if_abandoned(Arrays &arrays) const;
 
-    const pid_t process_ = getpid(); /* A forked child must leave the shared memory alone. */
+    const pid_t process_ = getpid();
     std::mutex mutex_;
     std::atomic<std::thread::id> user_{}; /* It holds the mutex. */
     std::vector<Garbage> garbage_;

@@ -23,7 +23,7 @@ from tessera._errors import (
     SystemFailureError,
     UnsupportedError,
 )
-from tessera._records import Box, Cost, Options, Traffic, Transport
+from tessera._records import Box, Cost, Options, Path, Traffic, Transport
 from tessera._threads import launch_threads
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "Options",
     "OutOfMemoryError",
     "Partial",
+    "Path",
     "PeerError",
     "Placement",
     "Plan",

@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Literal, TypeAlias
 
-from tessera._records import Box, Cost, Options, Traffic, Transport
+from tessera._records import Box, Cost, Options, Path, Traffic, Transport
 
 __version__: str
 
@@ -169,6 +169,7 @@ class Context:
     def nodes(self) -> tuple[int, ...]: ...
     @property
     def failed(self) -> bool: ...
+    def path(self, rank: int, device: str = "cpu") -> Path: ...
     def reshard(
         self,
         moves: Iterable[Move],

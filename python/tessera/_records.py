@@ -44,6 +44,16 @@ class Traffic:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Path:
+    """How data goes between two ranks, as in tsr_path."""
+
+    name: str
+    fallback: bool
+    """A faster way failed, though no option ruled it out."""
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """A context's settings, as in tsr_context_opts. Zero selects a default."""
 

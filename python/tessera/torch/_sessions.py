@@ -9,17 +9,19 @@ import dataclasses
 import os
 import zlib
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 import torch.distributed as dist
 
 import tessera
 from tessera.torch._layouts import on_mesh
+from tessera.torch._paths import warn_of_fallback
 from tessera.torch._transport import GroupTransport
 
 CACHED_PLANS = 1024
 WORLD = dist.distributed_c10d._world
+CudaTransport = Literal["auto", "nccl", "staged"]
 
 
 class Session:
@@ -41,7 +43,9 @@ class Session:
         with self:
             self.context = tessera.Context(GroupTransport(members, label), options)
             if self.is_cuda:
-                self.context.enable_cuda(torch.cuda.current_device())
+                self.context.enable_cuda(
+                    torch.cuda.current_device(), transport=registry.cuda_transport
+                )
 
     def __enter__(self) -> None:
         pass
@@ -79,6 +83,7 @@ class Registry:
     def __init__(self) -> None:
         self.group: dist.ProcessGroup | None = None
         self.options = tessera.Options()
+        self.cuda_transport: CudaTransport = "auto"
         self.generation = 0  # Calls of shutdown(), which keep a new context from old messages.
         self.sessions: dict[tuple[tuple[int, ...], str], Session] = {}
         self.routes: dict[Any, Any] = {}  # For redistribute(); they hold sessions.
@@ -87,6 +92,7 @@ class Registry:
         self.routes.clear()
         self.sessions.clear()
         self.options = tessera.Options()
+        self.cuda_transport = "auto"
         self.group = None
 
     def follow_default_group(self) -> None:
@@ -113,6 +119,9 @@ class Registry:
             options = dataclasses.replace(self.options, plan_cache_size=cache_size)
             label = f"tessera/{self.generation}/{device_type}/{','.join(map(str, members))}"
             session = Session(members, device_type, options, label)
+            # The session is kept first, since a filter may turn the warning into an error.
+            self.sessions[members, device_type] = session
+            warn_of_fallback(session.context, device_type, members)
         self.sessions[members, device_type] = session
         return session
 
@@ -120,14 +129,25 @@ class Registry:
 registry = Registry()
 
 
-def init(options: tessera.Options | None = None, *, device_type: str = "cpu") -> tessera.Context:
+def init(
+    options: tessera.Options | None = None,
+    *,
+    device_type: str = "cpu",
+    cuda_transport: CudaTransport = "auto",
+) -> tessera.Context:
     """Optional; collective over all ranks. Makes one context for every mesh of a device type.
 
     It drops the earlier contexts, so it is the way to set options, and to recover from a deadline.
+    `cuda_transport="nccl"` requires NCCL, where "auto" would warn and use Gloo.
     """
+    if cuda_transport not in get_args(CudaTransport):
+        raise tessera.InvalidError(
+            f"cuda_transport is {cuda_transport!r}, not auto, nccl or staged"
+        )
     shutdown()
     registry.follow_default_group()
     registry.options = options or tessera.Options()
+    registry.cuda_transport = cuda_transport
     return registry.session(range(dist.get_world_size()), device_type).context
 
 
