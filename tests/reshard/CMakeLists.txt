@@ -1,6 +1,7 @@
 tessera_test(dtensor test_dtensor.c)
 tessera_test(case_file test_case_file.c)
 tessera_test(plan_json test_plan_json.c)
+tessera_test(strides test_strides.c)
 tessera_test(sharing test_sharing.c)
 tessera_fails_allocations(sharing)
 target_link_options(test_sharing PRIVATE LINKER:--wrap=memcmp)
@@ -11,11 +12,14 @@ add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
 target_include_directories(tessera_trials PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_trials PUBLIC tessera_check PkgConfig::CMOCKA)
 
-foreach(name plan plan_memory plan_values traffic executor reproducible)
+foreach(name plan plan_memory plan_values traffic executor scratch reproducible averages)
   tessera_test(${name} test_${name}.c)
   target_link_libraries(test_${name} PRIVATE tessera_trials)
 endforeach()
+tessera_test(chains test_chains.c tracked.c)
+target_link_libraries(test_chains PRIVATE tessera_trials)
 tessera_fails_allocations(plan_memory)
+tessera_fails_allocations(scratch)
 target_compile_definitions(test_plan PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 tessera_test(threads test_threads.c team_threads.c)

@@ -28,6 +28,8 @@ typedef struct trial_opts {
     size_t scratch_limit;
     int ranks_per_node; /* 0 for the context's own nodes. */
     bool reproducible;
+    bool native_reductions;
+    bool check_once;
     bool shared;    /* Buffers come from tsr_buffer_alloc(). */
     bool strided;   /* Buffers are permuted, padded, reversed and unaligned at random. */
     bool workspace; /* The trial supplies it. */
@@ -47,7 +49,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 13,
+    TRIAL_SCENARIOS = 14,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

@@ -80,7 +80,7 @@ static void transposes_in_tiles_with_ragged_edges(void **state)
 
 static void fills_with_every_identity(void **state)
 {
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             tsri_task shape = matrix(2, 150, dtype, dtype);
             shape.input_count = 0;
@@ -97,8 +97,8 @@ static void fills_with_every_identity(void **state)
 
 static void casts_between_every_pair_of_types(void **state)
 {
-    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
-        for (tsr_dtype to = TSR_BOOL; tsr_dtype_size(to); to++) {
+    for (tsr_dtype from = TSR_BOOL; (int)from < TSRI_ARITHMETIC_END; from++) {
+        for (tsr_dtype to = TSR_BOOL; (int)to < TSRI_ARITHMETIC_END; to++) {
             const tsri_task shape = matrix(1, 251, from, to);
             if (!can_cast(from, to))
                 continue;
@@ -114,7 +114,7 @@ static void casts_between_every_pair_of_types(void **state)
 static void converts_every_code_as_the_host_does(void **state)
 {
     static const uint32_t tails[] = {0, 1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001};
-    for (tsr_dtype from = TSR_BOOL; tsr_dtype_size(from); from++) {
+    for (tsr_dtype from = TSR_BOOL; (int)from < TSRI_ARITHMETIC_END; from++) {
         if (tsri_dtype_accumulator(from) != TSR_F32)
             continue;
         const uint32_t rows = from == TSR_F32 ? TSRI_COUNT(tails) : 1;
@@ -138,7 +138,7 @@ static void converts_every_code_as_the_host_does(void **state)
 
 static void reduces_every_type_with_every_operator(void **state)
 {
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         for (tsr_op op = TSR_SUM; op <= TSR_ALL; op++) {
             for (int count = 1; count <= 5 && tsri_op_check(op, dtype) == TSR_OK; count++) {
                 const tsri_reduction reduction = {1, {{op, count}}};
@@ -156,7 +156,7 @@ static void reduces_every_type_with_every_operator(void **state)
 static void reduces_rows_of_every_type_as_vectors(void **state)
 {
     test_rig *rig = *state;
-    for (tsr_dtype dtype = TSR_BOOL; tsr_dtype_size(dtype); dtype++) {
+    for (tsr_dtype dtype = TSR_BOOL; (int)dtype < TSRI_ARITHMETIC_END; dtype++) {
         const tsri_reduction two = {2, {{dtype == TSR_BOOL ? TSR_ALL : TSR_SUM, 2}, {TSR_SUM, 2}}};
         const tsri_task shape = reduced(matrix(1, 256, dtype, dtype), &two);
         tsri_cuda_batch_begin(&rig->batch, rig->stream);
@@ -183,6 +183,52 @@ static void computes_at_every_pair_of_alignments(void **state)
             tsri_task *task = rig_add(*state, &shape, i % 2 ? RIG_DENSE : RIG_PITCHED, RIG_PITCHED);
             task->out.data += i / 9;
             inputs_of(*state, task)[1].data += i % 9;
+        }
+        rig_check(*state);
+    }
+}
+
+/* An average at either level, beside every operator, from every alignment of its short vectors. */
+static void averages_as_vectors_at_either_level(void **state)
+{
+    static const tsr_dtype types[][2] = {{TSR_F32, TSR_F32},       {TSR_F32, TSR_BF16},
+                                         {TSR_C64, TSR_C64},       {TSR_BF16, TSR_F32},
+                                         {TSR_BF16, TSR_BF16},     {TSR_F16, TSR_F16},
+                                         {TSR_F8E4M3, TSR_F8E4M3}, {TSR_F8E5M2, TSR_F8E5M2}};
+    static const tsr_op others[] = {TSR_AVG, TSR_SUM, TSR_MAX, TSR_MIN, TSR_PROD};
+    test_rig *rig = *state;
+    for (size_t k = 0; k < TSRI_COUNT(types); k++) {
+        for (int i = 0; i < 5 * 8; i++) {
+            tsri_reduction levels = {2, {{TSR_AVG, 2 + i % 3}, {TSR_AVG, 3}}};
+            levels.levels[i % 2].op = types[k][0] == TSR_C64 ? others[i / 2 % 2] : others[i % 5];
+            const tsri_task shape =
+                reduced(matrix(2, 80 + i % 7, types[k][0], types[k][1]), &levels);
+            tsri_task *task = rig_add(rig, &shape, RIG_PITCHED, RIG_PITCHED);
+            task->out.data += i / 8 * 2;
+            inputs_of(rig, task)[1].data += i % 8 * 2;
+        }
+        rig_check(rig);
+        const tsri_reduction three = {1, {{TSR_AVG, 3}}};
+        const tsri_task row = reduced(matrix(1, 256, types[k][0], types[k][1]), &three);
+        tsri_cuda_batch_begin(&rig->batch, rig->stream);
+        assert_ok(tsri_cuda_batch_add(&rig->batch, rig_add(rig, &row, RIG_DENSE, RIG_DENSE)));
+        assert_int_equal(rig->batch.block_count, 1);
+        rig_check(rig);
+    }
+}
+
+/* The host gives such terms back unchanged. The rig's values include 3e38, whose sums overflow. */
+static void averages_equal_terms(void **state)
+{
+    static const tsr_dtype types[] = {TSR_F16, TSR_BF16, TSR_F32, TSR_C64};
+    for (int count = 2; count <= 17; count += 3) {
+        const tsri_reduction mean = {1, {{TSR_AVG, count}}};
+        for (size_t i = 0; i < 2 * TSRI_COUNT(types); i++) {
+            const tsri_task shape = reduced(matrix(4, 256, types[i / 2], types[i / 2]), &mean);
+            tsri_task *task =
+                rig_add(*state, &shape, RIG_DENSE, i % 2 ? RIG_DENSE : RIG_TRANSPOSED);
+            for (int term = 1; term < count; term++)
+                inputs_of(*state, task)[term] = task->inputs[0];
         }
         rig_check(*state);
     }
@@ -222,7 +268,7 @@ static void rounds_to_the_result_type_before_casting(void **state)
 static tsr_dtype random_dtype(test_rig *rig)
 {
     return rig_random(rig, 2) ? narrow_to_f32[2 + rig_random(rig, 3)]
-                              : (tsr_dtype)(1 + rig_random(rig, TSRI_DTYPE_END - 1));
+                              : (tsr_dtype)(1 + rig_random(rig, TSRI_ARITHMETIC_END - 1));
 }
 
 static tsr_op random_op(test_rig *rig, tsr_dtype dtype)
@@ -410,6 +456,8 @@ int main(void)
         TEST(reduces_every_type_with_every_operator),
         TEST(reduces_rows_of_every_type_as_vectors),
         TEST(computes_at_every_pair_of_alignments),
+        TEST(averages_as_vectors_at_either_level),
+        TEST(averages_equal_terms),
         TEST(walks_rows_of_every_power_of_two),
         TEST(rounds_to_the_result_type_before_casting),
         TEST(runs_random_boxes),
