@@ -109,10 +109,18 @@ static tsr_status compare_over_transport(const tsr_context *context, tsri_neighb
     return TSR_OK;
 }
 
+static bool may_use_transport(const tsr_context *context)
+{
+    const tsr_transport *transport = &context->transport;
+    return !context->checks_caller || transport->check_thread(transport->user) == TSR_OK;
+}
+
 static tsr_status compare(const tsr_context *context, tsri_neighbour *n)
 {
     const tsri_peer *peer = tsri_context_peer(context, n->rank);
-    return peer ? compare_with_peer(context, n, peer) : compare_over_transport(context, n);
+    if (peer)
+        return compare_with_peer(context, n, peer);
+    return may_use_transport(context) ? compare_over_transport(context, n) : TSR_OK;
 }
 
 tsr_status tsri_audit_poll(tsr_context *context)
@@ -202,8 +210,11 @@ tsr_status tsri_audit_note(tsr_context *context, const tsri_group *group, uint64
 }
 
 /* Returns whether the transport has let go of all their memory. */
-static bool cancel(const tsr_transport *transport, transfers *t, uint64_t posted)
+static bool cancel(const tsr_context *context, transfers *t, uint64_t posted)
 {
+    const tsr_transport *transport = &context->transport;
+    if (t->done < posted && !may_use_transport(context))
+        return false;
     bool safe = true;
     while (t->done < posted) {
         void *request = t->requests[++t->done % DEPTH];
@@ -220,8 +231,8 @@ void tsri_audit_finish(tsr_context *context)
         next = n->next;
         /* A failed post leaves a call that is not among the posted ones. */
         bool safe = n->calls == n->posted || tsri_context_peer(context, n->rank);
-        safe &= cancel(&context->transport, &n->sends, n->posted);
-        safe &= cancel(&context->transport, &n->receives, n->posted);
+        safe &= cancel(context, &n->sends, n->posted);
+        safe &= cancel(context, &n->receives, n->posted);
         if (safe)
             free(n);
     }

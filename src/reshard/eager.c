@@ -145,6 +145,18 @@ static tsr_status bind(tsr_executor *executor, const tsr_buffers *buffers, void 
     return TSR_OK;
 }
 
+static tsr_status agree(tsr_context *context, tsr_executor *executor, tsr_status status,
+                        const request *r)
+{
+    bool takes_part = executor && executor->run;
+    /* A thread is refused before the vote, when the call has not met the other ranks. */
+    if (takes_part && context->checks_caller)
+        TSRI_TRY(tsri_executor_check_thread(executor));
+    if (takes_part && executor->check_once)
+        return tsri_executor_agree_once(executor, &get_state(context)->agreed, status);
+    return tsri_executor_agree(context, executor, status, r->count, r->moves);
+}
+
 tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves,
                        const tsr_buffers *buffers, const tsr_reshard_opts *opts)
 {
@@ -161,10 +173,7 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
         executor->tensors.named = moves;
         status = bind(executor, buffers, r.opts.stream);
     }
-    if (executor && executor->run && executor->check_once)
-        status = tsri_executor_agree_once(executor, &get_state(context)->agreed, status);
-    else
-        status = tsri_executor_agree(context, executor, status, count, moves);
+    status = agree(context, executor, status, &r);
     if (executor)
         executor->tensors.named = executor->plan->moves;
     if (is_new && status == TSR_OK)
