@@ -89,8 +89,8 @@ typedef struct tsr_gpu_work {
     uint64_t collectives; /**< NCCL's own. */
     uint64_t sends;
     uint64_t receives;
-    uint64_t groups;  /**< Launches of NCCL's kernels. */
-    uint64_t kernels; /**< Launches of Tessera's. One with hundreds of boxes is split. */
+    uint64_t groups;       /**< Launches of NCCL's kernels. */
+    uint64_t kernels;      /**< Launches of Tessera's. One with hundreds of boxes is split. */
     uint64_t kernel_bytes; /**< That Tessera's kernels read, plus those that they write. */
     uint64_t tensor_bytes; /**< The rank's sources, or its targets if they are longer. */
     uint64_t scratch_bytes;

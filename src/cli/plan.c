@@ -216,7 +216,8 @@ int cli_plan(int argc, char **argv)
     if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
         return exit_status;
     case_list cases;
-    if (check_device(&own) != TSR_OK || planning_check(&chosen) != TSR_OK || check_export(own.export_path, &source) != TSR_OK ||
+    if (check_device(&own) != TSR_OK || planning_check(&chosen) != TSR_OK ||
+        check_export(own.export_path, &source) != TSR_OK ||
         cases_from_flags(&source, true, &cases) != TSR_OK)
         return flags_misuse(argv[0]);
     exit_status = cases_from_file(argv[0], &source, NULL, &cases);

@@ -63,7 +63,8 @@ static uint64_t signature_of(const tsr_group *group, const tsri_compiled *compil
 
 static bool needs_vote(const tsr_group *group, uint64_t signature)
 {
-    return group->agreed[signature % TSRI_AGREED_CALLS].signature != signature || needs_vote_each_time(group);
+    return group->agreed[signature % TSRI_AGREED_CALLS].signature != signature ||
+           needs_vote_each_time(group);
 }
 
 static tsr_status check_thread(const tsr_group *group, const tsri_compiled *compiled)
@@ -92,7 +93,8 @@ static tsr_status remember(tsr_group *group, tsri_agreed_call *agreed, uint64_t 
     *agreed = (tsri_agreed_call){signature, TSRI_NO_TAG};
     if (!net || tsri_net_is_stream_ordered(net) || is_ragged(&group->calls.key))
         return TSR_OK;
-    tsri_control members = tsri_control_over(context, group->registered, "agreement on a collective");
+    tsri_control members =
+        tsri_control_over(context, group->registered, "agreement on a collective");
     return tsri_tag_acquire(&members, &agreed->tag);
 }
 

@@ -1,8 +1,8 @@
 /* Compares the calls that ranks make without a vote, and holds none of them up.
  *
  * The members of a group stand in a ring. Each keeps a running digest of the calls that it shares
- * with each neighbour, and shows it to that neighbour. Once two digests differ, all later ones do, so
- * a comparison may come late or be skipped. A difference fails the context. */
+ * with each neighbour, and shows it to that neighbour. Once two digests differ, all later ones do,
+ * so a comparison may come late or be skipped. A difference fails the context. */
 #ifndef TSRI_COMM_AUDIT_H
 #define TSRI_COMM_AUDIT_H
 

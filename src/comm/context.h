@@ -4,12 +4,12 @@
 
 #include "comm/audit.h"
 #include "comm/device.h"
-#include "comm/tags.h"
 #include "comm/fork.h"
 #include "comm/group.h"
 #include "comm/progress.h"
 #include "comm/scratch.h"
 #include "comm/shm/host_heap.h"
+#include "comm/tags.h"
 #include "comm/vote.h"
 
 enum {

@@ -119,7 +119,8 @@ static tsr_status post(void *user, const tsri_native_args *args, const char *inp
 
 tsri_device tsri_counting_device_init(tsri_counting_device *counter)
 {
-    static const tsri_native_ops native = {.supports = supports, .has_room = has_room, .post = post};
+    static const tsri_native_ops native = {
+        .supports = supports, .has_room = has_room, .post = post};
     static const tsri_stream_ops streams = {.event_create = event_create,
                                             .event_destroy = event_destroy,
                                             .event_query = event_query,

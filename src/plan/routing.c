@@ -221,7 +221,8 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
                                 const tsri_region *cell, tsri_node_memo *memo, tsri_arena *arena)
 {
     int rank = tsri_mesh_rank(hop->to.mesh, position);
-    bool repeats = tsri_tiling_repeats(&hop->from) || (hop->relays && tsri_tiling_repeats(&hop->to));
+    bool repeats =
+        tsri_tiling_repeats(&hop->from) || (hop->relays && tsri_tiling_repeats(&hop->to));
 
     /* Without repeats, cells are equal or disjoint, so the node has all of the sender's or none. */
     int node_size;

@@ -136,7 +136,8 @@ inline tsr_status tsri_executor_bind(tsr_executor *executor, const tsr_buffers *
     if (!executor->run)
         return TSR_OK;
     if (device->streams)
-        TSRI_TRY(device->streams->check_stream(device->self, stream, executor->group->size > 1, captured));
+        TSRI_TRY(device->streams->check_stream(device->self, stream, executor->group->size > 1,
+                                               captured));
     if (!tsri_tensors_are_bound(&executor->tensors, buffers)) {
         TSRI_TRY(tsri_tensors_bind(&executor->tensors, device, buffers));
         tsri_run_bind(executor->run, executor->tensors.arguments);
@@ -163,7 +164,8 @@ tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers
         TSRI_TRY(tsri_executor_check_thread(executor));
     bool captured;
     TSRI_TRY(tsri_executor_bind(executor, buffers, stream, &captured));
-    return tsri_run_start(executor->run, (tsri_run_id){executor->plan->hash, executor->tag}, stream, captured);
+    return tsri_run_start(executor->run, (tsri_run_id){executor->plan->hash, executor->tag}, stream,
+                          captured);
 }
 
 /* Waiting advances the context's queue. */

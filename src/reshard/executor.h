@@ -39,9 +39,9 @@ void tsri_executor_free(tsr_executor *executor);
 tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                                size_t count, const tsr_move *moves);
 
-/* The same for an executor with `check_once` and a run. `agreed` holds what the context's groups have
- * agreed on; free its items with free(). Once they have, it holds no vote, and any failure fails the
- * context. */
+/* The same for an executor with `check_once` and a run. `agreed` holds what the context's groups
+ * have agreed on; free its items with free(). Once they have, it holds no vote, and any failure
+ * fails the context. */
 tsr_status tsri_executor_agree_once(tsr_executor *executor, tsri_table *agreed, tsr_status status);
 
 /* Local. Makes the run ready in a configuration on which the ranks have agreed. */

@@ -47,8 +47,9 @@ static tsr_status settle(const tsr_plan *plan, tsri_run_config *config)
         status = open_preview(&other, plan, plan->members[index]);
         if (status == TSR_OK) {
             tsri_run_config offer = tsri_run_propose(other.executor->run);
-            *config = tsri_run_config_from(TSRI_MIN(config->chunk_bytes, offer.chunk_bytes),
-                                           tsri_run_config_flags(*config) & tsri_run_config_flags(offer));
+            *config =
+                tsri_run_config_from(TSRI_MIN(config->chunk_bytes, offer.chunk_bytes),
+                                     tsri_run_config_flags(*config) & tsri_run_config_flags(offer));
         }
         close_preview(&other);
     }

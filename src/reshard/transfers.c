@@ -208,7 +208,8 @@ static void add_exports(const hop_round *r, const tsri_region *own)
                 continue;
             tsri_arena_mark mark = r->scratch->top;
             send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),
-                 tsri_imports_from(hop, cells[i] + offset, position, &offer, &memo, r->scratch), own);
+                 tsri_imports_from(hop, cells[i] + offset, position, &offer, &memo, r->scratch),
+                 own);
             tsri_arena_rewind(r->scratch, mark);
         }
     }

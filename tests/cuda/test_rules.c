@@ -213,8 +213,8 @@ static tsr_status gather_with_changing_strides(const exercise *e)
     for (int round = 0; round < 4; round++) {
         bool transposed = round % 2 && tsr_context_rank(e->context) == 1;
         tsr_strides strides = {NULL, (int64_t[]){1, e->spec.side}};
-        tsr_reshard_opts opts = {
-            sizeof opts, transposed ? &strides : NULL, NULL, 1024, .memory = TSR_MEMORY_CUDA};
+        tsr_reshard_opts opts = {sizeof opts, transposed ? &strides : NULL, NULL, 1024,
+                                 .memory = TSR_MEMORY_CUDA};
         uint64_t before = emu_thread_counters().nccl_collectives;
         TSRI_TRY(exercise_fill(e, round, NULL));
         TSRI_TRY(tsr_reshard(e->context, 1, &e->move, &e->buffers, &opts));

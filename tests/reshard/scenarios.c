@@ -262,7 +262,8 @@ static tsr_status reproducible_sums(const trial_rank *rank)
     rank->memory->copy((void *)buffers.source, values, sizeof want);
     tsr_status status = TSR_OK;
     for (size_t limit = 0; limit <= 4096 && status == TSR_OK; limit += 4096) {
-        tsr_reshard_opts opts = {sizeof opts, NULL, rank->stream, limit, rank->memory->kind, .reproducible = true};
+        tsr_reshard_opts opts = {sizeof opts,         NULL, rank->stream, limit, rank->memory->kind,
+                                 .reproducible = true};
         status = tsr_reshard(rank->context, 1, &move, &buffers, &opts);
         rank->memory->copy(values, buffers.target, sizeof want);
         for (int i = 0; i < COUNT && status == TSR_OK; i++)

@@ -188,10 +188,14 @@ static tsr_status check_accounts(const trial *t, const tsr_plan *plan, const tsr
 static tsr_status run_once(const trial *t, tsr_executor *executor, uint64_t seed)
 {
     const trial_rank *rank = t->rank;
-    tsr_reshard_opts eager = {sizeof eager,       t->opts->strided ? t->strides : NULL,
-                              rank->stream,       t->opts->scratch_limit,
-                              rank->memory->kind, .reproducible = t->opts->reproducible,
-.native_reductions = t->opts->native_reductions, .check_once = t->opts->check_once};
+    tsr_reshard_opts eager = {sizeof eager,
+                              t->opts->strided ? t->strides : NULL,
+                              rank->stream,
+                              t->opts->scratch_limit,
+                              rank->memory->kind,
+                              .reproducible = t->opts->reproducible,
+                              .native_reductions = t->opts->native_reductions,
+                              .check_once = t->opts->check_once};
     tsr_status status = TSR_OK;
     for (size_t i = 0; i < 2 * t->count && status == TSR_OK; i++)
         status = fill(t, i, seed);
@@ -268,7 +272,7 @@ tsr_status trial_run(const trial_rank *rank, size_t count, const tsr_move *moves
                                .nodes_length = tsr_context_size(rank->context),
                                .ranks_per_node = opts->ranks_per_node,
                                .reproducible = opts->reproducible,
-.native_reductions = opts->native_reductions};
+                               .native_reductions = opts->native_reductions};
     tsr_plan *plan;
     TSRI_TRY(tsr_plan_create(count, moves, &plan_opts, &plan));
     trial t = {rank,

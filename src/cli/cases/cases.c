@@ -22,7 +22,8 @@ const flag planning_flags[] = {
 tsr_status planning_check(const planning *chosen)
 {
     if (chosen->reproducible && chosen->native_reductions)
-        return tsr_fail(TSR_ERR_INVALID, "--native-reductions and --reproducible exclude each other");
+        return tsr_fail(TSR_ERR_INVALID,
+                        "--native-reductions and --reproducible exclude each other");
     return TSR_OK;
 }
 

@@ -167,7 +167,8 @@ void oracle_allow_native_reductions(oracle *check)
 long double oracle_slack(const oracle *check, int64_t element)
 {
     if (check->given)
-        return check->allows_native ? check->given[element].native_slack : check->given[element].slack;
+        return check->allows_native ? check->given[element].native_slack
+                                    : check->given[element].slack;
     if (!check->allows_native || !has_op(check, TSR_AVG))
         return 0;
     const number_whole whole = terms_total(&check->recipe, element);

@@ -20,8 +20,9 @@ tsr_status oracle_create(const tsr_move *move, uint64_t seed, oracle **out);
 tsr_status oracle_create_given(const tsr_move *move, const void *const *inputs, bool reproducible,
                                oracle **out);
 
-/* Also accepts NCCL's arithmetic: it scales each term of an average and rounds at every step, so a sum
- * may overflow on the way, and its maxima and minima drop NaN. Call it before the oracle is shared. */
+/* Also accepts NCCL's arithmetic: it scales each term of an average and rounds at every step, so a
+ * sum may overflow on the way, and its maxima and minima drop NaN. Call it before the oracle is
+ * shared. */
 void oracle_allow_native_reductions(oracle *check);
 
 void oracle_destroy(oracle *check);

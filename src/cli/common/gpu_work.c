@@ -16,7 +16,8 @@ tsr_status gpu_work_of(const tsr_plan *plan, int rank, gpu_work *out)
 /* A pass reads and writes the rank's tensors once. */
 static double passes(const tsr_gpu_work *counts)
 {
-    return counts->tensor_bytes ? (double)counts->kernel_bytes / 2 / (double)counts->tensor_bytes : 0;
+    return counts->tensor_bytes ? (double)counts->kernel_bytes / 2 / (double)counts->tensor_bytes
+                                : 0;
 }
 
 static const char *plural(uint64_t count)

@@ -210,7 +210,8 @@ int cli_run(int argc, char **argv)
     int exit_status;
     if (!flags_parse(argc, argv, usage, groups, &source.path, &exit_status))
         return exit_status;
-    if (setup_read(&s.setup) != TSR_OK || planning_check(&s.planning) != TSR_OK || cases_from_flags(&source, true, &s.cases) != TSR_OK)
+    if (setup_read(&s.setup) != TSR_OK || planning_check(&s.planning) != TSR_OK ||
+        cases_from_flags(&source, true, &s.cases) != TSR_OK)
         return flags_misuse(argv[0]);
 
     const tsr_status status = team_open(&s.setup.world);
