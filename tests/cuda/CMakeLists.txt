@@ -88,6 +88,13 @@ if(TESSERA_HAVE_EMULATION AND TESSERA_HAVE_NCCL)
   add_executable(test_emulated_cuda_rules test_rules.c exercise.c gpu.c)
   target_link_libraries(test_emulated_cuda_rules PRIVATE tessera_trials tessera_cuda_emulated)
   add_test(NAME emulated_cuda_rules COMMAND test_emulated_cuda_rules)
+  add_executable(test_emulated_cuda_parity test_parity.c counted_run.c gpu.c)
+  target_link_libraries(test_emulated_cuda_parity PRIVATE tessera_trials tessera_cuda_emulated)
+  add_test(NAME emulated_cuda_parity COMMAND test_emulated_cuda_parity)
+  add_executable(test_emulated_cuda_check_once test_check_once.c exercise.c gpu.c
+                 ../support/thread_transport.c)
+  target_link_libraries(test_emulated_cuda_check_once PRIVATE tessera_trials tessera_cuda_emulated)
+  add_test(NAME emulated_cuda_check_once COMMAND test_emulated_cuda_check_once)
   if(NOT TESSERA_SANITIZE STREQUAL thread) # It sees nothing between processes.
     add_executable(test_emulated_cuda_faults test_faults.c exercise.c gpu.c ../faults/sockets.c)
     target_link_libraries(test_emulated_cuda_faults PRIVATE tessera_trials tessera_cuda_emulated)

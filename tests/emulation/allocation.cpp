@@ -17,7 +17,7 @@ namespace emu
 namespace
 {
 
-constexpr size_t arena_bytes = size_t{64} << 30;
+constexpr size_t arena_bytes = size_t{256} << 30;
 constexpr size_t page_bytes = 65536;
 /* Both the gap before an allocation and all the alignment that CUDA promises. */
 constexpr size_t redzone_bytes = 256;

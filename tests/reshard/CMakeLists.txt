@@ -22,6 +22,9 @@ tessera_fails_allocations(plan_memory)
 tessera_fails_allocations(scratch)
 target_compile_definitions(test_plan PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
+tessera_test(order test_order.c ../support/thread_transport.c)
+target_link_libraries(test_order PRIVATE tessera_trials)
+
 tessera_test(threads test_threads.c team_threads.c)
 target_link_libraries(test_threads PRIVATE tessera_trials)
 if(TARGET tessera::mpi)

@@ -37,7 +37,9 @@ static tsr_status run_repeating(const trial_rank *rank, random_moves source, int
                            .shared = dice >> 6 & 1,
                            .strided = dice >> 7 & 1,
                            .workspace = dice >> 8 & 1,
-                           .eager = (dice >> 9 & 3) == 0};
+                           .eager = (dice >> 9 & 3) == 0,
+                           .native_reductions = (dice >> 4 & 3) == 1,
+                           .check_once = dice >> 11 & 1};
         tsr_status status = trial_run(rank, batch, moves, &opts);
         for (size_t m = 0; m < distinct; m++)
             destroy_move(&moves[m]);
