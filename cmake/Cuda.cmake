@@ -72,6 +72,16 @@ find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${nccl_hints}
              PATH_SUFFIXES lib lib64)
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl_version REGEX "^#define NCCL_(MAJOR|MINOR) ")
+  string(REGEX MATCHALL "[0-9]+" nccl_version "${nccl_version}")
+  list(JOIN nccl_version . nccl_version)
+endif()
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY AND nccl_version VERSION_LESS 2.27)
+  message(WARNING "${NCCL_INCLUDE_DIR} has NCCL ${nccl_version}, and Tessera needs 2.27 or later: "
+                  "building without NCCL. Set TESSERA_NCCL_ROOT to a newer one.")
+  unset(NCCL_INCLUDE_DIR CACHE) # So that the next run looks again.
+  unset(NCCL_LIBRARY CACHE)
+elseif(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   set(TESSERA_HAVE_NCCL ON)
   if(NOT TARGET NCCL::nccl)
     add_library(NCCL::nccl SHARED IMPORTED)

@@ -54,10 +54,24 @@ tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *ac
     return tsri_nccl_status(result, action);
 }
 
+/* An older one aborts in line, even in a group, or can hang in its non-blocking mode. */
+static tsr_status find_version(int *version)
+{
+    TSRI_TRY(tsri_nccl_status(ncclGetVersion(version), "give its version"));
+    if (*version >= NCCL_VERSION(2, 27, 0))
+        return TSR_OK;
+    int major = *version < 10000 ? 1000 : 10000; /* The code grew by a digit in 2.9. */
+    return tsri_fail(TSR_ERR_UNSUPPORTED,
+                     "NCCL %d.%d.%d is loaded, and Tessera needs 2.27 or later", *version / major,
+                     *version % major / 100, *version % 100);
+}
+
 tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size)
 {
     int device;
     int current;
+    int version;
+    TSRI_TRY(find_version(&version));
     if (!comm)
         return tsri_fail(TSR_ERR_INVALID, "the NCCL communicator is NULL");
     TSRI_TRY(tsri_nccl_status(ncclCommUserRank(comm, rank), "use the communicator"));
@@ -134,6 +148,8 @@ static tsr_status prepare(tsri_gpu *gpu, ncclComm_t *borrowed)
     const tsr_context *context = gpu->context;
     int rank = context->rank;
     int size = context->size;
+    int version;
+    TSRI_TRY(find_version(&version));
     if (borrowed)
         TSRI_TRY(tsri_nccl_inspect(*borrowed, &rank, &size));
     if (rank != context->rank || size != context->size)
@@ -144,8 +160,8 @@ static tsr_status prepare(tsri_gpu *gpu, ncclComm_t *borrowed)
     gpu->nccl = tsri_calloc(1, sizeof *gpu->nccl);
     if (!gpu->nccl)
         return TSR_ERR_NOMEM;
-    *gpu->nccl =
-        (tsri_nccl){.gpu = gpu, .world = borrowed ? *borrowed : NULL, .borrowed = borrowed};
+    *gpu->nccl = (tsri_nccl){
+        .gpu = gpu, .version = version, .world = borrowed ? *borrowed : NULL, .borrowed = borrowed};
     return tsri_nccl_net_init(gpu->nccl);
 }
 

@@ -10,6 +10,7 @@
 
 struct tsri_nccl {
     tsri_gpu *gpu;
+    int version;          /* Of the loaded library, as NCCL_VERSION() gives it. */
     ncclComm_t world;     /* NULL after an abort. */
     ncclComm_t *borrowed; /* The caller's variable, if `world` is the caller's. */
     ncclComm_t *owned;    /* In the order of their making, which all their members share. */
@@ -40,7 +41,7 @@ tsr_status tsri_nccl_status(ncclResult_t result, const char *action);
 tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
                             int64_t timeout_ns, const tsr_context *context);
 
-/* Checks the caller's communicator, and gives its rank and size. */
+/* Checks the loaded library and the caller's communicator, and gives its rank and size. */
 tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size);
 
 /* See tsri_native_ops. */
