@@ -14,6 +14,7 @@
 TSR_BEGIN_DECLS
 
 #define TSR_DEFAULT_TIMEOUT_SECONDS 600
+#define TSR_NOTICE_BYTES 1024
 
 typedef struct tsr_context tsr_context;
 
@@ -77,6 +78,14 @@ typedef struct tsr_transport {
     /** Optional: called once, when the context is destroyed or could not be created, provided that
      * `struct_size` is valid. */
     void (*close)(void *user);
+    /** Optional, as a pair: notices, by which ranks that share no memory learn of a failure at once
+     * and find the rank that holds up a wait. Without them they time out, naming whom they awaited.
+     *
+     * A notice has TSR_NOTICE_BYTES, travels apart from messages, and may be lost or never taken.
+     * None is sent before a failure or a timeout. Neither call waits: `send_notice` copies the
+     * notice, and `take_notice` gives one from any rank, or returns false. */
+    void (*send_notice)(void *user, int peer, const void *notice);
+    bool (*take_notice)(void *user, void *notice);
 } tsr_transport;
 
 #define TSR_TRANSPORT_INIT TSR_STRUCT_INIT(tsr_transport)
@@ -88,8 +97,9 @@ TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_
 /** Local; waits for no peer. Destroy its executors and tensors first. Frees its allocations. */
 TSR_API void tsr_context_destroy(tsr_context *context);
 
-/** Fails the context. Ranks on this host that wait for it get `reason`; others time out. It takes
- * the context as any call does, so it cannot interrupt another thread's wait. */
+/** Fails the context. Ranks that wait for it get `reason`, by peer memory or by notices, which MPI
+ * has; others time out. It takes the context as any call does, so it cannot interrupt another
+ * thread's wait. */
 TSR_API void tsr_context_abort(tsr_context *context, const char *reason);
 
 /** TSR_OK while the context is usable; else the failure that ended it, with its message. */

@@ -28,7 +28,13 @@ typedef enum tsr_cuda_transport {
 typedef struct tsr_cuda_opts {
     size_t struct_size;
     /** The caller's communicator, with the context's ranks; NULL for Tessera to make one. The
-     * variable outlives the context: a context that fails aborts it and sets it to NULL. */
+     * variable outlives the context, and several contexts may share it, one call at a time.
+     *
+     * A context that fails sets the variable to NULL and aborts the communicator. Its watchdog may
+     * do so at any time while a run is on a stream; the handle is then freed only in the context's
+     * next call. To end the communicator first, its owner exchanges the variable with NULL,
+     * atomically and outside the contexts' calls, and aborts what it got, unless that is NULL. The
+     * variable then stays NULL, and the contexts fail at their next use of the device. */
     struct ncclComm **nccl_comm;
     /** With `ipc`, how much tsr_buffer_alloc() can give that peers read in place; 0 for 256 MiB. */
     size_t ipc_heap_bytes;

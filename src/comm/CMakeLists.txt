@@ -1,10 +1,11 @@
 target_sources(tessera_objects PRIVATE
   bootstrap.c context.c control.c cores.c group.c host_device.c memory.c progress.c scratch.c
+  failure.c roll_call.c
   threads.c vote.c shm/attach.c shm/heap.c shm/peers.c shm/segment.c)
 
 if(TESSERA_MPI AND MPI_C_FOUND)
   tessera_library(mpi)
-  target_sources(tessera_mpi PRIVATE mpi/mpi.c)
+  target_sources(tessera_mpi PRIVATE mpi/mpi.c mpi/notices.c)
   target_include_directories(tessera_mpi PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(tessera_mpi INTERFACE
                              "$<$<COMPILE_LANGUAGE:CXX>:${TESSERA_MPI_C_API_ONLY}>")

@@ -13,8 +13,10 @@ enum {
     LONGEST_MESSAGE = 1 << 30
 };
 
-static const tsri_services services = {sizeof(tsr_context), tsri_vote, tsri_vote_and_gather,
-                                       tsri_control_broadcast, tsri_context_poll};
+static const tsri_services services = {
+    sizeof(tsr_context), tsri_vote,          tsri_vote_and_gather, tsri_control_broadcast,
+    tsri_context_poll,   tsri_check_members, tsri_check_node,      tsri_show_device_wait,
+    tsri_context_raise};
 
 static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *opts)
 {
@@ -51,6 +53,7 @@ static tsr_status populate(tsr_context *context, const tsr_context_opts *opts)
     if (!context->nodes || !context->peer_of || !context->member_buffer ||
         !context->control_buffer || (opts->trace_dir && !context->opts.trace_dir))
         return TSR_ERR_NOMEM;
+    TSRI_TRY(tsri_health_init(&context->health, context->size));
     TSRI_TRY(tsri_recorder_init(&context->recorder, context->rank, context->size,
                                 opts->trace_entries, opts->timeout_seconds));
     for (int rank = 0; rank < context->size; rank++)
@@ -101,6 +104,8 @@ void tsr_context_destroy(tsr_context *context)
 {
     if (!context)
         return;
+    if (context->status == TSR_OK) /* A watchdog may have raised a failure. */
+        (void)tsri_context_check(context);
     if (context->first_job)
         tsr_context_abort(context, "its context was destroyed during a run");
     detach(context, &context->plan_cache);
@@ -122,6 +127,7 @@ void tsr_context_destroy(tsr_context *context)
     }
     free((char *)context->opts.trace_dir);
     free(context->nodes);
+    free(context->health.failed);
     free(context->peers);
     free(context->peer_of);
     free(context->bounce);

@@ -5,6 +5,7 @@
 #include "comm/device.h"
 #include "comm/group.h"
 #include "comm/progress.h"
+#include "comm/roll_call.h"
 #include "comm/scratch.h"
 #include "comm/shm/heap.h"
 #include "comm/vote.h"
@@ -26,6 +27,11 @@ typedef struct tsri_services {
     __typeof__(tsri_vote_and_gather) *vote_and_gather;
     __typeof__(tsri_control_broadcast) *broadcast;
     __typeof__(tsri_context_poll) *poll;
+    __typeof__(tsri_check_members) *check_members;
+    /* Any thread may call these. */
+    __typeof__(tsri_check_node) *check_node;
+    __typeof__(tsri_show_device_wait) *show_device_wait;
+    __typeof__(tsri_context_raise) *raise;
 } tsri_services;
 
 struct tsr_context {
@@ -57,6 +63,7 @@ struct tsr_context {
     int64_t last_idle_ns; /* When `idle_ns` was counted; 0 if the job has moved since. */
     tsr_status status;
     char failure[TSRI_MESSAGE_BYTES];
+    tsri_health health;
 
     tsri_recorder recorder;
     tsri_group *groups;

@@ -41,8 +41,10 @@ typedef struct tsri_stream_ops {
     /* Refuses a stream that cannot take a run now, and says whether it is being captured. */
     tsr_status (*check_stream)(void *self, void *stream, bool communicates, bool *captured);
 
-    /* A run is enqueued between `begin_run` and `end_run`, behind the context's earlier runs. */
-    tsr_status (*begin_run)(void *self, void *stream, bool captured);
+    /* A run is enqueued between `begin_run` and `end_run`, behind the context's earlier runs. The
+     * device watches it until it ends, and may raise a failure with the run's group and name. */
+    tsr_status (*begin_run)(void *self, void *stream, bool captured, const tsri_group *group,
+                            const char *name);
     tsr_status (*end_run)(void *self, void *stream, void *event);
     /* Launches the tasks that have been added. */
     tsr_status (*flush)(void *self, void *stream);

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "comm/context.h"
-#include "trace/dump.h"
+#include "comm/roll_call.h"
 
 enum {
     SPINS_PER_CLOCK = 32,
@@ -15,103 +15,65 @@ enum {
     CROWDED_YIELDS = 4,
     POLLING_YIELD_NS = 2000000,
     LONGEST_POLLING_SLEEP_NS = 1000000,
+    SLOW_NS = 1000000, /* A wait this long is worth system calls, and is shown to the others. */
     LONGEST_SLEEP_NS = 50000000 /* How soon a dead process is noticed. */
 };
 
-void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling)
+/* Fails the context, saying which operation was under way. `relayed` may be NULL. */
+static tsr_status fail_job(tsr_context *context, tsr_status status, const tsri_awaited *awaited,
+                           const tsri_cause *relayed)
 {
-    awaited->polling |= polling;
-    for (int i = 0; i < awaited->count; i++)
-        if (awaited->ranks[i] == rank)
-            return;
-    if (rank < 0 || awaited->count == TSRI_TRACE_MAX_AWAITED)
-        return;
-    int at = awaited->count++;
-    for (; at > 0 && awaited->ranks[at - 1] > rank; at--)
-        awaited->ranks[at] = awaited->ranks[at - 1];
-    awaited->ranks[at] = rank;
-}
-
-tsr_status tsri_context_check(const tsr_context *context)
-{
-    return context->status == TSR_OK ? TSR_OK : tsr_fail(context->status, "%s", context->failure);
-}
-
-tsr_status tsri_context_report(tsr_context *context, tsr_status status, const tsri_awaited *awaited)
-{
-    char message[TSRI_MESSAGE_BYTES];
-    (void)snprintf(message, sizeof message, "%s", tsr_last_error());
-    tsri_record_failure(&context->recorder, status, message, awaited ? awaited->count : 0,
-                        awaited ? awaited->ranks : NULL);
-    if (context->opts.trace_dir)
-        (void)tsri_recorder_dump(&context->recorder, context->opts.trace_dir);
-    return tsr_fail(status, "%s", message);
-}
-
-/* Another's failure is passed on as it came. Wrapped at every rank that it passes through, it would
- * soon lose its cause to the length of a message. */
-static void publish_failure(tsr_context *context, const tsri_awaited *awaited)
-{
-    int origin = context->rank;
-    const char *reason = context->failure;
-    for (int i = 0; context->status == TSR_ERR_PEER && awaited && i < awaited->count; i++) {
-        const tsri_peer *peer = tsri_context_peer(context, awaited->ranks[i]);
-        if (peer && atomic_load(&peer->segment->state) == TSRI_PEER_FAILED) {
-            origin = peer->segment->origin;
-            reason = peer->segment->reason;
-            break;
-        }
-    }
-    tsri_peers_leave(context->segment, context->peer_count, context->peers, origin, reason);
-}
-
-tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri_awaited *awaited)
-{
-    if (context->status != TSR_OK)
-        return tsri_context_check(context);
-    context->status = status;
-    (void)snprintf(context->failure, sizeof context->failure, "%s", tsr_last_error());
-    publish_failure(context, awaited);
-    (void)tsri_context_report(context, status, awaited);
-    for (tsri_job *job = context->first_job; job; job = job->next)
-        job->ops->abandon(job);
-    context->first_job = context->last_job = NULL;
-    for (size_t i = 0; i < TSRI_COUNT(context->devices); i++)
-        if (context->devices[i].abort)
-            context->devices[i].abort(context->devices[i].self);
-    return tsri_context_check(context);
-}
-
-/* Fails the context, saying which operation was under way. `gone` is the cause, or NULL. */
-static tsr_status fail_job(tsr_context *context, tsr_status status, const tsri_peer *gone)
-{
-    tsri_job *job = context->first_job;
+    const tsri_job *job = context->first_job;
     char operation[160];
-    tsri_awaited awaited = {0};
     job->ops->describe(job, operation, sizeof operation);
-    if (gone)
-        tsri_awaited_add(&awaited, gone->rank, false);
-    else
-        job->ops->list_awaited(job, &awaited);
-    if (job->on_device && !job->done)
-        tsri_record_stuck(&context->recorder);
     tsr_fail(status, "%s: %s", operation, tsr_last_error());
-    return tsri_context_fail(context, status, &awaited);
+    if (job->on_device)
+        return tsri_context_fail_on_device(context, status, job->on_device);
+    return relayed ? tsri_context_relay(context, relayed, awaited)
+                   : tsri_context_fail(context, status, awaited);
 }
 
+/* A transport's error may be about a rank that has gone because of another. */
+static tsr_status fail_in_advance(tsr_context *context, tsr_status status)
+{
+    tsri_awaited awaited = {0};
+    tsri_cause cause;
+    context->first_job->ops->list_awaited(context->first_job, &awaited);
+    if (status == TSR_ERR_PEER) {
+        char message[TSRI_MESSAGE_BYTES];
+        (void)snprintf(message, sizeof message, "%s", tsr_last_error());
+        tsri_take_notices(context, &awaited);
+        for (int i = 0; i < awaited.count; i++)
+            if (tsri_find_cause(context, awaited.ranks[i], &cause))
+                return fail_job(context, tsri_cause_status(&cause), &awaited, &cause);
+        tsr_fail(status, "%s", message);
+    }
+    return fail_job(context, status, &awaited, NULL);
+}
+
+static tsr_status fail_with_rank(tsr_context *context, int rank)
+{
+    tsri_awaited gone = {1, {rank}, false};
+    tsri_cause cause;
+    if (tsri_find_cause(context, rank, &cause))
+        return fail_job(context, tsri_cause_status(&cause), &gone, &cause);
+    return fail_job(context, tsri_peer_check(tsri_context_peer(context, rank)), &gone, NULL);
+}
+
+/* The message names the ranks at the end of the chain of waits, and the trace the next ones. */
 static tsr_status time_out(tsr_context *context, const tsri_awaited *awaited)
 {
-    char ranks[TSRI_TRACE_MAX_AWAITED * 10] = "";
-    int length = 0;
-    for (int i = 0; i < awaited->count; i++)
-        length += snprintf(ranks + length, sizeof ranks - (size_t)length, "%s%d", i ? ", " : "",
-                           awaited->ranks[i]);
-    const char *whom = awaited->count == 0   ? "the device"
-                       : awaited->count == 1 ? "rank "
-                                             : "ranks ";
-    tsr_fail(TSR_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s%s", context->rank,
-             context->opts.timeout_seconds, whom, ranks);
-    return fail_job(context, TSR_ERR_TIMEOUT, NULL);
+    char ranks[TSRI_RANK_LIST_BYTES] = "the device";
+    tsri_findings findings;
+    if (awaited->count) {
+        tsri_call_roll(context, awaited, &findings);
+        if (findings.failed)
+            return fail_job(context, tsri_cause_status(&findings.cause), awaited, &findings.cause);
+        tsri_list_ranks(findings.silent.count ? &findings.silent : awaited, ranks);
+    }
+    tsr_fail(TSR_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s", context->rank,
+             context->opts.timeout_seconds, ranks);
+    return fail_job(context, TSR_ERR_TIMEOUT, awaited, NULL);
 }
 
 void tsri_job_submit(tsr_context *context, tsri_job *job)
@@ -128,7 +90,7 @@ static inline tsr_status advance(tsr_context *context, bool *progressed)
     *progressed = false;
     tsr_status status = job->ops->advance(job, progressed);
     if (status != TSR_OK)
-        return fail_job(context, status, NULL);
+        return fail_in_advance(context, status);
     if (job->done) {
         context->first_job = job->next;
         *progressed = true;
@@ -159,18 +121,23 @@ static int64_t count_idle_time(tsr_context *context)
  * Fails if that changes nothing, or if the deadline has passed. */
 static tsr_status check_and_retry(tsr_context *context, tsri_awaited *awaited, bool *progressed)
 {
+    TSRI_TRY(tsri_context_check(context));
     context->first_job->ops->list_awaited(context->first_job, awaited);
-    const tsri_peer *gone = NULL;
-    for (int i = 0; i < awaited->count && !gone; i++) {
+    bool slow = context->idle_ns >= SLOW_NS;
+    if (slow)
+        tsri_show_wait(context, awaited);
+    int gone = -1;
+    for (int i = 0; i < awaited->count && gone < 0; i++) {
         const tsri_peer *peer = tsri_context_peer(context, awaited->ranks[i]);
-        if (peer && tsri_peer_is_gone(peer, context->idle_ns >= LONGEST_POLLING_SLEEP_NS))
-            gone = peer;
+        if (peer ? tsri_peer_is_gone(peer, slow)
+                 : slow && context->health.failed[awaited->ranks[i]])
+            gone = awaited->ranks[i];
     }
     TSRI_TRY(advance(context, progressed));
     if (*progressed)
         return TSR_OK;
-    if (gone)
-        return fail_job(context, tsri_peer_check(gone), gone);
+    if (gone >= 0)
+        return fail_with_rank(context, gone);
     return context->idle_ns >= context->timeout_ns ? time_out(context, awaited) : TSR_OK;
 }
 
@@ -247,6 +214,7 @@ tsr_status tsri_job_wait(tsr_context *context, tsri_job *job)
 
 typedef struct polling {
     tsri_job job;
+    tsr_context *context;
     const char *purpose;
     tsri_probe probe;
     void *user;
@@ -254,8 +222,10 @@ typedef struct polling {
 
 static tsr_status advance_polling(tsri_job *job, bool *progressed)
 {
+    const polling *wait = (polling *)job;
     *progressed = false;
-    return ((polling *)job)->probe(((polling *)job)->user, &job->done);
+    TSRI_TRY(wait->probe(wait->user, &job->done));
+    return tsri_check_members(wait->context, job->on_device);
 }
 
 static void list_no_rank(const tsri_job *job, tsri_awaited *awaited)
@@ -274,14 +244,13 @@ static void abandon_polling(tsri_job *job)
     (void)job;
 }
 
-tsr_status tsri_context_poll(tsr_context *context, const char *purpose, tsri_probe probe,
-                             void *user)
+tsr_status tsri_context_poll(tsr_context *context, const tsri_group *group, const char *purpose,
+                             tsri_probe probe, void *user)
 {
     static const tsri_job_ops ops = {advance_polling, list_no_rank, describe_polling,
                                      abandon_polling};
     TSRI_TRY(tsri_context_check(context));
-    polling wait = {
-        .job = {.ops = &ops, .on_device = true}, .purpose = purpose, .probe = probe, .user = user};
+    polling wait = {{.ops = &ops, .on_device = group}, context, purpose, probe, user};
     tsri_job_submit(context, &wait.job);
     return tsri_job_wait(context, &wait.job);
 }

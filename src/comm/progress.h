@@ -7,14 +7,7 @@
 
 #include <tessera/context.h>
 
-#include "trace/recorder.h"
-
-/* The ranks that a job is waiting for, ascending; a few of them, if there are many. */
-typedef struct tsri_awaited {
-    int count;
-    int ranks[TSRI_TRACE_MAX_AWAITED];
-    bool polling; /* Something is awaited that cannot wake a sleeper. */
-} tsri_awaited;
+#include "comm/failure.h"
 
 typedef struct tsri_job tsri_job;
 
@@ -33,10 +26,8 @@ struct tsri_job {
     const tsri_job_ops *ops;
     tsri_job *next;
     bool done;
-    bool on_device; /* It waits for work that is already on a stream. */
+    const tsri_group *on_device; /* If it waits for work that is on a stream, whose that is. */
 };
-
-void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling);
 
 /* The job must stay in place until it is done or the context has failed. */
 void tsri_job_submit(tsr_context *context, tsri_job *job);
@@ -50,21 +41,11 @@ tsr_status tsri_job_poll(tsr_context *context);
 /* Spins, then sleeps, until the job is done, a peer is gone or the deadline passes. */
 tsr_status tsri_job_wait(tsr_context *context, tsri_job *job);
 
-/* Waits, as a job, for something that must be asked whether it is done: a device. */
+/* Waits, as a job, for something that must be asked whether it is done: a device, at work for
+ * `group`. A member that has failed may hold it up, or may have let it finish on garbage: an
+ * aborted NCCL kernel signals its peers without copying. So that fails the wait too. */
 typedef tsr_status (*tsri_probe)(void *user, bool *done);
-tsr_status tsri_context_poll(tsr_context *context, const char *purpose, tsri_probe probe,
-                             void *user);
-
-/* Fails the context with this thread's message, unless it has failed already. `awaited` may be
- * NULL. Returns the context's status, with its message. */
-tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri_awaited *awaited);
-
-/* Records a failure that leaves the context usable, and dumps the trace if that is asked for.
- * Returns `status`, with this thread's message unchanged. */
-tsr_status tsri_context_report(tsr_context *context, tsr_status status,
-                               const tsri_awaited *awaited);
-
-/* The context's failure, if it has had one. */
-tsr_status tsri_context_check(const tsr_context *context);
+tsr_status tsri_context_poll(tsr_context *context, const tsri_group *group, const char *purpose,
+                             tsri_probe probe, void *user);
 
 #endif

@@ -100,9 +100,7 @@ tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts, ts
 typedef struct launch {
     tsr_rank_main rank_main;
     void *user;
-    atomic_flag failed;
-    tsr_status status;
-    char message[TSRI_MESSAGE_BYTES];
+    atomic_int first_failed; /* A rank, or -1. */
 } launch;
 
 typedef struct rank_thread {
@@ -110,19 +108,32 @@ typedef struct rank_thread {
     tsr_context *context;
     pthread_t id;
     bool started;
+    tsr_status status;
+    int echoed; /* The rank whose failure this one's repeats, or -1. */
+    char message[TSRI_MESSAGE_BYTES];
 } rank_thread;
 
-/* The first failure is noted before the peers hear of it, so it is the cause and not an echo. */
 static void finish_rank(rank_thread *thread, tsr_status status)
 {
-    launch *l = thread->launch;
-    if (status != TSR_OK && !atomic_flag_test_and_set(&l->failed)) {
-        l->status = status;
-        (void)snprintf(l->message, sizeof l->message, "%s", tsr_last_error());
+    tsr_context *context = thread->context;
+    thread->status = status;
+    if (status != TSR_OK) {
+        (void)atomic_compare_exchange_strong(&thread->launch->first_failed, &(int){-1},
+                                             context->rank);
+        thread->echoed = status == TSR_ERR_PEER ? context->health.echoed : -1;
+        (void)snprintf(thread->message, sizeof thread->message, "%s", tsr_last_error());
+        tsr_context_abort(context, thread->message);
     }
-    if (status != TSR_OK)
-        tsr_context_abort(thread->context, tsr_last_error());
-    tsr_context_destroy(thread->context);
+    tsr_context_destroy(context);
+}
+
+/* A rank that hears of a failure can return before the rank on which it began. */
+static tsr_status report_cause(const rank_thread *threads, int first_failed)
+{
+    const rank_thread *cause = &threads[first_failed];
+    if (cause->echoed >= 0 && threads[cause->echoed].status != TSR_OK)
+        cause = &threads[cause->echoed];
+    return tsr_fail(cause->status, "%s", cause->message);
 }
 
 static void *run_rank(void *argument)
@@ -137,7 +148,7 @@ tsr_status tsr_launch_threads(int size, const tsr_context_opts *opts, tsr_rank_m
 {
     TSRI_REQUIRE(rank_main);
     TSRI_TRY(check_size(size));
-    launch l = {.rank_main = rank_main, .user = user, .failed = ATOMIC_FLAG_INIT};
+    launch l = {.rank_main = rank_main, .user = user, .first_failed = -1};
     tsr_context **contexts = tsri_calloc((size_t)size, sizeof(tsr_context *));
     rank_thread *threads = tsri_calloc((size_t)size, sizeof *threads);
     tsr_status status =
@@ -153,7 +164,9 @@ tsr_status tsr_launch_threads(int size, const tsr_context_opts *opts, tsr_rank_m
     for (int rank = 0; rank < size && status == TSR_OK; rank++)
         if (threads[rank].started)
             pthread_join(threads[rank].id, NULL);
+    if (status == TSR_OK && l.first_failed >= 0)
+        status = report_cause(threads, l.first_failed);
     free(contexts);
     free(threads);
-    return l.status == TSR_OK ? status : tsr_fail(l.status, "%s", l.message);
+    return status;
 }

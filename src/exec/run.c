@@ -104,14 +104,15 @@ static void submit(tsri_run *run, uint64_t hash, void *stream)
 static tsr_status enqueue(tsri_run *run, uint64_t hash, void *stream, bool captured)
 {
     const tsri_device *device = run->device;
-    tsr_status status = device->streams->begin_run(device->self, stream, captured);
-    if (status == TSR_OK) {
-        submit(run, hash, stream);
-        status = tsri_job_wait(run->context, &run->job);
-        /* Even after a failure, since what was enqueued may still use the scratch. */
-        tsr_status ended = device->streams->end_run(device->self, stream, run->event);
-        status = status != TSR_OK ? status : ended;
-    }
+    tsr_status status =
+        device->streams->begin_run(device->self, stream, captured, run->spec.group, run->name);
+    if (status != TSR_OK)
+        return tsri_context_fail_on_device(run->context, status, run->spec.group);
+    submit(run, hash, stream);
+    status = tsri_job_wait(run->context, &run->job);
+    /* Even after a failure, since what was enqueued may still use the scratch. */
+    tsr_status ended = device->streams->end_run(device->self, stream, run->event);
+    status = status != TSR_OK ? status : ended;
     if (captured) {
         tsri_scratch_freeze(&run->claim);
         tsri_scratch_freeze(&run->staging_claim);
@@ -142,19 +143,10 @@ bool tsri_run_in_flight(const tsri_run *run)
     return run->started && !run->job.done;
 }
 
-/* Whether the device has finished the run. A rank that has failed may hold it up, or may have let
- * it finish on garbage: an aborted NCCL kernel signals its peers without copying. */
 static tsr_status probe_device(void *user, bool *done)
 {
     const tsri_run *run = user;
-    const tsri_group *group = run->spec.group;
-    TSRI_TRY(run->device->streams->event_query(run->device->self, run->event, done));
-    for (int i = 0; i < group->size; i++) {
-        const tsri_peer *peer = tsri_context_peer(run->context, group->members[i]);
-        if (peer)
-            TSRI_TRY(tsri_peer_check_failure(peer));
-    }
-    return TSR_OK;
+    return run->device->streams->event_query(run->device->self, run->event, done);
 }
 
 tsr_status tsri_run_test(tsri_run *run, bool *done)
@@ -169,8 +161,11 @@ tsr_status tsri_run_test(tsri_run *run, bool *done)
     }
     TSRI_TRY(tsri_context_check(run->context));
     tsr_status status = probe_device(run, done);
+    if (status == TSR_OK) /* As in tsri_context_poll(). */
+        status = tsri_check_members(run->context, run->spec.group);
     *done &= status == TSR_OK;
-    return status == TSR_OK ? TSR_OK : tsri_context_fail(run->context, status, NULL);
+    return status == TSR_OK ? TSR_OK
+                            : tsri_context_fail_on_device(run->context, status, run->spec.group);
 }
 
 tsr_status tsri_run_wait(tsri_run *run)
@@ -178,7 +173,9 @@ tsr_status tsri_run_wait(tsri_run *run)
     if (!run->started)
         return TSR_OK;
     TSRI_TRY(tsri_job_wait(run->context, &run->job));
-    return run->event ? tsri_context_poll(run->context, run->name, probe_device, run) : TSR_OK;
+    return run->event
+               ? tsri_context_poll(run->context, run->spec.group, run->name, probe_device, run)
+               : TSR_OK;
 }
 
 const tsri_traffic *tsri_run_traffic(const tsri_run *run)

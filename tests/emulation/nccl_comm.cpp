@@ -202,6 +202,7 @@ ncclResult_t check_exists(ncclComm_t comm)
 
 void retire_handle(const Comm &comm)
 {
+    comm->freed = true;
     retired.push_back(comm);
     communicators.erase(comm.get());
     live_objects--;
@@ -209,6 +210,8 @@ void retire_handle(const Comm &comm)
 
 ncclResult_t check_not_aborted(const ncclComm &comm)
 {
+    if (comm.freed)
+        fatal("NCCL communicator %p is freed under a call that is blocked on it", &comm);
     return comm.aborted ? nccl_fail(ncclInternalError, "the communicator was aborted")
                         : ncclSuccess;
 }

@@ -85,6 +85,8 @@ struct ncclComm : std::enable_shared_from_this<ncclComm> {
     bool joined = false;
     bool finalized = false;
     bool aborted = false;
+    bool ending = false; /* Its destruction or abort has begun. */
+    bool freed = false;
     ncclResult_t async_error = ncclSuccess;
     std::shared_ptr<emu::Job> pending;
     emu::Position last_operation;
@@ -144,7 +146,7 @@ ncclResult_t check_ready(ncclComm_t comm);
 /* From now on the handle may not be used. */
 void retire_handle(const Comm &comm);
 
-/* What a job returns once its communicator is aborted under it. */
+/* What a job returns once its communicator is aborted under it. Freeing it ends the process. */
 ncclResult_t check_not_aborted(const ncclComm &comm);
 
 /* Runs work on the calling thread until `job` ends. */

@@ -48,12 +48,16 @@ ncclResult_t leave(ncclComm &comm)
     return ncclSuccess;
 }
 
-/* It blocks, whatever the communicator's mode. From 2.22 it does so at the end of its group. */
+/* It blocks, whatever the communicator's mode. From 2.22 it does so at the end of its group, and
+ * the handle is good until then. */
 ncclResult_t reclaim(const Comm &comm, bool waits_for_node)
 {
+    if (std::exchange(comm->ending, true))
+        fatal("NCCL communicator %p is used after its destruction or abort", comm.get());
     comm->blocking = true;
-    retire_handle(comm);
     Job job = [comm, waits_for_node] {
+        if (!comm->freed)
+            retire_handle(comm);
         EMU_TRY(leave(*comm));
         return waits_for_node && proxy_is_in_use(*comm) ? ncclInProgress : ncclSuccess;
     };

@@ -246,6 +246,37 @@ cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevi
     });
 }
 
+cudaError_t cudaDeviceGetP2PAttribute(int *value, cudaDeviceP2PAttr attr, int srcDevice,
+                                      int dstDevice)
+{
+    return api(__func__, [&] {
+        if (!is_device(srcDevice) || !is_device(dstDevice) || srcDevice == dstDevice)
+            return cudaErrorInvalidDevice;
+        if (attr != cudaDevP2PAttrNativeAtomicSupported)
+            fatal("peer attribute %d is not emulated", attr);
+        *value = can_be_peers(srcDevice, dstDevice) && setting("TESSERA_EMU_PEER_ATOMICS", 1) != 0;
+        return cudaSuccess;
+    });
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
+{
+    return api(__func__, [&] {
+        if (!is_device(device))
+            return cudaErrorInvalidDevice;
+        snprintf(pciBusId, len, "0000:%02x:00.0", device);
+        return cudaSuccess;
+    });
+}
+
+cudaError_t cudaDeviceGetByPCIBusId(int *device, const char *pciBusId)
+{
+    return api(__func__, [&] {
+        *device = static_cast<int>(strtol(pciBusId + strlen("0000:"), nullptr, 16));
+        return is_device(*device) ? cudaSuccess : cudaErrorInvalidDevice;
+    });
+}
+
 cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned flags)
 {
     return api(__func__, [&] {

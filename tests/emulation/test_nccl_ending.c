@@ -1,6 +1,7 @@
 /* Ending the stand-in NCCL's communicators, in each release. Every case runs in a child: this
  * process only forks, since the stand-in does not survive a fork once it has been used. */
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "emulation/children.h"
 #include "emulation/nccl_ranks.h"
@@ -84,11 +85,23 @@ static void leave_the_peer_hanging(void)
     assert_int_equal(cudaStreamSynchronize(streams[1]), cudaErrorLaunchTimeout);
 }
 
+static atomic_bool returned;
+
+/* Frees the communicator only once the call that is blocked on it has returned. */
+static void abort_with_care(ncclComm_t comm)
+{
+    succeeds(ncclGroupStart());
+    succeeds(ncclCommAbort(comm));
+    while (!returned)
+        usleep(100);
+    succeeds(ncclGroupEnd());
+}
+
 /* Rank 1's send can be enqueued only once rank 0 has connected its receive, and so is blocked. */
 static void *abort_once_blocked(void *unused)
 {
     succeeds(ncclSend(buffers[1], 1, ncclInt, 0, comms[1], streams[1]));
-    succeeds(ncclCommAbort(comms[0]));
+    abort_with_care(comms[0]);
     return unused;
 }
 
@@ -103,14 +116,21 @@ static void abort_a_first_use(void)
     succeeds(receive_left(0, 1));
     assert_int_equal(ncclGroupEnd(), ncclInternalError);
     assert_non_null(strstr(ncclGetLastError(NULL), "aborted"));
+    returned = true;
     succeeds(pthread_join(watchdog, NULL));
+}
+
+static void free_under_a_first_use(void)
+{
+    returned = true;
+    abort_a_first_use();
 }
 
 static void *abort_once_made(void *handle)
 {
     while (emu_live_objects() == 0)
         usleep(100);
-    succeeds(ncclCommAbort(*(ncclComm_t *)handle));
+    abort_with_care(*(ncclComm_t *)handle);
     return NULL;
 }
 
@@ -123,6 +143,7 @@ static void abort_an_initialisation(void)
     succeeds(pthread_create(&watchdog, NULL, abort_once_made, &comm));
     assert_int_equal(ncclCommInitRankConfig(&comm, 2, id, 0, NULL), ncclInternalError);
     assert_non_null(strstr(ncclGetLastError(NULL), "aborted"));
+    returned = true;
     succeeds(pthread_join(watchdog, NULL));
     assert_int_equal(emu_live_objects(), 0);
 }
@@ -207,6 +228,7 @@ static const struct script {
     {"an abort releases the peer with garbage", release_with_garbage, NULL},
     {"an abort may leave the peer hanging", leave_the_peer_hanging, NULL},
     {"an abort releases a blocked first use", abort_a_first_use, NULL},
+    {"freeing under a blocked call is fatal", free_under_a_first_use, "freed under a call"},
     {"an abort releases a blocked initialisation", abort_an_initialisation, NULL},
     {"aborts join a group only from 2.22", abort_in_a_group, NULL},
     {"the version can be chosen", choose_the_version, NULL},

@@ -1,8 +1,8 @@
 # Objects, so that the tests can link them with the stand-ins for CUDA and NCCL.
-add_library(tessera_cuda_objects OBJECT device.c enable.c events.c ipc.c)
+add_library(tessera_cuda_objects OBJECT device.c enable.c events.c ipc.c watchdog.c)
 target_link_libraries(tessera_cuda_objects PUBLIC tessera_cuda_batch Threads::Threads)
 if(TESSERA_HAVE_NCCL)
-  target_sources(tessera_cuda_objects PRIVATE communicators.c nccl_context.c nccl_net.c)
+  target_sources(tessera_cuda_objects PRIVATE communicators.c errand.c nccl_context.c nccl_net.c)
 else()
   target_sources(tessera_cuda_objects PRIVATE no_nccl.c)
 endif()

@@ -1,5 +1,5 @@
-/* Making, watching and ending NCCL communicators. Tessera's own are non-blocking, so that a rank
- * that never arrives costs a deadline and not a hang. */
+/* Making, watching and ending NCCL communicators. Tessera's own are blocking, since a non-blocking
+ * one starts a thread for every launch. Errands and the watchdog keep their deadlines. */
 #include "comm/cuda/communicators.h"
 
 #include <sched.h>
@@ -13,8 +13,11 @@
 enum {
     MOST_COMMUNICATORS = 16, /* Each holds device memory. Later groups use send and receive. */
     YIELD_NS = 2000000,
+    LAUNCH_PATIENCE_NS = 100000000,
     ABORT_PATIENCE_NS = 2000000000
 };
+
+#define DESTROY_PATIENCE_NS INT64_C(10000000000)
 
 const bool tsri_nccl_is_built = true;
 
@@ -28,28 +31,41 @@ tsr_status tsri_nccl_status(ncclResult_t result, const char *action)
                     *detail ? "; " : "", detail);
 }
 
-static ncclResult_t state_of(ncclComm_t comm)
+ncclResult_t tsri_nccl_state(ncclComm_t comm)
 {
     ncclResult_t state = ncclSuccess;
     ncclResult_t asked = ncclCommGetAsyncError(comm, &state);
     return asked != ncclSuccess ? asked : state;
 }
 
-tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
-                            int64_t timeout_ns, const tsr_context *context)
+static tsr_status check_not_stopped(const tsri_nccl *nccl)
 {
-    for (int64_t start = tsri_now_ns(); result == ncclInProgress; result = state_of(comm)) {
+    return atomic_load(&nccl->stopped) ? tsri_fail(TSR_ERR_SYSTEM, "NCCL has been aborted")
+                                       : TSR_OK;
+}
+
+static tsr_status time_out(int64_t timeout_ns, const char *action)
+{
+    return tsri_fail(TSR_ERR_TIMEOUT, "timed out after %g s waiting for NCCL to %s",
+                     (double)timeout_ns / 1e9, action);
+}
+
+tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
+                            int64_t timeout_ns, const tsri_nccl *nccl)
+{
+    for (int64_t start = tsri_now_ns(); result == ncclInProgress; result = tsri_nccl_state(comm)) {
         int64_t waited = tsri_now_ns() - start;
         if (waited > timeout_ns)
-            return tsri_fail(TSR_ERR_TIMEOUT, "timed out after %g s waiting for NCCL to %s",
-                             (double)timeout_ns / 1e9, action);
+            return time_out(timeout_ns, action);
         if (waited < YIELD_NS) {
             sched_yield();
             continue;
         }
-        if (context)
-            TSRI_TRY(tsri_gpu_check_peers(context));
+        if (nccl)
+            TSRI_TRY(tsri_gpu_check_peers(nccl->gpu->context));
         (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+        if (nccl)
+            TSRI_TRY(check_not_stopped(nccl));
     }
     return tsri_nccl_status(result, action);
 }
@@ -85,20 +101,64 @@ tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size)
     return TSR_OK;
 }
 
+tsr_status tsri_nccl_check_borrowed(ncclComm_t *variable, ncclComm_t comm)
+{
+    if (__atomic_load_n(variable, __ATOMIC_ACQUIRE) == comm)
+        return TSR_OK;
+    return tsri_fail(
+        TSR_ERR_SYSTEM,
+        "the borrowed NCCL communicator has been aborted, by its owner or by a context");
+}
+
+bool tsri_nccl_take_borrowed(ncclComm_t *variable, ncclComm_t comm)
+{
+    return __atomic_compare_exchange_n(variable, &comm, NULL, false, __ATOMIC_ACQ_REL,
+                                       __ATOMIC_ACQUIRE);
+}
+
 static tsr_status prepare_id(tsri_nccl *nccl, bool is_root, ncclUniqueId *id)
 {
+    pthread_mutex_lock(&nccl->lock);
     ncclComm_t *owned =
         tsri_grow(nccl->owned, &nccl->owned_capacity, nccl->owned_count + 1, sizeof(ncclComm_t));
+    if (owned)
+        nccl->owned = owned;
+    pthread_mutex_unlock(&nccl->lock);
     if (!owned)
         return TSR_ERR_NOMEM;
-    nccl->owned = owned;
     return is_root ? tsri_nccl_status(ncclGetUniqueId(id), "make a unique id") : TSR_OK;
+}
+
+static tsr_status await_making(tsri_nccl *nccl, const tsri_group *group, const tsri_errand *maker,
+                               ncclComm_t comm)
+{
+    static const char action[] = "make a communicator";
+    tsr_context *context = nccl->gpu->context;
+    for (int64_t start = tsri_now_ns(); !tsri_errand_wait(maker, YIELD_NS);) {
+        TSRI_TRY(check_not_stopped(nccl));
+        TSRI_TRY(context->services->check_node(context, group, true));
+        TSRI_TRY(context->services->check_members(context, group));
+        if (tsri_now_ns() - start > context->timeout_ns)
+            return time_out(context->timeout_ns, action);
+    }
+    TSRI_TRY(tsri_errand_status(maker));
+    /* NCCL_COMM_BLOCKING=0 overrides the mode. */
+    return tsri_nccl_settle(ncclInProgress, comm, action, context->timeout_ns, nccl);
+}
+
+static tsr_status add_owned(tsri_nccl *nccl, ncclComm_t comm)
+{
+    pthread_mutex_lock(&nccl->lock);
+    tsr_status status = check_not_stopped(nccl);
+    if (status == TSR_OK)
+        nccl->owned[nccl->owned_count++] = comm;
+    pthread_mutex_unlock(&nccl->lock);
+    return status;
 }
 
 /* From a new id: splitting would need the ranks outside the group too. */
 static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *out)
 {
-    static const char action[] = "make a communicator";
     tsr_context *context = nccl->gpu->context;
     int index = 0;
     while (group->members[index] != context->rank)
@@ -108,21 +168,25 @@ static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *o
     TSRI_TRY(context->services->vote(&voters, prepare_id(nccl, index == 0, &id), NULL));
     TSRI_TRY(context->services->broadcast(&voters, group->members[0], &id, sizeof id));
 
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
     ncclComm_t comm = NULL;
-    ncclResult_t result = ncclCommInitRankConfig(&comm, group->size, id, index, &config);
-    tsr_status status = context->services->vote(&voters, tsri_nccl_status(result, action), NULL);
+    tsr_status status;
+    tsri_errand *maker =
+        tsri_errand_make(nccl->gpu->ordinal, group->size, &id, index, &status, &comm);
+    if (!maker)
+        status = tsri_fail(TSR_ERR_SYSTEM, "cannot start a thread to make a communicator");
+    status = context->services->vote(&voters, status, NULL);
     if (status == TSR_OK)
-        status = tsri_nccl_settle(ncclInProgress, comm, action, context->timeout_ns, context);
-    /* With a world there may be stuck runs, which an abort of this one alone would wait for. The
-     * context is about to fail, and aborts them all. */
-    if (status == TSR_OK || nccl->world)
-        nccl->owned[nccl->owned_count++] = comm;
-    else
-        (void)ncclCommAbort(comm);
+        status = await_making(nccl, group, maker, comm);
     if (status == TSR_OK)
+        status = add_owned(nccl, comm);
+    if (status == TSR_OK) {
         *out = comm;
+    } else if (comm) { /* At most once: either the context fails, or this is its first. */
+        nccl->discarder = tsri_errand_abort(nccl->gpu->ordinal, 1, &comm, NULL, maker);
+        if (nccl->discarder)
+            tsri_errand_release(nccl->discarder);
+    }
+    tsri_errand_drop(maker);
     return status;
 }
 
@@ -162,6 +226,7 @@ static tsr_status prepare(tsri_gpu *gpu, ncclComm_t *borrowed)
         return TSR_ERR_NOMEM;
     *gpu->nccl = (tsri_nccl){
         .gpu = gpu, .version = version, .world = borrowed ? *borrowed : NULL, .borrowed = borrowed};
+    pthread_mutex_init(&gpu->nccl->lock, NULL);
     return tsri_nccl_net_init(gpu->nccl);
 }
 
@@ -171,105 +236,156 @@ tsr_status tsri_nccl_open(tsri_gpu *gpu, ncclComm_t *borrowed)
     return borrowed ? TSR_OK : create(gpu->nccl, gpu->context->world, &gpu->nccl->world);
 }
 
-tsr_status tsri_nccl_check(const tsri_nccl *nccl)
+/* With the lock held. */
+static tsr_status check_handles(const tsri_nccl *nccl)
 {
-    if (nccl && nccl->borrowed)
-        TSRI_TRY(tsri_nccl_status(state_of(nccl->world), "finish a transfer"));
-    for (size_t i = 0; nccl && i < nccl->owned_count; i++)
-        TSRI_TRY(tsri_nccl_status(state_of(nccl->owned[i]), "finish a transfer"));
+    TSRI_TRY(check_not_stopped(nccl));
+    return nccl->borrowed ? tsri_nccl_check_borrowed(nccl->borrowed, nccl->world) : TSR_OK;
+}
+
+/* With the lock held. Asking ends a non-blocking launch, so it is left to the thread inside. */
+static tsr_status check_states(const tsri_nccl *nccl, bool borrowed_too)
+{
+    TSRI_TRY(check_handles(nccl));
+    if (tsri_nccl_current_launch(nccl))
+        return TSR_OK;
+    if (nccl->borrowed && borrowed_too)
+        TSRI_TRY(tsri_nccl_status(tsri_nccl_state(nccl->world), "finish a transfer"));
+    for (size_t i = 0; i < nccl->owned_count; i++)
+        TSRI_TRY(tsri_nccl_status(tsri_nccl_state(nccl->owned[i]), "finish a transfer"));
     return TSR_OK;
 }
 
-/* As one group: an abort waits for its kernels, which may be queued behind another's. */
-static void abort_together(const ncclComm_t *comms, size_t count, ncclComm_t another)
+tsr_status tsri_nccl_check(tsri_nccl *nccl, bool borrowed_too)
+{
+    if (!nccl)
+        return TSR_OK;
+    pthread_mutex_lock(&nccl->lock);
+    tsr_status status = check_states(nccl, borrowed_too);
+    pthread_mutex_unlock(&nccl->lock);
+    return status;
+}
+
+uint64_t tsri_nccl_current_launch(const tsri_nccl *nccl)
+{
+    uint64_t launches = nccl ? atomic_load(&nccl->launches) : 0;
+    return launches % 2 ? launches : 0;
+}
+
+tsr_status tsri_nccl_begin_launch(tsri_nccl *nccl)
+{
+    pthread_mutex_lock(&nccl->lock);
+    tsr_status status = check_handles(nccl);
+    if (status == TSR_OK)
+        status = tsri_nccl_status(ncclGroupStart(), "open a group");
+    if (status == TSR_OK)
+        atomic_fetch_add(&nccl->launches, 1);
+    pthread_mutex_unlock(&nccl->lock);
+    return status;
+}
+
+tsr_status tsri_nccl_end_launch(tsri_nccl *nccl)
+{
+    tsr_status status = tsri_nccl_settle(ncclGroupEnd(), nccl->comm, "enqueue a transfer",
+                                         nccl->gpu->context->timeout_ns, nccl);
+    atomic_fetch_add(&nccl->launches, 1);
+    return status != TSR_OK ? status : check_not_stopped(nccl);
+}
+
+/* A launch that is not blocked is given time to end first. */
+void tsri_nccl_stop(tsri_nccl *nccl)
+{
+    if (!nccl)
+        return;
+    pthread_mutex_lock(&nccl->lock);
+    if (!atomic_exchange(&nccl->stopped, true) && nccl->borrowed &&
+        tsri_nccl_take_borrowed(nccl->borrowed, nccl->world))
+        nccl->taken = nccl->world;
+    for (int64_t start = tsri_now_ns();
+         tsri_nccl_current_launch(nccl) && tsri_now_ns() - start < LAUNCH_PATIENCE_NS;)
+        (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    if (!nccl->aborter && (nccl->owned_count || nccl->taken))
+        nccl->aborter = tsri_errand_abort(nccl->gpu->ordinal, nccl->owned_count, nccl->owned,
+                                          nccl->taken, NULL);
+    pthread_mutex_unlock(&nccl->lock);
+}
+
+/* Without a thread, and so without a deadline. */
+static void abort_here(tsri_nccl *nccl)
 {
     (void)ncclGroupStart();
-    (void)ncclCommAbort(another);
-    for (size_t i = 0; i < count; i++)
-        (void)ncclCommAbort(comms[i]);
+    (void)ncclCommAbort(nccl->taken);
+    for (size_t i = 0; i < nccl->owned_count; i++)
+        (void)ncclCommAbort(nccl->owned[i]);
     (void)ncclGroupEnd();
-}
-
-typedef struct abort_job {
-    int device;
-    ncclComm_t another;
-    size_t count;
-    ncclComm_t comms[];
-} abort_job;
-
-static void *run_abort_job(void *user)
-{
-    abort_job *job = user;
-    (void)cudaSetDevice(job->device);
-    abort_together(job->comms, job->count, job->another);
-    free(job);
-    return NULL;
-}
-
-static void join_aborter(tsri_nccl *nccl, int64_t patience_ns)
-{
-    struct timespec now;
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    int64_t ns = now.tv_nsec + patience_ns;
-    struct timespec deadline = {now.tv_sec + ns / 1000000000, ns % 1000000000};
-    if (nccl->aborting)
-        nccl->aborting = pthread_timedjoin_np(nccl->aborter, NULL, &deadline) != 0;
-}
-
-/* ncclCommAbort() stops the kernels at once, but returns only when the device is idle and every
- * graph that captured the communicator is destroyed. Both are up to Tessera's caller, so it runs
- * on a thread of its own. */
-static void abort_owned(tsri_nccl *nccl, size_t first, ncclComm_t another)
-{
-    size_t count = nccl->owned_count - first;
-    const ncclComm_t *comms = count ? nccl->owned + first : NULL;
-    nccl->owned_count = 0;
-    abort_job *job = malloc(sizeof *job + count * sizeof(ncclComm_t));
-    if (job) {
-        *job = (abort_job){nccl->gpu->ordinal, another, count};
-        for (size_t i = 0; i < count; i++)
-            job->comms[i] = comms[i];
-        nccl->aborting = pthread_create(&nccl->aborter, NULL, run_abort_job, job) == 0;
-    }
-    if (!nccl->aborting) {
-        free(job);
-        abort_together(comms, count, another);
-    }
-    join_aborter(nccl, TSRI_MIN(nccl->gpu->context->timeout_ns, ABORT_PATIENCE_NS));
 }
 
 void tsri_nccl_abort(tsri_nccl *nccl)
 {
     if (!nccl || !nccl->world)
         return;
-    abort_owned(nccl, 0, nccl->borrowed ? *nccl->borrowed : NULL);
-    if (nccl->borrowed)
-        *nccl->borrowed = NULL;
-    nccl->world = NULL;
+    tsri_nccl_stop(nccl);
+    pthread_mutex_lock(&nccl->lock);
+    if (nccl->aborter)
+        tsri_errand_release(nccl->aborter);
+    else
+        abort_here(nccl);
+    nccl->owned_count = 0;
+    nccl->world = nccl->taken = NULL;
+    pthread_mutex_unlock(&nccl->lock);
+    if (nccl->aborter)
+        (void)tsri_errand_wait(nccl->aborter,
+                               TSRI_MIN(nccl->gpu->context->timeout_ns, ABORT_PATIENCE_NS));
     (void)cudaStreamSynchronize(nccl->side); /* No event covers it, and it uses the scratch. */
 }
 
-/* Finalising first lets the last sends leave, which an abort would not. */
+/* Finalising waits for this rank's own work, and is worth the deadline unless a peer has failed.
+ * Destroying can wait for other ranks for ever, and loses nothing if it is left to end alone. */
+static void close_owned(tsri_nccl *nccl)
+{
+    const tsr_context *context = nccl->gpu->context;
+    tsri_errand *closer = tsri_errand_close(nccl->gpu->ordinal, nccl->owned_count, nccl->owned);
+    if (!closer) {
+        abort_here(nccl);
+        return;
+    }
+    for (int64_t start = tsri_now_ns();
+         tsri_errand_is_finalising(closer) && !tsri_errand_wait(closer, YIELD_NS);) {
+        int64_t waited = tsri_now_ns() - start;
+        if (waited > context->timeout_ns ||
+            (waited > ABORT_PATIENCE_NS && tsri_gpu_check_peers(context) != TSR_OK))
+            break;
+    }
+    if (!tsri_errand_cancel(closer)) {
+        (void)tsri_errand_wait(closer, TSRI_MIN(context->timeout_ns, DESTROY_PATIENCE_NS));
+    } else {
+        nccl->aborter =
+            tsri_errand_abort(nccl->gpu->ordinal, nccl->owned_count, nccl->owned, NULL, closer);
+        if (nccl->aborter)
+            tsri_errand_release(nccl->aborter);
+    }
+    tsri_errand_drop(closer);
+}
+
 void tsri_nccl_close(tsri_nccl *nccl)
 {
     if (!nccl)
         return;
-    const tsr_context *context = nccl->gpu->context;
     char message[TSRI_MESSAGE_BYTES];
     (void)snprintf(message, sizeof message, "%s", tsr_last_error());
-    for (size_t i = 0; i < nccl->owned_count; i++) {
-        ncclComm_t comm = nccl->owned[i];
-        if (tsri_nccl_settle(ncclCommFinalize(comm), comm, "finalise", context->timeout_ns,
-                             context) == TSR_OK)
-            (void)ncclCommDestroy(comm);
-        else
-            abort_owned(nccl, i, NULL);
+    if (atomic_load(&nccl->stopped))
+        tsri_nccl_abort(nccl);
+    if (nccl->owned_count)
+        close_owned(nccl);
+    tsri_errand *aborters[] = {nccl->aborter, nccl->discarder};
+    for (size_t i = 0; i < TSRI_COUNT(aborters); i++) {
+        if (aborters[i])
+            (void)tsri_errand_wait(aborters[i], nccl->gpu->context->timeout_ns);
+        tsri_errand_drop(aborters[i]);
     }
-    join_aborter(nccl, context->timeout_ns);
-    if (nccl->aborting)
-        (void)pthread_detach(nccl->aborter);
     (void)tsr_fail(TSR_OK, "%s", message);
     tsri_nccl_net_finish(nccl);
+    pthread_mutex_destroy(&nccl->lock);
     free(nccl->owned);
     free(nccl);
 }

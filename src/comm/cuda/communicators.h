@@ -2,10 +2,9 @@
 #ifndef TSRI_COMM_CUDA_COMMUNICATORS_H
 #define TSRI_COMM_CUDA_COMMUNICATORS_H
 
-#include <pthread.h>
-
 #include <nccl.h>
 
+#include "comm/cuda/errand.h"
 #include "comm/cuda/gpu.h"
 
 struct tsri_nccl {
@@ -13,11 +12,16 @@ struct tsri_nccl {
     int version;          /* Of the loaded library, as NCCL_VERSION() gives it. */
     ncclComm_t world;     /* NULL after an abort. */
     ncclComm_t *borrowed; /* The caller's variable, if `world` is the caller's. */
+
+    pthread_mutex_t lock; /* Held to change what follows, and to ask a communicator its state. */
     ncclComm_t *owned;    /* In the order of their making, which all their members share. */
     size_t owned_count;
     size_t owned_capacity;
-    pthread_t aborter;
-    bool aborting; /* That thread has yet to be joined. */
+    atomic_bool stopped;            /* No handle may be used in a new call. */
+    ncclComm_t taken;               /* The borrowed one, if this context is to abort it. */
+    tsri_errand *aborter;           /* Of all the above. */
+    tsri_errand *discarder;         /* Aborts one that could not be made. */
+    atomic_uint_least64_t launches; /* Odd while the context's thread is inside one. */
 
     tsr_transport transport;
     cudaStream_t side;    /* For transfers that overlap packing. */
@@ -36,10 +40,24 @@ struct tsri_nccl {
 /* Turns a result into a status that says what could not be done. ncclInProgress is no failure. */
 tsr_status tsri_nccl_status(ncclResult_t result, const char *action);
 
+/* A communicator's asynchronous error, or ncclInProgress. */
+ncclResult_t tsri_nccl_state(ncclComm_t comm);
+
 /* Waits until the call that gave `result` has ended, which on a non-blocking communicator is
- * later. Gives up at the deadline, or if a peer of `context`, which may be NULL, has failed. */
+ * later. Gives up at the deadline, or if `nccl`, which may be NULL, is stopped or a peer fails. */
 tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
-                            int64_t timeout_ns, const tsr_context *context);
+                            int64_t timeout_ns, const tsri_nccl *nccl);
+
+/* Fails unless the caller's variable still holds this communicator. */
+tsr_status tsri_nccl_check_borrowed(ncclComm_t *variable, ncclComm_t comm);
+
+/* Clears the variable if it still holds this communicator, which is then the caller's to abort. */
+bool tsri_nccl_take_borrowed(ncclComm_t *variable, ncclComm_t comm);
+
+/* These enclose an NCCL group. Between them every handle stays valid, and a call that blocks is
+ * ended by the watchdog. Ending closes the group, and settles `nccl->comm`. */
+tsr_status tsri_nccl_begin_launch(tsri_nccl *nccl);
+tsr_status tsri_nccl_end_launch(tsri_nccl *nccl);
 
 /* Checks the loaded library and the caller's communicator, and gives its rank and size. */
 tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size);

@@ -5,14 +5,15 @@
 
 typedef struct run_event {
     cudaEvent_t event;
-    bool captured; /* The last run was, so the event is that of an earlier one. */
+    bool recorded;    /* Until then it is not asked about, since that could spoil a capture. */
+    bool captured;    /* The last run was, so the event is that of an earlier one. */
+    bool in_graph;    /* Some run was. */
+    uint64_t watched; /* From tsri_watchdog_end(). */
 } run_event;
 
 tsr_status tsri_gpu_check_peers(const tsr_context *context)
 {
-    for (int i = 0; i < context->peer_count; i++)
-        TSRI_TRY(tsri_peer_check_failure(&context->peers[i]));
-    return TSR_OK;
+    return context->services->check_node(context, context->world, false);
 }
 
 static tsr_status check_current(const tsri_gpu *gpu)
@@ -47,14 +48,21 @@ static tsr_status allocate(void *self, tsr_memory memory, size_t bytes, void **o
     return TSR_OK;
 }
 
+static tsr_status check_transports(const tsri_gpu *gpu)
+{
+    if (atomic_load(&gpu->context->health.alarm) != TSRI_QUIET) /* The context has the cause. */
+        return tsri_fail(TSR_ERR_SYSTEM, "the context has failed");
+    TSRI_TRY(tsri_nccl_check(gpu->nccl, true));
+    return tsri_ipc_check(gpu->ipc);
+}
+
 /* Errors are looked for after the query: a wait that gives up lets the stream finish. */
 static tsr_status read_query(const tsri_gpu *gpu, cudaError_t answer, bool *finished)
 {
     *finished = false;
     if (answer != cudaErrorNotReady)
         TSRI_TRY(tsri_cuda_status(answer, "finish a run"));
-    TSRI_TRY(tsri_nccl_check(gpu->nccl));
-    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    TSRI_TRY(check_transports(gpu));
     *finished = answer == cudaSuccess;
     return TSR_OK;
 }
@@ -71,7 +79,8 @@ static void finish_runs(tsri_gpu *gpu)
 {
     if (gpu->last_run && gpu->context->status == TSR_OK &&
         cudaEventQuery(gpu->last_run) == cudaErrorNotReady)
-        (void)gpu->context->services->poll(gpu->context, "an earlier run", probe_last_run, gpu);
+        (void)gpu->context->services->poll(gpu->context, gpu->last_group, "an earlier run",
+                                           probe_last_run, gpu);
 }
 
 static void synchronize(void *self)
@@ -132,7 +141,8 @@ static tsr_status query(void *self, void *stream, bool *finished)
 static tsr_status event_query(void *self, void *opaque, bool *finished)
 {
     const run_event *m = opaque;
-    return read_query(self, m->captured ? cudaSuccess : cudaEventQuery(m->event), finished);
+    TSRI_TRY(read_query(self, m->captured ? cudaSuccess : cudaEventQuery(m->event), finished));
+    return *finished ? tsri_watchdog_retire(((tsri_gpu *)self)->watchdog, m->watched) : TSR_OK;
 }
 
 static tsr_status event_create(void *self, void **out)
@@ -154,9 +164,12 @@ static void event_destroy(void *self, void *opaque)
 {
     tsri_gpu *gpu = self;
     run_event *m = opaque;
-    if (cudaEventQuery(m->event) == cudaErrorNotReady)
+    if (m->recorded && cudaEventQuery(m->event) == cudaErrorNotReady) {
         finish_runs(gpu);
-    (void)cudaEventSynchronize(m->event);
+        (void)cudaEventSynchronize(m->event);
+    }
+    if (m->in_graph)
+        tsri_watchdog_count_graphs(gpu->watchdog, -1);
     if (gpu->last_run == m->event)
         gpu->last_run = NULL;
     (void)cudaEventDestroy(m->event);
@@ -178,16 +191,19 @@ static tsr_status check_stream(void *self, void *stream, bool communicates, bool
     return TSR_OK;
 }
 
-static tsr_status begin_run(void *self, void *stream, bool captured)
+static tsr_status begin_run(void *self, void *stream, bool captured, const tsri_group *group,
+                            const char *name)
 {
     tsri_gpu *gpu = self;
     gpu->capturing = captured;
-    TSRI_TRY(tsri_nccl_check(gpu->nccl));
-    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    TSRI_TRY(check_transports(gpu));
     tsri_cuda_batch_begin(&gpu->batch, stream);
-    if (gpu->capturing || !gpu->last_run)
-        return TSR_OK;
-    return tsri_cuda_status(cudaStreamWaitEvent(stream, gpu->last_run, 0), "follow the last run");
+    if (!captured && gpu->last_run)
+        TSRI_TRY(
+            tsri_cuda_status(cudaStreamWaitEvent(stream, gpu->last_run, 0), "follow the last run"));
+    if (!captured)
+        gpu->last_group = group;
+    return tsri_watchdog_begin(gpu->watchdog, stream, captured, group, name);
 }
 
 static tsr_status end_run(void *self, void *stream, void *opaque)
@@ -196,10 +212,17 @@ static tsr_status end_run(void *self, void *stream, void *opaque)
     run_event *m = opaque;
     TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
     m->captured = gpu->capturing;
+    if (m->captured && !m->in_graph) {
+        m->in_graph = true;
+        tsri_watchdog_count_graphs(gpu->watchdog, 1);
+    }
+    tsr_status status = tsri_watchdog_end(gpu->watchdog, stream, &m->watched);
     if (m->captured)
-        return TSR_OK;
+        return status;
     gpu->last_run = m->event;
-    return tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run");
+    m->recorded = true;
+    TSRI_TRY(tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run"));
+    return status;
 }
 
 static void abort_gpu(void *self)
@@ -213,6 +236,7 @@ static void abort_gpu(void *self)
 static void close_gpu(void *self)
 {
     tsri_gpu *gpu = self;
+    tsri_watchdog_close(gpu->watchdog);
     tsri_heap_finish(&gpu->heap);
     tsri_events_close(gpu->events);
     tsri_ipc_close(gpu->ipc);
@@ -255,8 +279,7 @@ typedef struct stream_wait {
 static tsr_status probe_stream(void *user, bool *done)
 {
     const stream_wait *wait = user;
-    TSRI_TRY(query(wait->gpu, wait->stream, done));
-    return tsri_gpu_check_peers(wait->gpu->context);
+    return query(wait->gpu, wait->stream, done);
 }
 
 tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
@@ -266,5 +289,5 @@ tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
     stream_wait wait = {context->devices[TSR_MEMORY_CUDA].self, stream};
     if (!wait.gpu)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");
-    return context->services->poll(context, "a stream", probe_stream, &wait);
+    return context->services->poll(context, context->world, "a stream", probe_stream, &wait);
 }

@@ -142,6 +142,8 @@ static tsr_status connect_ranks(tsri_gpu *gpu, const tsr_cuda_opts *opts, tsr_st
     TSRI_TRY(context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&all));
     status = open_transports(gpu, opts, all);
     free(all);
+    if (status == TSR_OK && (gpu->ipc || gpu->nccl))
+        status = tsri_watchdog_open(gpu);
     return tsri_gpu_agree(context, status);
 }
 

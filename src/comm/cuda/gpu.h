@@ -2,6 +2,8 @@
 #ifndef TSRI_COMM_CUDA_GPU_H
 #define TSRI_COMM_CUDA_GPU_H
 
+#include <pthread.h>
+
 #include <cuda_runtime_api.h>
 
 #include <tessera/cuda.h>
@@ -13,6 +15,7 @@
 typedef struct tsri_events tsri_events;
 typedef struct tsri_ipc tsri_ipc;
 typedef struct tsri_nccl tsri_nccl;
+typedef struct tsri_watchdog tsri_watchdog;
 
 typedef struct tsri_gpu {
     tsr_context *context;
@@ -23,12 +26,14 @@ typedef struct tsri_gpu {
     tsri_events *events;
     tsri_ipc *ipc;
     tsri_nccl *nccl;
+    tsri_watchdog *watchdog;  /* With IPC or NCCL. The others put no wait on a stream too early. */
     tsri_heap heap;           /* With IPC: the buffers that peers can read. */
     tsri_allocation *buffers; /* The others. */
     size_t buffer_count;
     size_t buffer_capacity;
 
     cudaEvent_t last_run; /* NULL if it is known to have finished. */
+    const tsri_group *last_group;
     bool capturing;
     tsri_cuda_batch batch;
 } tsri_gpu;
@@ -69,7 +74,32 @@ void tsri_ipc_abort(tsri_ipc *ipc);
 extern const bool tsri_nccl_is_built;
 tsr_status tsri_nccl_open(tsri_gpu *gpu, struct ncclComm **borrowed);
 void tsri_nccl_close(tsri_nccl *nccl);
-tsr_status tsri_nccl_check(const tsri_nccl *nccl);
+/* Any thread. Only the context's may ask a borrowed communicator, which its owner can free at any
+ * time between two calls. */
+tsr_status tsri_nccl_check(tsri_nccl *nccl, bool borrowed_too);
+/* Any thread: a number for the launch that the context's thread is inside, or 0. */
+uint64_t tsri_nccl_current_launch(const tsri_nccl *nccl);
+/* Any thread: ends the kernels and any blocked launch, and frees nothing. */
+void tsri_nccl_stop(tsri_nccl *nccl);
+/* Stops the communicators and frees them. */
 void tsri_nccl_abort(tsri_nccl *nccl);
+
+/* Starts a thread that takes no signals. */
+bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
+/* Gives such a thread its device, and keeps its calls from spoiling another's capture. */
+void tsri_gpu_adopt_thread(int device);
+
+/* Local. All but opening accept NULL. */
+tsr_status tsri_watchdog_open(tsri_gpu *gpu);
+void tsri_watchdog_close(tsri_watchdog *watchdog);
+/* These enclose the enqueueing of a run. */
+tsr_status tsri_watchdog_begin(tsri_watchdog *watchdog, void *stream, bool captured,
+                               const tsri_group *group, const char *name);
+tsr_status tsri_watchdog_end(tsri_watchdog *watchdog, void *stream, uint64_t *end);
+/* The run that gave `end` has finished. Fails if it or an earlier one may have done so on garbage.
+ */
+tsr_status tsri_watchdog_retire(tsri_watchdog *watchdog, uint64_t end);
+/* Counts the runs that have been captured and still exist. */
+void tsri_watchdog_count_graphs(tsri_watchdog *watchdog, int change);
 
 #endif

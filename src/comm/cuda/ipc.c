@@ -146,7 +146,13 @@ void tsri_ipc_abort(tsri_ipc *ipc)
         __atomic_store_n(&ipc->flags.status->aborted, 1, __ATOMIC_RELEASE);
 }
 
-static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandle_t *handle)
+/* What a rank tells its peers. Device numbers differ between processes. */
+typedef struct arena_address {
+    cudaIpcMemHandle_t handle;
+    char bus_id[32];
+} arena_address;
+
+static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, arena_address *address)
 {
     const tsr_context *context = gpu->context;
     int count = context->peer_count;
@@ -172,35 +178,62 @@ static tsr_status create_arena(tsri_gpu *gpu, size_t heap_bytes, cudaIpcMemHandl
     TSRI_TRY(tsri_cuda_status(cudaMemsetAsync(*arena, 0, (size_t)count * sizeof(counters), NULL),
                               "clear the flags"));
     TSRI_TRY(tsri_cuda_status(cudaStreamSynchronize(NULL), "clear the flags"));
-    return tsri_cuda_status(cudaIpcGetMemHandle(handle, *arena), "export device memory");
+    TSRI_TRY(tsri_cuda_status(
+        cudaDeviceGetPCIBusId(address->bus_id, sizeof address->bus_id, gpu->ordinal),
+        "identify the device"));
+    return tsri_cuda_status(cudaIpcGetMemHandle(&address->handle, *arena), "export device memory");
 }
 
-static tsr_status map_arenas(tsri_ipc *ipc, const cudaIpcMemHandle_t *handles)
+/* CUDA defines atomics between two devices only where their link has them. It cannot be asked
+ * about a device that is hidden from this process. */
+static tsr_status check_atomics(const tsri_gpu *gpu, int rank, const char *bus_id)
+{
+    int device;
+    int supported = true;
+    if (cudaDeviceGetByPCIBusId(&device, bus_id) != cudaSuccess)
+        (void)cudaGetLastError();
+    else if (device != gpu->ordinal)
+        TSRI_TRY(tsri_cuda_status(cudaDeviceGetP2PAttribute(&supported,
+                                                            cudaDevP2PAttrNativeAtomicSupported,
+                                                            gpu->ordinal, device),
+                                  "ask about atomics"));
+    return supported ? TSR_OK
+                     : tsri_fail(TSR_ERR_UNSUPPORTED,
+                                 "device %d has no native atomics to rank %d's, as NVLink would "
+                                 "give, so `ipc` cannot order their streams; leave it off",
+                                 gpu->ordinal, rank);
+}
+
+static tsr_status map_arenas(tsri_ipc *ipc, const arena_address *addresses)
 {
     const tsr_context *context = ipc->gpu->context;
-    for (int i = 0; i < context->peer_count; i++)
-        if (i != ipc->own)
-            TSRI_TRY(tsri_cuda_status(cudaIpcOpenMemHandle((void **)&ipc->arenas[i],
-                                                           handles[context->peers[i].rank],
-                                                           cudaIpcMemLazyEnablePeerAccess),
-                                      "map another process's device memory"));
+    for (int i = 0; i < context->peer_count; i++) {
+        int rank = context->peers[i].rank;
+        if (i == ipc->own)
+            continue;
+        TSRI_TRY(check_atomics(ipc->gpu, rank, addresses[rank].bus_id));
+        TSRI_TRY(
+            tsri_cuda_status(cudaIpcOpenMemHandle((void **)&ipc->arenas[i], addresses[rank].handle,
+                                                  cudaIpcMemLazyEnablePeerAccess),
+                             "map another process's device memory"));
+    }
     return TSR_OK;
 }
 
 tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes)
 {
     tsr_context *context = gpu->context;
-    cudaIpcMemHandle_t own = {0};
-    cudaIpcMemHandle_t *handles;
+    arena_address own = {0};
+    arena_address *addresses;
     bool alone = context->peer_count < 2;
     tsr_status status = alone ? TSR_OK : create_arena(gpu, heap_bytes, &own);
     if (!alone && status == TSR_OK)
         atomic_store(&context->segment->maps_devices, true);
     tsri_control voters = tsri_gpu_all_ranks(context);
     TSRI_TRY(
-        context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&handles));
+        context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&addresses));
     if (!alone) {
-        status = map_arenas(gpu->ipc, handles);
+        status = map_arenas(gpu->ipc, addresses);
         gpu->device.uses_peers = true;
         gpu->device.expose = expose;
         gpu->device.resolve = resolve;
@@ -208,7 +241,7 @@ tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes)
         gpu->device.signal = raise_flag;
         gpu->device.await = await_flag;
     }
-    free(handles);
+    free(addresses);
     return status;
 }
 

@@ -23,7 +23,8 @@ typedef struct message {
 } message;
 
 typedef struct control_link {
-    ncclComm_t *comm;
+    ncclComm_t *variable; /* The caller's. */
+    ncclComm_t comm;      /* Valid for as long as the variable holds it. */
     int64_t timeout_ns;
     cudaStream_t stream;
     char *pinned; /* As long as `device`. */
@@ -96,13 +97,13 @@ static tsr_status issue(control_link *c)
     ncclResult_t result = ncclGroupStart();
     for (const message *m = c->messages;
          m < c->messages + c->count && (result == ncclSuccess || result == ncclInProgress); m++)
-        result = m->source ? ncclSend(c->device + m->offset, m->bytes, ncclUint8, m->peer, *c->comm,
-                                      c->stream)
-                           : ncclRecv(c->device + m->offset, m->bytes, ncclUint8, m->peer, *c->comm,
-                                      c->stream);
+        result =
+            m->source
+                ? ncclSend(c->device + m->offset, m->bytes, ncclUint8, m->peer, c->comm, c->stream)
+                : ncclRecv(c->device + m->offset, m->bytes, ncclUint8, m->peer, c->comm, c->stream);
     ncclResult_t closed = ncclGroupEnd();
     TSRI_TRY(tsri_nccl_status(result, "pass a message"));
-    TSRI_TRY(tsri_nccl_settle(closed, *c->comm, "pass a message", c->timeout_ns, NULL));
+    TSRI_TRY(tsri_nccl_settle(closed, c->comm, "pass a message", c->timeout_ns, NULL));
     return tsri_cuda_status(
         cudaMemcpyAsync(c->pinned, c->device, c->bytes, cudaMemcpyDeviceToHost, c->stream),
         "copy a message");
@@ -113,11 +114,14 @@ static tsr_status test(void *user, void *request, bool *done)
     control_link *c = user;
     const message *m = request;
     *done = false;
-    if (!c->in_flight)
+    if (!c->in_flight) {
+        TSRI_TRY(tsri_nccl_check_borrowed(c->variable, c->comm));
         TSRI_TRY(issue(c));
+    }
     cudaError_t answer = cudaStreamQuery(c->stream);
+    TSRI_TRY(tsri_nccl_check_borrowed(c->variable, c->comm)); /* An abort ends the stream too. */
     if (answer == cudaErrorNotReady)
-        return tsri_nccl_settle(ncclInProgress, *c->comm, "pass a message", c->timeout_ns, NULL);
+        return tsri_nccl_settle(ncclInProgress, c->comm, "pass a message", c->timeout_ns, NULL);
     TSRI_TRY(tsri_cuda_status(answer, "pass a message"));
     if (m->target)
         memcpy(m->target, c->pinned + m->offset, m->bytes);
@@ -141,10 +145,8 @@ static bool cancel(void *user, void *request)
 static void close_control_link(void *user)
 {
     control_link *c = user;
-    if (c->in_flight) {
-        (void)ncclCommAbort(*c->comm);
-        *c->comm = NULL;
-    }
+    if (c->in_flight && tsri_nccl_take_borrowed(c->variable, c->comm))
+        (void)ncclCommAbort(c->comm);
     free_buffers(c);
     if (c->stream)
         (void)cudaStreamDestroy(c->stream);
@@ -158,7 +160,8 @@ static tsr_status open_control_link(ncclComm_t *comm, const tsr_context_opts *op
     control_link *c = transport->user = tsri_calloc(1, sizeof *c);
     if (!c)
         return TSR_ERR_NOMEM;
-    c->comm = comm;
+    c->variable = comm;
+    c->comm = *comm;
     c->timeout_ns = (int64_t)(tsri_timeout_seconds(opts) * 1e9);
     tsr_status status = tsri_cuda_status(
         cudaStreamCreateWithFlags(&c->stream, cudaStreamNonBlocking), "create a stream");

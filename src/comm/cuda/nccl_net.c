@@ -21,7 +21,7 @@ static tsr_status group_start(void *user, void *stream, bool overlap)
         TSRI_TRY(
             tsri_cuda_status(cudaStreamWaitEvent(nccl->side, nccl->ready, 0), "start a transfer"));
     }
-    return tsri_nccl_status(ncclGroupStart(), "open a group");
+    return tsri_nccl_begin_launch(nccl);
 }
 
 /* Makes the caller's stream follow one of the last two launches. */
@@ -36,9 +36,7 @@ static tsr_status join(tsri_nccl *nccl, uintptr_t launch)
 static tsr_status group_end(void *user, bool more)
 {
     tsri_nccl *nccl = user;
-    const tsr_context *context = nccl->gpu->context;
-    TSRI_TRY(tsri_nccl_settle(ncclGroupEnd(), nccl->comm, "enqueue a transfer", context->timeout_ns,
-                              context));
+    TSRI_TRY(tsri_nccl_end_launch(nccl));
     if (nccl->stream != nccl->side)
         return TSR_OK;
     nccl->posted++;

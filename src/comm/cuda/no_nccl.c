@@ -25,10 +25,22 @@ tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts, const tsr_con
     return refuse();
 }
 
-tsr_status tsri_nccl_check(const tsri_nccl *nccl)
+tsr_status tsri_nccl_check(tsri_nccl *nccl, bool borrowed_too)
 {
     (void)nccl;
+    (void)borrowed_too;
     return TSR_OK;
+}
+
+uint64_t tsri_nccl_current_launch(const tsri_nccl *nccl)
+{
+    (void)nccl;
+    return 0;
+}
+
+void tsri_nccl_stop(tsri_nccl *nccl)
+{
+    (void)nccl;
 }
 
 void tsri_nccl_abort(tsri_nccl *nccl)

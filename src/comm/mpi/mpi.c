@@ -9,15 +9,14 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "comm/mpi/endpoint.h"
 #include "comm/timeout.h"
 
-static_assert(sizeof(MPI_Request) <= sizeof(void *) && sizeof(MPI_Comm) <= sizeof(void *),
-              "handles are kept in pointers");
+static_assert(sizeof(MPI_Request) <= sizeof(void *), "requests are kept in pointers");
 
 typedef union handle {
     void *pointer;
     MPI_Request request;
-    MPI_Comm comm;
 } handle;
 
 static tsr_status check(int code, const char *call)
@@ -32,7 +31,7 @@ static tsr_status check(int code, const char *call)
 
 static MPI_Comm comm_of(void *user)
 {
-    return (handle){.pointer = user}.comm;
+    return ((const tsri_mpi_endpoint *)user)->comm;
 }
 
 /* A context never sends more than 1 GiB at once, so lengths fit an int. */
@@ -80,8 +79,9 @@ static void close_comm(void *user)
     MPI_Comm comm = comm_of(user);
     int finalised = 0;
     MPI_Finalized(&finalised);
-    if (!finalised)
+    if (!finalised && tsri_mpi_finish_notices(user))
         MPI_Comm_free(&comm);
+    free(user);
 }
 
 static tsr_status duplicate(MPI_Comm comm, double timeout, MPI_Comm *out)
@@ -122,17 +122,24 @@ tsr_status tsr_context_create_mpi(MPI_Comm comm, const tsr_context_opts *opts, t
     if (comm == MPI_COMM_NULL || MPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
         return tsri_fail(TSR_ERR_INVALID, "the communicator is null or an intercommunicator");
 
-    handle own = {0};
-    TSRI_TRY(duplicate(comm, tsri_timeout_seconds(opts), &own.comm));
-    MPI_Comm_set_errhandler(own.comm, MPI_ERRORS_RETURN);
+    MPI_Comm copy;
+    TSRI_TRY(duplicate(comm, tsri_timeout_seconds(opts), &copy));
+    tsri_mpi_endpoint *own = malloc(sizeof *own);
+    if (!own) {
+        MPI_Comm_free(&copy);
+        return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a communicator handle");
+    }
+    *own = (tsri_mpi_endpoint){.comm = copy};
+    MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
     tsr_transport transport = {.struct_size = sizeof transport,
-                               .user = own.pointer,
+                               .user = own,
                                .send = send,
                                .receive = receive,
                                .test = test,
                                .cancel = cancel,
                                .close = close_comm};
-    MPI_Comm_rank(own.comm, &transport.rank);
-    MPI_Comm_size(own.comm, &transport.size);
+    tsri_mpi_offer_notices(&transport);
+    MPI_Comm_rank(copy, &transport.rank);
+    MPI_Comm_size(copy, &transport.size);
     return tsr_context_create(&transport, opts, out);
 }

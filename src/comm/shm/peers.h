@@ -15,6 +15,7 @@
 #include <sys/types.h>
 
 #include "base/status.h"
+#include "comm/shm/board.h"
 
 enum {
     TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
@@ -36,6 +37,7 @@ typedef struct tsri_segment {
     /* Final once the state is FAILED: the rank on which the failure began, and its message. */
     alignas(TSRI_LINE) int origin;
     char reason[TSRI_MESSAGE_BYTES];
+    alignas(TSRI_LINE) tsri_board board;
 } tsri_segment;
 
 typedef struct tsri_slot {
