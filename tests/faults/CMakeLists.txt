@@ -1,4 +1,4 @@
-tessera_test_program(faults test_faults.c faults.c sockets.c)
+tessera_test_program(faults test_faults.c faults.c notices.c sockets.c)
 tessera_test_program(soak soak.c sockets.c)
 target_link_libraries(test_soak PRIVATE tessera_check)
 set(transports threads peers callbacks)
@@ -10,6 +10,11 @@ foreach(transport ${transports})
   add_test(NAME short_soak_${transport} COMMAND test_soak ${transport} 80 1)
   set_tests_properties(faults_${transport} short_soak_${transport} PROPERTIES TIMEOUT 300)
 endforeach()
+
+if(callbacks IN_LIST transports)
+  add_test(NAME faults_notices COMMAND test_faults notices)
+  set_tests_properties(faults_notices PROPERTIES TIMEOUT 300)
+endif()
 
 tessera_test(segments test_segments.c sockets.c)
 tessera_test(abandoned test_abandoned.c sockets.c)

@@ -248,6 +248,25 @@ static tsr_status aborts(actor *a)
     return TSR_OK;
 }
 
+/* Rank 0 waits for rank 1, which waits for rank 3, which waits for the culprit. Each comes a little
+ * later than the last, so the rank that is furthest from the culprit times out first. */
+static tsr_status holds_up_a_chain(actor *a)
+{
+    static const int awaited[RANKS] = {1, 3, -1, CULPRIT};
+    if (a->guilty) {
+        if (a->fault->variant)
+            tsr_context_abort(a->context, "loss is NaN");
+        return TSR_OK;
+    }
+    tsr_mesh *pair;
+    tsr_group *group;
+    usleep(30000 * (unsigned)a->rank);
+    TSRI_TRY(tsr_mesh_create(1, (int[]){2}, (int[]){a->rank, awaited[a->rank]}, NULL, &pair));
+    tsr_status status = tsr_context_group(a->context, pair, 0, &group);
+    tsr_mesh_destroy(pair);
+    return status == TSR_OK ? tsr_barrier(group) : status;
+}
+
 static tsr_status is_killed(actor *a)
 {
     TSRI_TRY(a->fault->variant ? start_in_turn(a) : a->guilty ? TSR_OK : reshard(a, USUAL));
@@ -302,9 +321,13 @@ const fault faults[] = {
     {"stalls_while_polled", stalls_while_polled, 0, TIMES_OUT,
      .diagnosis = "rank 2 held up all_to_all"},
     {"abandons_run", abandons_run, 0, GETS(PEER, "destroyed during"), TIMES_OUT,
-     .diagnosis = "rank 2 failed with"},
+     .diagnosis = "rank 2 failed with", .announced = true},
     {"aborts", aborts, 0, GETS(PEER, "loss is NaN"), TIMES_OUT,
-     .diagnosis = "rank 2 failed with \"loss is"},
+     .diagnosis = "rank 2 failed with \"loss is", .announced = true},
+    {"stalls_a_chain", holds_up_a_chain, 0, GETS(TIMEOUT, "0.5 s waiting for rank 2"),
+     .diagnosis = "rank 2 held up barrier", .chained = true},
+    {"aborts_under_a_chain", holds_up_a_chain, 1, GETS(PEER, "rank 2 failed: loss is NaN"),
+     TIMES_OUT, .diagnosis = "rank 2 failed with \"loss is", .announced = true, .chained = true},
     {"is_killed", is_killed, 0, GETS(PEER, "has died"), TIMES_OUT, "rank 2 held up agreement",
      .kills = true},
     {"is_killed_in_run", is_killed, 1, GETS(PEER, "has died"), TIMES_OUT,
@@ -312,12 +335,12 @@ const fault faults[] = {
 };
 const size_t fault_count = TSRI_COUNT(faults);
 
-tsr_context_opts fault_options(const fault *f, bool peer_memory, const char *directory)
+tsr_context_opts fault_options(const fault *f, reach r, const char *directory)
 {
     tsr_context_opts opts = TSR_CONTEXT_OPTS_INIT;
-    bool times_out = fault_expectation(f, peer_memory).status == TSR_ERR_TIMEOUT;
+    bool times_out = fault_expectation(f, r).status == TSR_ERR_TIMEOUT;
     opts.timeout_seconds = times_out ? SHORT_TIMEOUT_SECONDS : LONG_TIMEOUT_SECONDS;
-    opts.no_peer_memory = !peer_memory;
+    opts.no_peer_memory = r != PEER_MEMORY;
     opts.trace_dir = directory;
     opts.trace_entries = 6; /* The warm-up wraps it. */
     return opts;

@@ -30,6 +30,13 @@ typedef struct board {
     outcome ranks[RANKS];
 } board;
 
+/* What the ranks have besides messages. */
+typedef enum reach {
+    PEER_MEMORY,
+    NOTICES,
+    MESSAGES_ALONE
+} reach;
+
 typedef struct actor actor;
 
 typedef struct expectation {
@@ -48,6 +55,8 @@ typedef struct fault {
     bool recoverable;      /* The context stays usable. */
     bool half_done;        /* The culprit starts its run. */
     bool kills;
+    bool announced; /* With notices, the others get what they would with peer memory. */
+    bool chained;   /* Some wait for the culprit only through others. */
 } fault;
 
 extern const fault faults[];
@@ -58,12 +67,13 @@ typedef tsr_status (*context_maker)(const tsr_context_opts *opts, void *user, ts
 /* Makes the file if need be. NULL on failure. */
 board *board_map(const char *directory);
 
-static inline expectation fault_expectation(const fault *f, bool peer_memory)
+static inline expectation fault_expectation(const fault *f, reach r)
 {
-    return peer_memory || !f->on_wire.fragment ? f->on_peers : f->on_wire;
+    bool as_peers = r == PEER_MEMORY || (r == NOTICES && f->announced);
+    return as_peers || !f->on_wire.fragment ? f->on_peers : f->on_wire;
 }
 
-tsr_context_opts fault_options(const fault *f, bool peer_memory, const char *directory);
+tsr_context_opts fault_options(const fault *f, reach r, const char *directory);
 
 /* One rank's whole life, from making its context to destroying it. */
 void fault_play(const fault *f, const tsr_context_opts *opts, int rank, context_maker make,

@@ -22,7 +22,8 @@ int main(int argc, char **argv)
         while (strcmp(f->name, argv[i]) != 0)
             f++;
         test_path directory = test_join(argv[1], f->name);
-        tsr_context_opts opts = fault_options(f, strcmp(argv[2], "peers") == 0, directory.text);
+        tsr_context_opts opts =
+            fault_options(f, strcmp(argv[2], "peers") == 0 ? PEER_MEMORY : NOTICES, directory.text);
         fault_play(f, &opts, rank, make_context, NULL);
         if (f->kills) /* Finalising would wait for the dead. */
             _Exit(0);

@@ -1,5 +1,5 @@
 /* Plays every fault on one transport, then judges the errors and the trace.
- * Usage: test_faults threads|peers|callbacks, or test_faults peers|wire MPIRUN MPI_RANKS */
+ * Usage: test_faults threads|peers|callbacks|notices, or test_faults peers|wire MPIRUN MPI_RANKS */
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -9,6 +9,7 @@
 
 #include "base/integer.h"
 #include "faults/faults.h"
+#include "faults/notices.h"
 #include "faults/sockets.h"
 #include "support/directory.h"
 #include "support/table.h"
@@ -16,6 +17,7 @@
 static struct {
     const char *name;
     bool peer_memory;
+    reach reach;
     char **mpi; /* The launcher and the program; NULL for none. */
     test_path root;
 } transport;
@@ -35,6 +37,8 @@ static tsr_status make_context(const tsr_context_opts *opts, void *user, tsr_con
     if (p->context)
         return TSR_OK;
     tsr_transport callbacks = sockets_transport(p->sockets, p->rank, transport.peer_memory);
+    if (transport.reach == NOTICES)
+        notices_add(&callbacks);
     return tsr_context_create(&callbacks, opts, out);
 }
 
@@ -63,14 +67,14 @@ static void play_on_processes(const fault *f, tsr_context_opts opts)
 {
     sockets all;
     pid_t children[RANKS];
-    assert_true(sockets_open(RANKS, &all));
+    assert_true(sockets_open(RANKS, &all) && notices_open());
     for (int rank = 0; rank < RANKS; rank++) {
         assert_true((children[rank] = fork()) >= 0);
         if (children[rank] == 0) {
             /* No socket is closed, as none is by a host that has crashed. */
             alarm(4 * (unsigned)LONG_TIMEOUT_SECONDS);
             play(&(player){f, opts, rank, NULL, &all});
-            _exit(0);
+            _exit(f->recoverable && notices_sent() > 0); /* A context that lives sends none. */
         }
     }
     for (int rank = 0; rank < RANKS; rank++) {
@@ -79,6 +83,7 @@ static void play_on_processes(const fault *f, tsr_context_opts opts)
         assert_int_equal(status, f->kills && rank == CULPRIT ? SIGKILL : 0);
     }
     sockets_keep(&all, -1);
+    notices_close();
 }
 
 /* One launch plays many faults, so it also shows that a failed context spoils no later one. */
@@ -103,10 +108,11 @@ static bool names_culprit(const char *message)
     return strstr(message, "rank 2") || strstr(message, "ranks 2") || strstr(message, ", 2");
 }
 
-/* With peer memory, a rank may hear of the error from another before it meets it itself. */
+/* With peer memory or notices, a rank may hear of the error from another before it meets it itself.
+ */
 static void judge_errors(const fault *f, const board *results, double timeout)
 {
-    expectation wanted = fault_expectation(f, transport.peer_memory);
+    expectation wanted = fault_expectation(f, transport.reach);
     for (int rank = 0; rank < RANKS; rank++) {
         const outcome *got = &results->ranks[rank];
         if (*got->problem || got->finished == (f->kills && rank == CULPRIT))
@@ -115,10 +121,15 @@ static void judge_errors(const fault *f, const board *results, double timeout)
             assert_true(!f->recoverable || got->status != TSR_OK);
             continue;
         }
+        if (f->chained && transport.reach == MESSAGES_ALONE) { /* It knows only whom it awaits. */
+            assert_int_equal(got->status, TSR_ERR_TIMEOUT);
+            continue;
+        }
         /* What the culprit posted before it stopped may be all that a rank needed. */
         if (got->status == TSR_OK && f->half_done && !transport.peer_memory)
             continue;
-        bool relayed = transport.peer_memory && !f->recoverable && got->status == TSR_ERR_PEER;
+        bool relayed =
+            transport.reach != MESSAGES_ALONE && !f->recoverable && got->status == TSR_ERR_PEER;
         bool allowed =
             got->status == wanted.status || got->status == wanted.other_status || relayed;
         if (got->status == TSR_OK || !allowed || !strstr(got->message, wanted.fragment) ||
@@ -147,7 +158,7 @@ static void check_fault(void **state)
 {
     const fault *f = *state;
     test_path directory = test_join(transport.root.text, f->name);
-    tsr_context_opts opts = fault_options(f, transport.peer_memory, directory.text);
+    tsr_context_opts opts = fault_options(f, transport.reach, directory.text);
     if (transport.mpi && f->kills)
         assert_true(play_on_mpi(f, f + 1));
     else if (strcmp(transport.name, "threads") == 0)
@@ -167,6 +178,9 @@ int main(int argc, char **argv)
         return 2;
     transport.name = argv[1];
     transport.peer_memory = strcmp(argv[1], "threads") == 0 || strcmp(argv[1], "peers") == 0;
+    transport.reach = transport.peer_memory               ? PEER_MEMORY
+                      : strcmp(argv[1], "callbacks") == 0 ? MESSAGES_ALONE
+                                                          : NOTICES;
     transport.mpi = argc == 4 ? &argv[2] : NULL;
     transport.root = test_make_directory();
     size_t survivable = 0;

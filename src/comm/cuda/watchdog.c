@@ -213,6 +213,7 @@ static void *watch(void *argument)
     patrol p = {0};
     uint64_t seen = 0;
     tsri_gpu_adopt_thread(w->gpu->ordinal);
+    (void)pthread_setname_np(pthread_self(), "tessera-watch");
     pthread_mutex_lock(&w->lock);
     for (int idle_ticks = IDLE_TICKS; !w->closing;) {
         bool busy = w->first != w->next || w->capturing || w->next != seen;
