@@ -52,8 +52,8 @@ static void meet(void)
 
 static void shorten_deadline(void)
 {
-    context->timeout_ns = 1000000000;
-    context->opts.timeout_seconds = 1;
+    context->timeout_ns = 1500000000;
+    context->opts.timeout_seconds = 1.5;
 }
 
 static tsr_status enable(const script *s)
@@ -89,6 +89,8 @@ static void survive(const script *s)
 static void die(const script *s)
 {
     warm_up(s);
+    if (s->ranks_per_node) /* The other node cannot see the death. */
+        shorten_deadline();
     int *flags;
     REQUIRE(cudaMallocHost((void **)&flags, 2 * sizeof *flags) == cudaSuccess);
     flags[0] = rank != CULPRIT;
@@ -166,6 +168,8 @@ static void lack_atomics(const script *s)
 static const script scripts[] = {
     {"a death frees the node's streams", die, 0, false, "rank 2 (process"},
     {"with IPC too", die, 0, true, "rank 2 (process"},
+    {"its node tells the other", die, 2, false, "rank 2 (process"},
+    {"a rank that dies alone is named", die, 1, false, "no answer from rank 2"},
     {"a stalled rank is named in its node", stall, 0, false, "no answer from rank 2"},
     {"and between nodes", stall, 1, false, "no answer from rank 2"},
     {"and in nodes of two", stall, 2, false, "no answer from rank 2"},

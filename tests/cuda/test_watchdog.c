@@ -349,9 +349,31 @@ static void an_old_nccl_is_refused(void **state)
     emu_set_nccl_version(0);
 }
 
+/* Rank 0 is by then blocked in NCCL, waiting for rank 1. */
+static tsr_status enable_twice(tsr_context *context, void *unused)
+{
+    EXPECT(enable(context, unused) != TSR_OK && says("injected failure of rank 1"));
+    return enable(context, unused);
+}
+
+static void a_rank_that_cannot_join_releases_the_others(void **state)
+{
+    (void)state;
+    int64_t objects = emu_live_objects();
+    emu_set_deadlock_seconds(600);
+    emu_fail_next_nccl_init(1);
+    assert_ok(
+        tsr_launch_threads(2, &(tsr_context_opts){sizeof(tsr_context_opts), .timeout_seconds = 20},
+                           enable_twice, NULL));
+    assert_int_equal(emu_live_objects(), objects);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(an_old_nccl_is_refused)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_old_nccl_is_refused),
+        cmocka_unit_test(a_rank_that_cannot_join_releases_the_others)};
     emu_set_deadlock_seconds(5);
-    return RUN_TABLE(scripts, check_script) + cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = RUN_TABLE(scripts, check_script);
+    return failures + cmocka_run_group_tests(tests, NULL, NULL);
 }

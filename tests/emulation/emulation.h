@@ -44,6 +44,9 @@ void emu_seed(uint64_t seed);
  * NULL withdraws the request. Returns whether the previous request was still waiting. */
 bool emu_fail_call(const char *prefix, int skip);
 
+/* The next ncclCommInitRankConfig() for this rank fails, on whichever thread it is called. */
+void emu_fail_next_nccl_init(int rank);
+
 /* The next NCCL operation that this thread issues never ends, and raises an asynchronous error. */
 void emu_break_next_nccl_operation(void);
 

@@ -17,6 +17,7 @@ std::map<ncclComm_t, Comm> communicators;
 /* These keep the storage of ended communicators, so that no later one gets the same handle. */
 std::vector<std::weak_ptr<ncclComm>> retired;
 std::atomic<int> chosen_version;
+std::atomic<int> failing_rank = -1;
 /* Files that this process keeps open for ranks that have yet to join. */
 std::vector<SharedFile> hosted_files;
 thread_local char last_error[256];
@@ -244,6 +245,11 @@ void emu_set_nccl_version(int code)
     chosen_version = code;
 }
 
+void emu_fail_next_nccl_init(int rank)
+{
+    failing_rank = rank;
+}
+
 ncclResult_t ncclGetVersion(int *version)
 {
     *version = nccl_version();
@@ -269,6 +275,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
             return nccl_fail(ncclUnhandledCudaError, "no driver, or a capture is open");
         if (nranks > max_ranks || rank < 0 || rank >= nranks)
             return nccl_fail(ncclInvalidArgument, "invalid rank %d of %d", rank, nranks);
+        if (int wanted = rank; failing_rank.compare_exchange_strong(wanted, -1))
+            return nccl_fail(ncclSystemError, "injected failure of rank %d", rank);
         SharedFile file;
         memcpy(&file, &commId, sizeof file);
         Comm made = new_comm(rank, nranks, host_thread.device, is_blocking(config, true));

@@ -18,6 +18,7 @@ endif()
 
 tessera_test(segments test_segments.c sockets.c)
 tessera_test(abandoned test_abandoned.c sockets.c)
+tessera_test(first_failure test_first_failure.c)
 tessera_test(many_ranks test_many_ranks.c)
 tessera_test(failed_allocations test_memory.c sockets.c)
 tessera_fails_allocations(failed_allocations)

@@ -3,12 +3,13 @@
 #include "base/memory.h"
 #include "comm/cuda/gpu.h"
 
+/* The end of a run is the watchdog's event where it can be, which saves recording another. */
 typedef struct run_event {
     cudaEvent_t event;
-    bool recorded;    /* Until then it is not asked about, since that could spoil a capture. */
-    bool captured;    /* The last run was, so the event is that of an earlier one. */
-    bool in_graph;    /* Some run was. */
-    uint64_t watched; /* From tsri_watchdog_end(). */
+    bool recorded;
+    tsri_run_mark mark;
+    bool captured; /* The last run was, so the above are of an earlier one. */
+    bool in_graph; /* Some run was. */
 } run_event;
 
 tsr_status tsri_gpu_check_peers(const tsr_context *context)
@@ -138,11 +139,21 @@ static tsr_status query(void *self, void *stream, bool *finished)
     return read_query(self, cudaStreamQuery(stream), finished);
 }
 
+/* NULL if there is nothing to wait for. A needless query could spoil the caller's capture. */
+static cudaEvent_t pending_event(const tsri_gpu *gpu, const run_event *m)
+{
+    if (m->mark.event)
+        return tsri_watchdog_has_retired(gpu->watchdog, m->mark.count) ? NULL : m->mark.event;
+    return m->recorded ? m->event : NULL;
+}
+
 static tsr_status event_query(void *self, void *opaque, bool *finished)
 {
+    const tsri_gpu *gpu = self;
     const run_event *m = opaque;
-    TSRI_TRY(read_query(self, m->captured ? cudaSuccess : cudaEventQuery(m->event), finished));
-    return *finished ? tsri_watchdog_retire(((tsri_gpu *)self)->watchdog, m->watched) : TSR_OK;
+    cudaEvent_t event = m->captured ? NULL : pending_event(gpu, m);
+    TSRI_TRY(read_query(gpu, event ? cudaEventQuery(event) : cudaSuccess, finished));
+    return event && *finished ? tsri_watchdog_retire(gpu->watchdog, m->mark.count) : TSR_OK;
 }
 
 static tsr_status event_create(void *self, void **out)
@@ -164,9 +175,10 @@ static void event_destroy(void *self, void *opaque)
 {
     tsri_gpu *gpu = self;
     run_event *m = opaque;
-    if (m->recorded && cudaEventQuery(m->event) == cudaErrorNotReady) {
+    cudaEvent_t event = pending_event(gpu, m);
+    if (event && cudaEventQuery(event) == cudaErrorNotReady) {
         finish_runs(gpu);
-        (void)cudaEventSynchronize(m->event);
+        (void)cudaEventSynchronize(event);
     }
     if (m->in_graph)
         tsri_watchdog_count_graphs(gpu->watchdog, -1);
@@ -216,12 +228,15 @@ static tsr_status end_run(void *self, void *stream, void *opaque)
         m->in_graph = true;
         tsri_watchdog_count_graphs(gpu->watchdog, 1);
     }
-    tsr_status status = tsri_watchdog_end(gpu->watchdog, stream, &m->watched);
+    tsri_run_mark mark;
+    tsr_status status = tsri_watchdog_end(gpu->watchdog, stream, &mark);
     if (m->captured)
         return status;
-    gpu->last_run = m->event;
-    m->recorded = true;
-    TSRI_TRY(tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run"));
+    m->mark = mark;
+    m->recorded = !mark.event;
+    gpu->last_run = mark.event ? mark.event : m->event;
+    if (m->recorded)
+        TSRI_TRY(tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run"));
     return status;
 }
 

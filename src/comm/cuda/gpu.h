@@ -89,16 +89,22 @@ bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argum
 /* Gives such a thread its device, and keeps its calls from spoiling another's capture. */
 void tsri_gpu_adopt_thread(int device);
 
-/* Local. All but opening accept NULL. */
+/* Where a run lies among those that the watchdog has been given. */
+typedef struct tsri_run_mark {
+    uint64_t count;    /* Once it has finished, so have this many. */
+    cudaEvent_t event; /* NULL, or its end for as long as they have not been retired. */
+} tsri_run_mark;
+
+/* Local. A watchdog may be NULL, except where a mark has an event. */
 tsr_status tsri_watchdog_open(tsri_gpu *gpu);
 void tsri_watchdog_close(tsri_watchdog *watchdog);
 /* These enclose the enqueueing of a run. */
 tsr_status tsri_watchdog_begin(tsri_watchdog *watchdog, void *stream, bool captured,
                                const tsri_group *group, const char *name);
-tsr_status tsri_watchdog_end(tsri_watchdog *watchdog, void *stream, uint64_t *end);
-/* The run that gave `end` has finished. Fails if it or an earlier one may have done so on garbage.
- */
-tsr_status tsri_watchdog_retire(tsri_watchdog *watchdog, uint64_t end);
+tsr_status tsri_watchdog_end(tsri_watchdog *watchdog, void *stream, tsri_run_mark *mark);
+/* The first `count` runs have finished. Fails if one may have done so on garbage. */
+tsr_status tsri_watchdog_retire(tsri_watchdog *watchdog, uint64_t count);
+bool tsri_watchdog_has_retired(tsri_watchdog *watchdog, uint64_t count);
 /* Counts the runs that have been captured and still exist. */
 void tsri_watchdog_count_graphs(tsri_watchdog *watchdog, int change);
 

@@ -97,14 +97,14 @@ static tsr_status has_passed(cudaEvent_t event, bool *passed)
     return unknown ? TSR_OK : tsri_cuda_status(answer, "finish a run");
 }
 
-tsr_status tsri_watchdog_retire(tsri_watchdog *w, uint64_t end)
+tsr_status tsri_watchdog_retire(tsri_watchdog *w, uint64_t count)
 {
     if (!w)
         return TSR_OK;
     const tsr_context *context = w->gpu->context;
     tsr_status status = TSR_OK;
     pthread_mutex_lock(&w->lock);
-    while (w->first < end && status == TSR_OK) {
+    while (w->first < count && status == TSR_OK) {
         status = context->services->check_node(context, w->runs[w->first % RUNS].group, false);
         w->first += status == TSR_OK;
     }
@@ -329,19 +329,29 @@ tsr_status tsri_watchdog_begin(tsri_watchdog *w, void *stream, bool captured,
                   : TSR_OK;
 }
 
-tsr_status tsri_watchdog_end(tsri_watchdog *w, void *stream, uint64_t *end)
+tsr_status tsri_watchdog_end(tsri_watchdog *w, void *stream, tsri_run_mark *mark)
 {
-    *end = 0;
+    *mark = (tsri_run_mark){0};
     if (!w || !(w->open || w->capturing))
         return TSR_OK;
-    cudaError_t error =
-        w->open ? cudaEventRecord(w->runs[(w->next - 1) % RUNS].ended, stream) : cudaSuccess;
+    cudaEvent_t ended = w->runs[(w->next - 1) % RUNS].ended;
+    cudaError_t error = w->open ? cudaEventRecord(ended, stream) : cudaSuccess;
     pthread_mutex_lock(&w->lock);
-    if (w->open) /* The entry that fills the ring may yet take in later runs. */
-        *end = w->next - (w->next - w->first == RUNS);
+    /* The entry that fills the ring may yet take in later runs. */
+    bool may_grow = w->next - w->first == RUNS;
+    if (w->open)
+        *mark = (tsri_run_mark){w->next - may_grow, may_grow || error ? NULL : ended};
     w->open = w->capturing = false;
     pthread_mutex_unlock(&w->lock);
     return tsri_cuda_status(error, "mark the end of a run");
+}
+
+bool tsri_watchdog_has_retired(tsri_watchdog *w, uint64_t count)
+{
+    pthread_mutex_lock(&w->lock);
+    bool retired = w->first >= count;
+    pthread_mutex_unlock(&w->lock);
+    return retired;
 }
 
 void tsri_watchdog_count_graphs(tsri_watchdog *w, int change)
