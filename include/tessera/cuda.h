@@ -58,8 +58,9 @@ TSR_API tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_
 TSR_API tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts,
                                            const tsr_context_opts *opts, tsr_context **out);
 
-/** Waits for a cudaStream_t, watching the deadline and asynchronous errors, which
- * cudaStreamSynchronize() would not. For use after tsr_reshard() and after launching a graph. */
+/** Waits for a cudaStream_t, and reports a failure of the runs on it, after which
+ * cudaStreamSynchronize() would succeed. For use after tsr_reshard() and after launching a graph.
+ */
 TSR_API tsr_status tsr_context_wait_stream(tsr_context *context, void *stream);
 
 TSR_END_DECLS

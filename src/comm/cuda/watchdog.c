@@ -50,7 +50,8 @@ struct tsri_watchdog {
 /* How long one thing has lasted. */
 typedef struct stopwatch {
     uint64_t subject;
-    int64_t start_ns;
+    int64_t read_ns;
+    int64_t elapsed_ns;
 } stopwatch;
 
 /* The thread's own. */
@@ -62,13 +63,15 @@ typedef struct patrol {
     stopwatch death;
 } patrol;
 
-/* Starts again for a new subject. A subject of 0 is nothing, and gives 0. */
-static int64_t elapsed_ns(stopwatch *watch, uint64_t subject)
+/* Starts again for a new subject. A subject of 0 is nothing, and gives 0. A long gap counts for
+ * less, so that a job that has been suspended does not time out as it wakes. */
+static int64_t elapsed_ns(const patrol *p, stopwatch *watch, uint64_t subject)
 {
     int64_t now = tsri_now_ns();
-    if (subject != watch->subject || !subject)
-        *watch = (stopwatch){subject, now};
-    return now - watch->start_ns;
+    int64_t gap = TSRI_MIN(now - watch->read_ns, p->timeout_ns / 4 + 1);
+    *watch = (stopwatch){subject, now,
+                         subject && subject == watch->subject ? watch->elapsed_ns + gap : 0};
+    return watch->elapsed_ns;
 }
 
 bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argument)
@@ -148,7 +151,7 @@ static tsr_status check_members(const tsr_context *context, patrol *p, uint64_t 
 {
     TSRI_TRY(context->services->check_node(context, p->suspect.group, false));
     tsr_status status = context->services->check_node(context, p->suspect.group, true);
-    int64_t dead_ns = elapsed_ns(&p->death, status == TSR_OK ? 0 : subject);
+    int64_t dead_ns = elapsed_ns(p, &p->death, status == TSR_OK ? 0 : subject);
     return dead_ns > TSRI_MIN(DEATH_GRACE_NS, p->timeout_ns / 2) ? status : TSR_OK;
 }
 
@@ -157,12 +160,12 @@ static tsr_status check_members(const tsr_context *context, patrol *p, uint64_t 
 static tsr_status inspect(tsri_watchdog *w, patrol *p, bool replays)
 {
     tsr_context *context = w->gpu->context;
-    uint64_t oldest;
+    uint64_t oldest = 0;
     bool running = false;
     TSRI_TRY(find_oldest(w, p, &oldest));
     TSRI_TRY(oldest ? has_passed(p->suspect.began, &running) : TSR_OK);
-    int64_t stuck_ns = elapsed_ns(&p->run, running ? oldest : 0);
-    int64_t blocked_ns = elapsed_ns(&p->launch, tsri_nccl_current_launch(w->gpu->nccl));
+    int64_t stuck_ns = elapsed_ns(p, &p->run, running ? oldest : 0);
+    int64_t blocked_ns = elapsed_ns(p, &p->launch, tsri_nccl_current_launch(w->gpu->nccl));
     bool blocked = blocked_ns > 0 && !running;
     if (blocked || (replays && !oldest))
         suspect_latest(w, p);
