@@ -24,6 +24,9 @@ struct tsri_nccl {
     atomic_uint_least64_t launches; /* Odd while the context's thread is inside one. */
 
     tsr_transport transport;
+    /* NULL if the loaded NCCL has none. */
+    ncclResult_t (*all_to_all)(const void *input, void *output, size_t count, ncclDataType_t type,
+                               ncclComm_t comm, cudaStream_t stream);
     cudaStream_t side;    /* For transfers that overlap packing. */
     cudaEvent_t ready;    /* The caller's stream has done all that a launch needs. */
     cudaEvent_t moved[2]; /* The ends of the last two launches on the side stream. */
@@ -33,6 +36,7 @@ struct tsri_nccl {
 
     /* The NCCL group that is open. */
     cudaStream_t stream;
+    const tsri_group *group; /* NULL for all ranks. */
     ncclComm_t comm;
     bool overlaps;
 };
