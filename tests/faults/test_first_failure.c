@@ -4,6 +4,7 @@
 
 #include <tessera/tessera.h>
 
+#include "support/layouts.h"
 #include "support/table.h"
 
 static const struct way {
@@ -11,22 +12,25 @@ static const struct way {
     bool by_vote;
 } ways[] = {{"by an abort", false}, {"by a vote", true}};
 
-static atomic_bool echo_has_returned;
+static tsr_move move;
+static atomic_int echoed; /* Rank 0's status, once it has one. */
 
 static tsr_status fail_slowly(tsr_context *context, void *user)
 {
     const struct way *way = user;
     if (tsr_context_rank(context) == 0) {
-        tsr_status echo =
-            way->by_vote ? tsr_reshard(context, 0, NULL, NULL, NULL) : tsr_context_barrier(context);
-        echo_has_returned = true;
+        int32_t values[2] = {0};
+        tsr_buffers buffers = {&values[0], &values[1]};
+        tsr_status echo = way->by_vote ? tsr_reshard(context, 1, &move, &buffers, NULL)
+                                       : tsr_context_barrier(context);
+        echoed = (int)echo;
         return echo;
     }
     if (way->by_vote)
-        (void)tsr_reshard(context, 1, NULL, NULL, NULL);
+        (void)tsr_reshard_decline(context, 1, &move, tsr_fail(TSR_ERR_INVALID, "an echo"));
     else
         tsr_context_abort(context, "an echo");
-    while (!echo_has_returned)
+    while (echoed < 0)
         usleep(1000);
     usleep(50000);
     return tsr_fail(TSR_ERR_INVALID, "the cause");
@@ -34,8 +38,12 @@ static tsr_status fail_slowly(tsr_context *context, void *user)
 
 static void check_way(void **state)
 {
-    echo_has_returned = false;
+    echoed = -1;
+    tsr_layout *layout = layout_of("[1]", "'mesh': [2], 'placements': 'R'");
+    move = (tsr_move){layout, layout, .dtype = TSR_I32};
     assert_refused(tsr_launch_threads(2, NULL, fail_slowly, *state), TSR_ERR_INVALID, "the cause");
+    assert_int_equal(echoed, TSR_ERR_PEER);
+    tsr_layout_destroy(layout);
 }
 
 int main(void)
