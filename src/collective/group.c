@@ -26,6 +26,8 @@ void tsri_forget_choices(tsri_coll_state *state)
 {
     for (tsr_group *group = state->groups; group; group = group->next) {
         tsri_cache_clear(&group->cache);
+        for (int i = 0; i < TSRI_AGREED_CALLS; i++)
+            tsri_tag_release(group->context, group->agreed[i].tag);
         memset(group->agreed, 0, sizeof group->agreed);
     }
 }
@@ -46,6 +48,7 @@ static void destroy_state(tsr_context *context, void *data)
 
 tsr_status tsri_get_coll_state(tsr_context *context, tsri_coll_state **out)
 {
+    TSRI_TRY(tsri_fork_check(context));
     if (!context->collectives.data) {
         void *state = tsri_calloc(1, sizeof **out);
         if (!state)

@@ -60,9 +60,11 @@ static const tsri_peer *find_lost_member(const tsr_context *context, const tsri_
 {
     for (int i = 0; i < context->peer_count; i++) {
         const tsri_peer *peer = &context->peers[i];
-        if (peer->rank != context->rank && tsri_peer_is_gone(peer, ask_system) &&
-            atomic_load(&peer->segment->state) != TSRI_PEER_LEFT &&
-            tsri_member_index(group->size, group->members, peer->rank) >= 0)
+        if (peer->rank == context->rank || (!ask_system && !tsri_peer_is_gone(peer, false)))
+            continue;
+        if (tsri_member_index(group->size, group->members, peer->rank) >= 0 &&
+            tsri_peer_is_gone(peer, ask_system) &&
+            atomic_load(&peer->segment->state) != TSRI_PEER_LEFT)
             return peer;
     }
     return NULL;
@@ -220,10 +222,10 @@ static tsr_status act_on_alarm(tsr_context *context, const tsri_awaited *awaited
 
 tsr_status tsri_context_check(const tsr_context *context)
 {
-    if (atomic_load_explicit(&context->health.alarm, memory_order_acquire) == TSRI_QUIET)
-        return TSR_OK;
     if (context->status != TSR_OK)
         return tsr_fail(context->status, "%s", context->failure);
+    if (atomic_load_explicit(&context->health.alarm, memory_order_acquire) == TSRI_QUIET)
+        return TSR_OK;
     while (atomic_load(&context->health.alarm) != TSRI_RAISED)
         sched_yield();
     return act_on_alarm((tsr_context *)context, NULL);
@@ -232,7 +234,7 @@ tsr_status tsri_context_check(const tsr_context *context)
 static tsr_status fail(tsr_context *context, tsr_status status, const tsri_cause *relayed,
                        const tsri_awaited *awaited)
 {
-    if (!claim(context, status, false))
+    if (context->status != TSR_OK || !claim(context, status, false))
         return tsri_context_check(context);
     publish(context, relayed, 0);
     return act_on_alarm(context, awaited);
@@ -253,9 +255,11 @@ tsr_status tsri_context_fail_on_device(tsr_context *context, tsr_status status,
                                        const tsri_group *group)
 {
     tsri_cause cause;
-    if (status != TSR_ERR_PEER || !find_notified_member(context, group, &cause))
+    if (context->status != TSR_OK)
+        return tsri_context_check(context);
+    if (status != TSR_ERR_PEER || !find_notified_member(context, group, &cause)) {
         tsri_context_raise(context, status, group);
-    else if (claim(context, status, true)) {
+    } else if (claim(context, status, true)) {
         (void)tsri_cause_status(&cause);
         add_to_failure(context);
         publish(context, &cause, 0);

@@ -70,7 +70,7 @@ static tsr_status share_failure(const tsri_control *voters, int failed_rank, con
                                 tsri_ballot *ballot)
 {
     failure first = {0};
-    if (voters->context->rank == failed_rank)
+    if (own && voters->context->rank == failed_rank)
         first = *own;
     TSRI_TRY(tsri_control_broadcast(voters, failed_rank, &first, sizeof first));
     ballot->first_failure = first.status;
@@ -136,7 +136,9 @@ static tsr_status count_votes(const tsri_control *voters, const failure *own, ts
                                 own ? tsr_fail(own->status, "%s", own->message) : TSR_OK);
     if (t.failed_rank != INT_MAX)
         return share_failure(voters, t.failed_rank, own, ballot);
-    return t.hashes_differ ? find_odd_rank(voters, ballot) : TSR_OK;
+    if (t.hashes_differ)
+        return find_odd_rank(voters, ballot);
+    return context->neighbours ? tsri_audit_poll(context) : TSR_OK;
 }
 
 tsr_status tsri_vote(const tsri_control *voters, tsr_status status, tsri_ballot *ballot)

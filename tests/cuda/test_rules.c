@@ -37,7 +37,7 @@ static const struct budget {
     {&over_nccl, {"P", "S1", 64, 0, false}, 1, 1, 0, 16384},
     {&over_nccl, {"P", "R", 64, 0, false}, 0, 1, 0, 16384},
     {&over_nccl, {"P", "R", 1028, 0, false}, 0, 1, 0, 0},
-    {&over_nccl, {"S0", "S1", 64, 0, false}, 2, 0, 3, 3072},
+    {&over_nccl, {"S0", "S1", 64, 0, false}, 1, 1, 0, 4096},
     {&over_nccl, {"P", "S1", 64, 0, true}, 2, 0, 3, 24576},
     {&over_nccl, {"S1", "R", 64, 12288, false}, 4, 0, 12, 6144},
     {&over_events, {"P", "S1", 64, 0, false}, 1, 0, 0, 0},
@@ -213,8 +213,8 @@ static tsr_status gather_with_changing_strides(const exercise *e)
     for (int round = 0; round < 4; round++) {
         bool transposed = round % 2 && tsr_context_rank(e->context) == 1;
         tsr_strides strides = {NULL, (int64_t[]){1, e->spec.side}};
-        tsr_reshard_opts opts = {
-            sizeof opts, transposed ? &strides : NULL, NULL, 1024, .memory = TSR_MEMORY_CUDA};
+        tsr_reshard_opts opts = {sizeof opts, transposed ? &strides : NULL, NULL, 1024,
+                                 .memory = TSR_MEMORY_CUDA};
         uint64_t before = emu_thread_counters().nccl_collectives;
         TSRI_TRY(exercise_fill(e, round, NULL));
         TSRI_TRY(tsr_reshard(e->context, 1, &e->move, &e->buffers, &opts));

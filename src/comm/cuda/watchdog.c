@@ -60,6 +60,7 @@ typedef struct patrol {
     watched_run suspect;
     stopwatch run;
     stopwatch launch;
+    stopwatch wait;
     stopwatch death;
 } patrol;
 
@@ -150,6 +151,8 @@ static void suspect_latest(tsri_watchdog *w, patrol *p)
 static tsr_status check_members(const tsr_context *context, patrol *p, uint64_t subject)
 {
     TSRI_TRY(context->services->check_node(context, p->suspect.group, false));
+    if (!elapsed_ns(p, &p->wait, subject)) /* A run that is seen only once costs no system call. */
+        return TSR_OK;
     tsr_status status = context->services->check_node(context, p->suspect.group, true);
     int64_t dead_ns = elapsed_ns(p, &p->death, status == TSR_OK ? 0 : subject);
     return dead_ns > TSRI_MIN(DEATH_GRACE_NS, p->timeout_ns / 2) ? status : TSR_OK;

@@ -32,9 +32,8 @@ static void reap(tsri_mpi_endpoint *endpoint)
     }
 }
 
-static void send_notice(void *user, int peer, const void *bytes)
+static void post(tsri_mpi_endpoint *endpoint, int peer, const void *bytes)
 {
-    tsri_mpi_endpoint *endpoint = user;
     notice *n = malloc(sizeof *n);
     if (!n)
         return;
@@ -50,9 +49,8 @@ static void send_notice(void *user, int peer, const void *bytes)
     reap(endpoint);
 }
 
-static bool take_notice(void *user, void *bytes)
+static bool probe(const tsri_mpi_endpoint *endpoint, void *bytes)
 {
-    const tsri_mpi_endpoint *endpoint = user;
     MPI_Message message;
     int found = 0;
     /* A probe may look only at what had arrived before the last call made progress. */
@@ -62,6 +60,24 @@ static bool take_notice(void *user, void *bytes)
             return false;
     return found &&
            MPI_Mrecv(bytes, TSR_NOTICE_BYTES, MPI_BYTE, &message, MPI_STATUS_IGNORE) == MPI_SUCCESS;
+}
+
+/* A thread that may not call MPI neither sends nor hears any. */
+static void send_notice(void *user, int peer, const void *bytes)
+{
+    if (!tsri_mpi_enter(user))
+        return;
+    post(user, peer, bytes);
+    (void)tsri_mpi_leave(user, TSR_OK);
+}
+
+static bool take_notice(void *user, void *bytes)
+{
+    if (!tsri_mpi_enter(user))
+        return false;
+    bool taken = probe(user, bytes);
+    (void)tsri_mpi_leave(user, TSR_OK);
+    return taken;
 }
 
 void tsri_mpi_offer_notices(tsr_transport *transport)
@@ -79,11 +95,14 @@ void tsri_mpi_offer_notices(tsr_transport *transport)
  * upset the order of its messages. So that id is never given back. */
 bool tsri_mpi_finish_notices(tsri_mpi_endpoint *endpoint)
 {
-    for (int64_t start = tsri_now_ns(); endpoint->sent && tsri_now_ns() - start < LINGER_NS;
-         sched_yield())
+    for (int64_t start = tsri_now_ns(); endpoint->sent && tsri_mpi_enter(endpoint); sched_yield()) {
         reap(endpoint);
-    for (notice *n = endpoint->sent; n; n = n->next)
-        MPI_Request_free(&n->request); /* MPI may still read the notice, so it stays. */
+        /* MPI may still read a notice whose request is freed, so the notice stays. */
+        for (; endpoint->sent && tsri_now_ns() - start > LINGER_NS;
+             endpoint->sent = endpoint->sent->next)
+            MPI_Request_free(&endpoint->sent->request);
+        (void)tsri_mpi_leave(endpoint, TSR_OK);
+    }
     return !endpoint->has_sent;
 }
 
