@@ -43,9 +43,10 @@ static tsr_status event_query(void *self, void *event, bool *finished)
     return TSR_OK;
 }
 
-static tsr_status begin_run(void *self, void *stream, bool captured)
+static tsr_status begin_run(void *self, void *stream, bool captured, const tsri_group *group,
+                            const char *name)
 {
-    (void)self, (void)stream, (void)captured;
+    (void)self, (void)stream, (void)captured, (void)group, (void)name;
     return TSR_OK;
 }
 

@@ -4,16 +4,18 @@
 #include "comm/caller.h"
 #include "comm/cuda/gpu.h"
 
+/* The end of a run is the watchdog's event where it can be, which saves recording another. */
 typedef struct run_event {
     cudaEvent_t event;
-    bool captured; /* The last run was, so the event is that of an earlier one. */
+    bool recorded;
+    tsri_run_mark mark;
+    bool captured; /* The last run was, so the above are of an earlier one. */
+    bool in_graph; /* Some run was. */
 } run_event;
 
 tsr_status tsri_gpu_check_peers(const tsr_context *context)
 {
-    for (int i = 0; i < context->peer_count; i++)
-        TSRI_TRY(tsri_peer_check_failure(&context->peers[i]));
-    return TSR_OK;
+    return context->services->check_node(context, context->world, false);
 }
 
 static tsr_status check_current(const tsri_gpu *gpu)
@@ -48,14 +50,21 @@ static tsr_status allocate(void *self, tsr_memory memory, size_t bytes, void **o
     return TSR_OK;
 }
 
+static tsr_status check_transports(const tsri_gpu *gpu)
+{
+    if (atomic_load(&gpu->context->health.alarm) != TSRI_QUIET) /* The context has the cause. */
+        return tsri_fail(TSR_ERR_SYSTEM, "the context has failed");
+    TSRI_TRY(tsri_nccl_check(gpu->nccl, true));
+    return tsri_ipc_check(gpu->ipc);
+}
+
 /* Errors are looked for after the query: a wait that gives up lets the stream finish. */
 static tsr_status read_query(const tsri_gpu *gpu, cudaError_t answer, bool *finished)
 {
     *finished = false;
     if (answer != cudaErrorNotReady)
         TSRI_TRY(tsri_cuda_status(answer, "finish a run"));
-    TSRI_TRY(tsri_nccl_check(gpu->nccl));
-    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    TSRI_TRY(check_transports(gpu));
     *finished = answer == cudaSuccess;
     return TSR_OK;
 }
@@ -72,7 +81,8 @@ static void finish_runs(tsri_gpu *gpu)
 {
     if (gpu->last_run && gpu->context->status == TSR_OK &&
         cudaEventQuery(gpu->last_run) == cudaErrorNotReady)
-        (void)gpu->context->services->poll(gpu->context, "an earlier run", probe_last_run, gpu);
+        (void)gpu->context->services->poll(gpu->context, gpu->last_group, "an earlier run",
+                                           probe_last_run, gpu);
 }
 
 static void synchronize(void *self)
@@ -130,10 +140,21 @@ static tsr_status query(void *self, void *stream, bool *finished)
     return read_query(self, cudaStreamQuery(stream), finished);
 }
 
+/* NULL if there is nothing to wait for. A needless query could spoil the caller's capture. */
+static cudaEvent_t pending_event(const tsri_gpu *gpu, const run_event *m)
+{
+    if (m->mark.event)
+        return tsri_watchdog_has_retired(gpu->watchdog, m->mark.count) ? NULL : m->mark.event;
+    return m->recorded ? m->event : NULL;
+}
+
 static tsr_status event_query(void *self, void *opaque, bool *finished)
 {
+    const tsri_gpu *gpu = self;
     const run_event *m = opaque;
-    return read_query(self, m->captured ? cudaSuccess : cudaEventQuery(m->event), finished);
+    cudaEvent_t event = m->captured ? NULL : pending_event(gpu, m);
+    TSRI_TRY(read_query(gpu, event ? cudaEventQuery(event) : cudaSuccess, finished));
+    return event && *finished ? tsri_watchdog_retire(gpu->watchdog, m->mark.count) : TSR_OK;
 }
 
 static tsr_status event_create(void *self, void **out)
@@ -155,9 +176,13 @@ static void event_destroy(void *self, void *opaque)
 {
     tsri_gpu *gpu = self;
     run_event *m = opaque;
-    if (cudaEventQuery(m->event) == cudaErrorNotReady)
+    cudaEvent_t event = pending_event(gpu, m);
+    if (event && cudaEventQuery(event) == cudaErrorNotReady) {
         finish_runs(gpu);
-    (void)cudaEventSynchronize(m->event);
+        (void)cudaEventSynchronize(event);
+    }
+    if (m->in_graph)
+        tsri_watchdog_count_graphs(gpu->watchdog, -1);
     if (gpu->last_run == m->event)
         gpu->last_run = NULL;
     (void)cudaEventDestroy(m->event);
@@ -179,16 +204,19 @@ static tsr_status check_stream(void *self, void *stream, bool communicates, bool
     return TSR_OK;
 }
 
-static tsr_status begin_run(void *self, void *stream, bool captured)
+static tsr_status begin_run(void *self, void *stream, bool captured, const tsri_group *group,
+                            const char *name)
 {
     tsri_gpu *gpu = self;
     gpu->capturing = captured;
-    TSRI_TRY(tsri_nccl_check(gpu->nccl));
-    TSRI_TRY(tsri_ipc_check(gpu->ipc));
+    TSRI_TRY(check_transports(gpu));
     tsri_cuda_batch_begin(&gpu->batch, stream);
-    if (gpu->capturing || !gpu->last_run)
-        return TSR_OK;
-    return tsri_cuda_status(cudaStreamWaitEvent(stream, gpu->last_run, 0), "follow the last run");
+    if (!captured && gpu->last_run)
+        TSRI_TRY(
+            tsri_cuda_status(cudaStreamWaitEvent(stream, gpu->last_run, 0), "follow the last run"));
+    if (!captured)
+        gpu->last_group = group;
+    return tsri_watchdog_begin(gpu->watchdog, stream, captured, group, name);
 }
 
 static tsr_status end_run(void *self, void *stream, void *opaque)
@@ -197,10 +225,20 @@ static tsr_status end_run(void *self, void *stream, void *opaque)
     run_event *m = opaque;
     TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
     m->captured = gpu->capturing;
+    if (m->captured && !m->in_graph) {
+        m->in_graph = true;
+        tsri_watchdog_count_graphs(gpu->watchdog, 1);
+    }
+    tsri_run_mark mark;
+    tsr_status status = tsri_watchdog_end(gpu->watchdog, stream, &mark);
     if (m->captured)
-        return TSR_OK;
-    gpu->last_run = m->event;
-    return tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run");
+        return status;
+    m->mark = mark;
+    m->recorded = !mark.event;
+    gpu->last_run = mark.event ? mark.event : m->event;
+    if (m->recorded)
+        TSRI_TRY(tsri_cuda_status(cudaEventRecord(m->event, stream), "mark the end of a run"));
+    return status;
 }
 
 static void abort_gpu(void *self)
@@ -214,6 +252,7 @@ static void abort_gpu(void *self)
 static void close_gpu(void *self)
 {
     tsri_gpu *gpu = self;
+    tsri_watchdog_close(gpu->watchdog);
     tsri_heap_finish(&gpu->heap);
     tsri_events_close(gpu->events);
     tsri_ipc_close(gpu->ipc);
@@ -256,8 +295,7 @@ typedef struct stream_wait {
 static tsr_status probe_stream(void *user, bool *done)
 {
     const stream_wait *wait = user;
-    TSRI_TRY(query(wait->gpu, wait->stream, done));
-    return tsri_gpu_check_peers(wait->gpu->context);
+    return query(wait->gpu, wait->stream, done);
 }
 
 tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
@@ -268,5 +306,5 @@ tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
     if (!wait.gpu)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");
     TSRI_TRY(tsri_check_thread(context, 0, NULL));
-    return context->services->poll(context, "a stream", probe_stream, &wait);
+    return context->services->poll(context, context->world, "a stream", probe_stream, &wait);
 }

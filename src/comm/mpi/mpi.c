@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "comm/mpi/endpoint.h"
 #include "comm/timeout.h"
 
 static_assert(sizeof(MPI_Request) <= sizeof(void *), "requests are kept in pointers");
@@ -19,11 +20,7 @@ typedef union handle {
     MPI_Request request;
 } handle;
 
-typedef struct endpoint {
-    MPI_Comm comm;
-    int thread_level;
-    pthread_t creator; /* Below MPI_THREAD_SERIALIZED, it is MPI's main thread. */
-} endpoint;
+typedef tsri_mpi_endpoint endpoint;
 
 /* Under MPI_THREAD_SERIALIZED, the contexts of all threads take turns. No call waits with it. */
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
@@ -58,15 +55,14 @@ static tsr_status check_thread(void *user)
     return may_call(self) ? TSR_OK : refuse_thread(self->thread_level);
 }
 
-/* MPI is called between these two, if the first allows it. */
-static bool enter(const endpoint *self)
+bool tsri_mpi_enter(const endpoint *self)
 {
     if (self->thread_level == MPI_THREAD_SERIALIZED)
         (void)pthread_mutex_lock(&turn);
     return may_call(self);
 }
 
-static tsr_status leave(const endpoint *self, tsr_status status)
+tsr_status tsri_mpi_leave(const endpoint *self, tsr_status status)
 {
     if (self->thread_level == MPI_THREAD_SERIALIZED)
         (void)pthread_mutex_unlock(&turn);
@@ -78,48 +74,48 @@ static tsr_status send(void *user, int peer, int tag, const void *data, size_t b
                        void **request)
 {
     const endpoint *self = user;
-    if (!enter(self))
+    if (!tsri_mpi_enter(self))
         return refuse_thread(self->thread_level);
     handle h = {0};
     int code = MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, self->comm, &h.request);
     *request = h.pointer;
-    return leave(self, check(code, "MPI_Isend"));
+    return tsri_mpi_leave(self, check(code, "MPI_Isend"));
 }
 
 static tsr_status receive(void *user, int peer, int tag, void *data, size_t bytes, void **request)
 {
     const endpoint *self = user;
-    if (!enter(self))
+    if (!tsri_mpi_enter(self))
         return refuse_thread(self->thread_level);
     handle h = {0};
     int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, tag, self->comm, &h.request);
     *request = h.pointer;
-    return leave(self, check(code, "MPI_Irecv"));
+    return tsri_mpi_leave(self, check(code, "MPI_Irecv"));
 }
 
 static tsr_status test(void *user, void *request, bool *done)
 {
     const endpoint *self = user;
-    if (!enter(self))
+    if (!tsri_mpi_enter(self))
         return refuse_thread(self->thread_level);
     handle h = {.pointer = request};
     int flag = 0;
     int code = MPI_Test(&h.request, &flag, MPI_STATUS_IGNORE);
     *done = flag != 0;
-    return leave(self, check(code, "MPI_Test"));
+    return tsri_mpi_leave(self, check(code, "MPI_Test"));
 }
 
 /* Only a receive that has not been matched can be relied on to cancel. */
 static bool cancel(void *user, void *request)
 {
-    if (!enter(user))
+    if (!tsri_mpi_enter(user))
         return false;
     handle h = {.pointer = request};
     int flag = 0;
     MPI_Cancel(&h.request);
     if (MPI_Test(&h.request, &flag, MPI_STATUS_IGNORE) == MPI_SUCCESS && !flag)
         MPI_Request_free(&h.request);
-    (void)leave(user, TSR_OK);
+    (void)tsri_mpi_leave(user, TSR_OK);
     return flag != 0;
 }
 
@@ -129,9 +125,9 @@ static void close_endpoint(void *user)
     endpoint *self = user;
     int finalised = 0;
     MPI_Finalized(&finalised);
-    if (!finalised && enter(self)) {
+    if (!finalised && tsri_mpi_finish_notices(self) && tsri_mpi_enter(self)) {
         MPI_Comm_free(&self->comm);
-        (void)leave(self, TSR_OK);
+        (void)tsri_mpi_leave(self, TSR_OK);
     }
     free(self);
 }
@@ -139,11 +135,12 @@ static void close_endpoint(void *user)
 static tsr_status begin_duplicate(endpoint *self, MPI_Comm comm, handle *request)
 {
     int inter = 0;
-    (void)enter(self);
+    (void)tsri_mpi_enter(self);
     if (comm == MPI_COMM_NULL || MPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
-        return leave(
+        return tsri_mpi_leave(
             self, tsri_fail(TSR_ERR_INVALID, "the communicator is null or an intercommunicator"));
-    return leave(self, check(MPI_Comm_idup(comm, &self->comm, &request->request), "MPI_Comm_idup"));
+    return tsri_mpi_leave(
+        self, check(MPI_Comm_idup(comm, &self->comm, &request->request), "MPI_Comm_idup"));
 }
 
 static tsr_status duplicate(endpoint *self, MPI_Comm comm, double timeout)
@@ -186,7 +183,7 @@ tsr_status tsr_context_create_mpi(MPI_Comm comm, const tsr_context_opts *opts, t
     endpoint *self = malloc(sizeof *self);
     if (!self)
         return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a communicator handle");
-    *self = (endpoint){MPI_COMM_NULL, level, pthread_self()};
+    *self = (endpoint){MPI_COMM_NULL, level, .creator = pthread_self()};
     tsr_status status = duplicate(self, comm, tsri_timeout_seconds(opts));
     if (status != TSR_OK) {
         /* A duplication cannot be cancelled, so after a timeout its result must stay allocated. */
@@ -202,10 +199,11 @@ tsr_status tsr_context_create_mpi(MPI_Comm comm, const tsr_context_opts *opts, t
                                .cancel = cancel,
                                .close = close_endpoint,
                                .check_thread = level < MPI_THREAD_SERIALIZED ? check_thread : NULL};
-    (void)enter(self);
+    (void)tsri_mpi_enter(self);
     MPI_Comm_set_errhandler(self->comm, MPI_ERRORS_RETURN);
+    tsri_mpi_offer_notices(&transport);
     MPI_Comm_rank(self->comm, &transport.rank);
     MPI_Comm_size(self->comm, &transport.size);
-    (void)leave(self, TSR_OK);
+    (void)tsri_mpi_leave(self, TSR_OK);
     return tsr_context_create(&transport, opts, out);
 }

@@ -1,0 +1,27 @@
+/* What a context keeps of MPI, and its notices. */
+#ifndef TSRI_COMM_MPI_ENDPOINT_H
+#define TSRI_COMM_MPI_ENDPOINT_H
+
+#include <pthread.h>
+
+#include <tessera/mpi.h>
+
+typedef struct tsri_mpi_endpoint {
+    MPI_Comm comm;
+    int thread_level;
+    pthread_t creator;            /* Below MPI_THREAD_SERIALIZED, it is MPI's main thread. */
+    struct tsri_mpi_notice *sent; /* The notices that have yet to leave. */
+    bool has_sent;
+} tsri_mpi_endpoint;
+
+/* MPI is called between these two, if the first allows it. The second returns `status`. */
+bool tsri_mpi_enter(const tsri_mpi_endpoint *self);
+tsr_status tsri_mpi_leave(const tsri_mpi_endpoint *self, tsr_status status);
+
+/* Sets the callbacks for notices, if this MPI has a tag to spare. `user` is an endpoint. */
+void tsri_mpi_offer_notices(tsr_transport *transport);
+
+/* Gives the last notices a moment to leave. Returns whether the communicator may be freed. */
+bool tsri_mpi_finish_notices(tsri_mpi_endpoint *endpoint);
+
+#endif
