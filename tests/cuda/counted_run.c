@@ -126,7 +126,7 @@ static void check_counters(const job *j, int rank)
     j->run->planned[rank] = (tsr_traffic)TSR_TRAFFIC_INIT;
     assert_ok(tsr_plan_rank_traffic(j->plan, rank, &j->run->planned[rank]));
     assert_int_equal(got->allocations + got->host_waits + got->copies, 0);
-    /*THREADS*/
+    assert_int_equal(got->threads, 0);
     if (j->run->is_older_nccl)
         return;
     assert_ok(tsr_plan_gpu_work(j->plan, rank, &work));
@@ -134,7 +134,8 @@ static void check_counters(const job *j, int rank)
     assert_int_equal(got->nccl_sends, work.sends);
     assert_int_equal(got->nccl_receives, work.receives);
     assert_int_equal(got->nccl_groups, work.groups);
-    assert_int_equal(got->launches, work.kernels);
+    /* A launch with hundreds of boxes is split. */
+    assert_in_range(got->launches, work.kernels, work.kernels + j->run->count / 256);
 }
 
 void count_run(counted_run *run)

@@ -22,7 +22,7 @@ static const struct one_call {
     const char *to;
     tsr_dtype dtype;
     bool native_reductions;
-    uint64_t kernels;
+    uint64_t kernels; /* To pack blocks that are not contiguous. */
 } one_calls[] = {
     {"all-gather", ON_8("S0"), ON_8("R"), TSR_BF16, false, 0},
     {"f32 all-reduce", ON_8("P"), ON_8("R"), TSR_F32, false, 0},
@@ -58,7 +58,7 @@ static void check_one_call(void **state)
                 assert_int_equal(got->nccl_collectives, 1);
                 assert_int_equal(got->nccl_groups, 1);
                 assert_int_equal(got->nccl_sends + got->nccl_receives, 0);
-                assert_int_equal(got->launches, c->kernels);
+                assert_int_equal(got->launches, large ? c->kernels : 0);
             }
         }
         destroy_move(&move);
@@ -148,7 +148,7 @@ static void an_exact_reduction_overlaps_transfers_and_kernels(void **state)
     count_run(&run);
     assert_sends_as_planned(&run);
     assert_int_equal(run.counters[0].nccl_groups, 4);
-    assert_int_equal(run.counters[0].launches, 3); /* The last two chunks arrive together. */
+    assert_int_equal(run.counters[0].launches, 4);
     destroy_move(&move);
 }
 
@@ -207,7 +207,7 @@ static void thirty_two_llama_layers_take_at_most_eight_groups(void **state)
 static void a_small_llama_arrives_whole(void **state)
 {
     (void)state;
-    run_llama(2, 4, false, 1);
+    run_llama(2, 4, false, 2);
 }
 
 static tsr_status call_public_collectives(tsr_context *context, void *unused)

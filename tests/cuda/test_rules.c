@@ -39,7 +39,8 @@ static const struct budget {
     {&over_nccl, {"P", "R", 1028, 0, false}, 0, 1, 0, 0},
     {&over_nccl, {"S0", "S1", 64, 0, false}, 1, 1, 0, 4096},
     {&over_nccl, {"P", "S1", 64, 0, true}, 2, 0, 3, 24576},
-    {&over_nccl, {"S1", "R", 64, 12288, false}, 4, 0, 12, 6144},
+    {&over_nccl, {"S1", "R", 64, 12288, false}, 1, 0, 3, 12288},
+    {&over_nccl, {"S1", "R", 64, 6144, false}, 4, 0, 12, 6144},
     {&over_events, {"P", "S1", 64, 0, false}, 1, 0, 0, 0},
     {&over_events, {"S0", "S1", 64, 0, false}, 1, 0, 0, 0},
 };

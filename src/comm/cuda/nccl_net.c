@@ -145,8 +145,7 @@ static tsr_status post(void *user, const tsri_native_args *call, const char *inp
 /* ncclAlltoAll() came with 2.28, so it is looked up when Tessera runs and not when it is built. */
 static void find_all_to_all(tsri_nccl *nccl)
 {
-    int version = 0;
-    if (ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 28, 0))
+    if (nccl->version >= NCCL_VERSION(2, 28, 0))
         *(void **)&nccl->all_to_all = dlsym(RTLD_DEFAULT, "ncclAlltoAll");
 }
 
