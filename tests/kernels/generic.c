@@ -154,6 +154,11 @@ TSRI_INLINE vec vec_f32_from_f16(half_vec f16)
     return (vec)result;
 }
 
+TSRI_INLINE vec vec_f64_from_f32(half_vec f32)
+{
+    return (vec) __builtin_convertvector((half_f32)f32, vec_f64);
+}
+
 TSRI_INLINE half_vec vec_f16_from_f32(vec x, bool truncate)
 {
     half_u16 result = {0};

@@ -82,6 +82,9 @@ TSRI_INLINE vec vec_f32_from_f16(half_vec f16);
 /* Rounds toward zero if `truncate`, else to nearest even. The canonical NaN stays canonical. */
 TSRI_INLINE half_vec vec_f16_from_f32(vec x, bool truncate);
 
+/* Not __builtin_convertvector(), which GCC 12 splits into narrower steps. */
+TSRI_INLINE vec vec_f64_from_f32(half_vec f32);
+
 /* What a loop knows about its values, which lets a conversion leave steps out. */
 typedef struct value_hints {
     /* The values are only added and halved before they return to the type they came from. So bf16

@@ -6,16 +6,6 @@
 
 typedef float half_f32 __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-/* Item by item, because GCC 12 splits __builtin_convertvector() to f64 into narrower steps. */
-TSRI_INLINE vec vec_f64_from_f32(half_vec x)
-{
-    vec_f64 wide = {0};
-    UNROLLED
-    for (int i = 0; i < VECTOR_BYTES / 8; i++)
-        wide[i] = (double)((half_f32)x)[i];
-    return (vec)wide;
-}
-
 /* Starts the sums with `count` vectors of f32, or adds those to them. */
 TSRI_INLINE void vec_add_in_f64(bool start, int count, const vec *terms, vec *sums)
 {

@@ -187,6 +187,11 @@ TSRI_INLINE vec vec_f32_from_f16(half_vec f16)
     return x;
 }
 
+TSRI_INLINE vec vec_f64_from_f32(half_vec f32)
+{
+    return (vec)INTRINSIC(cvtps_pd)((half_f32)f32);
+}
+
 TSRI_INLINE half_vec vec_f16_from_f32(vec x, bool truncate)
 {
     return truncate ? INTRINSIC(cvtps_ph)((vec_f32)x, _MM_FROUND_TO_ZERO)
