@@ -49,6 +49,7 @@ class Verdicts(unittest.TestCase):
             env=os.environ
             | {"PATH": f"{self.root}:{os.environ['PATH']}", "PYTHON": sys.executable},
             stdout=subprocess.DEVNULL,
+            start_new_session=True,
         )
 
     def read(self, name):
@@ -105,7 +106,7 @@ class Verdicts(unittest.TestCase):
         self.register(first="true", second=HANG)
         check = self.start("rest")
         rank = self.waiting_rank()
-        check.kill()
+        os.killpg(check.pid, signal.SIGKILL)  # With ctest, which would go on writing.
         check.wait()
         os.kill(rank, signal.SIGKILL)
         self.assertRegex(self.read("summary.txt"), r"first +passed.*\nrest +second +$")
