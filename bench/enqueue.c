@@ -4,7 +4,8 @@
  *
  * A sample is one call on an idle stream, after a barrier. It has two times: until the call
  * returns, and until the stream has finished. Each figure is the median over the samples of the
- * slowest rank's time. The ways take turns, and each is verified before it is timed. */
+ * slowest rank's time. The ways take turns, and each is verified before it is timed.
+ * `native_reductions` is on, so that every way does the same arithmetic. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,12 +28,13 @@ typedef enum way {
     PLAIN_NCCL,
     EXECUTOR,
     RESHARD,
+    CHECK_ONCE,
     COLLECTIVE,
     UNCHECKED,
     WAY_COUNT
 } way;
-static const char *const way_names[] = {"NCCL", "executor", "tsr_reshard", "collective",
-                                        "unchecked"};
+static const char *const way_names[] = {"NCCL",       "executor",   "tsr_reshard",
+                                        "check_once", "collective", "unchecked"};
 
 typedef struct team {
     int rank;
@@ -125,6 +127,7 @@ static tsr_status call_collective(const problem *p, bool unchecked)
     opts.memory = TSR_MEMORY_CUDA;
     opts.stream = p->team->stream;
     opts.unchecked = unchecked;
+    opts.native_reductions = true;
     switch (p->collective) {
     case TSR_ALL_GATHER:
         return tsr_all_gather(group, p->input, p->output, count, p->dtype, &opts);
@@ -145,10 +148,12 @@ static void enqueue(const problem *p, way w)
         call_nccl(p);
     } else if (w == EXECUTOR) {
         check(tsr_executor_start(p->executor, &buffers, p->team->stream));
-    } else if (w == RESHARD) {
+    } else if (w == RESHARD || w == CHECK_ONCE) {
         tsr_reshard_opts opts = TSR_RESHARD_OPTS_INIT;
         opts.memory = TSR_MEMORY_CUDA;
         opts.stream = p->team->stream;
+        opts.native_reductions = true;
+        opts.check_once = w == CHECK_ONCE;
         check(tsr_reshard(p->team->context, 1, &p->move, &buffers, &opts));
     } else {
         check(call_collective(p, w == UNCHECKED));
@@ -225,6 +230,7 @@ static void prepare_move(problem *p)
 
     tsr_plan *plan;
     tsr_plan_opts plan_opts = TSR_PLAN_OPTS_INIT;
+    plan_opts.native_reductions = true;
     check(tsr_context_fill_plan_opts(t->context, &plan_opts));
     check(tsr_plan_create(1, &p->move, &plan_opts, &plan));
     tsr_executor_opts opts = TSR_EXECUTOR_OPTS_INIT;
@@ -309,11 +315,9 @@ static void print_heading(const team *t)
 {
     int version;
     struct cudaDeviceProp device;
-    const char *blocking = getenv("NCCL_COMM_BLOCKING");
     check_nccl(ncclGetVersion(&version));
     check_cuda(cudaGetDeviceProperties(&device, 0));
-    printf("%d ranks, %s, NCCL %d, NCCL_COMM_BLOCKING %s\n", t->size, device.name, version,
-           blocking ? blocking : "unset");
+    printf("%d ranks, %s, NCCL %d\n", t->size, device.name, version);
     printf("Microseconds until the call returns, and until the stream has finished\n%27s", "bytes");
     for (way w = 0; w < WAY_COUNT; w++)
         printf(" %16s", way_names[w]);

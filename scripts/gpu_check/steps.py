@@ -14,7 +14,7 @@ from gpu_check.runner import Command, Verdict
 # finds no MPI or NCCL, which must not pass. The step `rest` also runs any that are not named here.
 TESTS = {
     "smoke": {"cuda_batch": 60, "cuda_events": 120},
-    "nccl": {"cuda_streams": 120, "cuda_nccl": 270},
+    "nccl": {"cuda_mixed_meshes": 100, "cuda_streams": 90, "cuda_nccl": 240},
     "ipc": {"cuda_ipc": 130, "cuda_ipc_and_nccl": 130, "cuda_ipc_and_staged": 130},
     "rest": {"cuda_staged": 120, "cuda_large": 60},
 }
@@ -46,11 +46,13 @@ def smoke(machine: Machine) -> None:
     """The program on each transport, the kernels, the suite on threads, and the examples"""
     machine.make()
     move = "run --shape 2048x2048 --mesh 2x2 --from S0,P --to S1,S0 --device cuda"
+    average = "run --shape 2048x2048 --mesh 4 --from P(avg) --to S0 --dtype bf16"
     batch = "run scripts/gpu_check/mixed_meshes.jsonl --batch"
     for name, ranks, arguments in [
         ("threads", 0, move),
         ("NCCL", 4, f"{move} --backend nccl --scratch 1M"),
         ("NCCL, a batch on several meshes", 4, f"{batch} --backend nccl"),
+        ("NCCL's own average of bf16", 4, f"{average} --backend nccl --native-reductions"),
         ("MPI and IPC", 4, f"{move} --backend mpi --cuda-ipc --ranks-per-node 2"),
     ]:
         launcher = machine.mpirun(ranks) if ranks else []
@@ -65,7 +67,7 @@ def smoke(machine: Machine) -> None:
 
 
 def nccl(machine: Machine) -> None:
-    """Streams, graphs and aborts, and the conformance suite over NCCL"""
+    """Batches on mixed meshes, streams, graphs and aborts, and the conformance suite over NCCL"""
     machine.make()
     run_tests(machine, TESTS["nccl"])
 
@@ -127,9 +129,8 @@ def timings(machine: Machine) -> None:
 
     enqueue = machine.program("bench/bench_enqueue", "tests/cuda/emulated_bench_enqueue")
     samples = ["3"] if runner.rehearsal else []
-    for name, settings in [("", []), (", NCCL_COMM_BLOCKING=1", ["NCCL_COMM_BLOCKING=1"])]:
-        command: Command = [*machine.mpirun(ranks, *settings), enqueue, *samples]
-        runner.check(f"bench_enqueue{name}", command, 75, expect="verified", show=True)
+    command: Command = [*machine.mpirun(ranks), enqueue, *samples]
+    runner.check("bench_enqueue", command, 100, expect="verified", show=True)
 
     if runner.rehearsal:
         runner.record("bench_cuda_kernels", Verdict.NEEDS_GPU)
@@ -143,6 +144,7 @@ def timings(machine: Machine) -> None:
     for collective in (
         "all_reduce",
         "all_reduce --dtype bf16",
+        "all_reduce --dtype bf16 --native-reductions",
         "all_gather",
         "reduce_scatter",
         "all_to_all",

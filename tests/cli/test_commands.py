@@ -25,6 +25,10 @@ MISUSES = [
     (f"plan {MOVE} --to-order 0", "--to-order lists 1 axes"),
     (f"plan {MOVE} --to Q1", "--to: "),
     (f"plan {MOVE} --dtype f24", '"f24"'),
+    (f"plan {MOVE} --device tpu", '"tpu" is not cpu or cuda'),
+    (f"plan {MOVE} --rank 1", "--rank needs --device cuda"),
+    (f"plan {MOVE} --native-reductions --reproducible", "exclude each other"),
+    (f"run {MOVE} --native-reductions --reproducible", "exclude each other"),
     (f"plan cases.jsonl {MOVE}", "not both"),
     ("layout a.jsonl b.jsonl", "give only one"),
     ("layout --shape 8 --mesh 2 --from S0 --to-mesh 4", "--to is missing"),
@@ -179,6 +183,39 @@ class Plan(unittest.TestCase):
         self.assertEqual([line["collectives"] for line in lines], [["all_gather"], ["all_to_all"]])
         self.assertEqual(lines[0]["batch"]["max_recv_bytes"], 128 * 1024 + 64 * 1024)
         self.assertLessEqual(lines[0]["batch"]["scratch_bytes"], 16 * 1024)
+
+
+class GpuWork(unittest.TestCase):
+    SUM = move("sum", [1024, 1024], "P", "R", (8,), dtype="bf16")
+
+    def work(self, case, *flags):
+        (line,) = results(tessera("plan", "-", "--json", "--device=cuda", *flags, stdin=[case]))
+        return line["cuda"]
+
+    def test_native_reduction_is_one_call_on_any_nodes(self):
+        for nodes in [], ["--ranks-per-node=4"]:
+            work = self.work(self.SUM, "--native-reductions", *nodes)
+            keys = "nccl_calls", "nccl_collectives", "nccl_groups", "kernel_launches"
+            self.assertEqual([work[key] for key in keys], [1, 1, 1, 0])
+
+    def test_exact_reduction_is_messages_and_a_kernel(self):
+        work = self.work(self.SUM)
+        keys = "nccl_collectives", "nccl_sends", "nccl_receives", "kernel_launches"
+        self.assertEqual([work[key] for key in keys], [0, 14, 14, 1])
+
+    def test_rank_is_chosen(self):
+        case = move("send", [1024], "S0", "R")
+        case["dst"] = {"mesh": [1], "ranks": [2]}
+        keys = "rank", "nccl_sends", "nccl_receives"
+        self.assertEqual([self.work(case)[key] for key in keys], [2, 0, 2])
+        self.assertEqual([self.work(case, "--rank=0")[key] for key in keys], [0, 1, 0])
+
+    def test_stored_plan_keeps_native_reductions(self):
+        with tempfile.TemporaryDirectory() as directory:
+            stored = Path(directory) / "plan.json"
+            tessera("plan", "-", "--native-reductions", "--export", stored, stdin=[self.SUM])
+            (line,) = results(tessera("plan", stored, "--json", "--device=cuda"))
+        self.assertEqual(line["cuda"]["nccl_calls"], 1)
 
 
 if __name__ == "__main__":

@@ -218,6 +218,16 @@ class Faults(unittest.TestCase):
             self.assertIn(message, line["error"])
 
     @on_threads
+    def test_native_reductions_excuse_only_rounding(self):
+        cases = [
+            move(op, [2], f"P({op})", "S0", dtype="f32", input=[[1, 2], [3, 4]])
+            for op in ("sum", "avg", "max")
+        ]
+        for fault, ok in ("none", True), ("negate", False):
+            lines = results(self.faulty(fault, "-", "--json", "--native-reductions", stdin=cases))
+            self.assertEqual([line["ok"] for line in lines], 3 * [ok])
+
+    @on_threads
     def test_unwritten_term_is_found(self):
         """Rank 1 is to hold the reduction's identity, which stray bytes can resemble."""
         kinds = "f32:sum bf16:sum c64:sum i32:sum i32:max u64:min f64:max bool:all u8:min i8:prod"

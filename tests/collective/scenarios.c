@@ -92,7 +92,7 @@ static tsr_status start(const trial_rank *rank, tsr_group *group, attempt *a)
         return tsri_fail(TSR_ERR_NOMEM, "no memory for a trial");
     a->after = a->before + a->bytes;
     pattern own;
-    pattern_of_rank(t->dtype, t->op, a->size, a->rank, &own);
+    pattern_of_rank((pattern_spec){t->dtype, t->op, a->size, false}, a->rank, &own);
     memset(a->before, BLANK, a->bytes);
     pattern_fill(&own, 0, a->lengths[0], a->before + a->starts[0]);
     rank->memory->copy(a->data, a->before, a->bytes);
@@ -132,9 +132,10 @@ static tsr_status verify(const trial_rank *rank, attempt *a)
     for (int from = 0; from < (joins ? a->size : 1); from++) {
         pattern wanted;
         if (reduces(t->collective))
-            TSRI_TRY(pattern_of_total(t->dtype, t->op, a->size, &wanted));
+            TSRI_TRY(pattern_of_total((pattern_spec){t->dtype, t->op, a->size, false}, &wanted));
         else
-            pattern_of_rank(t->dtype, t->op, a->size, joins ? from : root_of(a), &wanted);
+            pattern_of_rank((pattern_spec){t->dtype, t->op, a->size, false},
+                            joins ? from : root_of(a), &wanted);
         wrong += pattern_count_wrong(&wanted, deals ? block_start(a, from, a->rank) : 0,
                                      a->counts[1][from], output);
         output += (size_t)a->counts[1][from] * size;

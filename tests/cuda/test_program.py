@@ -1,5 +1,6 @@
 """Runs the case files on CUDA buffers. Usage: test_program.py PROGRAM [MPIEXEC]"""
 
+import itertools
 import json
 import os
 import subprocess
@@ -66,6 +67,24 @@ class Program(unittest.TestCase):
             OMPI_MCA_btl_tcp_if_include="lo",
         )[1].stderr
         self.assertRegex(errors, "slower path.*transport .rank 0 cannot make .*ulimit -f")
+
+    @unittest.skipUnless(MPIEXEC, "NCCL")
+    def test_native_reductions_pass_the_verifiers(self):
+        def output(arguments):
+            return subprocess.check_output(
+                [PROGRAM, *arguments.split(), "--device=cuda", "--native-reductions"],
+                text=True,
+                timeout=200,
+                env=os.environ | {"TESSERA_EMU_PEER_ACCESS": "0"},
+            )
+
+        for ranks, dtype, op in itertools.product((6, 8), ("bf16", "f16"), ("sum", "avg", "prod")):
+            with self.subTest(ranks=ranks, dtype=dtype, op=op):
+                common = f"--dtype {dtype}"
+                move = f"--shape 48x48 --mesh {ranks} --from P({op}) --to R"
+                self.assertIn("verified", output(f"run {move} {common}"))
+                sweep = f"--op {op} --threads {ranks} -b 4K -e 4K -n 1 -w 0 -G 1"
+                self.assertRegex(output(f"bench all_reduce {sweep} {common}"), r" 0 +native")
 
     @unittest.skipUnless(MPIEXEC, "processes")
     def test_processes(self):

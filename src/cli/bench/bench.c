@@ -28,6 +28,7 @@ typedef struct sweep_flags {
     const char *tuning;
     bool baseline;
     bool in_place;
+    bool native_reductions;
 } sweep_flags;
 
 static const flag flags[] = {
@@ -56,6 +57,8 @@ static const flag flags[] = {
     {"--baseline", NULL, FLAG_SWITCH, offsetof(sweep_flags, baseline),
      "time the plain MPI or NCCL call too, in alternate launches"},
     {"--in-place", NULL, FLAG_SWITCH, offsetof(sweep_flags, in_place), "use one buffer"},
+    {"--native-reductions", NULL, FLAG_SWITCH, offsetof(sweep_flags, native_reductions),
+     "let NCCL reduce f16 and bf16, and take averages, maxima and minima"},
     {"--tuning", "FILE", FLAG_TEXT, offsetof(sweep_flags, tuning), "load what `tune` saved"},
     {0},
 };
@@ -252,6 +255,7 @@ static tsr_status read_flags(sweep *s, const char *collective)
     if (tsr_collective_from_text(collective, &s->model.collective) != TSR_OK ||
         rig_read_flags(&f->rig, USUAL_BYTES, USUAL_BYTES, &s->model) != TSR_OK)
         return TSR_ERR_INVALID;
+    s->model.opts.native_reductions = f->native_reductions;
     return f->baseline ? rig_find_baseline(&s->model, f->rig.setup.backend) : TSR_OK;
 }
 

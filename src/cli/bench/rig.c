@@ -155,13 +155,18 @@ static tsr_status transfer(const rig *r, tsr_status (*copy)(const buffer *), int
     return copy && part.bytes ? copy(&part) : TSR_OK;
 }
 
+static pattern_spec spec_of(const rig *r)
+{
+    return (pattern_spec){r->dtype, rig_reduces(r) ? r->op : TSR_SUM, tsr_group_size(r->group),
+                          r->opts.native_reductions != 0};
+}
+
 /* Block k of an input starts at element k of the pattern, so blocks differ whatever their length.
  */
 static tsr_status fill(const rig *r)
 {
     pattern own;
-    pattern_of_rank(r->dtype, rig_reduces(r) ? r->op : TSR_SUM, tsr_group_size(r->group),
-                    tsr_group_rank(r->group), &own);
+    pattern_of_rank(spec_of(r), tsr_group_rank(r->group), &own);
     memset(r->buffers[1].host, 0x77, r->bytes);
     char *input = (char *)r->buffers[r->in_place].host + start_of(r, TSR_ALL_GATHER);
     for (int block = 0; block < (has_block_per_rank(r) ? block_count(r) : 1); block++)
@@ -173,7 +178,6 @@ static tsr_status fill(const rig *r)
 
 static tsr_status count_wrong(const rig *r, int64_t *wrong)
 {
-    const int size = tsr_group_size(r->group);
     const int64_t first = has_block_per_rank(r) ? tsr_group_rank(r->group) : 0;
     const char *output = (char *)r->buffers[1].host + start_of(r, TSR_REDUCE_SCATTER);
     tsr_status status = transfer(r, r->storage->download, 1);
@@ -181,9 +185,9 @@ static tsr_status count_wrong(const rig *r, int64_t *wrong)
          block++) {
         pattern wanted;
         if (rig_reduces(r))
-            status = pattern_of_total(r->dtype, r->op, size, &wanted);
+            status = pattern_of_total(spec_of(r), &wanted);
         else
-            pattern_of_rank(r->dtype, TSR_SUM, size, block, &wanted);
+            pattern_of_rank(spec_of(r), block, &wanted);
         if (status == TSR_OK)
             *wrong += pattern_count_wrong(&wanted, first, r->count, output);
         output += r->bytes / (size_t)block_count(r);

@@ -12,43 +12,63 @@ static uint64_t scramble(int rank, int index)
     return x >> 24;
 }
 
-static number value_of(tsr_dtype dtype, tsr_op op, int size, int rank, int index)
+static uint64_t largest_term(pattern_spec spec)
 {
-    const number_format *format = number_format_of(dtype);
+    const long double exact = ldexpl(1, number_format_of(spec.dtype)->precision) / spec.size;
+    return spec.native && exact < 100 ? (uint64_t)fmaxl(exact, 1) : 100;
+}
+
+static number value_of(pattern_spec spec, int rank, int index)
+{
+    const tsr_op op = spec.op;
+    const number_format *format = number_format_of(spec.dtype);
     const uint64_t random = scramble(rank, index);
-    const bool rare = random % (2 * (uint64_t)size) == 0;
-    if (op == TSR_ANY || op == TSR_ALL || dtype == TSR_BOOL)
+    const bool rare = random % (2 * (uint64_t)spec.size) == 0;
+    if (op == TSR_ANY || op == TSR_ALL || spec.dtype == TSR_BOOL)
         return (number){rare == (op == TSR_ALL || op == TSR_MIN || op == TSR_PROD) ? 0
-                        : dtype == TSR_BOOL                                        ? 1
+                        : spec.dtype == TSR_BOOL                                   ? 1
                                                                                    : 3,
                         0};
     const int sign = format->lowest < 0 && random >> 20 & 1 ? -1 : 1;
+    const int factor = spec.native ? 2 : 3;
     if (op == TSR_PROD)
-        return (number){sign * (random % (uint64_t)size < 2 && rank < 8 ? 3 : 1), 0};
-    return (number){(long double)sign * (long double)(1 + random % 100),
+        return (number){sign * (random % (uint64_t)spec.size < 2 && rank < 8 ? factor : 1), 0};
+    return (number){(long double)sign * (long double)(1 + random % largest_term(spec)),
                     format->is_complex ? (long double)(random >> 8 & 63) : 0};
 }
 
-void pattern_of_rank(tsr_dtype dtype, tsr_op op, int size, int rank, pattern *out)
+void pattern_of_rank(pattern_spec spec, int rank, pattern *out)
 {
-    out->dtype = dtype;
+    out->dtype = spec.dtype;
     out->approximate = false;
     for (int i = 0; i < PATTERN_LENGTH; i++)
-        number_store(dtype, dtype, value_of(dtype, op, size, rank, i),
-                     out->elements + (size_t)i * tsr_dtype_size(dtype));
+        number_store(spec.dtype, spec.dtype, value_of(spec, rank, i),
+                     out->elements + (size_t)i * tsr_dtype_size(spec.dtype));
 }
 
-tsr_status pattern_of_total(tsr_dtype dtype, tsr_op op, int size, pattern *out)
+/* Scaling by a power of two is exact. Otherwise each term and each step rounds once. */
+static long double scaling_error(pattern_spec spec)
 {
-    const term_levels levels = {1, size, {{0, size, op}}};
-    number *terms = calloc((size_t)size, sizeof *terms);
+    if (!spec.native || spec.op != TSR_AVG || (spec.size & (spec.size - 1)) == 0)
+        return 0;
+    return ldexpl((long double)largest_term(spec) * (spec.size + 2),
+                  -number_format_of(spec.dtype)->precision);
+}
+
+tsr_status pattern_of_total(pattern_spec spec, pattern *out)
+{
+    const tsr_dtype dtype = spec.dtype;
+    const term_levels levels = {1, spec.size, {{0, spec.size, spec.op}}};
+    number *terms = calloc((size_t)spec.size, sizeof *terms);
     if (!terms)
-        return tsr_fail(TSR_ERR_NOMEM, "no memory for the terms of %d ranks", size);
+        return tsr_fail(TSR_ERR_NOMEM, "no memory for the terms of %d ranks", spec.size);
     out->dtype = dtype;
-    out->approximate = op == TSR_AVG || (op == TSR_PROD && number_format_of(dtype)->is_complex);
+    out->approximate =
+        spec.op == TSR_AVG || (spec.op == TSR_PROD && number_format_of(dtype)->is_complex);
+    out->scaling_error = scaling_error(spec);
     for (int i = 0; i < PATTERN_LENGTH; i++) {
-        for (int rank = 0; rank < size; rank++)
-            terms[rank] = number_cast(dtype, dtype, value_of(dtype, op, size, rank, i));
+        for (int rank = 0; rank < spec.size; rank++)
+            terms[rank] = number_cast(dtype, dtype, value_of(spec, rank, i));
         number_store(dtype, dtype, number_reduce(&levels, dtype, false, terms),
                      out->elements + (size_t)i * tsr_dtype_size(dtype));
     }
@@ -77,7 +97,8 @@ static bool is_close(const pattern *p, const char *got, const char *wanted)
     const int precision = number_format_of(p->dtype)->precision;
     const long double rounding = ldexpl(fabsl(value.re) + fabsl(value.im), 1 - precision);
     const long double cancellation = ldexpl(1024, precision > 24 ? -precision : -24);
-    return number_near(number_load(p->dtype, got), value, rounding + cancellation);
+    return number_near(number_load(p->dtype, got), value,
+                       rounding + cancellation + p->scaling_error);
 }
 
 int64_t pattern_count_wrong(const pattern *p, int64_t first, int64_t count, const void *data)

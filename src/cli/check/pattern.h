@@ -9,18 +9,27 @@ enum {
     PATTERN_LENGTH = 251 /* A prime, so that a slice in the wrong place is seen. */
 };
 
+/* What decides the ranks' inputs. */
+typedef struct pattern_spec {
+    tsr_dtype dtype;
+    tsr_op op; /* TSR_SUM for a collective that reduces nothing. */
+    int size;
+    bool native; /* Every step may round to `dtype`, and an average may scale each term. */
+} pattern_spec;
+
 typedef struct pattern {
     tsr_dtype dtype;
     /* Grouping changes the last bits of an average, and the sign of a complex zero. */
     bool approximate;
+    long double scaling_error;
     char elements[PATTERN_LENGTH * NUMBER_MAX_BYTES];
 } pattern;
 
-/* The input of one of `size` ranks. For a collective that reduces nothing, `op` is TSR_SUM. */
-void pattern_of_rank(tsr_dtype dtype, tsr_op op, int size, int rank, pattern *out);
+/* The input of one rank. */
+void pattern_of_rank(pattern_spec spec, int rank, pattern *out);
 
 /* The reduction of all their inputs. */
-tsr_status pattern_of_total(tsr_dtype dtype, tsr_op op, int size, pattern *out);
+tsr_status pattern_of_total(pattern_spec spec, pattern *out);
 
 /* These work on `count` elements of the endless sequence, from the one at `first`. */
 void pattern_fill(const pattern *p, int64_t first, int64_t count, void *data);
