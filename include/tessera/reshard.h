@@ -22,7 +22,8 @@ TSR_API tsr_status tsr_context_fill_plan_opts(const tsr_context *context, tsr_pl
 typedef struct tsr_executor tsr_executor;
 
 /** One move's local tensors on this rank. An empty or absent shard may be NULL. No alignment is
- * needed. A target shares no byte with any other buffer of the run. Closed. */
+ * needed. A target shares no byte with any other buffer of the run, except with its own
+ * source under `in_place`. Closed. */
 typedef struct tsr_buffers {
     const void *source;
     void *target;
@@ -41,9 +42,15 @@ typedef struct tsr_executor_opts {
     /** In `memory`, aligned to 16 bytes; NULL to allocate it. It holds nothing between runs, so
      * executors that are never in flight together may share one. */
     void *workspace;
-    size_t workspace_bytes; /**< tsr_cost.scratch_bytes is always enough. */
+    size_t workspace_bytes; /**< tsr_cost.scratch_bytes is enough, unless `in_place`. */
     tsr_memory memory;      /**< Where the buffers are. */
     int32_t reserved;       /**< Zero. */
+    /** Nonzero: each move's source and target are one buffer, as long as the longer, in which both
+     * are row-major. Scratch is then what tsr_executor_scratch_bytes() says, within the plan's
+     * limit; if that is too low, the message gives one that would do. After a failed run the
+     * buffer holds neither tensor. */
+    int32_t in_place;
+    int32_t reserved2; /**< Zero. */
 } tsr_executor_opts;
 
 #define TSR_EXECUTOR_OPTS_INIT TSR_STRUCT_INIT(tsr_executor_opts)
@@ -114,6 +121,8 @@ typedef struct tsr_reshard_opts {
     /** Nonzero: only the first call with a plan waits for the ranks to agree. Later ones are
      * compared in the background, and a difference or a bad buffer then fails the context. */
     int32_t check_once;
+    int32_t in_place; /**< As in tsr_executor_opts. */
+    int32_t reserved; /**< Zero. */
 } tsr_reshard_opts;
 
 #define TSR_RESHARD_OPTS_INIT TSR_STRUCT_INIT(tsr_reshard_opts)

@@ -51,6 +51,28 @@ static void find_contiguity(const tsri_native_call *call, tsri_operand *operand,
         operand->contiguous = !operand->blocks || is_contiguous(call, operand, stride);
 }
 
+static bool starts_its_buffer(const tsri_native_call *call, const tsri_operand *operand)
+{
+    bool starts = true;
+    for (int d = 0; d < call->ndim; d++)
+        starts &= operand->blocks[call->ndim + d] == 0;
+    return starts;
+}
+
+/* The net works in place only if the shorter operand is this rank's block of the longer. */
+static void separate_operands(tsri_native_call *call)
+{
+    tsri_operand *in = &call->input;
+    tsri_operand *out = &call->output;
+    if (in->unused || out->unused || !in->contiguous || !out->contiguous)
+        return;
+    if (call->args.kind == TSRI_NATIVE_ALL_TO_ALL || !starts_its_buffer(call, in) ||
+        !starts_its_buffer(call, out))
+        in->contiguous = false;
+    else if (in->block_count != out->block_count)
+        (in->block_count < out->block_count ? in : out)->nested = true;
+}
+
 void tsri_native_plan_staging(tsri_native_call *call, const tsri_native_call *previous,
                               const tsri_buffer *buffers)
 {
@@ -58,6 +80,8 @@ void tsri_native_plan_staging(tsri_native_call *call, const tsri_native_call *pr
     tsri_operand *out = &call->output;
     find_contiguity(call, in, previous ? &previous->input : NULL, buffers);
     find_contiguity(call, out, previous ? &previous->output : NULL, buffers);
+    if (call->in_place)
+        separate_operands(call);
     int in_staged = in->contiguous ? 0 : in->block_count;
     int out_staged = out->contiguous ? 0 : out->block_count;
     int staged = call->args.kind == TSRI_NATIVE_ALL_TO_ALL ? in_staged + out_staged
@@ -104,7 +128,7 @@ static char *address_in_place(const tsri_buffer *buffers, const tsri_native_call
 {
     if (!operand->blocks)
         return buffers[operand->buffer].view.data;
-    if (!operand->contiguous)
+    if (!operand->contiguous || operand->nested)
         return NULL;
     char *data = block_view(buffers, call, operand, 0).data;
     bool aligned = !tsri_native_reduces(call->args.kind) ||
@@ -122,8 +146,10 @@ static char *address(const tsri_run *run, const tsri_native_call *call, const ts
         return data;
     data = run->staging + call->staging_offset;
     const tsri_group *group = call->args.group;
-    if (address_in_place(run->buffers, call, other))
+    char *around = address_in_place(run->buffers, call, other);
+    if (around && !operand->nested)
         return data;
+    data = around ? around : data;
     if (call->args.kind == TSRI_NATIVE_ALL_TO_ALL && operand == &call->output)
         return data + block_bytes(call) * (size_t)group->size;
     if (other->block_count <= operand->block_count)
@@ -136,7 +162,8 @@ static tsr_status check_operand(const tsri_buffer *buffers, const tsri_native_ca
                                 const tsri_operand *operand, size_t *argument)
 {
     const tsri_buffer *buffer = &buffers[operand->buffer];
-    if (buffer->argument == TSRI_IN_SCRATCH || address_in_place(buffers, call, operand) ||
+    if (buffer->argument == TSRI_IN_SCRATCH || operand->nested ||
+        address_in_place(buffers, call, operand) ||
         block_bytes(call) * (size_t)operand->block_count <= call->staging_bytes)
         return TSR_OK;
     *argument = (size_t)buffer->argument;
@@ -165,13 +192,15 @@ tsr_status tsri_run_check_alignment(const tsri_run *run, size_t *argument)
 static tsr_status copy_operand(tsri_run *run, const tsri_native_call *call, bool packs)
 {
     const tsri_operand *operand = packs ? &call->input : &call->output;
-    if (!call->staging_bytes || address_in_place(run->buffers, call, operand))
+    if (address_in_place(run->buffers, call, operand) || (!call->staging_bytes && !operand->nested))
         return TSR_OK;
     char *staged = address(run, call, operand);
     tsr_dtype wire_dtype = call->args.dtype;
     for (int i = 0; i < operand->block_count; i++, staged += block_bytes(call)) {
         const int64_t *extent = block_extent(call, operand, i);
         tsri_view tensor = block_view(run->buffers, call, operand, i);
+        if (tensor.data == staged)
+            continue;
         tsri_view packed;
         tsri_view_packed(staged, call->ndim, extent, tsr_dtype_size(wire_dtype), &packed);
         tsri_task task = {.ndim = call->ndim,

@@ -112,6 +112,7 @@ typedef struct tsri_operand {
     bool unused;     /* This rank has none, which only a broadcast allows. `blocks` is NULL. */
     bool aliased;    /* An input that the output overwrites, so it is staged. */
     bool contiguous; /* Set by the builder: the buffer holds the blocks just as they travel. */
+    bool nested;     /* Set by the builder: it is staged in this rank's block of the other. */
 } tsri_operand;
 
 typedef struct tsri_native_call {
@@ -120,6 +121,7 @@ typedef struct tsri_native_call {
     tsri_operand input;
     tsri_operand output;
     int ndim;
+    bool in_place; /* The two buffers begin at one address. */
 
     /* Set by the builder. */
     size_t staging_offset;

@@ -35,20 +35,15 @@ static tsr_status copy_moves(tsr_plan *plan, size_t count, const tsr_move *moves
     return TSR_OK;
 }
 
-/* Enough to stream to and from every other rank at once. */
-static uint64_t least_staging(const tsr_plan *plan)
-{
-    return (uint64_t)TSRI_MAX(plan->member_count - 1, 0) * 2 * TSRI_CHUNKS_IN_FLIGHT *
-           TSRI_MIN_CHUNK_BYTES;
-}
-
 /* Under a cap, stores get at most half of it, so that messages stay long. */
 static uint64_t store_budget(const tsr_plan *plan)
 {
     uint64_t limit = plan->opts.scratch_limit;
     if (!limit)
         return UINT64_MAX;
-    return limit < least_staging(plan) ? 0 : TSRI_MIN(limit / 2, limit - least_staging(plan));
+    return limit < tsri_plan_least_staging(plan)
+               ? 0
+               : TSRI_MIN(limit / 2, limit - tsri_plan_least_staging(plan));
 }
 
 /* Equal moves, such as those of a model's layers, are planned once. */
@@ -99,11 +94,11 @@ static void name_steps(tsr_plan *plan)
 static tsr_status divide_scratch(tsr_plan *plan)
 {
     uint64_t limit = plan->opts.scratch_limit;
-    if (limit && plan->step_count && limit < least_staging(plan))
+    if (limit && plan->step_count && limit < tsri_plan_least_staging(plan))
         return tsri_fail(TSR_ERR_INVALID,
                          "a scratch limit of %zu bytes is too small for %d ranks; the minimum is "
                          "%zu bytes",
-                         (size_t)limit, plan->member_count, (size_t)least_staging(plan));
+                         (size_t)limit, plan->member_count, (size_t)tsri_plan_least_staging(plan));
     uint64_t wave_budget = TSRI_MIN(store_budget(plan), DEFAULT_WAVE_BYTES);
     uint64_t in_wave = 0;
     for (size_t i = 0; i < plan->move_count; i++) {
@@ -116,8 +111,9 @@ static tsr_status divide_scratch(tsr_plan *plan)
         plan->store_bytes = TSRI_MAX(plan->store_bytes, in_wave);
     }
     plan->wave_ends[plan->wave_count++] = plan->move_count;
-    plan->staging_budget = limit ? limit - plan->store_bytes
-                                 : TSRI_MAX(TSRI_DEFAULT_STAGING_BYTES, least_staging(plan));
+    plan->staging_budget =
+        limit ? limit - plan->store_bytes
+              : TSRI_MAX(TSRI_DEFAULT_STAGING_BYTES, tsri_plan_least_staging(plan));
     return TSR_OK;
 }
 

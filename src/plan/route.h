@@ -22,7 +22,8 @@ typedef struct tsri_windows {
 } tsri_windows;
 
 enum {
-    TSRI_WINDOW_HOPS = 2
+    TSRI_WINDOW_HOPS = 2,
+    TSRI_STORE_ALIGNMENT = 64
 };
 
 /* The rounds that windows add. */

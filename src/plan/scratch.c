@@ -4,7 +4,6 @@
 #include "plan/search.h"
 
 enum {
-    STORE_ALIGNMENT = 64,
     /* Windows times ranks. A schedule lists its transfers again for every window. */
     MOST_WINDOW_PEERS = 1 << 16
 };
@@ -42,7 +41,7 @@ uint64_t tsri_largest_cell(const tsri_tiling *tiling, tsri_arena *arena)
 static uint64_t store_bytes(uint64_t elements, tsr_dtype dtype)
 {
     uint64_t bytes = tsri_saturating_mul(elements, tsr_dtype_size(dtype));
-    return bytes > INT64_MAX ? UINT64_MAX : tsri_round_up(bytes, STORE_ALIGNMENT);
+    return bytes > INT64_MAX ? UINT64_MAX : tsri_round_up(bytes, TSRI_STORE_ALIGNMENT);
 }
 
 /* Cuts the outermost dimensions, so that rows stay long, until a window has at most `room`
@@ -66,7 +65,7 @@ static int64_t cut_windows(int ndim, const int64_t *shape, int64_t room, int64_t
 static bool split_first_store(tsri_search *search, tsri_chain *chain, uint64_t budget)
 {
     const tsri_hop *first = chain->hops;
-    budget -= budget % STORE_ALIGNMENT;
+    budget -= budget % TSRI_STORE_ALIGNMENT;
     if (!budget || first->to_store == TSRI_TARGET)
         return false;
     int ranks = TSRI_MAX(search->move->from->mesh->size, search->move->to->mesh->size);

@@ -56,9 +56,11 @@ static uint64_t hash_strides(uint64_t hash, const int64_t *strides, int ndim)
 static tsr_status find_key(const request *r, uint64_t *key)
 {
     const tsr_reshard_opts *opts = &r->opts;
-    *key = tsri_hash(opts->scratch_limit,
-                     (uint64_t)opts->memory << 3 | (opts->reproducible != 0) << 2 |
-                         (opts->native_reductions != 0) << 1 | (opts->check_once != 0));
+    *key = tsri_hash(opts->scratch_limit, (uint64_t)opts->memory << 4 | (opts->in_place != 0) << 3 |
+                                              (opts->reproducible != 0) << 2 |
+                                              (opts->native_reductions != 0) << 1 |
+                                              (opts->check_once != 0));
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_reshard_opts, opts));
     if (r->count && !r->moves)
         return tsri_fail(TSR_ERR_INVALID, "tsr_reshard: moves is NULL");
     for (size_t i = 0; i < r->count; i++) {
@@ -107,7 +109,8 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
                                .reproducible = r->opts.reproducible,
                                .native_reductions = r->opts.native_reductions};
     TSRI_TRY(tsr_context_fill_plan_opts(context, &plan_opts));
-    tsr_executor_opts executor_opts = {.strides = r->opts.strides, .memory = r->opts.memory};
+    tsr_executor_opts executor_opts = {
+        .strides = r->opts.strides, .memory = r->opts.memory, .in_place = r->opts.in_place};
     *out = tsri_calloc(1, sizeof **out);
     if (!*out)
         return TSR_ERR_NOMEM;

@@ -9,13 +9,18 @@
 
 enum {
     /* Destroying an executor shrinks shared scratch that is this many times what is still used. */
-    SCRATCH_SLACK = 4
+    SCRATCH_SLACK = 4,
+    /* In place, the host's windows stay in cache, and a device's are worth their launches. */
+    HOST_WINDOW_BYTES = 2 << 20,
+    DEVICE_WINDOW_BYTES = 64 << 20
 };
 
-static tsr_status create_run(tsr_executor *executor, const tsr_executor_opts *opts)
+static tsr_status create_run(tsr_executor *executor, const tsr_executor_opts *opts,
+                             const tsri_in_place_plan *in_place)
 {
     tsr_context *context = executor->context;
     tsri_lowering lowering = {.plan = executor->plan,
+                              .in_place = in_place,
                               .rank = context->rank,
                               .context = context,
                               .group = executor->group,
@@ -32,10 +37,24 @@ static tsr_status create_run(tsr_executor *executor, const tsr_executor_opts *op
     tsri_run_spec spec = {.device = executor->device,
                           .group = executor->group,
                           .name = name,
-                          .staging_budget = executor->plan->staging_budget,
+                          .staging_budget = lowering.staging_budget,
                           .workspace = opts->workspace,
                           .workspace_bytes = opts->workspace_bytes};
     return tsri_run_create(context, &spec, &schedule, &executor->run);
+}
+
+static tsr_status create_run_in_place(tsr_executor *executor, const tsr_executor_opts *opts)
+{
+    TSRI_TRY(tsri_tensors_check_packed(&executor->tensors));
+    tsri_in_place_plan in_place;
+    tsr_status status =
+        tsri_in_place_init(&in_place, executor->plan,
+                           executor->device->streams ? DEVICE_WINDOW_BYTES : HOST_WINDOW_BYTES);
+    if (status == TSR_OK)
+        status = create_run(executor, opts, &in_place);
+    tsri_in_place_finish(&in_place);
+    tsri_tensors_join(&executor->tensors);
+    return status;
 }
 
 static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
@@ -43,6 +62,7 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
     tsr_context *context = executor->context;
     const tsr_plan *plan = executor->plan;
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_executor_opts, opts));
+    TSRI_TRY(tsri_options_check_reserved("tsr_executor_opts", opts->reserved2));
     if (plan->rank_limit > context->size)
         return tsri_fail(TSR_ERR_INVALID, "a mesh names rank %d, but there are only %d ranks",
                          plan->rank_limit - 1, context->size);
@@ -54,7 +74,8 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
         return tsri_fail(TSR_ERR_INVALID, "the workspace at %p is not aligned to %d bytes",
                          opts->workspace, TSRI_SCRATCH_ALIGNMENT);
     TSRI_TRY(tsri_tensors_init(&executor->tensors, plan, context->rank, opts->strides));
-    return create_run(executor, opts);
+    return executor->in_place ? create_run_in_place(executor, opts)
+                              : create_run(executor, opts, NULL);
 }
 
 tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
@@ -65,6 +86,7 @@ tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
         return TSR_ERR_NOMEM;
     (*out)->context = context;
     (*out)->plan = tsri_plan_share(plan);
+    (*out)->in_place = opts->in_place != 0;
     return build(*out, opts);
 }
 

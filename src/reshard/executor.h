@@ -11,6 +11,7 @@ struct tsr_executor {
     tsr_plan *plan;
     tsri_cache *cache; /* Its other entries share the plan's scratch limit. May be NULL. */
     bool check_once;
+    bool in_place;
 
     /* All zeros on a rank that the plan does not name. */
     tsri_group *group;
@@ -23,7 +24,8 @@ struct tsr_executor {
 /* Of all that the ranks must have in common. */
 static inline uint64_t tsri_executor_hash(const tsr_executor *executor)
 {
-    return executor->plan->hash + 2 * (uint64_t)executor->device->memory + executor->check_once;
+    return executor->plan->hash + 2 * (uint64_t)executor->device->memory + executor->check_once +
+           4 * (uint64_t)executor->in_place;
 }
 
 /* The local half of preparing. Gives a half-built executor to free even after a failure. */

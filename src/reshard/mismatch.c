@@ -39,13 +39,13 @@ static void summarise_options(const tsr_executor *executor, summary *out)
     const tsr_plan *plan = executor->plan;
     out->values[0] = plan->move_count;
     out->values[1] = tsri_hash(plan->options_hash, tsri_executor_hash(executor) - plan->hash);
-    (void)snprintf(out->text, sizeof out->text,
-                   "%s buffers, scratch_limit %zu, reproducible %d, %d node(s)%s%s",
-                   executor->device->memory == TSR_MEMORY_HOST ? "host" : "CUDA",
-                   plan->opts.scratch_limit, plan->opts.reproducible != 0,
-                   plan->topology ? plan->topology->node_count : 1,
-                   plan->opts.native_reductions ? ", native_reductions" : "",
-                   executor->check_once ? ", check_once" : "");
+    (void)snprintf(
+        out->text, sizeof out->text,
+        "%s buffers, scratch_limit %zu, reproducible %d, %d node(s)%s%s%s",
+        executor->device->memory == TSR_MEMORY_HOST ? "host" : "CUDA", plan->opts.scratch_limit,
+        plan->opts.reproducible != 0, plan->topology ? plan->topology->node_count : 1,
+        plan->opts.native_reductions ? ", native_reductions" : "",
+        executor->check_once ? ", check_once" : "", executor->in_place ? ", in_place" : "");
 }
 
 static void summarise_move(const tsr_executor *executor, size_t index, summary *out)

@@ -169,7 +169,7 @@ bool tsri_describe_native_call(tsri_lowering *l, const tsri_set_step *step, tsri
 {
     const tsri_net *net = l->device->net;
     const tsri_tiling *to = &step->last->to;
-    *call = (tsri_native_call){.ndim = to->ndim};
+    *call = (tsri_native_call){.ndim = to->ndim, .in_place = l->in_place != NULL};
     tsri_native_args *args = &call->args;
     if (!find_args(l, step, args) || has_peer(l, args->group) ||
         !net->native->supports(net->transport->user, args, l->plan->opts.native_reductions != 0))

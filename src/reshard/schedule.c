@@ -19,11 +19,6 @@ static uint64_t signature(const tsri_hop *hop)
     return hash | 1;
 }
 
-static bool failed(const tsri_lowering *l)
-{
-    return l->scratch.failed || tsri_builder_failed(&l->builder);
-}
-
 static void begin_phase(tsri_lowering *l, bool reduces)
 {
     tsri_builder_begin_phase(&l->builder, l->phase_count++, reduces);
@@ -35,7 +30,7 @@ typedef struct pending_hop {
 } pending_hop;
 
 /* One phase for each signature, and then one in which ranks relay what they have imported. */
-static void add_hop(tsri_lowering *l, const tsri_wave *wave, int h)
+void tsri_lower_wave_hop(tsri_lowering *l, const tsri_wave *wave, int h, int window)
 {
     const tsri_move_set *end = wave->sets + wave->set_count;
     tsri_arena_mark mark = l->scratch.top;
@@ -44,13 +39,13 @@ static void add_hop(tsri_lowering *l, const tsri_wave *wave, int h)
     for (const tsri_move_set *set = wave->sets; pending && set < end; set++)
         if (h < set->route->hop_count)
             pending[count++] = (pending_hop){set, signature(&set->route->hops[h])};
-    while (count && !failed(l)) {
+    while (count && !tsri_lowering_failed(l)) {
         uint64_t wanted = pending[0].signature;
         size_t left = 0;
         begin_phase(l, wanted != 0);
-        for (size_t i = 0; i < count && !failed(l); i++) {
+        for (size_t i = 0; i < count && !tsri_lowering_failed(l); i++) {
             if (pending[i].signature == wanted)
-                tsri_lower_hop(l, pending[i].set, h, 0, false);
+                tsri_lower_hop(l, pending[i].set, h, window, false);
             else
                 pending[left++] = pending[i];
         }
@@ -58,15 +53,15 @@ static void add_hop(tsri_lowering *l, const tsri_wave *wave, int h)
     }
     tsri_arena_rewind(&l->scratch, mark);
     begin_phase(l, false);
-    for (const tsri_move_set *set = wave->sets; set < end && !failed(l); set++)
+    for (const tsri_move_set *set = wave->sets; set < end && !tsri_lowering_failed(l); set++)
         if (h < set->route->hop_count && set->route->hops[h].relays)
-            tsri_lower_hop(l, set, h, 0, true);
+            tsri_lower_hop(l, set, h, window, true);
 }
 
 /* Runs every window but window 0, which goes with the hops of the other moves. */
 static void add_other_windows(tsri_lowering *l, const tsri_move_set *set)
 {
-    for (int window = 1; window < set->route->windows.count && !failed(l); window++) {
+    for (int window = 1; window < set->route->windows.count && !tsri_lowering_failed(l); window++) {
         for (int h = 0; h < TSRI_WINDOW_HOPS; h++) {
             begin_phase(l, tsri_hop_reduces(&set->route->hops[h]));
             tsri_lower_hop(l, set, h, window, false);
@@ -79,15 +74,15 @@ static void add_hops(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hop
     for (int h = hops.first; h < hops.end; h++) {
         for (size_t i = 0; h == 0 && i < wave->set_count; i++)
             add_other_windows(l, &wave->sets[i]);
-        add_hop(l, wave, h);
+        tsri_lower_wave_hop(l, wave, h, 0);
     }
 }
 
-static void add_fills(tsri_lowering *l, const tsri_wave *wave)
+void tsri_lower_wave_fills(tsri_lowering *l, const tsri_wave *wave, int window)
 {
     begin_phase(l, false);
-    for (size_t i = 0; i < wave->set_count && !failed(l); i++)
-        tsri_lower_fills(l, &wave->sets[i]);
+    for (size_t i = 0; i < wave->set_count && !tsri_lowering_failed(l); i++)
+        tsri_lower_fills(l, &wave->sets[i], window);
 }
 
 static bool is_local(const tsri_route *route, tsri_step_hops hops)
@@ -121,7 +116,7 @@ static bool begin_stage(tsri_lowering *l, tsri_wave *wave, int step, uint32_t se
                                    .scratch_bytes = wave->scratch_bytes});
     wave->stages = wave->stages ? wave->stages : stage;
     wave->stage_count++;
-    return !failed(l);
+    return !tsri_lowering_failed(l);
 }
 
 /* Native calls replace all the phases of their stage. So if there may be any, the moves that are
@@ -151,23 +146,38 @@ static void add_stages(tsri_lowering *l, tsri_wave *wave, uint32_t serial)
 {
     const tsr_plan *plan = l->plan;
     tsri_step_hops hops = {0};
-    l->phase_count = 0;
-    for (int step = 0; step <= plan->step_count && !failed(l); step++) {
+    for (int step = 0; step <= plan->step_count && !tsri_lowering_failed(l); step++) {
         hops = (tsri_step_hops){tsr_plan_step_kind(plan, step), hops.end, hops.end};
         while (hops.end < TSRI_MAX_HOPS && plan->hop_steps[hops.end] == step)
             hops.end++;
         add_step(l, wave, step, hops, serial);
     }
-    if (!failed(l))
-        add_fills(l, wave);
+    if (!tsri_lowering_failed(l))
+        tsri_lower_wave_fills(l, wave, 0);
     tsri_builder_end_phase(&l->builder);
+}
+
+/* Each window goes through all the steps, so they are one stage. */
+static void add_stage_in_place(tsri_lowering *l, tsri_wave *wave, uint32_t serial)
+{
+    if (begin_stage(l, wave, 0, serial))
+        tsri_lower_in_place(l, wave);
+    tsri_builder_end_phase(&l->builder);
+    wave->window_buffer_count =
+        l->builder.schedule->buffer_count - wave->first_buffer - wave->buffer_count;
 }
 
 static void repeat_stages(tsri_lowering *l, const tsri_wave *earlier, const tsri_wave *wave,
                           uint32_t serial)
 {
+    for (size_t i = 0; i < earlier->window_buffer_count; i++) {
+        tsri_buffer same =
+            l->builder.schedule->buffers[earlier->first_buffer + earlier->buffer_count + i];
+        tsri_builder_add_buffer(&l->builder, &same);
+    }
     const tsri_stage *stage = earlier->stages;
-    for (int i = 0; i < earlier->stage_count && !failed(l); i++, stage = stage->next) {
+    for (int i = 0; i < earlier->stage_count && !tsri_lowering_failed(l);
+         i++, stage = stage->next) {
         tsri_stage model = *stage;
         model.first_buffer = wave->first_buffer;
         model.serial = serial;
@@ -191,12 +201,15 @@ static void add_waves(tsri_lowering *l)
 {
     tsri_table lowered = {0};
     tsri_arena arena = {0};
-    for (size_t i = 0; i < l->plan->wave_count && !failed(l); i++) {
+    for (size_t i = 0, end = 0; end < l->plan->move_count && !tsri_lowering_failed(l); i++) {
+        size_t first = end;
+        end = l->in_place ? tsri_in_place_wave_end(l->in_place, l->plan, first)
+                          : l->plan->wave_ends[i];
         uint32_t serial = (uint32_t)tsri_hash(0, i);
         tsri_arena_mark mark = arena.top;
         wave_key key = {.schedule = l->builder.schedule};
-        tsri_wave_gather(l, i, &arena, &key.wave);
-        if (failed(l))
+        tsri_wave_gather(l, first, end, &arena, &key.wave);
+        if (tsri_lowering_failed(l))
             break;
         const tsri_wave *earlier = tsri_table_find(&lowered, key.wave.hash, matches_wave, &key);
         if (earlier) {
@@ -204,7 +217,8 @@ static void add_waves(tsri_lowering *l)
             tsri_arena_rewind(&arena, mark);
             continue;
         }
-        add_stages(l, &key.wave, serial);
+        l->phase_count = 0;
+        (l->in_place ? add_stage_in_place : add_stages)(l, &key.wave, serial);
         tsri_wave *kept = tsri_arena_alloc(&arena, sizeof *kept);
         if (kept)
             *kept = key.wave;
@@ -221,7 +235,9 @@ tsr_status tsri_lower_plan(tsri_lowering *l, tsri_schedule *schedule)
     tsri_builder_init(&l->builder, schedule, l->rank, plan->rank_limit);
     l->has_native = l->device && l->device->net && l->device->net->native;
     schedule->native_steps = l->has_native ? (1U << plan->step_count) - 1 : 0;
-    schedule->written_bytes = l->tensors ? l->tensors->target_bytes : 0;
+    /* In place, what is written is soon read again, or has just been read. */
+    schedule->written_bytes = l->tensors && !l->in_place ? l->tensors->target_bytes : 0;
+    l->staging_budget = l->in_place ? l->in_place->staging_budget : plan->staging_budget;
     l->set_of_route = tsri_calloc(plan->route_count, sizeof *l->set_of_route);
     l->moves_by_set = tsri_calloc(plan->move_count, sizeof *l->moves_by_set);
     if (!l->set_of_route || !l->moves_by_set)

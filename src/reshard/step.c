@@ -99,7 +99,7 @@ bool tsri_lower_step(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hop
         tsri_builder_trace_transfers(&l->builder, l->group);
     /* With several groups, all the ranks of the plan fall back on the communicator of all ranks. */
     stage->send_group = is_exchange ? l->group : one_group ? stage->send_group : NULL;
-    return native && stage->native_staging_bytes <= l->plan->staging_budget &&
+    return native && stage->native_staging_bytes <= l->staging_budget &&
            (totals.count <= MOST_SMALL_CALLS ||
             totals.bytes / totals.count >= l->device->net->large_bytes);
 }

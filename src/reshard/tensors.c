@@ -1,6 +1,7 @@
 #include "reshard/tensors.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/status.h"
 #include "exec/cursor.h"
@@ -107,6 +108,55 @@ void tsri_tensors_finish(tsri_tensors *tensors)
     free(tensors->by_address);
 }
 
+tsr_status tsri_tensors_check_packed(const tsri_tensors *tensors)
+{
+    for (size_t i = 0; i < tensors->buffer_count; i++) {
+        size_t index = tensors->by_address[i];
+        const tsri_local *local = &tensors->locals[index];
+        tsri_view packed = {0};
+        tsri_view_packed(NULL, local->ndim, local->shape, local->size, &packed);
+        if (memcmp(packed.stride, tensors->views[index].stride, sizeof packed.stride) != 0) {
+            tsr_fail(TSR_ERR_INVALID, "in place, the %s must be row-major", side_name(index));
+            return tsri_tensors_blame(tensors, index);
+        }
+    }
+    return TSR_OK;
+}
+
+void tsri_tensors_join(tsri_tensors *tensors)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < tensors->buffer_count; i++) {
+        size_t index = tensors->by_address[i];
+        size_t target = tsri_tensor_index(index / 2, TSRI_TARGET);
+        tsri_local *local = &tensors->locals[target];
+        if (index == target || !local->count) {
+            tensors->by_address[count++] = index;
+            continue;
+        }
+        local->shape[0] = local->high = TSRI_MAX(local->high, tensors->locals[index].high);
+        local->ndim = local->size = 1;
+        tensors->views[target].stride[0] = 1;
+    }
+    tensors->buffer_count = count;
+    tensors->in_place = true;
+}
+
+static tsr_status check_one_buffer(const tsri_tensors *tensors, const tsr_buffers *buffers)
+{
+    for (size_t move = 0; tensors->in_place && move < tensors->plan->move_count; move++) {
+        size_t source = tsri_tensor_index(move, TSRI_SOURCE);
+        if (tensors->locals[source].count &&
+            tensors->locals[tsri_tensor_index(move, TSRI_TARGET)].count &&
+            buffers[move].source != buffers[move].target) {
+            tsr_fail(TSR_ERR_INVALID, "in place, the source at %p must be the target at %p",
+                     buffers[move].source, buffers[move].target);
+            return tsri_tensors_blame(tensors, source);
+        }
+    }
+    return TSR_OK;
+}
+
 static uintptr_t address(const tsri_tensors *tensors, size_t index, bool high)
 {
     const tsri_local *local = &tensors->locals[index];
@@ -193,6 +243,7 @@ tsr_status tsri_tensors_bind(tsri_tensors *tensors, const tsri_device *device,
         return TSR_OK;
     if (!buffers)
         return tsri_fail(TSR_ERR_INVALID, "buffers is NULL");
+    TSRI_TRY(check_one_buffer(tensors, buffers));
     for (size_t i = 0; i < 2 * tensors->plan->move_count; i++)
         tensors->views[i].data = tensors->arguments[i] =
             i % 2 == TSRI_TARGET ? buffers[i / 2].target : (char *)buffers[i / 2].source;

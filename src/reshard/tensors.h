@@ -31,6 +31,7 @@ typedef struct tsri_tensors {
     char **arguments;
     size_t *by_address; /* The sources and targets that are not empty. */
     size_t buffer_count;
+    bool in_place;
     bool checked; /* The buffers in `views` have passed. */
     uint64_t target_bytes;
 } tsri_tensors;
@@ -39,6 +40,12 @@ typedef struct tsri_tensors {
 tsr_status tsri_tensors_init(tsri_tensors *tensors, const tsr_plan *plan, int rank,
                              const tsr_strides *strides);
 void tsri_tensors_finish(tsri_tensors *tensors);
+
+/* Refuses strides that are not row-major. */
+tsr_status tsri_tensors_check_packed(const tsri_tensors *tensors);
+
+/* From now on, each source and its target are checked as one buffer. Their shapes are lost. */
+void tsri_tensors_join(tsri_tensors *tensors);
 
 /* Whether these are the buffers that last passed tsri_tensors_bind(). */
 bool tsri_tensors_are_bound(const tsri_tensors *tensors, const tsr_buffers *buffers);

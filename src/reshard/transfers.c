@@ -7,6 +7,7 @@ typedef struct hop_round {
     tsri_lowering *lowering;
     int rank;
     tsri_arena *scratch;
+    const tsri_move_set *set;
     const tsri_route *route;
     const tsri_hop *hop;
     tsri_store from_store;
@@ -27,6 +28,8 @@ typedef struct delivery {
 
 static bool store_cell(const hop_round *r, tsri_store store, int rank, tsri_region *cell)
 {
+    if (r->lowering->in_place)
+        return tsri_in_place_cell(r->lowering, r->set, store, rank, r->window, cell);
     return tsri_store_window(r->route, store, rank, r->window, r->scratch, cell);
 }
 
@@ -34,6 +37,8 @@ static bool store_cell(const hop_round *r, tsri_store store, int rank, tsri_regi
 static const tsri_regions *in_window(const hop_round *r, const tsri_regions *regions, int sender,
                                      int receiver)
 {
+    if (r->lowering->in_place)
+        return tsri_in_place_regions(r->lowering, r->set, r->window, regions);
     tsri_store store = r->route->hops[0].to_store;
     tsri_region window;
     if (!store_cell(r, store, r->hop->to_store == store ? receiver : sender, &window))
@@ -225,12 +230,13 @@ void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, i
     hop_round r = {.lowering = l,
                    .rank = l->rank,
                    .scratch = &l->scratch,
+                   .set = set,
                    .route = route,
                    .hop = hop,
                    .from_store = from_store,
                    .window = window,
                    .relay = relay,
-                   .windowed = tsri_store_has_windows(route, from_store) ||
+                   .windowed = l->in_place || tsri_store_has_windows(route, from_store) ||
                                tsri_store_has_windows(route, hop->to_store),
                    .model = {.reduction = tsri_hop_reduces(hop) ? &hop->reduction : NULL,
                              .from_buffer = set->buffers[from_store],
@@ -270,7 +276,7 @@ static bool carried(tsri_tiling carriers, int axis_count, int rank, tsri_arena *
     return any;
 }
 
-void tsri_lower_fills(tsri_lowering *l, const tsri_move_set *set)
+void tsri_lower_fills(tsri_lowering *l, const tsri_move_set *set, int window)
 {
     const tsri_route *route = set->route;
     tsri_arena *scratch = &l->scratch;
@@ -282,22 +288,26 @@ void tsri_lower_fills(tsri_lowering *l, const tsri_move_set *set)
     own.ndim = last->to.ndim;
     tsri_region left = own;
     bool any_left = true;
+    if (l->in_place)
+        any_left = tsri_in_place_cell(l, set, TSRI_TARGET, l->rank, window, &own);
     for (int k = 0; k < route->fills.count && any_left; k++) {
         tsri_regions *regions = tsri_regions_of(&left, scratch);
         any_left = carried(last->to, route->fills.levels[k].axis_count, l->rank, scratch, &left);
         if (any_left)
             regions = tsri_regions_subtract(regions, &left, scratch);
-        if (!regions)
+        const tsri_regions *filled =
+            l->in_place ? tsri_in_place_regions(l, set, window, regions) : regions;
+        if (!filled)
             continue;
         tsri_part model = {.to_buffer = set->buffers[TSRI_TARGET],
                            .repeat = set->count,
-                           .ndim = (uint8_t)own.ndim,
+                           .ndim = (uint8_t)last->to.ndim,
                            .from_dtype = last->to_dtype,
                            .wire_dtype = last->to_dtype,
                            .result_dtype = last->to_dtype,
                            .to_dtype = last->to_dtype,
                            .fill = route->fills.levels[k].op};
-        tsri_builder_receive(&l->builder, tsri_part_of_regions(l, &model, regions, NULL, &own), 0,
+        tsri_builder_receive(&l->builder, tsri_part_of_regions(l, &model, filled, NULL, &own), 0,
                              NULL);
     }
     tsri_arena_rewind(scratch, mark);

@@ -4,10 +4,6 @@
 #include "exec/cursor.h"
 #include "reshard/lowering.h"
 
-enum {
-    STORE_ALIGNMENT = 64
-};
-
 static bool same_strides(const tsri_view *a, const tsri_view *b)
 {
     return memcmp(a->stride, b->stride, sizeof a->stride) == 0;
@@ -24,6 +20,31 @@ static void add_tensors(tsri_lowering *l, tsri_move_set *set, const size_t *move
     }
 }
 
+uint64_t tsri_view_of_cell(const tsri_region *cell, int ndim, tsr_dtype dtype, tsri_view *view)
+{
+    if (!tsri_region_volume(cell))
+        return 0;
+    int64_t shape[TSR_MAX_DIMS];
+    uint64_t bytes = tsr_dtype_size(dtype);
+    for (int d = 0; d < ndim; d++) {
+        shape[d] = cell->dim[d].length;
+        bytes *= (uint64_t)shape[d];
+    }
+    tsri_view_packed(NULL, ndim, shape, tsr_dtype_size(dtype), view);
+    return bytes;
+}
+
+static void add_byte_views(tsri_lowering *l, tsri_wave *wave, tsri_move_set *set,
+                           const size_t *moves)
+{
+    set->byte_buffers = wave->buffer_count;
+    wave->buffer_count += set->count;
+    for (size_t i = 0; i < set->count; i++) {
+        int64_t target = (int64_t)tsri_tensor_index(moves[i], TSRI_TARGET);
+        tsri_builder_add_buffer(&l->builder, &(tsri_buffer){tsri_byte_view(), target, 0});
+    }
+}
+
 static void add_stores(tsri_lowering *l, tsri_wave *wave, const tsri_move_set *set,
                        const tsri_hop *filler)
 {
@@ -31,21 +52,12 @@ static void add_stores(tsri_lowering *l, tsri_wave *wave, const tsri_move_set *s
     tsri_buffer buffer = {.argument = TSRI_IN_SCRATCH};
     uint64_t bytes = 0;
     tsri_region cell;
-    if (tsri_store_cell(set->route, filler->to_store, l->rank, &l->scratch, &cell) &&
-        tsri_region_volume(&cell)) {
-        int64_t shape[TSR_MAX_DIMS];
-        bytes = tsr_dtype_size(filler->to_dtype);
-        for (int d = 0; d < filler->to.ndim; d++) {
-            shape[d] = cell.dim[d].length;
-            bytes *= (uint64_t)shape[d];
-        }
-        tsri_view_packed(NULL, filler->to.ndim, shape, tsr_dtype_size(filler->to_dtype),
-                         &buffer.view);
-    }
+    if (tsri_store_cell(set->route, filler->to_store, l->rank, &l->scratch, &cell))
+        bytes = tsri_view_of_cell(&cell, filler->to.ndim, filler->to_dtype, &buffer.view);
     tsri_arena_rewind(&l->scratch, mark);
     for (size_t i = 0; i < set->count; i++) {
         buffer.offset = wave->scratch_bytes;
-        wave->scratch_bytes += tsri_round_up(bytes, STORE_ALIGNMENT);
+        wave->scratch_bytes += tsri_round_up(bytes, TSRI_STORE_ALIGNMENT);
         tsri_builder_add_buffer(&l->builder, &buffer);
     }
 }
@@ -56,6 +68,10 @@ static void add_buffers(tsri_lowering *l, tsri_wave *wave, tsri_move_set *set, c
         set->buffers[side] = wave->buffer_count;
         wave->buffer_count += set->count;
         add_tensors(l, set, moves, side);
+    }
+    if (l->in_place) {
+        add_byte_views(l, wave, set, moves);
+        return;
     }
     const tsri_route *route = set->route;
     for (const tsri_hop *hop = route->hops; hop < route->hops + route->hop_count; hop++) {
@@ -81,11 +97,10 @@ static void sort_moves(tsri_lowering *l, tsri_wave *wave, size_t first, size_t e
             move;
 }
 
-void tsri_wave_gather(tsri_lowering *l, size_t index, tsri_arena *arena, tsri_wave *wave)
+void tsri_wave_gather(tsri_lowering *l, size_t first, size_t end, tsri_arena *arena,
+                      tsri_wave *wave)
 {
     const tsr_plan *plan = l->plan;
-    size_t first = index ? plan->wave_ends[index - 1] : 0;
-    size_t end = plan->wave_ends[index];
     size_t most_sets = TSRI_MIN(end - first, plan->route_count);
     *wave = (tsri_wave){.sets = tsri_arena_alloc(arena, most_sets * sizeof *wave->sets),
                         .first_buffer = l->builder.schedule->buffer_count};
@@ -96,7 +111,9 @@ void tsri_wave_gather(tsri_lowering *l, size_t index, tsri_arena *arena, tsri_wa
     for (size_t move = first; move < end; move++) {
         size_t *number = &l->set_of_route[plan->route_of[move]];
         if (!*number) {
-            wave->sets[wave->set_count++] = (tsri_move_set){.route = tsri_plan_route(plan, move)};
+            wave->sets[wave->set_count++] = (tsri_move_set){.route = tsri_plan_route(plan, move),
+                                                            .route_index = plan->route_of[move],
+                                                            .first_move = move};
             *number = wave->set_count;
         }
         wave->sets[*number - 1].count++;

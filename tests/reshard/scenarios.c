@@ -173,6 +173,55 @@ static tsr_status windows_in_a_batch(const trial_rank *rank)
     return status;
 }
 
+static tsr_status random_in_place(const trial_rank *rank)
+{
+    static const size_t limits[] = {0, 2048, 4096, 1 << 14};
+    random_moves source = source_for(rank, 7, 1);
+    for (int i = 0; i < 100; i++) {
+        tsr_move moves[6];
+        size_t distinct = i % 8 ? 1 : 3;
+        size_t count = i % 4 ? 1 : 2 * distinct;
+        source.scale = 1 + i % 5;
+        for (size_t m = 0; m < count; m++)
+            moves[m] = m < distinct ? random_move(&source) : moves[m - distinct];
+        int dice = random_below(&source.state, 1 << 10);
+        trial_opts opts = {.seed = source.state % 1000000,
+                           .scratch_limit = limits[dice & 3],
+                           .ranks_per_node = dice >> 2 & 3,
+                           .shared = dice >> 4 & 1,
+                           .workspace = dice >> 5 & 1,
+                           .eager = (dice >> 6 & 3) == 0,
+                           .native_reductions = dice >> 8 & 1,
+                           .in_place = true,
+                           .may_lack_scratch = true};
+        tsr_status status = trial_run(rank, count, moves, &opts);
+        for (size_t m = 0; m < distinct; m++)
+            destroy_move(&moves[m]);
+        TSRI_TRY(status);
+    }
+    return TSR_OK;
+}
+
+/* These fit a limit that is a small share of the tensor, whatever its shape. */
+static tsr_status collectives_in_place(const trial_rank *rank)
+{
+    const tsr_placement sum = tsr_partial(TSR_SUM);
+    const tsr_placement all = tsr_replicate();
+    const tsr_placement ends[][2] = {
+        {sum, all},          {sum, tsr_shard(0)},          {sum, tsr_shard(1)},
+        {tsr_shard(0), all}, {tsr_shard(1), all},          {all, tsr_shard(0)},
+        {all, tsr_shard(1)}, {tsr_shard(0), tsr_shard(1)}, {tsr_shard(1), tsr_shard(0)}};
+    static const int64_t shapes[][2] = {{240, 240}, {4, 12000}, {12000, 4}, {251, 227}};
+    for (size_t i = 0; i < TSRI_COUNT(ends) * TSRI_COUNT(shapes); i++) {
+        const tsr_placement *end = ends[i / TSRI_COUNT(shapes)];
+        const int64_t *shape = shapes[i % TSRI_COUNT(shapes)];
+        TSRI_TRY(run_on_line(
+            rank, i % 3 ? 4 : 2, shape[0], shape[1], TSR_F32, end[0], end[1],
+            (trial_opts){.scratch_limit = i % 5 ? 16384 : 0, .shared = i % 2, .in_place = true}));
+    }
+    return TSR_OK;
+}
+
 enum {
     IN_FLIGHT = 3,
     COLUMNS = 3000
@@ -289,6 +338,8 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"long collectives", long_collectives},
     {"many small tensors", many_small_tensors},
     {"windows in a batch", windows_in_a_batch},
+    {"random moves in place", random_in_place},
+    {"collectives in place", collectives_in_place},
     {"plans in flight", plans_in_flight},
     {"reproducible sums", reproducible_sums},
     {"every collective algorithm", try_every_algorithm},

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integer.h"
 #include "base/status.h"
 #include "reshard/random_move.h"
 
@@ -110,6 +111,12 @@ static tsr_status fill(const trial *t, size_t index, uint64_t seed)
     transfer(x, dense, x->image, true);
     free(dense);
     TSRI_TRY(status);
+    if (t->opts->in_place && index % 2 && x[-1].count) { /* The source's block holds both. */
+        x->block = x[-1].block;
+        x[-1].block = NULL;
+        t->buffers[index / 2].target = x->block + x->origin;
+        return TSR_OK;
+    }
     if (t->opts->shared)
         TSRI_TRY(tsr_buffer_alloc(rank->context, rank->memory->kind, x->bytes, (void **)&x->block));
     else
@@ -125,6 +132,8 @@ static tsr_status fill(const trial *t, size_t index, uint64_t seed)
 static tsr_status verify(const trial *t, size_t index)
 {
     const tensor *x = &t->tensors[index];
+    if (x->count && !x->block)
+        return TSR_OK;
     int rank = tsr_context_rank(t->rank->context);
     char *after = zeroed(x->bytes, 1);
     char *dense = zeroed((size_t)x->count, x->size);
@@ -137,6 +146,8 @@ static tsr_status verify(const trial *t, size_t index)
             transfer(x, dense, x->image, true);
         status = oracle_verify(t->oracles[index / 2], rank, dense, t->rank->link);
     }
+    if (x->count && t->opts->in_place) /* What follows a shorter target is undefined. */
+        memcpy(x->image + GUARD, after + GUARD, x->bytes - 2 * (size_t)GUARD);
     if (status == TSR_OK && x->count && memcmp(after, x->image, x->bytes) != 0)
         status =
             tsri_fail(TSR_ERR_MISMATCH, "%s was written", index % 2 ? "padding" : "the source");
@@ -195,7 +206,8 @@ static tsr_status run_once(const trial *t, tsr_executor *executor, uint64_t seed
                               rank->memory->kind,
                               .reproducible = t->opts->reproducible,
                               .native_reductions = t->opts->native_reductions,
-                              .check_once = t->opts->check_once};
+                              .check_once = t->opts->check_once,
+                              .in_place = t->opts->in_place};
     tsr_status status = TSR_OK;
     for (size_t i = 0; i < 2 * t->count && status == TSR_OK; i++)
         status = fill(t, i, seed);
@@ -228,10 +240,13 @@ static tsr_status run_plan(const trial *t, const tsr_plan *plan)
     TSRI_TRY(tsr_plan_cost(plan, &cost));
     if (cost.rounds < t->opts->least_rounds)
         return tsri_fail(TSR_ERR_MISMATCH, "the plan has only %" PRIu64 " rounds", cost.rounds);
+    if (t->opts->in_place)
+        cost.scratch_bytes = t->opts->scratch_limit ? t->opts->scratch_limit : UINT64_MAX;
     tsr_executor_opts opts = {.struct_size = sizeof opts,
+                              .in_place = t->opts->in_place,
                               .strides = t->opts->strided ? t->strides : NULL,
                               .memory = rank->memory->kind};
-    if (t->opts->workspace && cost.scratch_bytes) {
+    if (t->opts->workspace && cost.scratch_bytes && cost.scratch_bytes < UINT64_MAX) {
         opts.workspace = rank->memory->allocate(cost.scratch_bytes);
         opts.workspace_bytes = cost.scratch_bytes;
     }
@@ -261,8 +276,8 @@ static tsr_status name_plan(const tsr_plan *plan, const trial_opts *opts, int ra
     return status;
 }
 
-tsr_status trial_run(const trial_rank *rank, size_t count, const tsr_move *moves,
-                     const trial_opts *opts)
+static tsr_status try_limit(const trial_rank *rank, size_t count, const tsr_move *moves,
+                            const trial_opts *opts)
 {
     int own = tsr_context_rank(rank->context);
     tsr_plan_opts plan_opts = {.struct_size = sizeof plan_opts,
@@ -289,6 +304,9 @@ tsr_status trial_run(const trial_rank *rank, size_t count, const tsr_move *moves
         lay_out(&t.tensors[2 * i], move->from, move->dtype, own, opts->strided ? &random : NULL);
         lay_out(&t.tensors[2 * i + 1], move->to, move->to_dtype, own,
                 opts->strided ? &random : NULL);
+        if (opts->in_place)
+            t.tensors[2 * i].bytes = t.tensors[2 * i + 1].bytes =
+                TSRI_MAX(t.tensors[2 * i].bytes, t.tensors[2 * i + 1].bytes);
         t.strides[i] = (tsr_strides){t.tensors[2 * i].stride, t.tensors[2 * i + 1].stride};
     }
     tsr_status status = run_plan(&t, plan);
@@ -300,4 +318,17 @@ tsr_status trial_run(const trial_rank *rank, size_t count, const tsr_move *moves
     free(t.oracles);
     tsr_plan_destroy(plan);
     return status;
+}
+
+tsr_status trial_run(const trial_rank *rank, size_t count, const tsr_move *moves,
+                     const trial_opts *opts)
+{
+    static const char refusal[] = "in place, this needs ";
+    tsr_status status = try_limit(rank, count, moves, opts);
+    const char *needed = status != TSR_OK ? strstr(tsr_last_error(), refusal) : NULL;
+    if (!needed || !opts->may_lack_scratch)
+        return status;
+    trial_opts more = *opts;
+    more.scratch_limit = strtoull(needed + strlen(refusal), NULL, 10);
+    return try_limit(rank, count, moves, &more);
 }

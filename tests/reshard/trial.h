@@ -34,6 +34,8 @@ typedef struct trial_opts {
     bool strided;   /* Buffers are permuted, padded, reversed and unaligned at random. */
     bool workspace; /* The trial supplies it. */
     bool eager;
+    bool in_place;         /* Excludes `strided`. */
+    bool may_lack_scratch; /* In place: after a refusal, the limit that it names is tried. */
     uint64_t least_rounds; /* Fewer mean that the plan is not the one to be tried. */
 } trial_opts;
 
@@ -49,7 +51,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 14,
+    TRIAL_SCENARIOS = 16,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

@@ -35,15 +35,17 @@ static tsr_status check_world(const team *ranks, const tsr_case *c)
 }
 
 /* What the ranks on this host hold of a move. */
-static double bytes_on_host(const team *ranks, const tsr_move *move)
+static double bytes_on_host(const job *work, const tsr_move *move)
 {
     double bytes = 0;
-    for (int rank = 0; rank < ranks->size; rank++)
-        if (team_shares_host(ranks, rank))
-            bytes += (double)tsr_layout_local_count(move->from, rank) *
-                         (double)tsr_dtype_size(move->dtype) +
-                     (double)tsr_layout_local_count(move->to, rank) *
-                         (double)tsr_dtype_size(move->to_dtype);
+    for (int rank = 0; rank < work->ranks->size; rank++) {
+        const double source =
+            (double)tsr_layout_local_count(move->from, rank) * (double)tsr_dtype_size(move->dtype);
+        const double target =
+            (double)tsr_layout_local_count(move->to, rank) * (double)tsr_dtype_size(move->to_dtype);
+        if (team_shares_host(work->ranks, rank))
+            bytes += work->in_place ? fmax(source, target) : source + target;
+    }
     return bytes;
 }
 
@@ -72,7 +74,7 @@ static tsr_status check_case(const job *work, job_case *c, double *room)
         return status;
     c->move = *tsr_plan_move(c->plan, 0);
 
-    const double bytes = bytes_on_host(work->ranks, &c->move);
+    const double bytes = bytes_on_host(work, &c->move);
     if (bytes > *room)
         return tsr_fail(TSR_ERR_NOMEM,
                         "its buffers need %s on this host, which has room for %s; `tessera plan` "
@@ -93,10 +95,15 @@ static void fail_case(const job *work, job_case *c, bool *failed)
         c->message = strdup(tsr_last_error());
 }
 
-static tsr_status allocate(const job *work, const tsr_layout *layout, tsr_dtype dtype, buffer *out)
+static size_t local_bytes(const job *work, const tsr_layout *layout, tsr_dtype dtype)
 {
-    out->bytes = (size_t)tsr_layout_local_count(layout, work->ranks->rank) * tsr_dtype_size(dtype);
-    return out->bytes ? work->storage->allocate(work->ranks->context, out) : TSR_OK;
+    return (size_t)tsr_layout_local_count(layout, work->ranks->rank) * tsr_dtype_size(dtype);
+}
+
+static tsr_status allocate(const job *work, size_t bytes, buffer *out)
+{
+    out->bytes = bytes;
+    return bytes ? work->storage->allocate(work->ranks->context, out) : TSR_OK;
 }
 
 static tsr_status upload(const job *work, const buffer *both)
@@ -104,23 +111,31 @@ static tsr_status upload(const job *work, const buffer *both)
     return work->storage->upload && both->bytes ? work->storage->upload(both) : TSR_OK;
 }
 
-static tsr_status spoil_target(const job *work, const job_case *c)
+/* Spoils the target. In place, the source is then written over it. */
+static tsr_status reset_target(const job *work, const job_case *c)
 {
-    if (!c->is_refused)
-        oracle_spoil(c->check, c->target.host, c->target.bytes);
-    return upload(work, &c->target);
+    if (c->is_refused)
+        return TSR_OK;
+    oracle_spoil(c->check, c->target.host, local_bytes(work, c->move.to, c->move.to_dtype));
+    const tsr_status status =
+        work->in_place ? oracle_fill(c->check, work->ranks->rank, c->target.host) : TSR_OK;
+    return status == TSR_OK ? upload(work, &c->target) : status;
 }
 
 static tsr_status fill(const job *work, job_case *c)
 {
-    tsr_status status = allocate(work, c->move.from, c->move.dtype, &c->source);
-    if (status == TSR_OK)
-        status = allocate(work, c->move.to, c->move.to_dtype, &c->target);
-    if (status == TSR_OK)
-        status = oracle_fill(c->check, work->ranks->rank, c->source.host);
-    if (status == TSR_OK)
-        status = upload(work, &c->source);
-    return status == TSR_OK ? spoil_target(work, c) : status;
+    const size_t source = local_bytes(work, c->move.from, c->move.dtype);
+    const size_t target = local_bytes(work, c->move.to, c->move.to_dtype);
+    tsr_status status =
+        allocate(work, work->in_place && source > target ? source : target, &c->target);
+    if (status == TSR_OK && !work->in_place) {
+        status = allocate(work, source, &c->source);
+        if (status == TSR_OK)
+            status = oracle_fill(c->check, work->ranks->rank, c->source.host);
+        if (status == TSR_OK)
+            status = upload(work, &c->source);
+    }
+    return status == TSR_OK ? reset_target(work, c) : status;
 }
 
 static tsr_status plan_live_cases(job *work)
@@ -135,7 +150,8 @@ static tsr_status plan_live_cases(job *work)
     for (const job_case *c = work->cases; c < work->cases + work->count; c++) {
         if (!c->is_refused) {
             moves[live] = c->move;
-            work->buffers[live++] = (tsr_buffers){c->source.data, c->target.data};
+            work->buffers[live++] =
+                (tsr_buffers){work->in_place ? c->target.data : c->source.data, c->target.data};
         }
     }
     const tsr_status status = tsr_plan_create(live, moves, &work->plan_opts, &work->plan);
@@ -164,6 +180,7 @@ static void prepare(job *work)
 
     tsr_executor_opts opts = TSR_EXECUTOR_OPTS_INIT;
     opts.memory = work->storage->memory;
+    opts.in_place = work->in_place;
     if (team_agree(ranks, plan_live_cases(work)) == TSR_OK) {
         const tsr_status status =
             tsr_executor_create(ranks->context, work->plan, &opts, &work->executor);
@@ -207,11 +224,12 @@ static void verify(job *work)
     }
 }
 
-static void collect_output(team *ranks, job_case *c)
+static void collect_output(const job *work, job_case *c)
 {
+    team *ranks = work->ranks;
     const tsr_mesh *mesh = tsr_layout_mesh(c->move.to);
     if (ranks->rank != 0)
-        team_send(ranks, 0, c->target.host, c->target.bytes);
+        team_send(ranks, 0, c->target.host, local_bytes(work, c->move.to, c->move.to_dtype));
     for (int position = 0; position < c->output.count; position++) {
         const size_t bytes = values_bytes(c->move.to, c->move.to_dtype, position);
         if (tsr_mesh_rank(mesh, position) != 0)
@@ -228,11 +246,12 @@ static tsr_status time_runs(job *work, const char *name)
     if (!times)
         return tsr_fail(TSR_ERR_NOMEM, "no memory to time %zu runs", count);
     tsr_status status = TSR_OK;
-    for (size_t i = 0; status == TSR_OK && i < work->count; i++)
-        status = spoil_target(work, &work->cases[i]);
     for (size_t i = 0; status == TSR_OK && i < count; i++) {
         progress_show(work->progress, "timing", i, count, name);
-        status = tsr_context_barrier(work->ranks->context);
+        for (size_t k = 0; status == TSR_OK && (i == 0 || work->in_place) && k < work->count; k++)
+            status = reset_target(work, &work->cases[k]);
+        if (status == TSR_OK)
+            status = tsr_context_barrier(work->ranks->context);
         const double start = timing_seconds();
         if (status == TSR_OK)
             status = tsr_executor_run(work->executor, work->buffers, NULL);
@@ -274,7 +293,7 @@ tsr_status job_run(job *work)
     }
     for (job_case *c = work->cases; c < work->cases + work->count; c++)
         if (!c->is_refused && c->given->input)
-            collect_output(ranks, c);
+            collect_output(work, c);
     return team_status(ranks);
 }
 

@@ -19,7 +19,7 @@ typedef struct job_case {
     local_values input;
     local_values output; /* On rank 0, if the case has input. */
     buffer source;
-    buffer target;
+    buffer target; /* In place, it is the source too, and as long as the longer. */
     bool is_refused;
     bool is_wrong;
     char *message; /* On rank 0, why it is refused or wrong. */
@@ -38,6 +38,7 @@ typedef struct job {
     const storage *storage;
     tsr_plan_opts plan_opts;
     progress *progress;
+    bool in_place;
     int repeat; /* Timed runs, after the first. */
     size_t count;
     job_case *cases; /* Zeroed, apart from `given`. */

@@ -11,12 +11,15 @@
 typedef struct run_flags {
     int32_t repeat;
     bool json;
+    bool in_place;
 } run_flags;
 
 static const flag flags[] = {
     {"--json", NULL, FLAG_SWITCH, offsetof(run_flags, json), "print one line of JSON per case"},
     {"--repeat", "N", FLAG_COUNT, offsetof(run_flags, repeat),
      "time N more runs: the median of the slowest rank"},
+    {"--in-place", NULL, FLAG_SWITCH, offsetof(run_flags, in_place),
+     "use one buffer for each source and its target"},
     {0},
 };
 
@@ -134,6 +137,7 @@ static tsr_status run_job(session *s, team *ranks, size_t first, size_t count)
                 .storage = s->setup.storage,
                 .plan_opts = s->plan_opts,
                 .progress = ranks->rank == 0 ? &s->progress : &silent,
+                .in_place = s->flags.in_place,
                 .repeat = s->flags.repeat,
                 .count = count,
                 .cases = calloc(count, sizeof *work.cases)};

@@ -1,0 +1,417 @@
+/* Choosing the windows of moves in place, and dividing the scratch. */
+#include "plan/in_place.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "plan/store.h"
+
+/* A schedule lists its transfers again for every window, so these count windows times ranks. */
+enum {
+    USUAL_WINDOW_PEERS = 1 << 16,
+    MOST_WINDOW_PEERS = 1 << 20 /* Under a scratch limit. */
+};
+
+/* Bounds on the cells of one store, in each dimension. */
+typedef struct store_bounds {
+    size_t element_bytes; /* 0 if the route has no such store. */
+    int64_t length[TSR_MAX_DIMS];
+    int64_t segments[TSR_MAX_DIMS];
+} store_bounds;
+
+/* What a route's windows are chosen from. */
+typedef struct survey {
+    const tsri_route *route;
+    int ndim;
+    store_bounds stores[TSRI_STORE_COUNT];
+    const tsri_spans *const *sides[TSRI_STORE_COUNT][TSR_MAX_DIMS]; /* By position. */
+    int64_t longest_segment[TSR_MAX_DIMS];
+} survey;
+
+static int store_ranks(const survey *s, tsri_store store)
+{
+    const tsri_tiling *tiling = tsri_store_tiling(s->route, store);
+    return tiling ? tiling->mesh->size : 0;
+}
+
+/* NULL if the position before has the same, as replicas often do. */
+static const tsri_spans *new_side(const survey *s, tsri_store store, int dim, int position)
+{
+    const tsri_spans *const *sides = s->sides[store][dim];
+    return position && sides[position] == sides[position - 1] ? NULL : sides[position];
+}
+
+static int compare_edges(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+/* Returns their number, and writes them unless `edges` is NULL. */
+static size_t list_edges(const survey *s, int dim, int64_t *edges)
+{
+    size_t count = 0;
+    for (tsri_store store = 0; store < TSRI_STORE_COUNT; store++) {
+        for (int position = 0; position < store_ranks(s, store); position++) {
+            const tsri_spans *side = new_side(s, store, dim, position);
+            for (size_t i = 0; side && i < side->count; i++, count += 2) {
+                if (edges) {
+                    edges[count] = tsri_spans_items(side)[i].begin;
+                    edges[count + 1] = tsri_spans_items(side)[i].end;
+                }
+            }
+        }
+    }
+    return count;
+}
+
+static void find_segments(survey *s, int dim, tsri_arena *arena, tsri_dim_windows *out)
+{
+    size_t count = list_edges(s, dim, NULL);
+    int64_t *edges = tsri_arena_alloc(arena, count * sizeof *edges);
+    if (!edges)
+        return;
+    list_edges(s, dim, edges);
+    qsort(edges, count, sizeof *edges, compare_edges);
+    size_t last = 0;
+    for (size_t i = 1; i < count; i++) {
+        s->longest_segment[dim] = TSRI_MAX(s->longest_segment[dim], edges[i] - edges[last]);
+        if (edges[i] != edges[last])
+            edges[++last] = edges[i];
+    }
+    *out = (tsri_dim_windows){edges, last, s->longest_segment[dim], 1};
+}
+
+/* The segment that has an index, or the number of segments if it is past them. */
+static size_t segment_of(const tsri_dim_windows *dim, int64_t index)
+{
+    size_t low = 0;
+    for (size_t high = dim->segment_count + 1; low + 1 < high;) {
+        size_t middle = low + (high - low) / 2;
+        *(dim->edges[middle] <= index ? &low : &high) = middle;
+    }
+    return low;
+}
+
+static int64_t count_segments(const tsri_dim_windows *dim, const tsri_spans *side)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < side->count; i++) {
+        tsri_interval interval = tsri_spans_items(side)[i];
+        count += segment_of(dim, interval.end - 1) - segment_of(dim, interval.begin) + 1;
+    }
+    return (int64_t)count;
+}
+
+static void bound_stores(survey *s, int dim, const tsri_dim_windows *segments)
+{
+    for (tsri_store store = 0; store < TSRI_STORE_COUNT; store++) {
+        store_bounds *most = &s->stores[store];
+        for (int position = 0; position < store_ranks(s, store); position++) {
+            const tsri_spans *side = new_side(s, store, dim, position);
+            int64_t count = side ? count_segments(segments, side) : 0;
+            most->length[dim] = TSRI_MAX(most->length[dim], side ? side->length : 0);
+            most->segments[dim] = TSRI_MAX(most->segments[dim], count);
+        }
+    }
+}
+
+/* Gives `out` its segments and one window. Only they need outlive `scratch`. */
+static bool survey_route(const tsri_route *route, tsri_arena *arena, tsri_arena *scratch, survey *s,
+                         tsri_in_place_route *out)
+{
+    *s = (survey){.route = route, .ndim = route->source.ndim};
+    *out = (tsri_in_place_route){.window_count = 1};
+    s->stores[TSRI_SOURCE].element_bytes = tsr_dtype_size(route->hops[0].from_dtype);
+    for (const tsri_hop *hop = route->hops; hop < route->hops + route->hop_count; hop++)
+        s->stores[hop->to_store].element_bytes = tsr_dtype_size(hop->to_dtype);
+    for (int d = 0; d < s->ndim && !scratch->failed && !arena->failed; d++) {
+        for (tsri_store store = 0; store < TSRI_STORE_COUNT; store++)
+            if (store_ranks(s, store))
+                s->sides[store][d] =
+                    tsri_tiling_dim_spans(tsri_store_tiling(route, store), d, scratch);
+        if (!scratch->failed)
+            find_segments(s, d, arena, &out->dims[d]);
+        if (out->dims[d].edges)
+            bound_stores(s, d, &out->dims[d]);
+    }
+    return !scratch->failed && !arena->failed;
+}
+
+static uint64_t store_bytes(const survey *s, const tsri_in_place_route *r, tsri_store store)
+{
+    const store_bounds *most = &s->stores[store];
+    uint64_t bytes = most->element_bytes;
+    for (int d = 0; d < s->ndim; d++) {
+        uint64_t taken =
+            tsri_saturating_mul((uint64_t)most->segments[d], (uint64_t)r->dims[d].step);
+        bytes = tsri_saturating_mul(bytes, TSRI_MIN(taken, (uint64_t)most->length[d]));
+    }
+    return tsri_round_up(TSRI_MIN(bytes, UINT64_MAX / 8), TSRI_STORE_ALIGNMENT);
+}
+
+static uint64_t window_bytes(const survey *s, const tsri_in_place_route *r)
+{
+    uint64_t bytes = 0;
+    for (tsri_store store = TSRI_TARGET; store < TSRI_STORE_COUNT; store++)
+        bytes += store_bytes(s, r, store);
+    return bytes;
+}
+
+/* Cuts the outermost dimensions, so that a window's stretches of memory are long, until it fits
+ * `budget` or can be cut no more. Returns false if that gives a schedule too much to list. */
+static bool cut_windows(const survey *s, uint64_t budget, int ranks, tsri_in_place_route *r)
+{
+    uint64_t windows = 1;
+    uint64_t stretches = 1;
+    for (int d = 0; d < s->ndim; d++)
+        r->dims[d].step = s->longest_segment[d];
+    for (r->cut_dims = 0; r->cut_dims < s->ndim && window_bytes(s, r) > budget; r->cut_dims++) {
+        int d = r->cut_dims;
+        tsri_dim_windows *dim = &r->dims[d];
+        int64_t fitting = 1;
+        for (int64_t too_long = dim->step; fitting + 1 < too_long;) {
+            dim->step = fitting + (too_long - fitting) / 2;
+            *(window_bytes(s, r) <= budget ? &fitting : &too_long) = dim->step;
+        }
+        dim->count = tsri_ceil_div(s->longest_segment[d], fitting);
+        dim->step = tsri_ceil_div(s->longest_segment[d], dim->count);
+        windows = tsri_saturating_mul(windows, (uint64_t)dim->count);
+        stretches =
+            tsri_saturating_mul(stretches, (uint64_t)TSRI_MAX(s->stores[TSRI_SOURCE].segments[d],
+                                                              s->stores[TSRI_TARGET].segments[d]));
+    }
+    r->cut_dims = windows > 1 ? r->cut_dims : 0;
+    r->window_count = (int)TSRI_MIN(windows, MOST_WINDOW_PEERS);
+    r->window_bytes = window_bytes(s, r);
+    return windows == 1 || windows <= MOST_WINDOW_PEERS / TSRI_MAX(stretches, (uint64_t)ranks);
+}
+
+/* Which of a dimension's windows is in a window of the tensor. */
+static int64_t window_in_dim(const tsri_in_place_route *route, int window, int dim)
+{
+    int64_t index = route->descending ? route->window_count - 1 - window : window;
+    for (int d = route->cut_dims - 1; d > dim; d--)
+        index /= route->dims[d].count;
+    return index % route->dims[dim].count;
+}
+
+static tsri_interval *intervals_of(const tsri_dim_windows *dim, int64_t index, tsri_interval hull,
+                                   tsri_arena *arena, size_t *count)
+{
+    size_t first = segment_of(dim, hull.begin);
+    size_t end = hull.begin < hull.end ? segment_of(dim, hull.end - 1) + 1 : first;
+    tsri_interval *intervals = tsri_arena_alloc(arena, (end - first) * sizeof *intervals);
+    *count = 0;
+    for (size_t i = first; intervals && i < end; i++) {
+        int64_t left = dim->edges[i + 1] - dim->edges[i] - index * dim->step;
+        if (left <= 0)
+            continue;
+        int64_t begin = dim->edges[i + 1] - left;
+        intervals[(*count)++] = (tsri_interval){begin, begin + TSRI_MIN(left, dim->step)};
+    }
+    return intervals;
+}
+
+tsri_interval *tsri_window_intervals(const tsri_in_place_route *route, int window, int dim,
+                                     tsri_interval hull, tsri_arena *arena, size_t *count)
+{
+    return intervals_of(&route->dims[dim], window_in_dim(route, window, dim), hull, arena, count);
+}
+
+static tsri_spans clip(const tsri_dim_windows *dim, int64_t index, const tsri_spans *side,
+                       tsri_arena *arena)
+{
+    size_t count;
+    const tsri_interval *intervals = intervals_of(dim, index, side->hull, arena, &count);
+    tsri_spans all = tsri_spans_of(0, dim->edges[dim->segment_count]);
+    tsri_spans window = tsri_spans_select(&all, count, intervals, arena);
+    return tsri_spans_intersect(side, &window, arena);
+}
+
+bool tsri_window_clip(const tsri_in_place_route *route, int window, tsri_arena *arena,
+                      tsri_region *region)
+{
+    for (int d = 0; d < route->cut_dims; d++)
+        region->dim[d] =
+            clip(&route->dims[d], window_in_dim(route, window, d), &region->dim[d], arena);
+    return tsri_region_volume(region) > 0;
+}
+
+/* One rank's source or target, window by window. */
+typedef struct side_sizes {
+    uint64_t bytes;
+    uint64_t inner_bytes; /* Of one index in each of the cut dimensions. */
+    const tsri_spans *sides[TSR_MAX_DIMS];
+    int64_t *lengths[TSR_MAX_DIMS]; /* By the dimension's window. */
+} side_sizes;
+
+/* `sizes` holds the last rank's, which saves the work for dimensions in which this one is alike. */
+static void measure_side(const survey *s, const tsri_in_place_route *r, tsri_store store,
+                         int position, tsri_arena *arena, side_sizes *sizes)
+{
+    sizes->bytes = sizes->inner_bytes = position < 0 ? 0 : s->stores[store].element_bytes;
+    for (int d = 0; d < s->ndim && position >= 0; d++) {
+        const tsri_spans *side = s->sides[store][d][position];
+        sizes->bytes = tsri_saturating_mul(sizes->bytes, (uint64_t)side->length);
+        if (d >= r->cut_dims)
+            sizes->inner_bytes = tsri_saturating_mul(sizes->inner_bytes, (uint64_t)side->length);
+        for (int64_t i = 0; d < r->cut_dims && side != sizes->sides[d] && i < r->dims[d].count;
+             i++) {
+            tsri_arena_mark mark = arena->top;
+            sizes->lengths[d][i] = clip(&r->dims[d], i, side, arena).length;
+            tsri_arena_rewind(arena, mark);
+        }
+        sizes->sides[d] = side;
+    }
+}
+
+static uint64_t bytes_in_window(const tsri_in_place_route *r, const side_sizes *sizes, int window)
+{
+    uint64_t bytes = sizes->inner_bytes;
+    for (int d = 0; bytes && d < r->cut_dims; d++)
+        bytes *= (uint64_t)sizes->lengths[d][window_in_dim(r, window, d)];
+    return bytes;
+}
+
+static uint64_t find_spill(const survey *s, const tsri_in_place_route *r, tsri_arena *arena)
+{
+    const tsr_mesh *targets = s->route->target.mesh;
+    side_sizes sizes[2] = {0};
+    for (int d = 0; d < r->cut_dims; d++)
+        for (int side = 0; side < 2; side++)
+            sizes[side].lengths[d] =
+                tsri_arena_alloc(arena, (size_t)r->dims[d].count * sizeof(int64_t));
+    uint64_t spill = 0;
+    for (int position = 0; position < targets->size && !arena->failed; position++) {
+        int held = tsr_mesh_position(s->route->source.mesh, tsri_mesh_rank(targets, position));
+        measure_side(s, r, TSRI_SOURCE, held, arena, &sizes[TSRI_SOURCE]);
+        measure_side(s, r, TSRI_TARGET, position, arena, &sizes[TSRI_TARGET]);
+        uint64_t live = sizes[TSRI_SOURCE].bytes;
+        uint64_t room = TSRI_MAX(live, sizes[TSRI_TARGET].bytes);
+        for (int window = 0; window < r->window_count; window++) {
+            live += bytes_in_window(r, &sizes[TSRI_TARGET], window) -
+                    bytes_in_window(r, &sizes[TSRI_SOURCE], window);
+            spill = TSRI_MAX(spill, live - TSRI_MIN(live, room));
+        }
+    }
+    return tsri_round_up(TSRI_MIN(spill, UINT64_MAX / 8), TSRI_STORE_ALIGNMENT);
+}
+
+/* What one choice of windows asks of scratch. */
+typedef struct demand {
+    uint64_t whole_bytes; /* The longest that a move with one window would have. */
+    uint64_t store_bytes;
+    uint64_t spill_bytes;
+    bool can_shrink;
+} demand;
+
+static void cut_route(tsri_in_place_plan *in_place, const tsr_plan *plan, size_t index,
+                      tsri_arena *scratch, demand *total)
+{
+    tsri_in_place_route *r = &in_place->routes[index];
+    const tsri_route *route = plan->routes[index].route;
+    survey s;
+    *r = (tsri_in_place_route){.window_count = 1};
+    if (!route->hop_count || tsri_in_place_is_idle(&plan->moves[plan->routes[index].first_move]) ||
+        !survey_route(route, &in_place->arena, scratch, &s, r))
+        return;
+    r->descending = store_bytes(&s, r, TSRI_TARGET) > store_bytes(&s, r, TSRI_SOURCE);
+    total->whole_bytes = TSRI_MAX(total->whole_bytes, window_bytes(&s, r));
+    for (uint64_t budget = in_place->wave_budget; !cut_windows(&s, budget, plan->member_count, r);)
+        budget = tsri_saturating_mul(budget, 2);
+    r->spill_bytes = r->window_count > 1 ? find_spill(&s, r, scratch) : 0;
+    total->can_shrink &= r->window_bytes <= in_place->wave_budget;
+    total->spill_bytes = TSRI_MAX(total->spill_bytes, r->spill_bytes);
+}
+
+static tsr_status cut_routes(tsri_in_place_plan *in_place, const tsr_plan *plan, demand *total)
+{
+    tsri_arena scratch = {0};
+    *total = (demand){.can_shrink = true};
+    TSRI_TRY(tsri_arena_finish(&in_place->arena));
+    in_place->arena = (tsri_arena){0};
+    for (size_t i = 0; i < plan->route_count; i++) {
+        tsri_arena_mark mark = scratch.top;
+        cut_route(in_place, plan, i, &scratch, total);
+        tsri_arena_rewind(&scratch, mark);
+    }
+    for (size_t move = 0; move < plan->move_count;) {
+        uint64_t bytes = 0;
+        for (size_t end = tsri_in_place_wave_end(in_place, plan, move); move < end; move++)
+            bytes += in_place->routes[plan->route_of[move]].window_bytes +
+                     in_place->routes[plan->route_of[move]].spill_bytes;
+        total->store_bytes = TSRI_MAX(total->store_bytes, bytes);
+    }
+    TSRI_TRY(tsri_arena_finish(&scratch));
+    return in_place->arena.failed ? TSR_ERR_NOMEM : TSR_OK;
+}
+
+/* Halves the windows until they fit. The sizes that it tries do not depend on the limit, so the
+ * least that it has seen is a limit that would do. */
+static tsr_status fit_limit(tsri_in_place_plan *in_place, const tsr_plan *plan, demand total)
+{
+    uint64_t limit = plan->opts.scratch_limit ? plan->opts.scratch_limit : UINT64_MAX;
+    for (uint64_t least = UINT64_MAX;;) {
+        uint64_t budget = in_place->wave_budget;
+        uint64_t staging =
+            TSRI_MAX(tsri_plan_least_staging(plan), TSRI_MIN(budget, total.store_bytes) / 2);
+        uint64_t needed = total.store_bytes + (plan->step_count ? staging : 0);
+        if (needed <= limit) {
+            in_place->staging_budget = TSRI_MIN(TSRI_MAX(staging, tsri_saturating_mul(budget, 2)),
+                                                limit - total.store_bytes);
+            return TSR_OK;
+        }
+        least = TSRI_MIN(least, needed);
+        if (!total.can_shrink || budget <= TSRI_MAX(total.spill_bytes / 8, TSRI_STORE_ALIGNMENT))
+            return tsri_fail(TSR_ERR_INVALID,
+                             "in place, this needs %" PRIu64
+                             " bytes of scratch, and the limit is %" PRIu64,
+                             least, limit);
+        in_place->wave_budget /= 2;
+        TSRI_TRY(cut_routes(in_place, plan, &total));
+    }
+}
+
+tsr_status tsri_in_place_init(tsri_in_place_plan *out, const tsr_plan *plan,
+                              uint64_t preferred_bytes)
+{
+    *out = (tsri_in_place_plan){.routes = tsri_calloc(plan->route_count, sizeof *out->routes),
+                                .wave_budget = UINT64_MAX};
+    if (!out->routes)
+        return TSR_ERR_NOMEM;
+    demand total;
+    TSRI_TRY(cut_routes(out, plan, &total));
+    uint64_t windows = (uint64_t)TSRI_MAX(USUAL_WINDOW_PEERS / plan->member_count, 1);
+    for (out->wave_budget = preferred_bytes; out->wave_budget < total.whole_bytes / windows;)
+        out->wave_budget *= 2;
+    TSRI_TRY(cut_routes(out, plan, &total));
+    return fit_limit(out, plan, total);
+}
+
+void tsri_in_place_finish(tsri_in_place_plan *in_place)
+{
+    free(in_place->routes);
+    (void)tsri_arena_finish(&in_place->arena);
+}
+
+bool tsri_in_place_is_idle(const tsr_move *move)
+{
+    return move->dtype == move->to_dtype && tsr_layout_equal(move->from, move->to);
+}
+
+size_t tsri_in_place_wave_end(const tsri_in_place_plan *in_place, const tsr_plan *plan,
+                              size_t first)
+{
+    uint64_t bytes = 0;
+    for (size_t move = first; move < plan->move_count; move++) {
+        const tsri_in_place_route *route = &in_place->routes[plan->route_of[move]];
+        if (route->window_count > 1)
+            return move + (move == first);
+        bytes = tsri_saturating_add(bytes, route->window_bytes);
+        if (move > first && bytes > in_place->wave_budget)
+            return move;
+    }
+    return plan->move_count;
+}
