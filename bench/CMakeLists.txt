@@ -29,7 +29,7 @@ if(TARGET tessera::mpi)
   endforeach()
 endif()
 
-foreach(name planner schedule)
+foreach(name in_place planner schedule)
   add_executable(bench_${name} ${name}.c)
   target_link_libraries(bench_${name} PRIVATE tessera::tessera)
 endforeach()

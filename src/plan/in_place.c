@@ -80,7 +80,7 @@ static void find_segments(survey *s, int dim, tsri_arena *arena, tsri_dim_window
         if (edges[i] != edges[last])
             edges[++last] = edges[i];
     }
-    *out = (tsri_dim_windows){edges, last, s->longest_segment[dim], 1};
+    *out = (tsri_dim_windows){edges, last, 1};
 }
 
 /* The segment that has an index, or the number of segments if it is past them. */
@@ -144,8 +144,10 @@ static uint64_t store_bytes(const survey *s, const tsri_in_place_route *r, tsri_
     const store_bounds *most = &s->stores[store];
     uint64_t bytes = most->element_bytes;
     for (int d = 0; d < s->ndim; d++) {
-        uint64_t taken =
-            tsri_saturating_mul((uint64_t)most->segments[d], (uint64_t)r->dims[d].step);
+        int64_t count = r->dims[d].count;
+        uint64_t each = (uint64_t)tsri_ceil_div(s->longest_segment[d], count);
+        uint64_t all = (uint64_t)(tsri_ceil_div(most->length[d], count) + most->segments[d] - 1);
+        uint64_t taken = TSRI_MIN(tsri_saturating_mul((uint64_t)most->segments[d], each), all);
         bytes = tsri_saturating_mul(bytes, TSRI_MIN(taken, (uint64_t)most->length[d]));
     }
     return tsri_round_up(TSRI_MIN(bytes, UINT64_MAX / 8), TSRI_STORE_ALIGNMENT);
@@ -159,6 +161,23 @@ static uint64_t window_bytes(const survey *s, const tsri_in_place_route *r)
     return bytes;
 }
 
+/* The fewest windows that fit, or a few more if they are then equal: pieces of one size are the
+ * quickest to sort. */
+static void cut_dim(const survey *s, uint64_t budget, int d, tsri_in_place_route *r)
+{
+    int64_t *count = &r->dims[d].count;
+    int64_t fitting = TSRI_MIN(s->longest_segment[d], MOST_WINDOW_PEERS);
+    for (int64_t too_few = 1; too_few + 1 < fitting;) {
+        *count = too_few + (fitting - too_few) / 2;
+        *(window_bytes(s, r) <= budget ? &fitting : &too_few) = *count;
+    }
+    *count = fitting;
+    while (*count < 2 * fitting && s->longest_segment[d] % *count)
+        ++*count;
+    if (*count == 2 * fitting)
+        *count = fitting;
+}
+
 /* Cuts the outermost dimensions, so that a window's stretches of memory are long, until it fits
  * `budget` or can be cut no more. Returns false if that gives a schedule too much to list. */
 static bool cut_windows(const survey *s, uint64_t budget, int ranks, tsri_in_place_route *r)
@@ -166,18 +185,11 @@ static bool cut_windows(const survey *s, uint64_t budget, int ranks, tsri_in_pla
     uint64_t windows = 1;
     uint64_t stretches = 1;
     for (int d = 0; d < s->ndim; d++)
-        r->dims[d].step = s->longest_segment[d];
+        r->dims[d].count = 1;
     for (r->cut_dims = 0; r->cut_dims < s->ndim && window_bytes(s, r) > budget; r->cut_dims++) {
         int d = r->cut_dims;
-        tsri_dim_windows *dim = &r->dims[d];
-        int64_t fitting = 1;
-        for (int64_t too_long = dim->step; fitting + 1 < too_long;) {
-            dim->step = fitting + (too_long - fitting) / 2;
-            *(window_bytes(s, r) <= budget ? &fitting : &too_long) = dim->step;
-        }
-        dim->count = tsri_ceil_div(s->longest_segment[d], fitting);
-        dim->step = tsri_ceil_div(s->longest_segment[d], dim->count);
-        windows = tsri_saturating_mul(windows, (uint64_t)dim->count);
+        cut_dim(s, budget, d, r);
+        windows = tsri_saturating_mul(windows, (uint64_t)r->dims[d].count);
         stretches =
             tsri_saturating_mul(stretches, (uint64_t)TSRI_MAX(s->stores[TSRI_SOURCE].segments[d],
                                                               s->stores[TSRI_TARGET].segments[d]));
@@ -188,13 +200,20 @@ static bool cut_windows(const survey *s, uint64_t budget, int ranks, tsri_in_pla
     return windows == 1 || windows <= MOST_WINDOW_PEERS / TSRI_MAX(stretches, (uint64_t)ranks);
 }
 
-/* Which of a dimension's windows is in a window of the tensor. */
+/* Which of a dimension's windows is in a window of the tensor. The outermost changes fastest, since
+ * its shares are the least even.  */
 static int64_t window_in_dim(const tsri_in_place_route *route, int window, int dim)
 {
     int64_t index = route->descending ? route->window_count - 1 - window : window;
-    for (int d = route->cut_dims - 1; d > dim; d--)
+    for (int d = 0; d < dim; d++)
         index /= route->dims[d].count;
     return index % route->dims[dim].count;
+}
+
+/* `length` * `index` / `count`, without overflow. */
+static int64_t share_start(int64_t length, int64_t index, int64_t count)
+{
+    return length / count * index + length % count * index / count;
 }
 
 static tsri_interval *intervals_of(const tsri_dim_windows *dim, int64_t index, tsri_interval hull,
@@ -205,11 +224,11 @@ static tsri_interval *intervals_of(const tsri_dim_windows *dim, int64_t index, t
     tsri_interval *intervals = tsri_arena_alloc(arena, (end - first) * sizeof *intervals);
     *count = 0;
     for (size_t i = first; intervals && i < end; i++) {
-        int64_t left = dim->edges[i + 1] - dim->edges[i] - index * dim->step;
-        if (left <= 0)
-            continue;
-        int64_t begin = dim->edges[i + 1] - left;
-        intervals[(*count)++] = (tsri_interval){begin, begin + TSRI_MIN(left, dim->step)};
+        int64_t length = dim->edges[i + 1] - dim->edges[i];
+        tsri_interval share = {dim->edges[i] + share_start(length, index, dim->count),
+                               dim->edges[i] + share_start(length, index + 1, dim->count)};
+        if (share.begin < share.end)
+            intervals[(*count)++] = share;
     }
     return intervals;
 }

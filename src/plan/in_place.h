@@ -3,9 +3,9 @@
  * A tensor passes through scratch in windows. All the hops run on one window, with the target's
  * part of it in scratch. The source's part is then free, and the target's is copied to the buffer.
  *
- * The edges of all cells cut each dimension into segments, and a window takes the same stretch of
- * every segment. So all ranks have work in each window, and under even layouts each frees as much
- * as it fills. What a rank fills beyond that waits in scratch, as its spill. */
+ * The edges of all cells cut each dimension into segments, and a window takes the same share of
+ * every segment. So all ranks have work in each window, and each frees and fills its buffer at one
+ * pace. What a rank fills too early, since shares are whole indices, is its spill in scratch. */
 #ifndef TSRI_PLAN_IN_PLACE_H
 #define TSRI_PLAN_IN_PLACE_H
 
@@ -14,7 +14,6 @@
 typedef struct tsri_dim_windows {
     const int64_t *edges; /* Ascending; one more than the segments. */
     size_t segment_count;
-    int64_t step; /* What a window takes of each segment. */
     int64_t count;
 } tsri_dim_windows;
 

@@ -78,6 +78,10 @@ class KnownValues(unittest.TestCase):
     def test_one_by_one(self):
         self.check()
 
+    def test_in_place(self):
+        for flags in [], ["--batch", "--repeat=2"]:
+            self.check("--in-place", *flags)
+
     def test_as_a_batch_on_shared_buffers(self):
         lines = self.check("--batch", "--buffers", "shared")
         self.assertEqual(lines[0]["batch"]["cases"], sum("ok" in line for line in lines))

@@ -38,7 +38,8 @@ static char *place_buffers(const job *j, int rank, tsr_buffers *buffers)
     }
     char *block = gpu_memory.allocate(offsets[2 * j->run->count]);
     for (size_t i = 0; i < j->run->count; i++)
-        buffers[i] = (tsr_buffers){block + offsets[2 * i], block + offsets[2 * i + 1]};
+        buffers[i] =
+            (tsr_buffers){block + offsets[2 * i], block + offsets[2 * i + !j->run->in_place]};
     free(offsets);
     return block;
 }
@@ -81,7 +82,7 @@ static tsr_status count_eager(const job *j, const trial_rank *rank, const tsr_bu
 
 static tsr_status count_prepared(const job *j, const trial_rank *rank, const tsr_buffers *buffers)
 {
-    tsr_executor_opts opts = {sizeof opts, .memory = TSR_MEMORY_CUDA};
+    tsr_executor_opts opts = {sizeof opts, .memory = TSR_MEMORY_CUDA, .in_place = j->run->in_place};
     tsr_executor *executor;
     cudaGraph_t graph;
     TSRI_TRY(tsr_executor_create(rank->context, j->plan, &opts, &executor));
@@ -127,7 +128,7 @@ static void check_counters(const job *j, int rank)
     assert_ok(tsr_plan_rank_traffic(j->plan, rank, &j->run->planned[rank]));
     assert_int_equal(got->allocations + got->host_waits + got->copies, 0);
     assert_int_equal(got->threads, 0);
-    if (j->run->is_older_nccl)
+    if (j->run->is_older_nccl || j->run->in_place)
         return;
     assert_ok(tsr_plan_gpu_work(j->plan, rank, &work));
     assert_int_equal(got->nccl_collectives, work.collectives);

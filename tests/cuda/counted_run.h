@@ -14,6 +14,7 @@ typedef struct counted_run {
     const tsr_move *moves;
     int ranks_per_node; /* 0 for one node. */
     bool native_reductions;
+    bool in_place;      /* Excludes `eager`. */
     bool eager;         /* Counts a tsr_reshard() that finds its plan in the cache. */
     bool unlaunched;    /* The run is captured and dropped, so its buffers are never touched. */
     bool is_older_nccl; /* Than the one for which tsr_plan_gpu_work() counts. */

@@ -65,6 +65,24 @@ static void check_one_call(void **state)
     }
 }
 
+/* The shorter buffer must lie at the rank's own block of the longer, which may take a copy. */
+static void check_one_call_in_place(void **state)
+{
+    const struct one_call *c = *state;
+    tsr_move move = move_of("[256, 264]", c->from, c->to, c->dtype);
+    bool resizes = tsr_layout_local_count(move.from, 0) != tsr_layout_local_count(move.to, 0) &&
+                   tsr_mesh_size(tsr_layout_mesh(move.from)) > 1;
+    counted_run run = {1, &move, 4, c->native_reductions, .in_place = true};
+    count_run(&run);
+    for (int rank = 0; rank < COUNTED_RANKS; rank++) {
+        const emu_counters *got = &run.counters[rank];
+        assert_int_equal(got->nccl_collectives, 1);
+        assert_int_equal(got->nccl_sends + got->nccl_receives, 0);
+        assert_int_equal(got->launches, c->kernels + (resizes && rank > 0));
+    }
+    destroy_move(&move);
+}
+
 /* NCCL's own count of the bytes is the plan's. */
 static void assert_sends_as_planned(const counted_run *run)
 {
@@ -259,5 +277,6 @@ int main(void)
         cmocka_unit_test(a_small_llama_arrives_whole),
         cmocka_unit_test(a_public_collective_is_one_call),
     };
-    return RUN_TABLE(one_calls, check_one_call) + cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TABLE(one_calls, check_one_call) + RUN_TABLE(one_calls, check_one_call_in_place) +
+           cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -41,6 +41,17 @@ static tsr_status fill_column_major(tsr_context *context, void *user)
     return expect_bytes(status, target, want[tsr_context_rank(context)], sizeof target);
 }
 
+static tsr_status move_in_place(tsr_context *context, void *user)
+{
+    const int rank = tsr_context_rank(context);
+    const tsr_move move = *(tsr_move *)user;
+    int32_t buffer[SHARD_COUNT];
+    memcpy(buffer, matrix_rows[rank], sizeof buffer);
+    tsr_status status;
+#include "embedding_4.inc"
+    return expect_bytes(status, buffer, matrix_columns[rank], sizeof buffer);
+}
+
 static tsr_status decline_on_rank_1(tsr_context *context, void *user)
 {
     const int rank = tsr_context_rank(context);
@@ -49,7 +60,7 @@ static tsr_status decline_on_rank_1(tsr_context *context, void *user)
     int32_t pool[SHARD_COUNT];
     int32_t *target = rank == 1 ? NULL : pool;
     tsr_status status;
-#include "embedding_4.inc"
+#include "embedding_5.inc"
     const bool told = status == (rank == 1 ? TSR_ERR_NOMEM : TSR_ERR_PEER) &&
                       strstr(tsr_last_error(), "the pool is full");
     if (!told)
@@ -62,6 +73,7 @@ static void embedding_runs_fills_and_declines(void **state)
     (void)state;
     run_on_two_ranks(run_prepared);
     run_on_two_ranks(fill_column_major);
+    run_on_two_ranks(move_in_place);
     run_on_two_ranks(decline_on_rank_1);
 }
 

@@ -12,7 +12,7 @@ add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
 target_include_directories(tessera_trials PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_trials PUBLIC tessera_check PkgConfig::CMOCKA)
 
-foreach(name plan plan_memory plan_values traffic executor scratch reproducible averages)
+foreach(name plan plan_memory plan_values traffic executor scratch reproducible averages in_place)
   tessera_test(${name} test_${name}.c)
   target_link_libraries(test_${name} PRIVATE tessera_trials)
 endforeach()
@@ -20,6 +20,7 @@ tessera_test(chains test_chains.c tracked.c)
 target_link_libraries(test_chains PRIVATE tessera_trials)
 tessera_fails_allocations(plan_memory)
 tessera_fails_allocations(scratch)
+tessera_fails_allocations(in_place)
 target_compile_definitions(test_plan PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 tessera_test(order test_order.c ../support/thread_transport.c)
