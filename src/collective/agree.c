@@ -1,27 +1,97 @@
 /* Before a new call moves data, the ranks check that none has failed and that all make that call.
  */
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "collective/compiled.h"
 
-static uint64_t hash_block(size_t request, int from, int to, int64_t count)
+enum {
+    BUCKETS = TSRI_CONTROL_RECORD_BYTES / sizeof(uint64_t)
+};
+
+/* Some consecutive blocks of a batch. Blocks are numbered by request, then sender, then receiver. */
+typedef struct block_range {
+    uint64_t first;
+    uint64_t bucket_length;
+    size_t bucket_count;
+} block_range;
+
+static void add_block(block_range range, uint64_t block, int64_t count, bool sent, uint64_t *sums)
 {
-    return tsri_hash(tsri_hash(request, (uint64_t)from << 32 | (uint64_t)to), (uint64_t)count);
+    uint64_t bucket = (block - range.first) / range.bucket_length;
+    uint64_t hash = tsri_hash(tsri_hash(0, block), (uint64_t)count);
+    if (block >= range.first && bucket < range.bucket_count)
+        sums[bucket] += sent ? hash : -hash;
 }
 
-/* What uneven all-to-alls send, less what they receive, as hashes. Over all ranks it is 0. */
-static uint64_t balance_of(const tsr_group *group, const tsri_call_key *key)
+/* Adds to each bucket what uneven all-to-alls send, less what they receive, as hashes. Over all
+ * ranks a bucket's sum is 0 if the two ends of each of its blocks agree. */
+static void sum_blocks(const tsr_group *group, block_range range, uint64_t *sums)
 {
-    uint64_t balance = 0;
+    const tsri_call_key *key = &group->calls.key;
+    uint64_t size = (uint64_t)group->size;
+    uint64_t own = (uint64_t)group->rank;
     for (size_t i = 0; i < key->request_count; i++) {
         if (!tsri_request_is_ragged(&key->requests[i]))
             continue;
         const int64_t *counts = key->counts + key->requests[i].first_count;
-        for (int peer = 0; peer < group->size; peer++)
-            balance += hash_block(i, group->rank, peer, counts[peer]) -
-                       hash_block(i, peer, group->rank, counts[group->size + peer]);
+        for (uint64_t peer = 0; peer < size; peer++) {
+            add_block(range, (i * size + own) * size + peer, counts[peer], true, sums);
+            add_block(range, (i * size + peer) * size + own, counts[size + peer], false, sums);
+        }
     }
-    return balance;
+}
+
+static void merge_sums(void *earlier, const void *later)
+{
+    for (size_t i = 0; i < BUCKETS; i++)
+        ((uint64_t *)earlier)[i] += ((const uint64_t *)later)[i];
+}
+
+/* Collective: finds the first block whose two ends disagree. Each round keeps one bucket, so one
+ * call on 16,384 ranks takes five rounds. Nothing is allocated. */
+static tsr_status find_wrong_block(const tsri_control *voters, const tsr_group *group,
+                                   uint64_t *block)
+{
+    uint64_t size = (uint64_t)group->size;
+    block_range range = {0, group->calls.key.request_count * size * size, BUCKETS};
+    while (range.bucket_length > 1) {
+        uint64_t sums[BUCKETS] = {0};
+        range.bucket_length = (range.bucket_length + BUCKETS - 1) / BUCKETS;
+        sum_blocks(group, range, sums);
+        TSRI_TRY(tsri_control_reduce(voters, sums, sizeof sums, merge_sums));
+        for (size_t i = 0; i < BUCKETS - 1 && !sums[i]; i++)
+            range.first += range.bucket_length;
+    }
+    *block = range.first;
+    return TSR_OK;
+}
+
+static tsr_status explain_counts(const tsri_control *voters, const tsr_group *group,
+                                 const tsri_compiled *compiled)
+{
+    uint64_t block;
+    TSRI_TRY(find_wrong_block(voters, group, &block));
+    const tsri_call_key *key = &group->calls.key;
+    uint64_t size = (uint64_t)group->size;
+    size_t request = block / size / size;
+    int from = (int)(block / size % size);
+    int to = (int)(block % size);
+    const int64_t *counts = key->counts + key->requests[request].first_count;
+    int64_t sent = counts[to];
+    int64_t expected = counts[group->size + from];
+    TSRI_TRY(tsri_control_broadcast(voters, group->ranks[from], &sent, sizeof sent));
+    TSRI_TRY(tsri_control_broadcast(voters, group->ranks[to], &expected, sizeof expected));
+    char call[64] = "";
+    if (key->request_count > 1)
+        (void)snprintf(call, sizeof call, "in coalesced call %zu of %zu, ", request + 1,
+                       key->request_count);
+    return tsri_fail(TSR_ERR_MISMATCH,
+                     "%s: %srank %d sends %" PRId64 " to rank %d (counts[%d]), which expects "
+                     "%" PRId64 " (receive_counts[%d])",
+                     compiled->description, call, group->ranks[from], sent, group->ranks[to], to,
+                     expected, from);
 }
 
 static tsr_status explain_mismatch(const tsri_control *voters, const tsri_ballot *ballot,
@@ -44,16 +114,12 @@ tsr_status tsri_agree_on_calls(const tsr_group *group, const tsri_compiled *comp
         tsri_control_over(group->context, group->registered,
                           compiled ? compiled->description : tsri_request_name(key->requests));
     tsri_ballot ballot = {.topic = TSRI_TOPIC_COLLECTIVE,
-                          .hash = compiled ? compiled->signature ^ compiled->choices : 0,
-                          .sum = balance_of(group, key)};
+                          .hash = compiled ? compiled->signature ^ compiled->choices : 0};
+    sum_blocks(group, (block_range){0, UINT64_MAX, 1}, &ballot.sum);
     status = tsri_vote(&voters, status, &ballot);
     if (!compiled || group->context->status != TSR_OK)
         return status;
     if (status == TSR_ERR_MISMATCH)
         return explain_mismatch(&voters, &ballot, compiled);
-    if (status == TSR_OK && ballot.sum)
-        return tsri_fail(TSR_ERR_MISMATCH,
-                         "%s: some rank's counts are not what its peers' receive_counts expect",
-                         compiled->description);
-    return status;
+    return status == TSR_OK && ballot.sum ? explain_counts(&voters, group, compiled) : status;
 }

@@ -97,7 +97,9 @@ static const struct refusal {
     {"count", other_count, "rank 2 called all_reduce (sum of 9 i32", TSR_ERR_MISMATCH, false},
     {"type", other_type, "rank 1 called all_reduce (sum of 8 f32", TSR_ERR_MISMATCH, false},
     {"known type", other_known_type, "another operation", TSR_ERR_MISMATCH, true},
-    {"splits", other_splits, "receive_counts", TSR_ERR_MISMATCH, false},
+    {"splits", other_splits,
+     "rank 0 sends 1 to rank 1 (counts[1]), which expects 0 (receive_counts[0])", TSR_ERR_MISMATCH,
+     false},
     {"absent", absent_rank, "waiting for rank 1", TSR_ERR_TIMEOUT, true},
     {"irreproducible", irreproducible, "not reproducible", TSR_ERR_UNSUPPORTED, false},
     {"overlap", overlap, "the buffers overlap", TSR_ERR_INVALID, false},
@@ -188,10 +190,76 @@ static void groups_follow_mesh_axes(void **state)
     tsr_mesh_destroy(mesh);
 }
 
+enum {
+    MANY_RANKS = 20 /* The vote is a tree, and the search takes two rounds. */
+};
+
+/* The group's ranks are the context's in reverse. Two errors cancel in every total. */
+static const struct wrong_count {
+    const char *name;
+    int calls;
+    int wrong_call;
+    int from; /* In the group. */
+    int to;
+    const char *message;
+} wrong_counts[] = {
+    {"the first block", 1, 0, 0, 1,
+     ": rank 19 sends 2 to rank 18 (counts[1]), which expects 3 (receive_counts[0])"},
+    {"a late block", 1, 0, 17, 19,
+     ": rank 2 sends 2 to rank 0 (counts[19]), which expects 3 (receive_counts[17])"},
+    {"a coalesced call", 3, 1, 7, 3,
+     ": in coalesced call 2 of 3, rank 12 sends 2 to rank 16 (counts[3]), which expects 3 "
+     "(receive_counts[7])"},
+};
+
+static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w, bool wrongly)
+{
+    int32_t in[2 * MANY_RANKS] = {0};
+    int32_t out[3][2 * MANY_RANKS];
+    TSRI_TRY(tsr_coalesce_begin(group));
+    for (int call = 0; call < w->calls; call++) {
+        int64_t sent[MANY_RANKS];
+        int64_t received[MANY_RANKS];
+        for (int peer = 0; peer < MANY_RANKS; peer++)
+            sent[peer] = received[peer] = 2;
+        if (wrongly && call == w->wrong_call && group->rank == w->to) {
+            received[w->from]++;
+            received[MANY_RANKS - 2]--;
+        }
+        tsr_collective_opts opts = {sizeof opts, .counts = sent, .receive_counts = received};
+        (void)tsr_all_to_all(group, in, out[call], 0, TSR_I32, &opts);
+    }
+    return tsr_coalesce_end(group);
+}
+
+static tsr_status miscount(tsr_context *context, void *user)
+{
+    const struct wrong_count *w = user;
+    int ranks[MANY_RANKS];
+    for (int i = 0; i < MANY_RANKS; i++)
+        ranks[i] = MANY_RANKS - 1 - i;
+    tsr_mesh *mesh;
+    tsr_group *group;
+    TSRI_TRY(tsr_mesh_create(1, (int[]){MANY_RANKS}, ranks, NULL, &mesh));
+    tsr_status status = tsr_context_group(context, mesh, 0, &group);
+    tsr_mesh_destroy(mesh);
+    TSRI_TRY(status);
+    status = exchange_blocks(group, w, true);
+    if (status != TSR_ERR_MISMATCH || !strstr(tsr_last_error(), w->message))
+        return tsri_fail(TSR_ERR_SYSTEM, "%s: %s", tsr_status_name(status), tsr_last_error());
+    return exchange_blocks(group, w, false);
+}
+
+static void check_wrong_count(void **state)
+{
+    assert_ok(tsr_launch_threads(MANY_RANKS, NULL, miscount, *state));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calls_are_numbered_and_repeat_without_allocating),
         cmocka_unit_test(groups_follow_mesh_axes)};
-    return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(refusals, check_refusal);
+    return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(refusals, check_refusal) +
+           RUN_TABLE(wrong_counts, check_wrong_count);
 }
