@@ -10,7 +10,8 @@ enum {
     BUCKETS = TSRI_CONTROL_RECORD_BYTES / sizeof(uint64_t)
 };
 
-/* Some consecutive blocks of a batch. Blocks are numbered by request, then sender, then receiver. */
+/* Some consecutive blocks of a batch. Blocks are numbered by request, then sender, then receiver.
+ */
 typedef struct block_range {
     uint64_t first;
     uint64_t bucket_length;

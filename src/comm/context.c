@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "comm/control.h"
+#include "comm/notice.h"
 #include "comm/timeout.h"
 #include "trace/dump.h"
 
@@ -14,9 +15,8 @@ enum {
 };
 
 static const tsri_services services = {
-    sizeof(tsr_context), tsri_vote,          tsri_vote_and_gather, tsri_control_broadcast,
-    tsri_context_poll,   tsri_check_members, tsri_check_node,      tsri_show_device_wait,
-    tsri_context_raise};
+    sizeof(tsr_context), tsri_vote,       tsri_vote_and_gather,     tsri_control_broadcast,
+    tsri_context_poll,   tsri_check_node, tsri_publish_device_wait, tsri_context_raise};
 
 static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *opts)
 {
@@ -110,6 +110,7 @@ void tsr_context_destroy(tsr_context *context)
         (void)tsri_context_check(context);
     if (context->first_job)
         tsr_context_abort(context, "its context was destroyed during a run");
+    tsri_announce_failure(context, NULL);
     tsri_audit_finish(context);
     detach(context, &context->plan_cache);
     detach(context, &context->collectives);

@@ -4,10 +4,10 @@
 
 #include "comm/audit.h"
 #include "comm/device.h"
+#include "comm/diagnosis.h"
 #include "comm/fork.h"
 #include "comm/group.h"
 #include "comm/progress.h"
-#include "comm/roll_call.h"
 #include "comm/scratch.h"
 #include "comm/shm/host_heap.h"
 #include "comm/tags.h"
@@ -30,10 +30,9 @@ typedef struct tsri_services {
     __typeof__(tsri_vote_and_gather) *vote_and_gather;
     __typeof__(tsri_control_broadcast) *broadcast;
     __typeof__(tsri_context_poll) *poll;
-    __typeof__(tsri_check_members) *check_members;
     /* Any thread may call these. */
     __typeof__(tsri_check_node) *check_node;
-    __typeof__(tsri_show_device_wait) *show_device_wait;
+    __typeof__(tsri_publish_device_wait) *publish_device_wait;
     __typeof__(tsri_context_raise) *raise;
 } tsri_services;
 

@@ -7,7 +7,8 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "comm/context.h"
-#include "comm/roll_call.h"
+#include "comm/diagnosis.h"
+#include "comm/notice.h"
 #include "trace/dump.h"
 
 void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling)
@@ -26,7 +27,7 @@ void tsri_awaited_add(tsri_awaited *awaited, int rank, bool polling)
 
 tsr_status tsri_health_init(tsri_health *health, int size)
 {
-    health->echoed = -1;
+    health->relayed_rank = -1;
     health->failed = tsri_calloc(3, (size_t)size);
     if (!health->failed)
         return TSR_ERR_NOMEM;
@@ -39,11 +40,11 @@ bool tsri_find_cause(const tsr_context *context, int rank, tsri_cause *cause)
 {
     const tsri_peer *peer = tsri_context_peer(context, rank);
     if (peer && atomic_load(&peer->segment->state) == TSRI_PEER_FAILED) {
-        *cause = (tsri_cause){peer->segment->board.stuck_group, peer->segment->origin, ""};
+        *cause = (tsri_cause){peer->segment->stuck_group, peer->segment->origin, ""};
         memcpy(cause->reason, peer->segment->reason, sizeof cause->reason - 1);
         return true;
     }
-    if (peer || !context->health.failed[rank])
+    if (peer || !tsri_is_known_to_have_failed(context, rank))
         return false;
     *cause = context->health.notified;
     return true;
@@ -108,8 +109,8 @@ tsr_status tsri_context_report(tsr_context *context, tsr_status status, const ts
 static bool claim(tsr_context *context, tsr_status status, bool on_device)
 {
     tsri_health *health = &context->health;
-    if (!atomic_compare_exchange_strong(&health->alarm, &(int){TSRI_QUIET}, TSRI_RAISING)) {
-        while (atomic_load(&health->alarm) != TSRI_RAISED)
+    if (!atomic_compare_exchange_strong(&health->state, &(int){TSRI_HEALTHY}, TSRI_RAISING)) {
+        while (atomic_load(&health->state) != TSRI_RAISED)
             sched_yield();
         return false;
     }
@@ -127,10 +128,10 @@ static void publish(tsr_context *context, const tsri_cause *relayed, uint64_t st
     if (!relayed)
         memcpy(cause->reason, context->failure, sizeof cause->reason);
     if (context->segment)
-        context->segment->board.stuck_group = cause->stuck_group;
+        context->segment->stuck_group = cause->stuck_group;
     tsri_peers_leave(context->segment, context->peer_count, context->peers, cause->origin,
                      cause->reason);
-    atomic_store(&context->health.alarm, TSRI_RAISED);
+    atomic_store(&context->health.state, TSRI_RAISED);
 }
 
 /* Adds this thread's message to the failure's, unless that has it already. */
@@ -142,13 +143,14 @@ static void add_to_failure(tsr_context *context)
                        tsr_last_error());
 }
 
-static void add_findings(tsr_context *context, const tsri_findings *findings)
+static void add_diagnosis(tsr_context *context, const tsri_diagnosis *diagnosis)
 {
     char ranks[TSRI_RANK_LIST_BYTES];
-    if (findings->failed)
-        (void)tsri_cause_status(&findings->cause);
-    else if (findings->silent.count)
-        (void)tsr_fail(TSR_OK, "no answer from %s", tsri_list_ranks(&findings->silent, ranks));
+    if (diagnosis->failed)
+        (void)tsri_cause_status(&diagnosis->cause);
+    else if (diagnosis->unresponsive.count)
+        (void)tsr_fail(TSR_OK, "no answer from %s",
+                       tsri_list_ranks(&diagnosis->unresponsive, ranks));
     else
         return;
     add_to_failure(context);
@@ -173,17 +175,18 @@ void tsri_context_raise(tsr_context *context, tsr_status status, const tsri_grou
                               : status == TSR_ERR_PEER  ? group
                                                         : NULL;
     const tsri_peer *lost = stuck ? find_lost_member(context, stuck, true) : NULL;
-    tsri_findings findings = {0};
+    tsri_diagnosis diagnosis = {0};
     if (lost) {
         (void)tsri_peer_check(lost);
         add_to_failure(context);
         publish(context,
-                tsri_find_cause(context, lost->rank, &findings.cause) ? &findings.cause : NULL, 0);
+                tsri_find_cause(context, lost->rank, &diagnosis.cause) ? &diagnosis.cause : NULL,
+                0);
         return;
     }
     if (stuck && status == TSR_ERR_TIMEOUT)
-        tsri_call_roll_on_node(context, stuck, &findings);
-    add_findings(context, &findings);
+        tsri_diagnose_run_on_node(context, stuck, &diagnosis);
+    add_diagnosis(context, &diagnosis);
     publish(context, NULL, stuck && reaches_other_nodes(context, stuck) ? stuck->hash : 0);
 }
 
@@ -194,18 +197,19 @@ static void find_stuck_ranks(tsr_context *context)
         group = group->next;
     if (!group)
         return;
-    tsri_findings findings;
-    tsri_call_roll_of_group(context, group, &findings);
-    add_findings(context, &findings);
+    tsri_diagnosis diagnosis;
+    tsri_diagnose_run(context, group, &diagnosis);
+    add_diagnosis(context, &diagnosis);
 }
 
 /* The other nodes are told before the devices abort, which can release their streams on garbage. */
-static tsr_status act_on_alarm(tsr_context *context, const tsri_awaited *awaited)
+static tsr_status handle_failure(tsr_context *context, const tsri_awaited *awaited)
 {
     tsri_health *health = &context->health;
     context->status = health->status;
-    health->echoed = health->cause.origin == context->rank ? -1 : health->cause.origin;
-    tsri_announce_failure(context);
+    health->relayed_rank = health->cause.origin == context->rank ? -1 : health->cause.origin;
+    health->must_announce = true;
+    tsri_announce_failure(context, awaited);
     if (health->on_device)
         tsri_record_stuck(&context->recorder);
     (void)tsri_context_report(context, tsr_fail(context->status, "%s", context->failure), awaited);
@@ -222,13 +226,15 @@ static tsr_status act_on_alarm(tsr_context *context, const tsri_awaited *awaited
 
 tsr_status tsri_context_check(const tsr_context *context)
 {
-    if (context->status != TSR_OK)
+    if (context->status != TSR_OK) {
+        tsri_announce_failure((tsr_context *)context, NULL);
         return tsr_fail(context->status, "%s", context->failure);
-    if (atomic_load_explicit(&context->health.alarm, memory_order_acquire) == TSRI_QUIET)
+    }
+    if (atomic_load_explicit(&context->health.state, memory_order_acquire) == TSRI_HEALTHY)
         return TSR_OK;
-    while (atomic_load(&context->health.alarm) != TSRI_RAISED)
+    while (atomic_load(&context->health.state) != TSRI_RAISED)
         sched_yield();
-    return act_on_alarm((tsr_context *)context, NULL);
+    return handle_failure((tsr_context *)context, NULL);
 }
 
 static tsr_status fail(tsr_context *context, tsr_status status, const tsri_cause *relayed,
@@ -237,7 +243,7 @@ static tsr_status fail(tsr_context *context, tsr_status status, const tsri_cause
     if (context->status != TSR_OK || !claim(context, status, false))
         return tsri_context_check(context);
     publish(context, relayed, 0);
-    return act_on_alarm(context, awaited);
+    return handle_failure(context, awaited);
 }
 
 tsr_status tsri_context_relay(tsr_context *context, const tsri_cause *cause,

@@ -1,7 +1,7 @@
 /* How a context fails, tells the other ranks, and finds the rank at fault.
  *
  * A failure is first raised, which any thread may do, and which the node sees at once. The
- * context's own thread then acts on it: it tells the other nodes, and gives up its work. */
+ * context's own thread then handles it: it tells the other nodes, and gives up its work. */
 #ifndef TSRI_COMM_FAILURE_H
 #define TSRI_COMM_FAILURE_H
 
@@ -28,33 +28,35 @@ typedef struct tsri_cause {
     char reason[TSRI_MESSAGE_BYTES];
 } tsri_cause;
 
-typedef enum tsri_alarm {
-    TSRI_QUIET,
+typedef enum tsri_health_state {
+    TSRI_HEALTHY,
     TSRI_RAISING,
     TSRI_RAISED
-} tsri_alarm;
+} tsri_health_state;
 
 typedef struct tsri_health {
-    atomic_int alarm; /* The next three are final once it is raised. */
+    atomic_int state; /* The next three are final once it is raised. */
     tsr_status status;
     bool on_device;
     tsri_cause cause;
 
     /* From a device's watchdog: the ranks of the run that the device is in, or NULL. */
     _Atomic(const tsri_group *) running;
-    int echoed; /* The last rank whose failure this one has been given as its own; or -1. */
+    atomic_uint heartbeat; /* Counts the passes of the context's thread over its queue. */
+    int relayed_rank; /* The last rank whose failure this one has been given as its own; or -1. */
 
     /* Each has a byte for every rank, and they are one allocation. */
     uint8_t *failed;     /* A notice of its failure has come. */
-    uint8_t *marks[2];   /* For a roll call by the context's thread, and for one by any other. */
+    uint8_t *marks[2];   /* For a diagnosis by the context's thread, and for one by any other. */
     tsri_cause notified; /* The most telling cause in those notices. */
     bool heard_of_failure;
-    int64_t listened_ns;
+    bool must_announce; /* The failure has been handled by a thread that may not send notices. */
+    int64_t polled_ns;  /* When a wait on the host last took notices. */
 } tsri_health;
 
 tsr_status tsri_health_init(tsri_health *health, int size);
 
-/* The context's failure, if it has had one. Acts on one that another thread has raised. */
+/* The context's failure, if it has had one. Handles one that another thread has raised. */
 tsr_status tsri_context_check(const tsr_context *context);
 
 /* Fails the context with this thread's message, unless it has failed already. `awaited` may be
@@ -69,7 +71,7 @@ tsr_status tsri_context_relay(tsr_context *context, const tsri_cause *cause,
  * what the node knows of its cause. On return the node has been told of this or an earlier one. */
 void tsri_context_raise(tsr_context *context, tsr_status status, const tsri_group *group);
 
-/* Raises such a failure and acts on it, as tsri_context_fail() does. */
+/* Raises such a failure and handles it, as tsri_context_fail() does. */
 tsr_status tsri_context_fail_on_device(tsr_context *context, tsr_status status,
                                        const tsri_group *group);
 

@@ -28,6 +28,7 @@ static void fail_inherited(void)
     for (; contexts; contexts = contexts->fork_guard.next) {
         contexts->fork_guard.inherited = true;
         contexts->checks_caller = true;
+        contexts->health.must_announce = false;
         contexts->status = TSR_ERR_INVALID;
         memcpy(contexts->failure, refusal, sizeof refusal);
     }

@@ -6,7 +6,8 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "comm/context.h"
-#include "comm/roll_call.h"
+#include "comm/diagnosis.h"
+#include "comm/notice.h"
 
 enum {
     SPINS_PER_CLOCK = 32,
@@ -15,7 +16,7 @@ enum {
     CROWDED_YIELDS = 4,
     POLLING_YIELD_NS = 2000000,
     LONGEST_POLLING_SLEEP_NS = 1000000,
-    SLOW_NS = 1000000, /* A wait this long is worth system calls, and is shown to the others. */
+    SLOW_NS = 1000000,          /* A wait this long is worth system calls, and is published. */
     LONGEST_SLEEP_NS = 50000000 /* How soon a dead process is noticed. */
 };
 
@@ -64,12 +65,13 @@ static tsr_status fail_with_rank(tsr_context *context, int rank)
 static tsr_status time_out(tsr_context *context, const tsri_awaited *awaited)
 {
     char ranks[TSRI_RANK_LIST_BYTES] = "the device";
-    tsri_findings findings;
+    tsri_diagnosis diagnosis;
     if (awaited->count) {
-        tsri_call_roll(context, awaited, &findings);
-        if (findings.failed)
-            return fail_job(context, tsri_cause_status(&findings.cause), awaited, &findings.cause);
-        tsri_list_ranks(findings.silent.count ? &findings.silent : awaited, ranks);
+        tsri_diagnose_wait(context, awaited, &diagnosis);
+        if (diagnosis.failed)
+            return fail_job(context, tsri_cause_status(&diagnosis.cause), awaited,
+                            &diagnosis.cause);
+        tsri_list_ranks(diagnosis.unresponsive.count ? &diagnosis.unresponsive : awaited, ranks);
     }
     tsr_fail(TSR_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s", context->rank,
              context->opts.timeout_seconds, ranks);
@@ -87,6 +89,9 @@ void tsri_job_submit(tsr_context *context, tsri_job *job)
 static inline tsr_status advance(tsr_context *context, bool *progressed)
 {
     tsri_job *job = context->first_job;
+    atomic_uint *heartbeat = &context->health.heartbeat;
+    atomic_store_explicit(heartbeat, atomic_load_explicit(heartbeat, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
     *progressed = false;
     tsr_status status = job->ops->advance(job, progressed);
     if (status != TSR_OK)
@@ -125,12 +130,12 @@ static tsr_status check_and_retry(tsr_context *context, tsri_awaited *awaited, b
     context->first_job->ops->list_awaited(context->first_job, awaited);
     bool slow = context->idle_ns >= SLOW_NS;
     if (slow)
-        tsri_show_wait(context, awaited);
+        tsri_publish_wait(context, awaited);
     int gone = -1;
     for (int i = 0; i < awaited->count && gone < 0; i++) {
         const tsri_peer *peer = tsri_context_peer(context, awaited->ranks[i]);
         if (peer ? tsri_peer_is_gone(peer, slow)
-                 : slow && context->health.failed[awaited->ranks[i]])
+                 : slow && tsri_is_known_to_have_failed(context, awaited->ranks[i]))
             gone = awaited->ranks[i];
     }
     TSRI_TRY(advance(context, progressed));

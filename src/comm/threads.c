@@ -109,7 +109,7 @@ typedef struct rank_thread {
     pthread_t id;
     bool started;
     tsr_status status;
-    int echoed; /* The rank whose failure this one's repeats, or -1. */
+    int relayed_rank; /* The rank whose failure this one's repeats, or -1. */
     char message[TSRI_MESSAGE_BYTES];
 } rank_thread;
 
@@ -120,7 +120,7 @@ static void finish_rank(rank_thread *thread, tsr_status status)
     if (status != TSR_OK) {
         (void)atomic_compare_exchange_strong(&thread->launch->first_failed, &(int){-1},
                                              context->rank);
-        thread->echoed = status == TSR_ERR_PEER ? context->health.echoed : -1;
+        thread->relayed_rank = status == TSR_ERR_PEER ? context->health.relayed_rank : -1;
         (void)snprintf(thread->message, sizeof thread->message, "%s", tsr_last_error());
         tsr_context_abort(context, thread->message);
     }
@@ -131,8 +131,8 @@ static void finish_rank(rank_thread *thread, tsr_status status)
 static tsr_status report_cause(const rank_thread *threads, int first_failed)
 {
     const rank_thread *cause = &threads[first_failed];
-    if (cause->echoed >= 0 && threads[cause->echoed].status != TSR_OK)
-        cause = &threads[cause->echoed];
+    if (cause->relayed_rank >= 0 && threads[cause->relayed_rank].status != TSR_OK)
+        cause = &threads[cause->relayed_rank];
     return tsr_fail(cause->status, "%s", cause->message);
 }
 

@@ -74,7 +74,7 @@ static tsr_status share_failure(const tsri_control *voters, int failed_rank, con
         first = *own;
     TSRI_TRY(tsri_control_broadcast(voters, failed_rank, &first, sizeof first));
     ballot->first_failure = first.status;
-    voters->context->health.echoed = failed_rank;
+    voters->context->health.relayed_rank = failed_rank;
     return tsri_fail(TSR_ERR_PEER, "rank %d failed: %s", failed_rank, first.message);
 }
 

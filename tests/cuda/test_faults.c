@@ -18,7 +18,7 @@
 enum {
     RANKS = 4,
     CULPRIT = 2,
-    PATIENCE_SECONDS = 30, /* The deadline, unless one is meant to pass. */
+    DEADLINE_SECONDS = 30, /* The deadline, unless one is meant to pass. */
     SHORT_DEADLINE_NS = 200000000
 };
 
@@ -66,7 +66,7 @@ typedef struct outcome {
 typedef struct actor {
     const route *route;
     fault fault;
-    outcome *board; /* By rank, shared. */
+    outcome *outcomes; /* By rank, shared. */
     int rank;
     tsr_context *context;
     exercise moves[2];
@@ -84,9 +84,9 @@ static void require(const actor *a, bool holds, const char *what)
 
 static void meet(const actor *a, int stage)
 {
-    a->board[a->rank].stage = stage;
+    a->outcomes[a->rank].stage = stage;
     for (int rank = 0; rank < RANKS; rank++)
-        while (a->board[rank].stage < stage)
+        while (a->outcomes[rank].stage < stage)
             usleep(1000);
 }
 
@@ -99,7 +99,7 @@ static tsr_status play(actor *a)
             a->context, 1, &e->move, &e->buffers,
             &(tsr_reshard_opts){sizeof(tsr_reshard_opts), .memory = TSR_MEMORY_CUDA});
     if (guilty && a->fault == KILL) {
-        a->board[a->rank].stage = INT32_MAX;
+        a->outcomes[a->rank].stage = INT32_MAX;
         (void)raise(SIGKILL);
     }
     if (guilty && a->fault == STALL)
@@ -111,7 +111,7 @@ static void *live(void *user)
 {
     static const exercise_spec specs[] = {{"S0", "S1", 64, 0, false}, {"S0", "R", 64, 0, false}};
     actor *a = user;
-    outcome *own = &a->board[a->rank];
+    outcome *own = &a->outcomes[a->rank];
     tsr_cuda_opts cuda = a->route->cuda;
     cuda.struct_size = sizeof cuda;
     cuda.choose_device = true;
@@ -164,10 +164,10 @@ static void live_as_threads(actor a, const tsr_context_opts *opts)
 static void live_as_child(actor a, const sockets *all, const char *directory)
 {
     tsr_context_opts opts = {.struct_size = sizeof opts,
-                             .timeout_seconds = PATIENCE_SECONDS,
+                             .timeout_seconds = DEADLINE_SECONDS,
                              .no_peer_memory = a.route->apart,
                              .trace_dir = directory};
-    alarm(2 * PATIENCE_SECONDS);
+    alarm(2 * DEADLINE_SECONDS);
     if (a.route->threads) {
         live_as_threads(a, &opts);
     } else {
@@ -203,12 +203,12 @@ static void judge_errors(const actor *a)
     tsr_status first = a->route->first[a->fault];
     bool relays = !a->route->apart && a->fault != OTHER_LAYOUT;
     for (int rank = 0; rank < RANKS; rank++) {
-        const outcome *got = &a->board[rank];
+        const outcome *got = &a->outcomes[rank];
         bool named = strstr(got->message, "rank 2") || strstr(got->message, "ranks 2") ||
                      strstr(got->message, ", 2");
         if (rank != CULPRIT &&
             ((got->status != first && !(relays && got->status == TSR_ERR_PEER)) ||
-             (a->route->names_culprit_itself && !named) || got->seconds > PATIENCE_SECONDS / 2.0))
+             (a->route->names_culprit_itself && !named) || got->seconds > DEADLINE_SECONDS / 2.0))
             fail_msg("fault %d, rank %d, after %g s: %s: %s", a->fault, rank, got->seconds,
                      tsr_status_name(got->status), got->message);
     }
@@ -231,13 +231,13 @@ static void check_route(void **state)
     actor a = {.route = *state};
     for (a.fault = 0; a.fault < FAULTS && a.route->first[a.fault] != TSR_OK; a.fault++) {
         test_path directory = test_make_directory();
-        a.board = mmap(NULL, RANKS * sizeof *a.board, PROT_READ | PROT_WRITE,
-                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-        assert_true(a.board != MAP_FAILED);
+        a.outcomes = mmap(NULL, RANKS * sizeof *a.outcomes, PROT_READ | PROT_WRITE,
+                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        assert_true(a.outcomes != MAP_FAILED);
         play_in_children(a, directory.text);
         judge_errors(&a);
         judge_trace(&a, directory.text);
-        munmap(a.board, RANKS * sizeof *a.board);
+        munmap(a.outcomes, RANKS * sizeof *a.outcomes);
         test_remove_directory(directory.text);
     }
 }

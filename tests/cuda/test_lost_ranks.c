@@ -15,7 +15,7 @@
 enum {
     RANKS = 4,
     CULPRIT = 2,
-    PATIENCE_SECONDS = 40 /* The deadline, unless one is meant to pass. */
+    DEADLINE_SECONDS = 40 /* The deadline, unless one is meant to pass. */
 };
 
 typedef struct script {
@@ -148,7 +148,7 @@ static void give_up(const script *s)
 static void stay(const script *s)
 {
     warm_up(s);
-    emu_set_deadlock_seconds(10 * PATIENCE_SECONDS);
+    emu_set_deadlock_seconds(10 * DEADLINE_SECONDS);
     shorten_deadline();
     if (rank != CULPRIT) {
         exercise_close(&move);
@@ -182,12 +182,12 @@ static const script scripts[] = {
 static void live(const script *s, const sockets *all)
 {
     tsr_context_opts opts = {.struct_size = sizeof opts,
-                             .timeout_seconds = PATIENCE_SECONDS,
+                             .timeout_seconds = DEADLINE_SECONDS,
                              .ranks_per_node = s->ranks_per_node};
     tsr_transport transport = sockets_transport(all, rank, false);
     notices_add(&transport);
-    alarm(PATIENCE_SECONDS / 2);
-    emu_set_deadlock_seconds(PATIENCE_SECONDS / 4.0);
+    alarm(DEADLINE_SECONDS / 2);
+    emu_set_deadlock_seconds(DEADLINE_SECONDS / 4.0);
     REQUIRE(tsr_context_create(&transport, &opts, &context) == TSR_OK);
     s->play(s);
     stages[rank] = INT32_MAX;

@@ -113,6 +113,30 @@ static tsr_status skip_a_run(actor *a)
     return TSR_OK;
 }
 
+/* Under a scratch limit a run is many launches. The host blocks in one of them, behind the run's
+ * own first transfer. With the variant the culprit aborts, long before the deadline. */
+static tsr_status fill_the_launch_queue(actor *a)
+{
+    exercise_close(&a->move);
+    TSRI_TRY(exercise_open(&a->move, a->context, (exercise_spec){"S0", "S1", 384, 16384, false}));
+    TSRI_TRY(exercise_run(&a->move, 1, a->stream));
+    emu_set_abort_releases_peers(false);
+    meet(a);
+    if (a->rank == CULPRIT && a->script->variant) {
+        usleep(SHORT_DEADLINE_US);
+        tsr_context_abort(a->context, "loss is NaN");
+    } else if (a->rank != CULPRIT) {
+        if (!a->script->variant)
+            shorten_deadline(a);
+        emu_set_launch_queue_depth(4);
+        EXPECT(start(a) != TSR_OK);
+        EXPECT(says(a->script->variant ? "loss is NaN" : "0.4 s waiting for the device"));
+        EXPECT(says(a->script->variant ? "rank 2 failed" : "no answer from rank 2"));
+    }
+    meet(a);
+    return TSR_OK;
+}
+
 static tsr_status abort_beside_a_run(actor *a)
 {
     cudaGraph_t graph;
@@ -173,6 +197,28 @@ static tsr_status queue_behind_a_long_kernel(actor *a)
     TSRI_TRY(tsr_executor_wait(a->move.executor));
     (void)cudaFreeHost(flags);
     return exercise_check(&a->move, 5, a->stream);
+}
+
+/* The caller's kernel does not end, as its own collective would not after a rank's death. On this
+ * stream, transfers run on Tessera's side stream. */
+static tsr_status time_out_behind_a_stuck_kernel(actor *a)
+{
+    int *flags;
+    EXPECT(cudaMallocHost((void **)&flags, 2 * sizeof *flags) == cudaSuccess);
+    flags[0] = 0;
+    meet(a);
+    shorten_deadline(a);
+    EXPECT(probe_handshake(&flags[0], &flags[1], 1, cudaStreamPerThread) == cudaSuccess);
+    emu_reset_thread_counters();
+    tsr_status status = tsr_executor_start(a->move.executor, &a->move.buffers, cudaStreamPerThread);
+    if (status == TSR_OK)
+        status = tsr_executor_wait(a->move.executor);
+    bool waited_for_device = emu_thread_counters().host_waits > 0;
+    __atomic_store_n(&flags[0], 1, __ATOMIC_RELEASE);
+    EXPECT(status != TSR_OK && says("timed out after 0.4 s") && !waited_for_device);
+    EXPECT(cudaStreamSynchronize(cudaStreamPerThread) == cudaSuccess);
+    (void)cudaFreeHost(flags);
+    return TSR_OK;
 }
 
 /* Rank 0's run cannot end before its capture does, so its watchdog asks about it throughout. */
@@ -271,10 +317,13 @@ static const script scripts[] = {
     {"so has a first connection", skip_a_run, .cold = true, .variant = 1},
     {"so has a run on a borrowed communicator", skip_a_run, .borrows = true, .variant = 1},
     {"so has its first connection", skip_a_run, true, true, 1},
+    {"so has a run that fills the launch queue", .play = fill_the_launch_queue},
+    {"a peer's failure frees that queue", fill_the_launch_queue, .variant = 1},
     {"a peer's failure frees the stream", .play = abort_beside_a_run},
     {"a peer's failure ends a replay", abort_beside_a_run, .variant = 1},
     {"an asynchronous error frees the streams", .play = break_a_run},
     {"time behind the caller's kernel does not count", .play = queue_behind_a_long_kernel},
+    {"but a wait behind it has a deadline", .play = time_out_behind_a_stuck_kernel},
     {"the watchdog spoils no capture", .play = capture_beside_a_run},
     {"nor does a refused call", .play = refuse_an_uncached_call_in_a_capture},
     {"the watchdog sleeps when idle", .play = sleep_when_idle},
@@ -323,6 +372,7 @@ static void check_script(void **state)
     }
     if (actors->script->borrows)
         succeeds(ncclGetUniqueId(&id));
+    emu_set_abort_releases_peers(true);
     int64_t objects = emu_live_objects();
     tsr_status status = tsr_launch_threads(RANKS, &opts, live, actors);
     for (int rank = 0; rank < RANKS; rank++)
@@ -360,18 +410,58 @@ static void a_rank_that_cannot_join_releases_the_others(void **state)
 {
     (void)state;
     int64_t objects = emu_live_objects();
+    tsr_context_opts opts = {.struct_size = sizeof opts, .timeout_seconds = 20};
     emu_set_deadlock_seconds(600);
-    emu_fail_next_nccl_init(1);
-    assert_ok(
-        tsr_launch_threads(2, &(tsr_context_opts){sizeof(tsr_context_opts), .timeout_seconds = 20},
-                           enable_twice, NULL));
+    for (int late = 0; late < 2; late++) {
+        emu_fail_next_nccl_init(1, late);
+        assert_ok(tsr_launch_threads(2, &opts, enable_twice, NULL));
+        assert_int_equal(emu_live_objects(), objects);
+    }
+}
+
+static const tsri_services *services;
+static atomic_bool rank_0_has_failed;
+
+static tsr_status broadcast_and_stall(const tsri_control *control, int root, void *data,
+                                      size_t bytes)
+{
+    tsr_status status = services->broadcast(control, root, data, bytes);
+    while (!rank_0_has_failed)
+        usleep(1000);
+    return status;
+}
+
+/* Rank 1 has been told where the ranks' events are, and stalls until rank 0 has given them up. */
+static tsr_status enable_events_slowly(tsr_context *context, void *slow_services)
+{
+    tsri_services *slow = slow_services;
+    if (tsr_context_rank(context) == 1) {
+        services = context->services;
+        *slow = *services;
+        slow->broadcast = broadcast_and_stall;
+        context->services = slow;
+    } else {
+        context->timeout_ns = INT64_C(2000000000);
+    }
+    tsr_status status = tsr_context_enable_cuda(context, NULL);
+    rank_0_has_failed = true;
+    EXPECT(tsr_context_rank(context) == 1 || (status != TSR_OK && says("waiting for rank 1")));
+    return TSR_OK;
+}
+
+static void events_outlast_a_failed_rank_0(void **state)
+{
+    (void)state;
+    tsri_services slow;
+    int64_t objects = emu_live_objects();
+    assert_ok(tsr_launch_threads(2, NULL, enable_events_slowly, &slow));
     assert_int_equal(emu_live_objects(), objects);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_old_nccl_is_refused),
+        cmocka_unit_test(an_old_nccl_is_refused), cmocka_unit_test(events_outlast_a_failed_rank_0),
         cmocka_unit_test(a_rank_that_cannot_join_releases_the_others)};
     emu_set_deadlock_seconds(5);
     int failures = RUN_TABLE(scripts, check_script);

@@ -44,8 +44,9 @@ void emu_seed(uint64_t seed);
  * NULL withdraws the request. Returns whether the previous request was still waiting. */
 bool emu_fail_call(const char *prefix, int skip);
 
-/* The next ncclCommInitRankConfig() for this rank fails, on whichever thread it is called. */
-void emu_fail_next_nccl_init(int rank);
+/* The next ncclCommInitRankConfig() for this rank fails, on whichever thread it is called. If
+ * `late`, it gives a handle first, and fails where it would have joined the other ranks. */
+void emu_fail_next_nccl_init(int rank, bool late);
 
 /* The next NCCL operation that this thread issues never ends, and raises an asynchronous error. */
 void emu_break_next_nccl_operation(void);
@@ -55,6 +56,10 @@ void emu_set_nccl_version(int code);
 
 /* By default an aborted NCCL kernel releases its peers with garbage. Otherwise they hang. */
 void emu_set_abort_releases_peers(bool releases);
+
+/* From now on this thread's kernel launches block while its device has this much unfinished work,
+ * as CUDA's do at about a thousand. 0, the default, sets no limit. */
+void emu_set_launch_queue_depth(int depth);
 
 /* How long nothing may move before a wait is reported as a deadlock. */
 void emu_set_deadlock_seconds(double seconds);

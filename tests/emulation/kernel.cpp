@@ -165,6 +165,10 @@ cudaError_t launch(const cudaLaunchConfig_t &config, void (*entry)(const void *)
             return cudaErrorInvalidConfiguration;
         if (config.dynamicSmemBytes != 0)
             fatal("dynamic shared memory is not emulated");
+        size_t depth = stream->position.capture ? 0 : host_thread.launch_queue_depth;
+        auto has_room = [&] { return !depth || outstanding(stream->device).size() < depth; };
+        if (!run_until(has_room, "a launch into a full queue"))
+            return cudaErrorLaunchTimeout;
         Grid work = {config.gridDim, config.blockDim, stream->device, entry, {}, false, 0, {}};
         work.arguments.resize(bytes / sizeof(ArgumentLine) + 1);
         memcpy(work.arguments.data(), arguments, bytes);
@@ -188,6 +192,11 @@ void yield_thread()
 }
 
 } // namespace emu
+
+void emu_set_launch_queue_depth(int depth)
+{
+    emu::host_thread.launch_queue_depth = depth;
+}
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func)
 {

@@ -18,6 +18,7 @@ std::map<ncclComm_t, Comm> communicators;
 std::vector<std::weak_ptr<ncclComm>> retired;
 std::atomic<int> chosen_version;
 std::atomic<int> failing_rank = -1;
+std::atomic<bool> fails_late;
 /* Files that this process keeps open for ranks that have yet to join. */
 std::vector<SharedFile> hosted_files;
 thread_local char last_error[256];
@@ -245,8 +246,9 @@ void emu_set_nccl_version(int code)
     chosen_version = code;
 }
 
-void emu_fail_next_nccl_init(int rank)
+void emu_fail_next_nccl_init(int rank, bool late)
 {
+    fails_late = late;
     failing_rank = rank;
 }
 
@@ -275,13 +277,19 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
             return nccl_fail(ncclUnhandledCudaError, "no driver, or a capture is open");
         if (nranks > max_ranks || rank < 0 || rank >= nranks)
             return nccl_fail(ncclInvalidArgument, "invalid rank %d of %d", rank, nranks);
-        if (int wanted = rank; failing_rank.compare_exchange_strong(wanted, -1))
+        int wanted = rank;
+        bool fails = failing_rank.compare_exchange_strong(wanted, -1);
+        Job fail = [rank] {
             return nccl_fail(ncclSystemError, "injected failure of rank %d", rank);
+        };
+        if (fails && !fails_late)
+            return fail();
         SharedFile file;
         memcpy(&file, &commId, sizeof file);
         Comm made = new_comm(rank, nranks, host_thread.device, is_blocking(config, true));
         *comm = made.get();
-        return start_job(made, [made, file] { return join(*made, file); });
+        return start_job(
+            made, fails ? fail : [made, file] { return join(*made, file); });
     });
 }
 

@@ -28,6 +28,7 @@ struct HostThread {
     cudaError_t last_error;
     emu_counters counters;
     bool in_host_function;
+    size_t launch_queue_depth;
 };
 
 extern thread_local HostThread host_thread;

@@ -25,6 +25,7 @@ if(NOT TESSERA_SANITIZE) # A sanitizer takes address space and file descriptors 
 endif()
 tessera_test(first_failure test_first_failure.c)
 tessera_test(many_ranks test_many_ranks.c)
+tessera_test(notices test_notices.c)
 tessera_test(failed_allocations test_memory.c sockets.c)
 tessera_fails_allocations(failed_allocations)
 tessera_test(failed_creation test_creation.c sockets.c)

@@ -37,7 +37,7 @@ typedef enum request {
 
 struct actor {
     const fault *fault;
-    board *board;
+    shared_results *results;
     int rank;
     bool guilty;
     tsr_context *context;
@@ -48,12 +48,13 @@ struct actor {
     void *source;
 };
 
-board *board_map(const char *directory)
+shared_results *results_map(const char *directory)
 {
-    int fd = open(test_join(directory, "board").text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    void *mapped = fd < 0 || ftruncate(fd, sizeof(board)) != 0
-                       ? MAP_FAILED
-                       : mmap(NULL, sizeof(board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int fd = open(test_join(directory, "results").text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    void *mapped =
+        fd < 0 || ftruncate(fd, sizeof(shared_results)) != 0
+            ? MAP_FAILED
+            : mmap(NULL, sizeof(shared_results), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (fd >= 0)
         close(fd);
     return mapped == MAP_FAILED ? NULL : mapped;
@@ -63,14 +64,14 @@ static void await_others(const actor *a, stage wanted)
 {
     int64_t deadline = tsri_now_ns() + (int64_t)(2e9 * LONG_TIMEOUT_SECONDS);
     for (int rank = 0; rank < RANKS; rank++)
-        while (rank != a->rank && a->board->ranks[rank].stage < (int)wanted &&
+        while (rank != a->rank && a->results->ranks[rank].stage < (int)wanted &&
                tsri_now_ns() < deadline)
             usleep(1000);
 }
 
 static void meet(const actor *a, stage reached)
 {
-    a->board->ranks[a->rank].stage = (int)reached;
+    a->results->ranks[a->rank].stage = (int)reached;
     await_others(a, reached);
 }
 
@@ -272,7 +273,7 @@ static tsr_status is_killed(actor *a)
     TSRI_TRY(a->fault->variant ? start_in_turn(a) : a->guilty ? TSR_OK : reshard(a, USUAL));
     if (!a->guilty)
         return TSR_OK;
-    a->board->ranks[a->rank].stage = DEAD;
+    a->results->ranks[a->rank].stage = DEAD;
     return raise(SIGKILL) ? TSR_ERR_SYSTEM : TSR_OK;
 }
 
@@ -414,10 +415,10 @@ static tsr_status live(actor *a, outcome *result)
 void fault_play(const fault *f, const tsr_context_opts *opts, int rank, context_maker make,
                 void *user)
 {
-    actor a = {f, board_map(opts->trace_dir), rank, .guilty = rank == CULPRIT};
-    if (!a.board)
+    actor a = {f, results_map(opts->trace_dir), rank, .guilty = rank == CULPRIT};
+    if (!a.results)
         return;
-    outcome *result = &a.board->ranks[rank];
+    outcome *result = &a.results->ranks[rank];
     tsr_status status = describe_moves(&a);
     meet(&a, ARRIVED);
     if (status != TSR_OK || make(opts, user, &a.context) != TSR_OK || live(&a, result) != TSR_OK)
@@ -431,5 +432,5 @@ void fault_play(const fault *f, const tsr_context_opts *opts, int rank, context_
     }
     result->finished = true;
     result->stage = DEAD;
-    munmap(a.board, sizeof *a.board);
+    munmap(a.results, sizeof *a.results);
 }

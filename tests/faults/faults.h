@@ -26,9 +26,9 @@ typedef struct outcome {
 } outcome;
 
 /* A mapped file through which ranks, whatever their transport, keep step and report. */
-typedef struct board {
+typedef struct shared_results {
     outcome ranks[RANKS];
-} board;
+} shared_results;
 
 /* What the ranks have besides messages. */
 typedef enum reach {
@@ -65,7 +65,7 @@ extern const size_t fault_count;
 typedef tsr_status (*context_maker)(const tsr_context_opts *opts, void *user, tsr_context **out);
 
 /* Makes the file if need be. NULL on failure. */
-board *board_map(const char *directory);
+shared_results *results_map(const char *directory);
 
 static inline expectation fault_expectation(const fault *f, reach r)
 {

@@ -12,7 +12,7 @@
 enum {
     RANKS = 3,
     CULPRIT = 1,
-    PATIENCE_SECONDS = 10
+    DEADLINE_SECONDS = 10
 };
 
 typedef struct setup {
@@ -39,7 +39,7 @@ static attempt sound_attempt(const setup *s)
 {
     return (attempt){.setup = s,
                      .opts = {.struct_size = sizeof(tsr_context_opts),
-                              .timeout_seconds = PATIENCE_SECONDS,
+                              .timeout_seconds = DEADLINE_SECONDS,
                               .no_peer_memory = s->no_peer_memory}};
 }
 
@@ -57,7 +57,7 @@ static tsr_status create(const sockets *all, int rank, const attempt *a)
 static void be_other_rank(const sockets *all, int rank, const attempt *culprits)
 {
     spare_this_thread();
-    alarm(2 * PATIENCE_SECONDS); /* An all_gather has no deadline. */
+    alarm(2 * DEADLINE_SECONDS); /* An all_gather has no deadline. */
     attempt own = culprits->all_are_guilty ? *culprits : sound_attempt(culprits->setup);
     tsr_status status = create(all, rank, &own);
     bool explained = strstr(tsr_last_error(), culprits->reason) &&

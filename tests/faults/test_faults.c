@@ -110,7 +110,7 @@ static bool names_culprit(const char *message)
 
 /* With peer memory or notices, a rank may hear of the error from another before it meets it itself.
  */
-static void judge_errors(const fault *f, const board *results, double timeout)
+static void judge_errors(const fault *f, const shared_results *results, double timeout)
 {
     expectation wanted = fault_expectation(f, transport.reach);
     for (int rank = 0; rank < RANKS; rank++) {
@@ -165,7 +165,7 @@ static void check_fault(void **state)
         play_on_threads(f, opts);
     else if (!transport.mpi)
         play_on_processes(f, opts);
-    board *results = board_map(directory.text);
+    shared_results *results = results_map(directory.text);
     assert_non_null(results);
     judge_errors(f, results, opts.timeout_seconds);
     munmap(results, sizeof *results);

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include <tessera/mpi.h>
 
@@ -14,12 +15,14 @@ enum {
 static int level;
 static pthread_t main_thread;
 static atomic_int callers;
+static atomic_int calls;
 
 /* Through MPI's profiling interface, these take the place of the functions that Tessera calls. */
 static void enter(void)
 {
     expect(level >= MPI_THREAD_SERIALIZED || pthread_equal(pthread_self(), main_thread));
     expect(callers++ == 0 || level == MPI_THREAD_MULTIPLE);
+    calls++;
     sched_yield();
 }
 
@@ -40,6 +43,8 @@ WATCH(MPI_Isend, (const void *d, int n, MPI_Datatype t, int p, int g, MPI_Comm c
 WATCH(MPI_Irecv, (void *d, int n, MPI_Datatype t, int p, int g, MPI_Comm c, MPI_Request *r),
       (d, n, t, p, g, c, r))
 WATCH(MPI_Test, (MPI_Request *r, int *done, MPI_Status *s), (r, done, s))
+WATCH(MPI_Improbe, (int p, int g, MPI_Comm c, int *found, MPI_Message *m, MPI_Status *s),
+      (p, g, c, found, m, s))
 WATCH(MPI_Cancel, (MPI_Request *r), (r))
 WATCH(MPI_Comm_idup, (MPI_Comm c, MPI_Comm *copy, MPI_Request *r), (c, copy, r))
 WATCH(MPI_Comm_free, (MPI_Comm *c), (c))
@@ -198,6 +203,32 @@ static void two_contexts_work_at_once(void)
         expect(pthread_join(threads[i], NULL) == 0);
 }
 
+/* So the caller's own MPI calls may run beside it, at any level. */
+static void a_slow_wait_on_one_node_calls_no_mpi(void)
+{
+    tsr_context *context = open_context(MPI_COMM_WORLD, 0);
+    int before = calls;
+    if (tsr_context_rank(context) == 0)
+        usleep(100000);
+    expect_ok(tsr_context_barrier(context));
+    expect(calls == before);
+    tsr_context_destroy(context);
+}
+
+/* As a program's destructors may do. */
+static void contexts_outlive_mpi(void)
+{
+    tsr_context *aborted = open_context(MPI_COMM_WORLD, 1);
+    tsr_context *used = open_context(MPI_COMM_WORLD, 1);
+    expect(MPI_Finalize() == MPI_SUCCESS);
+    int before = calls;
+    tsr_context_abort(aborted, "the program is ending");
+    expect_refused(tsr_context_barrier(used), TSR_ERR_INVALID, "finalised");
+    tsr_context_destroy(aborted);
+    tsr_context_destroy(used);
+    expect(calls == before);
+}
+
 int main(int argc, char **argv)
 {
     expect(argc == 2);
@@ -211,5 +242,7 @@ int main(int argc, char **argv)
         only_the_main_thread_calls_mpi();
     else
         two_contexts_work_at_once();
-    return MPI_Finalize();
+    a_slow_wait_on_one_node_calls_no_mpi();
+    contexts_outlive_mpi();
+    return 0;
 }

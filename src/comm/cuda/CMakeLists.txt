@@ -3,7 +3,7 @@ add_library(tessera_cuda_objects OBJECT device.c enable.c events.c ipc.c watchdo
 target_link_libraries(tessera_cuda_objects PUBLIC tessera_cuda_batch Threads::Threads
                       ${CMAKE_DL_LIBS})
 if(TESSERA_HAVE_NCCL)
-  target_sources(tessera_cuda_objects PRIVATE communicators.c errand.c nccl_context.c nccl_net.c)
+  target_sources(tessera_cuda_objects PRIVATE async_call.c communicators.c nccl_context.c nccl_net.c)
 else()
   target_sources(tessera_cuda_objects PRIVATE no_nccl.c)
 endif()

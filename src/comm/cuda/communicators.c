@@ -1,5 +1,5 @@
 /* Making, watching and ending NCCL communicators. Tessera's own are blocking, since a non-blocking
- * one starts a thread for every launch. Errands and the watchdog keep their deadlines. */
+ * one starts a thread for every launch. Other threads keep their deadlines. */
 #include "comm/cuda/communicators.h"
 
 #include <sched.h>
@@ -13,11 +13,12 @@
 enum {
     MOST_COMMUNICATORS = 16, /* Each holds device memory. Later groups use send and receive. */
     YIELD_NS = 2000000,
-    LAUNCH_PATIENCE_NS = 100000000,
-    ABORT_PATIENCE_NS = 2000000000
+    INIT_VOTE_NS = 100000000,
+    LAUNCH_GRACE_NS = 100000000,
+    ABORT_TIMEOUT_NS = 2000000000
 };
 
-#define DESTROY_PATIENCE_NS INT64_C(10000000000)
+#define DESTROY_TIMEOUT_NS INT64_C(10000000000)
 
 const bool tsri_nccl_is_built = true;
 
@@ -50,8 +51,8 @@ static tsr_status time_out(int64_t timeout_ns, const char *action)
                      (double)timeout_ns / 1e9, action);
 }
 
-tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
-                            int64_t timeout_ns, const tsri_nccl *nccl)
+tsr_status tsri_nccl_wait(ncclResult_t result, ncclComm_t comm, const char *action,
+                          int64_t timeout_ns, const tsri_nccl *nccl)
 {
     for (int64_t start = tsri_now_ns(); result == ncclInProgress; result = tsri_nccl_state(comm)) {
         int64_t waited = tsri_now_ns() - start;
@@ -129,21 +130,38 @@ static tsr_status prepare_id(tsri_nccl *nccl, bool is_root, ncclUniqueId *id)
     return is_root ? tsri_nccl_status(ncclGetUniqueId(id), "make a unique id") : TSR_OK;
 }
 
-static tsr_status await_making(tsri_nccl *nccl, const tsri_group *group, const tsri_errand *maker,
-                               ncclComm_t comm)
+static tsr_status poll_init(const tsri_nccl *nccl, const tsri_async_call *init, ncclComm_t comm,
+                            int64_t ns, bool *ready)
 {
-    static const char action[] = "make a communicator";
-    tsr_context *context = nccl->gpu->context;
-    for (int64_t start = tsri_now_ns(); !tsri_errand_wait(maker, YIELD_NS);) {
-        TSRI_TRY(check_not_stopped(nccl));
-        TSRI_TRY(context->services->check_node(context, group, true));
-        TSRI_TRY(context->services->check_members(context, group));
-        if (tsri_now_ns() - start > context->timeout_ns)
-            return time_out(context->timeout_ns, action);
+    TSRI_TRY(check_not_stopped(nccl));
+    if (!tsri_async_wait(init, ns))
+        return TSR_OK;
+    TSRI_TRY(tsri_async_status(init));
+    ncclResult_t state = tsri_nccl_state(comm); /* NCCL_COMM_BLOCKING=0 overrides the mode. */
+    *ready = state == ncclSuccess;
+    if (state == ncclInProgress)
+        (void)nanosleep(&(struct timespec){.tv_nsec = YIELD_NS}, NULL);
+    return tsri_nccl_status(state, "make a communicator");
+}
+
+/* Collective. A rank on which NCCL fails leaves the others blocked in NCCL, so the ranks vote again
+ * and again until all are ready. `status` is how the call began. */
+static tsr_status await_init(const tsri_nccl *nccl, const tsri_control *voters, tsr_status status,
+                             const tsri_async_call *init, ncclComm_t comm)
+{
+    const tsr_context *context = nccl->gpu->context;
+    int64_t interval_ns = TSRI_MIN(context->timeout_ns / 4, INIT_VOTE_NS);
+    bool ready = false;
+    for (int64_t start = tsri_now_ns();;) {
+        if (status == TSR_OK && !ready)
+            status = poll_init(nccl, init, comm, interval_ns, &ready);
+        if (status == TSR_OK && !ready && tsri_now_ns() - start > context->timeout_ns)
+            status = time_out(context->timeout_ns, "make a communicator");
+        tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .all_bits = ready};
+        TSRI_TRY(context->services->vote(voters, status, &ballot));
+        if (ballot.all_bits)
+            return TSR_OK;
     }
-    TSRI_TRY(tsri_errand_status(maker));
-    /* NCCL_COMM_BLOCKING=0 overrides the mode. */
-    return tsri_nccl_settle(ncclInProgress, comm, action, context->timeout_ns, nccl);
 }
 
 static tsr_status add_owned(tsri_nccl *nccl, ncclComm_t comm)
@@ -170,23 +188,21 @@ static tsr_status create(tsri_nccl *nccl, const tsri_group *group, ncclComm_t *o
 
     ncclComm_t comm = NULL;
     tsr_status status;
-    tsri_errand *maker =
-        tsri_errand_make(nccl->gpu->ordinal, group->size, &id, index, &status, &comm);
-    if (!maker)
+    tsri_async_call *init =
+        tsri_async_init(nccl->gpu->ordinal, group->size, &id, index, &status, &comm);
+    if (!init)
         status = tsri_fail(TSR_ERR_SYSTEM, "cannot start a thread to make a communicator");
-    status = context->services->vote(&voters, status, NULL);
-    if (status == TSR_OK)
-        status = await_making(nccl, group, maker, comm);
+    status = await_init(nccl, &voters, status, init, comm);
     if (status == TSR_OK)
         status = add_owned(nccl, comm);
     if (status == TSR_OK) {
         *out = comm;
     } else if (comm) { /* At most once: either the context fails, or this is its first. */
-        nccl->discarder = tsri_errand_abort(nccl->gpu->ordinal, 1, &comm, NULL, maker);
-        if (nccl->discarder)
-            tsri_errand_release(nccl->discarder);
+        nccl->init_abort = tsri_async_abort(nccl->gpu->ordinal, 1, &comm, NULL, init);
+        if (nccl->init_abort)
+            tsri_async_allow_free(nccl->init_abort);
     }
-    tsri_errand_drop(maker);
+    tsri_async_release(init);
     return status;
 }
 
@@ -286,8 +302,8 @@ tsr_status tsri_nccl_begin_launch(tsri_nccl *nccl)
 
 tsr_status tsri_nccl_end_launch(tsri_nccl *nccl)
 {
-    tsr_status status = tsri_nccl_settle(ncclGroupEnd(), nccl->comm, "enqueue a transfer",
-                                         nccl->gpu->context->timeout_ns, nccl);
+    tsr_status status = tsri_nccl_wait(ncclGroupEnd(), nccl->comm, "enqueue a transfer",
+                                       nccl->gpu->context->timeout_ns, nccl);
     atomic_fetch_add(&nccl->launches, 1);
     return status != TSR_OK ? status : check_not_stopped(nccl);
 }
@@ -302,11 +318,11 @@ void tsri_nccl_stop(tsri_nccl *nccl)
         tsri_nccl_take_borrowed(nccl->borrowed, nccl->world))
         nccl->taken = nccl->world;
     for (int64_t start = tsri_now_ns();
-         tsri_nccl_current_launch(nccl) && tsri_now_ns() - start < LAUNCH_PATIENCE_NS;)
+         tsri_nccl_current_launch(nccl) && tsri_now_ns() - start < LAUNCH_GRACE_NS;)
         (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-    if (!nccl->aborter && (nccl->owned_count || nccl->taken))
-        nccl->aborter = tsri_errand_abort(nccl->gpu->ordinal, nccl->owned_count, nccl->owned,
-                                          nccl->taken, NULL);
+    if (!nccl->abort && (nccl->owned_count || nccl->taken))
+        nccl->abort =
+            tsri_async_abort(nccl->gpu->ordinal, nccl->owned_count, nccl->owned, nccl->taken, NULL);
     pthread_mutex_unlock(&nccl->lock);
 }
 
@@ -326,45 +342,52 @@ void tsri_nccl_abort(tsri_nccl *nccl)
         return;
     tsri_nccl_stop(nccl);
     pthread_mutex_lock(&nccl->lock);
-    if (nccl->aborter)
-        tsri_errand_release(nccl->aborter);
+    if (nccl->abort)
+        tsri_async_allow_free(nccl->abort);
     else
         abort_here(nccl);
     nccl->owned_count = 0;
     nccl->world = nccl->taken = NULL;
     pthread_mutex_unlock(&nccl->lock);
-    if (nccl->aborter)
-        (void)tsri_errand_wait(nccl->aborter,
-                               TSRI_MIN(nccl->gpu->context->timeout_ns, ABORT_PATIENCE_NS));
-    (void)cudaStreamSynchronize(nccl->side); /* No event covers it, and it uses the scratch. */
+    if (nccl->abort)
+        (void)tsri_async_wait(nccl->abort,
+                              TSRI_MIN(nccl->gpu->context->timeout_ns, ABORT_TIMEOUT_NS));
+}
+
+void tsri_nccl_join_side_stream(tsri_nccl *nccl, void *stream)
+{
+    if (nccl && (cudaEventRecord(nccl->ready, nccl->side) != cudaSuccess ||
+                 cudaStreamWaitEvent(stream, nccl->ready, 0) != cudaSuccess))
+        (void)cudaStreamSynchronize(nccl->side);
 }
 
 /* Finalising waits for this rank's own work, and is worth the deadline unless a peer has failed.
  * Destroying can wait for other ranks for ever, and loses nothing if it is left to end alone. */
-static void close_owned(tsri_nccl *nccl)
+static void destroy_owned(tsri_nccl *nccl)
 {
     const tsr_context *context = nccl->gpu->context;
-    tsri_errand *closer = tsri_errand_close(nccl->gpu->ordinal, nccl->owned_count, nccl->owned);
-    if (!closer) {
+    tsri_async_call *destroy =
+        tsri_async_destroy(nccl->gpu->ordinal, nccl->owned_count, nccl->owned);
+    if (!destroy) {
         abort_here(nccl);
         return;
     }
     for (int64_t start = tsri_now_ns();
-         tsri_errand_is_finalising(closer) && !tsri_errand_wait(closer, YIELD_NS);) {
+         tsri_async_is_finalising(destroy) && !tsri_async_wait(destroy, YIELD_NS);) {
         int64_t waited = tsri_now_ns() - start;
         if (waited > context->timeout_ns ||
-            (waited > ABORT_PATIENCE_NS && tsri_gpu_check_peers(context) != TSR_OK))
+            (waited > ABORT_TIMEOUT_NS && tsri_gpu_check_peers(context) != TSR_OK))
             break;
     }
-    if (!tsri_errand_cancel(closer)) {
-        (void)tsri_errand_wait(closer, TSRI_MIN(context->timeout_ns, DESTROY_PATIENCE_NS));
+    if (!tsri_async_cancel(destroy)) {
+        (void)tsri_async_wait(destroy, TSRI_MIN(context->timeout_ns, DESTROY_TIMEOUT_NS));
     } else {
-        nccl->aborter =
-            tsri_errand_abort(nccl->gpu->ordinal, nccl->owned_count, nccl->owned, NULL, closer);
-        if (nccl->aborter)
-            tsri_errand_release(nccl->aborter);
+        nccl->abort =
+            tsri_async_abort(nccl->gpu->ordinal, nccl->owned_count, nccl->owned, NULL, destroy);
+        if (nccl->abort)
+            tsri_async_allow_free(nccl->abort);
     }
-    tsri_errand_drop(closer);
+    tsri_async_release(destroy);
 }
 
 void tsri_nccl_close(tsri_nccl *nccl)
@@ -376,12 +399,12 @@ void tsri_nccl_close(tsri_nccl *nccl)
     if (atomic_load(&nccl->stopped))
         tsri_nccl_abort(nccl);
     if (nccl->owned_count)
-        close_owned(nccl);
-    tsri_errand *aborters[] = {nccl->aborter, nccl->discarder};
-    for (size_t i = 0; i < TSRI_COUNT(aborters); i++) {
-        if (aborters[i])
-            (void)tsri_errand_wait(aborters[i], nccl->gpu->context->timeout_ns);
-        tsri_errand_drop(aborters[i]);
+        destroy_owned(nccl);
+    tsri_async_call *aborts[] = {nccl->abort, nccl->init_abort};
+    for (size_t i = 0; i < TSRI_COUNT(aborts); i++) {
+        if (aborts[i])
+            (void)tsri_async_wait(aborts[i], nccl->gpu->context->timeout_ns);
+        tsri_async_release(aborts[i]);
     }
     (void)tsr_fail(TSR_OK, "%s", message);
     tsri_nccl_net_finish(nccl);

@@ -4,7 +4,7 @@
 
 #include <nccl.h>
 
-#include "comm/cuda/errand.h"
+#include "comm/cuda/async_call.h"
 #include "comm/cuda/gpu.h"
 
 struct tsri_nccl {
@@ -19,8 +19,8 @@ struct tsri_nccl {
     size_t owned_capacity;
     atomic_bool stopped;            /* No handle may be used in a new call. */
     ncclComm_t taken;               /* The borrowed one, if this context is to abort it. */
-    tsri_errand *aborter;           /* Of all the above. */
-    tsri_errand *discarder;         /* Aborts one that could not be made. */
+    tsri_async_call *abort;         /* Of all the above. */
+    tsri_async_call *init_abort;    /* Aborts one that could not be made. */
     atomic_uint_least64_t launches; /* Odd while the context's thread is inside one. */
 
     tsr_transport transport;
@@ -49,8 +49,8 @@ ncclResult_t tsri_nccl_state(ncclComm_t comm);
 
 /* Waits until the call that gave `result` has ended, which on a non-blocking communicator is
  * later. Gives up at the deadline, or if `nccl`, which may be NULL, is stopped or a peer fails. */
-tsr_status tsri_nccl_settle(ncclResult_t result, ncclComm_t comm, const char *action,
-                            int64_t timeout_ns, const tsri_nccl *nccl);
+tsr_status tsri_nccl_wait(ncclResult_t result, ncclComm_t comm, const char *action,
+                          int64_t timeout_ns, const tsri_nccl *nccl);
 
 /* Fails unless the caller's variable still holds this communicator. */
 tsr_status tsri_nccl_check_borrowed(ncclComm_t *variable, ncclComm_t comm);
@@ -59,7 +59,7 @@ tsr_status tsri_nccl_check_borrowed(ncclComm_t *variable, ncclComm_t comm);
 bool tsri_nccl_take_borrowed(ncclComm_t *variable, ncclComm_t comm);
 
 /* These enclose an NCCL group. Between them every handle stays valid, and a call that blocks is
- * ended by the watchdog. Ending closes the group, and settles `nccl->comm`. */
+ * ended by the watchdog. Ending closes the group, and waits for `nccl->comm`. */
 tsr_status tsri_nccl_begin_launch(tsri_nccl *nccl);
 tsr_status tsri_nccl_end_launch(tsri_nccl *nccl);
 

@@ -52,7 +52,7 @@ static tsr_status allocate(void *self, tsr_memory memory, size_t bytes, void **o
 
 static tsr_status check_transports(const tsri_gpu *gpu)
 {
-    if (atomic_load(&gpu->context->health.alarm) != TSRI_QUIET) /* The context has the cause. */
+    if (atomic_load(&gpu->context->health.state) != TSRI_HEALTHY) /* The context has the cause. */
         return tsri_fail(TSR_ERR_SYSTEM, "the context has failed");
     TSRI_TRY(tsri_nccl_check(gpu->nccl, true));
     return tsri_ipc_check(gpu->ipc);
@@ -223,6 +223,8 @@ static tsr_status end_run(void *self, void *stream, void *opaque)
 {
     tsri_gpu *gpu = self;
     run_event *m = opaque;
+    if (gpu->context->status != TSR_OK && !gpu->capturing)
+        tsri_nccl_join_side_stream(gpu->nccl, stream);
     TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
     m->captured = gpu->capturing;
     if (m->captured && !m->in_graph) {

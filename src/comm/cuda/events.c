@@ -84,14 +84,15 @@ tsr_status tsri_events_open(tsri_gpu *gpu)
         gpu->events = tsri_calloc(1, sizeof *gpu->events + count * sizeof(cudaEvent_t));
         if (gpu->events)
             gpu->events->count = count;
+        /* A rank cannot take its own reference: rank 0 may have failed and freed them by then. */
+        for (int rank = 1; gpu->events && rank < context->size; rank++)
+            tsri_retain(&gpu->events->references);
     }
     tsri_events *shared = gpu->events;
     tsri_control control = tsri_gpu_all_ranks(context);
     TSRI_TRY(context->services->broadcast(&control, 0, &shared, sizeof shared));
     if (!shared)
         return tsri_fail(TSR_ERR_NOMEM, "cannot allocate %zu events", count);
-    if (context->rank != 0) /* Rank 0 holds on to them until the ranks have agreed. */
-        tsri_retain(&shared->references);
     gpu->events = shared;
     gpu->device.uses_peers = true;
     gpu->device.expose = expose;

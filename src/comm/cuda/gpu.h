@@ -83,11 +83,14 @@ uint64_t tsri_nccl_current_launch(const tsri_nccl *nccl);
 void tsri_nccl_stop(tsri_nccl *nccl);
 /* Stops the communicators and frees them. */
 void tsri_nccl_abort(tsri_nccl *nccl);
+/* For a run that has failed halfway: makes its stream follow the transfers that run beside it, and
+ * may still use the scratch. The host does not wait, since they may be behind the caller's work. */
+void tsri_nccl_join_side_stream(tsri_nccl *nccl, void *stream);
 
 /* Starts a thread that takes no signals. */
 bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
 /* Gives such a thread its device, and keeps its calls from spoiling another's capture. */
-void tsri_gpu_adopt_thread(int device);
+void tsri_gpu_init_thread(int device);
 
 /* Where a run lies among those that the watchdog has been given. */
 typedef struct tsri_run_mark {

@@ -14,7 +14,7 @@
 enum {
     SLOT_BYTES = 2 << 20,
     GRANULE_BYTES = 2 << 20, /* Exporting less would expose the allocations beside it. */
-    UNMAP_PATIENCE_NS = 2000000000
+    UNMAP_TIMEOUT_NS = 2000000000
 };
 
 /* For one peer, by tsri_signal. The peer writes `raised` and nothing else. */
@@ -247,7 +247,7 @@ tsr_status tsri_ipc_open(tsri_gpu *gpu, size_t heap_bytes)
 
 static bool peers_unmap_in_time(const tsr_context *context)
 {
-    int64_t deadline = tsri_now_ns() + TSRI_MIN(context->timeout_ns, UNMAP_PATIENCE_NS);
+    int64_t deadline = tsri_now_ns() + TSRI_MIN(context->timeout_ns, UNMAP_TIMEOUT_NS);
     for (int i = 0; i < context->peer_count; i++) {
         while (atomic_load(&context->peers[i].segment->maps_devices)) {
             if (tsri_now_ns() > deadline)

@@ -103,7 +103,7 @@ static tsr_status issue(control_link *c)
                 : ncclRecv(c->device + m->offset, m->bytes, ncclUint8, m->peer, c->comm, c->stream);
     ncclResult_t closed = ncclGroupEnd();
     TSRI_TRY(tsri_nccl_status(result, "pass a message"));
-    TSRI_TRY(tsri_nccl_settle(closed, c->comm, "pass a message", c->timeout_ns, NULL));
+    TSRI_TRY(tsri_nccl_wait(closed, c->comm, "pass a message", c->timeout_ns, NULL));
     return tsri_cuda_status(
         cudaMemcpyAsync(c->pinned, c->device, c->bytes, cudaMemcpyDeviceToHost, c->stream),
         "copy a message");
@@ -121,7 +121,7 @@ static tsr_status test(void *user, void *request, bool *done)
     cudaError_t answer = cudaStreamQuery(c->stream);
     TSRI_TRY(tsri_nccl_check_borrowed(c->variable, c->comm)); /* An abort ends the stream too. */
     if (answer == cudaErrorNotReady)
-        return tsri_nccl_settle(ncclInProgress, c->comm, "pass a message", c->timeout_ns, NULL);
+        return tsri_nccl_wait(ncclInProgress, c->comm, "pass a message", c->timeout_ns, NULL);
     TSRI_TRY(tsri_cuda_status(answer, "pass a message"));
     if (m->target)
         memcpy(m->target, c->pinned + m->offset, m->bytes);

@@ -48,6 +48,12 @@ void tsri_nccl_abort(tsri_nccl *nccl)
     (void)nccl;
 }
 
+void tsri_nccl_join_side_stream(tsri_nccl *nccl, void *stream)
+{
+    (void)nccl;
+    (void)stream;
+}
+
 void tsri_nccl_close(tsri_nccl *nccl)
 {
     (void)nccl;

@@ -15,9 +15,10 @@
 enum {
     RUNS = 64, /* While this many are unfinished, later ones are timed as part of the last. */
     NAME_BYTES = 128,
-    TICK_NS = 10000000,
-    GRAPH_TICK_NS = 100000000,
-    IDLE_TICKS = 20,           /* Before it sleeps, since waking it costs a run a system call. */
+    POLL_NS = 10000000,
+    GRAPH_POLL_NS = 100000000,
+    IDLE_POLLS = 20,           /* Before it sleeps, since waking it costs a run a system call. */
+    HEARTBEAT_NS = 200000000,  /* A host that waits for a peer makes a pass more often. */
     DEATH_GRACE_NS = 500000000 /* A process may exit as soon as it has done its part. */
 };
 
@@ -55,18 +56,19 @@ typedef struct stopwatch {
 } stopwatch;
 
 /* The thread's own. */
-typedef struct patrol {
+typedef struct poll_state {
     int64_t timeout_ns;
-    watched_run suspect;
+    watched_run current;
     stopwatch run;
     stopwatch launch;
+    stopwatch enqueue;
     stopwatch wait;
     stopwatch death;
-} patrol;
+} poll_state;
 
 /* Starts again for a new subject. A subject of 0 is nothing, and gives 0. A long gap counts for
  * less, so that a job that has been suspended does not time out as it wakes. */
-static int64_t elapsed_ns(const patrol *p, stopwatch *watch, uint64_t subject)
+static int64_t elapsed_ns(const poll_state *p, stopwatch *watch, uint64_t subject)
 {
     int64_t now = tsri_now_ns();
     int64_t gap = TSRI_MIN(now - watch->read_ns, p->timeout_ns / 4 + 1);
@@ -86,14 +88,14 @@ bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argum
     return started;
 }
 
-void tsri_gpu_adopt_thread(int device)
+void tsri_gpu_init_thread(int device)
 {
     (void)cudaSetDevice(device);
     (void)cudaThreadExchangeStreamCaptureMode(
         &(enum cudaStreamCaptureMode){cudaStreamCaptureModeRelaxed});
 }
 
-static tsr_status has_passed(cudaEvent_t event, bool *passed)
+static tsr_status query_event(cudaEvent_t event, bool *passed)
 {
     cudaError_t answer = cudaEventQuery(event);
     *passed = answer == cudaSuccess;
@@ -123,90 +125,109 @@ static tsr_status check_transports(const tsri_gpu *gpu)
 }
 
 /* Retires the runs that have ended. Gives the number, from 1, of the oldest that has not, if the
- * host is done with it, and makes that the suspect. */
-static tsr_status find_oldest(tsri_watchdog *w, patrol *p, uint64_t *number)
+ * host is done with it, and makes that the current one. */
+static tsr_status find_oldest(tsri_watchdog *w, poll_state *p, uint64_t *number)
 {
     for (bool ended = true; ended;) {
         pthread_mutex_lock(&w->lock);
         *number = w->first + w->open < w->next ? w->first + 1 : 0;
         if (*number)
-            p->suspect = w->runs[w->first % RUNS];
+            p->current = w->runs[w->first % RUNS];
         pthread_mutex_unlock(&w->lock);
         if (!*number)
             return TSR_OK;
-        TSRI_TRY(has_passed(p->suspect.ended, &ended));
+        TSRI_TRY(query_event(p->current.ended, &ended));
         TSRI_TRY(check_transports(w->gpu)); /* After the query: an error can end a run. */
         TSRI_TRY(ended ? tsri_watchdog_retire(w, *number) : TSR_OK);
     }
     return TSR_OK;
 }
 
-static void suspect_latest(tsri_watchdog *w, patrol *p)
+static void select_latest(tsri_watchdog *w, poll_state *p)
 {
     pthread_mutex_lock(&w->lock);
-    p->suspect = w->open ? w->runs[(w->next - 1) % RUNS] : w->replay;
+    p->current = w->open ? w->runs[(w->next - 1) % RUNS] : w->replay;
     pthread_mutex_unlock(&w->lock);
 }
 
-static tsr_status check_members(const tsr_context *context, patrol *p, uint64_t subject)
+static tsr_status check_members(const tsr_context *context, poll_state *p, uint64_t subject)
 {
-    TSRI_TRY(context->services->check_node(context, p->suspect.group, false));
+    TSRI_TRY(context->services->check_node(context, p->current.group, false));
     if (!elapsed_ns(p, &p->wait, subject)) /* A run that is seen only once costs no system call. */
         return TSR_OK;
-    tsr_status status = context->services->check_node(context, p->suspect.group, true);
+    tsr_status status = context->services->check_node(context, p->current.group, true);
     int64_t dead_ns = elapsed_ns(p, &p->death, status == TSR_OK ? 0 : subject);
     return dead_ns > TSRI_MIN(DEATH_GRACE_NS, p->timeout_ns / 2) ? status : TSR_OK;
 }
 
-/* A failure is about the suspect. While the host enqueues, it keeps its own deadline, except inside
- * NCCL, where a first use of a connection waits for the other end. */
-static tsr_status inspect(tsri_watchdog *w, patrol *p, bool replays)
+/* How long the host has been inside one pass over a run that the device has begun. A long run can
+ * fill CUDA's launch queue, and any call on its stream then blocks until the device moves. */
+static tsr_status time_enqueue(tsri_watchdog *w, poll_state *p, int64_t *ns)
+{
+    pthread_mutex_lock(&w->lock);
+    bool is_oldest = w->open && w->first + 1 == w->next;
+    if (is_oldest)
+        p->current = w->runs[w->first % RUNS];
+    pthread_mutex_unlock(&w->lock);
+    bool running = false;
+    TSRI_TRY(is_oldest ? query_event(p->current.began, &running) : TSR_OK);
+    uint64_t pass = atomic_load_explicit(&w->gpu->context->health.heartbeat, memory_order_relaxed);
+    *ns = elapsed_ns(p, &p->enqueue, running ? pass + 1 : 0);
+    return TSR_OK;
+}
+
+/* A failure is about the current run. While the host enqueues, it keeps its own deadline, except
+ * where it blocks: in NCCL, whose first use of a connection waits for the other end, or in CUDA. */
+static tsr_status poll_once(tsri_watchdog *w, poll_state *p, bool replays)
 {
     tsr_context *context = w->gpu->context;
     uint64_t oldest = 0;
     bool running = false;
+    int64_t enqueue_ns = 0;
     TSRI_TRY(find_oldest(w, p, &oldest));
-    TSRI_TRY(oldest ? has_passed(p->suspect.began, &running) : TSR_OK);
+    TSRI_TRY(oldest ? query_event(p->current.began, &running) : TSR_OK);
+    TSRI_TRY(time_enqueue(w, p, &enqueue_ns));
     int64_t stuck_ns = elapsed_ns(p, &p->run, running ? oldest : 0);
-    int64_t blocked_ns = elapsed_ns(p, &p->launch, tsri_nccl_current_launch(w->gpu->nccl));
-    bool blocked = blocked_ns > 0 && !running;
+    int64_t launch_ns = elapsed_ns(p, &p->launch, tsri_nccl_current_launch(w->gpu->nccl));
+    bool in_nccl = launch_ns > 0 && !running;
+    bool blocked = in_nccl || enqueue_ns > TSRI_MIN(HEARTBEAT_NS, p->timeout_ns / 2);
     if (blocked || (replays && !oldest))
-        suspect_latest(w, p);
-    bool watching = (oldest || blocked || replays) && p->suspect.group;
+        select_latest(w, p);
+    bool watching = (oldest || blocked || replays) && p->current.group;
     bool stuck = watching && (running || blocked);
     atomic_store(&context->health.running,
-                 stuck || (watching && !oldest) ? p->suspect.group : NULL);
+                 stuck || (watching && !oldest) ? p->current.group : NULL);
     if (!watching)
         return TSR_OK;
     if (stuck)
-        context->services->show_device_wait(context, p->suspect.group);
+        context->services->publish_device_wait(context, p->current.group);
     TSRI_TRY(oldest ? TSR_OK : check_transports(w->gpu));
     TSRI_TRY(check_members(context, p, oldest ? oldest : UINT64_MAX));
-    if (TSRI_MAX(stuck_ns, blocked_ns) < p->timeout_ns)
+    if (TSRI_MAX(stuck_ns, TSRI_MAX(launch_ns, enqueue_ns)) < p->timeout_ns)
         return TSR_OK;
     return tsri_fail(TSR_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s", context->rank,
-                     (double)p->timeout_ns / 1e9, running ? "the device" : "NCCL to launch");
+                     (double)p->timeout_ns / 1e9, in_nccl ? "NCCL to launch" : "the device");
 }
 
 /* The node hears first, since the aborts can release its streams on garbage. */
-static void give_up(tsri_gpu *gpu, const watched_run *suspect, tsr_status status)
+static void fail_and_abort(tsri_gpu *gpu, const watched_run *run, tsr_status status)
 {
-    (void)tsr_fail(status, "%s: %s", suspect->name, tsr_last_error());
-    gpu->context->services->raise(gpu->context, status, suspect->group);
+    (void)tsr_fail(status, "%s: %s", run->name, tsr_last_error());
+    gpu->context->services->raise(gpu->context, status, run->group);
     tsri_ipc_abort(gpu->ipc);
     tsri_nccl_stop(gpu->nccl);
 }
 
 /* With the lock held. */
-static void rest(tsri_watchdog *w, int idle_ticks)
+static void wait_for_next_poll(tsri_watchdog *w, int idle_polls)
 {
-    bool failed = atomic_load(&w->gpu->context->health.alarm) != TSRI_QUIET;
-    w->asleep = idle_ticks >= IDLE_TICKS;
+    bool failed = atomic_load(&w->gpu->context->health.state) != TSRI_HEALTHY;
+    w->asleep = idle_polls >= IDLE_POLLS;
     if (failed || (w->asleep && !w->graphs)) {
         pthread_cond_wait(&w->wake, &w->lock);
     } else {
         int64_t ns =
-            tsri_now_ns() + TSRI_MIN(w->asleep ? GRAPH_TICK_NS : TICK_NS, w->timeout_ns / 8);
+            tsri_now_ns() + TSRI_MIN(w->asleep ? GRAPH_POLL_NS : POLL_NS, w->timeout_ns / 8);
         pthread_cond_timedwait(&w->wake, &w->lock,
                                &(struct timespec){ns / 1000000000, ns % 1000000000});
     }
@@ -216,24 +237,24 @@ static void rest(tsri_watchdog *w, int idle_ticks)
 static void *watch(void *argument)
 {
     tsri_watchdog *w = argument;
-    patrol p = {0};
+    poll_state p = {0};
     uint64_t seen = 0;
-    tsri_gpu_adopt_thread(w->gpu->ordinal);
+    tsri_gpu_init_thread(w->gpu->ordinal);
     (void)pthread_setname_np(pthread_self(), "tessera-watch");
     pthread_mutex_lock(&w->lock);
-    for (int idle_ticks = IDLE_TICKS; !w->closing;) {
+    for (int idle_polls = IDLE_POLLS; !w->closing;) {
         bool busy = w->first != w->next || w->capturing || w->next != seen;
-        idle_ticks = busy ? 0 : TSRI_MIN(idle_ticks + 1, IDLE_TICKS);
+        idle_polls = busy ? 0 : TSRI_MIN(idle_polls + 1, IDLE_POLLS);
         seen = w->next;
-        rest(w, idle_ticks);
-        if (w->closing || atomic_load(&w->gpu->context->health.alarm) != TSRI_QUIET)
+        wait_for_next_poll(w, idle_polls);
+        if (w->closing || atomic_load(&w->gpu->context->health.state) != TSRI_HEALTHY)
             continue;
         bool replays = w->graphs > 0;
         p.timeout_ns = w->timeout_ns;
         pthread_mutex_unlock(&w->lock);
-        tsr_status status = inspect(w, &p, replays);
+        tsr_status status = poll_once(w, &p, replays);
         if (status != TSR_OK)
-            give_up(w->gpu, &p.suspect, status);
+            fail_and_abort(w->gpu, &p.current, status);
         pthread_mutex_lock(&w->lock);
     }
     pthread_mutex_unlock(&w->lock);

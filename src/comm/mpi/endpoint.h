@@ -14,7 +14,8 @@ typedef struct tsri_mpi_endpoint {
     bool has_sent;
 } tsri_mpi_endpoint;
 
-/* MPI is called between these two, if the first allows it. The second returns `status`. */
+/* MPI is called between these two. The first refuses a thread that the thread level forbids, and
+ * any once MPI is finalised. The second returns `status`. */
 bool tsri_mpi_enter(const tsri_mpi_endpoint *self);
 tsr_status tsri_mpi_leave(const tsri_mpi_endpoint *self, tsr_status status);
 

@@ -23,7 +23,7 @@ typedef union handle {
 typedef tsri_mpi_endpoint endpoint;
 
 /* Under MPI_THREAD_SERIALIZED, the contexts of all threads take turns. No call waits with it. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t serialized = PTHREAD_MUTEX_INITIALIZER;
 
 static tsr_status check(int code, const char *call)
 {
@@ -55,17 +55,33 @@ static tsr_status check_thread(void *user)
     return may_call(self) ? TSR_OK : refuse_thread(self->thread_level);
 }
 
+/* Any thread may ask. Any other call after MPI_Finalize() ends the process. */
+static bool is_finalised(void)
+{
+    int finalised = 0;
+    MPI_Finalized(&finalised);
+    return finalised != 0;
+}
+
+static tsr_status refuse_call(const endpoint *self)
+{
+    return is_finalised() ? tsri_fail(TSR_ERR_INVALID, "this call needs MPI, which is finalised")
+                          : refuse_thread(self->thread_level);
+}
+
 bool tsri_mpi_enter(const endpoint *self)
 {
+    if (!may_call(self) || is_finalised())
+        return false;
     if (self->thread_level == MPI_THREAD_SERIALIZED)
-        (void)pthread_mutex_lock(&turn);
-    return may_call(self);
+        (void)pthread_mutex_lock(&serialized);
+    return true;
 }
 
 tsr_status tsri_mpi_leave(const endpoint *self, tsr_status status)
 {
     if (self->thread_level == MPI_THREAD_SERIALIZED)
-        (void)pthread_mutex_unlock(&turn);
+        (void)pthread_mutex_unlock(&serialized);
     return status;
 }
 
@@ -75,7 +91,7 @@ static tsr_status send(void *user, int peer, int tag, const void *data, size_t b
 {
     const endpoint *self = user;
     if (!tsri_mpi_enter(self))
-        return refuse_thread(self->thread_level);
+        return refuse_call(self);
     handle h = {0};
     int code = MPI_Isend(data, (int)bytes, MPI_BYTE, peer, tag, self->comm, &h.request);
     *request = h.pointer;
@@ -86,7 +102,7 @@ static tsr_status receive(void *user, int peer, int tag, void *data, size_t byte
 {
     const endpoint *self = user;
     if (!tsri_mpi_enter(self))
-        return refuse_thread(self->thread_level);
+        return refuse_call(self);
     handle h = {0};
     int code = MPI_Irecv(data, (int)bytes, MPI_BYTE, peer, tag, self->comm, &h.request);
     *request = h.pointer;
@@ -97,7 +113,7 @@ static tsr_status test(void *user, void *request, bool *done)
 {
     const endpoint *self = user;
     if (!tsri_mpi_enter(self))
-        return refuse_thread(self->thread_level);
+        return refuse_call(self);
     handle h = {.pointer = request};
     int flag = 0;
     int code = MPI_Test(&h.request, &flag, MPI_STATUS_IGNORE);
@@ -123,9 +139,7 @@ static bool cancel(void *user, void *request)
 static void close_endpoint(void *user)
 {
     endpoint *self = user;
-    int finalised = 0;
-    MPI_Finalized(&finalised);
-    if (!finalised && tsri_mpi_finish_notices(self) && tsri_mpi_enter(self)) {
+    if (tsri_mpi_finish_notices(self) && tsri_mpi_enter(self)) {
         MPI_Comm_free(&self->comm);
         (void)tsri_mpi_leave(self, TSR_OK);
     }
@@ -163,11 +177,9 @@ static tsr_status duplicate(endpoint *self, MPI_Comm comm, double timeout)
 static tsr_status find_thread_level(int *level)
 {
     int initialised = 0;
-    int finalised = 0;
     int is_main = 0;
     MPI_Initialized(&initialised);
-    MPI_Finalized(&finalised);
-    if (!initialised || finalised)
+    if (!initialised || is_finalised())
         return tsri_fail(TSR_ERR_INVALID, "MPI is not initialised");
     MPI_Query_thread(level);
     MPI_Is_thread_main(&is_main);

@@ -15,7 +15,7 @@
 #include <sys/types.h>
 
 #include "base/status.h"
-#include "comm/shm/board.h"
+#include "comm/shm/wait_list.h"
 
 enum {
     TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
@@ -39,7 +39,9 @@ typedef struct tsri_segment {
     /* Final once the state is FAILED: the rank on which the failure began, and its message. */
     alignas(TSRI_LINE) int origin;
     char reason[TSRI_MESSAGE_BYTES];
-    alignas(TSRI_LINE) tsri_board board;
+    uint64_t stuck_group; /* See tsri_cause. */
+    alignas(TSRI_LINE) tsri_wait_list host_wait;
+    tsri_wait_list device_wait;
 } tsri_segment;
 
 typedef struct tsri_slot {
