@@ -1,4 +1,6 @@
-/* MPI is called only as its thread level allows. Usage: test_mpi_threads LEVEL, on 4 ranks. */
+/* MPI is called only as its thread level allows, and not once it is finalised. A context leaves
+ * nothing behind for the next.
+ * Usage: test_mpi_threads LEVEL, on 4 ranks. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -16,6 +18,7 @@ static int level;
 static pthread_t main_thread;
 static atomic_int callers;
 static atomic_int calls;
+static atomic_int frees;
 
 /* Through MPI's profiling interface, these take the place of the functions that Tessera calls. */
 static void enter(void)
@@ -31,6 +34,7 @@ static void enter(void)
     {                                                                                              \
         enter();                                                                                   \
         int code = P##name arguments;                                                              \
+        frees += strcmp(#name, "MPI_Comm_free") == 0;                                              \
         callers--;                                                                                 \
         return code;                                                                               \
     }
@@ -215,6 +219,33 @@ static void a_slow_wait_on_one_node_calls_no_mpi(void)
     tsr_context_destroy(context);
 }
 
+/* The others destroy their contexts, and go on without rank 0. Its notice is on its way by then,
+ * or is sent later. */
+static void a_notice_stays_out_of_the_next_context(bool late)
+{
+    int rank;
+    MPI_Comm others;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_split(MPI_COMM_WORLD, rank > 0 ? 0 : MPI_UNDEFINED, rank, &others);
+    tsr_context *context = open_context(MPI_COMM_WORLD, 1);
+    usleep((rank == 0) == late ? 300000 : 100000);
+    if (rank == 0)
+        tsr_context_abort(context, "rank 0 leaves");
+    tsr_context_destroy(context);
+    if (rank == 0)
+        return;
+    usleep(late ? 400000 : 0);
+    use_and_destroy(open_context(others, 1));
+}
+
+static void old_communicators_are_freed(void)
+{
+    int before = frees;
+    for (int i = 0; i < 100; i++)
+        tsr_context_destroy(open_context(MPI_COMM_SELF, 0));
+    expect(frees - before >= 100 - 64);
+}
+
 /* As a program's destructors may do. */
 static void contexts_outlive_mpi(void)
 {
@@ -243,6 +274,9 @@ int main(int argc, char **argv)
     else
         two_contexts_work_at_once();
     a_slow_wait_on_one_node_calls_no_mpi();
+    a_notice_stays_out_of_the_next_context(false);
+    a_notice_stays_out_of_the_next_context(true);
+    old_communicators_are_freed();
     contexts_outlive_mpi();
     return 0;
 }

@@ -22,7 +22,8 @@ tsr_status tsri_mpi_leave(const tsri_mpi_endpoint *self, tsr_status status);
 /* Sets the callbacks for notices, if this MPI has a tag to spare. `user` is an endpoint. */
 void tsri_mpi_offer_notices(tsr_transport *transport);
 
-/* Gives the last notices a moment to leave. Returns whether the communicator may be freed. */
-bool tsri_mpi_finish_notices(tsri_mpi_endpoint *endpoint);
+/* Gives the last notices a moment to leave, and gives up the communicator. A thread that may not
+ * call MPI leaves it to MPI_Finalize(). */
+void tsri_mpi_close_communicator(tsri_mpi_endpoint *endpoint);
 
 #endif

@@ -135,15 +135,10 @@ static bool cancel(void *user, void *request)
     return flag != 0;
 }
 
-/* A thread that may not call MPI leaves the communicator to MPI_Finalize(). */
 static void close_endpoint(void *user)
 {
-    endpoint *self = user;
-    if (tsri_mpi_finish_notices(self) && tsri_mpi_enter(self)) {
-        MPI_Comm_free(&self->comm);
-        (void)tsri_mpi_leave(self, TSR_OK);
-    }
-    free(self);
+    tsri_mpi_close_communicator(user);
+    free(user);
 }
 
 static tsr_status begin_duplicate(endpoint *self, MPI_Comm comm, handle *request)

@@ -9,7 +9,8 @@
 
 enum {
     NOTICE_TAG = TSRI_TAG_LIMIT,
-    LINGER_NS = 200000000
+    LINGER_NS = 200000000,
+    QUARANTINED = 64 /* MPICH has about 2,000 context ids. */
 };
 
 typedef struct tsri_mpi_notice {
@@ -49,14 +50,14 @@ static void post(tsri_mpi_endpoint *endpoint, int peer, const void *bytes)
     reap(endpoint);
 }
 
-static bool probe(const tsri_mpi_endpoint *endpoint, void *bytes)
+static bool probe(MPI_Comm comm, void *bytes)
 {
     MPI_Message message;
     int found = 0;
     /* A probe may look only at what had arrived before the last call made progress. */
     for (int tries = 0; tries < 2 && !found; tries++)
-        if (MPI_Improbe(MPI_ANY_SOURCE, NOTICE_TAG, endpoint->comm, &found, &message,
-                        MPI_STATUS_IGNORE) != MPI_SUCCESS)
+        if (MPI_Improbe(MPI_ANY_SOURCE, NOTICE_TAG, comm, &found, &message, MPI_STATUS_IGNORE) !=
+            MPI_SUCCESS)
             return false;
     return found &&
            MPI_Mrecv(bytes, TSR_NOTICE_BYTES, MPI_BYTE, &message, MPI_STATUS_IGNORE) == MPI_SUCCESS;
@@ -75,7 +76,7 @@ static bool take_notice(void *user, void *bytes)
 {
     if (!tsri_mpi_enter(user))
         return false;
-    bool taken = probe(user, bytes);
+    bool taken = probe(((const tsri_mpi_endpoint *)user)->comm, bytes);
     (void)tsri_mpi_leave(user, TSR_OK);
     return taken;
 }
@@ -91,9 +92,27 @@ void tsri_mpi_offer_notices(tsr_transport *transport)
     }
 }
 
-/* A notice that nobody took would turn up in a later communicator with the same context id, and
- * upset the order of its messages. So that id is never given back. */
-bool tsri_mpi_finish_notices(tsri_mpi_endpoint *endpoint)
+/* Keeps the communicator, and frees the one that has been kept longest. */
+static void quarantine(MPI_Comm comm)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static MPI_Comm kept[QUARANTINED];
+    static size_t count;
+    (void)pthread_mutex_lock(&lock);
+    MPI_Comm oldest = count < QUARANTINED ? MPI_COMM_NULL : kept[count % QUARANTINED];
+    kept[count++ % QUARANTINED] = comm;
+    (void)pthread_mutex_unlock(&lock);
+    if (oldest == MPI_COMM_NULL)
+        return;
+    for (char bytes[TSR_NOTICE_BYTES]; probe(oldest, bytes);)
+        continue;
+    MPI_Comm_free(&oldest);
+}
+
+/* Open MPI hands a message for a freed communicator to the next one with the same context id, and
+ * upsets the order of that one's messages. So a rank that has sent a notice never gives the id
+ * back. Any other may yet be sent one by a slower rank, and gives the id back much later. */
+void tsri_mpi_close_communicator(tsri_mpi_endpoint *endpoint)
 {
     for (int64_t start = tsri_now_ns(); endpoint->sent && tsri_mpi_enter(endpoint); sched_yield()) {
         reap(endpoint);
@@ -103,7 +122,10 @@ bool tsri_mpi_finish_notices(tsri_mpi_endpoint *endpoint)
             MPI_Request_free(&endpoint->sent->request);
         (void)tsri_mpi_leave(endpoint, TSR_OK);
     }
-    return !endpoint->has_sent;
+    if (endpoint->has_sent || !tsri_mpi_enter(endpoint))
+        return;
+    quarantine(endpoint->comm);
+    (void)tsri_mpi_leave(endpoint, TSR_OK);
 }
 
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
