@@ -14,14 +14,16 @@ typedef struct tsri_mpi_endpoint {
     bool has_sent;
 } tsri_mpi_endpoint;
 
-/* MPI is called between these two, if the first allows it. The second returns `status`. */
+/* MPI is called between these two. The first refuses a thread that the thread level forbids, and
+ * any once MPI is finalised. The second returns `status`. */
 bool tsri_mpi_enter(const tsri_mpi_endpoint *self);
 tsr_status tsri_mpi_leave(const tsri_mpi_endpoint *self, tsr_status status);
 
 /* Sets the callbacks for notices, if this MPI has a tag to spare. `user` is an endpoint. */
 void tsri_mpi_offer_notices(tsr_transport *transport);
 
-/* Gives the last notices a moment to leave. Returns whether the communicator may be freed. */
-bool tsri_mpi_finish_notices(tsri_mpi_endpoint *endpoint);
+/* Gives the last notices a moment to leave, and gives up the communicator. A thread that may not
+ * call MPI leaves it to MPI_Finalize(). */
+void tsri_mpi_close_communicator(tsri_mpi_endpoint *endpoint);
 
 #endif
