@@ -1,7 +1,9 @@
 /* Properties of the traffic of random plans, checked element by element. */
 #include "base/integer.h"
 #include "check/holding.h"
+#include "reshard/lowering.h"
 #include "reshard/random_move.h"
+#include "support/layouts.h"
 #include "support/table.h"
 
 enum {
@@ -133,8 +135,59 @@ static void totals_are_those_of_the_schedules(void **state)
     }
 }
 
+enum {
+    NODE_RANKS = 4,
+    TENSOR_BYTES = 96 * 96 * 4
+};
+
+#define NODE_1 "'ranks': [4, 5, 6, 7], "
+
+/* In each, the ranks of node 1 together import `bytes`. */
+static const struct import {
+    const char *name;
+    const char *from;
+    const char *to;
+    uint64_t bytes;
+} imports[] = {
+    {"from one rank", "'mesh': [1]", NODE_1 "'mesh': [4]", TENSOR_BYTES},
+    {"from shards", "'mesh': [3], 'placements': ['S1']", NODE_1 "'mesh': [4]", TENSOR_BYTES},
+    {"to replicas of shards", "'mesh': [4], 'placements': ['S1']",
+     NODE_1 "'mesh': [2, 2], 'placements': ['R', 'S0']", TENSOR_BYTES},
+    {"an all-gather", "'mesh': [8], 'placements': ['S0']", "'mesh': [8]", TENSOR_BYTES / 2},
+    {"the half that one rank lacks", "'mesh': [2], 'ranks': [0, 4], 'placements': ['S0']",
+     NODE_1 "'mesh': [4]", TENSOR_BYTES / 2},
+};
+
+static uint64_t bytes_from_other_nodes(const tsr_plan *plan, int rank)
+{
+    tsri_schedule schedule;
+    uint64_t bytes = 0;
+    assert_ok(tsri_lower_plan(&(tsri_lowering){.plan = plan, .rank = rank}, &schedule));
+    for (const tsri_stage *stage = schedule.stages; stage; stage = stage->next)
+        for (const tsri_phase *phase = stage->phases; phase; phase = phase->next)
+            for (const tsri_channel *c = phase->inbound; c; c = c->next)
+                for (int i = 0; i < c->peer_count; i++)
+                    bytes += c->peers[i] / NODE_RANKS != rank / NODE_RANKS ? c->bytes : 0;
+    tsri_schedule_finish(&schedule);
+    return bytes;
+}
+
+static void all_ranks_of_a_node_import_equal_shares(void **state)
+{
+    const struct import *c = *state;
+    tsr_move move = {layout_of("[96, 96]", c->from), layout_of("[96, 96]", c->to),
+                     .dtype = TSR_F32};
+    tsr_cost cost;
+    tsr_plan *plan = plan_for(&(struct cluster){.ranks_per_node = NODE_RANKS}, &move, &cost);
+    for (int rank = NODE_RANKS; rank < 2 * NODE_RANKS; rank++)
+        assert_int_equal(bytes_from_other_nodes(plan, rank), c->bytes / NODE_RANKS);
+    tsr_plan_destroy(plan);
+    destroy_move(&move);
+}
+
 int main(void)
 {
     return RUN_TABLE(clusters, ranks_and_nodes_receive_what_they_lack) +
-           RUN_TABLE(clusters, totals_are_those_of_the_schedules);
+           RUN_TABLE(clusters, totals_are_those_of_the_schedules) +
+           RUN_TABLE(imports, all_ranks_of_a_node_import_equal_shares);
 }
