@@ -31,12 +31,12 @@ struct tsri_neighbour {
 };
 
 /* Returns their number. */
-static int list_neighbours(const tsr_context *context, const tsri_group *group, int ranks[2])
+static int list_neighbours(const tsr_context *context, int size, const int *members, int ranks[2])
 {
-    int own = tsri_member_index(group->size, group->members, context->rank);
-    ranks[0] = group->members[(own + 1) % group->size];
-    ranks[1] = group->members[(own + group->size - 1) % group->size];
-    return TSRI_MIN(group->size - 1, 2);
+    int own = tsri_member_index(size, members, context->rank);
+    ranks[0] = members[(own + 1) % size];
+    ranks[1] = members[(own + size - 1) % size];
+    return TSRI_MIN(size - 1, 2);
 }
 
 static tsri_neighbour *find_neighbour(const tsr_context *context, int rank)
@@ -56,7 +56,7 @@ static bool is_reachable(const tsr_context *context, int rank)
 tsr_status tsri_audit_prepare(tsr_context *context, const tsri_group *group)
 {
     int ranks[2];
-    for (int i = list_neighbours(context, group, ranks); i-- > 0;) {
+    for (int i = list_neighbours(context, group->size, group->members, ranks); i-- > 0;) {
         if (!is_reachable(context, ranks[i]) || find_neighbour(context, ranks[i]))
             continue;
         tsri_neighbour *added = tsri_calloc(1, sizeof *added);
@@ -67,6 +67,25 @@ tsr_status tsri_audit_prepare(tsr_context *context, const tsri_group *group)
         context->neighbours = added;
     }
     return TSR_OK;
+}
+
+static uint32_t digest_with(const tsr_context *context, int rank)
+{
+    const tsri_neighbour *n = find_neighbour(context, rank);
+    uint32_t digest = n ? (uint32_t)(n->own[n->calls % DEPTH] >> COUNT_BITS) : 0;
+    /* Without this, a rank that is alone in missing a call would cancel itself out. */
+    uint32_t weight = (uint32_t)tsri_hash(0, (uint64_t)TSRI_MIN(rank, context->rank) << 32 |
+                                                 (uint64_t)TSRI_MAX(rank, context->rank));
+    return (rank > context->rank ? digest : -digest) * (weight | 1);
+}
+
+uint32_t tsri_audit_balance(const tsr_context *context, int size, const int *members)
+{
+    int ranks[2];
+    uint32_t balance = 0;
+    for (int i = list_neighbours(context, size, members, ranks); i-- > 0;)
+        balance += digest_with(context, ranks[i]);
+    return balance;
 }
 
 static tsr_status differ(const tsr_context *context, const tsri_neighbour *n)
@@ -200,7 +219,7 @@ static tsr_status show(tsr_context *context, tsri_neighbour *n, uint64_t call)
 tsr_status tsri_audit_note(tsr_context *context, const tsri_group *group, uint64_t call)
 {
     int ranks[2];
-    for (int i = list_neighbours(context, group, ranks); i-- > 0;) {
+    for (int i = list_neighbours(context, group->size, group->members, ranks); i-- > 0;) {
         tsri_neighbour *n = find_neighbour(context, ranks[i]);
         tsr_status status = n ? show(context, n, call) : TSR_OK;
         if (status != TSR_OK)

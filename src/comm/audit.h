@@ -17,6 +17,10 @@ tsr_status tsri_audit_prepare(tsr_context *context, const tsri_group *group);
  * ahead of a neighbour on another node. */
 tsr_status tsri_audit_note(tsr_context *context, const tsri_group *group, uint64_t call);
 
+/* This rank's term of a sum over `members`, modulo 2^32. The sum is 0 if neighbours in their ring
+ * have noted the same calls. */
+uint32_t tsri_audit_balance(const tsr_context *context, int size, const int *members);
+
 /* Compares what the neighbours have shown so far. */
 tsr_status tsri_audit_poll(tsr_context *context);
 

@@ -16,6 +16,7 @@ typedef struct tally {
     uint64_t sum;
     uint32_t most;
     uint32_t all_bits;
+    uint32_t balance; /* Of the calls that held no vote. */
     int32_t first_rank;
     int32_t failed_rank;        /* The lowest, or INT_MAX. */
     int32_t other_members_rank; /* A rank that expects other voters, or -1. */
@@ -31,6 +32,7 @@ static void merge_tallies(void *earlier, const void *later)
     tally *a = earlier;
     const tally *b = later;
     a->sum += b->sum;
+    a->balance += b->balance;
     a->most = TSRI_MAX(a->most, b->most);
     a->all_bits &= b->all_bits;
     a->failed_rank = TSRI_MIN(a->failed_rank, b->failed_rank);
@@ -51,6 +53,9 @@ static tsr_status fail_out_of_step(tsr_context *context, const tally *t, tsr_sta
     if (t->other_topic_rank >= 0)
         status = tsri_out_of_step(t->other_topic_rank == context->rank ? t->first_rank
                                                                        : t->other_topic_rank);
+    else if (t->other_members_rank < 0)
+        status = tsr_fail(TSR_ERR_MISMATCH, "the ranks made different calls with check_once before "
+                                            "this one; the results since then are wrong");
     else if (t->failed_rank != INT_MAX)
         status = tsr_fail(TSR_ERR_PEER, "rank %d failed before it knew the plan's ranks",
                           t->failed_rank);
@@ -123,6 +128,8 @@ static tsr_status count_votes(const tsri_control *voters, const failure *own, ts
                .other_members_rank = -1,
                .other_topic_rank = -1,
                .topic = (uint8_t)ballot->topic};
+    if (context->neighbours)
+        t.balance = tsri_audit_balance(context, voters->size, voters->members);
     ballot->first_failure = TSR_OK;
     ballot->odd_rank = ballot->usual_rank = -1;
     TSRI_TRY(tsri_control_reduce(voters, &t, sizeof t, merge_tallies));
@@ -131,7 +138,7 @@ static tsr_status count_votes(const tsri_control *voters, const failure *own, ts
     ballot->sum = t.sum;
     ballot->most = t.most;
     ballot->all_bits = t.all_bits;
-    if (t.other_members_rank >= 0 || t.other_topic_rank >= 0)
+    if (t.other_members_rank >= 0 || t.other_topic_rank >= 0 || t.balance)
         return fail_out_of_step(context, &t,
                                 own ? tsr_fail(own->status, "%s", own->message) : TSR_OK);
     if (t.failed_rank != INT_MAX)

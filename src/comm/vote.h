@@ -33,7 +33,8 @@ typedef struct tsri_ballot {
  *
  * A rank that has failed gets its own status and message back. The others get TSR_ERR_PEER with the
  * message of the lowest such rank, or TSR_ERR_MISMATCH if hashes differ. The context stays usable,
- * unless the exchange fails or the ranks differ in their topic or in whom they expect. */
+ * unless the exchange fails or the ranks differ in their topic, in whom they expect or in the
+ * calls that they have noted for the audit. */
 tsr_status tsri_vote(const tsri_control *voters, tsr_status status, tsri_ballot *ballot);
 
 /* After a vote in which hashes differed: gives all ranks the `own` records of its odd and its usual

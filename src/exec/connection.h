@@ -83,18 +83,21 @@ typedef struct tsri_recv_channel {
     tsri_recv_conn *conns;
 } tsri_recv_channel;
 
-/* Sets the staged bytes of a channel that goes over a net. Returns false if a part that is expected
- * to travel in place may not. */
-bool tsri_channel_measure_staging(const tsri_device *device, tsri_channel *channel,
+/* Sets what a channel that goes over a net stages. */
+void tsri_channel_measure_staging(const tsri_device *device, tsri_channel *channel,
                                   const tsri_buffer *buffers, bool outbound);
 
 /* The most that either end stages of one chunk. */
 size_t tsri_channel_chunk_bytes(const tsri_net *net, const tsri_channel *channel,
                                 tsri_run_config config);
 
-/* The staging that one of a channel's connections takes over a net. */
-static inline size_t tsri_channel_staging(const tsri_channel *channel, size_t chunk_bytes)
+/* The staging that one of a channel's connections takes over a net. With `as_expected`, chunks do
+ * not bound a part that is expected to travel in place, so an end that stages one holds it all. */
+static inline size_t tsri_channel_staging(const tsri_channel *channel, size_t chunk_bytes,
+                                          bool as_expected)
 {
+    if (as_expected && channel->stages_unexpectedly)
+        return channel->staged_bytes;
     return TSRI_MIN(channel->staged_bytes, TSRI_CHUNKS_IN_FLIGHT * chunk_bytes);
 }
 

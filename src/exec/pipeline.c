@@ -36,10 +36,9 @@ static bool is_expected_in_place(const tsri_net *net, const tsri_part *part)
     return part->expected_in_place && is_large(net, part);
 }
 
-bool tsri_channel_measure_staging(const tsri_device *device, tsri_channel *channel,
+void tsri_channel_measure_staging(const tsri_device *device, tsri_channel *channel,
                                   const tsri_buffer *buffers, bool outbound)
 {
-    bool as_expected = true;
     for (const tsri_part *part = channel->first; part; part = part->next) {
         const tsri_view *tensor = &buffers[outbound ? part->from_buffer : part->to_buffer].view;
         uint64_t bytes = part->repeat * tsri_round_up(tsri_part_bytes(part), TSRI_PART_ALIGNMENT);
@@ -48,9 +47,8 @@ bool tsri_channel_measure_staging(const tsri_device *device, tsri_channel *chann
         bool expected = is_expected_in_place(device->net, part);
         channel->staged_bytes += staged ? bytes : 0;
         channel->expected_staged_bytes += expected ? 0 : bytes;
-        as_expected &= !(staged && expected);
+        channel->stages_unexpectedly |= staged && expected;
     }
-    return as_expected;
 }
 
 size_t tsri_channel_chunk_bytes(const tsri_net *net, const tsri_channel *channel,
@@ -71,7 +69,7 @@ void tsri_pipeline_open(tsri_pipeline *pipeline, const tsri_run *run, const tsri
     pipeline->outbound = outbound;
     pipeline->cursor.part = channel->first;
     pipeline->chunk_bytes = tsri_channel_chunk_bytes(run->device->net, channel, run->config);
-    size_t bytes = tsri_channel_staging(channel, pipeline->chunk_bytes);
+    size_t bytes = tsri_channel_staging(channel, pipeline->chunk_bytes, run->config.as_expected);
     pipeline->staging = *staging;
     pipeline->next_staging = bytes == channel->staged_bytes ? *staging : NULL;
     if (bytes)

@@ -37,7 +37,7 @@ typedef struct tsri_run_config {
     uint32_t chunk_bytes; /* The most that a connection stages at once. */
     uint8_t native_steps; /* Bit i: step i runs natively. */
     uint8_t group_steps;  /* Bit i: the stages of step i send on their groups' communicators. */
-    bool as_expected;     /* Every part that is expected to travel in place does. */
+    bool as_expected;     /* Parts that are expected to travel in place take no room in a chunk. */
 } tsri_run_config;
 
 static inline uint32_t tsri_run_config_flags(tsri_run_config config)

@@ -81,7 +81,8 @@ typedef struct tsri_channel {
      */
     uint64_t staged_bytes;
     uint64_t expected_staged_bytes;
-    uint32_t signature; /* A hash of the parts. Ends that differ in it do not meet. */
+    bool stages_unexpectedly; /* This end may stage a part that is expected to travel in place. */
+    uint32_t signature;       /* A hash of the parts. Ends that differ in it do not meet. */
     int peer_count;
     int peers[];
 } tsri_channel;
@@ -189,6 +190,7 @@ typedef struct tsri_schedule {
     tsri_buffer *buffers;
     size_t buffer_count;
     unsigned native_steps;  /* Bit i: the native calls of step i can replace its phases. */
+    unsigned world_steps;   /* Bit i: no rank may send on its group's communicator in step i. */
     uint64_t written_bytes; /* To the caller's buffers. Only a hint for the kernels. */
     tsri_arena arena;       /* Holds all but the buffers. */
 } tsri_schedule;

@@ -27,8 +27,9 @@ static void measure_net_channel(tsri_run *run, const tsri_stage *stage, const ts
 {
     const tsri_group *group = stage->send_group;
     run->uses_net = true;
-    run->offer.as_expected &= tsri_channel_measure_staging(
-        run->device, channel, run->schedule.buffers + stage->first_buffer, outbound);
+    tsri_channel_measure_staging(run->device, channel, run->schedule.buffers + stage->first_buffer,
+                                 outbound);
+    run->offer.as_expected &= !channel->stages_unexpectedly;
     for (int i = 0; run->offer.group_steps && i < channel->peer_count; i++)
         if (uses_net(run, phase, channel->peers[i]) &&
             (!group || tsri_member_index(group->size, group->members, channel->peers[i]) < 0))
@@ -63,7 +64,8 @@ static size_t staging(const tsri_run *run, const tsri_phase *phase, const tsri_r
         for (const tsri_channel *c = outbound ? phase->outbound : phase->inbound; c; c = c->next) {
             size_t chunk =
                 config ? tsri_channel_chunk_bytes(run->device->net, c, *config) : longest;
-            bytes += net_peers(run, phase, c) * tsri_channel_staging(c, chunk);
+            bytes += net_peers(run, phase, c) *
+                     tsri_channel_staging(c, chunk, config && config->as_expected);
         }
     }
     return bytes;
@@ -114,11 +116,12 @@ static void begin_offer(tsri_run *run)
     run->message_bytes = round_down(run->context->opts.max_message_bytes);
     /* In stream order a launch is costly, so a budget alone limits the chunks. */
     bool by_budget = !net || (in_stream_order && run->spec.staging_budget < UINT64_MAX);
-    run->offer = (tsri_run_config){.chunk_bytes = (uint32_t)TSRI_MIN(
-                                       run->message_bytes, by_budget ? SIZE_MAX : net->chunk_bytes),
-                                   .native_steps = (uint8_t)run->schedule.native_steps,
-                                   .group_steps = in_stream_order ? UINT8_MAX : 0,
-                                   .as_expected = in_stream_order};
+    run->offer =
+        (tsri_run_config){.chunk_bytes = (uint32_t)TSRI_MIN(
+                              run->message_bytes, by_budget ? SIZE_MAX : net->chunk_bytes),
+                          .native_steps = (uint8_t)run->schedule.native_steps,
+                          .group_steps = in_stream_order ? (uint8_t)~run->schedule.world_steps : 0,
+                          .as_expected = in_stream_order};
 }
 
 tsr_status tsri_run_survey(tsri_run *run)

@@ -2,6 +2,7 @@
  *
  * Whether a call votes must be the same on all its ranks. Their caches of executors may differ, so
  * each group has a table of its own, which only that group's votes change. */
+#include "comm/caller.h"
 #include "reshard/executor.h"
 
 enum {
@@ -30,16 +31,20 @@ static tsr_status find_slot(const tsr_executor *executor, tsri_table *agreed, ui
     return TSR_OK;
 }
 
-/* The executor may be a new one, for other strides or in place of one that left the cache. */
+/* The executor may be a new one, for other strides or in place of one that left the cache. With
+ * enough staging, any strides can follow the configuration. */
 static tsr_status adopt(tsr_executor *executor, tsri_run_config config)
 {
-    if (tsri_run_has_config(executor->run, config))
+    tsri_run *run = executor->run;
+    size_t limit = executor->plan->opts.scratch_limit;
+    if (tsri_run_has_config(run, config))
         return TSR_OK;
-    tsri_run_config offer = tsri_run_propose(executor->run);
-    if (offer.chunk_bytes < config.chunk_bytes ||
-        (tsri_run_config_flags(config) & ~tsri_run_config_flags(offer)))
-        return tsri_fail(TSR_ERR_INVALID, "these strides need more staging than those with which "
-                                          "check_once checked the plan");
+    TSRI_TRY(tsri_run_configure(run, config));
+    if ((config.native_steps & ~tsri_run_propose(run).native_steps) ||
+        (limit && tsri_run_scratch_usage(run).needed > limit))
+        return tsri_fail(TSR_ERR_INVALID,
+                         "these strides need more scratch than is allowed, unlike those with which "
+                         "check_once checked the plan");
     return tsri_executor_prepare(executor, config);
 }
 
@@ -48,6 +53,8 @@ tsr_status tsri_executor_agree_once(tsr_executor *executor, tsri_table *agreed, 
     tsr_context *context = executor->context;
     uint64_t hash = tsri_executor_hash(executor) | UINT64_C(1) << 63;
     agreement *slot = NULL;
+    /* Whatever carries the data, the vote and the audit may use the transport. */
+    TSRI_TRY(tsri_check_thread_for(context, executor->group));
     tsr_status found = find_slot(executor, agreed, hash, &slot);
     if (slot && slot->hash == hash) {
         if (status == TSR_OK)

@@ -115,11 +115,12 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
     TSRI_TRY(tsr_plan_create(r->count, r->moves, &plan_opts, &plan));
     tsr_status status = tsri_executor_new(context, plan, &executor_opts, &(*out)->executor);
     tsr_plan_destroy(plan);
-    TSRI_TRY(status);
+    if (!(*out)->executor)
+        return status;
     (*out)->executor->cache = &get_state(context)->cache;
     (*out)->executor->check_once = r->opts.check_once != 0;
     (*out)->cached = (tsri_cache_entry){.key = key, .run = (*out)->executor->run};
-    return TSR_OK;
+    return status;
 }
 
 /* Gives the cached entry, or else a new one, which may be half built after a failure. */
@@ -148,11 +149,11 @@ static tsr_status bind(tsr_executor *executor, const tsr_buffers *buffers, void 
 static tsr_status agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                         const request *r)
 {
-    bool takes_part = executor && executor->run;
     /* A thread is refused before the vote, when the call has not met the other ranks. */
-    if (takes_part && context->checks_caller)
+    if (executor && executor->run && context->checks_caller)
         TSRI_TRY(tsri_executor_check_thread(executor));
-    if (takes_part && executor->check_once)
+    /* Even a half-built executor knows whether the others will vote. */
+    if (executor && executor->device && executor->check_once)
         return tsri_executor_agree_once(executor, &get_state(context)->agreed, status);
     return tsri_executor_agree(context, executor, status, r->count, r->moves);
 }

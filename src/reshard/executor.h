@@ -39,7 +39,7 @@ void tsri_executor_free(tsr_executor *executor);
 tsr_status tsri_executor_agree(tsr_context *context, tsr_executor *executor, tsr_status status,
                                size_t count, const tsr_move *moves);
 
-/* The same for an executor with `check_once` and a run. `agreed` holds what the context's groups
+/* The same for an executor with `check_once` and a device. `agreed` holds what the context's groups
  * have agreed on; free its items with free(). Once they have, it holds no vote, and any failure
  * fails the context. */
 tsr_status tsri_executor_agree_once(tsr_executor *executor, tsri_table *agreed, tsr_status status);

@@ -97,7 +97,11 @@ bool tsri_lower_step(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hop
     }
     if (is_exchange)
         tsri_builder_trace_transfers(&l->builder, l->group);
-    /* With several groups, all the ranks of the plan fall back on the communicator of all ranks. */
+    /* With several groups, all the ranks of the plan fall back on the communicator of all ranks.
+     * The others must hear of that even if this rank sends nothing, or they would connect without
+     * it. */
+    if (!one_group)
+        l->builder.schedule->world_steps |= 1U << stage->step;
     stage->send_group = is_exchange ? l->group : one_group ? stage->send_group : NULL;
     return native && stage->native_staging_bytes <= l->plan->staging_budget &&
            (totals.count <= MOST_SMALL_CALLS ||
