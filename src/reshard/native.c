@@ -1,5 +1,6 @@
 /* Finds the native call that can replace the phases of a step. It needs equal, rectangular blocks.
  * Each rank judges its own part, and a step is native only if all of them can. */
+#include "base/dtype.h"
 #include "comm/context.h"
 #include "reshard/lowering.h"
 
@@ -112,6 +113,34 @@ static bool find_reduction(const tsri_set_step *step, tsri_native_args *args)
            result_dtype == args->dtype;
 }
 
+/* Whether the group's members, which a communicator has in ascending order, are in term order. */
+static bool terms_ascend(const tsri_lowering *l, const tsri_set_step *step)
+{
+    const tsr_mesh *mesh = step->first->from.mesh;
+    int position = tsr_mesh_position(mesh, l->rank);
+    bool ascend = true;
+    for (int i = 0; ascend && i < step->group->size; i++)
+        ascend = tsri_mesh_rank(mesh, tsri_axis_set_member(&step->first->pattern.group, position,
+                                                           i)) == step->group->members[i];
+    return ascend;
+}
+
+/* Copies of a result must have the same bits, but a net may add floats in another order on each
+ * communicator and for each block. `native_reductions` trusts it with groups that are alike. */
+static bool keeps_copies_equal(const tsri_lowering *l, const tsri_set_step *step,
+                               const tsri_native_args *args)
+{
+    const tsri_tiling *to = &step->last->to;
+    int size = args->group->size;
+    if (!tsri_dtype_is_inexact(args->dtype) || args->op == TSR_MAX || args->op == TSR_MIN ||
+        size <= 2)
+        return true;
+    if (tsri_tiling_repeats(to))
+        return false;
+    return tsri_tiling_replica_count(to) <= (args->kind == TSRI_NATIVE_ALL_REDUCE ? size : 1) ||
+           (l->plan->opts.native_reductions && terms_ascend(l, step));
+}
+
 /* An exchange from one rank to replicas on a mesh. The root need not be one of them. */
 static bool find_broadcast(tsri_lowering *l, const tsri_set_step *step, tsri_native_args *args)
 {
@@ -149,7 +178,8 @@ static bool find_args(tsri_lowering *l, const tsri_set_step *step, tsri_native_a
     if (step->first->pattern.kind == TSR_STEP_LOCAL || step->first->continues || is_cut_short)
         return false;
     if (tsri_native_reduces(args->kind))
-        return args->group && !l->plan->opts.reproducible && find_reduction(step, args);
+        return args->group && !l->plan->opts.reproducible && find_reduction(step, args) &&
+               keeps_copies_equal(l, step, args);
     if (step->first != step->last || tsri_hop_reduces(step->first) ||
         tsri_store_has_windows(route, step->first->from_store))
         return false;

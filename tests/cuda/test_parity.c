@@ -38,6 +38,9 @@ static const struct one_call {
     {"min all-reduce", ON_8("P(min)"), ON_8("R"), TSR_F16, true, 0},
     {"all-reduce over two axes", ON_2X4("'P', 'P'"), ON_2X4("'R', 'R'"), TSR_F32, false, 0},
     {"all-reduce along one axis", ON_2X4("'P', 'S1'"), ON_2X4("'R', 'S1'"), TSR_F32, false, 0},
+    {"all-reduce of replicas", ON_2X4("'R', 'P'"), ON_2X4("'R', 'R'"), TSR_F32, true, 0},
+    {"i32 all-reduce of replicas", ON_2X4("'R', 'P'"), ON_2X4("'R', 'R'"), TSR_I32, false, 0},
+    {"all-reduce of replicated pairs", ON_2X4("'P', 'R'"), ON_2X4("'R', 'R'"), TSR_F32, false, 0},
     {"all-to-all", ON_8("S0"), ON_8("S1"), TSR_BF16, false, 1},
     {"broadcast", "'mesh': [1], 'ranks': [5]", ON_8("R"), TSR_BF16, false, 0},
     {"broadcast from outside", "'mesh': [1], 'ranks': [7]", "'mesh': [7]", TSR_BF16, false, 0},
@@ -86,6 +89,17 @@ static void narrow_sums_keep_their_arithmetic_and_their_own_communicator(void **
         for (int rank = 0; rank < COUNTED_RANKS; rank++)
             assert_int_equal(run.counters[rank].nccl_largest_send_comm, 4);
     }
+    destroy_move(&move);
+}
+
+/* Two communicators need not add in the same order. */
+static void a_float_sum_that_two_groups_share_is_not_left_to_nccl(void **state)
+{
+    (void)state;
+    tsr_move move = move_of("[64, 64]", ON_2X4("'R', 'P'"), ON_2X4("'R', 'S0'"), TSR_F32);
+    counted_run run = {1, .moves = &move};
+    count_run(&run);
+    assert_sends_as_planned(&run);
     destroy_move(&move);
 }
 
@@ -250,6 +264,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(narrow_sums_keep_their_arithmetic_and_their_own_communicator),
+        cmocka_unit_test(a_float_sum_that_two_groups_share_is_not_left_to_nccl),
         cmocka_unit_test(an_exchange_uses_the_communicator_of_its_ranks),
         cmocka_unit_test(nccl_before_2_28_gets_sends_for_an_all_to_all),
         cmocka_unit_test(an_average_of_six_is_within_the_verifiers_allowance),
