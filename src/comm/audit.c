@@ -1,7 +1,9 @@
 #include "comm/audit.h"
 
 #include <stdio.h>
+#include <time.h>
 
+#include "base/clock.h"
 #include "base/integer.h"
 #include "base/memory.h"
 #include "comm/context.h"
@@ -10,6 +12,8 @@ enum {
     DEPTH = 1024,   /* The calls that a rank remembers. */
     COUNT_BITS = 16 /* A digest's low bits are the number of its call. */
 };
+
+#define FINISH_PATIENCE_NS INT64_C(10000000000)
 
 /* One direction of the digests that go over the transport. They complete in order. */
 typedef struct transfers {
@@ -242,10 +246,29 @@ static bool cancel(const tsr_context *context, transfers *t, uint64_t posted)
     return safe;
 }
 
+static bool has_transfers(const tsr_context *context)
+{
+    for (const tsri_neighbour *n = context->neighbours; n; n = n->next)
+        if (TSRI_MIN(n->sends.done, n->receives.done) < n->posted)
+            return true;
+    return false;
+}
+
+/* Open MPI hands a digest that nobody took to the next communicator with the same number, which
+ * then fails. So slower neighbours are given time to make their last calls. */
+static void take_last_digests(tsr_context *context)
+{
+    int64_t start = tsri_now_ns();
+    while (tsri_audit_poll(context) == TSR_OK && has_transfers(context) &&
+           may_use_transport(context) &&
+           tsri_now_ns() - start < TSRI_MIN(context->timeout_ns, FINISH_PATIENCE_NS))
+        (void)nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+}
+
 void tsri_audit_finish(tsr_context *context)
 {
     if (context->neighbours)
-        (void)tsri_audit_poll(context);
+        take_last_digests(context);
     for (tsri_neighbour *n = context->neighbours, *next; n; n = next) {
         next = n->next;
         /* A failed post leaves a call that is not among the posted ones. */

@@ -24,6 +24,7 @@ uint32_t tsri_audit_balance(const tsr_context *context, int size, const int *mem
 /* Compares what the neighbours have shown so far. */
 tsr_status tsri_audit_poll(tsr_context *context);
 
+/* Unless the context has failed, waits a few seconds for the digests that are still to come. */
 void tsri_audit_finish(tsr_context *context);
 
 #endif

@@ -1,4 +1,7 @@
 /* Ranks that start their runs in different orders get an error, never each other's data. */
+#include <stdatomic.h>
+#include <unistd.h>
+
 #include <tessera/tessera.h>
 
 #include "base/status.h"
@@ -104,12 +107,49 @@ static void live_operations_never_share_a_tag(void **state)
     assert_ok(launch_on_transport(2, &patient, use_many_operations, NULL));
 }
 
+static atomic_int cancelled;
+
+static bool count_cancel(void *user, void *request)
+{
+    (void)user, (void)request;
+    cancelled++;
+    return false;
+}
+
+/* The move is local, so nothing but the comparison of calls holds rank 0 back. */
+static tsr_status call_late_on_rank_1(tsr_context *context, void *unused)
+{
+    (void)unused;
+    tsr_move move = {layout_of("[1]", "'mesh': [2]"), layout_of("[1]", "'mesh': [2]"),
+                     .dtype = TSR_I32};
+    tsr_reshard_opts opts = {sizeof opts, .check_once = true};
+    int32_t values[2] = {0};
+    tsr_status status = TSR_OK;
+    context->transport.cancel = count_cancel;
+    for (int call = 0; call < 2 && status == TSR_OK; call++) {
+        if (call == 1 && tsr_context_rank(context) == 1)
+            usleep(200000);
+        status = tsr_reshard(context, 1, &move, &(tsr_buffers){values, values + 1}, &opts);
+    }
+    destroy_move(&move);
+    return status;
+}
+
+/* MPI would hand a message that nobody took to the next communicator. */
+static void a_context_takes_its_last_messages_before_it_ends(void **state)
+{
+    (void)state;
+    assert_ok(launch_on_transport(2, &patient, call_late_on_rank_1, NULL));
+    assert_int_equal(cancelled, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(equal_plans_do_not_meet_in_peer_memory),
         cmocka_unit_test(equal_plans_do_not_meet_on_a_transport),
         cmocka_unit_test(live_operations_never_share_a_tag),
+        cmocka_unit_test(a_context_takes_its_last_messages_before_it_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
