@@ -189,8 +189,10 @@ typedef struct tsri_schedule {
     tsri_stage *stages;
     tsri_buffer *buffers;
     size_t buffer_count;
-    unsigned native_steps;  /* Bit i: the native calls of step i can replace its phases. */
-    unsigned world_steps;   /* Bit i: no rank may send on its group's communicator in step i. */
+    unsigned native_steps; /* Bit i: the native calls of step i can replace its phases. */
+    unsigned
+        costly_steps;     /* Bit i: they take so much staging that this rank proposes the phases. */
+    unsigned world_steps; /* Bit i: no rank may send on its group's communicator in step i. */
     uint64_t written_bytes; /* To the caller's buffers. Only a hint for the kernels. */
     tsri_arena arena;       /* Holds all but the buffers. */
 } tsri_schedule;

@@ -112,16 +112,17 @@ static bool is_all_peers(const tsri_run *run, const tsri_group *group)
 static void begin_offer(tsri_run *run)
 {
     const tsri_net *net = run->device->net;
+    const tsri_schedule *schedule = &run->schedule;
     bool in_stream_order = tsri_net_is_stream_ordered(net);
     run->message_bytes = round_down(run->context->opts.max_message_bytes);
     /* In stream order a launch is costly, so a budget alone limits the chunks. */
     bool by_budget = !net || (in_stream_order && run->spec.staging_budget < UINT64_MAX);
-    run->offer =
-        (tsri_run_config){.chunk_bytes = (uint32_t)TSRI_MIN(
-                              run->message_bytes, by_budget ? SIZE_MAX : net->chunk_bytes),
-                          .native_steps = (uint8_t)run->schedule.native_steps,
-                          .group_steps = in_stream_order ? (uint8_t)~run->schedule.world_steps : 0,
-                          .as_expected = in_stream_order};
+    run->offer = (tsri_run_config){
+        .chunk_bytes =
+            (uint32_t)TSRI_MIN(run->message_bytes, by_budget ? SIZE_MAX : net->chunk_bytes),
+        .native_steps = (uint8_t)(schedule->native_steps & ~schedule->costly_steps),
+        .group_steps = in_stream_order ? (uint8_t)~schedule->world_steps : 0,
+        .as_expected = in_stream_order};
 }
 
 tsr_status tsri_run_survey(tsri_run *run)

@@ -40,10 +40,9 @@ static tsr_status adopt(tsr_executor *executor, tsri_run_config config)
     if (tsri_run_has_config(run, config))
         return TSR_OK;
     TSRI_TRY(tsri_run_configure(run, config));
-    if ((config.native_steps & ~tsri_run_propose(run).native_steps) ||
-        (limit && tsri_run_scratch_usage(run).needed > limit))
+    if (limit && tsri_run_scratch_usage(run).needed > limit)
         return tsri_fail(TSR_ERR_INVALID,
-                         "these strides need more scratch than is allowed, unlike those with which "
+                         "these strides need more than scratch_limit, unlike those with which "
                          "check_once checked the plan");
     return tsri_executor_prepare(executor, config);
 }

@@ -75,6 +75,16 @@ static bool add_calls(tsri_lowering *l, const tsri_wave *wave, const tsri_set_st
     return true;
 }
 
+/* A plan's bound on scratch allows for staging all that the phases send and receive. An all-to-all
+ * that packs and unpacks takes more, since it stages the rank's own block too. */
+static uint64_t most_staging(const tsri_lowering *l, const call_totals *totals)
+{
+    const tsri_traffic *traffic = &l->builder.stage->traffic;
+    uint64_t moved = tsri_saturating_add(traffic->recv_bytes, traffic->send_bytes);
+    return TSRI_MIN(tsri_saturating_add(moved, totals->count * TSRI_PART_ALIGNMENT),
+                    l->plan->staging_budget);
+}
+
 bool tsri_lower_step(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hops, bool wants_calls)
 {
     tsri_stage *stage = l->builder.stage;
@@ -103,7 +113,8 @@ bool tsri_lower_step(tsri_lowering *l, const tsri_wave *wave, tsri_step_hops hop
     if (!one_group)
         l->builder.schedule->world_steps |= 1U << stage->step;
     stage->send_group = is_exchange ? l->group : one_group ? stage->send_group : NULL;
-    return native && stage->native_staging_bytes <= l->plan->staging_budget &&
-           (totals.count <= MOST_SMALL_CALLS ||
-            totals.bytes / totals.count >= l->device->net->large_bytes);
+    if (stage->native_staging_bytes > most_staging(l, &totals))
+        l->builder.schedule->costly_steps |= 1U << stage->step;
+    return native && (totals.count <= MOST_SMALL_CALLS ||
+                      totals.bytes / totals.count >= l->device->net->large_bytes);
 }

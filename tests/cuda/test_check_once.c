@@ -152,14 +152,11 @@ static void a_declined_call_fails_the_context(void **state)
     assert_ok(run(state, decline_on_rank_0, 0));
 }
 
-/* Parts of 300 KiB travel in place in the first trial, and most need packing in the others. */
-static tsr_status change_strides(const fixture *f)
+static tsr_status try_strides(const fixture *f, const char *to)
 {
     trial_rank rank = {f->e.context, &gpu_memory, f->stream, NULL};
-    tsr_move move = {
-        layout_of("[300, 768]", "'mesh': [3], 'placements': ['S0']"),
-        layout_of("[300, 768]", "'mesh': [3], 'ranks': [1, 2, 0], 'placements': ['S0']"), TSR_I32,
-        TSR_I32, NULL};
+    tsr_move move = {layout_of("[300, 768]", "'mesh': [3], 'placements': ['S0']"),
+                     layout_of("[300, 768]", to), TSR_I32, TSR_I32, NULL};
     tsr_status status = TSR_OK;
     for (uint64_t seed = 0; seed < 4 && status == TSR_OK; seed++)
         status = trial_run(
@@ -167,6 +164,13 @@ static tsr_status change_strides(const fixture *f)
             &(trial_opts){.seed = seed, .check_once = true, .strided = seed > 0, .eager = true});
     destroy_move(&move);
     return status;
+}
+
+/* Row-major parts of 300 KiB travel in place, and a row-major all-to-all is NCCL's own. */
+static tsr_status change_strides(const fixture *f)
+{
+    TSRI_TRY(try_strides(f, "'mesh': [3], 'ranks': [1, 2, 0], 'placements': ['S0']"));
+    return try_strides(f, "'mesh': [3], 'placements': ['S1']");
 }
 
 static void a_checked_plan_takes_other_strides(void **state)

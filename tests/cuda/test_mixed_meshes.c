@@ -9,7 +9,7 @@
 #include "base/integer.h"
 #include "cuda/gpu.h"
 #include "reshard/random_move.h"
-#include "support/test.h"
+#include "support/layouts.h"
 
 #ifdef TESSERA_EMULATED
 #include "emulation/emulation.h"
@@ -146,6 +146,18 @@ static void a_rank_with_two_groups_and_nothing_to_send(void **state)
                                   dim ? &moves[i].to : &moves[i].from));
     trial_rank rank = open_rank();
     run_batch(&rank, TSRI_COUNT(moves), moves, (trial_opts){0});
+    close_rank(&rank);
+}
+
+/* NCCL's all-to-all would stage a rank's own block too, on both sides, which no plan allows for. */
+static void the_plans_workspace_is_enough_for_an_all_to_all(void **state)
+{
+    (void)state;
+    tsr_move move = {layout_of("[4, 60, 60]", "'mesh': [6], 'placements': ['S1']"),
+                     layout_of("[4, 60, 60]", "'mesh': [6], 'placements': ['S2']"),
+                     .dtype = TSR_F32};
+    trial_rank rank = open_rank();
+    run_batch(&rank, 1, &move, (trial_opts){.workspace = true});
     close_rank(&rank);
 }
 
@@ -347,6 +359,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gathers_on_four_two_and_four_ranks),
         cmocka_unit_test(a_rank_with_two_groups_and_nothing_to_send),
+        cmocka_unit_test(the_plans_workspace_is_enough_for_an_all_to_all),
         cmocka_unit_test(replicas_of_a_sum_have_the_same_bits),
         cmocka_unit_test(random_batches),
         cmocka_unit_test(random_batches_with_random_options),
