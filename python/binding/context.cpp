@@ -1,5 +1,7 @@
 #include "context.hpp"
 
+#include <string_view>
+
 Connection::~Connection()
 {
     WithoutGil unlocked;
@@ -18,27 +20,33 @@ tsr_status Connection::admit()
     return TSR_OK;
 }
 
-/* Tells the transport if the context has failed, or could not be made. `status` is that of the call
- * just ended, whose message is kept. */
-void Connection::pass_on_failure(tsr_status status)
+/* A context that could not be made counts as failed. Keeps this thread's last message. */
+bool Connection::has_failed_over_transport() const
 {
-    if (!transport.must_notify)
-        return;
-    std::string message = status == TSR_OK ? "" : tsr_last_error();
-    if (handle && tsr_context_status(handle) == TSR_OK)
-        return;
-    transport.notify_failure();
-    if (status != TSR_OK)
-        (void)tsr_fail(status, "%s", message.c_str());
+    if (!transport.object || !transport.is_used)
+        return false;
+    if (!handle)
+        return true;
+    std::string message = tsr_last_error();
+    bool failed = tsr_context_status(handle) != TSR_OK;
+    (void)tsr_fail(TSR_ERR_PEER, "%s", message.c_str());
+    return failed;
 }
 
-void Connection::conclude(tsr_status status, Arrays *borrowed)
+void Connection::conclude(tsr_status status, bool peer_lost, Arrays *borrowed)
 {
     if (borrowed)
         retain_if_abandoned(*borrowed);
     nb::object cause = std::move(transport.error);
+    nb::object deferred = std::move(transport.deferred);
     nb::object error = status == TSR_OK ? nb::object() : make_error(status);
+    if (peer_lost)
+        error = nb::module_::import_("tessera._errors").attr("PeerLostError")(*error.attr("args"));
     sweep();
+    if (deferred && (!error || !nb::isinstance(deferred, PyExc_Exception)))
+        raise_error(deferred);
+    if (!cause)
+        cause = deferred;
     if (cause && !nb::isinstance(cause, PyExc_Exception)) /* Such as KeyboardInterrupt. */
         raise_error(cause);
     if (cause && error)
@@ -65,7 +73,6 @@ void Connection::sweep()
             tsr_executor_destroy(garbage.executor);
             if (garbage.buffer && !transport.abandoned)
                 (void)tsr_buffer_free(handle, TSR_MEMORY_HOST, garbage.buffer);
-            pass_on_failure(TSR_OK);
             user_ = std::thread::id();
         }
         retain_if_abandoned(garbage.arrays);
@@ -128,6 +135,17 @@ struct Options {
     nb::bytes trace_dir;
 };
 
+bool uses_transport(const tsr_context *context)
+{
+    for (int rank = 0; rank < tsr_context_size(context); rank++) {
+        tsr_path path = TSR_PATH_INIT;
+        check(tsr_context_path(context, TSR_MEMORY_HOST, rank, &path));
+        if (std::string_view(path.name) == "transport")
+            return true;
+    }
+    return false;
+}
+
 void init_context(Context *self, nb::object transport, nb::handle given)
 {
     Options options(given);
@@ -135,6 +153,7 @@ void init_context(Context *self, nb::object transport, nb::handle given)
     context->transport.object = std::move(transport);
     tsr_transport callbacks = context->transport.callbacks();
     context->call([&] { return tsr_context_create(&callbacks, &options.value, &context->handle); });
+    context->transport.is_used = uses_transport(context->handle);
     new (self) Context(std::move(context));
 }
 
@@ -152,7 +171,8 @@ std::vector<Context> create_threads(int size, nb::handle given)
 }
 
 void reshard(const Context &context, const nb::iterable &given, const nb::sequence &sources,
-             const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible)
+             const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible,
+             bool native_reductions, bool check_once)
 {
     Moves moves(given);
     const std::vector<tsr_move> &views = moves.views;
@@ -166,11 +186,18 @@ void reshard(const Context &context, const nb::iterable &given, const nb::sequen
     opts.scratch_limit = scratch_limit;
     opts.memory = arrays.memory;
     opts.reproducible = reproducible;
+    opts.native_reductions = native_reductions;
+    opts.check_once = check_once;
     auto body = [&] {
-        return status == TSR_OK
-                   ? tsr_reshard(context->handle, views.size(), views.data(), arrays.buffers.data(),
-                                 &opts)
-                   : tsr_reshard_decline(context->handle, views.size(), views.data(), status);
+        tsr_context *handle = context->handle;
+        if (status == TSR_OK)
+            return tsr_reshard(handle, views.size(), views.data(), arrays.buffers.data(), &opts);
+        if (!check_once)
+            return tsr_reshard_decline(handle, views.size(), views.data(), status);
+        /* The others may be past their only vote, and would not hear a refusal. */
+        std::string reason = tsr_last_error();
+        tsr_context_abort(handle, reason.c_str());
+        return tsr_fail(status, "%s", reason.c_str());
     };
     context->call(body, &arrays);
 }
@@ -268,9 +295,12 @@ void bind_contexts(nb::module_ &module)
         .def("path", context_path, "rank"_a, "device"_a = "cpu",
              "How \"cpu\" or \"cuda\" data goes to a rank, and why.")
         .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
-             "scratch_limit"_a = 0, "reproducible"_a = false,
+             "scratch_limit"_a = 0, "reproducible"_a = false, "native_reductions"_a = false,
+             "check_once"_a = false,
              "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
-             "runs. Takes a source and a target array for each move; None where a rank has none.")
+             "runs. Takes a source and a target array for each move; None where a rank has none. "
+             "With check_once, only a plan's first call waits for that check, and a bad array fails "
+             "the context.")
         .def("decline", decline, "moves"_a, "reason"_a,
              "Collective. Stands in for reshard() or Executor() on a rank that has already failed: "
              "the others raise PeerError with the reason.")

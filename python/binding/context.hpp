@@ -30,15 +30,16 @@ class Connection
     {
         check(admit());
         tsr_status status;
+        bool peer_lost;
         {
             WithoutGil unlocked;
             std::lock_guard<std::mutex> guard(mutex_);
             user_ = std::this_thread::get_id();
             status = body();
-            pass_on_failure(status);
+            peer_lost = status == TSR_ERR_PEER && has_failed_over_transport();
             user_ = std::thread::id();
         }
-        conclude(status, borrowed);
+        conclude(status, peer_lost, borrowed);
     }
 
     /* Releases it now, or after the call in progress. The collector may run on any thread, even on
@@ -53,8 +54,8 @@ class Connection
 
   private:
     tsr_status admit();
-    void pass_on_failure(tsr_status status);
-    void conclude(tsr_status status, Arrays *borrowed);
+    bool has_failed_over_transport() const;
+    void conclude(tsr_status status, bool peer_lost, Arrays *borrowed);
     void sweep();
     void retain_if_abandoned(Arrays &arrays) const;
 

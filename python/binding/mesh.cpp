@@ -5,9 +5,45 @@ namespace
 
 using Names = std::optional<std::vector<std::string>>;
 
-void init_mesh(Mesh *self, const std::vector<int> &shape,
-               const std::optional<std::vector<int>> &ranks, const Names &names)
+/* Appends the ranks that are nested from `axis` inwards. Says whether they have that shape. */
+bool read_nested(nb::handle given, const std::vector<int> &shape, size_t axis,
+                 std::vector<int> &ranks)
 {
+    if (axis == shape.size())
+        return nb::try_cast(given, ranks.emplace_back());
+    if (!PySequence_Check(given.ptr()) || nb::len(given) != size_t(shape[axis]))
+        return false;
+    for (nb::handle row : given)
+        if (!read_nested(row, shape, axis + 1, ranks))
+            return false;
+    return true;
+}
+
+/* Ranks are flat, or nested in the mesh's shape, in lists or an array. */
+std::optional<std::vector<int>> read_ranks(nb::object given, const std::vector<int> &shape)
+{
+    if (given.is_none())
+        return std::nullopt;
+    if (nb::hasattr(given, "tolist"))
+        given = given.attr("tolist")();
+    std::vector<int> ranks;
+    if (nb::try_cast(given, ranks))
+        return ranks;
+    ranks.clear();
+    if (shape.size() <= TSR_MAX_AXES && read_nested(given, shape, 0, ranks))
+        return ranks;
+    bool is_list = nb::isinstance<nb::list>(given) || nb::isinstance<nb::tuple>(given);
+    if (!is_list || !nb::len(given) || !PySequence_Check(nb::object(given[0]).ptr()) ||
+        nb::isinstance<nb::str>(given[0]))
+        nb::raise_type_error("the ranks must be a list of integers, flat or nested");
+    raise_error(make_error(
+        tsr_fail(TSR_ERR_INVALID, "the ranks are not integers nested in the mesh's shape, %s",
+                 nb::repr(tuple_from(shape.size(), shape.data())).c_str())));
+}
+
+void init_mesh(Mesh *self, const std::vector<int> &shape, nb::object given, const Names &names)
+{
+    std::optional<std::vector<int>> ranks = read_ranks(std::move(given), shape);
     double size = 1;
     for (int extent : shape)
         size *= extent;

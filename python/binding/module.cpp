@@ -31,6 +31,7 @@ NB_MODULE(_core, module)
 {
     nb::set_leak_warnings(false); /* A failed transport keeps its objects on purpose. */
     module.attr("__version__") = TESSERA_VERSION;
+    module.attr("NOTICE_BYTES") = TSR_NOTICE_BYTES;
     module.def("advise_huge_pages", advise_huge_pages, "address"_a, "nbytes"_a);
     bind_meshes(module);
     bind_placements(module);

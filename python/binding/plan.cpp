@@ -15,17 +15,24 @@ Moves::Moves(nb::handle moves) : owners(moves)
 namespace
 {
 
-tsr_dtype read_dtype(const std::string &text)
+/* A name, a framework's dtype, or a scalar type such as numpy.float32. Python's own `float` and
+ * `int` are refused, since frameworks differ on their sizes. */
+tsr_dtype read_dtype(nb::handle given)
 {
+    nb::handle kind = given.is_type() ? given : given.type();
+    if (!nb::isinstance<nb::str>(given) && kind.attr("__module__").equal(nb::str("builtins")))
+        nb::raise_type_error("%s is not a dtype or the name of one", nb::repr(given).c_str());
+    std::string text = nb::cast<std::string>(nb::str(given));
     tsr_dtype dtype = TSR_DTYPE_NONE;
     check(tsr_dtype_from_text(text.c_str(), &dtype));
     return dtype;
 }
 
-void init_move(Move *self, const Layout &source, const Layout &target, const std::string &dtype,
-               const std::optional<std::string> &to_dtype, const std::optional<std::string> &name)
+void init_move(Move *self, const Layout &source, const Layout &target, nb::handle dtype,
+               nb::handle to_dtype, const std::optional<std::string> &name)
 {
-    new (self) Move{source, target, read_dtype(dtype), read_dtype(to_dtype.value_or(dtype)), name};
+    tsr_dtype from = read_dtype(dtype);
+    new (self) Move{source, target, from, to_dtype.is_none() ? from : read_dtype(to_dtype), name};
 }
 
 nb::tuple move_fields(const Move &move)
@@ -37,7 +44,7 @@ nb::tuple move_fields(const Move &move)
 void restore_move(Move *self, const nb::tuple &fields)
 {
     init_move(self, nb::cast<Layout>(fields[0]), nb::cast<Layout>(fields[1]),
-              nb::cast<std::string>(fields[2]), nb::cast<std::string>(fields[3]),
+              fields[2], fields[3],
               nb::cast<std::optional<std::string>>(fields[4]));
 }
 
@@ -47,7 +54,8 @@ nb::str move_repr(const Move &move)
 }
 
 void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
-               const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible)
+               const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible,
+               bool native_reductions)
 {
     Moves moves(given);
     tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
@@ -56,6 +64,7 @@ void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
     opts.nodes_length = int32_t(nodes.size());
     opts.ranks_per_node = ranks_per_node;
     opts.reproducible = reproducible;
+    opts.native_reductions = native_reductions;
     auto create = [&](tsr_plan **out) {
         WithoutGil unlocked;
         return tsr_plan_create(moves.views.size(), moves.views.data(), &opts, out);
@@ -139,7 +148,8 @@ void bind_plans(nb::module_ &module)
 
     nb::class_<Plan>(module, "Plan", "How a batch of moves is made. Needs no communicator.")
         .def("__init__", init_plan, "moves"_a, nb::kw_only(), "scratch_limit"_a = 0,
-             "nodes"_a = nb::tuple(), "ranks_per_node"_a = 0, "reproducible"_a = false)
+             "nodes"_a = nb::tuple(), "ranks_per_node"_a = 0, "reproducible"_a = false,
+             "native_reductions"_a = false)
         .def_static("from_json", plan_from_json, "text"_a)
         .def("to_json", plan_to_json)
         .def_prop_ro("moves", plan_moves)

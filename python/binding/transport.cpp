@@ -1,5 +1,7 @@
 #include "transport.hpp"
 
+#include <cstring>
+
 namespace
 {
 
@@ -9,6 +11,8 @@ template <typename Body> tsr_status call_back(void *user, const char *method, Bo
     WithGil locked;
     Transport &transport = *static_cast<Transport *>(user);
     try {
+        if (transport.deferred)
+            raise_error(nb::object(std::move(transport.deferred)));
         body(transport.object);
         return TSR_OK;
     } catch (const nb::python_error &error) {
@@ -84,6 +88,46 @@ bool cancel_request(void *user, void *)
     return false;
 }
 
+/* What a notice's method raises may be a signal's exception, so it is never dropped: the next
+ * transfer fails with it, or else the call that is under way. */
+template <typename Body> void call_for_notice(void *user, Body body) noexcept
+{
+    Transport &transport = *static_cast<Transport *>(user);
+    if (!transport.is_used)
+        return;
+    WithGil locked;
+    try {
+        body(transport.object);
+    } catch (const nb::python_error &error) {
+        if (!transport.deferred)
+            transport.deferred = nb::borrow(error.value());
+    } catch (const std::exception &) { /* A notice may be lost. */
+    }
+}
+
+void send_notice(void *user, int peer, const void *notice)
+{
+    call_for_notice(user, [&](nb::handle object) {
+        call_method(object, "send_notice", peer, nb::bytes(notice, TSR_NOTICE_BYTES));
+    });
+}
+
+bool take_notice(void *user, void *notice)
+{
+    bool taken = false;
+    call_for_notice(user, [&](nb::handle object) {
+        nb::object given = call_method(object, "take_notice");
+        if (given.is_none())
+            return;
+        if (!PyBytes_Check(given.ptr()) || nb::len(given) != TSR_NOTICE_BYTES)
+            raise_error(nb::handle(PyExc_TypeError)(
+                "take_notice() must return None, or the bytes that send_notice() was given"));
+        std::memcpy(notice, PyBytes_AsString(given.ptr()), TSR_NOTICE_BYTES);
+        taken = true;
+    });
+    return taken;
+}
+
 } // namespace
 
 tsr_transport Transport::callbacks()
@@ -93,24 +137,15 @@ tsr_transport Transport::callbacks()
         !nb::try_cast(nb::getattr(object, "size", nb::none()), transport.size))
         nb::raise_type_error("a transport needs the integers `rank` and `size`");
     peer_error = nb::module_::import_("tessera._errors").attr("PeerError");
-    must_notify = nb::hasattr(object, "notify_failure");
+    bool has_notices = nb::hasattr(object, "send_notice");
+    if (has_notices != nb::hasattr(object, "take_notice"))
+        nb::raise_type_error("a transport needs both `send_notice` and `take_notice`, or neither");
+    transport.send_notice = has_notices ? send_notice : nullptr;
+    transport.take_notice = has_notices ? take_notice : nullptr;
     transport.user = this;
     transport.send = start_send;
     transport.receive = start_receive;
     transport.test = test_request;
     transport.cancel = cancel_request;
     return transport;
-}
-
-void Transport::notify_failure() noexcept
-{
-    must_notify = false;
-    WithGil locked;
-    try {
-        nb::bytes reason(tsr_last_error());
-        call_method(object, "notify_failure", reason.attr("decode")("utf-8", "replace"));
-    } catch (nb::python_error &raised) {
-        raised.discard_as_unraisable(object); /* The context's own failure matters more. */
-    } catch (const std::exception &) {
-    }
 }

@@ -8,14 +8,12 @@ struct Transport {
     /* The callbacks borrow this object, and take the GIL themselves. */
     tsr_transport callbacks();
 
-    /* Gives the object this thread's last message. Takes the GIL. */
-    void notify_failure() noexcept;
-
     nb::object object;
-    nb::object peer_error;    /* tessera.PeerError. */
-    bool must_notify = false; /* The object has notify_failure(), which has not been called. */
-    nb::object error;         /* What a method raised, until it is reported. */
-    bool abandoned = false;   /* A transfer was given up, and may yet touch its memory. */
+    nb::object peer_error;  /* tessera.PeerError. */
+    nb::object error;       /* What a method raised, until it is reported. */
+    nb::object deferred;    /* The same for a notice's method, whose callback cannot fail. */
+    bool is_used = true;    /* Some rank is reached this way, or the context is still being made. */
+    bool abandoned = false; /* A transfer was given up, and may yet touch its memory. */
 };
 
 #endif

@@ -20,6 +20,7 @@ from tessera._errors import (
     MismatchError,
     OutOfMemoryError,
     PeerError,
+    PeerLostError,
     SystemFailureError,
     UnsupportedError,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "Partial",
     "Path",
     "PeerError",
+    "PeerLostError",
     "Placement",
     "Plan",
     "Replicate",

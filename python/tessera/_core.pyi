@@ -1,14 +1,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from tessera._records import Box, Cost, Options, Path, Traffic, Transport
 
 __version__: str
+NOTICE_BYTES: int
 
 _Split: TypeAlias = Literal["chunk", "balanced"]
 # Objects with __dlpack__, DLPack capsules or buffers; None where a rank has no array.
 _Arrays: TypeAlias = Sequence[object]
+# A name, or a dtype of PyTorch, NumPy or JAX.
+_Dtype: TypeAlias = object
+
+class _Array(Protocol):
+    def tolist(self) -> Any: ...
+
+_Ranks: TypeAlias = Sequence[int] | Sequence[Sequence[Any]] | _Array
 
 def advise_huge_pages(address: int, nbytes: int) -> None: ...
 
@@ -16,7 +24,7 @@ class Mesh:
     def __init__(
         self,
         shape: Sequence[int],
-        ranks: Sequence[int] | None = None,
+        ranks: _Ranks | None = None,
         names: Sequence[str] | None = None,
     ) -> None: ...
     @property
@@ -120,8 +128,8 @@ class Move:
         self,
         source: Layout,
         target: Layout,
-        dtype: str = "f32",
-        to_dtype: str | None = None,
+        dtype: _Dtype = "f32",
+        to_dtype: _Dtype | None = None,
         *,
         name: str | None = None,
     ) -> None: ...
@@ -145,6 +153,7 @@ class Plan:
         nodes: Sequence[int] = (),
         ranks_per_node: int = 0,
         reproducible: bool = False,
+        native_reductions: bool = False,
     ) -> None: ...
     @staticmethod
     def from_json(text: str) -> Plan: ...
@@ -179,6 +188,8 @@ class Context:
         stream: int = 0,
         scratch_limit: int = 0,
         reproducible: bool = False,
+        native_reductions: bool = False,
+        check_once: bool = False,
     ) -> None: ...
     def decline(self, moves: Iterable[Move], reason: str) -> None: ...
     def allocate(self, nbytes: int) -> memoryview: ...

@@ -33,6 +33,10 @@ class SystemFailureError(Error, OSError):
     """The operating system, a transport or a device failed."""
 
 
+class PeerLostError(PeerError, SystemFailureError):
+    """Another rank's failure has ended a context that reaches some ranks through a transport."""
+
+
 BY_STATUS: dict[int, type[Error]] = {
     1: InvalidError,
     2: OutOfMemoryError,

@@ -76,8 +76,11 @@ class Transport(Protocol):
     Messages with the same two ranks and tag match in order and have equal lengths. Tags are below
     32768. No method may wait for a peer, and `data` is valid only until its request is done.
 
-    A method that finds a peer to be gone raises PeerError. If there is a `notify_failure(reason)`,
-    it is called once when the context fails, so that it can tell the peers.
+    A method that finds a peer to be gone raises PeerError.
+
+    Two more methods are optional, as a pair: `send_notice(peer, notice)` sends some bytes apart
+    from the messages, and `take_notice()` returns those from any rank, or None. Notices may be
+    lost. Through them, ranks learn of a failure at once and find the rank that holds up a wait.
     """
 
     @property

@@ -3,6 +3,8 @@
 import os
 import weakref
 
+import threading
+
 import numpy as np
 import pytest
 import tessera
@@ -168,3 +170,28 @@ def test_cuda_without_a_gpu_spares_the_host_path():
         check_transpose(context)
 
     on_ranks(body)
+
+
+def test_native_reductions_exclude_reproducible():
+    options = {"native_reductions": True, "reproducible": True}
+    with pytest.raises(tessera.InvalidError, match="reproducible"):
+        tessera.Plan([MOVE], **options)
+    with pytest.raises(tessera.InvalidError, match="reproducible"):
+        on_ranks(lambda c: c.reshard([MOVE], [part(ROWS, c.rank)], [blank(c)], **options))
+
+
+def test_a_cached_call_with_check_once_waits_for_no_vote():
+    """The sender makes its second call before the receiver begins its own."""
+    one, other = (tessera.Layout(tessera.Mesh([1], [rank]), [4]) for rank in range(2))
+    move, sent = tessera.Move(one, other, "f64"), threading.Event()
+
+    def body(context):
+        target = np.zeros(4)
+        for value in 1.0, 2.0:
+            arrays = ([None], [target]) if context.rank else ([np.full(4, value)], [None])
+            assert context.rank == 0 or value == 1 or sent.wait(10)
+            context.reshard([move], *arrays, check_once=True)
+        sent.set()
+        return target.tolist()
+
+    assert on_ranks(body)[1] == [2.0] * 4

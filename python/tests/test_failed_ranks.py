@@ -55,7 +55,8 @@ def test_every_survivor_names_the_dead_rank(tmp_path, victim, options, call, lin
     results = run_job(tmp_path, SIZE, lose_a_rank, victim, "killed", options, call, survivors)
     assert results.pop(victim) == -signal.SIGKILL
     for kind, message in results:
-        assert kind is tessera.PeerError, message
+        assert issubclass(kind, tessera.PeerError), message
+        assert issubclass(kind, tessera.SystemFailureError), "as 1.0 raised"
         named = re.findall(r"rank (\d+) (?:\(process \d+\) )?has died", message)
         assert named == [str(victim)], message
 
@@ -64,7 +65,27 @@ def test_every_survivor_names_the_dead_rank(tmp_path, victim, options, call, lin
 def test_every_rank_hears_why_one_aborted(tmp_path, options):
     everyone = PROCESSES.Barrier(SIZE)
     results = run_job(tmp_path, SIZE, lose_a_rank, 3, "aborts", options, "redistribute", everyone)
-    assert results.pop(3)[0] is tessera.PeerError
+    assert results.pop(3)[0] is tessera.PeerLostError
     for kind, message in results:
-        assert kind is tessera.PeerError, message
+        assert kind is tessera.PeerLostError, message
         assert "rank 3 failed: out of luck" in message
+
+
+def wait_in_a_chain(rank, done):
+    """Rank 0 waits for rank 1, which waits for rank 2, which makes no call."""
+    context = tessera.torch.init(tessera.Options(timeout=8 if rank == 1 else 4, peer_memory=False))
+    source, target = (tessera.Layout(tessera.Mesh([1], [r]), [4]) for r in (rank + 1, rank))
+    dist.barrier()
+    try:
+        if rank < 2:
+            context.reshard([tessera.Move(source, target)], [None], [torch.empty(4)])
+    except tessera.Error as error:
+        return type(error), str(error)
+    finally:
+        done.wait(100)
+
+
+def test_a_deadline_names_the_end_of_a_chain_of_waits(tmp_path):
+    for kind, message in run_job(tmp_path, 3, wait_in_a_chain, PROCESSES.Barrier(3))[:2]:
+        assert kind is tessera.DeadlineError, message
+        assert message.endswith("waiting for rank 2")

@@ -11,7 +11,7 @@ from tessera.torch import WeightSync, layout_of, redistribute
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -78,20 +78,71 @@ def test_a_strided_shard_that_is_marked_as_sections():
         assert_holds_its_boxes(dtensor, whole, rank)
 
 
-def test_distribute_tensor_is_never_misread():
-    """It splits in another order than fully_shard under the same placements. Where that moves an
-    element, some rank's local shape is not its layout's, for which a move is refused."""
-    placements = [_StridedShard(0, split_factor=3), Shard(0)]
-    misplaced, misshapen = set(), set()
-    for rank in each_rank_in_turn(9):
-        mesh = init_device_mesh("cpu", (3, 3))
+@pytest.mark.parametrize(
+    ("shape", "factors"), [((3, 3), [3]), ((4, 2), [2]), ((2, 3, 2), [6, 2]), ((3, 2, 2), [2, 2])]
+)
+def test_the_local_shapes_tell_distribute_tensor_from_fully_shard(shape, factors):
+    """They split in different orders under the same placements. Wherever that moves an element,
+    some rank can tell, and its layout_of() says what the layout is."""
+    placements = [*(_StridedShard(0, split_factor=factor) for factor in factors), Shard(0)]
+    misplaced, refused = set(), set()
+    for rank in each_rank_in_turn(math.prod(shape)):
+        mesh = init_device_mesh("cpu", shape)
         for rows in range(1, 60):
             dtensor = distribute_tensor(torch.arange(rows), mesh, placements, src_data_rank=None)
-            boxes, local = layout_of(dtensor).boxes(rank), dtensor.to_local().tolist()
-            expected = [i for box in boxes for i in range(rows)[box.slices[0]]]
-            misplaced |= {rows} if local != expected else set()
-            misshapen |= {rows} if len(local) != len(expected) else set()
-    assert misplaced == misshapen != set()
+            local = dtensor.to_local().tolist()
+            advised = tessera.Layout(tessera.Mesh(shape), dtensor.shape, str(dtensor.placements))
+            assert indices(advised, rank) == local
+            try:
+                misplaced |= {rows} if indices(layout_of(dtensor), rank) != local else set()
+            except tessera.InvalidError as error:
+                assert "str(dtensor.placements)" in str(error)
+                refused.add(rows)
+    assert misplaced <= refused != set()
+
+
+def indices(layout, rank):
+    return [i for box in layout.boxes(rank) for i in range(layout.shape[0])[box.slices[0]]]
+
+
+def move_both_splits(rank, shape):
+    """One spec, with the tensors of distribute_tensor and of fully_shard in turn."""
+    tessera.torch.init(tessera.Options(timeout=60))
+    differed = []
+    for rows in 4, 7, 13, 14:
+        weight = sharded_model([rows], shape)[f"columns{rows}"].weight.detach()
+        mesh, placements = weight.device_mesh, weight.placements
+        whole = torch.arange(1.0, 2 * rows + 1).view(rows, 2)
+        copies = distribute_tensor(whole, mesh, src_data_rank=None)
+        distributed = distribute_tensor(whole, mesh, placements, src_data_rank=None)
+        differed += [rows] if distributed.to_local().shape != weight.to_local().shape else []
+        for dtensor in distributed, weight, distributed:
+            expected = dtensor.to_local().detach()
+            leaf = dtensor.detach().requires_grad_()
+            result = redistribute(leaf, check_once=True)
+            assert torch.equal(result.to_local(), whole)
+            result.backward(result.detach())
+            assert leaf.grad._spec == leaf._spec
+            assert torch.equal(leaf.grad.to_local(), expected)
+            out = torch.zeros_like(expected)
+            redistribute(distributed, mesh, placements, out=out)
+            assert torch.equal(out, expected)
+            target = DTensor(out.zero_(), dtensor._spec, requires_grad=False)
+            served = {"plain": torch.zeros(rows, 2), "split": target}
+            WeightSync({"plain": dtensor, "split": copies}, served, strict=True).run()
+            assert torch.equal(served["plain"], whole) and torch.equal(out, expected)
+        assert redistribute(distributed, mesh, placements).to_local().tolist() == (
+            weight.to_local().tolist()
+        )
+    dist.barrier()
+    return differed
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (2, 3)], ids=str)
+def test_processes_move_what_distribute_tensor_made(tmp_path, shape):
+    results = run_job(tmp_path, 6, move_both_splits, shape)
+    assert [type(result) for result in results] == [list] * 6, "else it is an exit code"
+    assert any(results)
 
 
 def move_both_ways(rank, shape):

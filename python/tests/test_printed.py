@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from tessera import InvalidError, Layout, Mesh, Move, Partial
+from tessera import InvalidError, Layout, Mesh, Move, Partial, Replicate, Shard
 from torch.distributed import ReduceOp, tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -46,11 +46,24 @@ def read(shape, **layout):
 @pytest.mark.parametrize("name", NUMPY_TYPES)
 def test_numpy_dtypes(name):
     dtype = np.dtype(name)
-    for text in repr(dtype), dtype.str, str(dtype.type):
-        assert dtype_of(text) == dtype_of(name)
+    for given in dtype, dtype.type, repr(dtype), dtype.str, str(dtype.type):
+        assert dtype_of(given) == dtype_of(name)
     if dtype.itemsize > 1:
-        with pytest.raises(InvalidError, match="unknown dtype"):
-            dtype_of(repr(dtype.newbyteorder(">")))
+        for given in dtype.newbyteorder(">"), repr(dtype.newbyteorder(">")):
+            with pytest.raises(InvalidError, match="unknown dtype"):
+                dtype_of(given)
+
+
+@pytest.mark.parametrize("code", ["U8", "S8", "V2", "M8", "O", "f4,f4"])
+def test_numpy_dtypes_that_are_no_numbers(code):
+    with pytest.raises(InvalidError, match="unknown dtype"):
+        dtype_of(np.dtype(code))
+
+
+@pytest.mark.parametrize("given", [float, int, 4, b"f32", ["f32"], None])
+def test_what_is_no_dtype(given):
+    with pytest.raises(TypeError):
+        dtype_of(given)
 
 
 def test_torch_dtypes():
@@ -63,8 +76,8 @@ def test_torch_dtypes():
         except InvalidError:
             continue
         known.add(plain)
-        for text in name, f"torch.{name}", dtype_abbrs[dtype]:
-            assert dtype_of(text) == plain
+        for given in dtype, name, f"torch.{name}", dtype_abbrs[dtype]:
+            assert dtype_of(given) == Move(ONE, ONE, "f32", given).to_dtype == plain
     assert len(known) == 21
     assert dtype_of(torch.ones(1, dtype=torch.int8).type()) == "i8"
 
@@ -96,6 +109,32 @@ def test_ranks():
     for given in ranks.tolist(), str(ranks), str(ranks.numpy()), repr(ranks.numpy()):
         mesh = read([], mesh=str(ranks.shape), ranks=given).mesh
         assert mesh == Mesh(ranks.shape, ranks.flatten().tolist())
+    for given in ranks, ranks.numpy(), ranks.tolist(), list(ranks.numpy()), ranks.flatten():
+        assert Mesh(ranks.shape, given) == mesh
+
+
+@pytest.mark.parametrize(
+    "ranks", [[[0, 1], [2, 3], [4, 5]], [[0, 1, 2], [3, 4]], [[0, 1, 2], 3], [[[0]] * 3] * 2]
+)
+def test_ranks_nested_in_another_shape(ranks):
+    with pytest.raises(InvalidError, match=r"nested in the mesh's shape, \(2, 3\)"):
+        Mesh([2, 3], ranks)
+
+
+@pytest.mark.parametrize("ranks", [3, "01", ["0", "1"], [0.0, 1.0], {0, 1}, torch.ones(2)])
+def test_ranks_that_are_no_list_of_integers(ranks):
+    with pytest.raises(TypeError, match="list of integers"):
+        Mesh([2], ranks)
+
+
+def test_what_tessera_prints():
+    mesh = Mesh([2, 1, 2], [3, 1, 2, 0], ["dp", "cp", "tp"])
+    placements = [Shard(0, sections=[4, 2], block=2), Replicate(), Partial("max")]
+    layout = Layout(mesh, [6, 3], placements, order=[2, 0, 1], split="balanced")
+    move = Move(layout, Layout(mesh, [6, 3]), "bf16", "f32", name="w")
+    names = {kind.__name__: kind for kind in (Layout, Mesh, Move, Partial, Replicate, Shard)}
+    for value in mesh, *placements, layout, move:
+        assert eval(repr(value), names) == value
 
 
 def test_device_meshes_and_recorder_dumps(tmp_path):

@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,9 +42,9 @@ def in_parallel(body, arguments):
         return list(pool.map(body, arguments))
 
 
-def connect():
+def connect(kind=Mail):
     queues = collections.defaultdict(collections.deque)
-    mails = [Mail(rank, queues) for rank in range(2)]
+    mails = [kind(rank, queues) for rank in range(2)]
     return mails, in_parallel(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
 
 
@@ -84,20 +85,61 @@ def test_transport_that_uses_its_own_context():
         contexts[0].barrier()
 
 
-def test_a_transport_blames_a_peer_and_is_told_once():
+class MailWithNotices(Mail):
+    def send_notice(self, peer, notice):
+        self.queues[peer].append(notice)
+
+    def take_notice(self):
+        return self.queues[self.rank].popleft() if self.queues[self.rank] else None
+
+
+def test_a_transport_blames_a_peer():
     def fail(request):
         raise tessera.PeerError("rank 1 is gone")
 
-    class Telling(Mail):
-        def notify_failure(self, reason):
-            reasons.append((self.rank, reason))
-
-    reasons, queues = [], collections.defaultdict(collections.deque)
-    mails = [Telling(rank, queues) for rank in range(2)]
-    contexts = in_parallel(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
-    in_parallel(check_transpose, contexts)
+    mails, contexts = connect()
     mails[0].test = fail
-    for _ in range(2):
-        with pytest.raises(tessera.PeerError, match="rank 1 is gone") as error:
+    for caught in tessera.PeerError, tessera.SystemFailureError, OSError:
+        with pytest.raises(caught, match="rank 1 is gone") as error:
             contexts[0].barrier()
-    assert reasons == [(0, str(error.value))]
+    assert type(pickle.loads(pickle.dumps(error.value))) is tessera.PeerLostError
+
+
+def test_a_refusal_is_no_lost_peer():
+    def call(context):
+        with pytest.raises(tessera.Error) as error:
+            target = None if context.rank else blank(context)
+            context.reshard([MOVE], [part(ROWS, context.rank)], [target])
+        return error.type
+
+    assert in_parallel(call, connect()[1]) == [tessera.PeerError, tessera.InvalidError]
+
+
+def test_notices_pass_a_failure_on():
+    _, contexts = connect(MailWithNotices)
+    contexts[1].abort("out of luck")
+    with pytest.raises(tessera.PeerError, match="rank 1 failed: out of luck"):
+        contexts[0].barrier()
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("take_notice", "caught"),
+    [(interrupt, KeyboardInterrupt), (lambda: b"short", tessera.SystemFailureError)],
+)
+def test_what_take_notice_raises_ends_the_wait(take_notice, caught):
+    mails, contexts = connect(MailWithNotices)
+    mails[0].take_notice = take_notice
+    with pytest.raises(caught):
+        contexts[0].barrier()
+    assert contexts[0].failed
+
+
+def test_notices_need_both_methods():
+    mail = Mail(0, {})
+    mail.send_notice = print
+    with pytest.raises(TypeError, match="both `send_notice` and `take_notice`"):
+        Context(mail)

@@ -49,6 +49,8 @@ class Refusal(NamedTuple):
 class Inventory(NamedTuple):
     holdings: dict[str, Holding]
     refusals: dict[str, Refusal]
+    # The name and mesh of each DTensor whose local shape shows distribute_tensor's split.
+    in_sections: set[tuple[str, tuple[int, ...]]]
 
 
 class Report(NamedTuple):

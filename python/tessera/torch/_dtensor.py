@@ -8,27 +8,32 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
-from tessera.torch._routes import Route, remember
+from tessera.torch._routes import Route, Settings, remember
 from tessera.torch._sessions import registry
 from tessera.torch._specs import gradient_spec, target_spec
+
+# Made once, since every call needs one.
+SETTINGS = [[Settings(native, once) for once in (False, True)] for native in (False, True)]
 
 
 class Redistribute(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Any, dtensor: DTensor, route: Route) -> DTensor:
-        ctx.source, ctx.zeros = dtensor._spec, route.zeros
+        ctx.source, ctx.route = dtensor._spec, route
         ctx.set_materialize_grads(False)  # Autograd's own zeros would not be a DTensor.
         return route.run(dtensor, None)
 
     @staticmethod
     def backward(ctx: Any, given: DTensor | None) -> tuple[DTensor, None]:
-        gradient = ctx.zeros() if given is None else given
+        gradient = ctx.route.zeros() if given is None else given
         registry.follow_default_group()
-        key = (gradient._spec, ctx.source)
+        specs = gradient._spec, ctx.source
+        inherited = ctx.route.settings, ctx.route.source_in_sections
+        key = (specs, inherited)
         route = registry.routes.get(key) or remember(
-            key, Route(gradient._spec, ctx.source.mesh, partial(gradient_spec, *key))
+            key, Route(gradient._spec, ctx.source.mesh, partial(gradient_spec, *specs), *inherited)
         )
-        return Redistribute.apply(gradient, route), None
+        return Redistribute.apply(gradient, route.for_tensors(gradient, None)), None
 
 
 def redistribute(
@@ -38,6 +43,8 @@ def redistribute(
     *,
     out: torch.Tensor | None = None,
     dtype: torch.dtype | None = None,
+    native_reductions: bool = False,
+    check_once: bool = False,
 ) -> DTensor:
     """Gives a DTensor with the same value on any mesh, with any placements. Differentiable.
 
@@ -50,11 +57,15 @@ def redistribute(
         out: A DTensor with that mesh and those placements, or this rank's local tensor, with any
             strides. It is written in place, and no gradient is recorded.
         dtype: Casts on the way, after any reduction. `out` must have this dtype.
+        native_reductions: Lets NCCL reduce in its own arithmetic, which may round at each step.
+        check_once: Only the first such call waits for the ranks to agree. A bad argument, or a
+            difference that is found later, fails the context.
     """
+    settings = SETTINGS[bool(native_reductions)][bool(check_once)]
     if torch.compiler.is_compiling():
-        hidden: DTensor = _uncompiled(dtensor, device_mesh, placements, out, dtype)
+        hidden: DTensor = _uncompiled(dtensor, device_mesh, placements, out, dtype, settings)
         return hidden
-    return _redistribute(dtensor, device_mesh, placements, out, dtype)
+    return _redistribute(dtensor, device_mesh, placements, out, dtype, settings)
 
 
 def _redistribute(
@@ -63,6 +74,7 @@ def _redistribute(
     placements: Sequence[Placement] | None,
     out: torch.Tensor | None,
     dtype: torch.dtype | None,
+    settings: Settings,
 ) -> DTensor:
     if not isinstance(dtensor, DTensor):
         raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
@@ -72,10 +84,11 @@ def _redistribute(
         raise TypeError(f"device_mesh must be a DeviceMesh, not {type(mesh).__name__}")
     placements = (Replicate(),) * mesh.ndim if placements is None else tuple(placements)
     registry.follow_default_group()
-    key = (spec, mesh, placements, dtype)
+    key = (spec, mesh, placements, dtype, settings)
     route: Route = registry.routes.get(key) or remember(
-        key, Route(spec, mesh, partial(target_spec, *key))
+        key, Route(spec, mesh, partial(target_spec, spec, mesh, placements, dtype), settings)
     )
+    route = route.for_tensors(dtensor, out)
     if out is None and dtensor.requires_grad and torch.is_grad_enabled():
         result: DTensor = Redistribute.apply(dtensor, route)
         return result

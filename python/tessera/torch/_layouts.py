@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
@@ -12,6 +13,8 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils.dlpack import to_dlpack
 
 import tessera
+
+PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -51,10 +54,11 @@ def strided_order(spec: DTensorSpec) -> Any:
     return DTensorSpec._maybe_convert_StridedShard_to_shard_order(spec.placements, spec.mesh)
 
 
-def convert_spec(spec: DTensorSpec) -> tessera.Layout:
+def convert_spec(spec: DTensorSpec, *, in_sections: bool = False) -> tessera.Layout:
+    """`in_sections` reads strided shards as distribute_tensor makes them."""
     mesh = convert_mesh(spec.mesh)
     placements, shard_order = list(map(convert_placement, spec.placements)), spec.shard_order
-    if (decoded := strided_order(spec)) is not None:
+    if not in_sections and (decoded := strided_order(spec)) is not None:
         shard_order = decoded
         placements = [
             tessera.Shard(p.dim) if isinstance(p, tessera.Shard) else p for p in placements
@@ -64,11 +68,43 @@ def convert_spec(spec: DTensorSpec) -> tessera.Layout:
     return tessera.Layout(mesh, spec.shape, placements, order=order)
 
 
+def local_shape(layout: tessera.Layout, rank: int) -> tuple[int, ...]:
+    return layout.local_shape(rank) if rank in layout.mesh else (0,)
+
+
+def is_ambiguous(spec: DTensorSpec) -> bool:
+    """Whether distribute_tensor and fully_shard split differently under this one spec."""
+    if strided_order(spec) is None:
+        return False
+    if all(n % parts == 0 for n, parts in zip(spec.shape, spec.num_shards_map, strict=True)):
+        return False
+    ordered, sections = convert_spec(spec), convert_spec(spec, in_sections=True)
+    return any(ordered.local_shape(r) != sections.local_shape(r) for r in ordered.mesh.ranks)
+
+
+def telltale_shape(spec: DTensorSpec) -> tuple[int, ...] | None:
+    """The local shape that this rank has only if distribute_tensor did the split; None if none.
+
+    Where the two splits differ, some rank has one, but seldom every rank.
+    """
+    if strided_order(spec) is None:
+        return None
+    shape = local_shape(convert_spec(spec, in_sections=True), dist.get_rank())
+    return None if shape == local_shape(convert_spec(spec), dist.get_rank()) else shape
+
+
 def layout_of(dtensor: DTensor) -> tessera.Layout:
-    """A DTensor's layout, for plans and cost queries."""
+    """A DTensor's layout, for plans and cost queries. Local."""
     if not isinstance(dtensor, DTensor):
         raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
-    return convert_spec(dtensor._spec)
+    spec = dtensor._spec
+    if dtensor._local_tensor.shape == telltale_shape(spec):
+        raise tessera.InvalidError(
+            f"this DTensor is split as distribute_tensor splits {spec.placements}, which not every "
+            "rank can tell from fully_shard's split. redistribute() and WeightSync take it as it "
+            "is; its layout is tessera.Layout(mesh, dtensor.shape, str(dtensor.placements))"
+        )
+    return convert_spec(spec)
 
 
 def on_mesh(
@@ -85,7 +121,7 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, AsyncCollectiveTensor):
         tensor = tensor.trigger_wait()
     kind = type(tensor)
-    if kind is torch.Tensor or kind is torch.nn.Parameter:
+    if kind in PLAIN_TYPES:
         return tensor
     # A subclass that takes over dispatch may keep its values anywhere.
     if (
@@ -100,7 +136,10 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
 
 def local_of(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's memory of a DTensor or a plain tensor."""
-    local = plain(tensor._local_tensor if isinstance(tensor, DTensor) else tensor)
+    local = tensor
+    if type(local) not in PLAIN_TYPES:
+        local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+        local = local if type(local) in PLAIN_TYPES else plain(local)
     if local.layout is not torch.strided or local.is_nested:
         raise tessera.InvalidError("a local tensor cannot be sparse or nested")
     return local

@@ -19,6 +19,11 @@ class View(NamedTuple):
         storage = local.untyped_storage()._cdata
         return View(storage, int(local.storage_offset()), local.shape, local.stride(), local.dtype)
 
+    def is_of(self, local: torch.Tensor) -> bool:
+        """Whether it is the view of `local`, which is cheaper to ask than to make one."""
+        storage = local.untyped_storage()._cdata
+        return self == (storage, local.storage_offset(), local.shape, local.stride(), local.dtype)
+
     @property
     def span(self) -> range:
         """The bytes of the storage from the first element to the last."""

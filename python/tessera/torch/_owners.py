@@ -56,10 +56,13 @@ class Owner:
             return True
         if (module := self._module()) is None:
             return False
-        now = tensors_of(module).get(self._key)
+        table = module._parameters if self._key in module._parameters else module._buffers
+        if self._key not in table:
+            return True
+        if (now := table[self._key]) is self.tensor or not isinstance(now, torch.Tensor):
+            return True
         # fully_shard puts a gathered parameter in the sharded one's place while it computes.
-        managed = "_is_fsdp_managed_module" in vars(module)
-        if now is not None and not (managed and spec_of(now) != self.spec):
+        if "_is_fsdp_managed_module" not in vars(module) or spec_of(now) == self.spec:
             self.tensor = now
         return True
 
@@ -93,14 +96,16 @@ class Link:
         self.owners = same or [o for o in overlapping if o.contains(self._view)] or overlapping
 
     def is_for(self, entry: torch.Tensor) -> bool:
-        return entry is self._entry and (self._is_owner or View.of(local_of(entry)) == self._view)
+        return entry is self._entry and (self._is_owner or self._view.is_of(local_of(entry)))
 
     def follow(self) -> Weight:
-        owners = [owner for owner in self.owners if owner.refresh()] or self.owners
-        tensors = tuple(owner.tensor for owner in owners)
-        if self._is_owner and all(tensor is self._entry for tensor in tensors):
+        if not self.owners:
             return Weight.of(self._entry)
-        if all(View.of(local_of(owner.tensor)) == owner.view for owner in owners):
+        owners = [owner for owner in self.owners if owner.refresh()] or self.owners
+        tensors = tuple([owner.tensor for owner in owners])
+        if self._is_owner and all([tensor is self._entry for tensor in tensors]):
+            return Weight.of(self._entry)
+        if all([owner.view.is_of(local_of(owner.tensor)) for owner in owners]):
             return Weight.of(self._entry, tensors)
         found = [local for owner in owners if (local := owner.relocate(self._view)) is not None]
         lazy = local_of(self._entry).is_conj() or local_of(self._entry).is_neg()

@@ -1,7 +1,8 @@
 """Moves between two DTensor specs, and their cache."""
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -11,12 +12,27 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 import tessera
 from tessera._core import advise_huge_pages
-from tessera.torch._layouts import convert_mesh, convert_spec, dtype_name, export
+from tessera.torch._layouts import (
+    convert_mesh,
+    convert_spec,
+    dtype_name,
+    export,
+    is_ambiguous,
+    local_shape,
+    telltale_shape,
+)
 from tessera.torch._sessions import registry
 from tessera.torch._specs import dtype_of
 
 MOST_ROUTES = 4096
 HUGE_PAGES_FROM_BYTES = 4 << 20  # As in NumPy.
+
+
+class Settings(NamedTuple):
+    """The options of a call, which its gradient inherits."""
+
+    native_reductions: bool
+    check_once: bool
 
 
 class Route:
@@ -26,7 +42,12 @@ class Route:
     """
 
     def __init__(
-        self, source: DTensorSpec, mesh: DeviceMesh, make_target: Callable[[], DTensorSpec]
+        self,
+        source: DTensorSpec,
+        mesh: DeviceMesh,
+        make_target: Callable[[], DTensorSpec],
+        settings: Settings,
+        target_in_sections: bool = False,
     ) -> None:
         """Collective over the source's mesh and `mesh`, which is the target's."""
         if source.mesh.device_type != mesh.device_type:
@@ -38,16 +59,35 @@ class Route:
         self._ranks = {*convert_mesh(source.mesh).ranks, *convert_mesh(mesh).ranks}
         takes_part = rank in self._ranks
         self._session = registry.session(self._ranks, mesh.device_type) if takes_part else None
+        self.settings, self._source = settings, source
         try:
             self._spec = make_target()
             self._dtype = dtype_of(self._spec)
-            dtypes = dtype_name(dtype_of(source)), dtype_name(self._dtype)
-            move = tessera.Move(convert_spec(source), convert_spec(self._spec), *dtypes)
+            self._read_specs(False, target_in_sections)
+            self._ambiguous = is_ambiguous(source) or is_ambiguous(self._spec)
+            self._telltales = telltale_shape(source), telltale_shape(self._spec)
         except Exception as error:
             self._decline(error)
             raise
-        self._local_shape = move.target.local_shape(rank) if rank in move.target.mesh else (0,)
-        self._moves = () if self._session is None else (self._session.renumber(move),)
+        self._variants: dict[tuple[bool, bool], Route] = {}
+
+    def for_tensors(self, source: DTensor, out: object) -> "Route":
+        """The route that reads the specs as these tensors are split. Collective if that is open."""
+        if not self._ambiguous or self._session is None:
+            return self
+        given = out._local_tensor if isinstance(out, DTensor) else out
+        flags = [
+            source._local_tensor.shape == self._telltales[0],
+            isinstance(given, torch.Tensor) and given.shape == self._telltales[1],
+        ]
+        from_sections, to_sections = self._session.on_any_rank(self._ranks, flags)
+        key = from_sections, to_sections or self._target_in_sections
+        if key not in self._variants:
+            variant = copy.copy(self)
+            variant._variants = {}  # A cycle would keep the context after shutdown().
+            variant._read_specs(*key)
+            self._variants[key] = variant
+        return self._variants[key]
 
     def run(self, source: DTensor, out: torch.Tensor | None) -> DTensor:
         try:
@@ -59,7 +99,14 @@ class Route:
             raise
         if (session := self._session) is not None:
             with session:
-                session.context.reshard(self._moves, sources, targets, stream=session.stream())
+                session.context.reshard(
+                    self._moves,
+                    sources,
+                    targets,
+                    stream=session.stream(),
+                    native_reductions=self.settings.native_reductions,
+                    check_once=self.settings.check_once,
+                )
         if out is not None:
             torch.autograd.graph.increment_version((result, target))
         return result
@@ -70,8 +117,23 @@ class Route:
         local.zero_()
         return result
 
+    def _read_specs(self, source_in_sections: bool, target_in_sections: bool) -> None:
+        self.source_in_sections, self._target_in_sections = source_in_sections, target_in_sections
+        move = tessera.Move(
+            convert_spec(self._source, in_sections=source_in_sections),
+            convert_spec(self._spec, in_sections=target_in_sections),
+            dtype_name(dtype_of(self._source)),
+            dtype_name(self._dtype),
+        )
+        self._local_shape = local_shape(move.target, dist.get_rank())
+        self._moves = () if self._session is None else (self._session.renumber(move),)
+
     def _decline(self, error: Exception) -> None:
-        if self._session is not None:
+        if self._session is None:
+            return
+        if self.settings.check_once:  # The others may be past their only vote.
+            self._session.context.abort(str(error))
+        else:
             self._session.decline(self._ranks, error)
 
     def _allocate(self) -> tuple[DTensor, torch.Tensor]:

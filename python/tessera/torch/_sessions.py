@@ -74,6 +74,15 @@ class Session:
         with self:
             return tessera.Executor(self.context, plan, [source], [target])
 
+    def on_any_rank(self, ranks: Collection[int], flags: Sequence[bool]) -> list[bool]:
+        """Collective over `ranks`. Says of each flag whether one of them has set it."""
+        mesh, shape = self._mesh([len(ranks)], sorted(ranks)), [len(flags)]
+        terms = tessera.Layout(mesh, shape, [tessera.Partial("max")])
+        move, result = tessera.Move(terms, tessera.Layout(mesh, shape), "u8"), bytearray(len(flags))
+        with self:
+            self.context.reshard([move], [bytearray(flags)], [result])
+        return list(map(bool, result))
+
     def decline(self, ranks: Collection[int], error: Exception) -> None:
         """Collective. Tells the other ranks of a move that this one cannot make it."""
         everyone = tessera.Layout(self._mesh([len(ranks)], ranks), [])

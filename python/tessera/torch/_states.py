@@ -1,6 +1,6 @@
 """One rank's state dict: what it holds, and its tensors for a run."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
@@ -8,8 +8,8 @@ import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 
 import tessera
-from tessera.torch._census import Holding, Inventory, Refusal
-from tessera.torch._layouts import layout_of, local_of, plain
+from tessera.torch._census import Holding, Inventory, Refusal, shared_ranks
+from tessera.torch._layouts import convert_spec, local_of, plain, telltale_shape
 from tessera.torch._memory import memory_of
 from tessera.torch._owners import Follower, Link, Weight
 
@@ -22,6 +22,9 @@ class Sharded(NamedTuple):
 
     local: torch.Tensor
     layout: tessera.Layout
+
+
+ARRAYS = torch.Tensor, Sharded
 
 
 class Stateful(Protocol):
@@ -39,25 +42,26 @@ class Reading(NamedTuple):
     links: dict[str, Link]
 
 
-def flatten(value: object, name: str | None = None) -> Iterator[tuple[str, object]]:
+def flatten(children: Iterable[tuple[object, object]], prefix: str = "") -> list[tuple[str, object]]:
     """The leaves of nested dicts and lists, with their keys joined by dots."""
-    if isinstance(value, Mapping):
-        children: Any = value.items()
-    elif (
-        isinstance(value, list | tuple)
-        and not isinstance(value, Sharded)
-        and any(isinstance(item, Mapping | list | tuple) or is_array(item) for item in value)
-    ):
-        children = enumerate(value)
-    else:
-        yield str(name), value
-        return
-    for key, child in children:
-        yield from flatten(child, str(key) if name is None else f"{name}.{key}")
+    leaves: list[tuple[str, object]] = []
+    for key, value in children:
+        name = f"{prefix}{key!s}"
+        if isinstance(value, ARRAYS):
+            leaves.append((name, value))
+        elif isinstance(value, Mapping):
+            leaves += flatten(value.items(), f"{name}.")
+        elif isinstance(value, list | tuple) and any(
+            isinstance(item, Mapping | list | tuple) or is_array(item) for item in value
+        ):
+            leaves += flatten(enumerate(value), f"{name}.")
+        else:
+            leaves.append((name, value))
+    return leaves
 
 
 def is_array(entry: object) -> bool:
-    return isinstance(entry, torch.Tensor | Sharded) or hasattr(entry, "__dlpack__")
+    return isinstance(entry, ARRAYS) or hasattr(entry, "__dlpack__")
 
 
 class Side:
@@ -69,14 +73,16 @@ class Side:
     def __init__(self, state: State | None, role: str) -> None:
         self._state: State = {} if state is None else state
         self._role = role
-        self._layouts: dict[str, tessera.Layout] = {}
+        self._layouts: dict[str, tessera.Layout] = {}  # As _unpack() gave them.
         self._converted: dict[object, tessera.Layout] = {}  # By spec, or a plain tensor's shape.
         self._follower = Follower()
         self.ties: dict[str, str] = {}  # From a name to the earlier one with the same memory.
+        self.in_sections: set[tuple[str, tuple[int, ...]]] = set()  # As in Inventory, of all ranks.
 
     def describe(self) -> Inventory:
-        """What this rank holds. Call it once, before read()."""
-        inventory = Inventory({}, {})
+        """What this rank holds. Call it before read()."""
+        inventory = Inventory({}, {}, set())
+        self.ties = {}
         firsts: dict[object, str] = {}
         for name, entry in self._entries(self._state).items():
             try:
@@ -88,10 +94,16 @@ class Side:
             if dist.get_rank() not in layout.mesh:
                 continue
             local = local_of(tensor)
+            self._layouts[name] = layout
+            if isinstance(entry, DTensor):
+                place = name, shared_ranks(layout.mesh)
+                if local.shape == telltale_shape(entry._spec):
+                    inventory.in_sections.add(place)
+                if place in self.in_sections:
+                    layout = convert_spec(entry._spec, in_sections=True)
             first = firsts.setdefault((memory_of(local), layout), name) if local.numel() else None
             if first is not None and first != name:
                 self.ties[name] = first
-            self._layouts[name] = layout
             inventory.holdings[name] = Holding.of(layout, local, first)
         return inventory
 
@@ -131,7 +143,7 @@ class Side:
                 f"returns one, not {type(given).__name__}"
             )
         entries: dict[str, object] = {}
-        for name, entry in flatten(given):
+        for name, entry in flatten(given.items()):
             if name in entries:
                 raise tessera.InvalidError(f"the {self._role} has two entries named {name}")
             entries[name] = entry
@@ -144,7 +156,7 @@ class Side:
             tensor, layout = self._unpack(entries[name])
         except (TypeError, tessera.Error) as error:
             raise type(error)(f"{name}: {error}") from None
-        if layout != self._layouts[name]:
+        if layout is not self._layouts[name] and layout != self._layouts[name]:
             raise tessera.InvalidError(
                 f"the {self._role} {name} is {layout!r}, but was {self._layouts[name]!r}"
             )
@@ -158,12 +170,13 @@ class Side:
             return entry.local, entry.layout
         if not isinstance(entry, torch.Tensor):
             raise TypeError(f"expected a tensor or a Sharded, not {type(entry).__name__}")
-        local = local_of(entry)
-        key = entry._spec if isinstance(entry, DTensor) else local.shape
-        if key not in self._converted:
-            self._converted[key] = (
-                layout_of(entry)
-                if isinstance(entry, DTensor)
-                else tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), local.shape)
+        spec = entry._spec if isinstance(entry, DTensor) else None
+        shape = local_of(entry).shape
+        key = shape if spec is None else spec
+        if (layout := self._converted.get(key)) is None:
+            layout = self._converted[key] = (
+                tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), shape)
+                if spec is None
+                else convert_spec(spec)
             )
-        return entry, self._converted[key]
+        return entry, layout

@@ -15,17 +15,19 @@ import torch
 import torch.distributed as dist
 
 import tessera
+from tessera._core import NOTICE_BYTES
 
 TAGS = 1 << 15  # That a context uses.
 FIRST_TAG = 1 << 30  # Far from the tags that a program chooses.
 # The context keeps the deadline. The group's own would close the group, which the program shares.
 NO_TIMEOUT = datetime.timedelta(days=3650)
 FIRST_NOTICE_TAG = 1 << 29  # Each context has one tag between this and FIRST_TAG.
-NOTICE_BYTES = 512
+SLOT_BYTES = NOTICE_BYTES + 1  # The last byte becomes 1 when a notice has arrived.
+SLOTS_PER_PEER = 2  # A rank that times out asks a question, and then says that it has failed.
 
-# Notices are never waited for, and Gloo must find their memory whenever one arrives. So those on
-# the program's own back end last as long as its group.
-NOTICES_BY_GROUP: weakref.WeakKeyDictionary[dist.ProcessGroup, list[dist.Work]]
+# Gloo must find a notice's memory whenever it arrives, even after its context has gone. So the
+# transfers of notices on the program's own back end last as long as its group.
+NOTICES_BY_GROUP: weakref.WeakKeyDictionary[dist.ProcessGroup, set[dist.Work]]
 NOTICES_BY_GROUP = weakref.WeakKeyDictionary()
 
 Request = tuple[int, Future[None]]  # A peer, and a transfer with it.
@@ -90,11 +92,7 @@ def gloo_backend() -> Any:
 
 
 class GroupTransport:
-    """Messages among `members`, which are ranks of the default group. The others take no part.
-
-    A rank whose context fails sends each peer a notice with the first cause. A peer that waits for
-    that rank then fails with the same cause, and passes it on.
-    """
+    """Messages among `members`, which are ranks of the default group. The others take no part."""
 
     def __init__(self, members: Sequence[int], label: str) -> None:
         self._waiters: dict[tuple[int, str], Waiter] = {}
@@ -105,19 +103,17 @@ class GroupTransport:
         self._notice_tag = FIRST_NOTICE_TAG + digest % (FIRST_TAG - FIRST_NOTICE_TAG - 1)
         self._backend = gloo_backend()
         self._peers = members
-        self._notices: list[dist.Work] = []
+        self._notices: set[dist.Work] = set()
         if self._backend is None:
             store = dist.PrefixStore(label, dist.distributed_c10d._get_default_store())
             self._backend = dist.ProcessGroupGloo(store, self.rank, self.size)
             self._peers = range(self.size)
         else:
             world = dist.distributed_c10d._get_default_group()
-            self._notices = NOTICES_BY_GROUP.setdefault(world, [])
-        self._cause: str | None = None  # Another rank's failure, if that is why this one failed.
+            self._notices = NOTICES_BY_GROUP.setdefault(world, set())
         # Posted now, so that a notice can leave at once, even from a process that then exits.
-        self._inbox = {p: bytearray(NOTICE_BYTES) for p in range(self.size) if p != self.rank}
-        for peer, notice in self._inbox.items():
-            self._post_notice("recv", peer, notice)
+        self._inbox = bytearray(self.size * SLOTS_PER_PEER * SLOT_BYTES)
+        self._receipts = [self._listen(slot) for slot in range(self.size * SLOTS_PER_PEER)]
 
     def send(self, peer: int, tag: int, data: memoryview) -> Request:
         return self._start("send", peer, tag, data)
@@ -127,20 +123,28 @@ class GroupTransport:
 
     def test(self, request: Request) -> bool:
         peer, transfer = request
-        if transfer.done():
-            if (error := transfer.exception()) is not None:
-                raise self._blame(peer, error) from error
-            return True
-        if self._inbox[peer][-1]:
-            raise self._blame(peer, None)
-        return False
+        if not transfer.done():
+            return False
+        if (error := transfer.exception()) is not None:
+            raise self._blame(peer, error) from error
+        return True
 
-    def notify_failure(self, reason: str) -> None:
-        text = (self._cause or f"rank {self.rank} failed: {reason}").encode()
-        # The last byte is not zero, and shows that the whole notice has arrived.
-        notice = bytearray(text[:NOTICE_BYTES].ljust(NOTICE_BYTES))
-        for peer in self._inbox:
-            self._post_notice("send", peer, notice)
+    def send_notice(self, peer: int, notice: bytes) -> None:
+        self._post_notice("send", peer, memoryview(bytearray(notice + b"\1")))
+
+    def take_notice(self) -> bytes | None:
+        slot = self._inbox[NOTICE_BYTES::SLOT_BYTES].find(1)
+        if slot < 0:
+            return None
+        if (receipt := self._receipts[slot]) in self._notices:
+            with contextlib.suppress(RuntimeError):  # The sender may have gone since.
+                receipt.wait(NO_TIMEOUT)  # It has its bytes, so this is brief.
+            self._notices.remove(receipt)
+        start = slot * SLOT_BYTES
+        notice = bytes(self._inbox[start : start + NOTICE_BYTES])
+        self._inbox[start + NOTICE_BYTES] = 0
+        self._receipts[slot] = self._listen(slot)
+        return notice
 
     def __del__(self) -> None:
         for waiter in self._waiters.values():
@@ -155,20 +159,25 @@ class GroupTransport:
             self._waiters[peer, method] = Waiter(self._backend, self._peers[peer])
         return peer, self._waiters[peer, method].add(work)
 
-    def _post(self, method: str, peer: int, tag: int, data: memoryview | bytearray) -> Any:
+    def _post(self, method: str, peer: int, tag: int, data: memoryview) -> Any:
         message = torch.frombuffer(data, dtype=torch.uint8)
         return getattr(self._backend, method)([message], self._peers[peer], tag)
 
-    def _post_notice(self, method: str, peer: int, notice: bytearray) -> None:
-        with contextlib.suppress(RuntimeError):  # The peer is gone, as its next transfer will say.
-            self._notices.append(self._post(method, peer, self._notice_tag, notice))
+    def _listen(self, slot: int) -> Any:
+        peer, start = slot // SLOTS_PER_PEER, slot * SLOT_BYTES
+        if peer == self.rank:
+            return None
+        return self._post_notice("recv", peer, memoryview(self._inbox)[start : start + SLOT_BYTES])
 
-    def _blame(self, peer: int, error: BaseException | None) -> tessera.PeerError:
-        """A peer that sent a notice and then exited is not itself the cause."""
-        if (notice := self._inbox[peer])[-1]:
-            self._cause = notice.decode(errors="replace").rstrip()
-        else:
-            self._cause = (
-                f"rank {peer} has died, or its connection to rank {self.rank} broke: {error}"
-            )
-        return tessera.PeerError(self._cause)
+    def _post_notice(self, method: str, peer: int, data: memoryview) -> Any:
+        try:
+            work = self._post(method, peer, self._notice_tag, data)
+        except RuntimeError:
+            return None  # The peer is gone, as its next transfer will say.
+        self._notices.add(work)
+        return work
+
+    def _blame(self, peer: int, error: BaseException) -> tessera.PeerError:
+        return tessera.PeerError(
+            f"rank {peer} has died, or its connection to rank {self.rank} broke: {error}"
+        )

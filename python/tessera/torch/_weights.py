@@ -28,7 +28,7 @@ def gather_reports(
     try:
         own = Report(dist.get_rank(), source.describe(), target.describe(), strict, None)
     except Exception as error:
-        failure, nothing = error, Inventory({}, {})
+        failure, nothing = error, Inventory({}, {}, set())
         own = Report(dist.get_rank(), nothing, nothing, strict, str(error))
     reports = [own] * dist.get_world_size(group)
     dist.all_gather_object(reports, own, group)
@@ -37,6 +37,18 @@ def gather_reports(
     for report in reports:
         if report.failure is not None:
             raise tessera.PeerError(f"rank {report.rank} failed: {report.failure}")
+    return reports
+
+
+def take_census(
+    source: Side, target: Side, strict: bool, group: dist.ProcessGroup | None
+) -> list[Report]:
+    """Collective. It takes a second round if some rank knows that the others misread a spec."""
+    reports = gather_reports(source, target, strict, group)
+    source.in_sections = {entry for report in reports for entry in report.source.in_sections}
+    target.in_sections = {entry for report in reports for entry in report.target.in_sections}
+    if source.in_sections or target.in_sections:
+        return gather_reports(source, target, strict, group)
     return reports
 
 
@@ -62,6 +74,7 @@ class WeightSync:
         scratch_limit: A hard cap on each rank's scratch bytes; 0 for none.
         strict: Also refuses a source with no target, a cast from floats to integers, a cast to
             fp8, and, before every run, replicas whose contents differ.
+        native_reductions: Lets NCCL reduce Partial sources in its own arithmetic.
     """
 
     def __init__(
@@ -72,10 +85,11 @@ class WeightSync:
         group: dist.ProcessGroup | None = None,
         scratch_limit: int = 0,
         strict: bool = False,
+        native_reductions: bool = False,
     ) -> None:
         registry.follow_default_group()
         self._source, self._target = Side(source, "source"), Side(target, "target")
-        reports = gather_reports(self._source, self._target, bool(strict), group)
+        reports = take_census(self._source, self._target, bool(strict), group)
         matching, rank = Matching(reports), dist.get_rank()
         moves, ranks = matching.moves, matching.ranks()
         self._comparison = Comparison(ranks, matching.equal_copies, matching.replicated)
@@ -87,8 +101,12 @@ class WeightSync:
         renumbered = [session.renumber(move) for move in moves]
         with session:
             try:
-                nodes = session.context.nodes
-                self._plan = tessera.Plan(renumbered, scratch_limit=scratch_limit, nodes=nodes)
+                self._plan = tessera.Plan(
+                    renumbered,
+                    scratch_limit=scratch_limit,
+                    nodes=session.context.nodes,
+                    native_reductions=bool(native_reductions),
+                )
                 sources, targets = self._read(None, None)
                 arrays = self._arrays(sources.weights, targets.weights)
             except Exception as error:

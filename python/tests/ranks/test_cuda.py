@@ -68,6 +68,22 @@ def test_values_and_gradients_match_the_hosts():
         assert_local(gpu_source.grad, source.grad)
 
 
+@pytest.mark.parametrize("op", ["sum", "avg", "max"])
+def test_native_reductions_checked_once(op):
+    """The terms are small integers, so any order of rounding gives the host's result."""
+    line = MESHES[0]
+    for seed in range(3):
+        terms = random_dtensor([64, 8], mesh_of(line), [Partial(op)], seed)
+        terms = DTensor.from_local(terms.to_local().bfloat16(), mesh_of(line), terms.placements)
+        source = on_gpu(terms, line)
+        for target in [Shard(0)], [Replicate()]:
+            actual = redistribute(source, None, target, native_reductions=True, check_once=True)
+            assert_local(actual, redistribute(terms, None, target))
+        out = torch.zeros(64, 8, dtype=torch.bfloat16, device="cuda")
+        WeightSync({"w": source}, {"w": out}, native_reductions=True).run()
+        assert torch.equal(out.cpu(), redistribute(terms).to_local())
+
+
 def test_runs_follow_the_current_stream():
     line = MESHES[0]
     source = on_gpu(split(torch.zeros(512, 512), mesh_of(line), [Shard(0)]), line)

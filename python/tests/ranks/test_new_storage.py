@@ -127,3 +127,11 @@ def test_a_run_while_fully_shard_has_gathered_the_parameters(form):
     assert not isinstance(trainer[0].weight, DTensor)
     sync.run()
     torch.testing.assert_close(wholes_of(server), wholes_of(trainer), rtol=0, atol=0)
+
+
+def test_a_scripted_module_is_followed():
+    model, served = torch.jit.script(nn.BatchNorm1d(3)), nn.BatchNorm1d(3)
+    sync = WeightSync(model.state_dict(), served)
+    model.weight.data, model.running_mean = torch.full([3], 2.0), torch.full([3], 5.0)
+    sync.run()
+    torch.testing.assert_close(served.state_dict(), model.state_dict(), rtol=0, atol=0)
