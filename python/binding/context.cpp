@@ -294,13 +294,14 @@ void bind_contexts(nb::module_ &module)
         .def_prop_ro("failed", has_failed, "Whether an error has left it refusing all work.")
         .def("path", context_path, "rank"_a, "device"_a = "cpu",
              "How \"cpu\" or \"cuda\" data goes to a rank, and why.")
-        .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
-             "scratch_limit"_a = 0, "reproducible"_a = false, "native_reductions"_a = false,
-             "check_once"_a = false,
-             "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
-             "runs. Takes a source and a target array for each move; None where a rank has none. "
-             "With check_once, only a plan's first call waits for that check, and a bad array fails "
-             "the context.")
+        .def(
+            "reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
+            "scratch_limit"_a = 0, "reproducible"_a = false, "native_reductions"_a = false,
+            "check_once"_a = false,
+            "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
+            "runs. Takes a source and a target array for each move; None where a rank has none. "
+            "With check_once, only a plan's first call waits for that check, and a bad array fails "
+            "the context.")
         .def("decline", decline, "moves"_a, "reason"_a,
              "Collective. Stands in for reshard() or Executor() on a rank that has already failed: "
              "the others raise PeerError with the reason.")

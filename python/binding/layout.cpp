@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <nanobind/stl/map.h>
 
 #include "placement.hpp"
@@ -144,10 +146,20 @@ nb::tuple layout_boxes(const Layout &layout, int rank)
     });
 }
 
+/* An expression that makes the layout, without the arguments that have their defaults. */
 nb::str layout_repr(const Layout &layout)
 {
-    return nb::str("<Layout of {}: {}>")
-        .format(layout_shape(layout), text_of(tsr_layout_to_text, layout.get()));
+    nb::list placements;
+    for (nb::handle placement : layout_placements(layout))
+        placements.append(placement.attr("to_text")());
+    nb::object text = nb::str("Layout({!r}, {}, {!r}")
+                          .format(layout_mesh(layout), layout_shape(layout), placements);
+    const int *order = tsr_layout_order(layout.get());
+    if (!std::is_sorted(order, order + axis_count(layout)))
+        text = nb::str("{}, order={}").format(text, tuple_from(axis_count(layout), order));
+    if (tsr_split split = tsr_layout_split(layout.get()); split != TSR_SPLIT_CHUNK)
+        text = nb::str("{}, split={!r}").format(text, tsr_split_name(split));
+    return nb::str("{})").format(text);
 }
 
 } // namespace

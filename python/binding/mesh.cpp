@@ -36,9 +36,9 @@ std::optional<std::vector<int>> read_ranks(nb::object given, const std::vector<i
     if (!is_list || !nb::len(given) || !PySequence_Check(nb::object(given[0]).ptr()) ||
         nb::isinstance<nb::str>(given[0]))
         nb::raise_type_error("the ranks must be a list of integers, flat or nested");
-    raise_error(make_error(
-        tsr_fail(TSR_ERR_INVALID, "the ranks are not integers nested in the mesh's shape, %s",
-                 nb::repr(tuple_from(shape.size(), shape.data())).c_str())));
+    raise_error(make_error(tsr_fail(TSR_ERR_INVALID,
+                                    "the ranks are not integers nested in the mesh's shape, %s",
+                                    nb::repr(tuple_from(shape.size(), shape.data())).c_str())));
 }
 
 void init_mesh(Mesh *self, const std::vector<int> &shape, nb::object given, const Names &names)

@@ -43,8 +43,7 @@ nb::tuple move_fields(const Move &move)
 
 void restore_move(Move *self, const nb::tuple &fields)
 {
-    init_move(self, nb::cast<Layout>(fields[0]), nb::cast<Layout>(fields[1]),
-              fields[2], fields[3],
+    init_move(self, nb::cast<Layout>(fields[0]), nb::cast<Layout>(fields[1]), fields[2], fields[3],
               nb::cast<std::optional<std::string>>(fields[4]));
 }
 

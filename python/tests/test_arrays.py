@@ -1,9 +1,8 @@
 """Running plans on NumPy arrays, with ranks as threads: which works only if the GIL is released."""
 
 import os
-import weakref
-
 import threading
+import weakref
 
 import numpy as np
 import pytest

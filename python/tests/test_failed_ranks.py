@@ -26,13 +26,19 @@ def lose_a_rank(rank, victim, fault, options, call, survivors):
     context = tessera.torch.init(tessera.Options(timeout=30, **options))
     rows = distribute_tensor(torch.ones(10, 10), DeviceMesh("cpu", list(range(SIZE))), [Shard(0)])
     sync = WeightSync({"w": rows}, {"w": torch.zeros(10, 10)})
+    calls = {
+        "sync": sync.run,
+        "redistribute": lambda: redistribute(rows),
+        "check_once": lambda: redistribute(rows, check_once=True),
+    }
+    calls[call]()
     dist.barrier()
     if rank == victim and fault == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
     if rank == victim and fault == "aborts":
         context.abort("out of luck")
     try:
-        {"sync": sync.run, "redistribute": lambda: redistribute(rows)}[call]()
+        calls[call]()
     except tessera.Error as error:
         if survivors is not None:
             survivors.wait(100)
@@ -45,6 +51,7 @@ def lose_a_rank(rank, victim, fault, options, call, survivors):
         (3, GLOO, "redistribute", True),
         (0, GLOO, "redistribute", False),
         (4, GLOO, "sync", True),
+        (2, GLOO, "check_once", False),
         (3, MIXED, "redistribute", True),
         (1, MIXED, "sync", False),
         (2, GLOO | {"own_back_end": True}, "redistribute", True),

@@ -132,9 +132,10 @@ def test_what_tessera_prints():
     placements = [Shard(0, sections=[4, 2], block=2), Replicate(), Partial("max")]
     layout = Layout(mesh, [6, 3], placements, order=[2, 0, 1], split="balanced")
     move = Move(layout, Layout(mesh, [6, 3]), "bf16", "f32", name="w")
-    names = {kind.__name__: kind for kind in (Layout, Mesh, Move, Partial, Replicate, Shard)}
-    for value in mesh, *placements, layout, move:
+    names = {kind.__name__: kind for kind in (Layout, Mesh, Move)}
+    for value in mesh, layout, move:
         assert eval(repr(value), names) == value
+    assert Layout(mesh, [6, 3], repr(placements)).placements == layout.placements
 
 
 def test_device_meshes_and_recorder_dumps(tmp_path):

@@ -1,5 +1,6 @@
 """PyTorch's meshes, placements, dtypes and tensors in Tessera's terms."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,22 +73,45 @@ def local_shape(layout: tessera.Layout, rank: int) -> tuple[int, ...]:
     return layout.local_shape(rank) if rank in layout.mesh else (0,)
 
 
-def is_ambiguous(spec: DTensorSpec) -> bool:
-    """Whether distribute_tensor and fully_shard split differently under this one spec."""
+def is_strided_unevenly(spec: DTensorSpec) -> bool:
+    """Only then can distribute_tensor and fully_shard split differently under one spec."""
     if strided_order(spec) is None:
         return False
-    if all(n % parts == 0 for n, parts in zip(spec.shape, spec.num_shards_map, strict=True)):
+    return any(n % parts for n, parts in zip(spec.shape, spec.num_shards_map, strict=True))
+
+
+def is_ambiguous(spec: DTensorSpec) -> bool:
+    """Whether distribute_tensor and fully_shard give some rank different local shapes."""
+    if not is_strided_unevenly(spec):
         return False
     ordered, sections = convert_spec(spec), convert_spec(spec, in_sections=True)
     return any(ordered.local_shape(r) != sections.local_shape(r) for r in ordered.mesh.ranks)
 
 
+def warn_if_undecidable(spec: DTensorSpec) -> None:
+    """With three axes on one dimension, the two splits can differ in their elements alone."""
+    if not is_strided_unevenly(spec):
+        return
+    ordered, sections = convert_spec(spec), convert_spec(spec, in_sections=True)
+    if max(map(len, ordered.dims_mapping)) < 3 or is_ambiguous(spec):
+        return
+    if tessera.Plan([tessera.Move(ordered, sections)]).cost().total_bytes:
+        warnings.warn(
+            f"fully_shard and distribute_tensor split {tuple(spec.shape)} differently under "
+            f"{spec.placements}, with the same local shapes. Tessera takes fully_shard's split, as "
+            "full_tensor() does. If distribute_tensor made this DTensor, its values will be out of "
+            "order: make it with tessera.torch.redistribute() from a replicated one",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
 def telltale_shape(spec: DTensorSpec) -> tuple[int, ...] | None:
     """The local shape that this rank has only if distribute_tensor did the split; None if none.
 
-    Where the two splits differ, some rank has one, but seldom every rank.
+    Where a spec is ambiguous, some rank has one, but seldom every rank.
     """
-    if strided_order(spec) is None:
+    if not is_strided_unevenly(spec):
         return None
     shape = local_shape(convert_spec(spec, in_sections=True), dist.get_rank())
     return None if shape == local_shape(convert_spec(spec), dist.get_rank()) else shape
@@ -104,6 +128,7 @@ def layout_of(dtensor: DTensor) -> tessera.Layout:
             "rank can tell from fully_shard's split. redistribute() and WeightSync take it as it "
             "is; its layout is tessera.Layout(mesh, dtensor.shape, str(dtensor.placements))"
         )
+    warn_if_undecidable(spec)
     return convert_spec(spec)
 
 

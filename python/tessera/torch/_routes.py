@@ -20,6 +20,7 @@ from tessera.torch._layouts import (
     is_ambiguous,
     local_shape,
     telltale_shape,
+    warn_if_undecidable,
 )
 from tessera.torch._sessions import registry
 from tessera.torch._specs import dtype_of
@@ -66,6 +67,8 @@ class Route:
             self._read_specs(False, target_in_sections)
             self._ambiguous = is_ambiguous(source) or is_ambiguous(self._spec)
             self._telltales = telltale_shape(source), telltale_shape(self._spec)
+            warn_if_undecidable(source)
+            warn_if_undecidable(self._spec)
         except Exception as error:
             self._decline(error)
             raise

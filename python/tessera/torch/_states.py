@@ -9,7 +9,13 @@ from torch.distributed.tensor import DTensor
 
 import tessera
 from tessera.torch._census import Holding, Inventory, Refusal, shared_ranks
-from tessera.torch._layouts import convert_spec, local_of, plain, telltale_shape
+from tessera.torch._layouts import (
+    convert_spec,
+    local_of,
+    plain,
+    telltale_shape,
+    warn_if_undecidable,
+)
 from tessera.torch._memory import memory_of
 from tessera.torch._owners import Follower, Link, Weight
 
@@ -42,7 +48,9 @@ class Reading(NamedTuple):
     links: dict[str, Link]
 
 
-def flatten(children: Iterable[tuple[object, object]], prefix: str = "") -> list[tuple[str, object]]:
+def flatten(
+    children: Iterable[tuple[object, object]], prefix: str = ""
+) -> list[tuple[str, object]]:
     """The leaves of nested dicts and lists, with their keys joined by dots."""
     leaves: list[tuple[str, object]] = []
     for key, value in children:
@@ -70,9 +78,10 @@ class Side:
     The executor checks shapes, dtypes and strides, which different layouts may share.
     """
 
-    def __init__(self, state: State | None, role: str) -> None:
+    def __init__(self, state: State | None, role: str, strict: bool) -> None:
         self._state: State = {} if state is None else state
-        self._role = role
+        self._role, self._strict = role, strict
+        self._arrays: set[str] = set()  # The names of all those that it had at first.
         self._layouts: dict[str, tessera.Layout] = {}  # As _unpack() gave them.
         self._converted: dict[object, tessera.Layout] = {}  # By spec, or a plain tensor's shape.
         self._follower = Follower()
@@ -84,9 +93,13 @@ class Side:
         inventory = Inventory({}, {}, set())
         self.ties = {}
         firsts: dict[object, str] = {}
-        for name, entry in self._entries(self._state).items():
+        entries = self._entries(self._state)
+        again = self._entries(self._state) if self._is_asked_target(self._state) else entries
+        self._arrays = {name for name, entry in entries.items() if is_array(entry)}
+        for name, entry in entries.items():
             try:
                 tensor, layout = self._unpack(entry)
+                self._check_no_copy(tensor, self._unpack(again.get(name, entry))[0])
             except (TypeError, tessera.Error) as error:
                 refusal = Refusal(type(error), f"{name}: {error}", is_array(entry))
                 inventory.refusals[name] = refusal
@@ -113,6 +126,12 @@ class Side:
         """Reads afresh for every run, since PyTorch may have moved a tensor's storage."""
         state = self._state if state is None else state
         entries = self._entries(state)
+        if self._strict or self._is_asked_target(state):
+            for name in sorted(entries.keys() - self._arrays):
+                if is_array(entries[name]):
+                    raise tessera.InvalidError(
+                        f"the {self._role} has gained {name}; make a new WeightSync"
+                    )
         wanted = [*names, *(name for name in optional if name in entries)]
         tensors = {name: self._tensor(entries, name) for name in wanted}
         links = self._follower.link(tensors) if isinstance(state, Mapping) else {}
@@ -131,6 +150,20 @@ class Side:
         """Makes the reading's state the one for later runs."""
         self._state = reading.state
         self._follower.keep(reading.links)
+
+    def _is_asked_target(self, state: State) -> bool:
+        """The caller does not see the dict of a module, an optimiser or a function."""
+        return self._role == "target" and not isinstance(state, Mapping)
+
+    @staticmethod
+    def _check_no_copy(first: torch.Tensor, second: torch.Tensor) -> None:
+        if first is second or not local_of(first).numel():
+            return
+        if memory_of(local_of(first)) != memory_of(local_of(second)):
+            raise tessera.InvalidError(
+                "the target gives a new copy each time that it is asked, so writing that would "
+                "change nothing; give the tensor itself, or a view"
+            )
 
     def _entries(self, state: State) -> dict[str, object]:
         given: Any = state
@@ -158,7 +191,8 @@ class Side:
             raise type(error)(f"{name}: {error}") from None
         if layout is not self._layouts[name] and layout != self._layouts[name]:
             raise tessera.InvalidError(
-                f"the {self._role} {name} is {layout!r}, but was {self._layouts[name]!r}"
+                f"the {self._role} {name} is {layout.shape} as {layout}, "
+                f"but was {self._layouts[name].shape} as {self._layouts[name]}"
             )
         return tensor
 
@@ -174,9 +208,10 @@ class Side:
         shape = local_of(entry).shape
         key = shape if spec is None else spec
         if (layout := self._converted.get(key)) is None:
-            layout = self._converted[key] = (
-                tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), shape)
-                if spec is None
-                else convert_spec(spec)
-            )
+            if spec is None:
+                layout = tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), shape)
+            else:
+                layout = convert_spec(spec)
+                warn_if_undecidable(spec)
+            self._converted[key] = layout
         return entry, layout

@@ -88,7 +88,7 @@ class WeightSync:
         native_reductions: bool = False,
     ) -> None:
         registry.follow_default_group()
-        self._source, self._target = Side(source, "source"), Side(target, "target")
+        self._source, self._target = Side(source, "source", strict), Side(target, "target", strict)
         reports = take_census(self._source, self._target, bool(strict), group)
         matching, rank = Matching(reports), dist.get_rank()
         moves, ranks = matching.moves, matching.ranks()

@@ -107,3 +107,17 @@ def test_a_refused_cast_names_the_tensor():
 def test_what_is_no_state_dict():
     with pytest.raises(TypeError, match="source must be a module.* not generator"):
         WeightSync(small_model(1).named_parameters(), None)
+
+
+@pytest.mark.parametrize(
+    "name", ["float8_e8m0fnu", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn_x2"]
+)
+def test_dtypes_that_can_only_be_copied(rank, name):
+    bits = torch.arange(256, dtype=torch.uint8).view(8, 32)
+    rows = tessera.Layout(tessera.Mesh([4]), [8, 32], "S0")
+    source = {"scale": Sharded(bits.chunk(4)[rank].view(getattr(torch, name)), rows)}
+    target = torch.zeros_like(bits)
+    WeightSync(source, {"scale": target.view(getattr(torch, name))}, strict=True).run()
+    assert torch.equal(target, bits)
+    with pytest.raises(tessera.Error, match="scale.*can only be copied"):
+        WeightSync(source, {"scale": torch.zeros(8, 32)})

@@ -130,8 +130,31 @@ def test_a_run_while_fully_shard_has_gathered_the_parameters(form):
 
 
 def test_a_scripted_module_is_followed():
-    model, served = torch.jit.script(nn.BatchNorm1d(3)), nn.BatchNorm1d(3)
+    # A copy, since the original shares the scripted module's storage and would not move.
+    model, served = copy.deepcopy(torch.jit.script(nn.BatchNorm1d(3))), nn.BatchNorm1d(3)
     sync = WeightSync(model.state_dict(), served)
     model.weight.data, model.running_mean = torch.full([3], 2.0), torch.full([3], 5.0)
     sync.run()
     torch.testing.assert_close(served.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_target_that_gives_copies_is_refused():
+    source, target = nn.Linear(2, 2), nn.Linear(2, 2)
+    with pytest.raises(tessera.InvalidError, match="weight: the target gives a new copy"):
+        WeightSync(source, lambda: {"weight": target.weight.t().contiguous()})
+    WeightSync(lambda: {"weight": torch.eye(2)}, lambda: {"weight": target.weight.t()}).run()
+    assert torch.equal(target.weight, torch.eye(2))
+
+
+def test_a_tensor_that_appears_later_is_not_passed_over():
+    source, target = small_model(1), small_model(2)
+    lenient, strict = (WeightSync(source, target, strict=s) for s in (False, True))
+    source.register_buffer("scale", torch.ones(1))
+    lenient.run()
+    with pytest.raises(tessera.InvalidError, match="source has gained scale"):
+        strict.run()
+    target.register_buffer("scale", torch.zeros(1))
+    with pytest.raises(tessera.InvalidError, match="target has gained scale"):
+        lenient.run()
+    lenient.run(target=target.state_dict())  # A dict may have more than is written.
+    assert not target.scale.any()

@@ -148,7 +148,7 @@ class MaskedPartial(Partial):
         ({"placements": [Shard(0), Shard(1)]}, "2 placements"),
         ({"placements": [Partial("bxor")]}, "bxor"),
         ({"placements": [MaskedPartial()]}, "is not one of DTensor's"),
-        ({"dtype": torch.float8_e4m3fnuz}, "float8_e4m3fnuz"),
+        ({"dtype": torch.float8_e4m3fnuz}, "f8e4m3fnuz can only be copied"),
     ],
 )
 def test_refusals(rows, arguments, message):
