@@ -129,6 +129,7 @@ def test_a_run_while_fully_shard_has_gathered_the_parameters(form):
     torch.testing.assert_close(wholes_of(server), wholes_of(trainer), rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_scripted_module_is_followed():
     # A copy, since the original shares the scripted module's storage and would not move.
     model, served = copy.deepcopy(torch.jit.script(nn.BatchNorm1d(3))), nn.BatchNorm1d(3)
