@@ -172,7 +172,7 @@ std::vector<Context> create_threads(int size, nb::handle given)
 
 void reshard(const Context &context, const nb::iterable &given, const nb::sequence &sources,
              const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible,
-             bool native_reductions, bool check_once)
+             bool native_reductions, bool check_once, bool in_place)
 {
     Moves moves(given);
     const std::vector<tsr_move> &views = moves.views;
@@ -188,6 +188,7 @@ void reshard(const Context &context, const nb::iterable &given, const nb::sequen
     opts.reproducible = reproducible;
     opts.native_reductions = native_reductions;
     opts.check_once = check_once;
+    opts.in_place = in_place;
     auto body = [&] {
         tsr_context *handle = context->handle;
         if (status == TSR_OK)
@@ -297,11 +298,12 @@ void bind_contexts(nb::module_ &module)
         .def(
             "reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
             "scratch_limit"_a = 0, "reproducible"_a = false, "native_reductions"_a = false,
-            "check_once"_a = false,
+            "check_once"_a = false, "in_place"_a = false,
             "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
             "runs. Takes a source and a target array for each move; None where a rank has none. "
             "With check_once, only a plan's first call waits for that check, and a bad array fails "
-            "the context.")
+            "the context. With in_place, a source and its target are contiguous views from the "
+            "start of one buffer.")
         .def("decline", decline, "moves"_a, "reason"_a,
              "Collective. Stands in for reshard() or Executor() on a rank that has already failed: "
              "the others raise PeerError with the reason.")

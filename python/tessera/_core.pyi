@@ -190,6 +190,7 @@ class Context:
         reproducible: bool = False,
         native_reductions: bool = False,
         check_once: bool = False,
+        in_place: bool = False,
     ) -> None: ...
     def decline(self, moves: Iterable[Move], reason: str) -> None: ...
     def allocate(self, nbytes: int) -> memoryview: ...
@@ -207,7 +208,13 @@ class Context:
 
 class Executor:
     def __init__(
-        self, context: Context, plan: Plan, sources: _Arrays, targets: _Arrays
+        self,
+        context: Context,
+        plan: Plan,
+        sources: _Arrays,
+        targets: _Arrays,
+        *,
+        in_place: bool = False,
     ) -> None: ...
     def start(self, sources: _Arrays, targets: _Arrays, *, stream: int = 0) -> None: ...
     def test(self) -> bool: ...

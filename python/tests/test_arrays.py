@@ -44,6 +44,23 @@ def test_copy_only_dtypes(name):
         Plan([Move(ROWS, COLUMNS, name, "f32", name="scales")])
 
 
+@pytest.mark.parametrize("prepared", [False, True])
+def test_source_and_target_in_one_buffer(prepared):
+    def body(context):
+        rows, want = part(ROWS, context.rank), part(COLUMNS, context.rank)
+        buffer = np.zeros(max(rows.size, want.size), WHOLE.dtype)
+        source, target = (buffer[: side.size].reshape(side.shape) for side in (rows, want))
+        source[:] = rows
+        if prepared:
+            executor = Executor(context, Plan([MOVE]), [source], [target], in_place=True)
+            executor.run([source], [target])
+        else:
+            context.reshard([MOVE], [source], [target], in_place=True)
+        np.testing.assert_array_equal(target, want)
+
+    on_ranks(body)
+
+
 def test_views_are_used_in_place():
     def body(context):
         source = part(ROWS, context.rank)[::-1].copy()[::-1]
