@@ -100,8 +100,8 @@ typedef struct tsr_transport {
 TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_context_opts *opts,
                                       tsr_context **out);
 
-/** Local; waits for no peer, except briefly with CUDA. Destroy its executors and tensors first.
- * Frees its allocations. */
+/** Local; waits for no peer, except briefly with CUDA or after `check_once`. Destroy its executors
+ * and tensors first. Frees its allocations. */
 TSR_API void tsr_context_destroy(tsr_context *context);
 
 /** Fails the context. Ranks that wait for it get `reason`, by peer memory or by notices, which MPI
