@@ -33,7 +33,7 @@ static void add_stores(tsri_lowering *l, tsri_wave *wave, const tsri_move_set *s
     tsri_region cell;
     if (tsri_store_cell(set->route, filler->to_store, l->rank, &l->scratch, &cell) &&
         tsri_region_volume(&cell)) {
-        int64_t shape[TSR_MAX_DIMS];
+        int64_t shape[TSR_MAX_DIMS] = {0};
         bytes = tsr_dtype_size(filler->to_dtype);
         for (int d = 0; d < filler->to.ndim; d++) {
             shape[d] = cell.dim[d].length;
