@@ -4,6 +4,10 @@
  * A host call returns when its output is written. A CUDA call returns when it is on its stream.
  * Ranks make the calls and runs that they share in one order. A repeated call allocates nothing.
  *
+ * With a `request` in its options, a host call only starts, and waits for no other rank. It goes in
+ * a lane, and keeps order only with that lane's work: see <tessera/context.h>. For a collective,
+ * all ranks give a request or none does. A send and its receive may differ in that.
+ *
  * TSR_ERR_INVALID for a bad argument means that nothing started, and the call may be repeated.
  * Ranks that differ in their arguments get TSR_ERR_MISMATCH, or at worst a timeout.
  */
@@ -30,6 +34,9 @@ TSR_API tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh,
 TSR_API int tsr_group_rank(const tsr_group *group);
 TSR_API int tsr_group_size(const tsr_group *group);
 
+/** A call, or a coalesced batch, that has been started. */
+typedef struct tsr_request tsr_request;
+
 typedef struct tsr_collective_opts {
     size_t struct_size;
     /** Uneven blocks, one length per rank, in place of `count`. An all-gather or reduce-scatter
@@ -46,6 +53,10 @@ typedef struct tsr_collective_opts {
     int32_t reserved;          /**< Zero. */
     int32_t native_reductions; /**< As in tsr_plan_opts. */
     int32_t reserved2;         /**< Zero. */
+    /** Receives a request for the call, or NULL after a failure. The buffers are borrowed until it
+     * is complete. Coalesced calls all give the same address, which the outermost end sets. A CUDA
+     * call is enqueued as without one, and its request completes when the device has run it. */
+    tsr_request **request;
 } tsr_collective_opts;
 
 #define TSR_COLLECTIVE_OPTS_INIT TSR_STRUCT_INIT(tsr_collective_opts)
@@ -75,7 +86,8 @@ TSR_API tsr_status tsr_broadcast(tsr_group *group, const void *input, void *outp
                                  tsr_dtype dtype, int root, const tsr_collective_opts *opts);
 
 /** Transfers between two ranks match in order. A send may wait for its receive, so transfers that
- * depend on each other, and those from a rank to itself, must be coalesced. */
+ * depend on each other must be coalesced or have requests. Those from a rank to itself must be
+ * coalesced. */
 TSR_API tsr_status tsr_send(tsr_group *group, const void *input, int64_t count, tsr_dtype dtype,
                             int peer, const tsr_collective_opts *opts);
 TSR_API tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, tsr_dtype dtype,
@@ -83,6 +95,18 @@ TSR_API tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, ts
 
 /** Collective. Returns once every rank of the group has called it; it waits for no stream. */
 TSR_API tsr_status tsr_barrier(tsr_group *group);
+
+/** Collective. Starts a barrier in the group's lane. It does not meet a tsr_barrier(). */
+TSR_API tsr_status tsr_barrier_start(tsr_group *group, tsr_request **out);
+
+/** Makes progress without waiting, and says whether the request is complete. NULL is. The request
+ * must still be waited for, which then takes no time and reports any failure again. */
+TSR_API tsr_status tsr_request_test(tsr_request *request, bool *done);
+
+/** Waits until the request is complete or has failed, and releases it. Accepts NULL. A request
+ * outlasts only a refusal of the calling thread; destroying the context releases those left.
+ * @retval TSR_ERR_MISMATCH The ranks started different calls. */
+TSR_API tsr_status tsr_request_wait(tsr_request *request);
 
 /** The group's calls between these two only take note of their arguments, and run together at the
  * outermost end. They are all collectives or all transfers, on one stream, and none writes what

@@ -6,6 +6,18 @@
  * context: it refuses new work with the same message and is fit only to be destroyed.
  * tsr_context_status() tells the two apart.
  *
+ * Order. Work that is in flight waits in queues. Each queue runs in the order of starting, and
+ * ranks must start the work that they share in one queue in the same order.
+ * - The *ordered queue* has all blocking calls, all work on a GPU, and the runs of executors that
+ *   are not `independent`.
+ * - Each set of ranks has a *lane*, for its collective requests and its independent runs.
+ * - Each direction between two ranks has a lane, for its requests to send or receive. A blocking
+ *   transfer waits for these, and a coalesced batch until it is first in all its lanes.
+ *
+ * No queue waits for another, and ranks may differ in how they interleave them. Every call that
+ * waits or tests advances them all. One limit: while six lanes of sets have unread data from one
+ * rank to another in shared memory, a seventh waits to send there.
+ *
  * A context belongs to the process that made it. In a child of fork(), destroying it or its
  * executors and freeing its buffers do nothing, and calls that would use it give TSR_ERR_INVALID.
  */
@@ -42,6 +54,16 @@ typedef struct tsr_context_opts {
     void *(*allocate)(void *user, tsr_memory memory, size_t bytes);
     void (*release)(void *user, tsr_memory memory, void *pointer);
     void *allocator_user;
+    /** Optional: asked about every 50 ms by a thread that is waiting. If it fails, through
+     * tsr_fail(), the context is aborted with its message. */
+    tsr_status (*check_interrupt)(void *user);
+    void *interrupt_user;
+    /** Nonzero: a thread advances the host's runs and requests between calls, and sleeps while none
+     * is in flight. It calls the transport and `release`, never at the same time as another thread
+     * does for this context. Refused if the transport's `check_thread` refuses it, as MPI's does
+     * below MPI_THREAD_SERIALIZED. Ranks may differ in it. */
+    int32_t progress_thread;
+    int32_t reserved; /**< Zero. */
 } tsr_context_opts;
 
 #define TSR_CONTEXT_OPTS_INIT TSR_STRUCT_INIT(tsr_context_opts)
@@ -105,8 +127,8 @@ TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_
 TSR_API void tsr_context_destroy(tsr_context *context);
 
 /** Fails the context. Ranks that wait for it get `reason`, by peer memory or by notices, which MPI
- * has; others time out. It takes the context as any call does, so it cannot interrupt another
- * thread's wait. */
+ * has; others time out. Any thread may call it, and so end another's wait with TSR_ERR_PEER. It
+ * returns once the work in flight is given up; in one of the context's callbacks, at once. */
 TSR_API void tsr_context_abort(tsr_context *context, const char *reason);
 
 /** TSR_OK while the context is usable; else the failure that ended it, with its message. */

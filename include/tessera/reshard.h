@@ -3,8 +3,8 @@
  * rank they do nothing and succeed.
  *
  * Runs on one context proceed in the order in which they were started, so ranks must start the
- * runs that they share in one order. There is no background thread: host runs advance inside
- * start, test, wait and any other call that waits.
+ * runs that they share in one order; `independent` relaxes that. Host runs advance inside start,
+ * test, wait and any other call that waits, and between calls if the context has a progress thread.
  */
 #ifndef TESSERA_RESHARD_H
 #define TESSERA_RESHARD_H
@@ -50,7 +50,10 @@ typedef struct tsr_executor_opts {
      * limit; if that is too low, the message gives one that would do. After a failed run the
      * buffer holds neither tensor. */
     int32_t in_place;
-    int32_t reserved2; /**< Zero. */
+    /** Nonzero: runs go in the lane of the plan's ranks, as <tessera/context.h> describes. They wait
+     * only for the independent runs and collective requests of just those ranks, and hold up
+     * nothing else. All ranks set it alike. For host buffers only. */
+    int32_t independent;
 } tsr_executor_opts;
 
 #define TSR_EXECUTOR_OPTS_INIT TSR_STRUCT_INIT(tsr_executor_opts)

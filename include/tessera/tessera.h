@@ -24,9 +24,10 @@
  *   for as long as the callback may be called.
  *
  * Threads and ranks
- * - A context, with its groups, executors and tensors, takes one thread at a time. It calls its
- *   transport, allocator, algorithms and selector on that thread, and they must not use it. Every
- *   other object is immutable and may be shared.
+ * - A context, with its groups, requests, executors and tensors, takes one thread at a time, apart
+ *   from tsr_context_abort(). It calls its transport, allocator, algorithms and selector on that
+ *   thread or its progress thread, and they must not use it. Every other object is immutable and
+ *   may be shared.
  * - A call is local unless it says that it is collective.
  *
  * Compatibility: a program built with 1.x runs with every later 1.y.

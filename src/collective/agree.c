@@ -44,6 +44,13 @@ static void sum_blocks(const tsr_group *group, block_range range, uint64_t *sums
     }
 }
 
+uint64_t tsri_block_sum(const tsr_group *group)
+{
+    uint64_t sum = 0;
+    sum_blocks(group, (block_range){0, UINT64_MAX, 1}, &sum);
+    return sum;
+}
+
 static void merge_sums(void *earlier, const void *later)
 {
     for (size_t i = 0; i < BUCKETS; i++)
@@ -116,7 +123,7 @@ tsr_status tsri_agree_on_calls(const tsr_group *group, const tsri_compiled *comp
                           compiled ? compiled->description : tsri_request_name(key->requests));
     tsri_ballot ballot = {.topic = TSRI_TOPIC_COLLECTIVE,
                           .hash = compiled ? compiled->signature ^ compiled->choices : 0};
-    sum_blocks(group, (block_range){0, UINT64_MAX, 1}, &ballot.sum);
+    ballot.sum = tsri_block_sum(group);
     status = tsri_vote(&voters, status, &ballot);
     if (!compiled || group->context->status != TSR_OK)
         return status;

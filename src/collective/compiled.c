@@ -8,6 +8,9 @@
 void tsri_compiled_destroy(tsri_cache_entry *cached)
 {
     tsri_compiled *compiled = (tsri_compiled *)cached;
+    compiled->evicted = true;
+    if (compiled->requests)
+        return;
     tsri_run_destroy(cached->run);
     free(compiled->key.requests);
     free(compiled->key.counts);
@@ -102,6 +105,19 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
                : status;
 }
 
+/* A transfer on the host travels in one way whether or not it blocks, so that the two kinds meet. */
+static tsr_status choose_lane(const tsr_group *group, const tsri_call_key *key, tsri_run_spec *spec)
+{
+    if (key->requests->memory != TSR_MEMORY_HOST)
+        return TSR_OK;
+    if (!tsri_request_is_transfer(key->requests))
+        return key->independent ? tsri_group_lane_open(group->context, group->registered, &spec->lane) : TSR_OK;
+    spec->is_transfer = true;
+    spec->never_shares = key->independent;
+    spec->always_shares = !key->independent;
+    return tsri_transfer_lanes_open(group->context);
+}
+
 static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
 {
     const tsri_call_key *key = &group->calls.key;
@@ -116,13 +132,14 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
     TSRI_TRY(choose_algorithms(group, compiled));
     describe(compiled);
 
-    tsri_schedule schedule;
-    TSRI_TRY(build_schedule(group, compiled, &schedule));
     tsri_run_spec spec = {.device = &group->context->devices[key->requests->memory],
                           .group = group->registered,
                           .name = compiled->description,
                           .staging_budget = UINT64_MAX,
                           .always_shares = true};
+    TSRI_TRY(choose_lane(group, key, &spec));
+    tsri_schedule schedule;
+    TSRI_TRY(build_schedule(group, compiled, &schedule));
     TSRI_TRY(tsri_run_create(group->context, &spec, &schedule, &compiled->cached.run));
     /* With no budget and no strides, all ranks propose the same, and need no vote. */
     return tsri_run_configure(compiled->cached.run, tsri_run_propose(compiled->cached.run));
@@ -139,8 +156,12 @@ static uint64_t quick_hash(const tsri_call_key *key)
 
 static bool serves(const tsri_cache_entry *cached, const void *wanted)
 {
-    const tsri_call_key *a = &((const tsri_compiled *)cached)->key;
+    const tsri_compiled *compiled = (const tsri_compiled *)cached;
+    const tsri_call_key *a = &compiled->key;
     const tsri_call_key *b = wanted;
+    /* A device's run marks only its latest end, so a request has it to itself. */
+    if (a->independent != b->independent || (compiled->requests && !a->independent))
+        return false;
     return a->request_count == b->request_count && a->count_count == b->count_count &&
            memcmp(a->requests, b->requests, a->request_count * sizeof *a->requests) == 0 &&
            (!a->count_count || memcmp(a->counts, b->counts, a->count_count * sizeof(int64_t)) == 0);

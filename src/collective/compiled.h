@@ -50,6 +50,8 @@ typedef struct tsri_compiled {
     uint64_t signature;                   /* Of what all ranks pass alike. */
     uint64_t choices;                     /* A hash of the algorithms. */
     const tsri_algorithm_entry **entries; /* By request; NULL for a transfer. */
+    size_t requests; /* The public ones that use it. */
+    bool evicted;    /* It has left the cache, and goes with the last of them. */
     char description[TSRI_RUN_NAME_BYTES];
 } tsri_compiled;
 
@@ -69,6 +71,10 @@ tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compile
 void tsri_add_action_stage(tsri_builder *builder, tsri_actions *actions, tsri_group *send_group);
 void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
                            const tsri_compiled *compiled);
+
+/* What the noted uneven all-to-alls send, less what they receive, as a hash. The ranks' add up to 0
+ * if the two ends of every block agree. */
+uint64_t tsri_block_sum(const tsr_group *group);
 
 /* Collective: finds whether any rank has failed or differs. `compiled` is NULL if `status` is a
  * failure. Unless the exchange itself fails, the context stays usable. */

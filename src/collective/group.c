@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "collective/compiled.h"
 #include "collective/registry.h"
+#include "collective/started.h"
+#include "comm/lock.h"
 #include "mesh/mesh.h"
 
 enum {
@@ -19,6 +20,7 @@ static void destroy_group(tsr_group *group)
     free(group->ranks);
     free(group->nodes);
     free(group->room);
+    free(group->agreed_in_lane);
     free(group);
 }
 
@@ -36,6 +38,7 @@ static void destroy_state(tsr_context *context, void *data)
 {
     (void)context;
     tsri_coll_state *state = data;
+    tsri_started_finish(state);
     tsri_forget_choices(state);
     for (tsr_group *group = state->groups, *next; group; group = next) {
         next = group->next;
@@ -121,6 +124,7 @@ tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh, int axi
     TSRI_REQUIRE(out);
     *out = NULL;
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     tsri_coll_state *state;
     int size;
     TSRI_TRY(tsri_get_coll_state(context, &state));

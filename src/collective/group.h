@@ -38,6 +38,9 @@ struct tsr_group {
     /* These two depend only on what all ranks do alike, so they are the same on all. */
     uint64_t collectives_run;
     tsri_agreed_call agreed[TSRI_AGREED_CALLS]; /* Each at the remainder of its signature. */
+    /* The same for the calls that have requests. They change only at the front of the lane. */
+    uint64_t collectives_run_in_lane;
+    tsri_agreed_call *agreed_in_lane; /* NULL before the first. */
 };
 
 typedef struct tsri_coll_state {
@@ -46,7 +49,14 @@ typedef struct tsri_coll_state {
     tsr_selector selector;
     void *selector_user;
     tsri_tuning tuning;
+    tsr_request *requests;
+    tsr_request *spare_requests;
 } tsri_coll_state;
+
+static inline tsri_lane *tsri_lane_of_transfer(const tsr_group *group, const tsri_request *transfer)
+{
+    return tsri_transfer_lane(group->context, group->ranks[transfer->peer], transfer->kind == TSRI_SEND);
+}
 
 /* Makes it if need be. */
 tsr_status tsri_get_coll_state(tsr_context *context, tsri_coll_state **out);

@@ -1,6 +1,7 @@
 /* Running a batch: compiling it, recording it, checking the other ranks and starting it. */
-#include "collective/compiled.h"
+#include "collective/started.h"
 #include "comm/caller.h"
+#include "comm/lock.h"
 
 static tsri_trace_collective trace_of(const tsri_request *request)
 {
@@ -13,7 +14,8 @@ static tsri_ticket record(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
     tsri_recorder *recorder = &group->context->recorder;
-    tsri_trace_group *counters = &group->registered->trace;
+    bool in_lane = key->independent && !tsri_request_is_transfer(key->requests);
+    tsri_trace_group *counters = in_lane ? &group->registered->lane->trace : &group->registered->trace;
     if (key->request_count == 1 && !tsri_request_is_transfer(key->requests))
         return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP, trace_of(key->requests));
     tsri_batch batch;
@@ -120,24 +122,65 @@ static tsr_status join_collective(tsr_group *group, const tsri_compiled *compile
     return tsri_context_report(context, status, NULL);
 }
 
+/* A blocking transfer follows the requests that were started in its lanes. */
+static tsr_status wait_for_lanes(const tsr_group *group)
+{
+    const tsri_call_key *key = &group->calls.key;
+    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
+        const tsri_lane *lane = tsri_lane_of_transfer(group, r);
+        if (lane->first)
+            TSRI_TRY(tsri_job_wait(group->context, lane->last->job));
+    }
+    return TSR_OK;
+}
+
+static const char *last_algorithm(const tsri_compiled *compiled)
+{
+    return compiled->entries[compiled->key.request_count - 1]->algorithm.name;
+}
+
+/* Until the request is submitted no other rank has heard of it, so a failure is this rank's alone. */
+static tsr_status start_in_lanes(tsr_group *group)
+{
+    const tsri_calls *calls = &group->calls;
+    tsri_compiled *compiled;
+    tsr_request *request;
+    TSRI_TRY(tsri_compile_calls(group, &compiled));
+    TSRI_TRY(get_scratch(group, compiled->cached.run, false));
+    if (group->context->checks_caller)
+        TSRI_TRY(check_thread(group, compiled));
+    TSRI_TRY(tsri_started_new(group, compiled, &request));
+    request->ticket = record(group);
+    request->votes_each_time = needs_vote_each_time(group);
+    request->block_sum = tsri_block_sum(group);
+    if (!tsri_request_is_transfer(calls->key.requests))
+        group->last_algorithm = last_algorithm(compiled);
+    TSRI_TRY(tsri_started_submit(request));
+    *calls->started = request;
+    return TSR_OK;
+}
+
 static tsr_status execute(const tsr_group *group, tsri_run *run, tsri_run_id id, bool captured)
 {
     const tsri_calls *calls = &group->calls;
     if (captured) /* The graph may outlive the cache's entry. */
         tsri_run_keep_scratch(run);
+    if (group->context->independent.first && tsri_request_is_transfer(calls->key.requests) &&
+        calls->key.requests->memory == TSR_MEMORY_HOST)
+        TSRI_TRY(wait_for_lanes(group));
     tsri_run_bind(run, calls->buffers);
     TSRI_TRY(tsri_run_start(run, id, calls->stream, captured));
     return calls->key.requests->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
 }
 
-tsr_status tsri_calls_run(tsr_group *group)
+/* `request` is for a call on a device. The caller releases it after a failure. */
+static tsr_status run_in_order(tsr_group *group, tsr_request **request)
 {
     tsr_context *context = group->context;
     const tsri_call_key *key = &group->calls.key;
     bool collective = !tsri_request_is_transfer(key->requests);
     const tsri_device *device = &context->devices[key->requests->memory];
     bool captured = false;
-    TSRI_TRY(tsri_context_check(context));
     /* Before the others hear of the call, so that it may be repeated after a refusal. */
     if (device->streams)
         TSRI_TRY(device->streams->check_stream(device->self, group->calls.stream, group->size > 1,
@@ -148,6 +191,8 @@ tsr_status tsri_calls_run(tsr_group *group)
     tsr_status status = tsri_compile_calls(group, &compiled);
     if (status == TSR_OK)
         status = get_scratch(group, compiled->cached.run, captured);
+    if (status == TSR_OK && group->calls.started)
+        status = tsri_started_new(group, compiled, request);
     if (status != TSR_OK && !collective)
         return status;
     if (context->checks_caller)
@@ -161,11 +206,26 @@ tsr_status tsri_calls_run(tsr_group *group)
 
     if (collective) {
         id.hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
-        group->last_algorithm = compiled->entries[key->request_count - 1]->algorithm.name;
+        group->last_algorithm = last_algorithm(compiled);
     }
     status = execute(group, compiled->cached.run, id, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
     tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);
     return TSR_OK;
+}
+
+tsr_status tsri_calls_run(tsr_group *group)
+{
+    TSRI_LOCK(group->context);
+    TSRI_TRY(tsri_context_check(group->context));
+    if (group->calls.key.independent)
+        return start_in_lanes(group);
+    tsr_request *request = NULL;
+    tsr_status status = run_in_order(group, &request);
+    if (request && status == TSR_OK)
+        *group->calls.started = request;
+    else if (request)
+        tsri_started_release(request);
+    return status;
 }

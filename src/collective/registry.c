@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "collective/algorithms/algorithms.h"
+#include "comm/lock.h"
 
 static bool on_host(void *user, const tsr_call *call)
 {
@@ -135,6 +136,7 @@ static tsr_status append(tsr_context *context, const tsri_algorithm_entry *entry
 
 tsr_status tsri_algorithm_add(tsr_context *context, const tsri_algorithm_entry *entry)
 {
+    TSRI_LOCK(context);
     tsr_status status = append(context, entry);
     if (status != TSR_OK && entry->release)
         entry->release(entry->algorithm.user);
@@ -163,6 +165,7 @@ tsr_status tsr_context_add_algorithm(tsr_context *context, const tsr_algorithm *
 tsr_status tsr_context_set_selector(tsr_context *context, tsr_selector selector, void *user)
 {
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     tsri_coll_state *state;
     TSRI_TRY(tsri_get_coll_state(context, &state));
     state->selector = selector;

@@ -104,6 +104,8 @@ static tsr_status check_company(const tsri_calls *calls, const arguments *a,
         return tsri_fail(TSR_ERR_INVALID, "collectives and transfers cannot be coalesced together");
     if (first->memory != opts->memory || (opts->memory && calls->stream != opts->stream))
         return tsri_fail(TSR_ERR_INVALID, "coalesced calls have one kind of memory and one stream");
+    if (calls->started != opts->request)
+        return tsri_fail(TSR_ERR_INVALID, "coalesced calls all give the same request, or none");
     return TSR_OK;
 }
 
@@ -182,6 +184,8 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     tsr_collective_opts opts = {0};
     if (given) {
         TSRI_TRY(TSRI_READ_OPTIONS(tsr_collective_opts, given, &opts));
+        if (opts.request)
+            *opts.request = NULL;
         TSRI_TRY(TSRI_CHECK_RESERVED(tsr_collective_opts, &opts));
     }
     TSRI_TRY(check_values(group, a, &opts));
@@ -212,6 +216,8 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_INPUT)] = (char *)a->input;
     calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_OUTPUT)] = a->output;
     calls->stream = opts.stream;
+    calls->started = opts.request;
+    key->independent = opts.request && opts.memory == TSR_MEMORY_HOST;
     calls->unchecked = opts.unchecked && (calls->unchecked || !key->request_count);
     key->request_count++;
     key->count_count += more_counts;
@@ -298,11 +304,15 @@ tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, tsr_dtype 
                   opts);
 }
 
+tsr_status tsri_calls_refuse_barrier(tsri_calls *calls)
+{
+    return calls->depth ? refuse(calls, tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced")) : TSR_OK;
+}
+
 tsr_status tsr_barrier(tsr_group *group)
 {
     TSRI_REQUIRE(group);
-    if (group->calls.depth)
-        return refuse(&group->calls, tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced"));
+    TSRI_TRY(tsri_calls_refuse_barrier(&group->calls));
     return tsri_group_barrier(group->context, group->registered);
 }
 

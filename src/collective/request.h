@@ -35,6 +35,7 @@ typedef struct tsri_call_key {
     size_t request_count;
     int64_t *counts; /* One list for each uneven request; two for an all-to-all. */
     size_t count_count;
+    bool independent; /* It is on the host, and has a public request. */
 } tsri_call_key;
 
 typedef struct tsri_calls {
@@ -44,6 +45,7 @@ typedef struct tsri_calls {
     size_t count_capacity;
     size_t buffer_capacity;
     void *stream;
+    tsr_request **started; /* Where its public request goes; NULL for a blocking call. */
     bool unchecked;
     int depth;         /* Of tsr_coalesce_begin(). */
     tsr_status status; /* Of the first call that was refused since the outermost. */
@@ -72,7 +74,10 @@ tsri_trace_op tsri_request_trace_op(const tsri_request *request);
 tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
                              const int64_t *counts, tsr_call *call);
 
-/* Runs the group's noted calls, of which there is at least one. */
+/* Refuses a barrier, and with it the batch, between tsr_coalesce_begin() and its end. */
+tsr_status tsri_calls_refuse_barrier(tsri_calls *calls);
+
+/* Runs or starts the group's noted calls, of which there is at least one. */
 tsr_status tsri_calls_run(tsr_group *group);
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "collective/registry.h"
 #include "comm/caller.h"
+#include "comm/lock.h"
 
 enum {
     MOST_BYTES = 4 << 20
@@ -53,6 +54,7 @@ static tsr_status check_names(const tsri_coll_state *state, const tsri_tuning *t
 tsr_status tsr_context_load_tuning(tsr_context *context, const char *path)
 {
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_check_thread_for(context, context->world));
     char *text = NULL;
     size_t bytes = 0;

@@ -104,7 +104,7 @@ static tsr_status differ(const tsr_context *context, const tsri_neighbour *n)
 static tsr_status compare_with_peer(const tsr_context *context, const tsri_neighbour *n,
                                     const tsri_peer *peer)
 {
-    uint64_t theirs = atomic_load_explicit(&peer->inbound->digest, memory_order_relaxed);
+    uint64_t theirs = atomic_load_explicit(&peer->ordered.inbound->digest, memory_order_relaxed);
     uint64_t lead = (n->calls - theirs) % (1 << COUNT_BITS);
     bool comparable = theirs && lead < TSRI_MIN(n->calls, DEPTH);
     return comparable && n->own[(n->calls - lead) % DEPTH] != theirs ? differ(context, n) : TSR_OK;
@@ -208,7 +208,7 @@ static tsr_status show(tsr_context *context, tsri_neighbour *n, uint64_t call)
     n->own[index] = digest >> COUNT_BITS << COUNT_BITS | n->calls % (1 << COUNT_BITS);
     const tsri_peer *peer = tsri_context_peer(context, n->rank);
     if (peer) {
-        atomic_store_explicit(&peer->outbound->digest, n->own[index], memory_order_relaxed);
+        atomic_store_explicit(&peer->ordered.outbound->digest, n->own[index], memory_order_relaxed);
         return TSR_OK;
     }
     const tsr_transport *transport = &context->transport;

@@ -177,6 +177,7 @@ static tsr_status begin_context(const tsr_transport *transport, const tsr_contex
     context->transport = *transport;
     context->transport.close = NULL;
     context->crowded = true; /* Until it is known not to be. */
+    TSRI_TRY(tsri_progress_thread_start(context));
     if (transport->send)
         return TSR_OK;
     context->setup_buffer = tsri_calloc((size_t)context->size, TSRI_CONTROL_MESSAGE_BYTES);

@@ -12,7 +12,7 @@ static inline tsr_status tsri_check_thread(tsr_context *context, int count, cons
 {
     if (!context->checks_caller || context->status != TSR_OK)
         return TSR_OK;
-    bool uses = context->first_job && context->queue_uses_transport;
+    bool uses = tsri_has_jobs(context) && context->queue_uses_transport;
     for (int i = 0; i < count && !uses; i++)
         uses = ranks[i] != context->rank && !tsri_context_peer(context, ranks[i]);
     if (uses)

@@ -1,9 +1,12 @@
 #include "comm/context.h"
 
+#include <sched.h>
+
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "comm/control.h"
+#include "comm/lock.h"
 #include "comm/notice.h"
 #include "comm/timeout.h"
 #include "trace/dump.h"
@@ -14,13 +17,21 @@ enum {
     LONGEST_MESSAGE = 1 << 30
 };
 
-static const tsri_services services = {
-    sizeof(tsr_context), tsri_vote,       tsri_vote_and_gather,     tsri_control_broadcast,
-    tsri_context_poll,   tsri_check_node, tsri_publish_device_wait, tsri_context_raise};
+static const tsri_services services = {.context_bytes = sizeof(tsr_context),
+                                       .vote = tsri_vote,
+                                       .vote_and_gather = tsri_vote_and_gather,
+                                       .broadcast = tsri_control_broadcast,
+                                       .poll = tsri_context_poll,
+                                       .hand_over = tsri_hand_over,
+                                       .wait_for_lock = tsri_wait_for_lock,
+                                       .check_node = tsri_check_node,
+                                       .publish_device_wait = tsri_publish_device_wait,
+                                       .raise = tsri_context_raise};
 
 static tsr_status read_options(const tsr_context_opts *given, tsr_context_opts *opts)
 {
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_context_opts, given, opts));
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_context_opts, opts));
     if (!(opts->timeout_seconds >= 0))
         return tsri_fail(TSR_ERR_INVALID, "timeout_seconds is %g", opts->timeout_seconds);
     if (opts->max_message_bytes && opts->max_message_bytes < SHORTEST_MESSAGE_LIMIT)
@@ -71,6 +82,7 @@ tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *given, t
     if (!context)
         return TSR_ERR_NOMEM;
     context->services = &services;
+    context->asleep = &context->own_asleep;
     context->rank = rank;
     context->size = size;
     tsr_status status = populate(context, &opts);
@@ -88,6 +100,7 @@ void tsri_context_connect(tsr_context *context)
         own++;
     for (int i = 0; i < context->peer_count; i++) {
         context->segment = context->peers[own].segment;
+        context->asleep = &context->segment->asleep;
         tsri_peer_connect(&context->peers[i], context->segment, own, i);
         if (i != own)
             context->peer_of[context->peers[i].rank] = &context->peers[i];
@@ -106,10 +119,14 @@ void tsr_context_destroy(tsr_context *context)
 {
     if (!context || context->fork_guard.inherited)
         return;
+    while (atomic_load(&context->health.aborters)) /* One may just have ended this thread's wait. */
+        sched_yield();
+    (void)tsri_lock(context);
+    tsri_progress_thread_stop(context);
     if (context->status == TSR_OK) /* A watchdog may have raised a failure. */
         (void)tsri_context_check(context);
-    if (context->first_job)
-        tsr_context_abort(context, "its context was destroyed during a run");
+    if (tsri_has_jobs(context))
+        tsri_context_abort(context, "its context was destroyed during a run");
     tsri_announce_failure(context, NULL);
     tsri_audit_finish(context);
     detach(context, &context->plan_cache);
@@ -124,6 +141,7 @@ void tsr_context_destroy(tsr_context *context)
     if (context->transport.close)
         context->transport.close(context->transport.user);
     tsri_recorder_finish(&context->recorder);
+    tsri_lanes_finish(context);
     while (context->groups) {
         tsri_group *group = context->groups;
         context->groups = group->next;
@@ -142,19 +160,10 @@ void tsr_context_destroy(tsr_context *context)
     free(context);
 }
 
-void tsr_context_abort(tsr_context *context, const char *reason)
-{
-    if (!context || context->status != TSR_OK)
-        return;
-    tsr_fail(TSR_ERR_PEER, "%s", reason ? reason : "aborted");
-    /* To the recorder, TSR_ERR_PEER would mean that the failure began elsewhere. */
-    tsri_record_failure(&context->recorder, TSR_ERR_SYSTEM, tsr_last_error(), 0, NULL);
-    (void)tsri_context_fail(context, TSR_ERR_PEER, NULL);
-}
-
 tsr_status tsr_context_status(const tsr_context *context)
 {
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     return tsri_context_check(context);
 }
 
@@ -176,6 +185,7 @@ const int *tsr_context_nodes(const tsr_context *context)
 tsr_status tsr_context_dump_trace(const tsr_context *context, const char *directory)
 {
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_fork_check(context));
     if (!directory)
         directory = context->opts.trace_dir;

@@ -7,7 +7,10 @@
 #include "comm/diagnosis.h"
 #include "comm/fork.h"
 #include "comm/group.h"
+#include "comm/inbox.h"
+#include "comm/lane.h"
 #include "comm/progress.h"
+#include "comm/progress_thread.h"
 #include "comm/scratch.h"
 #include "comm/shm/host_heap.h"
 #include "comm/tags.h"
@@ -30,7 +33,9 @@ typedef struct tsri_services {
     __typeof__(tsri_vote_and_gather) *vote_and_gather;
     __typeof__(tsri_control_broadcast) *broadcast;
     __typeof__(tsri_context_poll) *poll;
+    __typeof__(tsri_hand_over) *hand_over;
     /* Any thread may call these. */
+    __typeof__(tsri_wait_for_lock) *wait_for_lock;
     __typeof__(tsri_check_node) *check_node;
     __typeof__(tsri_publish_device_wait) *publish_device_wait;
     __typeof__(tsri_context_raise) *raise;
@@ -60,10 +65,18 @@ struct tsr_context {
     tsri_net host_net;
     tsri_device devices[TSR_MEMORY_CUDA + 1]; /* One that is absent is all zeros. */
 
-    tsri_job *first_job;
-    tsri_job *last_job;
-    int64_t idle_ns;           /* How long the first job has been stuck. */
-    int64_t last_idle_ns;      /* When `idle_ns` was counted; 0 if the job has moved since. */
+    atomic_uintptr_t holder; /* The thread that has the lock, or 0: see lock.h. */
+    atomic_int lock_waiters;
+    tsri_progress_thread *progress_thread; /* NULL if there is none. */
+    atomic_uint *asleep;    /* The futex on which the holder sleeps: the segment's, if there is one. */
+    atomic_uint own_asleep;
+    int64_t interrupt_checked_ns;
+
+    tsri_queue ordered;
+    tsri_queue independent;
+    tsri_lane *transfer_lanes;    /* Two for each rank; NULL until they are needed. */
+    tsri_mailbox *lane_mailboxes; /* Of all the peers; NULL until they are needed. */
+    tsri_inbox inbox;
     bool checks_caller;        /* A call may be refused for its thread or process: see caller.h. */
     bool queue_uses_transport; /* Kept only with `checks_caller`. */
     tsr_status status;
@@ -93,6 +106,11 @@ tsr_status tsri_context_new(int rank, int size, const tsr_context_opts *given, t
 
 /* Enters the peers, whose ranks, segments and slot sizes are set, and sets up the host device. */
 void tsri_context_connect(tsr_context *context);
+
+static inline bool tsri_has_jobs(const tsr_context *context)
+{
+    return context->ordered.first || context->independent.first;
+}
 
 static inline tsri_peer *tsri_context_peer(const tsr_context *context, int rank)
 {

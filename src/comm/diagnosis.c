@@ -35,13 +35,13 @@ static void write_list(tsri_wait_list *list, int count, const int *ranks)
     atomic_store_explicit(&list->seen_ns, tsri_now_ns(), memory_order_release);
 }
 
-void tsri_publish_wait(tsr_context *context, const tsri_awaited *awaited)
+void tsri_publish_wait(tsr_context *context, const tsri_awaited *awaited, int64_t now_ns)
 {
     if (context->segment && awaited->count)
         write_list(&context->segment->host_wait, awaited->count, awaited->ranks);
-    if (context->last_idle_ns - context->health.polled_ns < TSRI_NOTICE_POLL_NS)
+    if (now_ns - context->health.polled_ns < TSRI_NOTICE_POLL_NS)
         return;
-    context->health.polled_ns = context->last_idle_ns;
+    context->health.polled_ns = now_ns;
     tsri_take_notices(context, awaited->count ? awaited : NULL);
 }
 

@@ -21,7 +21,7 @@ typedef struct tsri_diagnosis {
 const char *tsri_list_ranks(const tsri_awaited *ranks, char text[TSRI_RANK_LIST_BYTES]);
 
 /* Publishes that the context's thread is in a slow wait. Now and then it takes notices too. */
-void tsri_publish_wait(tsr_context *context, const tsri_awaited *awaited);
+void tsri_publish_wait(tsr_context *context, const tsri_awaited *awaited, int64_t now_ns);
 
 /* Any thread: publishes that the device is in a run of this group. */
 void tsri_publish_device_wait(tsr_context *context, const tsri_group *group);

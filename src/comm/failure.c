@@ -6,8 +6,8 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "comm/context.h"
 #include "comm/diagnosis.h"
+#include "comm/lock.h"
 #include "comm/notice.h"
 #include "trace/dump.h"
 
@@ -114,6 +114,7 @@ static bool claim(tsr_context *context, tsr_status status, bool on_device)
             sched_yield();
         return false;
     }
+    atomic_store(&health->alerted, true);
     health->status = status;
     health->on_device = on_device;
     (void)snprintf(context->failure, sizeof context->failure, "%s", tsr_last_error());
@@ -213,9 +214,8 @@ static tsr_status handle_failure(tsr_context *context, const tsri_awaited *await
     if (health->on_device)
         tsri_record_stuck(&context->recorder);
     (void)tsri_context_report(context, tsr_fail(context->status, "%s", context->failure), awaited);
-    for (tsri_job *job = context->first_job; job; job = job->next)
-        job->ops->abandon(job);
-    context->first_job = context->last_job = NULL;
+    tsri_jobs_abandon(context);
+    tsri_inbox_abandon(&context->inbox, &context->transport);
     for (size_t i = 0; i < TSRI_COUNT(context->devices); i++)
         if (context->devices[i].abort)
             context->devices[i].abort(context->devices[i].self);
@@ -224,26 +224,78 @@ static tsr_status handle_failure(tsr_context *context, const tsri_awaited *await
     return tsr_fail(context->status, "%s", context->failure);
 }
 
-tsr_status tsri_context_check(const tsr_context *context)
+static tsr_status repeat_failure(tsr_context *context)
 {
-    if (context->status != TSR_OK) {
-        tsri_announce_failure((tsr_context *)context, NULL);
-        return tsr_fail(context->status, "%s", context->failure);
-    }
-    if (atomic_load_explicit(&context->health.state, memory_order_acquire) == TSRI_HEALTHY)
-        return TSR_OK;
-    while (atomic_load(&context->health.state) != TSRI_RAISED)
-        sched_yield();
-    return handle_failure((tsr_context *)context, NULL);
+    tsri_announce_failure(context, NULL);
+    return tsr_fail(context->status, "%s", context->failure);
 }
 
 static tsr_status fail(tsr_context *context, tsr_status status, const tsri_cause *relayed,
                        const tsri_awaited *awaited)
 {
-    if (context->status != TSR_OK || !claim(context, status, false))
-        return tsri_context_check(context);
+    if (context->status != TSR_OK)
+        return repeat_failure(context);
+    if (!claim(context, status, false))
+        return handle_failure(context, NULL);
     publish(context, relayed, 0);
     return handle_failure(context, awaited);
+}
+
+void tsri_context_abort(tsr_context *context, const char *reason)
+{
+    if (context->status != TSR_OK)
+        return;
+    tsr_fail(TSR_ERR_PEER, "%s", reason);
+    /* To the recorder, TSR_ERR_PEER would mean that the failure began elsewhere. */
+    tsri_record_failure(&context->recorder, TSR_ERR_SYSTEM, tsr_last_error(), 0, NULL);
+    (void)fail(context, TSR_ERR_PEER, NULL, NULL);
+}
+
+__attribute__((cold, noinline)) static tsr_status handle_alert(tsr_context *context)
+{
+    const tsri_health *health = &context->health;
+    if (context->status != TSR_OK)
+        return repeat_failure(context);
+    if (atomic_load(&health->state) == TSRI_HEALTHY) {
+        tsri_context_abort(context, health->abort_reason);
+        return context->status;
+    }
+    while (atomic_load(&health->state) != TSRI_RAISED)
+        sched_yield();
+    return handle_failure(context, NULL);
+}
+
+tsr_status tsri_context_check(const tsr_context *context)
+{
+    if (!atomic_load(&context->health.alerted))
+        return TSR_OK;
+    return handle_alert((tsr_context *)context);
+}
+
+/* A thread that already holds the lock is in a callback. Its call handles the abort later. */
+static void request_abort(tsr_context *context, const char *reason)
+{
+    tsri_health *health = &context->health;
+    if (!atomic_exchange(&health->abort_taken, true)) {
+        (void)snprintf(health->abort_reason, sizeof health->abort_reason, "%s", reason);
+        atomic_store(&health->alerted, true);
+    }
+    while (!atomic_load(&health->alerted))
+        sched_yield();
+    if (tsri_holds_lock(context))
+        return;
+    TSRI_LOCK(context);
+    if (context->status == TSR_OK)
+        (void)handle_alert(context);
+}
+
+void tsr_context_abort(tsr_context *context, const char *reason)
+{
+    if (!context || context->fork_guard.inherited)
+        return;
+    atomic_fetch_add(&context->health.aborters, 1);
+    request_abort(context, reason ? reason : "aborted");
+    atomic_fetch_sub(&context->health.aborters, 1);
 }
 
 tsr_status tsri_context_relay(tsr_context *context, const tsri_cause *cause,

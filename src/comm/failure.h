@@ -1,7 +1,8 @@
 /* How a context fails, tells the other ranks, and finds the rank at fault.
  *
  * A failure is first raised, which any thread may do, and which the node sees at once. The
- * context's own thread then handles it: it tells the other nodes, and gives up its work. */
+ * thread that holds the context's lock then handles it: it tells the other nodes, and gives up its
+ * work. An abort is left to that thread to raise, so that until then a watchdog keeps watching. */
 #ifndef TSRI_COMM_FAILURE_H
 #define TSRI_COMM_FAILURE_H
 
@@ -40,6 +41,11 @@ typedef struct tsri_health {
     bool on_device;
     tsri_cause cause;
 
+    atomic_bool alerted;     /* The context has failed, or an abort has been requested. */
+    atomic_bool abort_taken; /* Some thread has begun to write the reason. */
+    atomic_int aborters;     /* The threads that are in tsr_context_abort(). */
+    char abort_reason[TSRI_MESSAGE_BYTES];
+
     /* From a device's watchdog: the ranks of the run that the device is in, or NULL. */
     _Atomic(const tsri_group *) running;
     atomic_uint heartbeat; /* Counts the passes of the context's thread over its queue. */
@@ -56,14 +62,17 @@ typedef struct tsri_health {
 
 tsr_status tsri_health_init(tsri_health *health, int size);
 
-/* The context's failure, if it has had one. Handles one that another thread has raised. */
+/* The context's failure, if it has had one. Handles one that is pending. */
 tsr_status tsri_context_check(const tsr_context *context);
 
 /* Fails the context with this thread's message, unless it has failed already. `awaited` may be
  * NULL. Returns the context's status, with its message. */
 tsr_status tsri_context_fail(tsr_context *context, tsr_status status, const tsri_awaited *awaited);
 
-/* The same, for a failure that another rank has passed on. */
+/* tsr_context_abort() for a thread that holds the lock. */
+void tsri_context_abort(tsr_context *context, const char *reason);
+
+/* tsri_context_fail() for a failure that another rank has passed on. */
 tsr_status tsri_context_relay(tsr_context *context, const tsri_cause *cause,
                               const tsri_awaited *awaited);
 

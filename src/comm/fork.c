@@ -27,6 +27,9 @@ static void fail_inherited(void)
 {
     for (; contexts; contexts = contexts->fork_guard.next) {
         contexts->fork_guard.inherited = true;
+        contexts->progress_thread = NULL; /* The child has only the thread that forked. */
+        atomic_store(&contexts->holder, 0);
+        atomic_store(&contexts->health.alerted, true);
         contexts->checks_caller = true;
         contexts->health.must_announce = false;
         contexts->status = TSR_ERR_INVALID;

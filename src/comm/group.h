@@ -13,6 +13,7 @@ typedef struct tsri_group {
     uint64_t hash;
     tsri_trace_group trace;
     void *communicator; /* The CUDA device's, which makes it when first needed and frees it. */
+    struct tsri_group_lane *lane; /* NULL until it is needed. */
     int size;
     int members[]; /* Ascending. */
 } tsri_group;

@@ -48,7 +48,7 @@ static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *so
         return true;
     const tsri_extent *extent = tsri_host_heap_find(&context->heap, source->data);
     if (extent &&
-        extent->offset + extent->heap.bytes <= atomic_load(&peer->outbound->heap_mapped)) {
+        extent->offset + extent->heap.bytes <= atomic_load(&peer->ordered.outbound->heap_mapped)) {
         view->key = IN_HEAP;
         view->address += extent->offset - (uintptr_t)extent->heap.base;
         return true;

@@ -1,6 +1,6 @@
 /* Buffers, on whichever device. */
 #include "base/integer.h"
-#include "comm/context.h"
+#include "comm/lock.h"
 
 tsr_status tsri_context_device(const tsr_context *context, tsr_memory memory,
                                const tsri_device **out)
@@ -19,6 +19,7 @@ tsr_status tsr_buffer_alloc(tsr_context *context, tsr_memory memory, size_t byte
     TSRI_REQUIRE(out);
     *out = NULL;
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_fork_check(context));
     TSRI_TRY(tsri_context_device(context, memory, &device));
     return bytes ? device->allocate(device->self, memory, bytes, out) : TSR_OK;
@@ -30,6 +31,7 @@ tsr_status tsr_buffer_free(tsr_context *context, tsr_memory memory, void *buffer
     if (!buffer)
         return TSR_OK;
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_context_device(context, memory, &device));
     return context->fork_guard.inherited ? TSR_OK : device->release(device->self, memory, buffer);
 }

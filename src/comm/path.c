@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/options.h"
-#include "comm/context.h"
+#include "comm/lock.h"
 
 __attribute__((format(printf, 3, 4))) static tsr_path path_of(const char *name, bool fallback,
                                                               const char *format, ...)
@@ -25,8 +25,8 @@ static tsr_path through_shared_memory(const tsr_context *context, const tsri_pee
                        "%zu of rank %d's buffers are copied, not read in place: its shared heap "
                        "has %zu bytes, and `ulimit -f` or `ulimit -v` leaves it no room for them",
                        heap->private_heap.count, context->rank, heap->bytes);
-    bool outbound = atomic_load(&peer->outbound->heap_unmappable);
-    if (outbound || atomic_load(&peer->inbound->heap_unmappable))
+    bool outbound = atomic_load(&peer->ordered.outbound->heap_unmappable);
+    if (outbound || atomic_load(&peer->ordered.inbound->heap_unmappable))
         return path_of(name, true,
                        "rank %d's newer buffers are copied, not read in place: rank %d has no "
                        "address space left to map them",
@@ -76,6 +76,7 @@ tsr_status tsr_context_path(const tsr_context *context, tsr_memory memory, int r
     const tsri_device *device;
     TSRI_REQUIRE(context);
     TSRI_REQUIRE(path);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_fork_check(context));
     TSRI_TRY(tsri_context_device(context, memory, &device));
     if (rank < 0 || rank >= context->size)

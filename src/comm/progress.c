@@ -17,14 +17,13 @@ enum {
     POLLING_YIELD_NS = 2000000,
     LONGEST_POLLING_SLEEP_NS = 1000000,
     SLOW_NS = 1000000,          /* A wait this long is worth system calls, and is published. */
-    LONGEST_SLEEP_NS = 50000000 /* How soon a dead process is noticed. */
+    LONGEST_SLEEP_NS = 50000000 /* How soon a dead process, or an interrupt, is noticed. */
 };
 
 /* Fails the context, saying which operation was under way. `relayed` may be NULL. */
-static tsr_status fail_job(tsr_context *context, tsr_status status, const tsri_awaited *awaited,
-                           const tsri_cause *relayed)
+static tsr_status fail_job(tsr_context *context, const tsri_job *job, tsr_status status,
+                           const tsri_awaited *awaited, const tsri_cause *relayed)
 {
-    const tsri_job *job = context->first_job;
     char operation[160];
     job->ops->describe(job, operation, sizeof operation);
     tsr_fail(status, "%s: %s", operation, tsr_last_error());
@@ -35,115 +34,186 @@ static tsr_status fail_job(tsr_context *context, tsr_status status, const tsri_a
 }
 
 /* A transport's error may be about a rank that has gone because of another. */
-static tsr_status fail_in_advance(tsr_context *context, tsr_status status)
+static tsr_status fail_in_advance(tsr_context *context, const tsri_job *job, tsr_status status)
 {
     tsri_awaited awaited = {0};
     tsri_cause cause;
-    context->first_job->ops->list_awaited(context->first_job, &awaited);
+    job->ops->list_awaited(job, &awaited);
     if (status == TSR_ERR_PEER) {
         char message[TSRI_MESSAGE_BYTES];
         (void)snprintf(message, sizeof message, "%s", tsr_last_error());
         tsri_take_notices(context, &awaited);
         for (int i = 0; i < awaited.count; i++)
             if (tsri_find_cause(context, awaited.ranks[i], &cause))
-                return fail_job(context, tsri_cause_status(&cause), &awaited, &cause);
+                return fail_job(context, job, tsri_cause_status(&cause), &awaited, &cause);
         tsr_fail(status, "%s", message);
     }
-    return fail_job(context, status, &awaited, NULL);
+    return fail_job(context, job, status, &awaited, NULL);
 }
 
-static tsr_status fail_with_rank(tsr_context *context, int rank)
+static tsr_status fail_with_rank(tsr_context *context, const tsri_job *job, int rank)
 {
     tsri_awaited gone = {1, {rank}, false};
     tsri_cause cause;
     if (tsri_find_cause(context, rank, &cause))
-        return fail_job(context, tsri_cause_status(&cause), &gone, &cause);
-    return fail_job(context, tsri_peer_check(tsri_context_peer(context, rank)), &gone, NULL);
+        return fail_job(context, job, tsri_cause_status(&cause), &gone, &cause);
+    return fail_job(context, job, tsri_peer_check(tsri_context_peer(context, rank)), &gone, NULL);
 }
 
 /* The message names the ranks at the end of the chain of waits, and the trace the next ones. */
-static tsr_status time_out(tsr_context *context, const tsri_awaited *awaited)
+static tsr_status time_out(tsr_context *context, const tsri_job *job, const tsri_awaited *awaited)
 {
     char ranks[TSRI_RANK_LIST_BYTES] = "the device";
     tsri_diagnosis diagnosis;
     if (awaited->count) {
         tsri_diagnose_wait(context, awaited, &diagnosis);
         if (diagnosis.failed)
-            return fail_job(context, tsri_cause_status(&diagnosis.cause), awaited,
+            return fail_job(context, job, tsri_cause_status(&diagnosis.cause), awaited,
                             &diagnosis.cause);
         tsri_list_ranks(diagnosis.unresponsive.count ? &diagnosis.unresponsive : awaited, ranks);
     }
     tsr_fail(TSR_ERR_TIMEOUT, "rank %d timed out after %g s waiting for %s", context->rank,
              context->opts.timeout_seconds, ranks);
-    return fail_job(context, TSR_ERR_TIMEOUT, awaited, NULL);
+    return fail_job(context, job, TSR_ERR_TIMEOUT, awaited, NULL);
 }
 
 void tsri_job_submit(tsr_context *context, tsri_job *job)
 {
+    tsri_queue *queue = job->turn_count ? &context->independent : &context->ordered;
     job->next = NULL;
     job->done = false;
-    *(context->first_job ? &context->last_job->next : &context->first_job) = job;
-    context->last_job = job;
+    job->last_idle_ns = 0;
+    *(queue->first ? &queue->last->next : &queue->first) = job;
+    queue->last = job;
+    for (size_t i = 0; i < job->turn_count; i++) {
+        tsri_turn *turn = &job->turns[i];
+        tsri_lane *lane = turn->lane;
+        *turn = (tsri_turn){lane, job, NULL};
+        *(lane->first ? &lane->last->next : &lane->first) = turn;
+        lane->last = turn;
+    }
+}
+
+/* The first job of a lane in which this one is not first; NULL if it may run. */
+static tsri_job *job_ahead(const tsri_job *job)
+{
+    for (size_t i = 0; i < job->turn_count; i++)
+        if (job->turns[i].lane->first != &job->turns[i])
+            return job->turns[i].lane->first->job;
+    return NULL;
+}
+
+/* The running job that holds this one up, which may be itself. */
+static tsri_job *find_running(const tsr_context *context, tsri_job *job)
+{
+    if (!job->turn_count)
+        return context->ordered.first;
+    for (tsri_job *ahead; (ahead = job_ahead(job));)
+        job = ahead;
+    return job;
+}
+
+void tsri_jobs_abandon(tsr_context *context)
+{
+    for (tsri_job *job = context->ordered.first; job; job = job->next)
+        job->ops->abandon(job);
+    for (tsri_job *job = context->independent.first; job; job = job->next) {
+        job->ops->abandon(job);
+        for (size_t i = 0; i < job->turn_count; i++)
+            *job->turns[i].lane = (tsri_lane){0};
+    }
+    context->ordered = context->independent = (tsri_queue){0};
+}
+
+static inline tsr_status advance_job(tsr_context *context, tsri_job *job, bool *progressed)
+{
+    tsr_status status = job->ops->advance(job, progressed);
+    if (status != TSR_OK)
+        return fail_in_advance(context, job, status);
+    if (job->done)
+        *progressed = true;
+    if (*progressed)
+        job->last_idle_ns = 0;
+    return TSR_OK;
+}
+
+static tsr_status advance_independent(tsr_context *context, bool *progressed)
+{
+    tsri_queue *queue = &context->independent;
+    tsri_job *before = NULL;
+    for (tsri_job *job = queue->first; job; job = job->next) {
+        bool moved = false;
+        if (!job_ahead(job))
+            TSRI_TRY(advance_job(context, job, &moved));
+        *progressed |= moved;
+        if (!job->done) {
+            before = job;
+            continue;
+        }
+        *(before ? &before->next : &queue->first) = job->next;
+        for (size_t i = 0; i < job->turn_count; i++)
+            job->turns[i].lane->first = job->turns[i].next;
+    }
+    queue->last = before;
+    return TSR_OK;
 }
 
 static inline tsr_status advance(tsr_context *context, bool *progressed)
 {
-    tsri_job *job = context->first_job;
+    tsri_job *job = context->ordered.first;
     atomic_uint *heartbeat = &context->health.heartbeat;
     atomic_store_explicit(heartbeat, atomic_load_explicit(heartbeat, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     *progressed = false;
-    tsr_status status = job->ops->advance(job, progressed);
-    if (status != TSR_OK)
-        return fail_in_advance(context, status);
-    if (job->done) {
-        context->first_job = job->next;
-        *progressed = true;
+    if (job) {
+        TSRI_TRY(advance_job(context, job, progressed));
+        if (job->done)
+            context->ordered.first = job->next;
     }
-    if (*progressed)
-        context->last_idle_ns = 0;
-    return TSR_OK;
+    return context->independent.first ? advance_independent(context, progressed) : TSR_OK;
 }
 
 tsr_status tsri_job_poll(tsr_context *context)
 {
     bool progressed;
-    return context->first_job ? advance(context, &progressed) : TSR_OK;
+    return advance(context, &progressed);
 }
 
-/* How long the queue has been stuck. A caller that comes back after a long absence still gets a
- * few tries, since a transport may need several to move. */
-static int64_t count_idle_time(tsr_context *context)
+/* A caller that comes back after a long absence still gets a few tries, since a transport may need
+ * several to move. */
+static void count_idle_time(const tsr_context *context, tsri_job *job)
 {
     int64_t now = tsri_now_ns();
-    int64_t gap = TSRI_MIN(now - context->last_idle_ns, context->timeout_ns / 4 + 1);
-    context->idle_ns = context->last_idle_ns ? context->idle_ns + gap : 0;
-    context->last_idle_ns = now;
-    return context->idle_ns;
+    int64_t gap = TSRI_MIN(now - job->last_idle_ns, context->timeout_ns / 4 + 1);
+    job->idle_ns = job->last_idle_ns ? job->idle_ns + gap : 0;
+    job->last_idle_ns = now;
 }
 
 /* Looks for a peer that is gone, then tries once more: what it posted before it went still counts.
- * Fails if that changes nothing, or if the deadline has passed. */
-static tsr_status check_and_retry(tsr_context *context, tsri_awaited *awaited, bool *progressed)
+ * Fails if that does not move the running job, or if its deadline has passed. */
+static tsr_status check_and_retry(tsr_context *context, tsri_job *wanted, bool *progressed)
 {
     TSRI_TRY(tsri_context_check(context));
-    context->first_job->ops->list_awaited(context->first_job, awaited);
-    bool slow = context->idle_ns >= SLOW_NS;
+    tsri_job *job = find_running(context, wanted);
+    tsri_awaited awaited = {0};
+    count_idle_time(context, job);
+    job->ops->list_awaited(job, &awaited);
+    bool slow = job->idle_ns >= SLOW_NS;
     if (slow)
-        tsri_publish_wait(context, awaited);
+        tsri_publish_wait(context, &awaited, job->last_idle_ns);
     int gone = -1;
-    for (int i = 0; i < awaited->count && gone < 0; i++) {
-        const tsri_peer *peer = tsri_context_peer(context, awaited->ranks[i]);
+    for (int i = 0; i < awaited.count && gone < 0; i++) {
+        const tsri_peer *peer = tsri_context_peer(context, awaited.ranks[i]);
         if (peer ? tsri_peer_is_gone(peer, slow)
-                 : slow && tsri_is_known_to_have_failed(context, awaited->ranks[i]))
-            gone = awaited->ranks[i];
+                 : slow && tsri_is_known_to_have_failed(context, awaited.ranks[i]))
+            gone = awaited.ranks[i];
     }
     TSRI_TRY(advance(context, progressed));
-    if (*progressed)
+    if (!job->last_idle_ns)
         return TSR_OK;
     if (gone >= 0)
-        return fail_with_rank(context, gone);
-    return context->idle_ns >= context->timeout_ns ? time_out(context, awaited) : TSR_OK;
+        return fail_with_rank(context, job, gone);
+    return job->idle_ns >= context->timeout_ns ? time_out(context, job, &awaited) : TSR_OK;
 }
 
 tsr_status tsri_job_test(tsr_context *context, tsri_job *job)
@@ -153,35 +223,28 @@ tsr_status tsri_job_test(tsr_context *context, tsri_job *job)
         TSRI_TRY(tsri_context_check(context));
         TSRI_TRY(advance(context, &progressed));
     }
-    if (job->done)
-        return TSR_OK;
-    count_idle_time(context);
-    return check_and_retry(context, &(tsri_awaited){0}, &progressed);
+    return job->done ? TSR_OK : check_and_retry(context, job, &progressed);
 }
 
-static tsr_status sleep_once(tsr_context *context)
+/* Whether some running job awaits what cannot wake a sleeper. */
+static bool must_poll(const tsr_context *context)
 {
-    tsri_segment *own = context->segment;
     tsri_awaited awaited = {0};
-    bool progressed;
-    if (own)
-        atomic_store(&own->asleep, 1);
-    tsr_status status = check_and_retry(context, &awaited, &progressed);
-    if (status == TSR_OK && !progressed) {
-        int64_t ns = awaited.polling ? TSRI_MIN(context->idle_ns / 16, LONGEST_POLLING_SLEEP_NS)
-                                     : LONGEST_SLEEP_NS;
-        ns = TSRI_MIN(ns, context->timeout_ns / 8);
-        if (awaited.polling && context->idle_ns < POLLING_YIELD_NS)
-            sched_yield();
-        else if (own)
-            tsri_segment_sleep(own, ns);
-        else
-            nanosleep(&(struct timespec){.tv_nsec = ns}, NULL);
-    }
-    if (own)
-        atomic_store_explicit(&own->asleep, 0, memory_order_relaxed);
-    return status;
+    const tsri_job *job = context->ordered.first;
+    if (job)
+        job->ops->list_awaited(job, &awaited);
+    for (job = context->independent.first; job && !awaited.polling; job = job->next)
+        if (!job_ahead(job))
+            job->ops->list_awaited(job, &awaited);
+    return awaited.polling;
 }
+
+/* How long no job has moved. All zeros: one just has. */
+typedef struct backoff {
+    unsigned tries;
+    int64_t since_ns;
+    int64_t idle_ns;
+} backoff;
 
 static inline void relax(void)
 {
@@ -192,29 +255,101 @@ static inline void relax(void)
 #endif
 }
 
+/* Spins or yields once. Returns false instead if it is time to sleep. */
+static inline bool back_off(backoff *b, bool crowded)
+{
+    if (++b->tries % SPINS_PER_CLOCK == 0 || b->idle_ns >= SPIN_NS || crowded) {
+        int64_t now = tsri_now_ns();
+        b->since_ns = b->since_ns ? b->since_ns : now;
+        b->idle_ns = now - b->since_ns;
+    }
+    if (crowded ? b->tries > CROWDED_YIELDS : b->idle_ns >= YIELD_NS)
+        return false;
+    if (crowded || b->idle_ns >= SPIN_NS)
+        sched_yield();
+    else
+        relax();
+    return true;
+}
+
+/* `asleep` was set before the jobs were last advanced. */
+static void sleep_once(const tsr_context *context, int64_t idle_ns)
+{
+    bool polling = must_poll(context);
+    int64_t ns = polling ? TSRI_MIN(idle_ns / 16, LONGEST_POLLING_SLEEP_NS) : LONGEST_SLEEP_NS;
+    if (polling && idle_ns < POLLING_YIELD_NS)
+        sched_yield();
+    else
+        tsri_sleep(context->asleep, TSRI_MIN(ns, context->timeout_ns / 8));
+}
+
+static tsr_status check_interrupt(tsr_context *context, const backoff *b)
+{
+    const tsr_context_opts *opts = &context->opts;
+    int64_t now = b->since_ns + b->idle_ns;
+    if (!opts->check_interrupt || now - context->interrupt_checked_ns < LONGEST_SLEEP_NS)
+        return TSR_OK;
+    context->interrupt_checked_ns = now;
+    if (opts->check_interrupt(opts->interrupt_user) == TSR_OK)
+        return TSR_OK;
+    tsri_context_abort(context, tsr_last_error());
+    return tsri_context_check(context);
+}
+
+__attribute__((noinline)) static tsr_status sleep_for_job(tsr_context *context, tsri_job *job,
+                                                          backoff *b)
+{
+    TSRI_TRY(check_interrupt(context, b));
+    bool progressed = false;
+    atomic_store(context->asleep, 1);
+    tsr_status status = check_and_retry(context, job, &progressed);
+    if (progressed)
+        *b = (backoff){0};
+    else if (status == TSR_OK)
+        sleep_once(context, b->idle_ns);
+    atomic_store_explicit(context->asleep, 0, memory_order_relaxed);
+    return status;
+}
+
 tsr_status tsri_job_wait(tsr_context *context, tsri_job *job)
 {
-    if (!job->done)
-        TSRI_TRY(tsri_context_check(context));
-    int64_t idle_ns = 0;
-    for (unsigned tries = 0; !job->done;) {
+    for (backoff b = {0}; !job->done;) {
         bool progressed;
+        if (atomic_load_explicit(&context->health.alerted, memory_order_relaxed))
+            return tsri_context_check(context);
         TSRI_TRY(advance(context, &progressed));
-        if (progressed || (tries >= SPINS_PER_CLOCK && !context->last_idle_ns)) {
-            tries = 0;
-            idle_ns = 0;
-            continue;
-        }
-        if (++tries % SPINS_PER_CLOCK == 0 || idle_ns >= SPIN_NS || context->crowded)
-            idle_ns = count_idle_time(context);
-        if (context->crowded ? tries > CROWDED_YIELDS : idle_ns >= YIELD_NS)
-            TSRI_TRY(sleep_once(context));
-        else if (context->crowded || idle_ns >= SPIN_NS)
-            sched_yield();
-        else
-            relax();
+        if (progressed)
+            b = (backoff){0};
+        else if (!back_off(&b, context->crowded))
+            TSRI_TRY(sleep_for_job(context, job, &b));
     }
     return TSR_OK;
+}
+
+/* It never spins, since the caller's own work wants the core. */
+tsr_status tsri_jobs_advance_in_background(tsr_context *context)
+{
+    tsr_status status = TSR_OK;
+    backoff b = {0};
+    for (bool sleepy = false; status == TSR_OK && tsri_has_jobs(context);) {
+        if (sleepy)
+            atomic_store(context->asleep, 1);
+        if (atomic_load(&context->lock_waiters))
+            break;
+        bool progressed = false;
+        status = tsri_context_check(context);
+        if (status == TSR_OK)
+            status = advance(context, &progressed);
+        if (progressed)
+            b = (backoff){0};
+        else if (sleepy && status == TSR_OK)
+            sleep_once(context, b.idle_ns);
+        if (sleepy)
+            atomic_store_explicit(context->asleep, 0, memory_order_relaxed);
+        sleepy = !progressed && !back_off(&b, true);
+    }
+    atomic_store_explicit(context->asleep, 0, memory_order_relaxed);
+    return status;
 }
 
 typedef struct polling {

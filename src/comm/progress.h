@@ -1,7 +1,8 @@
-/* A context's queue of jobs, and the only place where a rank waits.
+/* A context's jobs, and the only place where a rank waits. Jobs advance only in the calls below.
  *
- * Jobs run one at a time, in order, and only inside the calls below. Ranks queue the jobs that
- * they share in the same order, so messages between two ranks match in order and none deadlocks. */
+ * Ordered jobs run one at a time. Ranks queue those that they share in the same order, so messages
+ * between two ranks match in order and none deadlocks. An independent job is in one or more lanes
+ * instead, and runs once it is the first in all of them. */
 #ifndef TSRI_COMM_PROGRESS_H
 #define TSRI_COMM_PROGRESS_H
 
@@ -22,24 +23,54 @@ typedef struct tsri_job_ops {
     void (*abandon)(tsri_job *job);
 } tsri_job_ops;
 
+/* A job's place in one lane. */
+typedef struct tsri_turn {
+    struct tsri_lane *lane;
+    tsri_job *job;
+    struct tsri_turn *next;
+} tsri_turn;
+
+/* All zeros is empty. */
+typedef struct tsri_lane {
+    tsri_turn *first;
+    tsri_turn *last;
+} tsri_lane;
+
 struct tsri_job {
     const tsri_job_ops *ops;
     tsri_job *next;
     bool done;
     const tsri_group *on_device; /* If it waits for work that is on a stream, whose that is. */
+    tsri_turn *turns;            /* Of an independent job: each names another lane. */
+    size_t turn_count;
+    int64_t idle_ns;      /* How long it has been stuck while it held up a wait or a test. */
+    int64_t last_idle_ns; /* When `idle_ns` was counted; 0 if the job has moved since. */
 };
+
+/* Jobs, in the order in which they were submitted. */
+typedef struct tsri_queue {
+    tsri_job *first;
+    tsri_job *last;
+} tsri_queue;
 
 /* The job must stay in place until it is done or the context has failed. */
 void tsri_job_submit(tsr_context *context, tsri_job *job);
 
-/* Advances the queue until the job is done or nothing more can be done without waiting. */
+/* Advances all jobs until this one is done or nothing more can be done without waiting. */
 tsr_status tsri_job_test(tsr_context *context, tsri_job *job);
 
-/* Advances the queue once. */
+/* Advances all jobs once. */
 tsr_status tsri_job_poll(tsr_context *context);
 
 /* Spins, then sleeps, until the job is done, a peer is gone or the deadline passes. */
 tsr_status tsri_job_wait(tsr_context *context, tsri_job *job);
+
+/* For the progress thread: advances all jobs until none is left or another thread wants the lock.
+ * It keeps no deadline, since a job may be stuck for as long as nobody needs it. */
+tsr_status tsri_jobs_advance_in_background(tsr_context *context);
+
+/* The context has failed: gives up every job. */
+void tsri_jobs_abandon(tsr_context *context);
 
 /* Waits, as a job, for something that must be asked whether it is done: a device, at work for
  * `group`. A member that has failed may hold it up, or may have let it finish on garbage: an

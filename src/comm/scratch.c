@@ -49,8 +49,8 @@ static void unreference(tsr_context *context, tsri_scratch_block *block)
     if (--block->references)
         return;
     const tsri_device *device = device_of(context, block->memory);
-    if (context->scratch.shared[block->memory] == block)
-        context->scratch.shared[block->memory] = NULL;
+    if (block->pool && block->pool->shared[block->memory] == block)
+        block->pool->shared[block->memory] = NULL;
     /* Claims that have moved off a shared block may still have runs on a stream. */
     if (device->streams && block->bytes >= TSRI_LEAST_SHARED_SCRATCH)
         device->streams->synchronize(device->self);
@@ -72,10 +72,10 @@ static void move_claim(tsr_context *context, tsri_claim *claim, tsri_scratch_blo
 
 /* Replaces the shared block. The new one is long enough for every sharer. The caller gives it a
  * claim, or knows that a sharer is idle. */
-static tsr_status resize_shared(tsr_context *context, tsr_memory memory, size_t bytes)
+static tsr_status resize_shared(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory, size_t bytes)
 {
-    tsri_scratch_pool *pool = &context->scratch;
     TSRI_TRY(new_block(context, memory, bytes, &pool->shared[memory]));
+    pool->shared[memory]->pool = pool;
     for (tsri_claim *claim = pool->sharers[memory]; claim; claim = claim->next)
         if (!claim->in_use)
             move_claim(context, claim, pool->shared[memory]);
@@ -90,29 +90,28 @@ static size_t largest_sharer(const tsri_scratch_pool *pool, tsr_memory memory)
     return bytes;
 }
 
-size_t tsri_scratch_shortfall(const tsr_context *context, tsr_memory memory, size_t bytes)
+size_t tsri_scratch_shortfall(const tsri_scratch_pool *pool, tsr_memory memory, size_t bytes)
 {
-    const tsri_scratch_block *shared = context->scratch.shared[memory];
-    if (bytes < TSRI_LEAST_SHARED_SCRATCH)
+    if (!pool || bytes < TSRI_LEAST_SHARED_SCRATCH)
         return bytes;
+    const tsri_scratch_block *shared = pool->shared[memory];
     if (shared && bytes <= shared->bytes)
         return 0;
-    return TSRI_MAX(bytes, largest_sharer(&context->scratch, memory));
+    return TSRI_MAX(bytes, largest_sharer(pool, memory));
 }
 
-tsr_status tsri_scratch_claim(tsr_context *context, tsr_memory memory, size_t bytes,
+tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory, size_t bytes,
                               tsri_claim *claim)
 {
-    tsri_scratch_pool *pool = &context->scratch;
-    size_t shortfall = tsri_scratch_shortfall(context, memory, bytes);
+    size_t shortfall = tsri_scratch_shortfall(pool, memory, bytes);
     tsri_scratch_block *block = NULL;
     if (!bytes)
         return TSR_OK;
-    if (bytes < TSRI_LEAST_SHARED_SCRATCH) {
+    if (!pool || bytes < TSRI_LEAST_SHARED_SCRATCH) {
         TSRI_TRY(new_block(context, memory, bytes, &block));
     } else {
         if (shortfall)
-            TSRI_TRY(resize_shared(context, memory, shortfall));
+            TSRI_TRY(resize_shared(context, pool, memory, shortfall));
         block = pool->shared[memory];
         claim->link = &pool->sharers[memory];
         claim->next = *claim->link;
@@ -146,7 +145,7 @@ void tsri_scratch_drop(tsr_context *context, tsri_claim *claim)
 void tsri_scratch_end_use(tsr_context *context, tsri_claim *claim)
 {
     claim->in_use = false;
-    tsri_scratch_block *shared = claim->link ? context->scratch.shared[claim->block->memory] : NULL;
+    tsri_scratch_block *shared = claim->link ? claim->block->pool->shared[claim->block->memory] : NULL;
     if (shared && shared != claim->block)
         move_claim(context, claim, shared);
 }
@@ -171,9 +170,8 @@ static bool is_replaceable(const tsri_scratch_pool *pool, const tsri_scratch_blo
     return idle == block->references;
 }
 
-void tsri_scratch_trim(tsr_context *context, size_t slack)
+static void trim_pool(tsr_context *context, tsri_scratch_pool *pool, size_t slack)
 {
-    const tsri_scratch_pool *pool = &context->scratch;
     for (tsr_memory memory = TSR_MEMORY_HOST; memory <= TSR_MEMORY_PINNED; memory++) {
         const tsri_scratch_block *block = pool->shared[memory];
         size_t needed = largest_sharer(pool, memory);
@@ -183,9 +181,17 @@ void tsri_scratch_trim(tsr_context *context, size_t slack)
         /* Without memory for the shorter block, the longer one stays and nothing has failed. */
         char message[TSRI_MESSAGE_BYTES];
         (void)snprintf(message, sizeof message, "%s", tsr_last_error());
-        if (resize_shared(context, memory, needed) != TSR_OK)
+        if (resize_shared(context, pool, memory, needed) != TSR_OK)
             (void)tsr_fail(TSR_OK, "%s", message);
     }
+}
+
+void tsri_scratch_trim(tsr_context *context, size_t slack)
+{
+    trim_pool(context, &context->scratch, slack);
+    for (const tsri_group *group = context->groups; group; group = group->next)
+        if (group->lane)
+            trim_pool(context, &group->lane->scratch, slack);
 }
 
 void tsri_scratch_finish(tsr_context *context)

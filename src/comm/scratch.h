@@ -1,8 +1,9 @@
 /* A context's scratch memory.
  *
- * A run claims scratch when it is prepared. A context's runs execute one after another and keep
- * nothing in scratch between runs, so large claims share one block for each kind of memory, however
- * many are in flight. A small claim gets a block to itself, and so keeps no large one alive. */
+ * A run claims scratch when it is prepared. The ordered runs have a pool, and so has each group's
+ * lane. The runs of a pool execute one after another and keep nothing in scratch between runs, so
+ * large claims share one block for each kind of memory, however many are in flight. A small claim
+ * gets a block to itself, and so keeps no large one alive. */
 #ifndef TSRI_COMM_SCRATCH_H
 #define TSRI_COMM_SCRATCH_H
 
@@ -15,6 +16,7 @@ enum {
 
 typedef struct tsri_scratch_block {
     struct tsri_scratch_block *next_kept;
+    struct tsri_scratch_pool *pool; /* NULL unless it was made to be shared. */
     char *data;
     size_t bytes;
     size_t references;
@@ -41,10 +43,11 @@ typedef struct tsri_scratch_pool {
 } tsri_scratch_pool;
 
 /* The bytes that a claim of `bytes` would allocate. */
-size_t tsri_scratch_shortfall(const tsr_context *context, tsr_memory memory, size_t bytes);
+size_t tsri_scratch_shortfall(const tsri_scratch_pool *pool, tsr_memory memory, size_t bytes);
 
-/* Memory comes from the caller's allocator, if there is one. A failure changes no other claim. */
-tsr_status tsri_scratch_claim(tsr_context *context, tsr_memory memory, size_t bytes,
+/* Memory comes from the caller's allocator, if there is one. A failure changes no other claim.
+ * With no pool, the claim gets a block to itself. */
+tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory, size_t bytes,
                               tsri_claim *claim);
 
 /* The claim's last run has finished. */

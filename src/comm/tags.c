@@ -30,6 +30,14 @@ static uint64_t find_free(const tsri_tags *tags, uint64_t from)
     return UINT64_MAX;
 }
 
+int tsri_tag_try(tsr_context *context, uint64_t hash)
+{
+    if (is_owned(&context->tags, hash))
+        return TSRI_NO_TAG;
+    context->tags.owned[hash % TSRI_OWNED_TAGS / 64] |= UINT64_C(1) << hash % 64;
+    return TSRI_FIRST_OWNED_TAG + (int)(hash % TSRI_OWNED_TAGS);
+}
+
 tsr_status tsri_tag_acquire(const tsri_control *members, int *tag)
 {
     enum {
@@ -39,16 +47,19 @@ tsr_status tsri_tag_acquire(const tsri_control *members, int *tag)
     *tag = TSRI_NO_TAG;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         uint64_t own = find_free(tags, tags->next);
+        /* Taken now, since a lane may look for a tag during the exchange. */
+        int taken = own == UINT64_MAX ? TSRI_NO_TAG : tsri_tag_try(members->context, own);
         positions all = {own, own};
         TSRI_TRY(tsri_control_reduce(members, &all, sizeof all, merge_positions));
+        if (all.lowest == all.highest)
+            *tag = taken;
+        else
+            tsri_tag_release(members->context, taken);
         if (all.highest == UINT64_MAX)
             break;
         tags->next = all.highest;
-        if (all.lowest == all.highest) {
-            tags->owned[own % TSRI_OWNED_TAGS / 64] |= UINT64_C(1) << own % 64;
-            *tag = TSRI_FIRST_OWNED_TAG + (int)(own % TSRI_OWNED_TAGS);
+        if (*tag != TSRI_NO_TAG)
             break;
-        }
     }
     return TSR_OK;
 }

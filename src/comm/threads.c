@@ -7,13 +7,19 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "base/memory.h"
-#include "comm/context.h"
 #include "comm/cores.h"
+#include "comm/lock.h"
 
 enum {
     MOST_THREADS = 1024,
-    SLOT_BYTES = 4096 /* Anything long is read in place. */
+    SLOT_BYTES = 4096, /* Anything long is read in place. */
+    MANY_THREADS = 128 /* More have shorter slots, since their number grows with the square. */
 };
+
+static size_t slot_bytes(int size)
+{
+    return size > MANY_THREADS ? SLOT_BYTES / TSRI_MAILBOXES : SLOT_BYTES;
+}
 
 /* The segments stay until the last rank has gone, since the others may still be reading them. */
 typedef struct team {
@@ -49,11 +55,11 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     context->crowded = tsri_cores_are_crowded(&cores, t->size);
     for (int i = 0; i < t->size; i++) {
         context->peers[i] =
-            (tsri_peer){.segment = t->segments[i], .slot_bytes = SLOT_BYTES, .rank = i};
+            (tsri_peer){.segment = t->segments[i], .ordered.slot_bytes = slot_bytes(t->size), .rank = i};
         context->nodes[i] = context->opts.ranks_per_node ? i / context->opts.ranks_per_node : 0;
     }
     tsri_context_connect(context);
-    return TSR_OK;
+    return tsri_progress_thread_start(context);
 }
 
 static tsr_status check_size(int size)
@@ -73,7 +79,7 @@ tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts, ts
     team *t = tsri_calloc(1, sizeof *t + (size_t)size * sizeof(tsri_segment *));
     if (!t)
         return TSR_ERR_NOMEM;
-    t->segment_bytes = tsri_segment_bytes(size, SLOT_BYTES);
+    t->segment_bytes = tsri_segment_bytes(size, slot_bytes(size));
     tsr_status status = TSR_OK;
     while (t->size < size && status == TSR_OK) {
         void *segment = mmap(NULL, t->segment_bytes, PROT_READ | PROT_WRITE,
@@ -118,11 +124,12 @@ static void finish_rank(rank_thread *thread, tsr_status status)
     tsr_context *context = thread->context;
     thread->status = status;
     if (status != TSR_OK) {
+        TSRI_LOCK(context);
         (void)atomic_compare_exchange_strong(&thread->launch->first_failed, &(int){-1},
                                              context->rank);
         thread->relayed_rank = status == TSR_ERR_PEER ? context->health.relayed_rank : -1;
         (void)snprintf(thread->message, sizeof thread->message, "%s", tsr_last_error());
-        tsr_context_abort(context, thread->message);
+        tsri_context_abort(context, thread->message);
     }
     tsr_context_destroy(context);
 }

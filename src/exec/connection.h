@@ -49,8 +49,9 @@ typedef struct tsri_send_conn {
     int rank;
     bool filled;            /* A chunk waits to be posted. */
     tsri_peer *peer;        /* NULL over a net. */
+    tsri_mailbox *mailbox;  /* Of the last chunk; NULL before the first. */
     tsri_slot *slot;        /* The filled chunk, for a peer. */
-    uint64_t settled;       /* The peer's slots below this need no more attention. */
+    uint64_t settled;       /* The mailbox's slots below this need no more attention. */
     uint64_t to_settle;     /* The slots below this must be released before the phase ends. */
     tsri_pipeline pipeline; /* For a peer, only the cursor and the tag are used. */
 } tsri_send_conn;
@@ -68,6 +69,7 @@ typedef struct tsri_recv_conn {
     int rank;
     tsri_recv_state state;
     tsri_peer *peer; /* NULL over a net. */
+    tsri_mailbox *mailbox; /* Of the chunk that is open. */
     char *data;      /* What is left of a packed chunk, or the tensor that is exposed. */
     size_t bytes;
     const tsri_remote_view *view;

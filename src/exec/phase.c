@@ -35,12 +35,11 @@ void tsri_phase_begin(tsri_run *run)
         tsri_peer *peer = tsri_run_peer(run, phase, channel->peers[0]);
         conn->rank = channel->peers[0];
         conn->peer = peer;
+        conn->mailbox = NULL;
         conn->filled = false;
         conn->settled = conn->to_settle = 0;
         reset_pipeline(&conn->pipeline, channel_tag(run, channel), channel->first);
-        if (peer)
-            conn->settled = peer->posted;
-        else
+        if (!peer)
             open_pipeline(run, &conn->pipeline, channel, true, &staging);
     }
     for (const tsri_channel *channel = phase->inbound; channel; channel = channel->next) {

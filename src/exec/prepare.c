@@ -14,6 +14,7 @@ static tsr_status populate(tsri_run *run, const tsri_run_spec *spec)
     const tsri_device *device = run->device = spec->device;
     run->spec = *spec;
     run->spec.name = run->name;
+    run->lane = spec->is_transfer ? TSRI_TRANSFER_LANE : spec->lane ? spec->lane->id : TSRI_NO_LANE;
     (void)snprintf(run->name, sizeof run->name, "%s", spec->name);
     run->streaming = run->schedule.written_bytes >= STREAMING_BYTES;
     for (int i = 0; i < spec->group->size; i++)
@@ -56,7 +57,7 @@ void tsri_run_destroy(tsri_run *run)
     if (!run)
         return;
     if (tsri_run_in_flight(run))
-        tsr_context_abort(run->context, "an executor was destroyed during its run");
+        tsri_context_abort(run->context, "an executor was destroyed during its run");
     if (run->event) {
         (void)tsri_run_wait(run); /* Unlike the device's own wait, it has a deadline. */
         run->device->streams->event_destroy(run->device->self, run->event);
@@ -104,6 +105,13 @@ static size_t device_bytes(const tsri_run *run)
     return run->buffer_bytes + (staging_is_apart(run) ? 0 : run->staging_bytes);
 }
 
+static tsri_scratch_pool *pool_of(const tsri_run *run)
+{
+    if (run->spec.never_shares)
+        return NULL;
+    return run->spec.lane ? &run->spec.lane->scratch : &run->context->scratch;
+}
+
 static size_t claim_bytes(const tsri_run *run, size_t bytes)
 {
     return bytes && run->spec.always_shares ? TSRI_MAX(bytes, TSRI_LEAST_SHARED_SCRATCH) : bytes;
@@ -115,13 +123,13 @@ tsr_status tsri_run_get_scratch(tsri_run *run)
     const tsri_device *device = run->device;
     tsr_status status = TSR_OK;
     if (!run->spec.workspace)
-        status = tsri_scratch_claim(context, device->memory, claim_bytes(run, device_bytes(run)),
+        status = tsri_scratch_claim(context, pool_of(run), device->memory, claim_bytes(run, device_bytes(run)),
                                     &run->claim);
     else if (run->spec.workspace_bytes < device_bytes(run))
         status = tsri_fail(TSR_ERR_INVALID, "the workspace has %zu bytes, and this rank needs %zu",
                            run->spec.workspace_bytes, device_bytes(run));
     if (status == TSR_OK && staging_is_apart(run))
-        status = tsri_scratch_claim(context, device->net->memory,
+        status = tsri_scratch_claim(context, pool_of(run), device->net->memory,
                                     claim_bytes(run, run->staging_bytes), &run->staging_claim);
     if (status != TSR_OK) {
         drop_scratch(run);
@@ -172,12 +180,17 @@ static void add_usage(const tsri_run *run, const tsri_claim *claim, tsr_memory m
         usage->shared_blocks += claim->block->bytes;
     }
     if (!run->ready)
-        usage->shortfall += tsri_scratch_shortfall(run->context, memory, claim_bytes(run, bytes));
+        usage->shortfall += tsri_scratch_shortfall(pool_of(run), memory, claim_bytes(run, bytes));
+}
+
+size_t tsri_run_scratch_bytes(const tsri_run *run)
+{
+    return run->buffer_bytes + run->staging_bytes;
 }
 
 tsri_scratch_usage tsri_run_scratch_usage(const tsri_run *run)
 {
-    tsri_scratch_usage usage = {.needed = run->buffer_bytes + run->staging_bytes};
+    tsri_scratch_usage usage = {.needed = tsri_run_scratch_bytes(run)};
     if (!run->spec.workspace)
         add_usage(run, &run->claim, run->device->memory, device_bytes(run), &usage);
     if (staging_is_apart(run))

@@ -27,8 +27,16 @@ static tsri_ticket record_items(tsri_run *run, const tsri_group_work *work)
     return tsri_batch_close(&batch);
 }
 
+void tsri_run_record_whole(tsri_run *run)
+{
+    run->ticket = tsri_record_collective(&run->context->recorder, &run->spec.lane->trace, run->id.hash,
+                                         TSRI_NO_STEP, (tsri_trace_collective){.op = TSRI_TRACE_ALL_TO_ALL});
+}
+
 void tsri_stage_record_begin(tsri_run *run)
 {
+    if (run->spec.lane)
+        return;
     for (tsri_group_work *work = run->stage->groups; work; work = work->next)
         if (work->first_item)
             work->ticket = record_items(run, work);
@@ -36,6 +44,8 @@ void tsri_stage_record_begin(tsri_run *run)
 
 void tsri_stage_record_end(tsri_run *run)
 {
+    if (run->spec.lane)
+        return;
     for (const tsri_group_work *work = run->stage->groups; work; work = work->next)
         if (work->first_item)
             tsri_record_issued(&run->context->recorder, &work->ticket, run->event != NULL);

@@ -39,12 +39,13 @@ static tsr_status open_conn(tsri_recv_conn *conn, tsri_run *run)
     tsri_peer *peer = conn->peer;
     if (!peer)
         return open_message(conn, run);
-    const tsri_slot *slot = tsri_peer_peek(peer, &conn->data);
+    conn->mailbox = run->lane == TSRI_NO_LANE ? &peer->ordered : tsri_peer_lane_inbox(peer, run->lane);
+    const tsri_slot *slot = conn->mailbox ? tsri_mailbox_peek(conn->mailbox, &conn->data) : NULL;
     if (!slot)
         return TSR_OK;
     if (slot->tag != conn->pipeline.tag)
         return tsri_out_of_step(conn->rank);
-    int index = (int)(peer->taken % TSRI_SLOTS);
+    int index = (int)(conn->mailbox->taken % TSRI_SLOTS);
     if (device->await)
         TSRI_TRY(device->await(device->self, peer, TSRI_POSTED, index, run->stream, slot->fence));
     run->progressed = true;
@@ -68,12 +69,12 @@ tsr_status tsri_recv_release(tsri_recv_conn *conn, tsri_run *run)
         conn->pipeline.ended++;
         return TSR_OK;
     }
-    int index = (int)(peer->taken % TSRI_SLOTS);
+    int index = (int)(conn->mailbox->taken % TSRI_SLOTS);
     if (device->signal)
         TSRI_TRY(device->signal(device->self, peer, TSRI_RELEASED, index, run->stream,
-                                &peer->inbound->fences[index]));
+                                &conn->mailbox->inbound->fences[index]));
     run->unflushed = true;
-    tsri_peer_release(peer);
+    tsri_peer_release(peer, conn->mailbox);
     return TSR_OK;
 }
 

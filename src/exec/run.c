@@ -45,6 +45,8 @@ static tsr_status advance(tsri_job *job, bool *progressed)
     if (finished)
         TSRI_TRY(next_phase(run));
     job->done = !run->phase;
+    if (job->done && job->turn_count)
+        tsri_record_completed(&run->context->recorder, &run->ticket);
     if (job->done && run->claim.in_use)
         tsri_scratch_end_use(run->context, &run->claim);
     *progressed = run->progressed || finished;
@@ -83,7 +85,7 @@ static void abandon(tsri_job *job)
     run->context->heap.abandoned |= run->device->net->memory == TSR_MEMORY_HOST;
 }
 
-static void submit(tsri_run *run, tsri_run_id id, void *stream)
+static inline void begin(tsri_run *run, tsri_run_id id, void *stream)
 {
     static const tsri_job_ops ops = {advance, list_awaited, describe, abandon};
     if (run->claim.link || run->staging_claim.link)
@@ -97,7 +99,6 @@ static void submit(tsri_run *run, tsri_run_id id, void *stream)
     run->unsettled = run->event != NULL; /* The run before may still be using the staging. */
     tsri_attach_tuner_next(&run->tuner);
     run->job.ops = &ops;
-    tsri_job_submit(run->context, &run->job);
 }
 
 /* Puts the whole run on a device's stream. */
@@ -108,7 +109,8 @@ static tsr_status enqueue(tsri_run *run, tsri_run_id id, void *stream, bool capt
         device->streams->begin_run(device->self, stream, captured, run->spec.group, run->name);
     if (status != TSR_OK)
         return tsri_context_fail_on_device(run->context, status, run->spec.group);
-    submit(run, id, stream);
+    begin(run, id, stream);
+    tsri_job_submit(run->context, &run->job);
     status = tsri_job_wait(run->context, &run->job);
     /* Even after a failure, since what was enqueued may still use the scratch. */
     tsr_status ended = device->streams->end_run(device->self, stream, run->event);
@@ -129,12 +131,26 @@ void tsri_run_bind(tsri_run *run, char *const *arguments)
                 (char *)((uintptr_t)arguments[buffers[i].argument] + buffers[i].offset);
 }
 
+inline tsri_job *tsri_run_begin(tsri_run *run, tsri_run_id id)
+{
+    begin(run, id, NULL);
+    run->job.done = false;
+    run->claim.in_use = run->claim.link != NULL;
+    return &run->job;
+}
+
 tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured)
 {
     if (run->event)
         return enqueue(run, id, stream, captured);
-    submit(run, id, stream);
-    run->claim.in_use = run->claim.link != NULL;
+    tsri_job *job = tsri_run_begin(run, id);
+    if (run->spec.lane) {
+        run->turn.lane = &run->spec.lane->lane;
+        job->turns = &run->turn;
+        job->turn_count = 1;
+        tsri_run_record_whole(run);
+    }
+    tsri_job_submit(run->context, job);
     return tsri_job_poll(run->context);
 }
 

@@ -23,6 +23,10 @@ typedef struct tsri_run_spec {
     size_t workspace_bytes;
     /* Even a little scratch is the context's shared block, so that a new run seldom allocates. */
     bool always_shares;
+    /* These are for the host. With none set, the run is an ordered job. */
+    tsri_group_lane *lane; /* The run is a job of this lane, and has its mailboxes and scratch. */
+    bool is_transfer;      /* It has the mailboxes and tags of transfers, whose lanes are open. */
+    bool never_shares;     /* Its scratch is its own, since any other run may overlap it. */
 } tsri_run_spec;
 
 /* Local. Takes over the schedule, even after a failure. */
@@ -80,6 +84,9 @@ typedef struct tsri_scratch_usage {
 
 tsri_scratch_usage tsri_run_scratch_usage(const tsri_run *run);
 
+/* Its `needed` alone, which does not change while the run is in flight. */
+size_t tsri_run_scratch_bytes(const tsri_run *run);
+
 /* The run's present scratch lives as long as the context, for a graph that outlives the run. */
 void tsri_run_keep_scratch(const tsri_run *run);
 
@@ -102,6 +109,9 @@ typedef struct tsri_run_id {
  * `stream`, which has passed the device's `check_stream`; that also gave `captured`. A failure
  * fails the context. */
 tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured);
+
+/* Begins a ready run on the host as a job that is in no queue. Another job advances it. */
+tsri_job *tsri_run_begin(tsri_run *run, tsri_run_id id);
 
 /* Whether the host has yet to finish the last run. */
 bool tsri_run_in_flight(const tsri_run *run);

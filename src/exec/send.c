@@ -76,7 +76,7 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
     const tsri_device *device = run->device;
     tsri_cursor *cursor = &conn->pipeline.cursor;
     tsri_slot *slot = conn->slot;
-    size_t capacity = conn->peer->slot_bytes;
+    size_t capacity = conn->mailbox->slot_bytes;
     tsri_remote_view view = {0};
     uint32_t views = 0;
     for (; (views + 1) * sizeof view <= capacity && exposes(conn, run, &view); views++) {
@@ -87,7 +87,7 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
     }
     size_t bytes = 0;
     if (!views) {
-        int index = (int)(conn->peer->posted % TSRI_SLOTS);
+        int index = (int)(conn->mailbox->posted % TSRI_SLOTS);
         char *data = device->slot_data
                          ? device->slot_data(device->self, conn->peer, true, index, &capacity)
                          : payload;
@@ -104,16 +104,31 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
     return TSR_OK;
 }
 
+/* A lane gets another mailbox only once all its slots have been released. */
+static bool find_mailbox(tsri_send_conn *conn, const tsri_run *run)
+{
+    tsri_mailbox *mailbox = run->lane == TSRI_NO_LANE ? &conn->peer->ordered
+                                                      : tsri_peer_lane_outbox(conn->peer, run->lane);
+    if (mailbox && mailbox != conn->mailbox) {
+        conn->mailbox = mailbox;
+        conn->settled = mailbox->posted;
+        conn->to_settle = 0;
+    }
+    return mailbox != NULL;
+}
+
 tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
 {
     if (conn->filled || !tsri_pipeline_has_room(&conn->pipeline))
         return TSR_OK;
     char *payload = NULL;
     if (conn->peer) {
-        /* A device must first have awaited the slot's last reader. */
-        if (run->device->await && conn->peer->posted - conn->settled == TSRI_SLOTS)
+        if (!find_mailbox(conn, run))
             return TSR_OK;
-        conn->slot = tsri_peer_reserve(conn->peer, &payload);
+        /* A device must first have awaited the slot's last reader. */
+        if (run->device->await && conn->mailbox->posted - conn->settled == TSRI_SLOTS)
+            return TSR_OK;
+        conn->slot = tsri_mailbox_reserve(conn->mailbox, &payload);
         if (!conn->slot)
             return TSR_OK;
     }
@@ -132,12 +147,12 @@ tsr_status tsri_send_post(tsri_send_conn *conn, tsri_run *run)
         return tsri_pipeline_post(&conn->pipeline, run, conn->rank);
     if (device->signal)
         TSRI_TRY(device->signal(device->self, conn->peer, TSRI_POSTED,
-                                (int)(conn->peer->posted % TSRI_SLOTS), run->stream,
+                                (int)(conn->mailbox->posted % TSRI_SLOTS), run->stream,
                                 &conn->slot->fence));
     run->unflushed = true;
     if (device->await || conn->slot->view_count)
-        conn->to_settle = conn->peer->posted + 1;
-    tsri_peer_post(conn->peer, conn->slot);
+        conn->to_settle = conn->mailbox->posted + 1;
+    tsri_peer_post(conn->peer, conn->mailbox, conn->slot);
     return TSR_OK;
 }
 
@@ -151,13 +166,13 @@ tsr_status tsri_send_reap(tsri_send_conn *conn, tsri_run *run)
     }
     if (conn->settled >= conn->to_settle)
         return TSR_OK;
-    tsri_peer *peer = conn->peer;
-    tsri_peer_reclaim(peer);
-    for (; conn->settled < peer->reclaimed; conn->settled++) {
+    tsri_mailbox *mailbox = conn->mailbox;
+    tsri_mailbox_reclaim(mailbox);
+    for (; conn->settled < mailbox->reclaimed; conn->settled++) {
         int index = (int)(conn->settled % TSRI_SLOTS);
         if (device->await)
-            TSRI_TRY(device->await(device->self, peer, TSRI_RELEASED, index, run->stream,
-                                   peer->outbound->fences[index]));
+            TSRI_TRY(device->await(device->self, conn->peer, TSRI_RELEASED, index, run->stream,
+                                   mailbox->outbound->fences[index]));
         run->progressed = true;
     }
     return TSR_OK;

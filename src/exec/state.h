@@ -10,6 +10,8 @@ struct tsri_run {
     tsri_job job;
     tsr_context *context;
     const tsri_device *device;
+    uint64_t lane;  /* The id of the lane whose mailboxes it uses. */
+    tsri_turn turn; /* In the lane of its spec. */
 
     /* Where the run has got to. */
     bool started;
@@ -19,6 +21,7 @@ struct tsri_run {
     const tsri_phase *phase;    /* NULL between phases. */
     const tsri_buffer *buffers; /* From the stage's first. */
     tsri_traffic traffic;
+    tsri_ticket ticket; /* Of a run that is queued in a lane. */
     tsri_attach_tuner tuner;
     bool progressed; /* In this pass. */
     bool unflushed;  /* Tasks or signals have been added since the last flush. */
@@ -141,7 +144,9 @@ void tsri_phase_list_awaited(const tsri_run *run, tsri_awaited *awaited);
 /* Cancels the phase's transfers. Returns false if the transport may still touch their memory. */
 bool tsri_phase_cancel(tsri_run *run);
 
-/* Tell the flight recorder about the current stage. */
+/* Tell the flight recorder about the current stage. Ranks may differ in how the stages of a lane's
+ * run fall among those of others, so such a run is one entry. */
+void tsri_run_record_whole(tsri_run *run);
 void tsri_stage_record_begin(tsri_run *run);
 void tsri_stage_record_end(tsri_run *run);
 

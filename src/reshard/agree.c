@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "comm/caller.h"
+#include "comm/lock.h"
 #include "reshard/executor.h"
 
 static const char purpose[] = "agreement on a plan";
@@ -114,6 +115,7 @@ tsr_status tsr_reshard_decline(tsr_context *context, size_t count, const tsr_mov
     TSRI_REQUIRE(context);
     if (failure == TSR_OK)
         return tsri_fail(TSR_ERR_INVALID, "%s: the failure is TSR_OK", __func__);
+    TSRI_LOCK(context);
     return context->status == TSR_OK ? tsri_executor_agree(context, NULL, failure, count, moves)
                                      : failure;
 }

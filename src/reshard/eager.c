@@ -1,5 +1,6 @@
 /* tsr_reshard(): a move with no preparation by the caller, through a cache of executors. */
 #include "base/options.h"
+#include "comm/lock.h"
 #include "reshard/executor.h"
 
 typedef struct entry {
@@ -165,6 +166,7 @@ tsr_status tsr_reshard(tsr_context *context, size_t count, const tsr_move *moves
                        const tsr_buffers *buffers, const tsr_reshard_opts *opts)
 {
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_context_check(context));
     request r = {.count = count, .moves = moves};
     entry *e = NULL;

@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "comm/caller.h"
+#include "comm/lock.h"
 #include "reshard/lowering.h"
 
 enum {
@@ -39,7 +40,8 @@ static tsr_status create_run(tsr_executor *executor, const tsr_executor_opts *op
                           .name = name,
                           .staging_budget = lowering.staging_budget,
                           .workspace = opts->workspace,
-                          .workspace_bytes = opts->workspace_bytes};
+                          .workspace_bytes = opts->workspace_bytes,
+                          .lane = executor->independent ? executor->group->lane : NULL};
     return tsri_run_create(context, &spec, &schedule, &executor->run);
 }
 
@@ -57,12 +59,29 @@ static tsr_status create_run_in_place(tsr_executor *executor, const tsr_executor
     return status;
 }
 
+static tsr_status open_lane(const tsr_executor *executor)
+{
+    tsri_group_lane *lane;
+    if (executor->device->streams)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "only runs on the host can be independent");
+    return tsri_group_lane_open(executor->context, executor->group, &lane);
+}
+
+/* A hashed tag could be that of an ordered run, which an independent one may overlap. */
+static tsr_status acquire_tag(tsr_executor *executor)
+{
+    tsri_control members = tsri_control_over(executor->context, executor->group, "agreement on a plan");
+    TSRI_TRY(tsri_tag_acquire(&members, &executor->tag));
+    if (executor->independent && executor->tag == TSRI_NO_TAG)
+        return tsri_fail(TSR_ERR_NOMEM, "the ranks have no tag left for an independent executor");
+    return TSR_OK;
+}
+
 static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
 {
     tsr_context *context = executor->context;
     const tsr_plan *plan = executor->plan;
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_executor_opts, opts));
-    TSRI_TRY(tsri_options_check_reserved("tsr_executor_opts", opts->reserved2));
     if (plan->rank_limit > context->size)
         return tsri_fail(TSR_ERR_INVALID, "a mesh names rank %d, but there are only %d ranks",
                          plan->rank_limit - 1, context->size);
@@ -73,6 +92,8 @@ static tsr_status build(tsr_executor *executor, const tsr_executor_opts *opts)
     if ((uintptr_t)opts->workspace % TSRI_SCRATCH_ALIGNMENT != 0)
         return tsri_fail(TSR_ERR_INVALID, "the workspace at %p is not aligned to %d bytes",
                          opts->workspace, TSRI_SCRATCH_ALIGNMENT);
+    if (executor->independent)
+        TSRI_TRY(open_lane(executor));
     TSRI_TRY(tsri_tensors_init(&executor->tensors, plan, context->rank, opts->strides));
     return executor->in_place ? create_run_in_place(executor, opts)
                               : create_run(executor, opts, NULL);
@@ -87,6 +108,7 @@ tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
     (*out)->context = context;
     (*out)->plan = tsri_plan_share(plan);
     (*out)->in_place = opts->in_place != 0;
+    (*out)->independent = opts->independent != 0;
     return build(*out, opts);
 }
 
@@ -96,6 +118,7 @@ tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
     if (out)
         *out = NULL;
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_context_check(context));
     tsr_executor_opts opts;
     tsr_executor *executor = NULL;
@@ -106,10 +129,8 @@ tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
         status = tsri_executor_new(context, plan, &opts, &executor);
     status = tsri_executor_agree(context, executor, status, plan ? plan->move_count : 0,
                                  plan ? plan->moves : NULL);
-    if (status == TSR_OK && executor && executor->group) {
-        tsri_control members = tsri_control_over(context, executor->group, "agreement on a plan");
-        status = tsri_tag_acquire(&members, &executor->tag);
-    }
+    if (status == TSR_OK && executor && executor->group)
+        status = acquire_tag(executor);
     if (status == TSR_OK && out)
         *out = executor;
     else
@@ -133,13 +154,14 @@ void tsr_executor_destroy(tsr_executor *executor)
     if (!executor || executor->context->fork_guard.inherited)
         return;
     tsr_context *context = executor->context;
+    TSRI_LOCK(context);
     tsri_executor_free(executor);
     tsri_scratch_trim(context, SCRATCH_SLACK);
 }
 
 size_t tsr_executor_scratch_bytes(const tsr_executor *executor)
 {
-    return executor && executor->run ? tsri_run_scratch_usage(executor->run).needed : 0;
+    return executor && executor->run ? tsri_run_scratch_bytes(executor->run) : 0;
 }
 
 tsr_status tsri_executor_check_alignment(const tsr_executor *executor)
@@ -173,9 +195,8 @@ __attribute__((noinline)) tsr_status tsri_executor_check_thread(const tsr_execut
                                      executor->group->members);
 }
 
-tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
+static inline tsr_status start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
 {
-    TSRI_REQUIRE(executor);
     TSRI_TRY(tsri_context_check(executor->context));
     if (!executor->run)
         return TSR_OK;
@@ -190,13 +211,20 @@ tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers
                           captured);
 }
 
+tsr_status tsr_executor_start(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
+{
+    TSRI_REQUIRE(executor);
+    TSRI_LOCK(executor->context);
+    return start(executor, buffers, stream);
+}
+
 /* Waiting advances the context's queue. */
 __attribute__((noinline)) static tsr_status check_caller(const tsr_executor *executor)
 {
     tsr_context *context = executor->context;
     if (context->status != TSR_OK)
         return tsri_fork_check(context);
-    bool waits = context->first_job && executor->run &&
+    bool waits = tsri_has_jobs(context) && executor->run &&
                  (executor->device->streams || tsri_run_in_flight(executor->run));
     return waits ? tsri_check_thread(context, 0, NULL) : TSR_OK;
 }
@@ -205,6 +233,7 @@ tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
 {
     TSRI_REQUIRE(executor);
     TSRI_REQUIRE(done);
+    TSRI_LOCK(executor->context);
     *done = false;
     if (executor->context->checks_caller)
         TSRI_TRY(check_caller(executor));
@@ -215,6 +244,7 @@ tsr_status tsr_executor_test(tsr_executor *executor, bool *done)
 tsr_status tsr_executor_wait(tsr_executor *executor)
 {
     TSRI_REQUIRE(executor);
+    TSRI_LOCK(executor->context);
     if (executor->context->checks_caller)
         TSRI_TRY(check_caller(executor));
     return executor->run ? tsri_run_wait(executor->run) : TSR_OK;
@@ -222,14 +252,17 @@ tsr_status tsr_executor_wait(tsr_executor *executor)
 
 tsr_status tsr_executor_run(tsr_executor *executor, const tsr_buffers *buffers, void *stream)
 {
-    TSRI_TRY(tsr_executor_start(executor, buffers, stream));
-    return tsr_executor_wait(executor);
+    TSRI_REQUIRE(executor);
+    TSRI_LOCK(executor->context);
+    TSRI_TRY(start(executor, buffers, stream));
+    return executor->run ? tsri_run_wait(executor->run) : TSR_OK;
 }
 
 tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffic *traffic)
 {
     TSRI_REQUIRE(executor);
     TSRI_REQUIRE(traffic);
+    TSRI_LOCK(executor->context);
     return tsri_write_traffic(executor->run ? tsri_run_traffic(executor->run) : &(tsri_traffic){0},
                               traffic);
 }

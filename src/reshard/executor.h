@@ -12,6 +12,7 @@ struct tsr_executor {
     tsri_cache *cache; /* Its other entries share the plan's scratch limit. May be NULL. */
     bool check_once;
     bool in_place;
+    bool independent;
 
     /* All zeros on a rank that the plan does not name. */
     tsri_group *group;
@@ -25,7 +26,7 @@ struct tsr_executor {
 static inline uint64_t tsri_executor_hash(const tsr_executor *executor)
 {
     return executor->plan->hash + 2 * (uint64_t)executor->device->memory + executor->check_once +
-           4 * (uint64_t)executor->in_place;
+           4 * (uint64_t)executor->in_place + 8 * (uint64_t)executor->independent;
 }
 
 /* The local half of preparing. Gives a half-built executor to free even after a failure. */

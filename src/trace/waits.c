@@ -39,8 +39,32 @@ static bool was_stopped(const tsri_dump *dump)
     return final_failure(dump) && tsri_failure_is_secondary(&dump->failure);
 }
 
-/* The operation that a rank was waiting in, or NULL. Operations finish in order, so any before the
- * last success is ignored. A rank that failed by itself was not waiting. */
+static bool involves(const tsri_trace_entry *operation, int rank)
+{
+    tsri_ranks members = tsri_group_ranks(operation->group);
+    for (size_t i = 0; i < members.count; i++)
+        if (tsri_ranks_at(members, i) == rank)
+            return true;
+    return false;
+}
+
+/* The latest unfinished operation that `rank` is part of, or NULL. */
+static const tsri_trace_entry *find_overtaken(const tsri_dump *dump, int rank)
+{
+    const tsri_trace_entry *closing = NULL;
+    for (size_t i = dump->entry_count; i-- > 0;) {
+        const tsri_trace_entry *entry = &dump->entries[i];
+        closing = entry->is_member ? closing : entry;
+        if (closing && !closing->completed &&
+            (entry->is_p2p ? entry->peer == rank : involves(entry, rank)))
+            return closing;
+    }
+    return NULL;
+}
+
+/* The operation that a rank was waiting in, or NULL. Ordered operations finish in order, so it is
+ * the first after the last success, unless it is in a lane and others have overtaken it. A rank
+ * that failed by itself was not waiting. */
 static const tsri_trace_entry *find_pending(const tsri_dump *dump)
 {
     if (final_failure(dump) && !was_stopped(dump) && !dump->failure.awaited_count)
@@ -49,6 +73,8 @@ static const tsri_trace_entry *find_pending(const tsri_dump *dump)
     for (size_t i = dump->entry_count; i-- > 0 && !dump->entries[i].completed;)
         if (!dump->entries[i].is_member)
             pending = &dump->entries[i];
+    if (!pending && final_failure(dump) && dump->failure.awaited_count)
+        return find_overtaken(dump, dump->failure.awaited[0]);
     return pending;
 }
 
@@ -94,15 +120,6 @@ static bool gave_up_first(const node *waiter, const tsri_dump *peer)
     if (failure)
         began = TSRI_MAX(began, (double)failure->time - 1e6 * (double)waiter->dump->timeout_ms);
     return was_stopped(peer) && (double)peer->failure.time < began;
-}
-
-static bool involves(const tsri_trace_entry *operation, int rank)
-{
-    tsri_ranks members = tsri_group_ranks(operation->group);
-    for (size_t i = 0; i < members.count; i++)
-        if (tsri_ranks_at(members, i) == rank)
-            return true;
-    return false;
 }
 
 /* A step of several tensors may be several collectives, on different groups. */

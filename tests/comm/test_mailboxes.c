@@ -45,16 +45,16 @@ static char message_byte(int sender, uint64_t number)
 static void step_sender(end *e, const end *other)
 {
     if (e->reserved) {
-        tsri_peer_post(e->peer, e->slot);
+        tsri_peer_post(e->peer, &e->peer->ordered, e->slot);
         e->reserved = NULL;
         return;
     }
-    e->slot = tsri_peer_reserve(e->peer, &e->reserved);
-    assert_int_equal(e->slot != NULL, e->peer->posted - other->peer->taken < TSRI_SLOTS);
+    e->slot = tsri_mailbox_reserve(&e->peer->ordered, &e->reserved);
+    assert_int_equal(e->slot != NULL, e->peer->ordered.posted - other->peer->ordered.taken < TSRI_SLOTS);
     if (!e->slot)
         return;
     e->slot->bytes = MESSAGE_BYTES;
-    memset(e->reserved, message_byte(e->context->rank, e->peer->posted), MESSAGE_BYTES);
+    memset(e->reserved, message_byte(e->context->rank, e->peer->ordered.posted), MESSAGE_BYTES);
 }
 
 /* Opens a slot, or checks and releases the one that is open. */
@@ -62,14 +62,14 @@ static void step_reader(end *e, const end *other)
 {
     if (e->open) {
         for (int i = 0; i < MESSAGE_BYTES; i++)
-            assert_int_equal(e->open[i], message_byte(other->context->rank, e->peer->taken));
-        tsri_peer_release(e->peer);
+            assert_int_equal(e->open[i], message_byte(other->context->rank, e->peer->ordered.taken));
+        tsri_peer_release(e->peer, &e->peer->ordered);
         e->open = NULL;
         return;
     }
     char *payload;
-    bool came = tsri_peer_peek(e->peer, &payload) != NULL;
-    assert_int_equal(came, other->peer->posted > e->peer->taken);
+    bool came = tsri_mailbox_peek(&e->peer->ordered, &payload) != NULL;
+    assert_int_equal(came, other->peer->ordered.posted > e->peer->ordered.taken);
     e->open = came ? payload : NULL;
 }
 
@@ -84,7 +84,7 @@ static void no_interleaving_loses_a_message_or_a_buffer(void **state)
         int rank = (int)(random & 1);
         (random & 2 ? step_sender : step_reader)(&ends[rank], &ends[1 - rank]);
     }
-    assert_true(ends[0].peer->taken > 10000 && ends[1].peer->taken > 10000);
+    assert_true(ends[0].peer->ordered.taken > 10000 && ends[1].peer->ordered.taken > 10000);
 }
 
 static void a_reply_goes_into_the_buffer_just_read(void **state)

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "comm/cuda/communicators.h"
 
 typedef enum stage {
@@ -81,7 +82,7 @@ static tsri_async_call *start(tsri_async_call *call, tsr_status (*body)(tsri_asy
         return NULL;
     call->body = body;
     tsri_retain(&call->references);
-    if (tsri_gpu_start_thread(&call->thread, run, call))
+    if (tsri_start_thread(&call->thread, run, call))
         return call;
     (void)tsri_release(&call->references);
     unreference(call);

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "comm/caller.h"
 #include "comm/cuda/gpu.h"
+#include "comm/lock.h"
 
 /* The end of a run is the watchdog's event where it can be, which saves recording another. */
 typedef struct run_event {
@@ -307,6 +308,7 @@ tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
     stream_wait wait = {context->devices[TSR_MEMORY_CUDA].self, stream};
     if (!wait.gpu)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "CUDA is not enabled on this context");
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_check_thread(context, 0, NULL));
     return context->services->poll(context, context->world, "a stream", probe_stream, &wait);
 }

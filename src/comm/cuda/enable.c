@@ -3,6 +3,7 @@
 #include "base/options.h"
 #include "comm/caller.h"
 #include "comm/cuda/gpu.h"
+#include "comm/lock.h"
 
 enum {
     STAGED_CHUNK_BYTES = 4 << 20,
@@ -163,6 +164,7 @@ tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *gi
                          "libtessera and libtessera_cuda are from different builds");
     if (context->fork_guard.inherited) /* CUDA must not be touched. */
         return tsr_context_status(context);
+    TSRI_LOCK(context);
     TSRI_TRY(tsri_check_thread_for(context, context->world));
     tsr_cuda_opts opts = {0};
     tsri_gpu *gpu = tsri_calloc(1, sizeof *gpu);

@@ -87,8 +87,6 @@ void tsri_nccl_abort(tsri_nccl *nccl);
  * may still use the scratch. The host does not wait, since they may be behind the caller's work. */
 void tsri_nccl_join_side_stream(tsri_nccl *nccl, void *stream);
 
-/* Starts a thread that takes no signals. */
-bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
 /* Gives such a thread its device, and keeps its calls from spoiling another's capture. */
 void tsri_gpu_init_thread(int device);
 

@@ -4,12 +4,12 @@
  * Two events enclose each run. Its deadline counts from when the device passes the first, so time
  * behind the caller's own work is not held against it. The lock is never held across a CUDA call,
  * which may block behind the very run that is stuck. */
-#include <signal.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/integer.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "comm/cuda/gpu.h"
 
 enum {
@@ -75,17 +75,6 @@ static int64_t elapsed_ns(const poll_state *p, stopwatch *watch, uint64_t subjec
     *watch = (stopwatch){subject, now,
                          subject && subject == watch->subject ? watch->elapsed_ns + gap : 0};
     return watch->elapsed_ns;
-}
-
-bool tsri_gpu_start_thread(pthread_t *thread, void *(*body)(void *), void *argument)
-{
-    sigset_t all;
-    sigset_t own;
-    (void)sigfillset(&all);
-    (void)pthread_sigmask(SIG_SETMASK, &all, &own);
-    bool started = pthread_create(thread, NULL, body, argument) == 0;
-    (void)pthread_sigmask(SIG_SETMASK, &own, NULL);
-    return started;
 }
 
 void tsri_gpu_init_thread(int device)
@@ -280,7 +269,7 @@ tsr_status tsri_watchdog_open(tsri_gpu *gpu)
             cudaEventCreateWithFlags(i % 2 ? &w->runs[i / 2].ended : &w->runs[i / 2].began,
                                      cudaEventDisableTiming),
             "create an event"));
-    w->started = tsri_gpu_start_thread(&w->thread, watch, w);
+    w->started = tsri_start_thread(&w->thread, watch, w);
     return w->started ? TSR_OK : tsri_fail(TSR_ERR_SYSTEM, "cannot start the watchdog's thread");
 }
 

@@ -19,43 +19,96 @@ static size_t fifo_bytes(size_t slot_bytes)
 
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
 {
-    return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * fifo_bytes(slot_bytes),
-                         TSRI_GRANULE);
+    size_t fifos = (size_t)peer_count * TSRI_MAILBOXES;
+    return tsri_round_up(sizeof(tsri_segment) + fifos * fifo_bytes(slot_bytes), TSRI_GRANULE);
+}
+
+/* `side` is 1 on the higher of the two ranks. */
+static tsri_mailbox new_mailbox(char *outbound, char *inbound, size_t slot_bytes, int side)
+{
+    tsri_mailbox mailbox = {.outbound = (tsri_fifo *)outbound,
+                            .inbound = (tsri_fifo *)inbound,
+                            .slot_bytes = slot_bytes,
+                            .spare_count = TSRI_SLOTS};
+    mailbox.buffers[side] = outbound + sizeof(tsri_fifo);
+    mailbox.buffers[!side] = inbound + sizeof(tsri_fifo);
+    for (int i = 0; i < TSRI_SLOTS; i++)
+        mailbox.spares[i] = (uint8_t)(side * TSRI_SLOTS + i);
+    return mailbox;
 }
 
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index)
 {
-    size_t bytes = fifo_bytes(peer->slot_bytes);
-    peer->outbound = (tsri_fifo *)((char *)(own + 1) + (size_t)peer_index * bytes);
-    peer->inbound = (tsri_fifo *)((char *)(peer->segment + 1) + (size_t)own_index * bytes);
-    int side = own_index > peer_index;
-    peer->buffers[side] = (char *)(peer->outbound + 1);
-    peer->buffers[!side] = (char *)(peer->inbound + 1);
-    for (int i = 0; i < TSRI_SLOTS; i++)
-        peer->spares[i] = (uint8_t)(side * TSRI_SLOTS + i);
-    peer->spare_count = TSRI_SLOTS;
+    size_t bytes = fifo_bytes(peer->ordered.slot_bytes);
+    peer->ordered = new_mailbox((char *)(own + 1) + (size_t)peer_index * bytes,
+                                (char *)(peer->segment + 1) + (size_t)own_index * bytes,
+                                peer->ordered.slot_bytes, own_index > peer_index);
 }
 
-void tsri_peer_reclaim(tsri_peer *peer)
+/* A segment has the first FIFO to every peer, then the second, and so on. */
+void tsri_peer_connect_lanes(tsri_peer *peer, int peer_count, int own_rank, tsri_mailbox *lanes)
 {
-    const tsri_fifo *fifo = peer->outbound;
-    for (uint64_t released = atomic_load(&fifo->released); peer->reclaimed < released;) {
-        unsigned index = peer->reclaimed++ % TSRI_SLOTS;
+    const tsri_mailbox *first = &peer->ordered;
+    for (size_t i = 0; i < TSRI_LANE_MAILBOXES; i++) {
+        size_t offset = (i + 1) * (size_t)peer_count * fifo_bytes(first->slot_bytes);
+        lanes[i] = new_mailbox((char *)first->outbound + offset, (char *)first->inbound + offset,
+                               first->slot_bytes, own_rank > peer->rank);
+    }
+    peer->lanes = lanes;
+}
+
+tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane)
+{
+    if (lane == TSRI_TRANSFER_LANE)
+        return peer->lanes;
+    const tsri_mailbox *end = peer->lanes + TSRI_LANE_MAILBOXES;
+    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < end; mailbox++)
+        if (mailbox->lane == lane)
+            return mailbox;
+    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < end; mailbox++) {
+        tsri_mailbox_reclaim(mailbox);
+        if (mailbox->reclaimed == mailbox->posted) {
+            mailbox->lane = lane;
+            return mailbox;
+        }
+    }
+    return NULL;
+}
+
+tsri_mailbox *tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane)
+{
+    if (lane == TSRI_TRANSFER_LANE)
+        return peer->lanes;
+    const tsri_mailbox *end = peer->lanes + TSRI_LANE_MAILBOXES;
+    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < end; mailbox++) {
+        char *payload;
+        const tsri_slot *slot = tsri_mailbox_peek(mailbox, &payload);
+        if (slot && slot->lane == lane)
+            return mailbox;
+    }
+    return NULL;
+}
+
+void tsri_mailbox_reclaim(tsri_mailbox *mailbox)
+{
+    const tsri_fifo *fifo = mailbox->outbound;
+    for (uint64_t released = atomic_load(&fifo->released); mailbox->reclaimed < released;) {
+        unsigned index = mailbox->reclaimed++ % TSRI_SLOTS;
         uint8_t swapped = fifo->swapped[index];
-        memmove(peer->spares + 1, peer->spares, TSRI_SLOTS - 1);
-        peer->spares[0] = swapped == TSRI_NO_SLOT_BUFFER ? fifo->slots[index].buffer : swapped;
-        peer->spare_count++;
+        memmove(mailbox->spares + 1, mailbox->spares, TSRI_SLOTS - 1);
+        mailbox->spares[0] = swapped == TSRI_NO_SLOT_BUFFER ? fifo->slots[index].buffer : swapped;
+        mailbox->spare_count++;
     }
 }
 
 /* Keeps the open buffer, if there is a spare to give for it. */
-static uint8_t swap_buffer(tsri_peer *peer)
+static uint8_t swap_buffer(tsri_mailbox *mailbox)
 {
-    if (!tsri_peer_has_spare(peer))
+    if (!tsri_mailbox_has_spare(mailbox))
         return TSRI_NO_SLOT_BUFFER;
-    uint8_t coldest = peer->spares[0];
-    memmove(peer->spares, peer->spares + 1, TSRI_SLOTS - 1);
-    peer->spares[peer->spare_count - 1] = peer->open_buffer;
+    uint8_t coldest = mailbox->spares[0];
+    memmove(mailbox->spares, mailbox->spares + 1, TSRI_SLOTS - 1);
+    mailbox->spares[mailbox->spare_count - 1] = mailbox->open_buffer;
     return coldest;
 }
 
@@ -63,34 +116,34 @@ __attribute__((cold, noinline)) static void follow_heap(tsri_peer *peer)
 {
     peer->heap_seen = atomic_load(&peer->segment->heap_bytes);
     char *heap = mremap(peer->heap, peer->heap_bytes, peer->heap_seen, MREMAP_MAYMOVE);
-    atomic_store(&peer->inbound->heap_unmappable, heap == MAP_FAILED);
+    atomic_store(&peer->ordered.inbound->heap_unmappable, heap == MAP_FAILED);
     if (heap == MAP_FAILED)
         return;
     peer->heap = heap;
     peer->heap_bytes = peer->heap_seen;
-    atomic_store(&peer->inbound->heap_mapped, peer->heap_bytes);
+    atomic_store(&peer->ordered.inbound->heap_mapped, peer->heap_bytes);
 }
 
-void tsri_peer_release(tsri_peer *peer)
+void tsri_peer_release(tsri_peer *peer, tsri_mailbox *mailbox)
 {
-    peer->inbound->swapped[peer->taken % TSRI_SLOTS] = swap_buffer(peer);
+    mailbox->inbound->swapped[mailbox->taken % TSRI_SLOTS] = swap_buffer(mailbox);
     if (atomic_load(&peer->segment->heap_bytes) != peer->heap_seen)
         follow_heap(peer);
-    atomic_store(&peer->inbound->released, ++peer->taken);
+    atomic_store(&mailbox->inbound->released, ++mailbox->taken);
     if (atomic_load(&peer->segment->asleep))
-        tsri_segment_wake(peer->segment);
+        tsri_wake(&peer->segment->asleep);
 }
 
-void tsri_segment_wake(tsri_segment *segment)
+void tsri_wake(atomic_uint *asleep)
 {
-    if (atomic_exchange(&segment->asleep, 0))
-        (void)syscall(SYS_futex, &segment->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
+    if (atomic_exchange(asleep, 0))
+        (void)syscall(SYS_futex, asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-void tsri_segment_sleep(tsri_segment *own, int64_t ns)
+void tsri_sleep(atomic_uint *asleep, int64_t ns)
 {
     struct timespec limit = {ns / 1000000000, ns % 1000000000};
-    (void)syscall(SYS_futex, &own->asleep, FUTEX_WAIT, 1, &limit, NULL, 0);
+    (void)syscall(SYS_futex, asleep, FUTEX_WAIT, 1, &limit, NULL, 0);
 }
 
 bool tsri_peer_is_gone(const tsri_peer *peer, bool ask_system)
@@ -123,7 +176,7 @@ void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin
     for (tsri_peer *peer = peers; peer < peers + count; peer++) {
         if (!peer->segment || peer->segment == own)
             continue;
-        tsri_segment_wake(peer->segment);
+        tsri_wake(&peer->segment->asleep);
         /* A reader checks the state after it counts itself in, and reads a bounded amount. */
         unsigned seen = atomic_load(&peer->segment->reading);
         while (failure && !peer->pid && seen % 2 && atomic_load(&peer->segment->reading) == seen)

@@ -1,8 +1,12 @@
 /* Peer memory: the ranks of one node, as threads or processes, posting to each other's mailboxes.
  *
- * Every rank owns a segment with its state and one FIFO to each peer. A FIFO is a ring of slots
+ * Every rank owns a segment with its state and its FIFOs to each peer. A FIFO is a ring of slots
  * with one writer and one reader. A slot's buffer holds either data or remote views, which say
  * where in the sender's own memory the reader may read until it releases the slot.
+ *
+ * A mailbox is one FIFO each way. Two peers have one for their ordered jobs, one for their
+ * transfers, and a few that the lanes of groups take as they need them. The slots that are out in a
+ * FIFO are all of one lane, and those of a lane are all in one FIFO.
  *
  * The two ranks share their slot buffers. A reader keeps the buffer that it has just emptied, and
  * gives its least recently used one in exchange. Its next message then goes into cache lines that
@@ -20,8 +24,16 @@
 enum {
     TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOTS,
+    TSRI_MAILBOXES = 8, /* Between two peers. */
+    TSRI_LANE_MAILBOXES = TSRI_MAILBOXES - 1,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
     TSRI_GRANULE = 64 << 10 /* A multiple of any page size. */
+};
+
+/* The ids of lanes, besides those of groups. */
+enum {
+    TSRI_NO_LANE,
+    TSRI_TRANSFER_LANE
 };
 
 typedef enum tsri_peer_state {
@@ -53,21 +65,23 @@ typedef struct tsri_slot {
     bool attaching;      /* The sender exposes private memory where it can. */
     uint8_t buffer;
     uint64_t fence; /* From the sender's device: see tsri_device.signal. */
+    uint64_t lane;
 } tsri_slot;
 
 typedef struct tsri_fifo {
     alignas(TSRI_LINE) atomic_uint_least64_t released;
     uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
     uint8_t swapped[TSRI_SLOTS]; /* The buffer given for each slot's, or TSRI_NO_SLOT_BUFFER. */
-    /* How much of the writer's heap the reader has mapped. The writer exposes nothing beyond. */
+    tsri_slot slots[TSRI_SLOTS];
+    /* The rest is used only in the ordered mailbox. First, how much of the writer's heap the reader
+     * has mapped. The writer exposes nothing beyond. */
     alignas(TSRI_LINE) atomic_size_t heap_mapped;
     atomic_bool heap_unmappable; /* The reader's last try to map more failed. */
-    tsri_slot slots[TSRI_SLOTS];
     alignas(TSRI_LINE) atomic_uint_least64_t digest; /* The writer's: see comm/audit.h. */
 } tsri_fifo;
 
-typedef struct tsri_peer {
-    tsri_segment *segment;
+/* This rank's end of a mailbox. */
+typedef struct tsri_mailbox {
     tsri_fifo *outbound;
     tsri_fifo *inbound;
     uint64_t posted;    /* Slots that this rank has posted to the peer. */
@@ -79,6 +93,13 @@ typedef struct tsri_peer {
         spares[TSRI_SLOTS]; /* The buffers that this rank may fill, least recently used first. */
     uint8_t spare_count;
     uint8_t open_buffer; /* The one being read. */
+    uint64_t lane;       /* The one that last took the outbound FIFO. */
+} tsri_mailbox;
+
+typedef struct tsri_peer {
+    tsri_segment *segment;
+    tsri_mailbox ordered;
+    tsri_mailbox *lanes; /* That of transfers, then the groups'; NULL until a lane is opened. */
     char *heap;          /* The peer's shared heap as mapped here, read-only; NULL for a thread. */
     size_t heap_bytes;   /* The length of that mapping. */
     size_t heap_seen;    /* The length of the heap when this rank last tried to map it. */
@@ -91,66 +112,77 @@ typedef struct tsri_peer {
 /* The size of a segment, up to its heap; a multiple of TSRI_GRANULE. */
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes);
 
-/* Finds the two FIFOs between the ranks at two indices of their node. */
+/* Finds the ordered mailbox between the ranks at two indices of their node. */
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index);
 
-static inline char *tsri_peer_buffer(const tsri_peer *peer, unsigned buffer)
+/* Finds the other TSRI_LANE_MAILBOXES, and keeps their ends in `lanes`. */
+void tsri_peer_connect_lanes(tsri_peer *peer, int peer_count, int own_rank, tsri_mailbox *lanes);
+
+/* The mailbox in which a lane sends next; NULL while other lanes have them all. */
+tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane);
+
+/* The mailbox in which a lane's next slot will come, or for a group has come; else NULL. */
+tsri_mailbox *tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane);
+
+static inline char *tsri_mailbox_buffer(const tsri_mailbox *mailbox, unsigned buffer)
 {
-    return peer->buffers[buffer / TSRI_SLOTS] + buffer % TSRI_SLOTS * peer->slot_bytes;
+    return mailbox->buffers[buffer / TSRI_SLOTS] + buffer % TSRI_SLOTS * mailbox->slot_bytes;
 }
 
 /* Looks for newly released slots. */
-void tsri_peer_reclaim(tsri_peer *peer);
+void tsri_mailbox_reclaim(tsri_mailbox *mailbox);
 
 /* Looks at the peer's cache line only if this rank has run out of buffers. */
-static inline bool tsri_peer_has_spare(tsri_peer *peer)
+static inline bool tsri_mailbox_has_spare(tsri_mailbox *mailbox)
 {
-    if (!peer->spare_count)
-        tsri_peer_reclaim(peer);
-    return peer->spare_count > 0;
+    if (!mailbox->spare_count)
+        tsri_mailbox_reclaim(mailbox);
+    return mailbox->spare_count > 0;
 }
 
 /* The next slot to fill, which must be posted before another is reserved; NULL if all are out. */
-static inline tsri_slot *tsri_peer_reserve(tsri_peer *peer, char **payload)
+static inline tsri_slot *tsri_mailbox_reserve(tsri_mailbox *mailbox, char **payload)
 {
-    if (!tsri_peer_has_spare(peer))
+    if (!tsri_mailbox_has_spare(mailbox))
         return NULL;
-    tsri_slot *slot = &peer->outbound->slots[peer->posted % TSRI_SLOTS];
-    uint8_t buffer = peer->spares[--peer->spare_count];
+    tsri_slot *slot = &mailbox->outbound->slots[mailbox->posted % TSRI_SLOTS];
+    uint8_t buffer = mailbox->spares[--mailbox->spare_count];
     slot->buffer = buffer;
-    *payload = tsri_peer_buffer(peer, buffer);
+    slot->lane = mailbox->lane;
+    *payload = tsri_mailbox_buffer(mailbox, buffer);
     return slot;
 }
 
 /* The next slot to read; NULL if none has come. */
-static inline const tsri_slot *tsri_peer_peek(tsri_peer *peer, char **payload)
+static inline const tsri_slot *tsri_mailbox_peek(tsri_mailbox *mailbox, char **payload)
 {
-    const tsri_slot *slot = &peer->inbound->slots[peer->taken % TSRI_SLOTS];
-    if (atomic_load(&slot->sequence) != peer->taken + 1)
+    const tsri_slot *slot = &mailbox->inbound->slots[mailbox->taken % TSRI_SLOTS];
+    if (atomic_load(&slot->sequence) != mailbox->taken + 1)
         return NULL;
-    peer->open_buffer = slot->buffer;
-    *payload = tsri_peer_buffer(peer, slot->buffer);
+    mailbox->open_buffer = slot->buffer;
+    *payload = tsri_mailbox_buffer(mailbox, slot->buffer);
     return slot;
 }
 
-void tsri_segment_wake(tsri_segment *segment);
+/* Wakes whoever has set this futex. */
+void tsri_wake(atomic_uint *asleep);
+
+/* Sleeps until woken or for `ns`, if the futex is still set. */
+void tsri_sleep(atomic_uint *asleep, int64_t ns);
 
 /* These stores and a sleeper's are sequentially consistent, so either it sees the slot when it
  * looks again after setting `asleep`, or it is woken. */
-static inline void tsri_peer_post(tsri_peer *peer, tsri_slot *slot)
+static inline void tsri_peer_post(tsri_peer *peer, tsri_mailbox *mailbox, tsri_slot *slot)
 {
-    atomic_store(&slot->sequence, ++peer->posted);
+    atomic_store(&slot->sequence, ++mailbox->posted);
     if (atomic_load(&peer->segment->asleep))
-        tsri_segment_wake(peer->segment);
+        tsri_wake(&peer->segment->asleep);
 }
 
 /* Gives back the slot that is being read. Its payload must not be touched after, nor any address
  * in the peer's heap: if that has grown, it is mapped anew. So any message, a vote's too, lets the
  * peer expose its new buffers. If the mapping fails, the peer goes on copying them. */
-void tsri_peer_release(tsri_peer *peer);
-
-/* Sleeps until woken or for `ns`, if `asleep` is still set. */
-void tsri_segment_sleep(tsri_segment *own, int64_t ns);
+void tsri_peer_release(tsri_peer *peer, tsri_mailbox *mailbox);
 
 /* Whether the peer has failed or left, or, at the cost of a system call, died. */
 bool tsri_peer_is_gone(const tsri_peer *peer, bool ask_system);

@@ -13,8 +13,8 @@
 
 enum {
     SLOT_BYTES = 128 << 10,
-    SMALLEST_SLOT_BYTES = 4096,
-    MAILBOX_BYTES = 4 << 20, /* Slots shrink on a big node, to keep a rank's mailboxes near this. */
+    SMALLEST_SLOT_BYTES = 512,
+    MAILBOX_BYTES = 4 << 20, /* Slots shrink on a big node, to keep one FIFO a peer near this. */
     ADDRESS_SHARE = 4,       /* A node's segments take at most one part in this of `ulimit -v`. */
     SPARSE_FACTOR = 8 /* A heap has gaps, so it may be this many times the machine's memory. */
 };
@@ -47,7 +47,7 @@ static sizes choose_sizes(int count, tsri_limits limits)
 {
     size_t budget =
         TSRI_MIN(limits.file_bytes, limits.address_bytes / ADDRESS_SHARE / (size_t)count);
-    size_t for_slots = TSRI_MIN(MAILBOX_BYTES, budget / 2);
+    size_t for_slots = TSRI_MIN(MAILBOX_BYTES, budget / 2 / TSRI_MAILBOXES);
     sizes s = {.slot = SLOT_BYTES};
     while (s.slot > SMALLEST_SLOT_BYTES && s.slot * TSRI_SLOTS * (size_t)count > for_slots)
         s.slot /= 2;
@@ -62,7 +62,7 @@ static void unmap_peers(tsr_context *context, void *unused)
     (void)unused;
     int count = context->peer_count;
     for (tsri_peer *peer = context->peers; peer < context->peers + count; peer++)
-        tsri_segment_unmap(peer, tsri_segment_bytes(count, peer->slot_bytes));
+        tsri_segment_unmap(peer, tsri_segment_bytes(count, peer->ordered.slot_bytes));
     context->peer_count = 0;
 }
 
@@ -75,7 +75,7 @@ static tsr_status list_peers(tsr_context *context, int count, const int *ranks, 
     context->peer_count = count;
     context->mailboxes.destroy = unmap_peers;
     for (int i = 0; i < count; i++)
-        context->peers[i] = (tsri_peer){.rank = ranks[i], .slot_bytes = slot_bytes};
+        context->peers[i] = (tsri_peer){.rank = ranks[i], .ordered.slot_bytes = slot_bytes};
     return TSR_OK;
 }
 

@@ -1,0 +1,12 @@
+tessera_test(overlap test_threads.c scenarios.c ranks.c ../support/thread_transport.c)
+tessera_test(overlap_faults test_faults.c ranks.c ../support/thread_transport.c)
+tessera_fails_allocations(overlap_faults)
+
+if(TARGET tessera::mpi)
+  add_executable(test_overlap_mpi test_mpi.c scenarios.c ranks.c)
+  target_include_directories(test_overlap_mpi PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(test_overlap_mpi PRIVATE tessera::mpi PkgConfig::CMOCKA Threads::Threads)
+  foreach(level funneled serialized multiple)
+    tessera_mpi_test(overlap_mpi_${level} 4 $<TARGET_FILE:test_overlap_mpi> ${level})
+  endforeach()
+endif()
