@@ -1,16 +1,25 @@
 #include "context.hpp"
 
 #include <string_view>
+#include <utility>
+
+#include <sys/syscall.h>
+
+#include "progress_thread.hpp"
+
+/* What a signal's handler raised in the main thread's wait, until that call raises it. */
+static thread_local PyObject *interruption;
 
 Connection::~Connection()
 {
+    sweep();
     WithoutGil unlocked;
     tsr_context_destroy(handle);
 }
 
 tsr_status Connection::admit()
 {
-    if (user_ == std::this_thread::get_id())
+    if (user_ == std::this_thread::get_id() || on_progress_thread())
         return tsr_fail(TSR_ERR_INVALID, "a context cannot be used by its own transport");
     /* The library refuses a forked child, but a mutex that was held at the fork never opens. */
     if (mutex_.try_lock())
@@ -37,12 +46,16 @@ void Connection::conclude(tsr_status status, bool peer_lost, Arrays *borrowed)
 {
     if (borrowed)
         retain_if_abandoned(*borrowed);
-    nb::object cause = std::move(transport.error);
+    nb::object interrupted = nb::steal(std::exchange(interruption, nullptr));
+    /* What the progress thread has met since a call that succeeded is for the next call. */
+    nb::object cause = status == TSR_OK && has_progress_thread ? nb::object() : std::move(transport.error);
     nb::object deferred = std::move(transport.deferred);
     nb::object error = status == TSR_OK ? nb::object() : make_error(status);
     if (peer_lost)
         error = nb::module_::import_("tessera._errors").attr("PeerLostError")(*error.attr("args"));
     sweep();
+    if (interrupted)
+        raise_error(interrupted);
     if (deferred && (!error || !nb::isinstance(deferred, PyExc_Exception)))
         raise_error(deferred);
     if (!cause)
@@ -55,6 +68,12 @@ void Connection::conclude(tsr_status status, bool peer_lost, Arrays *borrowed)
         raise_error(error);
 }
 
+void Connection::raise_deferred()
+{
+    if (transport.deferred)
+        raise_error(nb::object(std::move(transport.deferred)));
+}
+
 void Connection::discard(Garbage garbage)
 {
     garbage_.push_back(std::move(garbage));
@@ -63,7 +82,7 @@ void Connection::discard(Garbage garbage)
 
 void Connection::sweep()
 {
-    while (!garbage_.empty() && user_ != std::this_thread::get_id() && mutex_.try_lock()) {
+    while (!garbage_.empty() && user_ != std::this_thread::get_id() && !on_progress_thread() && mutex_.try_lock()) {
         Garbage garbage = std::move(garbage_.back());
         garbage_.pop_back();
         {
@@ -96,22 +115,61 @@ tsr_status Connection::check_device(const Arrays &arrays) const
 namespace
 {
 
+/* Python runs the handlers of signals on the main thread alone. */
+tsr_status check_signals(void *) noexcept
+{
+    if (syscall(SYS_gettid) != getpid())
+        return TSR_OK;
+    WithGil locked;
+    if (PyErr_CheckSignals() == 0)
+        return TSR_OK;
+    nb::python_error raised;
+    interruption = raised.value().inc_ref().ptr();
+    return tsr_fail(TSR_ERR_SYSTEM, "a wait was interrupted by %s", Py_TYPE(interruption)->tp_name);
+}
+
+int delete_connection(void *connection)
+{
+    delete static_cast<Connection *>(connection);
+    return 0;
+}
+
+/* The collector may run on a progress thread, which cannot wait for its own end. */
+void release_connection(Connection *connection)
+{
+    if (on_progress_thread())
+        (void)Py_AddPendingCall(delete_connection, connection);
+    else
+        delete connection;
+}
+
+Context new_context(const tsr_context_opts &opts)
+{
+    Context context{{new Connection, release_connection}};
+    context->has_progress_thread = opts.progress_thread;
+    return context;
+}
+
 /* A tessera.Options, read. */
 struct Options {
     explicit Options(nb::handle given)
     {
+        value.check_interrupt = check_signals;
         if (given.is_none())
             return;
         if (!nb::isinstance(given, nb::module_::import_("tessera._records").attr("Options")))
             nb::raise_type_error("%s is not a tessera.Options", nb::repr(given).c_str());
         bool peer_memory = true;
+        bool progress_thread = false;
         read(given, "timeout", value.timeout_seconds);
         read(given, "max_message_bytes", value.max_message_bytes);
         read(given, "plan_cache_size", value.plan_cache_size);
         read(given, "peer_memory", peer_memory);
         read(given, "ranks_per_node", value.ranks_per_node);
         read(given, "trace_entries", value.trace_entries);
+        read(given, "progress_thread", progress_thread);
         value.no_peer_memory = !peer_memory;
+        value.progress_thread = progress_thread;
         if (!given.attr("trace_dir").is_none()) {
             trace_dir = path_of(given.attr("trace_dir"));
             value.trace_dir = trace_dir.c_str();
@@ -149,7 +207,7 @@ bool uses_transport(const tsr_context *context)
 void init_context(Context *self, nb::object transport, nb::handle given)
 {
     Options options(given);
-    Context context{std::make_shared<Connection>()};
+    Context context = new_context(options.value);
     context->transport.object = std::move(transport);
     tsr_transport callbacks = context->transport.callbacks();
     context->call([&] { return tsr_context_create(&callbacks, &options.value, &context->handle); });
@@ -163,7 +221,7 @@ std::vector<Context> create_threads(int size, nb::handle given)
     std::vector<Context> contexts(size > 0 && size <= TSR_MAX_RANKS ? size : 1);
     std::vector<tsr_context *> handles(contexts.size());
     for (Context &context : contexts)
-        context = {std::make_shared<Connection>()};
+        context = new_context(options.value);
     check(tsr_context_create_threads(size, &options.value, handles.data()));
     for (size_t rank = 0; rank < contexts.size(); rank++)
         contexts[rank]->handle = handles[rank];
@@ -238,12 +296,14 @@ void barrier(const Context &context)
     context->call([&] { return tsr_context_barrier(context->handle); });
 }
 
+/* It does not wait its turn, since the call in progress may be the wait that it is to end. */
 void abort_context(const Context &context, const std::string &reason)
 {
-    context->call([&] {
+    {
+        WithoutGil unlocked;
         tsr_context_abort(context->handle, reason.c_str());
-        return TSR_OK;
-    });
+    }
+    context->raise_deferred();
 }
 
 void dump_trace(const Context &context, nb::handle directory)
@@ -315,7 +375,7 @@ void bind_contexts(nb::module_ &module)
         .def("wait_stream", wait_stream, "stream"_a,
              "Waits for a CUDA stream, watching the deadline and asynchronous errors.")
         .def("barrier", barrier, "Collective over all ranks.")
-        .def("abort", abort_context, "reason"_a, "Fails the context, and the ranks waiting for it.")
+        .def("abort", abort_context, "reason"_a, "Fails the context, and the ranks waiting for it. Any thread may call it to end a wait.")
         .def("dump_trace", dump_trace, "directory"_a = nb::none(),
              "Writes the flight recorder's entries, for `tessera trace`.");
 }

@@ -46,11 +46,15 @@ class Connection
      * one that the call is waiting for, so this never waits for the context. */
     void discard(Garbage garbage);
 
+    /* Raises what the transport raised while it sent a notice, if anything. */
+    void raise_deferred();
+
     tsr_status check_device(const Arrays &arrays) const;
 
     tsr_context *handle = nullptr;
     Transport transport;
     int cuda_device = -1;
+    bool has_progress_thread = false;
 
   private:
     tsr_status admit();

@@ -7,7 +7,7 @@ class Executor
 {
   public:
     Executor(const Context &context, const Plan &plan, const nb::sequence &sources,
-             const nb::sequence &targets, bool in_place)
+             const nb::sequence &targets, bool in_place, bool independent)
         : context_(context), plan_(plan)
     {
         for (size_t i = 0; i < tsr_plan_move_count(plan.get()); i++)
@@ -22,6 +22,7 @@ class Executor
         opts.strides = arrays.strides.data();
         opts.memory = memory_;
         opts.in_place = in_place;
+        opts.independent = independent;
         context_->call([&] {
             return status == TSR_OK
                        ? tsr_executor_create(context_->handle, plan.get(), &opts, &handle_)
@@ -151,9 +152,10 @@ void bind_executors(nb::module_ &module)
 {
     nb::class_<Executor>(module, "Executor", "A plan prepared for one rank.")
         .def(nb::init<const Context &, const Plan &, const nb::sequence &, const nb::sequence &,
-                      bool>(),
-             "context"_a, "plan"_a, "sources"_a, "targets"_a, nb::kw_only(), "in_place"_a = false,
-             "Collective over the meshes. The arrays give the strides and device of every run.")
+                      bool, bool>(),
+             "context"_a, "plan"_a, "sources"_a, "targets"_a, nb::kw_only(), "in_place"_a = false, "independent"_a = false,
+             "Collective over the meshes. The arrays give the strides and device of every run. "
+ "Independent runs, on the host, keep order only with others of the same ranks.")
         .def("start", &Executor::start, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
              "Collective. Starts a run, and holds the arrays until it is complete.")
         .def("test", &Executor::test, "Makes progress, and says whether the run is complete.")

@@ -1,4 +1,4 @@
-#include "binding.hpp"
+#include "progress_thread.hpp"
 
 #include <sys/mman.h>
 
@@ -37,6 +37,7 @@ NB_MODULE(_core, module)
     bind_placements(module);
     bind_layouts(module);
     bind_plans(module);
+    bind_progress_threads(module);
     bind_contexts(module);
     bind_executors(module);
 }

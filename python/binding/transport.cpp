@@ -2,12 +2,17 @@
 
 #include <cstring>
 
+#include "progress_thread.hpp"
+
 namespace
 {
 
 /* No exception may unwind through the library. */
 template <typename Body> tsr_status call_back(void *user, const char *method, Body body) noexcept
 {
+    CallbackScope scope;
+    if (scope.is_refused())
+        return tsr_fail(TSR_ERR_SYSTEM, "Python is exiting");
     WithGil locked;
     Transport &transport = *static_cast<Transport *>(user);
     try {
@@ -93,7 +98,8 @@ bool cancel_request(void *user, void *)
 template <typename Body> void call_for_notice(void *user, Body body) noexcept
 {
     Transport &transport = *static_cast<Transport *>(user);
-    if (!transport.is_used)
+    CallbackScope scope;
+    if (!transport.is_used || scope.is_refused())
         return;
     WithGil locked;
     try {

@@ -2,6 +2,8 @@
 #ifndef TESSERA_PYTHON_TRANSPORT_HPP
 #define TESSERA_PYTHON_TRANSPORT_HPP
 
+#include <atomic>
+
 #include "binding.hpp"
 
 struct Transport {
@@ -12,8 +14,8 @@ struct Transport {
     nb::object peer_error;  /* tessera.PeerError. */
     nb::object error;       /* What a method raised, until it is reported. */
     nb::object deferred;    /* The same for a notice's method, whose callback cannot fail. */
-    bool is_used = true;    /* Some rank is reached this way, or the context is still being made. */
-    bool abandoned = false; /* A transfer was given up, and may yet touch its memory. */
+    std::atomic<bool> is_used{true};    /* Some rank is reached this way, or the context is still being made. */
+    std::atomic<bool> abandoned{false}; /* A transfer was given up, and may yet touch its memory. */
 };
 
 #endif

@@ -68,6 +68,8 @@ class Options:
     trace_entries: int = 0
     trace_dir: str | os.PathLike[str] | None = None
     """Where the flight recorder is dumped on failure."""
+    progress_thread: bool = False
+    """A thread moves host data between calls. It also calls the transport's methods."""
 
 
 class Transport(Protocol):

@@ -22,22 +22,27 @@ def launch_threads(
     results: dict[int, Result] = {}
     failures: list[BaseException] = []
 
-    def run(context: Context) -> None:
+    def run(rank: int) -> None:
         try:
-            results[context.rank] = rank_main(context)
+            results[rank] = rank_main(running[rank])
         except BaseException as error:
             failures.append(error)
-            context.abort(repr(error))
+            running[rank].abort(repr(error))
+        del running[rank]
 
-    # Daemons, since a wait cannot be interrupted and Ctrl-C should still end the program.
-    threads = [
-        threading.Thread(target=run, args=[context], daemon=True)
-        for context in Context.threads(size, options)
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    # A rank drops its context as it returns, which tells the ranks that still wait for it.
+    running = dict(enumerate(Context.threads(size, options)))
+    # Daemons, so that Ctrl-C ends the program even while a rank is in code of its own.
+    threads = [threading.Thread(target=run, args=[rank], daemon=True) for rank in running]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    except BaseException as error:
+        for context in list(running.values()):
+            context.abort(repr(error))
+        raise
     if failures:
         raise min(failures, key=lambda error: isinstance(error, PeerError))
     return [results[rank] for rank in range(size)]

@@ -11,11 +11,12 @@ static tsr_status open_mailboxes(tsr_context *context)
     tsri_mailbox *all = tsri_calloc((size_t)context->peer_count * TSRI_LANE_MAILBOXES, sizeof *all);
     if (!all)
         return TSR_ERR_NOMEM;
-    context->lane_mailboxes = all;
-    for (int i = 0; i < context->peer_count; i++)
-        tsri_peer_connect_lanes(&context->peers[i], context->peer_count, context->rank,
-                                all + (size_t)i * TSRI_LANE_MAILBOXES);
-    return TSR_OK;
+    tsr_status status = tsri_peers_connect_lanes(context->peer_count, context->peers, context->rank, all);
+    if (status == TSR_OK)
+        context->lane_mailboxes = all;
+    else
+        free(all);
+    return status;
 }
 
 tsr_status tsri_group_lane_open(tsr_context *context, tsri_group *group, tsri_group_lane **out)

@@ -60,6 +60,9 @@ endif()
 cuda_test_program(dtensor ../faults/processes.c ../faults/sockets.c)
 cuda_test(dtensor dtensor 0)
 
+cuda_test_program(requests ../overlap/ranks.c)
+cuda_test(requests requests 0)
+
 if(TARGET tessera::mpi)
   foreach(form IN LISTS forms)
     target_compile_definitions(test_${form}_dtensor PRIVATE HAVE_MPI)

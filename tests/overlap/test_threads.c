@@ -27,7 +27,7 @@ static void run_scenario(void **state)
 
 enum {
     TREE_RANKS = 2 * TSRI_CONTROL_FAN + 3,
-    LANES = TSRI_MAILBOXES + 2
+    LANES = TSRI_LANE_MAILBOXES + 3
 };
 
 static tsr_status vote_in_a_tree(tsr_context *context, void *unused)

@@ -41,6 +41,7 @@ class Session:
         self._renumbered = len(members) != dist.get_world_size()
         self.watches: weakref.WeakSet[Watch] = weakref.WeakSet()
         self.is_cuda = device_type == "cuda"
+        self.has_progress_thread = options.progress_thread
         if options.trace_dir is not None and self._renumbered:
             name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
             options = dataclasses.replace(options, trace_dir=os.path.join(options.trace_dir, name))
@@ -68,11 +69,11 @@ class Session:
         )
         return tessera.Move(source, target, move.dtype, move.to_dtype, name=move.name)
 
-    def executor(self, move: tessera.Move, source: object, target: object) -> tessera.Executor:
+    def executor(self, move: tessera.Move, source: object, target: object, *, independent: bool = False) -> tessera.Executor:
         """Collective over the move's ranks."""
         plan = tessera.Plan([self.renumber(move)], nodes=self.context.nodes)
         with self:
-            return tessera.Executor(self.context, plan, [source], [target])
+            return tessera.Executor(self.context, plan, [source], [target], independent=independent)
 
     def on_any_rank(self, ranks: Collection[int], flags: Sequence[bool]) -> list[bool]:
         """Collective over `ranks`. Says of each flag whether one of them has set it."""

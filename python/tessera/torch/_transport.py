@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 import tessera
-from tessera._core import NOTICE_BYTES
+from tessera._core import NOTICE_BYTES, shut_out_progress_threads
 
 TAGS = 1 << 15  # That a context uses.
 FIRST_TAG = 1 << 30  # Far from the tags that a program chooses.
@@ -34,7 +34,7 @@ Request = tuple[int, Future[None]]  # A peer, and a transfer with it.
 
 
 class Waiter(threading.Thread):
-    """Waits in turn for the transfers with one peer in one direction.
+    """Waits in turn for the transfers with one peer in one direction, of one tag at a time.
 
     Gloo cannot be asked whether a transfer is done, only waited for.
     """
@@ -45,10 +45,15 @@ class Waiter(threading.Thread):
         self._transfers: queue.SimpleQueue[tuple[dist.Work, Future[None]] | None]
         self._transfers = queue.SimpleQueue()
         self._last: Future[None] | None = None
+        self.tag: int | None = None  # Of its latest transfer.
         self.start()
 
-    def add(self, work: dist.Work) -> Future[None]:
-        self._last = Future()
+    @property
+    def is_idle(self) -> bool:
+        return self._last is None or self._last.done()
+
+    def add(self, tag: int, work: dist.Work) -> Future[None]:
+        self.tag, self._last = tag, Future()
         self._transfers.put((work, self._last))
         return self._last
 
@@ -68,7 +73,7 @@ class Waiter(threading.Thread):
     def stop_now(self) -> None:
         """Ends an abandoned wait too. The only way is a time-out, which closes the group."""
         self.stop()
-        if self._last is not None and not self._last.done():
+        if not self.is_idle:
             with contextlib.suppress(RuntimeError):
                 never = self._backend.recv([torch.empty(1)], self._peer, FIRST_TAG - 1)
                 never.wait(datetime.timedelta(milliseconds=1))
@@ -78,6 +83,7 @@ class Waiter(threading.Thread):
 @atexit.register
 def stop_waiters() -> None:
     """A thread that came back from Gloo while Python was finalising would abort the process."""
+    shut_out_progress_threads()  # They could start more.
     for thread in threading.enumerate():
         if isinstance(thread, Waiter):
             thread.stop_now()
@@ -95,7 +101,7 @@ class GroupTransport:
     """Messages among `members`, which are ranks of the default group. The others take no part."""
 
     def __init__(self, members: Sequence[int], label: str) -> None:
-        self._waiters: dict[tuple[int, str], Waiter] = {}
+        self._waiters: dict[tuple[int, str], list[Waiter]] = {}
         self.rank = members.index(dist.get_rank())
         self.size = len(members)
         digest = zlib.crc32(label.encode())
@@ -147,17 +153,25 @@ class GroupTransport:
         return notice
 
     def __del__(self) -> None:
-        for waiter in self._waiters.values():
-            waiter.stop()
+        for waiters in self._waiters.values():
+            for waiter in waiters:
+                waiter.stop()
 
     def _start(self, method: str, peer: int, tag: int, data: memoryview) -> Request:
         try:
             work = self._post(method, peer, self._first_tag + tag, data)
         except RuntimeError as error:
             raise self._blame(peer, error) from error
-        if (peer, method) not in self._waiters:
-            self._waiters[peer, method] = Waiter(self._backend, self._peers[peer])
-        return peer, self._waiters[peer, method].add(work)
+        return peer, self._waiter(method, peer, tag).add(tag, work)
+
+    def _waiter(self, method: str, peer: int, tag: int) -> Waiter:
+        """Only the transfers of one tag end in order, so none may wait behind another tag's."""
+        waiters = self._waiters.setdefault((peer, method), [])
+        for waiter in waiters:
+            if waiter.tag == tag or waiter.is_idle:
+                return waiter
+        waiters.append(Waiter(self._backend, self._peers[peer]))
+        return waiters[-1]
 
     def _post(self, method: str, peer: int, tag: int, data: memoryview) -> Any:
         message = torch.frombuffer(data, dtype=torch.uint8)

@@ -15,11 +15,11 @@ CHANGES = list(Change)
 class Vote:
     """The maximum of one number from each rank: 0, or the code of a tensor, a change and the rank.
 
-    It is started right behind the run, so all ranks have it at the same place among their calls. A
-    context takes its runs in order, so the number is read only once this rank's sources are free.
+    It is started right behind the run, so all ranks have it at the same place among their calls. The
+    two are in one queue, so the number is read only once this rank's sources are free.
     """
 
-    def __init__(self, session: Session, ranks: Sequence[int], names: Sequence[str]) -> None:
+    def __init__(self, session: Session, ranks: Sequence[int], names: Sequence[str], independent: bool) -> None:
         """Collective over `ranks`."""
         self._names, self._rank, self._size = names, dist.get_rank(), dist.get_world_size()
         self._indices = {name: index for index, name in enumerate(names)}
@@ -27,7 +27,7 @@ class Vote:
         mesh = tessera.Mesh([len(ranks)], ranks)
         terms = tessera.Layout(mesh, [1], [tessera.Partial("max")])
         move = tessera.Move(terms, tessera.Layout(mesh, [1]), "i64")
-        self.executor = session.executor(move, self._own, self._result)
+        self.executor = session.executor(move, self._own, self._result, independent=independent)
 
     def start(self) -> None:
         self.executor.start([self._own], [self._result])

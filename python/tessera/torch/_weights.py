@@ -75,6 +75,8 @@ class WeightSync:
         strict: Also refuses a source with no target, a cast from floats to integers, a cast to
             fp8, and, before every run, replicas whose contents differ.
         native_reductions: Lets NCCL reduce Partial sources in its own arithmetic.
+        independent: Runs on the host neither wait for the context's other moves nor hold them up.
+            They keep order only with the independent runs of the same ranks.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class WeightSync:
         scratch_limit: int = 0,
         strict: bool = False,
         native_reductions: bool = False,
+        independent: bool = False,
     ) -> None:
         registry.follow_default_group()
         self._source, self._target = Side(source, "source", strict), Side(target, "target", strict)
@@ -112,14 +115,14 @@ class WeightSync:
             except Exception as error:
                 session.context.decline(renumbered, str(error))
                 raise
-            self._executor = tessera.Executor(session.context, self._plan, *arrays)
+            self._executor = tessera.Executor(session.context, self._plan, *arrays, independent=bool(independent))
         self._source.keep(sources)
         self._target.keep(targets)
         self._watch: Watch | None = None  # Of a run that start() began.
         self._vote: Vote | None = None
         # On a GPU, the stream orders a run before whatever changes its tensors.
         if rank in ranks and not session.is_cuda:
-            self._vote = Vote(session, ranks, [str(move.name) for move in moves])
+            self._vote = Vote(session, ranks, [str(move.name) for move in moves], bool(independent))
         self._comparison.prepare(session)
         self._comparison.run(sources.weights)
 
@@ -138,13 +141,16 @@ class WeightSync:
             self.wait()
 
     def start(
-        self, source: State | None = None, target: State | None = None, *, snapshot: bool = False
+        self, source: State | None = None, target: State | None = None, *, snapshot: bool | None = None
     ) -> None:
-        """As run(), without waiting. Host data moves only inside Tessera's calls.
+        """As run(), without waiting. Host data moves in Tessera's calls and progress thread.
 
         The sources must not change until the run is complete; where a change can be seen, wait()
-        and test() raise. With `snapshot`, this rank sends copies, and its sources may change.
+        and test() raise. With `snapshot`, this rank sends copies, and its sources may change. That
+        is the default on the host with a progress thread, which reads before a change can be seen.
         """
+        if snapshot is None:
+            snapshot = self._session.has_progress_thread and not self._session.is_cuda
         sent, written = self._start(source, target, snapshot)
         if self._vote is not None:
             self._watch = Watch(sent, written, self._vote.note)

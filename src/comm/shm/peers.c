@@ -19,8 +19,13 @@ static size_t fifo_bytes(size_t slot_bytes)
 
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
 {
-    size_t fifos = (size_t)peer_count * TSRI_MAILBOXES;
-    return tsri_round_up(sizeof(tsri_segment) + fifos * fifo_bytes(slot_bytes), TSRI_GRANULE);
+    return tsri_round_up(sizeof(tsri_segment) + (size_t)peer_count * fifo_bytes(slot_bytes),
+                         TSRI_GRANULE);
+}
+
+size_t tsri_lane_fifos_bytes(int peer_count, size_t slot_bytes)
+{
+    return tsri_round_up((size_t)peer_count * TSRI_LANE_MAILBOXES * fifo_bytes(slot_bytes), TSRI_GRANULE);
 }
 
 /* `side` is 1 on the higher of the two ranks. */
@@ -45,16 +50,36 @@ void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int pe
                                 peer->ordered.slot_bytes, own_index > peer_index);
 }
 
-/* A segment has the first FIFO to every peer, then the second, and so on. */
-void tsri_peer_connect_lanes(tsri_peer *peer, int peer_count, int own_rank, tsri_mailbox *lanes)
+static tsr_status map_lane_fifos(tsri_peer *peer, int peer_count)
 {
-    const tsri_mailbox *first = &peer->ordered;
-    for (size_t i = 0; i < TSRI_LANE_MAILBOXES; i++) {
-        size_t offset = (i + 1) * (size_t)peer_count * fifo_bytes(first->slot_bytes);
-        lanes[i] = new_mailbox((char *)first->outbound + offset, (char *)first->inbound + offset,
-                               first->slot_bytes, own_rank > peer->rank);
+    size_t bytes = tsri_lane_fifos_bytes(peer_count, peer->lane_slot_bytes);
+    if (peer->lane_fifos_mapped == bytes)
+        return TSR_OK;
+    char *fifos = mremap(peer->lane_fifos, peer->lane_fifos_mapped, bytes, MREMAP_MAYMOVE);
+    if (fifos == MAP_FAILED)
+        return tsri_fail(TSR_ERR_NOMEM, "cannot map %zu bytes of rank %d's mailboxes", bytes, peer->rank);
+    peer->lane_fifos = fifos;
+    peer->lane_fifos_mapped = bytes;
+    return TSR_OK;
+}
+
+tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, tsri_mailbox *ends)
+{
+    size_t own = 0;
+    for (size_t i = 0; i < (size_t)count; i++) {
+        TSRI_TRY(map_lane_fifos(&peers[i], count));
+        own = peers[i].rank == own_rank ? i : own;
     }
-    peer->lanes = lanes;
+    size_t slot_bytes = peers->lane_slot_bytes;
+    size_t bytes = fifo_bytes(slot_bytes);
+    for (size_t i = 0; i < (size_t)count; i++) {
+        peers[i].lanes = ends + i * TSRI_LANE_MAILBOXES;
+        for (size_t lane = 0; lane < TSRI_LANE_MAILBOXES; lane++)
+            peers[i].lanes[lane] = new_mailbox(
+                peers[own].lane_fifos + (i * TSRI_LANE_MAILBOXES + lane) * bytes,
+                peers[i].lane_fifos + (own * TSRI_LANE_MAILBOXES + lane) * bytes, slot_bytes, own > i);
+    }
+    return TSR_OK;
 }
 
 tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane)

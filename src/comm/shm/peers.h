@@ -24,8 +24,8 @@
 enum {
     TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOTS,
-    TSRI_MAILBOXES = 8, /* Between two peers. */
-    TSRI_LANE_MAILBOXES = TSRI_MAILBOXES - 1,
+    TSRI_LANE_MAILBOXES = 7, /* Between two peers. */
+    TSRI_LEAST_SLOT_BYTES = 512,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
     TSRI_GRANULE = 64 << 10 /* A multiple of any page size. */
 };
@@ -100,6 +100,10 @@ typedef struct tsri_peer {
     tsri_segment *segment;
     tsri_mailbox ordered;
     tsri_mailbox *lanes; /* That of transfers, then the groups'; NULL until a lane is opened. */
+    /* The peer's FIFOs for those. A process's are mapped in full only then. */
+    char *lane_fifos;
+    size_t lane_fifos_mapped;
+    size_t lane_slot_bytes;
     char *heap;          /* The peer's shared heap as mapped here, read-only; NULL for a thread. */
     size_t heap_bytes;   /* The length of that mapping. */
     size_t heap_seen;    /* The length of the heap when this rank last tried to map it. */
@@ -109,14 +113,17 @@ typedef struct tsri_peer {
     bool attachable;     /* Each of the two may read the other's private memory. */
 } tsri_peer;
 
-/* The size of a segment, up to its heap; a multiple of TSRI_GRANULE. */
+/* A segment begins with its state and ordered FIFOs. The lanes' FIFOs follow, and then any heap.
+ * These are the sizes of the first two parts, and multiples of TSRI_GRANULE. */
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes);
+size_t tsri_lane_fifos_bytes(int peer_count, size_t slot_bytes);
 
 /* Finds the ordered mailbox between the ranks at two indices of their node. */
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index);
 
-/* Finds the other TSRI_LANE_MAILBOXES, and keeps their ends in `lanes`. */
-void tsri_peer_connect_lanes(tsri_peer *peer, int peer_count, int own_rank, tsri_mailbox *lanes);
+/* Maps the lanes' FIFOs of a node and finds their mailboxes. `ends` has TSRI_LANE_MAILBOXES for each
+ * peer. It may be repeated after a failure. */
+tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, tsri_mailbox *ends);
 
 /* The mailbox in which a lane sends next; NULL while other lanes have them all. */
 tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane);

@@ -70,15 +70,17 @@ static void *map(int fd, size_t offset, size_t bytes, int protection)
     return data;
 }
 
-bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, bool own, tsri_peer *peer)
+bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t heap_offset, bool own, tsri_peer *peer)
 {
     int fd = open_segment(address);
     if (fd < 0)
         return false;
     peer->segment = map(fd, 0, bytes, PROT_READ | PROT_WRITE);
-    peer->heap_bytes = TSRI_GRANULE;
+    peer->heap_bytes = peer->lane_fifos_mapped = TSRI_GRANULE;
     if (peer->segment)
-        peer->heap = map(fd, bytes, peer->heap_bytes, own ? PROT_READ | PROT_WRITE : PROT_READ);
+        peer->lane_fifos = map(fd, bytes, peer->lane_fifos_mapped, PROT_READ | PROT_WRITE);
+    if (peer->lane_fifos)
+        peer->heap = map(fd, heap_offset, peer->heap_bytes, own ? PROT_READ | PROT_WRITE : PROT_READ);
     int error = errno;
     close(fd);
     peer->pid = address->pid;
@@ -92,6 +94,8 @@ void tsri_segment_unmap(tsri_peer *peer, size_t bytes)
 {
     if (peer->segment)
         munmap(peer->segment, bytes);
+    if (peer->lane_fifos)
+        munmap(peer->lane_fifos, peer->lane_fifos_mapped);
     if (peer->heap)
         munmap(peer->heap, peer->heap_bytes);
     *peer = (tsri_peer){0};

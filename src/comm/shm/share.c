@@ -13,7 +13,7 @@
 
 enum {
     SLOT_BYTES = 128 << 10,
-    SMALLEST_SLOT_BYTES = 512,
+    SMALLEST_SLOT_BYTES = 4096,
     MAILBOX_BYTES = 4 << 20, /* Slots shrink on a big node, to keep one FIFO a peer near this. */
     ADDRESS_SHARE = 4,       /* A node's segments take at most one part in this of `ulimit -v`. */
     SPARSE_FACTOR = 8 /* A heap has gaps, so it may be this many times the machine's memory. */
@@ -22,7 +22,9 @@ enum {
 /* The sizes of every segment of a node. */
 typedef struct sizes {
     size_t slot;
-    size_t mailboxes;
+    size_t lane_slot;
+    size_t ordered;   /* The state and the ordered FIFOs. */
+    size_t mailboxes; /* Those, and the lanes' FIFOs. */
     size_t heap; /* The most that it can grow to. */
 } sizes;
 
@@ -47,11 +49,15 @@ static sizes choose_sizes(int count, tsri_limits limits)
 {
     size_t budget =
         TSRI_MIN(limits.file_bytes, limits.address_bytes / ADDRESS_SHARE / (size_t)count);
-    size_t for_slots = TSRI_MIN(MAILBOX_BYTES, budget / 2 / TSRI_MAILBOXES);
+    size_t for_slots = TSRI_MIN(MAILBOX_BYTES, budget / 2);
     sizes s = {.slot = SLOT_BYTES};
     while (s.slot > SMALLEST_SLOT_BYTES && s.slot * TSRI_SLOTS * (size_t)count > for_slots)
         s.slot /= 2;
-    s.mailboxes = tsri_segment_bytes(count, s.slot);
+    s.lane_slot = s.slot;
+    while (s.lane_slot > TSRI_LEAST_SLOT_BYTES && tsri_lane_fifos_bytes(count, s.lane_slot) > budget / 8)
+        s.lane_slot /= 2;
+    s.ordered = tsri_segment_bytes(count, s.slot);
+    s.mailboxes = s.ordered + tsri_lane_fifos_bytes(count, s.lane_slot);
     s.heap = TSRI_MIN(budget - TSRI_MIN(budget, s.mailboxes), SPARSE_FACTOR * physical_bytes());
     s.heap -= s.heap % TSRI_GRANULE;
     return s;
@@ -66,7 +72,7 @@ static void unmap_peers(tsr_context *context, void *unused)
     context->peer_count = 0;
 }
 
-static tsr_status list_peers(tsr_context *context, int count, const int *ranks, size_t slot_bytes)
+static tsr_status list_peers(tsr_context *context, int count, const int *ranks, sizes s)
 {
     context->peers = tsri_calloc((size_t)count, sizeof *context->peers);
     context->bounce = tsri_calloc(1, TSRI_BOUNCE_BYTES);
@@ -75,7 +81,7 @@ static tsr_status list_peers(tsr_context *context, int count, const int *ranks, 
     context->peer_count = count;
     context->mailboxes.destroy = unmap_peers;
     for (int i = 0; i < count; i++)
-        context->peers[i] = (tsri_peer){.rank = ranks[i], .ordered.slot_bytes = slot_bytes};
+        context->peers[i] = (tsri_peer){.rank = ranks[i], .ordered.slot_bytes = s.slot, .lane_slot_bytes = s.lane_slot};
     return TSR_OK;
 }
 
@@ -114,7 +120,7 @@ static peer_access map_peers(tsr_context *context, const tsri_segment_address *a
     for (tsri_peer *peer = context->peers; peer < context->peers + context->peer_count; peer++) {
         const tsri_segment_address *address = &addresses[peer->rank];
         if (address->fd >= 0 &&
-            !tsri_segment_map(address, s.mailboxes, peer->rank == context->rank, peer))
+            !tsri_segment_map(address, s.ordered, s.mailboxes, peer->rank == context->rank, peer))
             return (peer_access){.error = errno, .owner = peer->rank};
         own.attached &= peer->attachable;
     }
@@ -157,7 +163,7 @@ tsr_status tsri_share_memory(const tsri_control *all_ranks, int count, const int
                              tsri_limits limits)
 {
     sizes s = choose_sizes(count, limits);
-    tsr_status status = list_peers(all_ranks->context, count, ranks, s.slot);
+    tsr_status status = list_peers(all_ranks->context, count, ranks, s);
     tsri_segment_address own = {.fd = -1};
     if (status == TSR_OK && count > 1)
         tsri_segment_create(s.mailboxes + s.heap, &own);
