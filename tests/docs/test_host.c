@@ -101,6 +101,27 @@ static void collectives_averages_gradients(void **state)
     run_on_two_ranks(average_gradients);
 }
 
+static tsr_status receive_then_send(tsr_context *context, void *unused)
+{
+    (void)unused;
+    const int other = 1 - tsr_context_rank(context);
+    const int64_t count = 1;
+    const int32_t mine[] = {10 + tsr_context_rank(context)};
+    int32_t theirs[1];
+    tsr_group *group;
+    tsr_status status = tsr_context_group(context, NULL, TSR_ALL_AXES, &group);
+    if (status != TSR_OK)
+        return status;
+#include "overlap_1.inc"
+    return expect_bytes(status, theirs, (int32_t[]){10 + other}, sizeof theirs);
+}
+
+static void overlap_receives_then_sends(void **state)
+{
+    (void)state;
+    run_on_two_ranks(receive_then_send);
+}
+
 static void einsum_finds_a_strategy(void **state)
 {
     (void)state;
@@ -120,6 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
                                        cmocka_unit_test(embedding_runs_fills_and_declines),
                                        cmocka_unit_test(collectives_averages_gradients),
-                                       cmocka_unit_test(einsum_finds_a_strategy)};
+                                       cmocka_unit_test(overlap_receives_then_sends),
+ cmocka_unit_test(einsum_finds_a_strategy)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
