@@ -50,8 +50,8 @@ typedef struct tsr_executor_opts {
      * limit; if that is too low, the message gives one that would do. After a failed run the
      * buffer holds neither tensor. */
     int32_t in_place;
-    /** Nonzero: runs go in the lane of the plan's ranks, as <tessera/context.h> describes. They wait
-     * only for the independent runs and collective requests of just those ranks, and hold up
+    /** Nonzero: runs go in the lane of the plan's ranks, as <tessera/context.h> describes. They
+     * wait only for the independent runs and collective requests of just those ranks, and hold up
      * nothing else. All ranks set it alike. For host buffers only. */
     int32_t independent;
 } tsr_executor_opts;

@@ -48,7 +48,8 @@ void Connection::conclude(tsr_status status, bool peer_lost, Arrays *borrowed)
         retain_if_abandoned(*borrowed);
     nb::object interrupted = nb::steal(std::exchange(interruption, nullptr));
     /* What the progress thread has met since a call that succeeded is for the next call. */
-    nb::object cause = status == TSR_OK && has_progress_thread ? nb::object() : std::move(transport.error);
+    nb::object cause =
+        status == TSR_OK && has_progress_thread ? nb::object() : std::move(transport.error);
     nb::object deferred = std::move(transport.deferred);
     nb::object error = status == TSR_OK ? nb::object() : make_error(status);
     if (peer_lost)
@@ -82,7 +83,8 @@ void Connection::discard(Garbage garbage)
 
 void Connection::sweep()
 {
-    while (!garbage_.empty() && user_ != std::this_thread::get_id() && !on_progress_thread() && mutex_.try_lock()) {
+    while (!garbage_.empty() && user_ != std::this_thread::get_id() && !on_progress_thread() &&
+           mutex_.try_lock()) {
         Garbage garbage = std::move(garbage_.back());
         garbage_.pop_back();
         {
@@ -375,7 +377,9 @@ void bind_contexts(nb::module_ &module)
         .def("wait_stream", wait_stream, "stream"_a,
              "Waits for a CUDA stream, watching the deadline and asynchronous errors.")
         .def("barrier", barrier, "Collective over all ranks.")
-        .def("abort", abort_context, "reason"_a, "Fails the context, and the ranks waiting for it. Any thread may call it to end a wait.")
+        .def("abort", abort_context, "reason"_a,
+             "Fails the context, and the ranks waiting for it. Any thread may call it to end a "
+             "wait.")
         .def("dump_trace", dump_trace, "directory"_a = nb::none(),
              "Writes the flight recorder's entries, for `tessera trace`.");
 }

@@ -153,9 +153,10 @@ void bind_executors(nb::module_ &module)
     nb::class_<Executor>(module, "Executor", "A plan prepared for one rank.")
         .def(nb::init<const Context &, const Plan &, const nb::sequence &, const nb::sequence &,
                       bool, bool>(),
-             "context"_a, "plan"_a, "sources"_a, "targets"_a, nb::kw_only(), "in_place"_a = false, "independent"_a = false,
+             "context"_a, "plan"_a, "sources"_a, "targets"_a, nb::kw_only(), "in_place"_a = false,
+             "independent"_a = false,
              "Collective over the meshes. The arrays give the strides and device of every run. "
- "Independent runs, on the host, keep order only with others of the same ranks.")
+             "Independent runs, on the host, keep order only with others of the same ranks.")
         .def("start", &Executor::start, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
              "Collective. Starts a run, and holds the arrays until it is complete.")
         .def("test", &Executor::test, "Makes progress, and says whether the run is complete.")

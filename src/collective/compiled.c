@@ -105,13 +105,16 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
                : status;
 }
 
-/* A transfer on the host travels in one way whether or not it blocks, so that the two kinds meet. */
+/* A transfer on the host travels in one way whether or not it blocks, so that the two kinds meet.
+ */
 static tsr_status choose_lane(const tsr_group *group, const tsri_call_key *key, tsri_run_spec *spec)
 {
     if (key->requests->memory != TSR_MEMORY_HOST)
         return TSR_OK;
     if (!tsri_request_is_transfer(key->requests))
-        return key->independent ? tsri_group_lane_open(group->context, group->registered, &spec->lane) : TSR_OK;
+        return key->independent
+                   ? tsri_group_lane_open(group->context, group->registered, &spec->lane)
+                   : TSR_OK;
     spec->is_transfer = true;
     spec->never_shares = key->independent;
     spec->always_shares = !key->independent;

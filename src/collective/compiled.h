@@ -50,8 +50,8 @@ typedef struct tsri_compiled {
     uint64_t signature;                   /* Of what all ranks pass alike. */
     uint64_t choices;                     /* A hash of the algorithms. */
     const tsri_algorithm_entry **entries; /* By request; NULL for a transfer. */
-    size_t requests; /* The public ones that use it. */
-    bool evicted;    /* It has left the cache, and goes with the last of them. */
+    size_t requests;                      /* The public ones that use it. */
+    bool evicted; /* It has left the cache, and goes with the last of them. */
     char description[TSRI_RUN_NAME_BYTES];
 } tsri_compiled;
 

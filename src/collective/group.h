@@ -55,7 +55,8 @@ typedef struct tsri_coll_state {
 
 static inline tsri_lane *tsri_lane_of_transfer(const tsr_group *group, const tsri_request *transfer)
 {
-    return tsri_transfer_lane(group->context, group->ranks[transfer->peer], transfer->kind == TSRI_SEND);
+    return tsri_transfer_lane(group->context, group->ranks[transfer->peer],
+                              transfer->kind == TSRI_SEND);
 }
 
 /* Makes it if need be. */

@@ -15,7 +15,8 @@ static tsri_ticket record(const tsr_group *group)
     const tsri_call_key *key = &group->calls.key;
     tsri_recorder *recorder = &group->context->recorder;
     bool in_lane = key->independent && !tsri_request_is_transfer(key->requests);
-    tsri_trace_group *counters = in_lane ? &group->registered->lane->trace : &group->registered->trace;
+    tsri_trace_group *counters =
+        in_lane ? &group->registered->lane->trace : &group->registered->trace;
     if (key->request_count == 1 && !tsri_request_is_transfer(key->requests))
         return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP, trace_of(key->requests));
     tsri_batch batch;
@@ -139,7 +140,8 @@ static const char *last_algorithm(const tsri_compiled *compiled)
     return compiled->entries[compiled->key.request_count - 1]->algorithm.name;
 }
 
-/* Until the request is submitted no other rank has heard of it, so a failure is this rank's alone. */
+/* Until the request is submitted no other rank has heard of it, so a failure is this rank's alone.
+ */
 static tsr_status start_in_lanes(tsr_group *group)
 {
     const tsri_calls *calls = &group->calls;

@@ -306,7 +306,8 @@ tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, tsr_dtype 
 
 tsr_status tsri_calls_refuse_barrier(tsri_calls *calls)
 {
-    return calls->depth ? refuse(calls, tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced")) : TSR_OK;
+    return calls->depth ? refuse(calls, tsri_fail(TSR_ERR_INVALID, "a barrier cannot be coalesced"))
+                        : TSR_OK;
 }
 
 tsr_status tsr_barrier(tsr_group *group)

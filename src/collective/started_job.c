@@ -103,11 +103,11 @@ static bool explain_mismatch(tsr_request *request, const ballot *tally)
 {
     bool alike = strcmp(tally->call, tally->other_call) == 0;
     if (tally->other_rank >= 0)
-        (void)snprintf(request->refusal, sizeof request->refusal,
-                       "rank %d started %s, and rank %d %s%s", tally->rank, tally->call,
-                       tally->other_rank, alike ? "" : "started ",
-                       alike ? "differs in its counts, options, group order or later coalesced calls"
-                             : tally->other_call);
+        (void)snprintf(
+            request->refusal, sizeof request->refusal, "rank %d started %s, and rank %d %s%s",
+            tally->rank, tally->call, tally->other_rank, alike ? "" : "started ",
+            alike ? "differs in its counts, options, group order or later coalesced calls"
+                  : tally->other_call);
     else if (tally->block_sum)
         (void)snprintf(request->refusal, sizeof request->refusal,
                        "%s: some rank's counts are not its peers' receive_counts; without a "

@@ -68,7 +68,7 @@ struct tsr_context {
     atomic_uintptr_t holder; /* The thread that has the lock, or 0: see lock.h. */
     atomic_int lock_waiters;
     tsri_progress_thread *progress_thread; /* NULL if there is none. */
-    atomic_uint *asleep;    /* The futex on which the holder sleeps: the segment's, if there is one. */
+    atomic_uint *asleep; /* The futex on which the holder sleeps: the segment's, if there is one. */
     atomic_uint own_asleep;
     int64_t interrupt_checked_ns;
 

@@ -63,7 +63,8 @@ static tsr_status advance_by_mailbox(message *m, tsri_peer *peer, uint64_t lane,
     return TSR_OK;
 }
 
-static tsr_status advance_by_transport(message *m, tsr_context *context, uint64_t lane, bool *progressed)
+static tsr_status advance_by_transport(message *m, tsr_context *context, uint64_t lane,
+                                       bool *progressed)
 {
     const tsr_transport *transport = &context->transport;
     int tag = lane == TSRI_NO_LANE ? TSRI_CONTROL_TAG : TSRI_LANE_TAG;
@@ -75,10 +76,10 @@ static tsr_status advance_by_transport(message *m, tsr_context *context, uint64_
         return TSR_OK;
     }
     if (!m->posted) {
-        TSRI_TRY(m->outbound ? transport->send(transport->user, m->rank, tag, m->data,
-                                               m->bytes, &m->request)
-                             : transport->receive(transport->user, m->rank, tag,
-                                                  m->data, m->bytes, &m->request));
+        TSRI_TRY(m->outbound ? transport->send(transport->user, m->rank, tag, m->data, m->bytes,
+                                               &m->request)
+                             : transport->receive(transport->user, m->rank, tag, m->data, m->bytes,
+                                                  &m->request));
         m->posted = *progressed = true;
         return TSR_OK; /* Post them all before testing any. */
     }
@@ -169,10 +170,10 @@ enum {
 
 /* What a member of the tree does next. */
 typedef enum reduction_step {
-    ASCEND,  /* Sends its record to its leader, or gathers those of its followers. */
-    MERGE,   /* It has gathered them. */
-    HEAR,    /* Receives the result from its leader. */
-    DESCEND  /* Sends the result to its followers, a level at a time. */
+    ASCEND, /* Sends its record to its leader, or gathers those of its followers. */
+    MERGE,  /* It has gathered them. */
+    HEAR,   /* Receives the result from its leader. */
+    DESCEND /* Sends the result to its followers, a level at a time. */
 } reduction_step;
 
 typedef struct reduction {

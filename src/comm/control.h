@@ -11,7 +11,8 @@ enum {
     TSRI_TAG_LIMIT = 32768,
     TSRI_CONTROL_SHORT_BYTES = 56,    /* The longest record that a call may open with. */
     TSRI_CONTROL_RECORD_BYTES = 1016, /* The longest record. */
-    TSRI_LANE_RECORD_BYTES = TSRI_LANE_MESSAGE_BYTES - sizeof(uint64_t), /* The longest in a lane. */
+    TSRI_LANE_RECORD_BYTES =
+        TSRI_LANE_MESSAGE_BYTES - sizeof(uint64_t), /* The longest in a lane. */
     TSRI_CONTROL_FAN = 16, /* Up to this many ranks all talk to each other; more form a tree. */
     TSRI_CONTROL_MESSAGE_BYTES = TSRI_CONTROL_RECORD_BYTES + sizeof(uint64_t),
     TSRI_CONTROL_BUFFER_BYTES = TSRI_CONTROL_FAN * TSRI_CONTROL_MESSAGE_BYTES

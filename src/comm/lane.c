@@ -11,7 +11,8 @@ static tsr_status open_mailboxes(tsr_context *context)
     tsri_mailbox *all = tsri_calloc((size_t)context->peer_count * TSRI_LANE_MAILBOXES, sizeof *all);
     if (!all)
         return TSR_ERR_NOMEM;
-    tsr_status status = tsri_peers_connect_lanes(context->peer_count, context->peers, context->rank, all);
+    tsr_status status =
+        tsri_peers_connect_lanes(context->peer_count, context->peers, context->rank, all);
     if (status == TSR_OK)
         context->lane_mailboxes = all;
     else

@@ -72,7 +72,8 @@ static void move_claim(tsr_context *context, tsri_claim *claim, tsri_scratch_blo
 
 /* Replaces the shared block. The new one is long enough for every sharer. The caller gives it a
  * claim, or knows that a sharer is idle. */
-static tsr_status resize_shared(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory, size_t bytes)
+static tsr_status resize_shared(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory,
+                                size_t bytes)
 {
     TSRI_TRY(new_block(context, memory, bytes, &pool->shared[memory]));
     pool->shared[memory]->pool = pool;
@@ -100,8 +101,8 @@ size_t tsri_scratch_shortfall(const tsri_scratch_pool *pool, tsr_memory memory, 
     return TSRI_MAX(bytes, largest_sharer(pool, memory));
 }
 
-tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory, size_t bytes,
-                              tsri_claim *claim)
+tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory,
+                              size_t bytes, tsri_claim *claim)
 {
     size_t shortfall = tsri_scratch_shortfall(pool, memory, bytes);
     tsri_scratch_block *block = NULL;
@@ -145,7 +146,8 @@ void tsri_scratch_drop(tsr_context *context, tsri_claim *claim)
 void tsri_scratch_end_use(tsr_context *context, tsri_claim *claim)
 {
     claim->in_use = false;
-    tsri_scratch_block *shared = claim->link ? claim->block->pool->shared[claim->block->memory] : NULL;
+    tsri_scratch_block *shared =
+        claim->link ? claim->block->pool->shared[claim->block->memory] : NULL;
     if (shared && shared != claim->block)
         move_claim(context, claim, shared);
 }

@@ -47,8 +47,8 @@ size_t tsri_scratch_shortfall(const tsri_scratch_pool *pool, tsr_memory memory, 
 
 /* Memory comes from the caller's allocator, if there is one. A failure changes no other claim.
  * With no pool, the claim gets a block to itself. */
-tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory, size_t bytes,
-                              tsri_claim *claim);
+tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr_memory memory,
+                              size_t bytes, tsri_claim *claim);
 
 /* The claim's last run has finished. */
 void tsri_scratch_drop(tsr_context *context, tsri_claim *claim);

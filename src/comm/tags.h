@@ -11,7 +11,7 @@ enum {
     TSRI_NO_TAG = TSRI_CONTROL_TAG, /* Of data: the tag is a hash. */
     TSRI_AUDIT_TAG = 1,
     TSRI_VOTED_TAG = 2, /* For data that follows a vote. */
-    TSRI_LANE_TAG = 3, /* See inbox.h. */
+    TSRI_LANE_TAG = 3,  /* See inbox.h. */
     TSRI_FIRST_HASHED_TAG = 8,
     TSRI_HASHED_TAGS = 4092, /* For ordered jobs. As many follow for transfers. */
     TSRI_FIRST_OWNED_TAG = 8192,

@@ -13,7 +13,8 @@
 enum {
     MOST_THREADS = 1024,
     SLOT_BYTES = 4096, /* Anything long is read in place. */
-    MANY_THREADS = 32 /* More have short slots in lanes, since their number grows with the square. */
+    MANY_THREADS =
+        32 /* More have short slots in lanes, since their number grows with the square. */
 };
 
 static size_t lane_slot_bytes(int size)
@@ -55,8 +56,12 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     context->crowded = tsri_cores_are_crowded(&cores, t->size);
     size_t ordered_bytes = tsri_segment_bytes(t->size, SLOT_BYTES);
     for (int i = 0; i < t->size; i++) {
-        context->peers[i] =
-            (tsri_peer){.segment = t->segments[i], .ordered.slot_bytes = SLOT_BYTES, .lane_fifos = (char *)t->segments[i] + ordered_bytes, .lane_fifos_mapped = t->segment_bytes - ordered_bytes, .lane_slot_bytes = lane_slot_bytes(t->size), .rank = i};
+        context->peers[i] = (tsri_peer){.segment = t->segments[i],
+                                        .ordered.slot_bytes = SLOT_BYTES,
+                                        .lane_fifos = (char *)t->segments[i] + ordered_bytes,
+                                        .lane_fifos_mapped = t->segment_bytes - ordered_bytes,
+                                        .lane_slot_bytes = lane_slot_bytes(t->size),
+                                        .rank = i};
         context->nodes[i] = context->opts.ranks_per_node ? i / context->opts.ranks_per_node : 0;
     }
     tsri_context_connect(context);
@@ -80,7 +85,8 @@ tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts, ts
     team *t = tsri_calloc(1, sizeof *t + (size_t)size * sizeof(tsri_segment *));
     if (!t)
         return TSR_ERR_NOMEM;
-    t->segment_bytes = tsri_segment_bytes(size, SLOT_BYTES) + tsri_lane_fifos_bytes(size, lane_slot_bytes(size));
+    t->segment_bytes =
+        tsri_segment_bytes(size, SLOT_BYTES) + tsri_lane_fifos_bytes(size, lane_slot_bytes(size));
     tsr_status status = TSR_OK;
     while (t->size < size && status == TSR_OK) {
         void *segment = mmap(NULL, t->segment_bytes, PROT_READ | PROT_WRITE,

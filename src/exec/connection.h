@@ -68,9 +68,9 @@ typedef enum tsri_recv_state {
 typedef struct tsri_recv_conn {
     int rank;
     tsri_recv_state state;
-    tsri_peer *peer; /* NULL over a net. */
+    tsri_peer *peer;       /* NULL over a net. */
     tsri_mailbox *mailbox; /* Of the chunk that is open. */
-    char *data;      /* What is left of a packed chunk, or the tensor that is exposed. */
+    char *data;            /* What is left of a packed chunk, or the tensor that is exposed. */
     size_t bytes;
     const tsri_remote_view *view;
     uint32_t views_left;

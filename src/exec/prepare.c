@@ -123,8 +123,8 @@ tsr_status tsri_run_get_scratch(tsri_run *run)
     const tsri_device *device = run->device;
     tsr_status status = TSR_OK;
     if (!run->spec.workspace)
-        status = tsri_scratch_claim(context, pool_of(run), device->memory, claim_bytes(run, device_bytes(run)),
-                                    &run->claim);
+        status = tsri_scratch_claim(context, pool_of(run), device->memory,
+                                    claim_bytes(run, device_bytes(run)), &run->claim);
     else if (run->spec.workspace_bytes < device_bytes(run))
         status = tsri_fail(TSR_ERR_INVALID, "the workspace has %zu bytes, and this rank needs %zu",
                            run->spec.workspace_bytes, device_bytes(run));

@@ -29,8 +29,9 @@ static tsri_ticket record_items(tsri_run *run, const tsri_group_work *work)
 
 void tsri_run_record_whole(tsri_run *run)
 {
-    run->ticket = tsri_record_collective(&run->context->recorder, &run->spec.lane->trace, run->id.hash,
-                                         TSRI_NO_STEP, (tsri_trace_collective){.op = TSRI_TRACE_ALL_TO_ALL});
+    run->ticket =
+        tsri_record_collective(&run->context->recorder, &run->spec.lane->trace, run->id.hash,
+                               TSRI_NO_STEP, (tsri_trace_collective){.op = TSRI_TRACE_ALL_TO_ALL});
 }
 
 void tsri_stage_record_begin(tsri_run *run)

@@ -107,8 +107,9 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
 /* A lane gets another mailbox only once all its slots have been released. */
 static bool find_mailbox(tsri_send_conn *conn, const tsri_run *run)
 {
-    tsri_mailbox *mailbox = run->lane == TSRI_NO_LANE ? &conn->peer->ordered
-                                                      : tsri_peer_lane_outbox(conn->peer, run->lane);
+    tsri_mailbox *mailbox = run->lane == TSRI_NO_LANE
+                                ? &conn->peer->ordered
+                                : tsri_peer_lane_outbox(conn->peer, run->lane);
     if (mailbox && mailbox != conn->mailbox) {
         conn->mailbox = mailbox;
         conn->settled = mailbox->posted;

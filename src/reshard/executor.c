@@ -70,7 +70,8 @@ static tsr_status open_lane(const tsr_executor *executor)
 /* A hashed tag could be that of an ordered run, which an independent one may overlap. */
 static tsr_status acquire_tag(tsr_executor *executor)
 {
-    tsri_control members = tsri_control_over(executor->context, executor->group, "agreement on a plan");
+    tsri_control members =
+        tsri_control_over(executor->context, executor->group, "agreement on a plan");
     TSRI_TRY(tsri_tag_acquire(&members, &executor->tag));
     if (executor->independent && executor->tag == TSRI_NO_TAG)
         return tsri_fail(TSR_ERR_NOMEM, "the ranks have no tag left for an independent executor");

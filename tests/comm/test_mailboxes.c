@@ -50,7 +50,8 @@ static void step_sender(end *e, const end *other)
         return;
     }
     e->slot = tsri_mailbox_reserve(&e->peer->ordered, &e->reserved);
-    assert_int_equal(e->slot != NULL, e->peer->ordered.posted - other->peer->ordered.taken < TSRI_SLOTS);
+    assert_int_equal(e->slot != NULL,
+                     e->peer->ordered.posted - other->peer->ordered.taken < TSRI_SLOTS);
     if (!e->slot)
         return;
     e->slot->bytes = MESSAGE_BYTES;
@@ -62,7 +63,8 @@ static void step_reader(end *e, const end *other)
 {
     if (e->open) {
         for (int i = 0; i < MESSAGE_BYTES; i++)
-            assert_int_equal(e->open[i], message_byte(other->context->rank, e->peer->ordered.taken));
+            assert_int_equal(e->open[i],
+                             message_byte(other->context->rank, e->peer->ordered.taken));
         tsri_peer_release(e->peer, &e->peer->ordered);
         e->open = NULL;
         return;

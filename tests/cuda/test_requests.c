@@ -16,7 +16,8 @@ static void sum_on_the_device(const trial_rank *rank)
     int32_t *values[CALLS];
     tsr_request *requests[CALLS];
     tsr_request *host_request;
-    require_ok(tsr_all_reduce(world, &on_host, &on_host, 1, TSR_I32, TSR_SUM, STARTING(&host_request)));
+    require_ok(
+        tsr_all_reduce(world, &on_host, &on_host, 1, TSR_I32, TSR_SUM, STARTING(&host_request)));
     for (int32_t i = 0; i < CALLS; i++) {
         tsr_collective_opts opts = {sizeof opts, .stream = rank->stream, .memory = TSR_MEMORY_CUDA,
                                     .request = &requests[i]};
@@ -47,7 +48,8 @@ static void refuse_an_independent_executor(tsr_context *context)
     tsr_executor_opts opts = {sizeof opts, .memory = TSR_MEMORY_CUDA, .independent = true};
     require_ok(tsr_layout_from_json("{\"shape\": [1], \"layout\": {\"mesh\": [2]}}", &layout));
     require_ok(tsr_plan_create(1, &(tsr_move){layout, layout, .dtype = TSR_I32}, NULL, &plan));
-    require_refused(tsr_executor_create(context, plan, &opts, &executor), TSR_ERR_UNSUPPORTED, "only runs on the host");
+    require_refused(tsr_executor_create(context, plan, &opts, &executor), TSR_ERR_UNSUPPORTED,
+                    "only runs on the host");
     tsr_plan_destroy(plan);
     tsr_layout_destroy(layout);
 }
@@ -72,6 +74,7 @@ static void a_request_completes_when_the_device_has_run_its_call(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_request_completes_when_the_device_has_run_its_call)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_request_completes_when_the_device_has_run_its_call)};
     return gpu_count() ? cmocka_run_group_tests(tests, NULL, NULL) : GPU_SKIPPED;
 }

@@ -142,6 +142,6 @@ int main(void)
                                        cmocka_unit_test(embedding_runs_fills_and_declines),
                                        cmocka_unit_test(collectives_averages_gradients),
                                        cmocka_unit_test(overlap_receives_then_sends),
- cmocka_unit_test(einsum_finds_a_strategy)};
+                                       cmocka_unit_test(einsum_finds_a_strategy)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

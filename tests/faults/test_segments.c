@@ -19,7 +19,8 @@ static bool child_can_map(const tsri_segment_address *address, uid_t user)
     pid_t child = fork();
     if (child == 0)
         _exit(setuid(user) != 0 ? 2
-                                : tsri_segment_map(address, SEGMENT_BYTES, SEGMENT_BYTES, false, &(tsri_peer){0}));
+                                : tsri_segment_map(address, SEGMENT_BYTES, SEGMENT_BYTES, false,
+                                                   &(tsri_peer){0}));
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
     if (WEXITSTATUS(status) == 2)

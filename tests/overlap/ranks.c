@@ -48,7 +48,8 @@ static tsr_layout *vector_layout(int ranks, int64_t count, const char *placement
 {
     char text[128];
     tsr_layout *layout;
-    (void)snprintf(text, sizeof text, "{\"shape\": [%d], \"layout\": {\"mesh\": [%d], \"placements\": [\"%s\"]}}",
+    (void)snprintf(text, sizeof text,
+                   "{\"shape\": [%d], \"layout\": {\"mesh\": [%d], \"placements\": [\"%s\"]}}",
                    (int)count, ranks, placement);
     require_ok(tsr_layout_from_json(text, &layout));
     return layout;

@@ -105,7 +105,8 @@ static void coalesced_calls_have_one_request(tsr_context *context)
     tsr_request *transfers;
     require_ok(tsr_coalesce_begin(world));
     for (int i = 0; i < 2; i++)
-        require_ok(tsr_all_reduce(world, &sums[i], &sums[i], 1, TSR_I32, TSR_SUM, STARTING(&reductions)));
+        require_ok(
+            tsr_all_reduce(world, &sums[i], &sums[i], 1, TSR_I32, TSR_SUM, STARTING(&reductions)));
     require(!reductions && tsr_coalesce_end(world) == TSR_OK && reductions);
     require_ok(tsr_coalesce_begin(world));
     for (int i = 0; i < 2; i++) {
@@ -129,7 +130,8 @@ static void every_rank_receives_and_then_sends(tsr_context *context)
         tsr_request *receive;
         tsr_request *send = NULL;
         require_ok(tsr_receive(world, got, LONG, TSR_I32, rank ^ 1, STARTING(&receive)));
-        require_ok(tsr_send(world, sent, LONG, TSR_I32, rank ^ 1, blocking ? NULL : STARTING(&send)));
+        require_ok(
+            tsr_send(world, sent, LONG, TSR_I32, rank ^ 1, blocking ? NULL : STARTING(&send)));
         require_ok(tsr_request_wait(receive));
         require_ok(tsr_request_wait(send));
         require(is_ramp(got, LONG, rank ^ 1, 1));
@@ -153,9 +155,11 @@ static void transfers_match_in_order(tsr_context *context)
         if (i == (rank % 2 ? 0 : 2))
             require_ok(tsr_barrier(world));
         if (rank % 2)
-            require_ok(tsr_receive(world, values[i], LONG, TSR_I32, rank - 1, i % 2 ? NULL : STARTING(&requests[i])));
+            require_ok(tsr_receive(world, values[i], LONG, TSR_I32, rank - 1,
+                                   i % 2 ? NULL : STARTING(&requests[i])));
         else
-            require_ok(tsr_send(world, values[i], LONG, TSR_I32, rank + 1, i == 2 ? NULL : STARTING(&requests[i])));
+            require_ok(tsr_send(world, values[i], LONG, TSR_I32, rank + 1,
+                                i == 2 ? NULL : STARTING(&requests[i])));
     }
     for (int i = 0; i < CALLS; i++) {
         require_ok(tsr_request_wait(requests[i]));
@@ -183,8 +187,9 @@ static void ranks_interleave_groups_as_they_like(tsr_context *context)
                 if (sets[s].ranks[i] != rank)
                     continue;
                 values[s] = new_ramp(LONG, rank + s);
-                require_ok(tsr_all_reduce(group_of(context, sets[s].count, sets[s].ranks), values[s],
-                                          values[s], LONG, TSR_I32, TSR_SUM, STARTING(&requests[s])));
+                require_ok(tsr_all_reduce(group_of(context, sets[s].count, sets[s].ranks),
+                                          values[s], values[s], LONG, TSR_I32, TSR_SUM,
+                                          STARTING(&requests[s])));
             }
         }
         for (int s = 0; s < 4; s++) {
@@ -241,17 +246,22 @@ static void a_mismatch_reaches_every_wait_and_the_lane_goes_on(tsr_context *cont
     int32_t got[RANKS + 1];
     tsr_request *r[3];
     tsr_collective_opts uneven = {sizeof uneven, counts, expected, .request = &r[1]};
-    require_ok(tsr_all_reduce(world, values, values, rank == 2 ? 2 : 1, TSR_I32, TSR_SUM, STARTING(&r[0])));
+    require_ok(tsr_all_reduce(world, values, values, rank == 2 ? 2 : 1, TSR_I32, TSR_SUM,
+                              STARTING(&r[0])));
     require_ok(tsr_all_to_all(world, row, got, 0, TSR_I32, &uneven));
     require_ok(tsr_all_reduce(world, values, values, 2, TSR_I32, TSR_SUM, STARTING(&r[2])));
-    require_refused(tsr_request_wait(r[0]), TSR_ERR_MISMATCH, "rank 2 started all_reduce (sum of 2 i32");
+    require_refused(tsr_request_wait(r[0]), TSR_ERR_MISMATCH,
+                    "rank 2 started all_reduce (sum of 2 i32");
     require_refused(tsr_request_wait(r[1]), TSR_ERR_MISMATCH, "receive_counts");
     require_ok(tsr_request_wait(r[2]));
     require(values[0] == RANK_SUM && values[1] == RANK_SUM);
 }
 
 const overlap_scenario overlap_scenarios[] = {
-#define SCENARIO(function, needs_thread) {#function, function, needs_thread}
+#define SCENARIO(function, needs_thread)                                                           \
+    {                                                                                              \
+#function, function, needs_thread                                                          \
+    }
     SCENARIO(a_32_mib_move_completes_while_its_caller_sleeps, true),
     SCENARIO(a_first_request_completes_while_its_caller_sleeps, true),
     SCENARIO(every_collective_starts_without_the_other_ranks, false),

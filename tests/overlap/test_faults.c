@@ -99,7 +99,8 @@ static void an_interrupt_ends_a_wait(void **state)
 {
     (void)state;
     int asked = 0;
-    pair p = open_pair((tsr_context_opts){.check_interrupt = interrupt_third_time, .interrupt_user = &asked});
+    pair p = open_pair(
+        (tsr_context_opts){.check_interrupt = interrupt_third_time, .interrupt_user = &asked});
     assert_refused(tsr_context_barrier(p.contexts[0]), TSR_ERR_PEER, "interrupted");
     assert_int_equal(asked, 3);
     close_pair(&p);
@@ -174,7 +175,8 @@ static tsr_status interleave_and_dump(tsr_context *context, void *directory)
             require_ok(tsr_context_barrier(context));
             continue;
         }
-        require_ok(tsr_all_reduce(world_of(context), values, values, 1, TSR_I32, TSR_SUM, STARTING(&request)));
+        require_ok(tsr_all_reduce(world_of(context), values, values, 1, TSR_I32, TSR_SUM,
+                                  STARTING(&request)));
         require_ok(tsr_executor_start(executor, &(tsr_buffers){&values[1], &values[2]}, NULL));
     }
     require_ok(tsr_request_wait(request));
@@ -232,7 +234,9 @@ static long count_wakings(void)
         (void)fclose(file);
         const char *count = strstr(text, "voluntary_ctxt_switches:");
         if (found)
-            total = strstr(text, "(sleeping)") ? total + 1 + (count ? strtol(strchr(count, ':') + 1, NULL, 10) : 0) : -1;
+            total = strstr(text, "(sleeping)")
+                        ? total + 1 + (count ? strtol(strchr(count, ':') + 1, NULL, 10) : 0)
+                        : -1;
     }
     closedir(tasks);
     return total;
@@ -262,7 +266,8 @@ static void misuse_is_refused(void **state)
     pair p = open_pair((tsr_context_opts){0});
     tsr_group *world = world_of(p.contexts[0]);
     tsr_request *request = (tsr_request *)&p;
-    assert_refused(tsr_send(world, NULL, 1, TSR_I32, 1, STARTING(&request)), TSR_ERR_INVALID, "NULL");
+    assert_refused(tsr_send(world, NULL, 1, TSR_I32, 1, STARTING(&request)), TSR_ERR_INVALID,
+                   "NULL");
     assert_null(request);
     assert_ok(tsr_coalesce_begin(world));
     assert_ok(tsr_send(world, &p.value, 1, TSR_I32, 1, STARTING(&request)));

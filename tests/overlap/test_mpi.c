@@ -44,7 +44,8 @@ int main(int argc, char **argv)
     require(provided == level);
     if (level == MPI_THREAD_FUNNELED)
         require_refusal();
-    tsr_context_opts opts = {sizeof opts, .timeout_seconds = 60, .progress_thread = level != MPI_THREAD_FUNNELED};
+    tsr_context_opts opts = {sizeof opts, .timeout_seconds = 60,
+                             .progress_thread = level != MPI_THREAD_FUNNELED};
     run_scenarios(opts); /* Shared memory. */
     opts.ranks_per_node = 2;
     run_scenarios(opts);

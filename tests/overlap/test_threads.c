@@ -19,7 +19,8 @@ static void run_scenario(void **state)
 {
     const overlap_scenario *scenario = *state;
     tsr_context_opts opts = plain;
-    for (opts.progress_thread = scenario->needs_thread; opts.progress_thread < 2; opts.progress_thread++) {
+    for (opts.progress_thread = scenario->needs_thread; opts.progress_thread < 2;
+         opts.progress_thread++) {
         assert_ok(tsr_launch_threads(OVERLAP_RANKS, &opts, run_rank, *state));
         assert_ok(launch_on_transport(OVERLAP_RANKS, &opts, run_rank, *state));
     }
@@ -37,8 +38,10 @@ static tsr_status vote_in_a_tree(tsr_context *context, void *unused)
     int32_t value = rank;
     tsr_request *odd;
     tsr_request *usual;
-    require_ok(tsr_all_reduce(world_of(context), &value, &value, 1, TSR_I32, rank == 20 ? TSR_MIN : TSR_MAX, STARTING(&odd)));
-    require_ok(tsr_all_reduce(world_of(context), &value, &value, 1, TSR_I32, TSR_MAX, STARTING(&usual)));
+    require_ok(tsr_all_reduce(world_of(context), &value, &value, 1, TSR_I32,
+                              rank == 20 ? TSR_MIN : TSR_MAX, STARTING(&odd)));
+    require_ok(
+        tsr_all_reduce(world_of(context), &value, &value, 1, TSR_I32, TSR_MAX, STARTING(&usual)));
     require_refused(tsr_request_wait(odd), TSR_ERR_MISMATCH, "rank 20 started all_reduce (min");
     require_ok(tsr_request_wait(usual));
     require(value == TREE_RANKS - 1);
@@ -64,7 +67,8 @@ static tsr_status crowd_the_mailboxes(tsr_context *context, void *unused)
         int i = rank == 1 ? LANES - 1 - turn : turn;
         values[i] = i;
         if (rank < 2 || rank == i + 2)
-            require_ok(tsr_all_reduce(group_of(context, 3, (int[]){0, 1, i + 2}), &values[i], &values[i], 1, TSR_I32, TSR_SUM, STARTING(&requests[i])));
+            require_ok(tsr_all_reduce(group_of(context, 3, (int[]){0, 1, i + 2}), &values[i],
+                                      &values[i], 1, TSR_I32, TSR_SUM, STARTING(&requests[i])));
     }
     if (rank == 0)
         require_ok(tsr_context_barrier(context));
@@ -90,7 +94,8 @@ static tsr_status run_short_of_tags(tsr_context *context, void *unused)
         memset(context->tags.owned, 0xff, sizeof context->tags.owned);
     require_ok(tsr_all_reduce(world, &value, &value, 1, TSR_I32, TSR_SUM, STARTING(&request)));
     require_refused(tsr_request_wait(request), TSR_ERR_NOMEM, "no tag left");
-    require_refused(prepare_replication(context, 2, 2, "S0", true, &executor), TSR_ERR_NOMEM, "no tag left");
+    require_refused(prepare_replication(context, 2, 2, "S0", true, &executor), TSR_ERR_NOMEM,
+                    "no tag left");
     for (size_t i = 0; tsr_context_rank(context) == 0 && i < TSRI_OWNED_TAGS / 64; i++)
         require(!context->tags.owned[i]);
     if (tsr_context_rank(context) == 1)

@@ -69,7 +69,9 @@ class Session:
         )
         return tessera.Move(source, target, move.dtype, move.to_dtype, name=move.name)
 
-    def executor(self, move: tessera.Move, source: object, target: object, *, independent: bool = False) -> tessera.Executor:
+    def executor(
+        self, move: tessera.Move, source: object, target: object, *, independent: bool = False
+    ) -> tessera.Executor:
         """Collective over the move's ranks."""
         plan = tessera.Plan([self.renumber(move)], nodes=self.context.nodes)
         with self:

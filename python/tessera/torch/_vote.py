@@ -19,7 +19,9 @@ class Vote:
     two are in one queue, so the number is read only once this rank's sources are free.
     """
 
-    def __init__(self, session: Session, ranks: Sequence[int], names: Sequence[str], independent: bool) -> None:
+    def __init__(
+        self, session: Session, ranks: Sequence[int], names: Sequence[str], independent: bool
+    ) -> None:
         """Collective over `ranks`."""
         self._names, self._rank, self._size = names, dist.get_rank(), dist.get_world_size()
         self._indices = {name: index for index, name in enumerate(names)}

@@ -115,7 +115,9 @@ class WeightSync:
             except Exception as error:
                 session.context.decline(renumbered, str(error))
                 raise
-            self._executor = tessera.Executor(session.context, self._plan, *arrays, independent=bool(independent))
+            self._executor = tessera.Executor(
+                session.context, self._plan, *arrays, independent=bool(independent)
+            )
         self._source.keep(sources)
         self._target.keep(targets)
         self._watch: Watch | None = None  # Of a run that start() began.
@@ -141,7 +143,11 @@ class WeightSync:
             self.wait()
 
     def start(
-        self, source: State | None = None, target: State | None = None, *, snapshot: bool | None = None
+        self,
+        source: State | None = None,
+        target: State | None = None,
+        *,
+        snapshot: bool | None = None,
     ) -> None:
         """As run(), without waiting. Host data moves in Tessera's calls and progress thread.
 

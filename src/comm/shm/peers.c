@@ -25,7 +25,8 @@ size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
 
 size_t tsri_lane_fifos_bytes(int peer_count, size_t slot_bytes)
 {
-    return tsri_round_up((size_t)peer_count * TSRI_LANE_MAILBOXES * fifo_bytes(slot_bytes), TSRI_GRANULE);
+    return tsri_round_up((size_t)peer_count * TSRI_LANE_MAILBOXES * fifo_bytes(slot_bytes),
+                         TSRI_GRANULE);
 }
 
 /* `side` is 1 on the higher of the two ranks. */
@@ -57,7 +58,8 @@ static tsr_status map_lane_fifos(tsri_peer *peer, int peer_count)
         return TSR_OK;
     char *fifos = mremap(peer->lane_fifos, peer->lane_fifos_mapped, bytes, MREMAP_MAYMOVE);
     if (fifos == MAP_FAILED)
-        return tsri_fail(TSR_ERR_NOMEM, "cannot map %zu bytes of rank %d's mailboxes", bytes, peer->rank);
+        return tsri_fail(TSR_ERR_NOMEM, "cannot map %zu bytes of rank %d's mailboxes", bytes,
+                         peer->rank);
     peer->lane_fifos = fifos;
     peer->lane_fifos_mapped = bytes;
     return TSR_OK;
@@ -75,9 +77,10 @@ tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, t
     for (size_t i = 0; i < (size_t)count; i++) {
         peers[i].lanes = ends + i * TSRI_LANE_MAILBOXES;
         for (size_t lane = 0; lane < TSRI_LANE_MAILBOXES; lane++)
-            peers[i].lanes[lane] = new_mailbox(
-                peers[own].lane_fifos + (i * TSRI_LANE_MAILBOXES + lane) * bytes,
-                peers[i].lane_fifos + (own * TSRI_LANE_MAILBOXES + lane) * bytes, slot_bytes, own > i);
+            peers[i].lanes[lane] =
+                new_mailbox(peers[own].lane_fifos + (i * TSRI_LANE_MAILBOXES + lane) * bytes,
+                            peers[i].lane_fifos + (own * TSRI_LANE_MAILBOXES + lane) * bytes,
+                            slot_bytes, own > i);
     }
     return TSR_OK;
 }

@@ -76,7 +76,7 @@ typedef struct tsri_fifo {
     /* The rest is used only in the ordered mailbox. First, how much of the writer's heap the reader
      * has mapped. The writer exposes nothing beyond. */
     alignas(TSRI_LINE) atomic_size_t heap_mapped;
-    atomic_bool heap_unmappable; /* The reader's last try to map more failed. */
+    atomic_bool heap_unmappable;                     /* The reader's last try to map more failed. */
     alignas(TSRI_LINE) atomic_uint_least64_t digest; /* The writer's: see comm/audit.h. */
 } tsri_fifo;
 
@@ -104,9 +104,9 @@ typedef struct tsri_peer {
     char *lane_fifos;
     size_t lane_fifos_mapped;
     size_t lane_slot_bytes;
-    char *heap;          /* The peer's shared heap as mapped here, read-only; NULL for a thread. */
-    size_t heap_bytes;   /* The length of that mapping. */
-    size_t heap_seen;    /* The length of the heap when this rank last tried to map it. */
+    char *heap;        /* The peer's shared heap as mapped here, read-only; NULL for a thread. */
+    size_t heap_bytes; /* The length of that mapping. */
+    size_t heap_seen;  /* The length of the heap when this rank last tried to map it. */
     int rank;
     pid_t pid;           /* 0 for a thread. */
     uint64_t start_time; /* Tells the process from a later one with its id. */
@@ -121,8 +121,8 @@ size_t tsri_lane_fifos_bytes(int peer_count, size_t slot_bytes);
 /* Finds the ordered mailbox between the ranks at two indices of their node. */
 void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int peer_index);
 
-/* Maps the lanes' FIFOs of a node and finds their mailboxes. `ends` has TSRI_LANE_MAILBOXES for each
- * peer. It may be repeated after a failure. */
+/* Maps the lanes' FIFOs of a node and finds their mailboxes. `ends` has TSRI_LANE_MAILBOXES for
+ * each peer. It may be repeated after a failure. */
 tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, tsri_mailbox *ends);
 
 /* The mailbox in which a lane sends next; NULL while other lanes have them all. */

@@ -70,7 +70,8 @@ static void *map(int fd, size_t offset, size_t bytes, int protection)
     return data;
 }
 
-bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t heap_offset, bool own, tsri_peer *peer)
+bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t heap_offset,
+                      bool own, tsri_peer *peer)
 {
     int fd = open_segment(address);
     if (fd < 0)
@@ -80,7 +81,8 @@ bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t 
     if (peer->segment)
         peer->lane_fifos = map(fd, bytes, peer->lane_fifos_mapped, PROT_READ | PROT_WRITE);
     if (peer->lane_fifos)
-        peer->heap = map(fd, heap_offset, peer->heap_bytes, own ? PROT_READ | PROT_WRITE : PROT_READ);
+        peer->heap =
+            map(fd, heap_offset, peer->heap_bytes, own ? PROT_READ | PROT_WRITE : PROT_READ);
     int error = errno;
     close(fd);
     peer->pid = address->pid;

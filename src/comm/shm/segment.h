@@ -18,8 +18,10 @@ typedef struct tsri_segment_address {
 void tsri_segment_create(size_t bytes, tsri_segment_address *address);
 
 /* Fills in the peer's process and segment, which has `bytes`. Of the lanes' FIFOs and the heap that
- * follow, TSRI_GRANULE bytes each are mapped. Only its owner may write to a heap. A failure sets errno. */
-bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t heap_offset, bool own, tsri_peer *peer);
+ * follow, TSRI_GRANULE bytes each are mapped. Only its owner may write to a heap. A failure sets
+ * errno. */
+bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t heap_offset,
+                      bool own, tsri_peer *peer);
 
 /* This process's limit on a resource; UINT64_MAX for none. */
 uint64_t tsri_resource_limit(int resource);

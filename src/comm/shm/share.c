@@ -25,7 +25,7 @@ typedef struct sizes {
     size_t lane_slot;
     size_t ordered;   /* The state and the ordered FIFOs. */
     size_t mailboxes; /* Those, and the lanes' FIFOs. */
-    size_t heap; /* The most that it can grow to. */
+    size_t heap;      /* The most that it can grow to. */
 } sizes;
 
 /* What a rank can do with all its peers' memory. */
@@ -54,7 +54,8 @@ static sizes choose_sizes(int count, tsri_limits limits)
     while (s.slot > SMALLEST_SLOT_BYTES && s.slot * TSRI_SLOTS * (size_t)count > for_slots)
         s.slot /= 2;
     s.lane_slot = s.slot;
-    while (s.lane_slot > TSRI_LEAST_SLOT_BYTES && tsri_lane_fifos_bytes(count, s.lane_slot) > budget / 8)
+    while (s.lane_slot > TSRI_LEAST_SLOT_BYTES &&
+           tsri_lane_fifos_bytes(count, s.lane_slot) > budget / 8)
         s.lane_slot /= 2;
     s.ordered = tsri_segment_bytes(count, s.slot);
     s.mailboxes = s.ordered + tsri_lane_fifos_bytes(count, s.lane_slot);
@@ -81,7 +82,8 @@ static tsr_status list_peers(tsr_context *context, int count, const int *ranks, 
     context->peer_count = count;
     context->mailboxes.destroy = unmap_peers;
     for (int i = 0; i < count; i++)
-        context->peers[i] = (tsri_peer){.rank = ranks[i], .ordered.slot_bytes = s.slot, .lane_slot_bytes = s.lane_slot};
+        context->peers[i] = (tsri_peer){
+            .rank = ranks[i], .ordered.slot_bytes = s.slot, .lane_slot_bytes = s.lane_slot};
     return TSR_OK;
 }
 
