@@ -19,10 +19,11 @@ static void sum_on_the_device(const trial_rank *rank)
     require_ok(
         tsr_all_reduce(world, &on_host, &on_host, 1, TSR_I32, TSR_SUM, STARTING(&host_request)));
     for (int32_t i = 0; i < CALLS; i++) {
+        int32_t term = i;
         tsr_collective_opts opts = {sizeof opts, .stream = rank->stream, .memory = TSR_MEMORY_CUDA,
                                     .request = &requests[i]};
-        values[i] = gpu_memory.allocate(sizeof i);
-        gpu_memory.copy(values[i], &i, sizeof i);
+        values[i] = gpu_memory.allocate(sizeof term);
+        gpu_memory.copy(values[i], &term, sizeof term);
         require_ok(tsr_all_reduce(world, values[i], values[i], 1, TSR_I32, TSR_SUM, &opts));
     }
     for (bool done = false; !done;)

@@ -113,6 +113,7 @@ static tsr_status receive_then_send(tsr_context *context, void *unused)
     if (status != TSR_OK)
         return status;
 #include "overlap_1.inc"
+    status = started != TSR_OK ? started : sent != TSR_OK ? sent : received;
     return expect_bytes(status, theirs, (int32_t[]){10 + other}, sizeof theirs);
 }
 

@@ -15,8 +15,8 @@ CHANGES = list(Change)
 class Vote:
     """The maximum of one number from each rank: 0, or the code of a tensor, a change and the rank.
 
-    It is started right behind the run, so all ranks have it at the same place among their calls. The
-    two are in one queue, so the number is read only once this rank's sources are free.
+    It is started right behind the run, so all ranks have it at the same place among their calls.
+    The two are in one queue, so the number is read only once this rank's sources are free.
     """
 
     def __init__(
