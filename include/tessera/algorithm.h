@@ -23,7 +23,10 @@ typedef enum tsr_collective {
     TSR_REDUCE_SCATTER = 1,
     TSR_ALL_REDUCE = 2,
     TSR_ALL_TO_ALL = 3,
-    TSR_BROADCAST = 4
+    TSR_BROADCAST = 4,
+    TSR_REDUCE = 5,
+    TSR_GATHER = 6,
+    TSR_SCATTER = 7
 } tsr_collective;
 
 /** "all_gather" and so on; NULL if `collective` is not one. */
@@ -44,7 +47,7 @@ typedef struct tsr_call {
     int node_count;
     const int *nodes; /**< By rank; numbered from 0 in order of appearance. */
     /** Where each rank's block starts in the longer buffer, in elements, and then that buffer's
-     * length. An all-reduce and a broadcast are cut into blocks of about equal length. */
+     * length. An all-reduce, a broadcast and a reduce are cut into nearly equal blocks. */
     const int64_t *blocks;
     const int64_t *receive_blocks; /**< Of an all-to-all's output; otherwise `blocks`. */
     /** Of the longer buffer. 0 for an uneven all-to-all, where ranks would not agree on it. */

@@ -32,8 +32,8 @@ TSR_API int tsr_group_size(const tsr_group *group);
 
 typedef struct tsr_collective_opts {
     size_t struct_size;
-    /** Uneven blocks, one length per rank, in place of `count`. An all-gather or reduce-scatter
-     * takes the same list on every rank. For an all-to-all they are what this rank sends, */
+    /** Uneven blocks, one length per rank, in place of `count`. Every rank gives the same list,
+     * except in an all-to-all. There they are what this rank sends, */
     const int64_t *counts;
     const int64_t *receive_counts; /**< and these are what it receives. */
     const char *algorithm;         /**< NULL for the best; see <tessera/algorithm.h>. */
@@ -73,6 +73,21 @@ TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *out
 /** Collective. Only the root's `input` is read, and it may be its `output`. */
 TSR_API tsr_status tsr_broadcast(tsr_group *group, const void *input, void *output, int64_t count,
                                  tsr_dtype dtype, int root, const tsr_collective_opts *opts);
+
+/** Collective. Only the root's `output` is written, and it may be its `input`. */
+TSR_API tsr_status tsr_reduce(tsr_group *group, const void *input, void *output, int64_t count,
+                              tsr_dtype dtype, tsr_op op, int root,
+                              const tsr_collective_opts *opts);
+
+/** Collective. An all-gather that writes only the root's `output`. In place, the root's `input` is
+ * its block of `output`. */
+TSR_API tsr_status tsr_gather(tsr_group *group, const void *input, void *output, int64_t count,
+                              tsr_dtype dtype, int root, const tsr_collective_opts *opts);
+
+/** Collective. Each rank gets its block of `count` elements from the root's `input`, and no other
+ * `input` is read. In place, the root's `output` is its block of `input`. */
+TSR_API tsr_status tsr_scatter(tsr_group *group, const void *input, void *output, int64_t count,
+                               tsr_dtype dtype, int root, const tsr_collective_opts *opts);
 
 /** Transfers between two ranks match in order. A send may wait for its receive, so transfers that
  * depend on each other, and those from a rank to itself, must be coalesced. */

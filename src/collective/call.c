@@ -12,7 +12,8 @@ enum {
 };
 
 static const char *const names[TSRI_COLLECTIVE_END] = {"all_gather", "reduce_scatter", "all_reduce",
-                                                       "all_to_all", "broadcast"};
+                                                       "all_to_all", "broadcast",      "reduce",
+                                                       "gather",     "scatter"};
 
 const char *tsr_collective_name(tsr_collective collective)
 {
@@ -41,25 +42,26 @@ tsr_status tsr_collective_from_text(const char *text, tsr_collective *out)
         }
     }
     return tsri_fail(TSR_ERR_INVALID,
-                     "\"%.64s\" is not all_gather, reduce_scatter, all_reduce, all_to_all or "
-                     "broadcast",
+                     "\"%.64s\" is not all_gather, reduce_scatter, all_reduce, all_to_all, "
+                     "broadcast, reduce, gather or scatter",
                      text);
 }
 
 int64_t tsri_call_length(const tsr_call *call, tsr_area area)
 {
-    if (call->collective == (area == TSR_AREA_INPUT ? TSR_ALL_GATHER : TSR_REDUCE_SCATTER))
+    if (area == TSR_AREA_INPUT ? tsri_collective_gathers(call->collective)
+                               : tsri_collective_scatters(call->collective))
         return tsri_block_length(call->blocks, call->rank);
-    if (area == TSR_AREA_INPUT && call->collective == TSR_BROADCAST && call->rank != call->root)
+    if (tsri_area_is_rooted(call->collective, area) && call->rank != call->root)
         return 0;
     return (area == TSR_AREA_INPUT ? call->blocks : call->receive_blocks)[call->size];
 }
 
 int64_t tsri_call_shift(const tsr_call *call)
 {
-    return call->collective == TSR_ALL_GATHER       ? call->blocks[call->rank]
-           : call->collective == TSR_REDUCE_SCATTER ? -call->blocks[call->rank]
-                                                    : 0;
+    return tsri_collective_gathers(call->collective)    ? call->blocks[call->rank]
+           : tsri_collective_scatters(call->collective) ? -call->blocks[call->rank]
+                                                        : 0;
 }
 
 static tsr_status join_blocks(int size, int64_t count, const int64_t *counts, int64_t *blocks)

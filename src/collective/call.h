@@ -5,7 +5,7 @@
 #include <tessera/algorithm.h>
 
 enum {
-    TSRI_COLLECTIVE_END = TSR_BROADCAST + 1
+    TSRI_COLLECTIVE_END = TSR_SCATTER + 1
 };
 
 /* In one buffer, so that sums of a few lengths in bytes cannot overflow. */
@@ -13,13 +13,33 @@ enum {
 
 static inline bool tsri_collective_reduces(tsr_collective collective)
 {
-    return collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_REDUCE;
+    return collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_REDUCE ||
+           collective == TSR_REDUCE;
 }
 
 /* The buffer is one whole, which a call's count measures, and not a block for each rank. */
 static inline bool tsri_collective_is_whole(tsr_collective collective)
 {
-    return collective == TSR_ALL_REDUCE || collective == TSR_BROADCAST;
+    return collective == TSR_ALL_REDUCE || collective == TSR_BROADCAST || collective == TSR_REDUCE;
+}
+
+/* The input is this rank's block alone. */
+static inline bool tsri_collective_gathers(tsr_collective collective)
+{
+    return collective == TSR_ALL_GATHER || collective == TSR_GATHER;
+}
+
+/* The output is this rank's block alone. */
+static inline bool tsri_collective_scatters(tsr_collective collective)
+{
+    return collective == TSR_REDUCE_SCATTER || collective == TSR_SCATTER;
+}
+
+/* Only the root has this buffer. */
+static inline bool tsri_area_is_rooted(tsr_collective collective, tsr_area area)
+{
+    return area == TSR_AREA_INPUT ? collective == TSR_BROADCAST || collective == TSR_SCATTER
+                                  : collective == TSR_REDUCE || collective == TSR_GATHER;
 }
 
 static inline int64_t tsri_block_length(const int64_t *blocks, int rank)

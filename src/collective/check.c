@@ -225,8 +225,10 @@ static symbol wanted_at(const tsr_call *call, int64_t at, int *block)
         ++*block;
     if (call->collective == TSR_ALL_TO_ALL)
         return input_symbol(*block, call->blocks[call->rank] + at - call->blocks[*block]);
+    if (tsri_area_is_rooted(call->collective, TSR_AREA_INPUT))
+        return input_symbol(call->root, at - tsri_call_shift(call));
     if (!tsri_collective_reduces(call->collective))
-        return input_symbol(call->collective == TSR_BROADCAST ? call->root : *block, at);
+        return input_symbol(*block, at);
     symbol total = {0};
     for (int rank = 0; rank < call->size; rank++) {
         symbol term = input_symbol(rank, at - tsri_call_shift(call));

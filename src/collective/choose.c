@@ -58,6 +58,15 @@ static const tsri_algorithm_entry *newest_added(const choice *c)
     return newest;
 }
 
+/* Peers read a root's buffer side by side, so only links gain from splitting a broadcast. The root
+ * of a reduce on two ranks receives as much either way. */
+static bool gains_from_splitting(const tsr_call *call)
+{
+    if (call->collective == TSR_BROADCAST)
+        return call->node_count > 2;
+    return call->size > (call->collective == TSR_REDUCE ? 2 : 1);
+}
+
 static const tsri_algorithm_entry *by_default(const choice *c)
 {
     const tsr_group *group = c->group;
@@ -68,17 +77,17 @@ static const tsri_algorithm_entry *by_default(const choice *c)
     uint64_t message = whole ? call->bytes : block;
     bool small = message <= ONE_SHOT_BYTES / size && size <= FEW_RANKS;
     bool clustered = call->node_count > 1 && call->node_count < call->size;
-    bool aggregates =
-        call->collective != TSR_ALL_TO_ALL || (block < SMALL_BLOCK_BYTES && size > FEW_RANKS);
-    /* Peers read a root's buffer side by side, so only links gain from splitting a broadcast. */
-    bool splits = whole && !small &&
-                  (call->collective == TSR_BROADCAST ? call->node_count > 2 : call->size > 1);
+    bool rooted_blocks = call->collective == TSR_GATHER || call->collective == TSR_SCATTER;
+    /* Each block has one source and one target, so a detour can save messages but no bytes. */
+    bool personal = call->collective == TSR_ALL_TO_ALL || rooted_blocks;
+    bool aggregates = !personal || (block < SMALL_BLOCK_BYTES && size > FEW_RANKS);
+    bool splits = whole && !small && gains_from_splitting(call);
     const char *const preferences[] = {
         size > 1 && !(group->context->devices[call->memory].uses_peers && call->node_count == 1)
             ? "native"
             : NULL,
         clustered && !small && aggregates ? "two_level" : NULL,
-        call->node_count > FEW_RANKS && block >= RING_BLOCK_BYTES ? "ring" : NULL,
+        call->node_count > FEW_RANKS && block >= RING_BLOCK_BYTES && !rooted_blocks ? "ring" : NULL,
         splits ? "two_phase" : NULL,
         "one_shot",
     };
@@ -86,6 +95,19 @@ static const tsri_algorithm_entry *by_default(const choice *c)
     for (size_t i = 0; !entry && i < TSRI_COUNT(preferences); i++)
         entry = if_able(c, preferences[i]);
     return entry;
+}
+
+/* A selector that was written for the first five collectives may answer for a later one with the
+ * name of another's algorithm. That leaves the choice to Tessera. */
+static bool is_meant_for_another(const tsri_coll_state *state, tsr_collective collective,
+                                 const char *name)
+{
+    if (collective <= TSR_BROADCAST || tsri_algorithm_named(state, collective, name))
+        return false;
+    for (tsr_collective other = TSR_ALL_GATHER; other <= TSR_BROADCAST; other++)
+        if (tsri_algorithm_named(state, other, name))
+            return true;
+    return false;
 }
 
 tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
@@ -96,7 +118,7 @@ tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
     const tsri_coll_state *state = group->state;
     const char *selected =
         !named && state->selector ? state->selector(state->selector_user, call) : NULL;
-    if (selected)
+    if (selected && !is_meant_for_another(state, call->collective, selected))
         TSRI_TRY(tsri_algorithm_find(state, call->collective, selected, &named));
     const char *reason = named ? refusal(&c, named) : NULL;
     if (reason)

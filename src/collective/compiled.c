@@ -46,12 +46,12 @@ static void describe(tsri_compiled *compiled)
     char detail[64] = "";
     char more[32] = "";
     bool reduces = tsri_collective_reduces((tsr_collective)r->kind);
+    bool inward = r->kind == TSRI_SEND || tsri_area_is_rooted(r->kind, TSR_AREA_OUTPUT);
     if (!r->uneven)
         (void)snprintf(count, sizeof count, "%" PRId64, r->count);
-    int length = r->kind < TSR_BROADCAST
-                     ? 0
-                     : snprintf(detail, sizeof detail, " %s group rank %d",
-                                r->kind == TSRI_SEND ? "to" : "from", (int)r->peer);
+    int length = r->kind < TSR_BROADCAST ? 0
+                                         : snprintf(detail, sizeof detail, " %s group rank %d",
+                                                    inward ? "to" : "from", (int)r->peer);
     if (compiled->entries[0])
         (void)snprintf(detail + length, sizeof detail - (size_t)length, ", by %s",
                        compiled->entries[0]->algorithm.name);

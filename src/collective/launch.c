@@ -2,25 +2,19 @@
 #include "collective/compiled.h"
 #include "comm/caller.h"
 
-static tsri_trace_collective trace_of(const tsri_request *request)
-{
-    tsr_area read = request->kind == TSR_BROADCAST ? TSR_AREA_OUTPUT : TSR_AREA_INPUT;
-    return (tsri_trace_collective){tsri_request_trace_op(request), request->dtype, request->dtype,
-                                   request->lengths[read], request->lengths[TSR_AREA_OUTPUT]};
-}
-
 static tsri_ticket record(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
     tsri_recorder *recorder = &group->context->recorder;
     tsri_trace_group *counters = &group->registered->trace;
     if (key->request_count == 1 && !tsri_request_is_transfer(key->requests))
-        return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP, trace_of(key->requests));
+        return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP,
+                                      tsri_request_trace(group, key->requests));
     tsri_batch batch;
     tsri_batch_open(recorder, counters, 0, TSRI_NO_STEP, &batch);
     for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
         if (!tsri_request_is_transfer(r))
-            tsri_batch_collective(&batch, trace_of(r));
+            tsri_batch_collective(&batch, tsri_request_trace(group, r));
         else
             (r->kind == TSRI_SEND ? tsri_batch_send : tsri_batch_receive)(
                 &batch, group->ranks[r->peer], r->count, r->dtype);

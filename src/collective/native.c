@@ -32,7 +32,10 @@ static tsri_native_kind native_kind(tsr_collective collective)
                                              [TSR_REDUCE_SCATTER] = TSRI_NATIVE_REDUCE_SCATTER,
                                              [TSR_ALL_REDUCE] = TSRI_NATIVE_ALL_REDUCE,
                                              [TSR_ALL_TO_ALL] = TSRI_NATIVE_ALL_TO_ALL,
-                                             [TSR_BROADCAST] = TSRI_NATIVE_BROADCAST};
+                                             [TSR_BROADCAST] = TSRI_NATIVE_BROADCAST,
+                                             [TSR_REDUCE] = TSRI_NATIVE_REDUCE,
+                                             [TSR_GATHER] = TSRI_NATIVE_GATHER,
+                                             [TSR_SCATTER] = TSRI_NATIVE_SCATTER};
     return kinds[collective];
 }
 
@@ -84,7 +87,8 @@ void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
             .ndim = 1};
         call.input = add_operand(builder, i, TSR_AREA_INPUT, r->dtype);
         call.output = add_operand(builder, i, TSR_AREA_OUTPUT, r->dtype);
-        call.input.unused = r->kind == TSR_BROADCAST && r->peer != group->rank;
+        call.input.unused = !r->lengths[TSR_AREA_INPUT];
+        call.output.unused = !r->lengths[TSR_AREA_OUTPUT];
         if (r->kind == TSR_ALL_TO_ALL && r->in_place)
             stage_input(builder, &call);
         tsri_builder_add_calls(builder, &call, 1);

@@ -18,7 +18,9 @@ static bool on_host(void *user, const tsr_call *call)
                                     .collective = (collective_),                                   \
                                     .list_steps = (steps_),                                        \
                                     __VA_ARGS__}
-#define REDUCES(collective) ((collective) == TSR_REDUCE_SCATTER || (collective) == TSR_ALL_REDUCE)
+#define REDUCES(collective)                                                                        \
+    ((collective) == TSR_REDUCE_SCATTER || (collective) == TSR_ALL_REDUCE ||                       \
+     (collective) == TSR_REDUCE)
 
 /* What every collective has. `packets` is another name for `one_shot` on the host. */
 #define COMMON(collective)                                                                         \
@@ -37,6 +39,9 @@ static const tsri_algorithm_entry built_ins[] = {
     COMMON(TSR_ALL_REDUCE),
     COMMON(TSR_ALL_TO_ALL),
     COMMON(TSR_BROADCAST),
+    COMMON(TSR_REDUCE),
+    COMMON(TSR_GATHER),
+    COMMON(TSR_SCATTER),
     {ALGORITHM("native", TSR_ALL_GATHER, NULL, .regroups = 0)},
     {ALGORITHM("native", TSR_REDUCE_SCATTER, NULL, .regroups = 1), .averages = true},
     {ALGORITHM("native", TSR_ALL_REDUCE, NULL, .regroups = 1), .averages = true},
@@ -44,6 +49,10 @@ static const tsri_algorithm_entry built_ins[] = {
     {ALGORITHM("two_phase", TSR_BROADCAST, tsri_two_phase_steps, .regroups = 0)},
     {ALGORITHM("native", TSR_ALL_TO_ALL, NULL, .regroups = 0)},
     {ALGORITHM("native", TSR_BROADCAST, NULL, .regroups = 0)},
+    {ALGORITHM("native", TSR_REDUCE, NULL, .regroups = 1), .averages = true},
+    {ALGORITHM("two_phase", TSR_REDUCE, tsri_two_phase_steps, .regroups = 0)},
+    {ALGORITHM("native", TSR_GATHER, NULL, .regroups = 0)},
+    {ALGORITHM("native", TSR_SCATTER, NULL, .regroups = 0)},
 };
 
 /* The collective's next algorithm; its first if `algorithm` is NULL. */

@@ -34,29 +34,48 @@ const char *tsri_request_name(const tsri_request *request)
     return kind_name(request->kind);
 }
 
-tsri_trace_op tsri_request_trace_op(const tsri_request *request)
+static int64_t total_count(const tsr_group *group, const tsri_request *request, int list)
+{
+    if (!request->uneven)
+        return request->count * group->size;
+    const int64_t *counts = group->calls.key.counts + request->first_count;
+    int64_t total = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        total += counts[list * group->size + rank];
+    return total;
+}
+
+tsri_trace_collective tsri_request_trace(const tsr_group *group, const tsri_request *request)
 {
     static const tsri_trace_op ops[] = {TSRI_TRACE_ALL_GATHER, TSRI_TRACE_REDUCE_SCATTER,
                                         TSRI_TRACE_ALL_REDUCE, TSRI_TRACE_ALL_TO_ALL,
-                                        TSRI_TRACE_BROADCAST,  TSRI_TRACE_SEND,
-                                        TSRI_TRACE_RECEIVE};
-    return ops[request->kind];
+                                        TSRI_TRACE_BROADCAST,  TSRI_TRACE_REDUCE,
+                                        TSRI_TRACE_GATHER,     TSRI_TRACE_SCATTER};
+    int64_t lengths[] = {request->lengths[TSR_AREA_INPUT], request->lengths[TSR_AREA_OUTPUT]};
+    for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++)
+        if (tsri_area_is_rooted(request->kind, area))
+            lengths[area] = tsri_collective_is_whole(request->kind)
+                                ? request->count
+                                : total_count(group, request, 0);
+    return (tsri_trace_collective){ops[request->kind], request->dtype, request->dtype,
+                                   lengths[TSR_AREA_INPUT], lengths[TSR_AREA_OUTPUT]};
 }
 
 tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
                              const int64_t *counts, tsr_call *call)
 {
     /* A transfer has one buffer, as a broadcast has. */
-    *call = (tsr_call){.collective = (tsr_collective)TSRI_MIN(request->kind, TSR_BROADCAST),
-                       .dtype = request->dtype,
-                       .op = request->op,
-                       .memory = request->memory,
-                       .rank = group->rank,
-                       .size = group->size,
-                       .root = (int)request->peer,
-                       .node_count = group->node_count,
-                       .nodes = group->nodes,
-                       .reproducible = request->reproducible};
+    *call =
+        (tsr_call){.collective = tsri_request_is_transfer(request) ? TSR_BROADCAST : request->kind,
+                   .dtype = request->dtype,
+                   .op = request->op,
+                   .memory = request->memory,
+                   .rank = group->rank,
+                   .size = group->size,
+                   .root = (int)request->peer,
+                   .node_count = group->node_count,
+                   .nodes = group->nodes,
+                   .reproducible = request->reproducible};
     counts = request->uneven ? counts + request->first_count : NULL;
     return tsri_call_cut(call, request->count, counts,
                          tsri_request_is_ragged(request) ? counts + group->size : NULL,
@@ -83,7 +102,7 @@ static tsr_status check_values(const tsr_group *group, const arguments *a,
         return tsri_fail(TSR_ERR_INVALID, "give both counts and receive_counts, or neither");
     if (a->kind != TSR_ALL_TO_ALL && opts->receive_counts)
         return tsri_fail(TSR_ERR_INVALID, "only an all-to-all takes receive_counts");
-    if (opts->counts && (a->kind == TSR_ALL_REDUCE || a->kind >= TSR_BROADCAST))
+    if (opts->counts && (tsri_collective_is_whole((tsr_collective)a->kind) || a->kind >= TSRI_SEND))
         return tsri_fail(TSR_ERR_INVALID, "it has no blocks, so it takes no counts");
     if (opts->receive_counts && opts->counts[group->rank] != opts->receive_counts[group->rank])
         return tsri_fail(TSR_ERR_INVALID,
@@ -282,6 +301,25 @@ tsr_status tsr_broadcast(tsr_group *group, const void *input, void *output, int6
                          tsr_dtype dtype, int root, const tsr_collective_opts *opts)
 {
     return submit(group, (arguments){TSR_BROADCAST, input, output, count, dtype, TSR_SUM, root},
+                  opts);
+}
+
+tsr_status tsr_reduce(tsr_group *group, const void *input, void *output, int64_t count,
+                      tsr_dtype dtype, tsr_op op, int root, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_REDUCE, input, output, count, dtype, op, root}, opts);
+}
+
+tsr_status tsr_gather(tsr_group *group, const void *input, void *output, int64_t count,
+                      tsr_dtype dtype, int root, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_GATHER, input, output, count, dtype, TSR_SUM, root}, opts);
+}
+
+tsr_status tsr_scatter(tsr_group *group, const void *input, void *output, int64_t count,
+                       tsr_dtype dtype, int root, const tsr_collective_opts *opts)
+{
+    return submit(group, (arguments){TSR_SCATTER, input, output, count, dtype, TSR_SUM, root},
                   opts);
 }
 

@@ -52,17 +52,20 @@ static bool accepts(void *user, const tsr_call *call)
     return call->size == ((const schedule *)user)->size && !call->uneven;
 }
 
-/* A block's chunks have `length` elements, but the last are short or empty. A broadcast is
- * written for root 0, and turned to suit any other. */
+/* A block's chunks have `length` elements, but the last are short or empty. A collective with a
+ * root is written for root 0. Its ranks and blocks are turned to suit any other. */
 static tsr_place locate(const schedule *s, const tsr_call *call, tsr_place place, int64_t block,
                         int64_t length)
 {
+    bool turns = tsri_area_is_rooted(call->collective, place.area) &&
+                 !tsri_collective_is_whole(call->collective);
+    int64_t index = turns ? (place.at / s->chunks + call->root) % s->size : place.at / s->chunks;
     if (place.area == TSR_AREA_PEER)
         place.at = (place.at + call->root) % s->size;
     else if (place.area == TSR_AREA_SCRATCH)
         place.at *= length;
     else
-        place.at = place.at / s->chunks * block + place.at % s->chunks * length;
+        place.at = index * block + place.at % s->chunks * length;
     return place;
 }
 
@@ -235,11 +238,14 @@ static void note_chunk(void *user, int rank, size_t step, int64_t origin)
 
 /* Checks the call with one element to a chunk. That holds for any count, so long as no chunk is
  * ever put in the place of a shorter one. */
-static tsr_status prove(schedule *s, tsr_algorithm *algorithm)
+static tsr_status prove(schedule *s, tsri_algorithm_entry *parsed)
 {
+    tsr_algorithm *algorithm = &parsed->algorithm;
     tsri_proof proof = {.observe = note_chunk, .user = s};
     TSRI_TRY(tsri_check_even(algorithm, s->size, NULL, s->chunks, 0, &proof));
-    algorithm->regroups = proof.regroups;
+    /* Turning a reduce to another root changes the order of its terms, but not their weights. */
+    algorithm->regroups = proof.regroups || algorithm->collective == TSR_REDUCE;
+    parsed->averages = !proof.regroups;
     for (int rank = 0; rank < s->size; rank++) {
         for (size_t i = s->firsts[rank]; i < s->firsts[rank + 1]; i++) {
             const entry *e = &s->entries[i];
@@ -285,7 +291,7 @@ tsr_status tsri_algorithm_parse(const char *text, size_t bytes, const char *file
                                      .release = destroy_schedule};
     tsr_status status = read_schedule(&root, s, &parsed->algorithm);
     if (status == TSR_OK)
-        status = blame(file, prove(s, &parsed->algorithm));
+        status = blame(file, prove(s, parsed));
     if (status == TSR_OK)
         parsed->version = hash_schedule(s);
     else

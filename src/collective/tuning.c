@@ -122,7 +122,7 @@ static tsr_status read_topology(const tsri_json *entry, const char *own, tsri_tu
     tsri_tuning_rule rule = {.topology = tuning->topology_count};
     TSRI_TRY(tsri_json_members(entry, KEY_COUNT, keys, values));
     TSRI_TRY(add_topology(&values[TOPOLOGY], tuning));
-    for (; rule.collective <= TSR_BROADCAST; rule.collective++)
+    for (; (int)rule.collective < TSRI_COLLECTIVE_END; rule.collective++)
         if (values[rule.collective].kind != TSRI_JSON_ABSENT)
             TSRI_TRY(read_rules(&values[rule.collective], rule, tuning));
 

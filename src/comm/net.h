@@ -12,12 +12,16 @@ typedef enum tsri_native_kind {
     TSRI_NATIVE_REDUCE_SCATTER,
     TSRI_NATIVE_ALL_REDUCE,
     TSRI_NATIVE_ALL_TO_ALL,
-    TSRI_NATIVE_BROADCAST
+    TSRI_NATIVE_BROADCAST,
+    TSRI_NATIVE_REDUCE,
+    TSRI_NATIVE_GATHER,
+    TSRI_NATIVE_SCATTER
 } tsri_native_kind;
 
 static inline bool tsri_native_reduces(tsri_native_kind kind)
 {
-    return kind == TSRI_NATIVE_REDUCE_SCATTER || kind == TSRI_NATIVE_ALL_REDUCE;
+    return kind == TSRI_NATIVE_REDUCE_SCATTER || kind == TSRI_NATIVE_ALL_REDUCE ||
+           kind == TSRI_NATIVE_REDUCE;
 }
 
 /* One such collective, apart from its buffers. */

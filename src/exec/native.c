@@ -233,7 +233,7 @@ static tsr_status launch(const tsri_run *run, const tsri_native_call *call)
     for (; call && status == TSR_OK; call = call->next) {
         char *input = address(run, call, &call->input);
         char *output = address(run, call, &call->output);
-        /* A broadcast is in place on a rank that only sends or only receives. */
+        /* A rank that only sends or only receives gives its buffer twice: a net may check both. */
         status = net->native->post(user, &call->args, call->input.unused ? output : input,
                                    call->output.unused ? input : output);
     }

@@ -110,8 +110,8 @@ typedef struct tsri_operand {
     const int64_t *blocks;
     int block_count;
     tsr_dtype dtype; /* Of the buffer. */
-    bool unused;     /* This rank has none, which only a broadcast allows. `blocks` is NULL. */
-    bool aliased;    /* An input that the output overwrites, so it is staged. */
+    bool unused;  /* This rank has none, which only a call with a root allows. `blocks` is NULL. */
+    bool aliased; /* An input that the output overwrites, so it is staged. */
     bool contiguous; /* Set by the builder: the buffer holds the blocks just as they travel. */
     bool nested;     /* Set by the builder: it is staged in this rank's block of the other. */
 } tsri_operand;

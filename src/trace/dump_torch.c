@@ -99,10 +99,12 @@ static const char *recast_collective(tsri_trace_entry *entry)
         entry->input_dtype = entry->output_dtype = TSR_U8;
         return "all_reduce_barrier";
     case TSRI_TRACE_ALL_GATHER:
+    case TSRI_TRACE_GATHER:
         entry->input_count = tsri_ceil_div(entry->output_count, size);
         entry->output_count = entry->input_count * size;
         break;
     case TSRI_TRACE_REDUCE_SCATTER:
+    case TSRI_TRACE_SCATTER:
         entry->output_count = tsri_ceil_div(entry->input_count, size);
         entry->input_count = entry->output_count * size;
         break;

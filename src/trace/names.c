@@ -5,11 +5,19 @@
 const char *tsri_trace_op_name(tsri_trace_op op)
 {
     static const char *const names[TSRI_TRACE_OP_END] = {
-        [TSRI_TRACE_AGREE] = "agreement",       [TSRI_TRACE_BARRIER] = "barrier",
-        [TSRI_TRACE_ALL_GATHER] = "all_gather", [TSRI_TRACE_REDUCE_SCATTER] = "reduce_scatter",
-        [TSRI_TRACE_ALL_REDUCE] = "all_reduce", [TSRI_TRACE_ALL_TO_ALL] = "all_to_all",
-        [TSRI_TRACE_BROADCAST] = "broadcast",   [TSRI_TRACE_SEND] = "send",
-        [TSRI_TRACE_RECEIVE] = "recv",          [TSRI_TRACE_COALESCED] = "coalesced",
+        [TSRI_TRACE_AGREE] = "agreement",
+        [TSRI_TRACE_BARRIER] = "barrier",
+        [TSRI_TRACE_ALL_GATHER] = "all_gather",
+        [TSRI_TRACE_REDUCE_SCATTER] = "reduce_scatter",
+        [TSRI_TRACE_ALL_REDUCE] = "all_reduce",
+        [TSRI_TRACE_ALL_TO_ALL] = "all_to_all",
+        [TSRI_TRACE_BROADCAST] = "broadcast",
+        [TSRI_TRACE_REDUCE] = "reduce",
+        [TSRI_TRACE_GATHER] = "gather",
+        [TSRI_TRACE_SCATTER] = "scatter",
+        [TSRI_TRACE_SEND] = "send",
+        [TSRI_TRACE_RECEIVE] = "recv",
+        [TSRI_TRACE_COALESCED] = "coalesced",
     };
     return names[op];
 }

@@ -50,6 +50,7 @@ tsri_payload tsri_entry_payload(const tsri_trace_entry *entry)
         return (tsri_payload){-1, entry->input_dtype};
     case TSRI_TRACE_ALL_GATHER:
     case TSRI_TRACE_BROADCAST:
+    case TSRI_TRACE_GATHER:
         return (tsri_payload){entry->output_count, entry->output_dtype};
     default:
         return (tsri_payload){entry->input_count, entry->input_dtype};

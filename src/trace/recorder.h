@@ -23,6 +23,9 @@ typedef enum tsri_trace_op {
     TSRI_TRACE_ALL_REDUCE,
     TSRI_TRACE_ALL_TO_ALL,
     TSRI_TRACE_BROADCAST,
+    TSRI_TRACE_REDUCE,
+    TSRI_TRACE_GATHER,
+    TSRI_TRACE_SCATTER,
     /* The rest are not collectives. */
     TSRI_TRACE_SEND,
     TSRI_TRACE_RECEIVE,

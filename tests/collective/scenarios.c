@@ -36,7 +36,23 @@ typedef struct attempt {
 
 static bool reduces(tsr_collective collective)
 {
-    return collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_REDUCE;
+    return collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_REDUCE ||
+           collective == TSR_REDUCE;
+}
+
+static bool is_whole(tsr_collective collective)
+{
+    return collective == TSR_ALL_REDUCE || collective == TSR_BROADCAST || collective == TSR_REDUCE;
+}
+
+static bool gathers(tsr_collective collective)
+{
+    return collective == TSR_ALL_GATHER || collective == TSR_GATHER;
+}
+
+static bool scatters(tsr_collective collective)
+{
+    return collective == TSR_REDUCE_SCATTER || collective == TSR_SCATTER;
 }
 
 static int root_of(const attempt *a)
@@ -44,9 +60,15 @@ static int root_of(const attempt *a)
     return (int)(a->trial.count % a->size);
 }
 
+static bool has_output(const attempt *a)
+{
+    return (a->trial.collective != TSR_REDUCE && a->trial.collective != TSR_GATHER) ||
+           a->rank == root_of(a);
+}
+
 static int64_t block_length(const attempt *a, int from, int to)
 {
-    int key = a->trial.collective == TSR_ALL_GATHER   ? from
+    int key = gathers(a->trial.collective)            ? from
               : a->trial.collective == TSR_ALL_TO_ALL ? from * 3 + to
                                                       : to;
     return a->trial.uneven ? (key + 2) % 5 * a->trial.count / 2 : a->trial.count;
@@ -64,17 +86,17 @@ static int64_t block_start(const attempt *a, int from, int to)
 static void lay_out(attempt *a)
 {
     tsr_collective collective = a->trial.collective;
-    bool gathers = collective == TSR_ALL_GATHER;
-    bool deals = collective == TSR_REDUCE_SCATTER || collective == TSR_ALL_TO_ALL;
+    bool joins = gathers(collective);
+    bool deals = scatters(collective) || collective == TSR_ALL_TO_ALL;
     int64_t received = 0;
-    int64_t shifts[2] = {0, collective == TSR_REDUCE_SCATTER ? block_start(a, 0, a->rank) : 0};
+    int64_t shifts[2] = {0, scatters(collective) ? block_start(a, 0, a->rank) : 0};
     for (int rank = 0; rank < a->size; rank++) {
-        shifts[0] = gathers && rank == a->rank ? received : shifts[0];
+        shifts[0] = joins && rank == a->rank ? received : shifts[0];
         received += a->counts[1][rank] = block_length(a, rank, a->rank);
-        a->counts[0][rank] = gathers ? a->counts[1][rank] : block_length(a, a->rank, rank);
+        a->counts[0][rank] = joins ? a->counts[1][rank] : block_length(a, a->rank, rank);
     }
     a->lengths[0] = deals ? block_start(a, a->rank, a->size) : a->counts[0][a->rank];
-    a->lengths[1] = gathers || collective == TSR_ALL_TO_ALL ? received : a->counts[0][a->rank];
+    a->lengths[1] = joins || collective == TSR_ALL_TO_ALL ? received : a->counts[0][a->rank];
     size_t size = tsr_dtype_size(a->trial.dtype);
     size_t room = (size_t)TSRI_MAX(a->lengths[0], a->lengths[1]) * size + MARGIN;
     for (size_t i = 0; i < 2; i++)
@@ -115,6 +137,12 @@ static tsr_status start(const trial_rank *rank, tsr_group *group, attempt *a)
         return tsr_all_reduce(group, input, output, t->count, t->dtype, t->op, &opts);
     case TSR_ALL_TO_ALL:
         return tsr_all_to_all(group, input, output, t->count, t->dtype, &opts);
+    case TSR_REDUCE:
+        return tsr_reduce(group, input, output, t->count, t->dtype, t->op, root_of(a), &opts);
+    case TSR_GATHER:
+        return tsr_gather(group, input, output, t->count, t->dtype, root_of(a), &opts);
+    case TSR_SCATTER:
+        return tsr_scatter(group, input, output, t->count, t->dtype, root_of(a), &opts);
     default:
         return tsr_broadcast(group, input, output, t->count, t->dtype, root_of(a), &opts);
     }
@@ -124,12 +152,12 @@ static tsr_status verify(const trial_rank *rank, attempt *a)
 {
     const collective_trial *t = &a->trial;
     size_t size = tsr_dtype_size(t->dtype);
-    bool joins = t->collective == TSR_ALL_GATHER || t->collective == TSR_ALL_TO_ALL;
-    bool deals = t->collective == TSR_REDUCE_SCATTER || t->collective == TSR_ALL_TO_ALL;
+    bool joins = gathers(t->collective) || t->collective == TSR_ALL_TO_ALL;
+    bool deals = scatters(t->collective) || t->collective == TSR_ALL_TO_ALL;
     rank->memory->copy(a->after, a->data, a->bytes);
     const char *output = a->after + a->starts[1];
     int64_t wrong = 0;
-    for (int from = 0; from < (joins ? a->size : 1); from++) {
+    for (int from = 0; has_output(a) && from < (joins ? a->size : 1); from++) {
         pattern wanted;
         if (reduces(t->collective))
             TSRI_TRY(pattern_of_total((pattern_spec){t->dtype, t->op, a->size, false}, &wanted));
@@ -140,7 +168,8 @@ static tsr_status verify(const trial_rank *rank, attempt *a)
                                      a->counts[1][from], output);
         output += (size_t)a->counts[1][from] * size;
     }
-    memcpy(a->after + a->starts[1], a->before + a->starts[1], (size_t)a->lengths[1] * size);
+    if (has_output(a))
+        memcpy(a->after + a->starts[1], a->before + a->starts[1], (size_t)a->lengths[1] * size);
     if (wrong || memcmp(a->after, a->before, a->bytes) != 0)
         return tsri_fail(TSR_ERR_SYSTEM,
                          "%s by %s on rank %d of %d, %s of %lld %s, uneven %d, in place %d: %lld "
@@ -213,7 +242,7 @@ static tsr_status try_one(const trial_rank *rank, tsr_group *group, collective_t
 
 static tsr_status try_algorithm(const trial_rank *rank, tsr_group *group, const tsr_algorithm *a)
 {
-    bool whole = a->collective == TSR_ALL_REDUCE || a->collective == TSR_BROADCAST;
+    bool whole = is_whole(a->collective);
     int size = tsr_group_size(group);
     const collective_trial trials[] = {
         {a->collective, a->name, TSR_F32, TSR_SUM, 5, false, false},
@@ -248,15 +277,19 @@ tsr_status try_every_type(const trial_rank *rank)
     TSRI_TRY(find_group(rank->context, TSRI_MIN(tsr_context_size(rank->context), 4), &group));
     for (tsr_dtype dtype = TSR_BOOL; group && tsr_dtype_size(dtype); dtype++) {
         TSRI_TRY(try_one(rank, group, (collective_trial){TSR_ALL_GATHER, NULL, dtype, .count = 7}));
+        TSRI_TRY(try_one(rank, group, (collective_trial){TSR_GATHER, NULL, dtype, .count = 5}));
+        TSRI_TRY(try_one(rank, group, (collective_trial){TSR_SCATTER, NULL, dtype, .count = 6}));
         for (tsr_op op = TSR_SUM; tsr_op_name(op); op++) {
             bool defined = op == TSR_AVG
                                ? tsri_dtype_is_inexact(dtype)
                                : (op != TSR_MAX && op != TSR_MIN) || !tsri_dtype_is_complex(dtype);
             const char *algorithm = algorithms[(dtype + op) % TSRI_COUNT(algorithms)];
-            if (defined && !tsri_dtype_is_copy_only(dtype))
-                TSRI_TRY(
-                    try_one(rank, group,
-                            (collective_trial){TSR_ALL_REDUCE, algorithm, dtype, op, .count = 67}));
+            if (!defined || tsri_dtype_is_copy_only(dtype))
+                continue;
+            collective_trial trial = {TSR_ALL_REDUCE, algorithm, dtype, op, .count = 67};
+            TSRI_TRY(try_one(rank, group, trial));
+            trial.collective = TSR_REDUCE;
+            TSRI_TRY(try_one(rank, group, trial));
         }
     }
     return TSR_OK;
@@ -311,7 +344,7 @@ static collective_trial draw_trial(uint64_t *seed, tsr_collective collective, co
     static const tsr_dtype dtypes[] = {TSR_U8, TSR_F8E5M2, TSR_BF16, TSR_F32, TSR_I64, TSR_F64};
     static const tsr_op ops[] = {TSR_SUM, TSR_SUM, TSR_PROD, TSR_MIN, TSR_ANY};
     static const int most_counts[] = {2, 10, 10, 300, 5000, 70000};
-    bool whole = collective == TSR_ALL_REDUCE || collective == TSR_BROADCAST;
+    bool whole = is_whole(collective);
     collective_trial t = {.collective = collective, .algorithm = algorithm};
     t.dtype = dtypes[random_below(seed, TSRI_COUNT(dtypes))];
     t.op = reduces(collective) ? ops[random_below(seed, TSRI_COUNT(ops))] : TSR_SUM;
@@ -339,7 +372,7 @@ static tsr_status try_random_batches(const trial_rank *rank, uint64_t seed, int 
         for (int i = 0; i < length; i++) {
             if (i == 0 ||
                 random_below(&seed, 3) == 0) { /* Otherwise it shares the last one's messages. */
-                collective = (tsr_collective)random_below(&seed, TSR_BROADCAST + 1);
+                collective = (tsr_collective)random_below(&seed, TSR_SCATTER + 1);
                 algorithm = algorithms[random_below(&seed, TSRI_COUNT(algorithms))];
             }
             batch[i] = draw_trial(&seed, collective, algorithm);
@@ -362,6 +395,10 @@ tsr_status try_coalescing_and_transfers(const trial_rank *rank)
         {TSR_ALL_TO_ALL, NULL, TSR_I16, TSR_SUM, 77, true, false},
         {TSR_BROADCAST, "ring", TSR_F32, TSR_SUM, 70000, false, true},
         {TSR_BROADCAST, "ring", TSR_BOOL, TSR_SUM, 9, false, false},
+        {TSR_REDUCE, NULL, TSR_BF16, TSR_AVG, 41, false, true},
+        {TSR_REDUCE, NULL, TSR_F32, TSR_SUM, 42, false, false},
+        {TSR_GATHER, "two_level", TSR_I16, TSR_SUM, 13, true, true},
+        {TSR_SCATTER, "two_level", TSR_F64, TSR_SUM, 14, true, true},
     };
     tsr_group *group;
     TSRI_TRY(

@@ -26,6 +26,9 @@ typedef struct emu_counters {
     uint64_t nccl_all_reduces;
     uint64_t nccl_all_to_alls;
     uint64_t nccl_broadcasts;
+    uint64_t nccl_reduces;
+    uint64_t nccl_gathers;
+    uint64_t nccl_scatters;
     uint64_t nccl_sent_bytes;        /* To other ranks. README.md gives a collective's share. */
     uint64_t nccl_received_bytes;    /* From other ranks. */
     uint64_t nccl_largest_send_comm; /* The most ranks in a communicator given to ncclSend(). */

@@ -18,8 +18,11 @@ enum class Call {
     broadcast,
     all_gather,
     all_to_all,
+    gather,
+    scatter,
     reduce_scatter,
-    all_reduce
+    all_reduce,
+    reduce
 };
 
 /* What both ends of a transfer must agree on. */

@@ -37,6 +37,21 @@ void count_operation(const Operation &operation)
     case Call::all_to_all:
         counters.nccl_all_to_alls++;
         break;
+    case Call::gather:
+        counters.nccl_gathers++;
+        sent = is_own ? 0 : bytes;
+        received = is_own ? received : 0;
+        break;
+    case Call::scatter:
+        counters.nccl_scatters++;
+        sent = is_own ? sent : 0;
+        received = is_own ? 0 : bytes;
+        break;
+    case Call::reduce:
+        counters.nccl_reduces++;
+        sent = is_own ? 0 : bytes;
+        received = is_own && ranks > 1 ? bytes : 0;
+        break;
     case Call::reduce_scatter:
         counters.nccl_reduce_scatters++;
         break;

@@ -31,20 +31,26 @@ ncclResult_t check_buffers(const Operation &operation)
     const char *output = static_cast<const char *>(operation.output);
     size_t part = operation.signature.count * type_size(type);
     bool exchanges = call == Call::all_to_all;
-    size_t input_bytes = exchanges || call == Call::reduce_scatter ? part * comm.size : part;
-    size_t output_bytes = exchanges || call == Call::all_gather ? part * comm.size : part;
-    bool reads = call == Call::broadcast ? comm.rank == operation.peer : call != Call::receive;
+    bool gathers = call == Call::all_gather || call == Call::gather;
+    bool scatters = call == Call::reduce_scatter || call == Call::scatter;
+    size_t input_bytes = exchanges || scatters ? part * comm.size : part;
+    size_t output_bytes = exchanges || gathers ? part * comm.size : part;
+    bool is_root = comm.rank == operation.peer;
+    bool reads = call == Call::broadcast || call == Call::scatter ? is_root : call != Call::receive;
+    bool writes = call == Call::reduce || call == Call::gather ? is_root : call != Call::send;
     if ((reads && !device_can_reach(comm.device, input, input_bytes)) ||
-        (call != Call::send && !device_can_reach(comm.device, output, output_bytes)))
+        (writes && !device_can_reach(comm.device, output, output_bytes)))
         return nccl_fail(ncclInvalidArgument, "a buffer is beyond device %d's reach", comm.device);
     if (!is_collective(operation) || !reads)
         return ncclSuccess;
-    uintptr_t addresses = reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output);
+    uintptr_t addresses =
+        reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(writes ? output : input);
     if (call >= Call::reduce_scatter && addresses % type_size(type) != 0)
         return nccl_fail(ncclInvalidArgument, "a reduction's buffer is misaligned");
-    bool in_place = input + (call == Call::reduce_scatter ? part * comm.rank : 0) ==
-                    output + (call == Call::all_gather ? part * comm.rank : 0);
-    if ((exchanges || !in_place) && input < output + output_bytes && output < input + input_bytes)
+    bool in_place =
+        input + (scatters ? part * comm.rank : 0) == output + (gathers ? part * comm.rank : 0);
+    if (writes && (exchanges || !in_place) && input < output + output_bytes &&
+        output < input + input_bytes)
         return nccl_fail(ncclInvalidArgument, "the buffers overlap, but not in place");
     return ncclSuccess;
 }
@@ -193,17 +199,27 @@ ncclResult_t add_to_group(const Comm &comm)
     return open_group.depth > 0 ? ncclSuccess : finish_group();
 }
 
-/* To NCCL an all-to-all is a send and a receive with every rank. */
-void add_all_to_all(const Operation &whole)
+/* To NCCL an all-to-all, a gather or a scatter is a send and a receive for each block. */
+void add_transfers(const Operation &whole)
 {
+    bool gathers = whole.signature.call == Call::gather;
+    bool scatters = whole.signature.call == Call::scatter;
+    auto has_block = [&](int from, int to) {
+        return (!gathers || to == whole.peer) && (!scatters || from == whole.peer);
+    };
+    int own = whole.comm->rank;
     size_t bytes = whole.signature.count * type_size(whole.signature.type);
     for (int peer = 0; peer < whole.comm->size; peer++) {
         Operation part = whole;
         part.peer = peer;
-        part.input = static_cast<const char *>(whole.input) + peer * bytes;
-        part.output = static_cast<char *>(whole.output) + peer * bytes;
-        for (Call call : {Call::send, Call::receive}) {
-            part.signature.call = call;
+        if (has_block(own, peer)) {
+            part.signature.call = Call::send;
+            part.input = static_cast<const char *>(whole.input) + (gathers ? 0 : peer * bytes);
+            open_group.operations.push_back(part);
+        }
+        if (has_block(peer, own)) {
+            part.signature.call = Call::receive;
+            part.output = static_cast<char *>(whole.output) + (scatters ? 0 : peer * bytes);
             open_group.operations.push_back(part);
         }
     }
@@ -218,8 +234,9 @@ ncclResult_t issue(const char *function, ncclComm_t comm, Operation operation)
         if (is_collective(operation) && operation.signature.count == 0)
             return ncclSuccess;
         count_operation(operation);
-        if (operation.signature.call == Call::all_to_all)
-            add_all_to_all(operation);
+        Call call = operation.signature.call;
+        if (call == Call::all_to_all || call == Call::gather || call == Call::scatter)
+            add_transfers(operation);
         else
             open_group.operations.push_back(operation);
         return add_to_group(operation.comm);
@@ -307,7 +324,30 @@ ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
     Signature signature = {Call::all_to_all, count, datatype, ncclSum};
     return issue(__func__, comm, {signature, sendbuff, recvbuff, 0, nullptr, stream});
 }
+
+ncclResult_t ncclGather(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                        int root, ncclComm_t comm, cudaStream_t stream)
+{
+    require_version(__func__, NCCL_VERSION(2, 28, 0));
+    Signature signature = {Call::gather, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, root, nullptr, stream});
+}
+
+ncclResult_t ncclScatter(const void *sendbuff, void *recvbuff, size_t count,
+                         ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
+{
+    require_version(__func__, NCCL_VERSION(2, 28, 0));
+    Signature signature = {Call::scatter, count, datatype, ncclSum};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, root, nullptr, stream});
+}
 #endif
+
+ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
+{
+    Signature signature = {Call::reduce, count, datatype, op};
+    return issue(__func__, comm, {signature, sendbuff, recvbuff, root, nullptr, stream});
+}
 
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,

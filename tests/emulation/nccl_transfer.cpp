@@ -35,6 +35,11 @@ struct Transfer {
     }
 };
 
+bool has_output(const Operation &operation)
+{
+    return operation.signature.call != Call::reduce || operation.comm->rank == operation.peer;
+}
+
 /* A collective is a transfer with every rank, itself included. A reduction's go to `terms`. */
 void expand(const Operation &operation, char *terms, std::vector<Transfer> &transfers)
 {
@@ -56,8 +61,10 @@ void expand(const Operation &operation, char *terms, std::vector<Transfer> &tran
     }
     for (int peer = 0; peer < operation.comm->size; peer++) {
         char *part = call == Call::reduce_scatter ? input + peer * bytes : input;
-        transfers.push_back({&operation, peer, true, part, bytes});
-        transfers.push_back({&operation, peer, false, output + peer * bytes, bytes});
+        if (call != Call::reduce || peer == operation.peer)
+            transfers.push_back({&operation, peer, true, part, bytes});
+        if (has_output(operation))
+            transfers.push_back({&operation, peer, false, output + peer * bytes, bytes});
     }
 }
 
@@ -146,7 +153,8 @@ struct NcclKernel {
         start_ns = now_ns();
         for (const Operation &each : operations) {
             size_t bytes = each.signature.count * type_size(each.signature.type) * each.comm->size;
-            terms.emplace_back(each.signature.call >= Call::reduce_scatter ? bytes : 0);
+            terms.emplace_back(
+                each.signature.call >= Call::reduce_scatter && has_output(each) ? bytes : 0);
             expand(each, terms.back().empty() ? nullptr : terms.back().data(), transfers);
         }
         for (Transfer &transfer : transfers)
@@ -207,7 +215,7 @@ struct NcclKernel {
             return Step::advanced;
         for (size_t i = 0; i < operations.size(); i++) {
             const Operation &each = operations[i];
-            int first = each.signature.call == Call::reduce_scatter ? comm().rank + 1 : 1;
+            int first = each.signature.call == Call::all_reduce ? 1 : comm().rank + 1;
             if (!terms[i].empty())
                 reduce_as_nccl(each.signature, terms[i].data(), comm().size, first,
                                static_cast<char *>(each.output));

@@ -68,6 +68,7 @@ static tsr_status call_mpi(const rig *r)
         return tsr_fail(TSR_ERR_UNSUPPORTED, "MPI cannot count %lld elements", (long long)length);
     const int count = (int)length;
     const void *input = r->in_place ? MPI_IN_PLACE : r->input;
+    const bool root_in_place = r->in_place && r->ranks->rank == 0;
     MPI_Comm world = MPI_COMM_WORLD;
     if (r->collective == TSR_ALL_GATHER) {
         MPI_Allgather(input, count, type, r->output, count, type, world);
@@ -78,6 +79,15 @@ static tsr_status call_mpi(const rig *r)
         MPI_Allreduce(input, r->output, count, type, mpi_op(r->op), world);
     } else if (r->collective == TSR_ALL_TO_ALL) {
         MPI_Alltoall(input, count, type, r->output, count, type, world);
+    } else if (r->collective == TSR_REDUCE) {
+        MPI_Reduce(root_in_place ? MPI_IN_PLACE : r->input, r->output, count, type, mpi_op(r->op),
+                   0, world);
+    } else if (r->collective == TSR_GATHER) {
+        MPI_Gather(root_in_place ? MPI_IN_PLACE : r->input, count, type, r->output, count, type, 0,
+                   world);
+    } else if (r->collective == TSR_SCATTER) {
+        MPI_Scatter(r->input, count, type, root_in_place ? MPI_IN_PLACE : r->output, count, type, 0,
+                    world);
     } else {
         if (!r->in_place && r->ranks->rank == 0)
             memcpy(r->output, r->input, r->bytes);

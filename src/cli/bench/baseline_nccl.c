@@ -25,13 +25,22 @@ static ncclDataType_t nccl_type(tsr_dtype dtype)
     return ncclNumTypes;
 }
 
-static tsr_status all_to_all(const rig *r, size_t block)
+/* Whether a block goes from one rank to another in an all-to-all, a gather or a scatter. */
+static bool has_block(const rig *r, int from, int to)
+{
+    return (r->collective != TSR_GATHER || to == 0) && (r->collective != TSR_SCATTER || from == 0);
+}
+
+/* These three are calls of their own only from NCCL 2.28, which makes the same transfers. */
+static tsr_status exchange_blocks(const rig *r, size_t block)
 {
     ncclResult_t result = ncclGroupStart();
     for (int peer = 0; result == ncclSuccess && peer < r->ranks->size; peer++) {
         const size_t at = (size_t)peer * block;
-        result = ncclSend((char *)r->input + at, block, ncclUint8, peer, r->baseline_state, NULL);
-        if (result == ncclSuccess)
+        if (has_block(r, r->ranks->rank, peer))
+            result =
+                ncclSend((char *)r->input + at, block, ncclUint8, peer, r->baseline_state, NULL);
+        if (result == ncclSuccess && has_block(r, peer, r->ranks->rank))
             result =
                 ncclRecv((char *)r->output + at, block, ncclUint8, peer, r->baseline_state, NULL);
     }
@@ -54,8 +63,11 @@ static tsr_status call_nccl(const rig *r)
     case TSR_ALL_REDUCE:
         return check(
             ncclAllReduce(r->input, r->output, count, nccl_type(r->dtype), ops[r->op], comm, NULL));
+    case TSR_REDUCE:
+        return check(
+            ncclReduce(r->input, r->output, count, nccl_type(r->dtype), ops[r->op], 0, comm, NULL));
     default:
-        return all_to_all(r, block);
+        return exchange_blocks(r, block);
     }
 }
 

@@ -64,9 +64,11 @@ static const flag flags[] = {
 };
 
 static const char usage[] =
-    "Usage: tessera bench all_gather|reduce_scatter|all_reduce|all_to_all|broadcast [FLAGS]\n"
+    "Usage: tessera bench COLLECTIVE [FLAGS]\n"
     "       tessera bench check --perf-file FILE --baseline-file FILE\n\n"
     "Times a collective at each size and verifies it, or compares two runs' results.\n"
+    "The collectives are all_gather, reduce_scatter, all_reduce, all_to_all, broadcast, reduce,\n"
+    "gather and scatter.\n"
     "For example: mpirun -n 2 tessera bench all_reduce --backend mpi -b 1K -e 64M -f 2\n";
 
 typedef struct sweep {
@@ -90,7 +92,7 @@ typedef struct row {
 static double bus_factor(const rig *r)
 {
     const double size = r->ranks->size;
-    return r->collective == TSR_BROADCAST
+    return r->collective == TSR_BROADCAST || r->collective == TSR_REDUCE
                ? 1
                : (r->collective == TSR_ALL_REDUCE ? 2 : 1) * (size - 1) / size;
 }

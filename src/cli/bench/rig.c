@@ -103,22 +103,32 @@ void rig_close(rig *r)
 
 static int block_count(const rig *r)
 {
-    const bool whole = r->collective == TSR_ALL_REDUCE || r->collective == TSR_BROADCAST;
+    const bool whole = r->collective == TSR_ALL_REDUCE || r->collective == TSR_BROADCAST ||
+                       r->collective == TSR_REDUCE;
     return whole ? 1 : tsr_group_size(r->group);
+}
+
+static bool gathers(const rig *r)
+{
+    return r->collective == TSR_ALL_GATHER || r->collective == TSR_GATHER;
+}
+
+static bool scatters(const rig *r)
+{
+    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_SCATTER;
 }
 
 /* Whether an input has a block for each rank. */
 static bool has_block_per_rank(const rig *r)
 {
-    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_TO_ALL;
+    return scatters(r) || r->collective == TSR_ALL_TO_ALL;
 }
 
 /* Where a buffer starts within its allocation: in place, the shorter is a block of the longer. */
-static size_t start_of(const rig *r, tsr_collective shorter_in)
+static size_t start_of(const rig *r, bool is_shorter)
 {
     const size_t block = r->bytes / (size_t)block_count(r);
-    return r->in_place && r->collective == shorter_in ? block * (size_t)tsr_group_rank(r->group)
-                                                      : 0;
+    return r->in_place && is_shorter ? block * (size_t)tsr_group_rank(r->group) : 0;
 }
 
 void rig_resize(rig *r, size_t bytes)
@@ -126,8 +136,8 @@ void rig_resize(rig *r, size_t bytes)
     const size_t unit = tsr_dtype_size(r->dtype) * (size_t)block_count(r);
     r->count = (int64_t)(bytes / unit);
     r->bytes = bytes / unit * unit;
-    r->input = (char *)r->buffers[r->in_place].data + start_of(r, TSR_ALL_GATHER);
-    r->output = (char *)r->buffers[1].data + start_of(r, TSR_REDUCE_SCATTER);
+    r->input = (char *)r->buffers[r->in_place].data + start_of(r, gathers(r));
+    r->output = (char *)r->buffers[1].data + start_of(r, scatters(r));
 }
 
 tsr_status rig_call_tessera(const rig *r)
@@ -142,6 +152,12 @@ tsr_status rig_call_tessera(const rig *r)
         return tsr_all_reduce(r->group, r->input, r->output, r->count, r->dtype, r->op, &r->opts);
     case TSR_ALL_TO_ALL:
         return tsr_all_to_all(r->group, r->input, r->output, r->count, r->dtype, &r->opts);
+    case TSR_REDUCE:
+        return tsr_reduce(r->group, r->input, r->output, r->count, r->dtype, r->op, 0, &r->opts);
+    case TSR_GATHER:
+        return tsr_gather(r->group, r->input, r->output, r->count, r->dtype, 0, &r->opts);
+    case TSR_SCATTER:
+        return tsr_scatter(r->group, r->input, r->output, r->count, r->dtype, 0, &r->opts);
     default:
         return tsr_broadcast(r->group, r->input, r->output, r->count, r->dtype, 0, &r->opts);
     }
@@ -168,7 +184,7 @@ static tsr_status fill(const rig *r)
     pattern own;
     pattern_of_rank(spec_of(r), tsr_group_rank(r->group), &own);
     memset(r->buffers[1].host, 0x77, r->bytes);
-    char *input = (char *)r->buffers[r->in_place].host + start_of(r, TSR_ALL_GATHER);
+    char *input = (char *)r->buffers[r->in_place].host + start_of(r, gathers(r));
     for (int block = 0; block < (has_block_per_rank(r) ? block_count(r) : 1); block++)
         pattern_fill(&own, block, r->count,
                      input + r->bytes / (size_t)block_count(r) * (size_t)block);
@@ -176,13 +192,19 @@ static tsr_status fill(const rig *r)
     return status == TSR_OK ? transfer(r, r->storage->upload, 1) : status;
 }
 
+static int output_blocks(const rig *r)
+{
+    if ((r->collective == TSR_REDUCE || r->collective == TSR_GATHER) && tsr_group_rank(r->group))
+        return 0;
+    return scatters(r) ? 1 : block_count(r);
+}
+
 static tsr_status count_wrong(const rig *r, int64_t *wrong)
 {
     const int64_t first = has_block_per_rank(r) ? tsr_group_rank(r->group) : 0;
-    const char *output = (char *)r->buffers[1].host + start_of(r, TSR_REDUCE_SCATTER);
+    const char *output = (char *)r->buffers[1].host + start_of(r, scatters(r));
     tsr_status status = transfer(r, r->storage->download, 1);
-    for (int block = 0; status == TSR_OK && block < (rig_reduces(r) ? 1 : block_count(r));
-         block++) {
+    for (int block = 0; status == TSR_OK && block < output_blocks(r); block++) {
         pattern wanted;
         if (rig_reduces(r))
             status = pattern_of_total(spec_of(r), &wanted);

@@ -38,13 +38,14 @@ typedef struct rig {
     void *output;
 } rig;
 
-/* Runs the collective once. A broadcast is from rank 0. */
+/* Runs the collective once. The root is rank 0. */
 typedef tsr_status (*rig_call)(const rig *r);
 tsr_status rig_call_tessera(const rig *r);
 
 static inline bool rig_reduces(const rig *r)
 {
-    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_REDUCE;
+    return r->collective == TSR_REDUCE_SCATTER || r->collective == TSR_ALL_REDUCE ||
+           r->collective == TSR_REDUCE;
 }
 
 /* A back end's own call, for comparison. */

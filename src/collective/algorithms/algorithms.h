@@ -1,5 +1,5 @@
 /* The built-in algorithms, and what they share. Each lists the steps of any collective that the
- * table in algorithm.c gives it. */
+ * table in registry.c gives it. */
 #ifndef TSRI_COLLECTIVE_ALGORITHMS_H
 #define TSRI_COLLECTIVE_ALGORITHMS_H
 
@@ -62,13 +62,14 @@ static inline tsri_span tsri_slice_of(tsri_span span, int64_t length, int64_t in
 /* Where an element of this rank's own block lies in its input, and in its output. */
 static inline tsr_place tsri_own_input(const tsr_call *call, int64_t at)
 {
-    return TSRI_INPUT(at - (call->collective == TSR_ALL_GATHER ? call->blocks[call->rank] : 0));
+    return TSRI_INPUT(at -
+                      (tsri_collective_gathers(call->collective) ? call->blocks[call->rank] : 0));
 }
 
 static inline tsr_place tsri_own_output(const tsr_call *call, int64_t at)
 {
     return TSRI_OUTPUT(at -
-                       (call->collective == TSR_REDUCE_SCATTER ? call->blocks[call->rank] : 0));
+                       (tsri_collective_scatters(call->collective) ? call->blocks[call->rank] : 0));
 }
 
 #endif

@@ -37,14 +37,14 @@ static void gather(const tsr_call *call, tsr_steps *steps, int64_t length, int64
     }
 }
 
-static tsr_status reduce_all(const tsr_call *call, tsr_steps *steps, tsri_span span)
+static tsr_status reduce_all(const tsr_call *call, tsr_steps *steps, tsri_span span, tsr_place to)
 {
     tsr_place *terms = tsri_calloc((size_t)call->size, sizeof *terms);
     if (!terms)
         return TSR_ERR_NOMEM;
     for (int rank = 0; rank < call->size; rank++)
         terms[rank] = rank == call->rank ? TSRI_INPUT(span.at) : TSRI_PEER(rank);
-    tsr_steps_reduce(steps, call->size, terms, tsri_own_output(call, span.at), span.count);
+    tsr_steps_reduce(steps, call->size, terms, to, span.count);
     free(terms);
     return TSR_OK;
 }
@@ -54,6 +54,8 @@ tsr_status tsri_one_shot_steps(void *user, const tsr_call *call, tsr_steps *step
     (void)user;
     tsri_span own = tsri_block(call, call->rank);
     tsri_span whole = {0, call->blocks[call->size]};
+    bool is_root = call->rank == call->root;
+    tsr_place root = TSRI_PEER(call->root);
     switch (call->collective) {
     case TSR_ALL_GATHER:
         send_to_all(call, steps, TSRI_INPUT(0), own.count);
@@ -62,10 +64,25 @@ tsr_status tsri_one_shot_steps(void *user, const tsr_call *call, tsr_steps *step
         return TSR_OK;
     case TSR_REDUCE_SCATTER:
         scatter(call, steps, INT64_MAX, 0);
-        return reduce_all(call, steps, own);
+        return reduce_all(call, steps, own, TSRI_OUTPUT(0));
     case TSR_ALL_REDUCE:
         send_to_all(call, steps, TSRI_INPUT(0), whole.count);
-        return reduce_all(call, steps, whole);
+        return reduce_all(call, steps, whole, TSRI_OUTPUT(0));
+    case TSR_REDUCE:
+        if (is_root)
+            return reduce_all(call, steps, whole, TSRI_OUTPUT(0));
+        tsr_steps_copy(steps, TSRI_INPUT(0), root, whole.count);
+        return TSR_OK;
+    case TSR_GATHER:
+        tsr_steps_copy(steps, TSRI_INPUT(0), is_root ? TSRI_OUTPUT(own.at) : root, own.count);
+        if (is_root)
+            gather(call, steps, INT64_MAX, 0);
+        return TSR_OK;
+    case TSR_SCATTER:
+        if (is_root)
+            scatter(call, steps, INT64_MAX, 0);
+        tsr_steps_copy(steps, is_root ? TSRI_INPUT(own.at) : root, TSRI_OUTPUT(0), own.count);
+        return TSR_OK;
     case TSR_ALL_TO_ALL:
         scatter(call, steps, INT64_MAX, 0);
         tsr_steps_copy(steps, TSRI_INPUT(own.at), TSRI_OUTPUT(call->receive_blocks[call->rank]),
@@ -73,10 +90,9 @@ tsr_status tsri_one_shot_steps(void *user, const tsr_call *call, tsr_steps *step
         gather(call, steps, INT64_MAX, 0);
         return TSR_OK;
     default:
-        if (call->rank == call->root)
+        if (is_root)
             send_to_all(call, steps, TSRI_INPUT(0), whole.count);
-        tsr_steps_copy(steps, call->rank == call->root ? TSRI_INPUT(0) : TSRI_PEER(call->root),
-                       TSRI_OUTPUT(0), whole.count);
+        tsr_steps_copy(steps, is_root ? TSRI_INPUT(0) : root, TSRI_OUTPUT(0), whole.count);
         return TSR_OK;
     }
 }
@@ -109,16 +125,22 @@ tsr_status tsri_two_phase_steps(void *user, const tsr_call *call, tsr_steps *ste
         return TSR_OK;
     }
     int64_t longest = tsri_longest_block(call);
+    bool has_output = call->collective == TSR_ALL_REDUCE || call->rank == call->root;
     bool cached = call->memory == TSR_MEMORY_HOST && call->node_count == 1;
     int64_t length = tsri_slice_length(call, longest, SLICE_BYTES, cached ? MOST_SLICES : 1);
     for (int64_t index = 0; index * length < longest; index++) {
         tsri_span own = tsri_slice_of(tsri_block(call, call->rank), length, index);
+        tsr_place total = has_output ? TSRI_OUTPUT(own.at) : TSRI_SCRATCH(0);
         scatter(call, steps, length, index);
-        if (reduce_all(call, steps, own) != TSR_OK)
+        if (reduce_all(call, steps, own, total) != TSR_OK)
             return TSR_ERR_NOMEM;
         tsr_steps_next_round(steps);
-        send_to_all(call, steps, TSRI_OUTPUT(own.at), own.count);
-        gather(call, steps, length, index);
+        if (call->collective == TSR_ALL_REDUCE)
+            send_to_all(call, steps, total, own.count);
+        if (has_output)
+            gather(call, steps, length, index);
+        else
+            tsr_steps_copy(steps, total, TSRI_PEER(call->root), own.count);
         tsr_steps_next_round(steps);
     }
     return TSR_OK;

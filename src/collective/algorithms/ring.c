@@ -77,10 +77,57 @@ static void broadcast_down_a_chain(const tsr_call *call, tsr_steps *steps)
     }
 }
 
+/* The totals of slices follow each other up a chain that ends at the root. */
+static void reduce_up_a_chain(const tsr_call *call, tsr_steps *steps)
+{
+    tsri_span whole = {0, call->blocks[call->size]};
+    int64_t length = tsri_slice_length(call, whole.count, SLICE_BYTES, MOST_SLICES);
+    int place = tsri_rank_after(call, -call->root - 1);
+    bool is_root = call->rank == call->root;
+    if (call->size == 1)
+        tsr_steps_reduce(steps, 1, &TSRI_INPUT(0), TSRI_OUTPUT(0), whole.count);
+    for (int64_t index = -place; index * length < whole.count; index++) {
+        tsri_span out = tsri_slice_of(whole, length, index);
+        tsri_span in = tsri_slice_of(whole, length, index + 1);
+        tsr_place terms[] = {TSRI_PEER(tsri_rank_after(call, -1)), TSRI_INPUT(in.at)};
+        if (!is_root)
+            tsr_steps_copy(steps, place ? TSRI_SCRATCH(index % 2 * length) : TSRI_INPUT(out.at),
+                           TSRI_PEER(tsri_rank_after(call, 1)), out.count);
+        if (place)
+            tsr_steps_reduce(steps, 2, terms,
+                             is_root ? TSRI_OUTPUT(in.at) : TSRI_SCRATCH((index + 1) % 2 * length),
+                             in.count);
+        tsr_steps_next_round(steps);
+    }
+}
+
+/* In round d, the root of a gather or a scatter meets the rank d places on. */
+static void meet_the_root_in_turn(const tsr_call *call, tsr_steps *steps)
+{
+    bool is_root = call->rank == call->root;
+    for (int distance = 0; distance < call->size; distance++) {
+        int owner = (call->root + distance) % call->size;
+        bool is_owner = call->rank == owner;
+        tsri_span block = tsri_block(call, owner);
+        if (call->collective == TSR_GATHER && (is_root || is_owner))
+            tsr_steps_copy(steps, is_owner ? TSRI_INPUT(0) : TSRI_PEER(owner),
+                           is_root ? TSRI_OUTPUT(block.at) : TSRI_PEER(call->root), block.count);
+        else if (is_root || is_owner)
+            tsr_steps_copy(steps, is_root ? TSRI_INPUT(block.at) : TSRI_PEER(call->root),
+                           is_owner ? TSRI_OUTPUT(0) : TSRI_PEER(owner), block.count);
+        if (distance)
+            tsr_steps_next_round(steps);
+    }
+}
+
 tsr_status tsri_ring_steps(void *user, const tsr_call *call, tsr_steps *steps)
 {
     (void)user;
-    if (tsri_collective_reduces(call->collective))
+    if (call->collective == TSR_REDUCE)
+        reduce_up_a_chain(call, steps);
+    if (call->collective == TSR_GATHER || call->collective == TSR_SCATTER)
+        meet_the_root_in_turn(call, steps);
+    if (call->collective == TSR_REDUCE_SCATTER || call->collective == TSR_ALL_REDUCE)
         reduce_round_the_ring(call, steps);
     if (call->collective == TSR_ALL_GATHER || call->collective == TSR_ALL_REDUCE)
         gather_round_the_ring(call, steps);

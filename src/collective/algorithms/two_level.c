@@ -90,8 +90,27 @@ static void reduce_across_nodes(const cluster *c, int64_t index)
         }
         for (int node = 0; node < c->call->node_count; node++)
             c->terms[node] = node == c->node ? total : TSRI_PEER(agent(c, node, owner));
-        tsr_steps_reduce(c->steps, c->call->node_count, c->terms, tsri_own_output(c->call, s.at),
-                         s.count);
+        bool passes_on = c->call->collective == TSR_REDUCE && owner != c->call->root;
+        tsr_steps_reduce(c->steps, c->call->node_count, c->terms,
+                         passes_on ? total : tsri_own_output(c->call, s.at), s.count);
+    }
+}
+
+/* Reduce: the owners on the root's node, or those on the others, give it their totals. */
+static void pass_totals_to_root(const cluster *c, int64_t index, bool in_node)
+{
+    const tsr_call *call = c->call;
+    int client = 0;
+    while (c->clients[client] != call->rank)
+        client++;
+    for (int owner = 0; owner < call->size; owner++) {
+        tsri_span s = slice(c, owner, index);
+        if (owner == call->root || (call->nodes[owner] == call->nodes[call->root]) != in_node)
+            continue;
+        if (call->rank == owner)
+            tsr_steps_copy(c->steps, kept(c, client, index, 1, 0), TSRI_PEER(call->root), s.count);
+        if (call->rank == call->root)
+            tsr_steps_copy(c->steps, TSRI_PEER(owner), TSRI_OUTPUT(s.at), s.count);
     }
 }
 
@@ -177,6 +196,36 @@ static void deliver_across_nodes(const cluster *c, int64_t index)
     }
 }
 
+/* Gather and scatter: where a rank on a slice's way between its owner and the root has it. The
+ * ends are the caller's buffers, and between them is the root's agent on the owner's node. */
+static tsr_place stop_of(const cluster *c, int owner, int64_t index, bool reads)
+{
+    const tsr_call *call = c->call;
+    int64_t at = slice(c, owner, index).at;
+    if (call->rank == owner || call->rank == call->root)
+        return reads ? tsri_own_input(call, at) : tsri_own_output(call, at);
+    return TSRI_SCRATCH(((index & 1) * node_size(c, c->node) + c->seats[owner]) * c->length);
+}
+
+/* Moves a slice of every block to its agent, or on from there. */
+static void relay_blocks(const cluster *c, int64_t index, bool to_agent)
+{
+    const tsr_call *call = c->call;
+    for (int owner = 0; owner < call->size; owner++) {
+        int source = call->collective == TSR_GATHER ? owner : call->root;
+        int target = call->collective == TSR_GATHER ? call->root : owner;
+        int via = agent(c, call->nodes[owner], call->root);
+        int from = to_agent ? source : via;
+        int to = to_agent ? via : target;
+        bool stays_with_root = owner == call->root && to_agent;
+        if ((from == call->rank || to == call->rank) && (from != to || stays_with_root))
+            tsr_steps_copy(c->steps,
+                           from == call->rank ? stop_of(c, owner, index, true) : TSRI_PEER(from),
+                           to == call->rank ? stop_of(c, owner, index, false) : TSRI_PEER(to),
+                           slice(c, owner, index).count);
+    }
+}
+
 static void list_round(const cluster *c, int64_t index)
 {
     switch (c->call->collective) {
@@ -190,6 +239,18 @@ static void list_round(const cluster *c, int64_t index)
         tsr_steps_next_round(c->steps);
         reduce_across_nodes(c, index);
         spread_in_node(c, index - 1);
+        break;
+    case TSR_REDUCE:
+        reduce_in_node(c, index);
+        pass_totals_to_root(c, index - 1, false);
+        tsr_steps_next_round(c->steps);
+        reduce_across_nodes(c, index);
+        pass_totals_to_root(c, index - 1, true);
+        break;
+    case TSR_GATHER:
+    case TSR_SCATTER:
+        relay_blocks(c, index, true);
+        relay_blocks(c, index - 1, false);
         break;
     case TSR_ALL_TO_ALL:
         collect_in_node(c, index);

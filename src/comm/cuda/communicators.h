@@ -7,6 +7,10 @@
 #include "comm/cuda/async_call.h"
 #include "comm/cuda/gpu.h"
 
+typedef ncclResult_t (*tsri_nccl_rooted_call)(const void *input, void *output, size_t count,
+                                              ncclDataType_t type, int root, ncclComm_t comm,
+                                              cudaStream_t stream);
+
 struct tsri_nccl {
     tsri_gpu *gpu;
     int version;          /* Of the loaded library, as NCCL_VERSION() gives it. */
@@ -24,7 +28,9 @@ struct tsri_nccl {
     atomic_uint_least64_t launches; /* Odd while the context's thread is inside one. */
 
     tsr_transport transport;
-    /* NULL if the loaded NCCL has none. */
+    /* These three are NULL if the loaded NCCL has none. */
+    tsri_nccl_rooted_call gather;
+    tsri_nccl_rooted_call scatter;
     ncclResult_t (*all_to_all)(const void *input, void *output, size_t count, ncclDataType_t type,
                                ncclComm_t comm, cudaStream_t stream);
     cudaStream_t side;    /* For transfers that overlap packing. */

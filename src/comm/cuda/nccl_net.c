@@ -97,6 +97,10 @@ static bool supports(void *user, const tsri_native_args *call, bool any_arithmet
     const tsri_nccl *nccl = user;
     if (tsri_native_reduces(call->kind))
         return tsri_nccl_reduces(call->dtype, call->op, any_arithmetic);
+    if (call->kind == TSRI_NATIVE_GATHER)
+        return nccl->gather != NULL;
+    if (call->kind == TSRI_NATIVE_SCATTER)
+        return nccl->scatter != NULL;
     return call->kind != TSRI_NATIVE_ALL_TO_ALL || nccl->all_to_all;
 }
 
@@ -115,6 +119,10 @@ static tsr_status reduce(const tsri_nccl *nccl, const tsri_native_args *call, co
         [TSR_F64] = ncclFloat64};
     tsr_dtype part = tsri_dtype_part(call->dtype);
     size_t count = call->count * (part == call->dtype ? 1 : 2);
+    if (call->kind == TSRI_NATIVE_REDUCE)
+        return tsri_nccl_status(ncclReduce(input, output, count, types[part], ops[call->op],
+                                           call->root, nccl->comm, nccl->stream),
+                                "reduce");
     ncclResult_t result =
         (call->kind == TSRI_NATIVE_ALL_REDUCE ? ncclAllReduce : ncclReduceScatter)(
             input, output, count, types[part], ops[call->op], nccl->comm, nccl->stream);
@@ -137,22 +145,33 @@ static tsr_status post(void *user, const tsri_native_args *call, const char *inp
         return tsri_nccl_status(
             ncclBroadcast(input, output, bytes, ncclUint8, call->root, nccl->comm, nccl->stream),
             "broadcast");
+    case TSRI_NATIVE_GATHER:
+        return tsri_nccl_status(
+            nccl->gather(input, output, bytes, ncclUint8, call->root, nccl->comm, nccl->stream),
+            "gather");
+    case TSRI_NATIVE_SCATTER:
+        return tsri_nccl_status(
+            nccl->scatter(input, output, bytes, ncclUint8, call->root, nccl->comm, nccl->stream),
+            "scatter");
     default:
         return reduce(nccl, call, input, output);
     }
 }
 
-/* ncclAlltoAll() came with 2.28, so it is looked up when Tessera runs and not when it is built. */
-static void find_all_to_all(tsri_nccl *nccl)
+/* These came with 2.28, so they are looked up when Tessera runs and not when it is built. */
+static void find_newer_calls(tsri_nccl *nccl)
 {
-    if (nccl->version >= NCCL_VERSION(2, 28, 0))
-        *(void **)&nccl->all_to_all = dlsym(RTLD_DEFAULT, "ncclAlltoAll");
+    if (nccl->version < NCCL_VERSION(2, 28, 0))
+        return;
+    *(void **)&nccl->all_to_all = dlsym(RTLD_DEFAULT, "ncclAlltoAll");
+    *(void **)&nccl->gather = dlsym(RTLD_DEFAULT, "ncclGather");
+    *(void **)&nccl->scatter = dlsym(RTLD_DEFAULT, "ncclScatter");
 }
 
 tsr_status tsri_nccl_net_init(tsri_nccl *nccl)
 {
     static const tsri_native_ops native = {supports, tsri_nccl_has_room, tsri_nccl_connect, post};
-    find_all_to_all(nccl);
+    find_newer_calls(nccl);
     nccl->transport = (tsr_transport){
         .user = nccl, .send = send, .receive = receive, .test = test, .cancel = cancel};
     nccl->gpu->net = (tsri_net){.transport = &nccl->transport,
