@@ -46,6 +46,12 @@ typedef struct tsr_collective_opts {
     int32_t reserved;          /**< Zero. */
     int32_t native_reductions; /**< As in tsr_plan_opts. */
     int32_t reserved2;         /**< Zero. */
+    /** In place of `receive_counts`: the all-to-all writes here what each rank has sent it, and
+     * joins those blocks at the start of its output. It is host memory, as all counts are. */
+    int64_t *discovered_counts;
+    /** With `discovered_counts`: the elements that the output has room for. If any rank would
+     * receive more, no output is written, and all get their counts and TSR_ERR_MISMATCH. */
+    int64_t capacity;
 } tsr_collective_opts;
 
 #define TSR_COLLECTIVE_OPTS_INIT TSR_STRUCT_INIT(tsr_collective_opts)
@@ -66,7 +72,7 @@ TSR_API tsr_status tsr_all_reduce(tsr_group *group, const void *input, void *out
                                   tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts);
 
 /** Collective. Block j of rank i's input becomes block i of rank j's output; a block has `count`
- * elements. In place, `input` is `output`. */
+ * elements. In place, `input` is `output`. Uneven counts may change in every call at no cost. */
 TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *output, int64_t count,
                                   tsr_dtype dtype, const tsr_collective_opts *opts);
 

@@ -1,4 +1,4 @@
 target_sources(tessera_objects PRIVATE
-  agree.c call.c check.c choose.c compiled.c group.c launch.c lower.c native.c phases.c registry.c
-  request.c schedule_file.c steps.c tuning.c tuning_load.c
+  agree.c blocks.c call.c check.c choose.c compiled.c counts.c dynamic.c group.c launch.c lower.c
+  native.c phases.c registry.c request.c schedule_file.c steps.c tuning.c tuning_load.c
   algorithms/direct.c algorithms/ring.c algorithms/two_level.c)

@@ -1,10 +1,9 @@
 /* Before a new call moves data, the ranks check that none has failed and that all make that call.
  */
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "collective/compiled.h"
+#include "collective/counts.h"
 
 enum {
     BUCKETS = TSRI_CONTROL_RECORD_BYTES / sizeof(uint64_t)
@@ -21,20 +20,20 @@ typedef struct block_range {
 static void add_block(block_range range, uint64_t block, int64_t count, bool sent, uint64_t *sums)
 {
     uint64_t bucket = (block - range.first) / range.bucket_length;
-    uint64_t hash = tsri_hash(tsri_hash(0, block), (uint64_t)count);
     if (block >= range.first && bucket < range.bucket_count)
-        sums[bucket] += sent ? hash : -hash;
+        sums[bucket] += tsri_block_balance(block, count, sent);
 }
 
 /* Adds to each bucket what uneven all-to-alls send, less what they receive, as hashes. Over all
- * ranks a bucket's sum is 0 if the two ends of each of its blocks agree. */
+ * ranks a bucket's sum is 0 if the two ends of each of its blocks agree. A dynamic call checks its
+ * own. */
 static void sum_blocks(const tsr_group *group, block_range range, uint64_t *sums)
 {
     const tsri_call_key *key = &group->calls.key;
     uint64_t size = (uint64_t)group->size;
     uint64_t own = (uint64_t)group->rank;
     for (size_t i = 0; i < key->request_count; i++) {
-        if (!tsri_request_is_ragged(&key->requests[i]))
+        if (!tsri_request_is_ragged(&key->requests[i]) || key->requests[i].dynamic)
             continue;
         const int64_t *counts = key->counts + key->requests[i].first_count;
         for (uint64_t peer = 0; peer < size; peer++) {
@@ -84,15 +83,8 @@ static tsr_status explain_counts(const tsri_control *voters, const tsr_group *gr
     int64_t expected = counts[group->size + from];
     TSRI_TRY(tsri_control_broadcast(voters, group->ranks[from], &sent, sizeof sent));
     TSRI_TRY(tsri_control_broadcast(voters, group->ranks[to], &expected, sizeof expected));
-    char call[64] = "";
-    if (key->request_count > 1)
-        (void)snprintf(call, sizeof call, "in coalesced call %zu of %zu, ", request + 1,
-                       key->request_count);
-    return tsri_fail(TSR_ERR_MISMATCH,
-                     "%s: %srank %d sends %" PRId64 " to rank %d (counts[%d]), which expects "
-                     "%" PRId64 " (receive_counts[%d])",
-                     compiled->description, call, group->ranks[from], sent, group->ranks[to], to,
-                     expected, from);
+    tsri_count_fault fault = {TSRI_WRONG_COUNT, from, to, request, sent, expected};
+    return tsri_explain_count_fault(group, compiled->description, key->request_count, &fault);
 }
 
 static tsr_status explain_mismatch(const tsri_control *voters, const tsri_ballot *ballot,

@@ -5,10 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "collective/dynamic.h"
+
 void tsri_compiled_destroy(tsri_cache_entry *cached)
 {
     tsri_compiled *compiled = (tsri_compiled *)cached;
     tsri_run_destroy(cached->run);
+    tsri_dynamic_destroy(compiled->dynamic);
     free(compiled->key.requests);
     free(compiled->key.counts);
     free(compiled->entries);
@@ -26,9 +29,10 @@ uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *ke
 {
     uint64_t hash = group->hash;
     for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
-        const int64_t fields[] = {r->count, r->kind,         r->dtype,
-                                  r->op,    r->memory,       r->uneven,
-                                  r->peer,  r->reproducible, r->native_reductions};
+        const int64_t fields[] = {r->count,    r->kind,         r->dtype,
+                                  r->op,       r->memory,       r->uneven,
+                                  r->peer,     r->reproducible, r->native_reductions,
+                                  r->discovers};
         for (size_t i = 0; i < TSRI_COUNT(fields); i++)
             hash = tsri_hash(hash, (uint64_t)fields[i]);
         for (int i = 0; r->uneven && !tsri_request_is_ragged(r) && i < group->size; i++)
@@ -47,11 +51,13 @@ static void describe(tsri_compiled *compiled)
     char more[32] = "";
     bool reduces = tsri_collective_reduces((tsr_collective)r->kind);
     bool inward = r->kind == TSRI_SEND || tsri_area_is_rooted(r->kind, TSR_AREA_OUTPUT);
+    if (r->discovers)
+        (void)snprintf(count, sizeof count, "discovered counts of");
     if (!r->uneven)
         (void)snprintf(count, sizeof count, "%" PRId64, r->count);
     int length = r->kind < TSR_BROADCAST ? 0
                                          : snprintf(detail, sizeof detail, " %s group rank %d",
-                                                    inward ? "to" : "from", (int)r->peer);
+                                                    inward ? "to" : "from", r->peer);
     if (compiled->entries[0])
         (void)snprintf(detail + length, sizeof detail - (size_t)length, ", by %s",
                        compiled->entries[0]->algorithm.name);
@@ -85,6 +91,8 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
     tsri_group *send_group =
         group->has_native && !tsri_request_is_transfer(key->requests) ? group->registered : NULL;
     tsri_builder_init(&builder, schedule, group->context->rank, group->context->size);
+    if (compiled->dynamic)
+        tsri_add_dynamic_stage(&builder, compiled->dynamic, send_group);
     tsri_add_native_stage(&builder, group, compiled);
     if (!tsri_builder_failed(&builder))
         tsri_builder_note(&builder, tsri_lower_calls(group, compiled, &actions));
@@ -115,6 +123,7 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
     compiled->signature = tsri_call_key_signature(group, key);
     TSRI_TRY(choose_algorithms(group, compiled));
     describe(compiled);
+    TSRI_TRY(tsri_dynamic_create(group, compiled));
 
     tsri_schedule schedule;
     TSRI_TRY(build_schedule(group, compiled, &schedule));
@@ -125,7 +134,10 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
                           .always_shares = true};
     TSRI_TRY(tsri_run_create(group->context, &spec, &schedule, &compiled->cached.run));
     /* With no budget and no strides, all ranks propose the same, and need no vote. */
-    return tsri_run_configure(compiled->cached.run, tsri_run_propose(compiled->cached.run));
+    tsri_run_config config = tsri_run_propose(compiled->cached.run);
+    if (compiled->dynamic)
+        tsri_dynamic_limit_staging(compiled->dynamic, &config);
+    return tsri_run_configure(compiled->cached.run, config);
 }
 
 static uint64_t quick_hash(const tsri_call_key *key)
@@ -137,13 +149,27 @@ static uint64_t quick_hash(const tsri_call_key *key)
     return hash;
 }
 
+/* The keys have the same requests. */
+static bool have_same_fixed_counts(const tsri_call_key *a, const tsri_call_key *b)
+{
+    const tsri_request *end = a->requests + a->request_count;
+    for (const tsri_request *r = a->requests; r < end; r++) {
+        size_t count = (r + 1 < end ? r[1].first_count : a->count_count) - r->first_count;
+        if (tsri_request_has_fixed_counts(r) &&
+            memcmp(a->counts + r->first_count, b->counts + r->first_count,
+                   count * sizeof(int64_t)) != 0)
+            return false;
+    }
+    return true;
+}
+
 static bool serves(const tsri_cache_entry *cached, const void *wanted)
 {
     const tsri_call_key *a = &((const tsri_compiled *)cached)->key;
     const tsri_call_key *b = wanted;
     return a->request_count == b->request_count && a->count_count == b->count_count &&
            memcmp(a->requests, b->requests, a->request_count * sizeof *a->requests) == 0 &&
-           (!a->count_count || memcmp(a->counts, b->counts, a->count_count * sizeof(int64_t)) == 0);
+           (!a->count_count || have_same_fixed_counts(a, b));
 }
 
 tsr_status tsri_compile_calls(tsr_group *group, tsri_compiled **out)

@@ -44,12 +44,15 @@ typedef struct tsri_actions {
     tsri_arena arena;
 } tsri_actions;
 
+typedef struct tsri_dynamic tsri_dynamic;
+
 typedef struct tsri_compiled {
     tsri_cache_entry cached; /* Has the run. */
     tsri_call_key key;
     uint64_t signature;                   /* Of what all ranks pass alike. */
     uint64_t choices;                     /* A hash of the algorithms. */
     const tsri_algorithm_entry **entries; /* By request; NULL for a transfer. */
+    tsri_dynamic *dynamic;                /* NULL if no request is dynamic. */
     char description[TSRI_RUN_NAME_BYTES];
 } tsri_compiled;
 
@@ -61,7 +64,7 @@ void tsri_compiled_destroy(tsri_cache_entry *cached);
 /* Never 0. */
 uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *key);
 
-/* Lists the actions of the calls that are not native. */
+/* Lists the actions of the calls that are neither native nor dynamic. */
 tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compiled,
                             tsri_actions *actions);
 

@@ -16,6 +16,7 @@ static void destroy_group(tsr_group *group)
     free(group->calls.key.requests);
     free(group->calls.key.counts);
     free(group->calls.buffers);
+    free(group->calls.discoveries);
     free(group->ranks);
     free(group->nodes);
     free(group->room);

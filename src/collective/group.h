@@ -48,6 +48,13 @@ typedef struct tsri_coll_state {
     tsri_tuning tuning;
 } tsri_coll_state;
 
+/* The rank `distance` after this one, going round; `distance` is from 0 to the size. */
+static inline int tsri_group_rank_after(const tsr_group *group, int distance)
+{
+    int rank = group->rank + distance;
+    return rank < group->size ? rank : rank - group->size;
+}
+
 /* Makes it if need be. */
 tsr_status tsri_get_coll_state(tsr_context *context, tsri_coll_state **out);
 

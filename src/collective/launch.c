@@ -1,5 +1,5 @@
 /* Running a batch: compiling it, recording it, checking the other ranks and starting it. */
-#include "collective/compiled.h"
+#include "collective/dynamic.h"
 #include "comm/caller.h"
 
 static tsri_ticket record(const tsr_group *group)
@@ -42,12 +42,21 @@ static bool is_ragged(const tsri_call_key *key)
 }
 
 /* Once ranks have agreed on a call, the tags of its messages keep any other call from meeting it.
- * That does not hold on a net with no tags, or for blocks that one end of a pair takes as empty. */
+ * That does not hold on a net with no tags, or for blocks that one end of a pair takes as empty.
+ * An uneven call that is dynamic has its own exchange of counts, which checks both. */
 static bool needs_vote_each_time(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
     const tsri_net *net = group->context->devices[key->requests->memory].net;
-    return (tsri_net_is_stream_ordered(net) || is_ragged(key)) && !group->calls.unchecked;
+    if (group->calls.unchecked)
+        return false;
+    bool exchanges_counts = false;
+    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
+        if (tsri_request_is_ragged(r) && !r->dynamic)
+            return true;
+        exchanges_counts |= tsri_request_is_ragged(r);
+    }
+    return tsri_net_is_stream_ordered(net) && !exchanges_counts;
 }
 
 static uint64_t signature_of(const tsr_group *group, const tsri_compiled *compiled)
@@ -71,7 +80,8 @@ static tsr_status check_thread(const tsr_group *group, const tsri_compiled *comp
             TSRI_TRY(tsri_check_thread_for_run(context, device, 1, &group->ranks[r->peer]));
         return TSR_OK;
     }
-    if (device->streams && needs_vote(group, signature_of(group, compiled)))
+    if (device->streams && (needs_vote(group, signature_of(group, compiled)) ||
+                            (compiled && tsri_dynamic_exchanges_counts(compiled->dynamic))))
         TSRI_TRY(tsri_check_thread_for(context, group->registered));
     return tsri_check_thread_for_run(context, device, group->size, group->ranks);
 }
@@ -157,9 +167,15 @@ tsr_status tsri_calls_run(tsr_group *group)
         id.hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
         group->last_algorithm = compiled->entries[key->request_count - 1]->algorithm.name;
     }
-    status = execute(group, compiled->cached.run, id, captured);
+    if (compiled->dynamic)
+        status = tsri_dynamic_bind(compiled->dynamic, id);
+    if (status == TSR_OK)
+        status = execute(group, compiled->cached.run, id, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
     tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);
-    return TSR_OK;
+    if (tsri_dynamic_replaced_native(compiled->dynamic, key->request_count - 1))
+        group->last_algorithm = "one_shot";
+    status = tsri_dynamic_outcome(compiled->dynamic);
+    return status == TSR_OK ? TSR_OK : tsri_context_report(context, status, NULL);
 }

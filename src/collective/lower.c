@@ -1,7 +1,7 @@
 /* From steps to actions. Calls in place, narrow floats and coalescing are handled here, so that no
  * algorithm need know of them. */
 #include "base/dtype.h"
-#include "collective/compiled.h"
+#include "collective/dynamic.h"
 #include "collective/steps.h"
 
 enum {
@@ -202,7 +202,7 @@ tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compile
     if (tsri_request_is_transfer(compiled->key.requests))
         return lower_transfers(&l);
     for (size_t i = 0; i < compiled->key.request_count; i++)
-        if (!tsri_algorithm_is_native(compiled->entries[i]))
+        if (!tsri_algorithm_is_native(compiled->entries[i]) && !tsri_is_dynamic(compiled, i))
             TSRI_TRY(lower_collective(&l, i));
     return TSR_OK;
 }

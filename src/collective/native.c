@@ -1,6 +1,6 @@
 /* Handing calls to a net's own collectives. */
 #include "exec/native.h"
-#include "collective/compiled.h"
+#include "collective/dynamic.h"
 #include "comm/caller.h"
 
 static const tsri_net *net_of(const tsr_group *group, tsr_memory memory)
@@ -56,7 +56,7 @@ static tsri_operand add_operand(tsri_builder *builder, size_t index, tsr_area ar
     return (tsri_operand){.buffer = tsri_builder_add_buffer(builder, &buffer), .dtype = dtype};
 }
 
-/* The net's all-to-all does not work in place, so the input is copied first. */
+/* The net's all-to-all does not work in place, so the input of a short one is copied first. */
 static void stage_input(tsri_builder *builder, tsri_native_call *call)
 {
     int size = call->args.group->size;
@@ -78,7 +78,7 @@ void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
         const tsri_request *r = &compiled->key.requests[i];
         if (!compiled->entries[i] || !tsri_algorithm_is_native(compiled->entries[i]) || !r->count)
             continue;
-        if (!builder->stage)
+        if (!builder->schedule->native_steps)
             tsri_builder_begin_stage(builder, &(tsri_stage){.step = TSRI_NATIVE_STEP});
         builder->schedule->native_steps = 1U << TSRI_NATIVE_STEP;
         int root = tsri_member_index(members->size, members->members, group->ranks[r->peer]);
@@ -89,7 +89,9 @@ void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
         call.output = add_operand(builder, i, TSR_AREA_OUTPUT, r->dtype);
         call.input.unused = !r->lengths[TSR_AREA_INPUT];
         call.output.unused = !r->lengths[TSR_AREA_OUTPUT];
-        if (r->kind == TSR_ALL_TO_ALL && r->in_place)
+        if (r->dynamic)
+            call.left_out = tsri_dynamic_moves_blocks(compiled->dynamic, i);
+        else if (r->kind == TSR_ALL_TO_ALL && r->in_place)
             stage_input(builder, &call);
         tsri_builder_add_calls(builder, &call, 1);
     }

@@ -45,12 +45,7 @@ static void add_action(tsri_builder *builder, const tsri_action *action, int *pe
     }
     if (!outbound)
         model.to_buffer = add_buffer(builder, action->to, action->to_dtype);
-    int64_t *box;
-    tsri_part *part = tsri_builder_new_part(builder, &model, &box);
-    if (!part)
-        return;
-    box[0] = action->count;
-    box[1] = box[2] = 0;
+    tsri_part *part = tsri_builder_new_row(builder, &model);
     if (outbound)
         tsri_builder_send(builder, part, (int)action->to.at);
     else

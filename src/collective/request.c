@@ -9,8 +9,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "collective/group.h"
-#include "collective/registry.h"
+#include "collective/dynamic.h"
 
 typedef struct arguments {
     int kind;
@@ -57,6 +56,10 @@ tsri_trace_collective tsri_request_trace(const tsr_group *group, const tsri_requ
             lengths[area] = tsri_collective_is_whole(request->kind)
                                 ? request->count
                                 : total_count(group, request, 0);
+    if (tsri_request_is_ragged(request)) {
+        lengths[TSR_AREA_INPUT] = total_count(group, request, 0);
+        lengths[TSR_AREA_OUTPUT] = total_count(group, request, request->discovers ? 0 : 1);
+    }
     return (tsri_trace_collective){ops[request->kind], request->dtype, request->dtype,
                                    lengths[TSR_AREA_INPUT], lengths[TSR_AREA_OUTPUT]};
 }
@@ -72,7 +75,7 @@ tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request
                    .memory = request->memory,
                    .rank = group->rank,
                    .size = group->size,
-                   .root = (int)request->peer,
+                   .root = request->peer,
                    .node_count = group->node_count,
                    .nodes = group->nodes,
                    .reproducible = request->reproducible};
@@ -80,6 +83,29 @@ tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request
     return tsri_call_cut(call, request->count, counts,
                          tsri_request_is_ragged(request) ? counts + group->size : NULL,
                          group->room);
+}
+
+static tsr_status check_counts(const tsr_group *group, const arguments *a,
+                               const tsr_collective_opts *opts)
+{
+    int lists = (opts->receive_counts != NULL) + (opts->discovered_counts != NULL);
+    if (a->kind != TSR_ALL_TO_ALL && lists)
+        return tsri_fail(TSR_ERR_INVALID, "only an all-to-all takes %s",
+                         opts->receive_counts ? "receive_counts" : "discovered_counts");
+    if (a->kind == TSR_ALL_TO_ALL && lists != (opts->counts != NULL))
+        return tsri_fail(TSR_ERR_INVALID, "give counts with either receive_counts or "
+                                          "discovered_counts, or give none of them");
+    if (opts->counts && (tsri_collective_is_whole((tsr_collective)a->kind) || a->kind >= TSRI_SEND))
+        return tsri_fail(TSR_ERR_INVALID, "it has no blocks, so it takes no counts");
+    if (opts->receive_counts && opts->counts[group->rank] != opts->receive_counts[group->rank])
+        return tsri_fail(TSR_ERR_INVALID,
+                         "rank %d sends itself %" PRId64 " element(s) and receives %" PRId64,
+                         group->rank, opts->counts[group->rank], opts->receive_counts[group->rank]);
+    if (opts->capacity && !opts->discovered_counts)
+        return tsri_fail(TSR_ERR_INVALID, "a capacity goes with discovered_counts");
+    if (opts->capacity < 0 || opts->capacity > TSRI_MOST_ELEMENTS)
+        return tsri_fail(TSR_ERR_INVALID, "the capacity is %" PRId64, opts->capacity);
+    return TSR_OK;
 }
 
 static tsr_status check_values(const tsr_group *group, const arguments *a,
@@ -98,16 +124,7 @@ static tsr_status check_values(const tsr_group *group, const arguments *a,
     if (a->peer < 0 || a->peer >= group->size)
         return tsri_fail(TSR_ERR_INVALID, "rank %d is not one of the group's %d", a->peer,
                          group->size);
-    if (a->kind == TSR_ALL_TO_ALL && !opts->counts != !opts->receive_counts)
-        return tsri_fail(TSR_ERR_INVALID, "give both counts and receive_counts, or neither");
-    if (a->kind != TSR_ALL_TO_ALL && opts->receive_counts)
-        return tsri_fail(TSR_ERR_INVALID, "only an all-to-all takes receive_counts");
-    if (opts->counts && (tsri_collective_is_whole((tsr_collective)a->kind) || a->kind >= TSRI_SEND))
-        return tsri_fail(TSR_ERR_INVALID, "it has no blocks, so it takes no counts");
-    if (opts->receive_counts && opts->counts[group->rank] != opts->receive_counts[group->rank])
-        return tsri_fail(TSR_ERR_INVALID,
-                         "rank %d sends itself %" PRId64 " element(s) and receives %" PRId64,
-                         group->rank, opts->counts[group->rank], opts->receive_counts[group->rank]);
+    TSRI_TRY(check_counts(group, a, opts));
     if (opts->algorithm && a->kind >= TSRI_SEND)
         return tsri_fail(TSR_ERR_INVALID, "a transfer has no algorithm");
     return TSR_OK;
@@ -152,6 +169,28 @@ static tsr_status make_room(tsri_calls *calls, size_t more_counts)
     return TSR_OK;
 }
 
+/* Copies the call's counts to the end of the key's, without adding them to it. */
+static tsr_status note_counts(tsr_group *group, const tsr_collective_opts *opts)
+{
+    tsri_calls *calls = &group->calls;
+    size_t bytes = (size_t)group->size * sizeof(int64_t);
+    int64_t *counts = calls->key.counts + calls->key.count_count;
+    memcpy(counts, opts->counts, bytes);
+    if (opts->receive_counts)
+        memcpy(counts + group->size, opts->receive_counts, bytes);
+    if (!opts->discovered_counts)
+        return TSR_OK;
+    memset(counts + group->size, 0, bytes);
+    size_t index = calls->key.request_count;
+    tsri_discovery *discoveries =
+        tsri_grow(calls->discoveries, &calls->discovery_capacity, index + 1, sizeof *discoveries);
+    if (!discoveries)
+        return TSR_ERR_NOMEM;
+    calls->discoveries = discoveries;
+    discoveries[index] = (tsri_discovery){opts->discovered_counts, opts->capacity};
+    return TSR_OK;
+}
+
 /* Whether NCCL will reduce it is not this rank's alone to decide, so it must be fit for that. */
 static tsr_status check_on_device(const tsri_device *device, const arguments *a, const void *data)
 {
@@ -174,6 +213,8 @@ static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri
         int64_t length = a->kind < TSRI_SEND                ? tsri_call_length(&call, area)
                          : a->kind - TSRI_SEND == (int)area ? a->count
                                                             : 0;
+        if (request->discovers && area == TSR_AREA_OUTPUT)
+            length = group->calls.discoveries[group->calls.key.request_count].capacity;
         if (length && !buffers[area])
             return tsri_fail(TSR_ERR_INVALID, "the %s is NULL, and has %" PRId64 " element(s)",
                              area ? "output" : "input", length);
@@ -206,12 +247,10 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     TSRI_TRY(check_values(group, a, &opts));
     TSRI_TRY(check_company(calls, a, &opts));
     size_t size = (size_t)group->size;
-    size_t more_counts = opts.receive_counts ? 2 * size : opts.counts ? size : 0;
+    size_t more_counts = !opts.counts ? 0 : a->kind == TSR_ALL_TO_ALL ? 2 * size : size;
     TSRI_TRY(make_room(calls, more_counts));
     if (opts.counts)
-        memcpy(key->counts + key->count_count, opts.counts, size * sizeof(int64_t));
-    if (opts.receive_counts)
-        memcpy(key->counts + key->count_count + size, opts.receive_counts, size * sizeof(int64_t));
+        TSRI_TRY(note_counts(group, &opts));
 
     tsri_request *request = &key->requests[key->request_count];
     *request = (tsri_request){.count = opts.counts ? 0 : a->count,
@@ -223,11 +262,14 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
                               .uneven = opts.counts != NULL,
                               .reproducible = opts.reproducible != 0,
                               .native_reductions = opts.native_reductions != 0,
-                              .peer = a->peer};
+                              .peer = a->peer,
+                              .discovers = opts.discovered_counts != NULL};
     if (opts.algorithm)
         TSRI_TRY(tsri_algorithm_find(group->state, (tsr_collective)a->kind, opts.algorithm,
                                      &request->entry));
     TSRI_TRY(check_buffers(group, a, request));
+    if (a->kind == TSR_ALL_TO_ALL)
+        TSRI_TRY(tsri_dynamic_classify(group, request, opts.unchecked));
     calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_INPUT)] = (char *)a->input;
     calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_OUTPUT)] = a->output;
     calls->stream = opts.stream;

@@ -15,7 +15,9 @@ enum {
 /* A call's arguments, but for its buffers. It has no padding, since it is compared as bytes. */
 typedef struct tsri_request {
     int64_t count;
-    int64_t lengths[2];                       /* Of this rank's input and output, in elements. */
+    /* Of this rank's input and output, in elements. If its counts are not part of the key, both are
+     * the length of the scratch that holds one of them in place. */
+    int64_t lengths[2];
     const struct tsri_algorithm_entry *entry; /* NULL unless the caller named one. */
     uint64_t first_count;                     /* If uneven, an index into the batch's counts. */
     uint8_t kind;
@@ -26,7 +28,11 @@ typedef struct tsri_request {
     bool uneven;
     bool reproducible;
     bool native_reductions;
-    int64_t peer; /* Or the root. */
+    int32_t peer;   /* Or the root. */
+    bool discovers; /* Its receive counts, whose list is all zeros. */
+    bool dynamic;   /* Unless it is even, and gets an algorithm that does not allow it. */
+    bool sliced;    /* In place, it asks the other ranks to move their blocks in slices. */
+    bool unused;
 } tsri_request;
 
 /* All that compiling a batch depends on. */
@@ -37,9 +43,16 @@ typedef struct tsri_call_key {
     size_t count_count;
 } tsri_call_key;
 
+typedef struct tsri_discovery {
+    int64_t *counts;
+    int64_t capacity;
+} tsri_discovery;
+
 typedef struct tsri_calls {
     tsri_call_key key;
-    char **buffers; /* Each request's input and output. */
+    char **buffers;              /* Each request's input and output. */
+    tsri_discovery *discoveries; /* By request; set only for those that discover. */
+    size_t discovery_capacity;
     size_t request_capacity;
     size_t count_capacity;
     size_t buffer_capacity;
@@ -63,6 +76,12 @@ static inline bool tsri_request_is_transfer(const tsri_request *request)
 static inline bool tsri_request_is_ragged(const tsri_request *request)
 {
     return request->kind == TSR_ALL_TO_ALL && request->uneven;
+}
+
+/* Whether it has counts for which it is compiled. */
+static inline bool tsri_request_has_fixed_counts(const tsri_request *request)
+{
+    return request->uneven && !request->dynamic;
 }
 
 const char *tsri_request_name(const tsri_request *request);

@@ -114,6 +114,17 @@ tsri_part *tsri_builder_new_part(tsri_builder *builder, const tsri_part *model, 
     return part;
 }
 
+tsri_part *tsri_builder_new_row(tsri_builder *builder, const tsri_part *model)
+{
+    int64_t *box;
+    tsri_part *part = tsri_builder_new_part(builder, model, &box);
+    if (part) {
+        box[0] = model->count;
+        box[1] = box[2] = 0;
+    }
+    return part;
+}
+
 static bool has_peers(const tsri_channel *channel, int count, const int *peers)
 {
     return channel->peer_count == count &&
@@ -169,13 +180,9 @@ static void add_part(tsri_builder *builder, tsri_part *part, bool outbound, int 
         channel = new_channel(builder, outbound, count, peers);
     if (!channel)
         return;
-    *(channel->last ? &channel->last->next : &channel->first) = part;
-    channel->last = part;
-    uint64_t bytes = tsri_saturating_mul(tsri_part_bytes(part), part->repeat);
-    channel->bytes = tsri_saturating_add(channel->bytes, bytes);
-    channel->signature =
-        (uint32_t)tsri_hash(channel->signature, (uint64_t)part->count << 8 | part->wire_dtype);
+    tsri_channel_append(channel, part);
 
+    uint64_t bytes = tsri_saturating_mul(tsri_part_bytes(part), part->repeat);
     uint64_t others = 0;
     for (int i = 0; i < count; i++)
         others += peers[i] != builder->rank;

@@ -51,6 +51,9 @@ void tsri_builder_end_phase(tsri_builder *builder);
  * `wire_size`. NULL after a failure. */
 tsri_part *tsri_builder_new_part(tsri_builder *builder, const tsri_part *model, int64_t **boxes);
 
+/* The same for a model with one box of one dimension, which starts both its buffers. */
+tsri_part *tsri_builder_new_row(tsri_builder *builder, const tsri_part *model);
+
 /* Append a part, which may be NULL, to the open phase's channel with those peers. */
 void tsri_builder_send(tsri_builder *builder, tsri_part *part, int peer);
 void tsri_builder_receive(tsri_builder *builder, tsri_part *part, int peer_count, const int *peers);

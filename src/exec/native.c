@@ -231,6 +231,8 @@ static tsr_status launch(const tsri_run *run, const tsri_native_call *call)
     TSRI_TRY(net->group_start(user, call->args.group, run->stream, false));
     tsr_status status = TSR_OK;
     for (; call && status == TSR_OK; call = call->next) {
+        if (call->left_out && *call->left_out)
+            continue;
         char *input = address(run, call, &call->input);
         char *output = address(run, call, &call->output);
         /* A rank that only sends or only receives gives its buffer twice: a net may check both. */

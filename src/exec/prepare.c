@@ -4,10 +4,6 @@
 #include "base/memory.h"
 #include "exec/state.h"
 
-enum {
-    STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
-};
-
 static tsr_status populate(tsri_run *run, const tsri_run_spec *spec)
 {
     const tsr_context *context = run->context;
@@ -15,7 +11,7 @@ static tsr_status populate(tsri_run *run, const tsri_run_spec *spec)
     run->spec = *spec;
     run->spec.name = run->name;
     (void)snprintf(run->name, sizeof run->name, "%s", spec->name);
-    run->streaming = run->schedule.written_bytes >= STREAMING_BYTES;
+    run->streaming = run->schedule.written_bytes >= TSRI_STREAMING_BYTES;
     for (int i = 0; i < spec->group->size; i++)
         run->spans_nodes |=
             context->nodes[spec->group->members[i]] != context->nodes[context->rank];
@@ -85,7 +81,8 @@ tsr_status tsri_run_configure(tsri_run *run, tsri_run_config config)
             continue;
         }
         for (const tsri_phase *phase = stage->phases; phase; phase = phase->next) {
-            size_t staging = tsri_phase_staging(run, phase);
+            size_t staging = stage->variable ? tsri_variable_staging(run, stage->variable)
+                                             : tsri_phase_staging(run, phase);
             run->buffer_bytes = TSRI_MAX(run->buffer_bytes, stage->scratch_bytes);
             run->staging_bytes = TSRI_MAX(run->staging_bytes, staging);
         }

@@ -93,6 +93,16 @@ static inline bool tsri_channel_is_single(const tsri_channel *channel)
     return channel->first == channel->last && channel->first->repeat == 1;
 }
 
+static inline void tsri_channel_append(tsri_channel *channel, tsri_part *part)
+{
+    *(channel->last ? &channel->last->next : &channel->first) = part;
+    channel->last = part;
+    channel->bytes = tsri_saturating_add(channel->bytes,
+                                         tsri_saturating_mul(tsri_part_bytes(part), part->repeat));
+    channel->signature =
+        (uint32_t)tsri_hash(channel->signature, (uint64_t)part->count << 8 | part->wire_dtype);
+}
+
 /* Nothing that a phase writes is read in it. */
 typedef struct tsri_phase {
     struct tsri_phase *next;
@@ -123,6 +133,8 @@ typedef struct tsri_native_call {
     tsri_operand output;
     int ndim;
     bool in_place; /* The two buffers begin at one address. */
+    const bool
+        *left_out; /* Optional: whether this run does without the call, which stages nothing. */
 
     /* Set by the builder. */
     size_t staging_offset;
@@ -174,6 +186,7 @@ typedef struct tsri_stage {
     bool is_copy;        /* It shares the lists below with an earlier stage. */
 
     tsri_phase *phases;
+    struct tsri_variable_phase *variable; /* NULL unless it is a variable stage: see variable.h. */
     tsri_group_work *groups;
     tsri_group *send_group; /* If it has all the peers, a net may use its communicator. Optional. */
     tsri_traffic traffic;   /* Of the phases. */

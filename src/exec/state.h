@@ -6,6 +6,10 @@
 #include "exec/connection.h"
 #include "exec/run.h"
 
+enum {
+    TSRI_STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
+};
+
 struct tsri_run {
     tsri_job job;
     tsr_context *context;
@@ -129,6 +133,13 @@ tsr_status tsri_run_survey(tsri_run *run);
 
 /* The staging that a phase takes in the run's configuration. */
 size_t tsri_phase_staging(const tsri_run *run, const tsri_phase *phase);
+
+/* The most that a variable stage can take, however it is filled. */
+size_t tsri_variable_staging(const tsri_run *run, const struct tsri_variable_phase *phase);
+
+/* Has the current stage, a variable one, filled. `*next` is NULL at its end. If that ends the run,
+ * the current stage becomes the last. */
+tsr_status tsri_variable_next(tsri_run *run, const tsri_phase **next);
 
 /* Points the buffers and the staging at the scratch, which another run may have moved. */
 void tsri_run_place_scratch(tsri_run *run);

@@ -8,10 +8,27 @@ foreach(name collective_calls collective_algorithms)
   tessera_fails_allocations(${name})
 endforeach()
 
+tessera_test(collective_dynamic test_dynamic.c)
+target_link_libraries(test_collective_dynamic PRIVATE tessera_trials)
+tessera_fails_allocations(collective_dynamic)
+target_link_options(test_collective_dynamic PRIVATE LINKER:--wrap=tsri_run_create,--wrap=tsri_vote
+                    LINKER:--wrap=tsr_all_to_all,--wrap=tsr_coalesce_end)
+if(TARGET tessera::mpi)
+  target_link_libraries(test_collective_dynamic PRIVATE tessera::mpi)
+  target_compile_definitions(test_collective_dynamic PRIVATE HAVE_MPI)
+  tessera_mpi_test(collective_dynamic_mpi 3 $<TARGET_FILE:test_collective_dynamic> mpi)
+endif()
+
 if(TARGET tessera_cuda_emulated AND TESSERA_HAVE_NCCL)
+  target_sources(test_collective_dynamic PRIVATE ../cuda/gpu.c)
+  target_link_libraries(test_collective_dynamic PRIVATE tessera_cuda_emulated)
+  target_compile_definitions(test_collective_dynamic PRIVATE HAVE_EMULATED_NCCL)
   add_executable(test_emulated_collective_streams test_streams.c ../cuda/gpu.c)
   target_link_libraries(test_emulated_collective_streams PRIVATE tessera_trials tessera_cuda_emulated)
   add_test(NAME emulated_collective_streams COMMAND test_emulated_collective_streams)
+  add_test(NAME emulated_collective_streams_old_nccl COMMAND test_emulated_collective_streams)
+  set_tests_properties(emulated_collective_streams_old_nccl PROPERTIES
+                       ENVIRONMENT TESSERA_EMU_NCCL_VERSION=22707)
 endif()
 
 # A copy of the program whose ring all-reduce is wrong.

@@ -215,8 +215,7 @@ static tsr_status group_of(tsr_context *context, int size, const int *ranks, tsr
     return status;
 }
 
-/* The last `size` ranks; the first two of them are swapped in a group of 3 or 7. */
-static tsr_status find_group(tsr_context *context, int size, tsr_group **out)
+tsr_status collective_group_of_last(tsr_context *context, int size, tsr_group **out)
 {
     int ranks[MOST_RANKS];
     for (int i = 0; i < size; i++)
@@ -262,7 +261,7 @@ tsr_status try_every_algorithm(const trial_rank *rank)
     for (int size = 1; size <= world; size++) {
         tsr_group *group = NULL;
         if (size <= 3 || size == 7 || size == 8 || size == world)
-            TSRI_TRY(find_group(rank->context, size, &group));
+            TSRI_TRY(collective_group_of_last(rank->context, size, &group));
         for (tsr_collective c = TSR_ALL_GATHER; group && tsr_collective_name(c); c++)
             for (int i = 0; tsr_context_algorithm(rank->context, c, i); i++)
                 TSRI_TRY(try_algorithm(rank, group, tsr_context_algorithm(rank->context, c, i)));
@@ -274,7 +273,8 @@ tsr_status try_every_type(const trial_rank *rank)
 {
     static const char *const algorithms[] = {NULL, "ring", "two_level", "two_phase"};
     tsr_group *group;
-    TSRI_TRY(find_group(rank->context, TSRI_MIN(tsr_context_size(rank->context), 4), &group));
+    TSRI_TRY(collective_group_of_last(rank->context, TSRI_MIN(tsr_context_size(rank->context), 4),
+                                      &group));
     for (tsr_dtype dtype = TSR_BOOL; group && tsr_dtype_size(dtype); dtype++) {
         TSRI_TRY(try_one(rank, group, (collective_trial){TSR_ALL_GATHER, NULL, dtype, .count = 7}));
         TSRI_TRY(try_one(rank, group, (collective_trial){TSR_GATHER, NULL, dtype, .count = 5}));
@@ -401,8 +401,8 @@ tsr_status try_coalescing_and_transfers(const trial_rank *rank)
         {TSR_SCATTER, "two_level", TSR_F64, TSR_SUM, 14, true, true},
     };
     tsr_group *group;
-    TSRI_TRY(
-        find_group(rank->context, TSRI_MIN(tsr_context_size(rank->context), MOST_RANKS), &group));
+    TSRI_TRY(collective_group_of_last(
+        rank->context, TSRI_MIN(tsr_context_size(rank->context), MOST_RANKS), &group));
     for (int run = 0; group && run < 2; run++) {
         TSRI_TRY(collective_trials_run(rank, group, TSRI_COUNT(batch), batch));
         TSRI_TRY(pass_round(rank, group));

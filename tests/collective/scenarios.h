@@ -19,6 +19,10 @@ typedef struct collective_trial {
 tsr_status collective_trials_run(const trial_rank *rank, tsr_group *group, int count,
                                  const collective_trial *trials);
 
+/* The last `size` ranks; the first two of them are swapped in a group of 3 or 7. `*out` is NULL on
+ * the other ranks. */
+tsr_status collective_group_of_last(tsr_context *context, int size, tsr_group **out);
+
 /* On groups of 1, 2, 3, 7 and 8 ranks, as far as there are that many, and on all of them. */
 tsr_status try_every_algorithm(const trial_rank *rank);
 tsr_status try_every_type(const trial_rank *rank);

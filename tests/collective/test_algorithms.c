@@ -196,6 +196,76 @@ static void check_schedule(void **state)
     run_on_file(2, run_pair, text, c->reason);
 }
 
+/* Written for root 0 and three ranks, and run for every root. */
+static const struct rooted_case {
+    const char *name;
+    const char *rounds[3];
+} rooted_cases[] = {
+    {"reduce",
+     {"[{'op':'reduce','from':['input 0','rank 1','rank 2'],'to':'output 0'}]",
+      "[" SEND("input 0", "0") "]", "[" SEND("input 0", "0") "]"}},
+    {"gather",
+     {"[{'op':'copy','from':'input 0','to':'output 0'}],[" TAKE("1", "output 1") "," TAKE(
+          "1", "output 2") "]",
+      "[" TAKE("2", "scratch 0") "],[" SEND("input 0", "0") "," SEND("scratch 0", "0") "]",
+      "[" SEND("input 0", "1") "]"}},
+    {"scatter",
+     {"[{'op':'copy','from':'input 0','to':'output 0'}," SEND("input 1", "1") "," SEND("input 2",
+                                                                                       "2") "]",
+      "[" TAKE("0", "output 0") "]", "[" TAKE("0", "output 0") "]"}},
+};
+
+static tsr_status run_for_each_root(tsr_context *context, void *path)
+{
+    trial_rank rank = {context, &trial_host_memory, NULL, NULL};
+    tsr_group *group;
+    int chosen = 0;
+    TSRI_TRY(tsr_context_add_schedule(context, path));
+    TSRI_TRY(tsr_context_group(context, NULL, TSR_ALL_AXES, &group));
+    for (tsr_collective c = TSR_REDUCE; c <= TSR_SCATTER; c++) {
+        for (int64_t count = 6; count < 12; count++) {
+            tsr_op op = c == TSR_REDUCE && count % 2 ? TSR_AVG : TSR_SUM;
+            collective_trial trial = {c, NULL, TSR_BF16, op, count, false, count > 8};
+            TSRI_TRY(collective_trials_run(&rank, group, 1, &trial));
+            chosen += !strcmp(tsr_group_last_algorithm(group), "rooted");
+        }
+    }
+    return chosen == 6 ? TSR_OK : tsri_fail(TSR_ERR_SYSTEM, "it ran %d times", chosen);
+}
+
+static void check_rooted_schedule(void **state)
+{
+    const struct rooted_case *c = *state;
+    char text[1024];
+    (void)snprintf(text, sizeof text,
+                   "{'name':'rooted','collective':'%s','min_bytes':0,'ranks':[[%s],[%s],[%s]]}",
+                   c->name, c->rounds[0], c->rounds[1], c->rounds[2]);
+    run_on_file(3, run_for_each_root, text, NULL);
+}
+
+static const char *select_always(void *user, const tsr_call *call)
+{
+    (void)call;
+    return user;
+}
+
+static void a_selector_need_not_know_later_collectives(void **state)
+{
+    tsr_context *context;
+    tsr_group *group;
+    int32_t value = 0;
+    (void)state;
+    assert_ok(tsr_context_create_threads(1, NULL, &context));
+    assert_ok(tsr_context_group(context, NULL, TSR_ALL_AXES, &group));
+    assert_ok(tsr_context_set_selector(context, select_always, "two_phase"));
+    assert_ok(tsr_gather(group, &value, &value, 1, TSR_I32, 0, NULL));
+    assert_string_equal(tsr_group_last_algorithm(group), "one_shot");
+    assert_ok(tsr_context_set_selector(context, select_always, "two_phases"));
+    assert_refused(tsr_gather(group, &value, &value, 1, TSR_I32, 0, NULL), TSR_ERR_INVALID,
+                   "no algorithm");
+    tsr_context_destroy(context);
+}
+
 static const char *select_two_level(void *user, const tsr_call *call)
 {
     return call->collective == TSR_ALL_REDUCE ? user : NULL;
@@ -259,6 +329,10 @@ static tsr_status load_and_reduce(void *user)
         status = tsr_context_group(context, NULL, TSR_ALL_AXES, &group);
     if (status == TSR_OK)
         status = tsr_all_reduce(group, values, values, 8, TSR_F16, TSR_SUM, &opts);
+    int64_t count = 8;
+    opts = (tsr_collective_opts){sizeof opts, &count, .discovered_counts = &count, .capacity = 8};
+    if (status == TSR_OK)
+        status = tsr_all_to_all(group, values, values, 0, TSR_F16, &opts);
     tsr_context_destroy(context);
     return status;
 }
@@ -274,7 +348,8 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(built_ins_are_proved),
                                        cmocka_unit_test(sums_round_once_and_in_the_groups_order),
                                        cmocka_unit_test(what_cannot_run_is_not_proved),
+                                       cmocka_unit_test(a_selector_need_not_know_later_collectives),
                                        cmocka_unit_test(each_allocation_may_fail)};
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(schedule_cases, check_schedule) +
-           RUN_TABLE(tuning_cases, check_tuning);
+           RUN_TABLE(rooted_cases, check_rooted_schedule) + RUN_TABLE(tuning_cases, check_tuning);
 }

@@ -30,8 +30,9 @@ class Bench(unittest.TestCase):
         return [json.loads(line) for line in (self.here / "out").read_text().splitlines()]
 
     def test_sweeps_append_rows_that_plot(self):
-        factors = {"all_gather": 2 / 3, "reduce_scatter": 2 / 3, "all_to_all": 2 / 3}
-        for name, factor in (factors | {"all_reduce": 4 / 3, "broadcast": 1}).items():
+        in_blocks = ["all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"]
+        factors = dict.fromkeys(in_blocks, 2 / 3)
+        for name, factor in (factors | {"all_reduce": 4 / 3, "broadcast": 1, "reduce": 1}).items():
             said = self.tessera(f"bench {name} -b 3K -e 12K -f 2 -k 0 -o out --threads 3 {BRIEF}")
             self.assertIn("Out of bounds values : 0 OK", said)
             self.assertEqual([row["size"] for row in self.rows()[-3:]], [3072, 6144, 12288])
@@ -42,7 +43,7 @@ class Bench(unittest.TestCase):
             self.tessera(f"bench {name} -b 1 -e 2K -i 1000 --in-place --dtype bf16 {BRIEF}")
         plot = [sys.executable, ROOT / "scripts/plot_bench.py", self.here / "out"]
         picture = ElementTree.fromstring(subprocess.check_output(plot))
-        self.assertEqual(len(picture.findall("{*}circle")), 15)
+        self.assertEqual(len(picture.findall("{*}circle")), 24)
 
     def test_refusals_name_the_cause(self):
         self.assertIn("3 (ring)", self.tessera("bench all_reduce -e 1K -k 99", 2))
@@ -88,12 +89,15 @@ class Bench(unittest.TestCase):
     def test_baselines(self):
         if "MPIEXEC" not in os.environ:
             self.skipTest("no MPI")
-        sweep = f"bench reduce_scatter -b 1K -e 1K --baseline -o out {BRIEF}"
-        self.tessera(f"{sweep} --backend mpi", ranks=2)
-        self.assertGreater(self.rows()[0]["baselineTime"], 0)
-        if "EMULATED" in os.environ:
-            self.tessera(f"{sweep} --backend nccl --device cuda", program="EMULATED", ranks=2)
-            self.assertEqual(self.rows()[1]["algorithm"], "native")
+        for call in ["reduce_scatter", "reduce --in-place", "gather --in-place", "scatter"]:
+            sweep = f"bench {call} -b 1K -e 1K --baseline -o out {BRIEF}"
+            self.tessera(f"{sweep} --backend mpi", ranks=2)
+            self.assertGreater(self.rows()[-1]["baselineTime"], 0)
+            if "EMULATED" in os.environ:
+                self.tessera(f"{sweep} --backend nccl --device cuda", program="EMULATED", ranks=2)
+                self.assertGreater(self.rows()[-1]["baselineTime"], 0)
+                if call.startswith("reduce"):
+                    self.assertEqual(self.rows()[-1]["algorithm"], "native")
 
 
 if __name__ == "__main__":

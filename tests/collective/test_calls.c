@@ -47,6 +47,52 @@ static tsr_status other_splits(caller *c)
     return tsr_all_to_all(c->group, c->in, c->out, 0, TSR_I32, &opts);
 }
 
+static tsr_status other_root(caller *c)
+{
+    return tsr_gather(c->group, c->in, c->out, 4, TSR_I32, c->rank == 2, NULL);
+}
+
+static tsr_status no_such_root(caller *c)
+{
+    return tsr_scatter(c->group, c->in, c->out, 4, TSR_I32, RANKS, NULL);
+}
+
+static tsr_status discover(caller *c, tsr_collective_opts opts)
+{
+    int64_t found[RANKS];
+    opts.struct_size = sizeof opts;
+    opts.counts = (const int64_t[]){1, 2, 3};
+    opts.discovered_counts = opts.receive_counts && !opts.capacity ? NULL : found;
+    return tsr_all_to_all(c->group, c->in, c->out, 0, TSR_I32, &opts);
+}
+
+static tsr_status short_output(caller *c)
+{
+    return discover(c, (tsr_collective_opts){.capacity = 5});
+}
+
+static tsr_status negative_capacity(caller *c)
+{
+    return discover(c, (tsr_collective_opts){.capacity = -1});
+}
+
+static tsr_status discovering_ring(caller *c)
+{
+    return discover(c, (tsr_collective_opts){.algorithm = "ring", .capacity = 9});
+}
+
+static tsr_status known_and_discovered(caller *c)
+{
+    return discover(c,
+                    (tsr_collective_opts){.receive_counts = (int64_t[]){1, 2, 3}, .capacity = 9});
+}
+
+static tsr_status one_does_not_discover(caller *c)
+{
+    return discover(c, c->rank ? (tsr_collective_opts){.capacity = 9}
+                               : (tsr_collective_opts){.receive_counts = (int64_t[]){1, 1, 1}});
+}
+
 static tsr_status absent_rank(caller *c)
 {
     if (c->rank != 1)
@@ -100,6 +146,15 @@ static const struct refusal {
     {"splits", other_splits,
      "rank 0 sends 1 to rank 1 (counts[1]), which expects 0 (receive_counts[0])", TSR_ERR_MISMATCH,
      false},
+    {"root", other_root, "rank 2 called gather (4 i32 to group rank 1", TSR_ERR_MISMATCH, false},
+    {"no such root", no_such_root, "rank 3 is not one of", TSR_ERR_INVALID, false},
+    {"capacity", short_output, "rank 1 would receive 6 element(s), and its capacity is 5",
+     TSR_ERR_MISMATCH, false},
+    {"negative capacity", negative_capacity, "the capacity is -1", TSR_ERR_INVALID, false},
+    {"ring", discovering_ring, "\"ring\" cannot discover", TSR_ERR_INVALID, false},
+    {"two lists", known_and_discovered, "either receive_counts or", TSR_ERR_INVALID, false},
+    {"one list", one_does_not_discover, "rank 1 called all_to_all (discovered counts of i32",
+     TSR_ERR_MISMATCH, false},
     {"absent", absent_rank, "waiting for rank 1", TSR_ERR_TIMEOUT, true},
     {"irreproducible", irreproducible, "not reproducible", TSR_ERR_UNSUPPORTED, false},
     {"overlap", overlap, "the buffers overlap", TSR_ERR_INVALID, false},
@@ -212,7 +267,8 @@ static const struct wrong_count {
      "(receive_counts[7])"},
 };
 
-static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w, bool wrongly)
+static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w,
+                                  const char *algorithm, bool wrongly)
 {
     int32_t in[2 * MANY_RANKS] = {0};
     int32_t out[3][2 * MANY_RANKS];
@@ -226,7 +282,8 @@ static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w,
             received[w->from]++;
             received[MANY_RANKS - 2]--;
         }
-        tsr_collective_opts opts = {sizeof opts, .counts = sent, .receive_counts = received};
+        tsr_collective_opts opts = {sizeof opts, .counts = sent, .receive_counts = received,
+                                    .algorithm = algorithm};
         (void)tsr_all_to_all(group, in, out[call], 0, TSR_I32, &opts);
     }
     return tsr_coalesce_end(group);
@@ -244,10 +301,15 @@ static tsr_status miscount(tsr_context *context, void *user)
     tsr_status status = tsr_context_group(context, mesh, 0, &group);
     tsr_mesh_destroy(mesh);
     TSRI_TRY(status);
-    status = exchange_blocks(group, w, true);
-    if (status != TSR_ERR_MISMATCH || !strstr(tsr_last_error(), w->message))
-        return tsri_fail(TSR_ERR_SYSTEM, "%s: %s", tsr_status_name(status), tsr_last_error());
-    return exchange_blocks(group, w, false);
+    /* The first finds the block by exchanging counts, and the second by its vote. */
+    static const char *const algorithms[] = {"one_shot", "ring"};
+    for (size_t i = 0; i < TSRI_COUNT(algorithms); i++) {
+        status = exchange_blocks(group, w, algorithms[i], true);
+        if (status != TSR_ERR_MISMATCH || !strstr(tsr_last_error(), w->message))
+            return tsri_fail(TSR_ERR_SYSTEM, "%s: %s", tsr_status_name(status), tsr_last_error());
+        TSRI_TRY(exchange_blocks(group, w, algorithms[i], false));
+    }
+    return TSR_OK;
 }
 
 static void check_wrong_count(void **state)

@@ -1,6 +1,9 @@
 /* Collectives on the stand-ins for CUDA: graphs, several streams, and streams that are refused. */
+#include <nccl.h>
+
 #include "base/integer.h"
 #include "base/status.h"
+#include "collective/scenarios.h"
 #include "cuda/gpu.h"
 #include "emulation/emulation.h"
 #include "support/table.h"
@@ -144,6 +147,60 @@ static tsr_status capture_a_new_shape(caller *c)
     return sum_and_check(c, 0, LENGTH);
 }
 
+/* NCCL has had a reduce all along, and the other two since 2.28. */
+static tsr_status count_rooted_calls(caller *c)
+{
+    int version;
+    (void)ncclGetVersion(&version);
+    uint64_t newer = version >= NCCL_VERSION(2, 28, 0) ? 2 * RANKS : 0;
+    c->rank.memory = &gpu_memory;
+    emu_reset_thread_counters();
+    for (tsr_collective collective = TSR_REDUCE; collective <= TSR_SCATTER; collective++) {
+        for (int i = 0; i < 2 * RANKS; i++) { /* Each root, in place and not. */
+            collective_trial trial = {collective, NULL, TSR_F32, TSR_SUM, 30 + i, false, i % 2};
+            TSRI_TRY(collective_trials_run(&c->rank, c->group, 1, &trial));
+        }
+    }
+    emu_counters made = emu_thread_counters();
+    if (made.nccl_reduces == (uint64_t)2 * RANKS && made.nccl_gathers == newer &&
+        made.nccl_scatters == newer && (!newer || !made.nccl_sends))
+        return TSR_OK;
+    return tsri_fail(TSR_ERR_SYSTEM, "%d reduces, %d gathers, %d scatters", (int)made.nccl_reduces,
+                     (int)made.nccl_gathers, (int)made.nccl_scatters);
+}
+
+/* Each rank keeps its first element and gives the next rank its second. A graph has the counts that
+ * it was captured with. */
+static tsr_status replay_uneven(caller *c)
+{
+    int own = tsr_group_rank(c->group);
+    int before = (own + RANKS - 1) % RANKS;
+    int64_t sent[RANKS] = {0};
+    int64_t received[RANKS] = {0};
+    sent[own] = sent[(own + 1) % RANKS] = received[own] = received[before] = 1;
+    c->opts.counts = sent;
+    c->opts.receive_counts = received;
+    TSRI_TRY(tsr_all_to_all(c->group, c->buffers[0], c->buffers[1], 0, TSR_I32, &c->opts));
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t exec = NULL;
+    c->opts.unchecked = true;
+    (void)cudaStreamBeginCapture(c->rank.stream, cudaStreamCaptureModeThreadLocal);
+    tsr_status status =
+        tsr_all_to_all(c->group, c->buffers[0], c->buffers[1], 0, TSR_I32, &c->opts);
+    (void)cudaStreamEndCapture(c->rank.stream, &graph);
+    (void)cudaGraphInstantiate(&exec, graph, 0);
+    int32_t values[] = {own, own};
+    gpu_memory.copy(c->buffers[0], values, sizeof values);
+    (void)cudaGraphLaunch(exec, c->rank.stream);
+    gpu_memory.copy(values, c->buffers[1], sizeof values);
+    (void)cudaGraphExecDestroy(exec);
+    (void)cudaGraphDestroy(graph);
+    if (status == TSR_OK &&
+        (values[0] != TSRI_MIN(own, before) || values[1] != TSRI_MAX(own, before)))
+        return tsri_fail(TSR_ERR_SYSTEM, "rank %d got %d and %d", own, values[0], values[1]);
+    return status;
+}
+
 static const struct stream_case {
     const char *name;
     tsr_status (*run)(caller *c);
@@ -156,6 +213,8 @@ static const struct stream_case {
     {"a new shape cannot be captured", capture_a_new_shape, TSR_CUDA_NCCL, "one_shot"},
     {"a graph of NCCL's own", replay, TSR_CUDA_NCCL, "native"},
     {"a graph that uses scratch", replay, TSR_CUDA_NCCL, "one_shot"},
+    {"a graph of an uneven all-to-all", replay_uneven, TSR_CUDA_NCCL, NULL},
+    {"calls with a root are NCCL's own", count_rooted_calls, TSR_CUDA_NCCL, NULL},
     {"two streams over NCCL", alternate_streams, TSR_CUDA_NCCL, "one_shot"},
     {"two streams over events", alternate_streams, TSR_CUDA_AUTO, "one_shot"},
 };

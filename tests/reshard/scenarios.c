@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "collective/dynamic_trials.h"
 #include "collective/scenarios.h"
 #include "reshard/random_move.h"
 #include "reshard/trial.h"
@@ -345,4 +346,5 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"every collective algorithm", try_every_algorithm},
     {"collectives of every type and reduction", try_every_type},
     {"coalesced collectives and transfers", try_coalescing_and_transfers},
+    {"all-to-alls with changing counts, and in place", try_dynamic_all_to_alls},
 };

@@ -51,7 +51,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 16,
+    TRIAL_SCENARIOS = 17,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

@@ -10,10 +10,6 @@
 #include "comm/cuda/communicators.h"
 #include "comm/timeout.h"
 
-enum {
-    MOST_MESSAGES = 2 * TSRI_CONTROL_FAN
-};
-
 typedef struct message {
     int peer;
     const void *source; /* NULL for a receive. */
@@ -34,12 +30,13 @@ typedef struct control_link {
     bool in_flight;
     int count;
     int unclaimed;
-    message messages[MOST_MESSAGES];
+    int most_messages;
+    message messages[];
 } control_link;
 
 static tsr_status post(control_link *c, message m, void **request)
 {
-    if (c->in_flight || c->count == MOST_MESSAGES)
+    if (c->in_flight || c->count == c->most_messages)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
                          "a context over NCCL alone carries only control messages");
     m.offset = c->bytes;
@@ -70,7 +67,7 @@ static void free_buffers(control_link *c)
     c->capacity = 0;
 }
 
-/* Only set-up on a great many ranks outgrows the first buffers. */
+/* Only a great many ranks outgrow the first buffers. */
 static tsr_status reserve(control_link *c, size_t bytes)
 {
     if (bytes <= c->capacity)
@@ -157,9 +154,12 @@ static tsr_status open_control_link(ncclComm_t *comm, const tsr_context_opts *op
                                     tsr_transport *transport)
 {
     TSRI_TRY(tsri_nccl_inspect(*comm, &transport->rank, &transport->size));
-    control_link *c = transport->user = tsri_calloc(1, sizeof *c);
+    /* An exchange of counts has a message to and from every rank. */
+    int most = 2 * TSRI_MAX(transport->size, TSRI_CONTROL_FAN);
+    control_link *c = transport->user = tsri_calloc(1, sizeof *c + (size_t)most * sizeof(message));
     if (!c)
         return TSR_ERR_NOMEM;
+    c->most_messages = most;
     c->variable = comm;
     c->comm = *comm;
     c->timeout_ns = (int64_t)(tsri_timeout_seconds(opts) * 1e9);
