@@ -257,7 +257,7 @@ static tsr_status rank_main(tsr_context *context, void *user)
 
 int main(int argc, char **argv)
 {
-    static char *usual[] = {(char[]){"1"}, (char[]){"16"}, (char[]){"256"}, NULL};
+    char *usual[] = {"1", "16", "256", NULL};
     for (int i = 1; i < argc; i++) {
         if (!read_tokens(argv[i])) {
             fprintf(stderr, "Usage: moe [TOKENS]...\nEach is the tokens on a rank, from 1 to %d.\n",
