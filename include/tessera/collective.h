@@ -41,7 +41,7 @@ typedef struct tsr_collective_opts {
     tsr_memory memory;             /**< Where the buffers are. */
     int32_t reproducible;          /**< Nonzero: terms combine in rank order. */
     /** Nonzero: trust the ranks to agree where checking would cost a repeated call a round trip
-     * between hosts: over NCCL, and in an uneven all-to-all. */
+     * between hosts: over NCCL, and in an all-to-all with `receive_counts`. */
     int32_t unchecked;
     int32_t reserved;          /**< Zero. */
     int32_t native_reductions; /**< As in tsr_plan_opts. */
@@ -72,7 +72,8 @@ TSR_API tsr_status tsr_all_reduce(tsr_group *group, const void *input, void *out
                                   tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts);
 
 /** Collective. Block j of rank i's input becomes block i of rank j's output; a block has `count`
- * elements. In place, `input` is `output`. Uneven counts may change in every call at no cost. */
+ * elements. In place, `input` is `output`. Uneven counts may change in every call: that
+ * compiles nothing, and out of place it allocates nothing. */
 TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *output, int64_t count,
                                   tsr_dtype dtype, const tsr_collective_opts *opts);
 

@@ -254,32 +254,34 @@ bool tsri_dynamic_replaced_native(const tsri_dynamic *dynamic, size_t request)
            *tsri_dynamic_moves_blocks(dynamic, request);
 }
 
-static void bind_call(const tsr_group *group, tsri_counts *counts, tsri_blocks *blocks)
+static void bind_call(tsri_dynamic *d, size_t call, const tsri_dynamic_arguments *given)
 {
-    const tsri_calls *calls = &group->calls;
-    const tsri_request *r = &calls->key.requests[counts->request];
+    const tsr_group *group = d->group;
+    tsri_counts *counts = &d->counts.calls[call];
+    tsri_blocks *blocks = &d->blocks.calls[call];
+    const tsri_request *r = &d->compiled->key.requests[counts->request];
     size_t size = (size_t)group->size;
     if (r->uneven)
-        memcpy(counts->sent, calls->key.counts + r->first_count, 2 * size * sizeof(int64_t));
-    counts->discovered = r->discovers ? calls->discoveries[counts->request].counts : NULL;
-    counts->capacity = r->discovers ? calls->discoveries[counts->request].capacity : 0;
+        memcpy(counts->sent, given->counts + r->first_count, 2 * size * sizeof(int64_t));
+    counts->discovered = r->discovers ? given->discoveries[counts->request].counts : NULL;
+    counts->capacity = r->discovers ? given->discoveries[counts->request].capacity : 0;
     memset(counts->sliced, 0, size * sizeof *counts->sliced);
     counts->sliced[group->rank] = r->sliced;
     blocks->moves = false;
-    blocks->input = calls->buffers[tsri_buffer_index(counts->request, TSR_AREA_INPUT)];
-    blocks->output = calls->buffers[tsri_buffer_index(counts->request, TSR_AREA_OUTPUT)];
+    blocks->input = given->buffers[tsri_buffer_index(counts->request, TSR_AREA_INPUT)];
+    blocks->output = given->buffers[tsri_buffer_index(counts->request, TSR_AREA_OUTPUT)];
 }
 
-tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_run_id id)
+tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_dynamic_arguments given, tsri_run_id id)
 {
     tsri_count_exchange *counts = &dynamic->counts;
     for (size_t call = 0; call < counts->call_count; call++)
-        bind_call(dynamic->group, &counts->calls[call], &dynamic->blocks.calls[call]);
+        bind_call(dynamic, call, &given);
     counts->stamp = id.hash;
     counts->rounds = 0;
     counts->fault.kind = TSRI_NO_FAULT;
     dynamic->blocks.phases = 0;
-    dynamic->counting = tsri_dynamic_exchanges_counts(dynamic);
+    dynamic->counting = tsri_dynamic_exchanges_counts(dynamic, given.unchecked);
     if (!dynamic->counting || !dynamic->count_run)
         return TSR_OK;
     dynamic->counting = false;
@@ -287,9 +289,9 @@ tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_run_id id)
     return tsri_run_wait(dynamic->count_run);
 }
 
-bool tsri_dynamic_exchanges_counts(const tsri_dynamic *dynamic)
+bool tsri_dynamic_exchanges_counts(const tsri_dynamic *dynamic, bool unchecked)
 {
-    return dynamic && (dynamic->needs_counts || !dynamic->group->calls.unchecked);
+    return dynamic && (dynamic->needs_counts || !unchecked);
 }
 
 tsr_status tsri_dynamic_outcome(const tsri_dynamic *dynamic)

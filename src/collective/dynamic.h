@@ -30,12 +30,20 @@ void tsri_dynamic_limit_staging(const tsri_dynamic *dynamic, tsri_run_config *co
  * native request to the net, unless some rank is in place. */
 const bool *tsri_dynamic_moves_blocks(const tsri_dynamic *dynamic, size_t request);
 
-/* Whether the group's noted calls exchange their counts. `dynamic` may be NULL. */
-bool tsri_dynamic_exchanges_counts(const tsri_dynamic *dynamic);
+/* `dynamic` may be NULL. */
+bool tsri_dynamic_exchanges_counts(const tsri_dynamic *dynamic, bool unchecked);
 
-/* Takes the counts and buffers of the group's noted calls, for the run that is about to start as
- * `id`. If that is on a device, the hosts exchange the counts now. A failure fails the context. */
-tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_run_id id);
+/* What a batch gives anew each time. The arrays are as in tsri_calls. */
+typedef struct tsri_dynamic_arguments {
+    char *const *buffers;
+    const int64_t *counts;
+    const tsri_discovery *discoveries;
+    bool unchecked;
+} tsri_dynamic_arguments;
+
+/* Copies the arguments for the run that is about to start as `id`. If that is on a device, the
+ * hosts exchange the counts now. A failure fails the context. */
+tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_dynamic_arguments given, tsri_run_id id);
 
 /* Whether, in the last run that has been enqueued, the stage took a native request's place.
  * `dynamic` may be NULL. */

@@ -80,8 +80,9 @@ static tsr_status check_thread(const tsr_group *group, const tsri_compiled *comp
             TSRI_TRY(tsri_check_thread_for_run(context, device, 1, &group->ranks[r->peer]));
         return TSR_OK;
     }
-    if (device->streams && (needs_vote(group, signature_of(group, compiled)) ||
-                            (compiled && tsri_dynamic_exchanges_counts(compiled->dynamic))))
+    if (device->streams &&
+        (needs_vote(group, signature_of(group, compiled)) ||
+         (compiled && tsri_dynamic_exchanges_counts(compiled->dynamic, group->calls.unchecked))))
         TSRI_TRY(tsri_check_thread_for(context, group->registered));
     return tsri_check_thread_for_run(context, device, group->size, group->ranks);
 }
@@ -124,11 +125,17 @@ static tsr_status join_collective(tsr_group *group, const tsri_compiled *compile
     return tsri_context_report(context, status, NULL);
 }
 
-static tsr_status execute(const tsr_group *group, tsri_run *run, tsri_run_id id, bool captured)
+static tsr_status execute(const tsr_group *group, const tsri_compiled *compiled, tsri_run_id id,
+                          bool captured)
 {
     const tsri_calls *calls = &group->calls;
+    tsri_run *run = compiled->cached.run;
     if (captured) /* The graph may outlive the cache's entry. */
         tsri_run_keep_scratch(run);
+    tsri_dynamic_arguments given = {calls->buffers, calls->key.counts, calls->discoveries,
+                                    calls->unchecked};
+    if (compiled->dynamic)
+        TSRI_TRY(tsri_dynamic_bind(compiled->dynamic, given, id));
     tsri_run_bind(run, calls->buffers);
     TSRI_TRY(tsri_run_start(run, id, calls->stream, captured));
     return calls->key.requests->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
@@ -167,10 +174,7 @@ tsr_status tsri_calls_run(tsr_group *group)
         id.hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
         group->last_algorithm = compiled->entries[key->request_count - 1]->algorithm.name;
     }
-    if (compiled->dynamic)
-        status = tsri_dynamic_bind(compiled->dynamic, id);
-    if (status == TSR_OK)
-        status = execute(group, compiled->cached.run, id, captured);
+    status = execute(group, compiled, id, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
     tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);

@@ -133,6 +133,9 @@ static void refuse_collectives(tsr_group *group, void *input, void *output, int6
     REFUSED(tsr_all_reduce(group, input, output, count, dtype, TSR_SUM, opts));
     REFUSED(tsr_all_to_all(group, input, output, count, dtype, opts));
     REFUSED(tsr_broadcast(group, input, output, count, dtype, 0, opts));
+    REFUSED(tsr_reduce(group, input, output, count, dtype, TSR_SUM, 0, opts));
+    REFUSED(tsr_gather(group, input, output, count, dtype, 0, opts));
+    REFUSED(tsr_scatter(group, input, output, count, dtype, 0, opts));
     REFUSED(tsr_send(group, input, count, dtype, 0, opts));
     REFUSED(tsr_receive(group, output, count, dtype, 0, opts));
 }

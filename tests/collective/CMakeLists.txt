@@ -26,9 +26,6 @@ if(TARGET tessera_cuda_emulated AND TESSERA_HAVE_NCCL)
   add_executable(test_emulated_collective_streams test_streams.c ../cuda/gpu.c)
   target_link_libraries(test_emulated_collective_streams PRIVATE tessera_trials tessera_cuda_emulated)
   add_test(NAME emulated_collective_streams COMMAND test_emulated_collective_streams)
-  add_test(NAME emulated_collective_streams_old_nccl COMMAND test_emulated_collective_streams)
-  set_tests_properties(emulated_collective_streams_old_nccl PROPERTIES
-                       ENVIRONMENT TESSERA_EMU_NCCL_VERSION=22707)
 endif()
 
 # A copy of the program whose ring all-reduce is wrong.

@@ -1,9 +1,13 @@
 /* Bad arguments, ranks that disagree, deadlines and the recorder's counters. */
 #include <time.h>
 
+#include <tessera/trace.h>
+
+#include "collective/dynamic_trials.h"
 #include "collective/group.h"
 #include "collective/scenarios.h"
 #include "support/allocations.h"
+#include "support/directory.h"
 #include "support/table.h"
 
 enum {
@@ -245,6 +249,39 @@ static void groups_follow_mesh_axes(void **state)
     tsr_mesh_destroy(mesh);
 }
 
+/* Ranks differ in their buffers in every call, and in their arguments only in the last. */
+static tsr_status trace_calls(tsr_context *context, void *directory)
+{
+    trial_rank rank = {context, &trial_host_memory, NULL, NULL};
+    caller c = {.rank = tsr_context_rank(context)};
+    TSRI_TRY(tsr_context_group(context, NULL, TSR_ALL_AXES, &c.group));
+    for (tsr_collective collective = TSR_REDUCE; collective <= TSR_SCATTER; collective++) {
+        collective_trial trial = {collective, NULL, TSR_F32, TSR_SUM, 8, collective != TSR_REDUCE,
+                                  false};
+        TSRI_TRY(collective_trials_run(&rank, c.group, 1, &trial));
+    }
+    TSRI_TRY(dynamic_trials_run(&rank, c.group, 1, &(dynamic_trial){COUNTS_DISCOVERED, .most = 9}));
+    if (tsr_gather(c.group, c.in, c.out, c.rank == 1 ? 5 : 4, TSR_I32, 0, NULL) != TSR_ERR_MISMATCH)
+        return tsri_fail(TSR_ERR_SYSTEM, "the last gather was not refused");
+    return tsr_context_dump_trace(context, directory);
+}
+
+static void a_trace_names_the_rank_whose_gather_differs(void **state)
+{
+    test_path directory = test_make_directory();
+    tsr_trace *trace;
+    char *report;
+    (void)state;
+    assert_ok(tsr_launch_threads(RANKS, NULL, trace_calls, directory.text));
+    assert_ok(tsr_trace_load(directory.text, &trace));
+    test_remove_directory(directory.text);
+    assert_ok(tsr_trace_to_text(trace, &report));
+    if (!strstr(report, "issued gather #5 of ranks 0-2 (15 i32) where ranks 0, 2 issued gather #5"))
+        fail_msg("%s", report);
+    tsr_free(report);
+    tsr_trace_destroy(trace);
+}
+
 enum {
     MANY_RANKS = 20 /* The vote is a tree, and the search takes two rounds. */
 };
@@ -321,6 +358,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calls_are_numbered_and_repeat_without_allocating),
+        cmocka_unit_test(a_trace_names_the_rank_whose_gather_differs),
         cmocka_unit_test(groups_follow_mesh_axes)};
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(refusals, check_refusal) +
            RUN_TABLE(wrong_counts, check_wrong_count);

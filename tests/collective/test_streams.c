@@ -244,7 +244,17 @@ static void check_case(void **state)
     assert_int_equal(emu_live_objects(), 0);
 }
 
+static void nccl_before_2_28_gets_sends_for_a_gather(void **state)
+{
+    struct stream_case test = {"", count_rooted_calls, TSR_CUDA_NCCL, NULL};
+    *state = &test;
+    emu_set_nccl_version(NCCL_VERSION(2, 27, 3));
+    check_case(state);
+    emu_set_nccl_version(0);
+}
+
 int main(void)
 {
-    return RUN_TABLE(cases, check_case);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(nccl_before_2_28_gets_sends_for_a_gather)};
+    return RUN_TABLE(cases, check_case) + cmocka_run_group_tests(tests, NULL, NULL);
 }

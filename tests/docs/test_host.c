@@ -101,6 +101,30 @@ static void collectives_averages_gradients(void **state)
     run_on_two_ranks(average_gradients);
 }
 
+/* Each rank has one token for itself and two for the other. The experts change nothing. */
+static tsr_status route_tokens(tsr_context *context, void *move)
+{
+    const uint16_t own = (uint16_t)tsr_context_rank(context);
+    const uint16_t tokens[] = {own + 10, own + 20, own + 30};
+    const int64_t sent[] = {1 + own, 2 - own};
+    const int64_t capacity = 4;
+    uint16_t incoming[4];
+    uint16_t answers[3] = {0};
+    int64_t received[2];
+    tsr_group *experts;
+    tsr_status status;
+    (void)move;
+    tsr_context_group(context, NULL, TSR_ALL_AXES, &experts);
+#include "collectives_2.inc"
+    return expect_bytes(status, answers, tokens, sizeof tokens);
+}
+
+static void collectives_dispatches_and_combines(void **state)
+{
+    (void)state;
+    run_on_two_ranks(route_tokens);
+}
+
 static void einsum_finds_a_strategy(void **state)
 {
     (void)state;
@@ -120,6 +144,7 @@ int main(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
                                        cmocka_unit_test(embedding_runs_fills_and_declines),
                                        cmocka_unit_test(collectives_averages_gradients),
+                                       cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(einsum_finds_a_strategy)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,7 +38,7 @@ static void issue(job *j, const char *ranks, group_id group, uint64_t plan, tsri
 {
     for (; *ranks; ranks++) {
         int rank = *ranks - '0';
-        int64_t uneven = op == TSRI_TRACE_ALL_GATHER ? rank : count;
+        int64_t uneven = op == TSRI_TRACE_ALL_GATHER || op == TSRI_TRACE_GATHER ? rank : count;
         j->last[rank] =
             tsri_record_collective(&j->recorders[rank], &j->groups[rank][group], plan,
                                    op == TSRI_TRACE_AGREE ? TSRI_NO_STEP : 0,
@@ -116,6 +116,8 @@ static void healthy(job *j)
         exchange(j, ALL, PLAN, ALL, ALL);
         finish(j, ALL);
         reduce_twice(j, ALL, 3);
+        finish(j, ALL);
+        issue(j, ALL, WORLD, PLAN, (tsri_trace_op)(TSRI_TRACE_REDUCE + round), 6, TSR_F64);
         finish(j, ALL);
     }
 }
