@@ -47,16 +47,6 @@ tsr_status tsr_collective_from_text(const char *text, tsr_collective *out)
                      text);
 }
 
-int64_t tsri_call_length(const tsr_call *call, tsr_area area)
-{
-    if (area == TSR_AREA_INPUT ? tsri_collective_gathers(call->collective)
-                               : tsri_collective_scatters(call->collective))
-        return tsri_block_length(call->blocks, call->rank);
-    if (tsri_area_is_rooted(call->collective, area) && call->rank != call->root)
-        return 0;
-    return (area == TSR_AREA_INPUT ? call->blocks : call->receive_blocks)[call->size];
-}
-
 int64_t tsri_call_shift(const tsr_call *call)
 {
     return tsri_collective_gathers(call->collective)    ? call->blocks[call->rank]

@@ -48,7 +48,15 @@ static inline int64_t tsri_block_length(const int64_t *blocks, int rank)
 }
 
 /* This rank's buffers, in elements. */
-int64_t tsri_call_length(const tsr_call *call, tsr_area area);
+static inline int64_t tsri_call_length(const tsr_call *call, tsr_area area)
+{
+    if (area == TSR_AREA_INPUT ? tsri_collective_gathers(call->collective)
+                               : tsri_collective_scatters(call->collective))
+        return tsri_block_length(call->blocks, call->rank);
+    if (tsri_area_is_rooted(call->collective, area) && call->rank != call->root)
+        return 0;
+    return (area == TSR_AREA_INPUT ? call->blocks : call->receive_blocks)[call->size];
+}
 
 /* In place, how many elements after the output's start the input starts. */
 int64_t tsri_call_shift(const tsr_call *call);

@@ -249,7 +249,7 @@ const bool *tsri_dynamic_moves_blocks(const tsri_dynamic *dynamic, size_t reques
 
 bool tsri_dynamic_replaced_native(const tsri_dynamic *dynamic, size_t request)
 {
-    return dynamic && tsri_is_dynamic(dynamic->compiled, request) &&
+    return tsri_is_dynamic(dynamic->compiled, request) &&
            tsri_algorithm_is_native(dynamic->compiled->entries[request]) &&
            *tsri_dynamic_moves_blocks(dynamic, request);
 }
@@ -296,7 +296,7 @@ bool tsri_dynamic_exchanges_counts(const tsri_dynamic *dynamic, bool unchecked)
 
 tsr_status tsri_dynamic_outcome(const tsri_dynamic *dynamic)
 {
-    if (!dynamic || !dynamic->counts.fault.kind)
+    if (!dynamic->counts.fault.kind)
         return TSR_OK;
     return tsri_explain_count_fault(dynamic->group, dynamic->compiled->description,
                                     dynamic->compiled->key.request_count, &dynamic->counts.fault);

@@ -45,12 +45,11 @@ typedef struct tsri_dynamic_arguments {
  * hosts exchange the counts now. A failure fails the context. */
 tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_dynamic_arguments given, tsri_run_id id);
 
-/* Whether, in the last run that has been enqueued, the stage took a native request's place.
- * `dynamic` may be NULL. */
+/* Whether, in the last run that has been enqueued, the stage took a native request's place. */
 bool tsri_dynamic_replaced_native(const tsri_dynamic *dynamic, size_t request);
 
 /* Once the host has finished the run: the same TSR_ERR_MISMATCH on all ranks if the counts were at
- * fault. Then nothing has moved. `dynamic` may be NULL. */
+ * fault. Then nothing has moved. */
 tsr_status tsri_dynamic_outcome(const tsri_dynamic *dynamic);
 
 #endif

@@ -2,6 +2,40 @@
 #include "collective/dynamic.h"
 #include "comm/caller.h"
 
+static int64_t total_count(const tsr_group *group, const tsri_request *request, int list)
+{
+    if (!request->uneven)
+        return request->count * group->size;
+    const int64_t *counts = group->calls.key.counts + request->first_count;
+    int64_t total = 0;
+    for (int rank = 0; rank < group->size; rank++)
+        total += counts[list * group->size + rank];
+    return total;
+}
+
+/* Every rank gives the length of a buffer that only the root has, so that their records can be
+ * compared. */
+static inline tsri_trace_collective trace_of(const tsr_group *group, const tsri_request *request)
+{
+    static const tsri_trace_op ops[] = {TSRI_TRACE_ALL_GATHER, TSRI_TRACE_REDUCE_SCATTER,
+                                        TSRI_TRACE_ALL_REDUCE, TSRI_TRACE_ALL_TO_ALL,
+                                        TSRI_TRACE_BROADCAST,  TSRI_TRACE_REDUCE,
+                                        TSRI_TRACE_GATHER,     TSRI_TRACE_SCATTER};
+    int64_t lengths[] = {request->lengths[TSR_AREA_INPUT], request->lengths[TSR_AREA_OUTPUT]};
+    for (tsr_area area = TSR_AREA_INPUT; request->kind >= TSR_BROADCAST && area <= TSR_AREA_OUTPUT;
+         area++)
+        if (tsri_area_is_rooted(request->kind, area))
+            lengths[area] = tsri_collective_is_whole(request->kind)
+                                ? request->count
+                                : total_count(group, request, 0);
+    if (tsri_request_is_ragged(request)) {
+        lengths[TSR_AREA_INPUT] = total_count(group, request, 0);
+        lengths[TSR_AREA_OUTPUT] = total_count(group, request, request->discovers ? 0 : 1);
+    }
+    return (tsri_trace_collective){ops[request->kind], request->dtype, request->dtype,
+                                   lengths[TSR_AREA_INPUT], lengths[TSR_AREA_OUTPUT]};
+}
+
 static tsri_ticket record(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
@@ -9,12 +43,12 @@ static tsri_ticket record(const tsr_group *group)
     tsri_trace_group *counters = &group->registered->trace;
     if (key->request_count == 1 && !tsri_request_is_transfer(key->requests))
         return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP,
-                                      tsri_request_trace(group, key->requests));
+                                      trace_of(group, key->requests));
     tsri_batch batch;
     tsri_batch_open(recorder, counters, 0, TSRI_NO_STEP, &batch);
     for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
         if (!tsri_request_is_transfer(r))
-            tsri_batch_collective(&batch, tsri_request_trace(group, r));
+            tsri_batch_collective(&batch, trace_of(group, r));
         else
             (r->kind == TSRI_SEND ? tsri_batch_send : tsri_batch_receive)(
                 &batch, group->ranks[r->peer], r->count, r->dtype);
@@ -41,22 +75,24 @@ static bool is_ragged(const tsri_call_key *key)
     return ragged;
 }
 
+static bool has_fixed_ragged_counts(const tsri_call_key *key)
+{
+    bool found = false;
+    for (size_t i = 0; i < key->request_count; i++)
+        found |= tsri_request_is_ragged(&key->requests[i]) && !key->requests[i].dynamic;
+    return found;
+}
+
 /* Once ranks have agreed on a call, the tags of its messages keep any other call from meeting it.
  * That does not hold on a net with no tags, or for blocks that one end of a pair takes as empty.
  * An uneven call that is dynamic has its own exchange of counts, which checks both. */
-static bool needs_vote_each_time(const tsr_group *group)
+static inline bool needs_vote_each_time(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
     const tsri_net *net = group->context->devices[key->requests->memory].net;
-    if (group->calls.unchecked)
-        return false;
-    bool exchanges_counts = false;
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
-        if (tsri_request_is_ragged(r) && !r->dynamic)
-            return true;
-        exchanges_counts |= tsri_request_is_ragged(r);
-    }
-    return tsri_net_is_stream_ordered(net) && !exchanges_counts;
+    return (key->count_count && is_ragged(key) ? has_fixed_ragged_counts(key)
+                                               : tsri_net_is_stream_ordered(net)) &&
+           !group->calls.unchecked;
 }
 
 static uint64_t signature_of(const tsr_group *group, const tsri_compiled *compiled)
@@ -141,6 +177,14 @@ static tsr_status execute(const tsr_group *group, const tsri_compiled *compiled,
     return calls->key.requests->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
 }
 
+static tsr_status conclude_dynamic(tsr_group *group, const tsri_compiled *compiled)
+{
+    if (tsri_dynamic_replaced_native(compiled->dynamic, compiled->key.request_count - 1))
+        group->last_algorithm = "one_shot";
+    tsr_status status = tsri_dynamic_outcome(compiled->dynamic);
+    return status == TSR_OK ? TSR_OK : tsri_context_report(group->context, status, NULL);
+}
+
 tsr_status tsri_calls_run(tsr_group *group)
 {
     tsr_context *context = group->context;
@@ -153,7 +197,7 @@ tsr_status tsri_calls_run(tsr_group *group)
     if (device->streams)
         TSRI_TRY(device->streams->check_stream(device->self, group->calls.stream, group->size > 1,
                                                &captured));
-    if (collective)
+    if (collective && device->streams)
         TSRI_TRY(tsri_native_settle(group, key->requests->memory));
     tsri_compiled *compiled;
     tsr_status status = tsri_compile_calls(group, &compiled);
@@ -178,8 +222,5 @@ tsr_status tsri_calls_run(tsr_group *group)
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
     tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);
-    if (tsri_dynamic_replaced_native(compiled->dynamic, key->request_count - 1))
-        group->last_algorithm = "one_shot";
-    status = tsri_dynamic_outcome(compiled->dynamic);
-    return status == TSR_OK ? TSR_OK : tsri_context_report(context, status, NULL);
+    return compiled->dynamic ? conclude_dynamic(group, compiled) : TSR_OK;
 }

@@ -33,37 +33,6 @@ const char *tsri_request_name(const tsri_request *request)
     return kind_name(request->kind);
 }
 
-static int64_t total_count(const tsr_group *group, const tsri_request *request, int list)
-{
-    if (!request->uneven)
-        return request->count * group->size;
-    const int64_t *counts = group->calls.key.counts + request->first_count;
-    int64_t total = 0;
-    for (int rank = 0; rank < group->size; rank++)
-        total += counts[list * group->size + rank];
-    return total;
-}
-
-tsri_trace_collective tsri_request_trace(const tsr_group *group, const tsri_request *request)
-{
-    static const tsri_trace_op ops[] = {TSRI_TRACE_ALL_GATHER, TSRI_TRACE_REDUCE_SCATTER,
-                                        TSRI_TRACE_ALL_REDUCE, TSRI_TRACE_ALL_TO_ALL,
-                                        TSRI_TRACE_BROADCAST,  TSRI_TRACE_REDUCE,
-                                        TSRI_TRACE_GATHER,     TSRI_TRACE_SCATTER};
-    int64_t lengths[] = {request->lengths[TSR_AREA_INPUT], request->lengths[TSR_AREA_OUTPUT]};
-    for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++)
-        if (tsri_area_is_rooted(request->kind, area))
-            lengths[area] = tsri_collective_is_whole(request->kind)
-                                ? request->count
-                                : total_count(group, request, 0);
-    if (tsri_request_is_ragged(request)) {
-        lengths[TSR_AREA_INPUT] = total_count(group, request, 0);
-        lengths[TSR_AREA_OUTPUT] = total_count(group, request, request->discovers ? 0 : 1);
-    }
-    return (tsri_trace_collective){ops[request->kind], request->dtype, request->dtype,
-                                   lengths[TSR_AREA_INPUT], lengths[TSR_AREA_OUTPUT]};
-}
-
 tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
                              const int64_t *counts, tsr_call *call)
 {
@@ -124,7 +93,8 @@ static tsr_status check_values(const tsr_group *group, const arguments *a,
     if (a->peer < 0 || a->peer >= group->size)
         return tsri_fail(TSR_ERR_INVALID, "rank %d is not one of the group's %d", a->peer,
                          group->size);
-    TSRI_TRY(check_counts(group, a, opts));
+    if (opts->counts || opts->receive_counts || opts->discovered_counts || opts->capacity)
+        TSRI_TRY(check_counts(group, a, opts));
     if (opts->algorithm && a->kind >= TSRI_SEND)
         return tsri_fail(TSR_ERR_INVALID, "a transfer has no algorithm");
     return TSR_OK;

@@ -86,10 +86,6 @@ static inline bool tsri_request_has_fixed_counts(const tsri_request *request)
 
 const char *tsri_request_name(const tsri_request *request);
 
-/* A noted collective as the flight recorder sees it. Every rank gives the length of a buffer that
- * only the root has, so that their records can be compared. */
-tsri_trace_collective tsri_request_trace(const tsr_group *group, const tsri_request *request);
-
 /* A collective as its algorithm sees it. The blocks last until the group's next such call. */
 tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
                              const int64_t *counts, tsr_call *call);

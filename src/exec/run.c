@@ -11,8 +11,10 @@ static tsr_status next_phase(tsri_run *run)
 {
     const tsri_phase *phase = run->phase ? run->phase->next : NULL;
     bool in_stage = run->phase != NULL;
-    if (in_stage && run->stage->variable)
-        TSRI_TRY(tsri_variable_next(run, &phase));
+    if (in_stage && run->stage->variable) {
+        TSRI_TRY(tsri_variable_next(run));
+        phase = run->phase;
+    }
     while (!phase && run->stage) {
         if (in_stage) {
             tsri_stage_record_end(run);
@@ -24,9 +26,10 @@ static tsr_status next_phase(tsri_run *run)
             if (tsri_stage_is_native(run, run->stage))
                 TSRI_TRY(tsri_native_enqueue(run));
             else if (run->stage->variable)
-                TSRI_TRY(tsri_variable_next(run, &phase));
+                TSRI_TRY(tsri_variable_next(run));
             else
-                phase = run->stage->phases;
+                run->phase = run->stage->phases;
+            phase = run->phase;
         }
         in_stage = !in_stage;
     }

@@ -137,9 +137,9 @@ size_t tsri_phase_staging(const tsri_run *run, const tsri_phase *phase);
 /* The most that a variable stage can take, however it is filled. */
 size_t tsri_variable_staging(const tsri_run *run, const struct tsri_variable_phase *phase);
 
-/* Has the current stage, a variable one, filled. `*next` is NULL at its end. If that ends the run,
- * the current stage becomes the last. */
-tsr_status tsri_variable_next(tsri_run *run, const tsri_phase **next);
+/* Has the current stage, a variable one, filled. Sets the run's phase, to NULL at its end. If that
+ * ends the run, the current stage becomes the last. */
+tsr_status tsri_variable_next(tsri_run *run);
 
 /* Points the buffers and the staging at the scratch, which another run may have moved. */
 void tsri_run_place_scratch(tsri_run *run);

@@ -144,11 +144,11 @@ static void measure_staging(const tsri_run *run, const tsri_phase *phase)
                 tsri_channel_measure_staging(run->device, c, run->buffers, outbound);
 }
 
-tsr_status tsri_variable_next(tsri_run *run, const tsri_phase **next)
+tsr_status tsri_variable_next(tsri_run *run)
 {
     tsri_variable_phase *v = run->stage->variable;
     tsri_refill refill;
-    *next = NULL;
+    run->phase = NULL;
     v->buffers = run->schedule.buffers + run->stage->first_buffer;
     do {
         clear(v);
@@ -166,6 +166,6 @@ tsr_status tsri_variable_next(tsri_run *run, const tsri_phase **next)
     v->phase->serial = refill.serial;
     if (run->uses_net)
         measure_staging(run, v->phase);
-    *next = v->phase;
+    run->phase = v->phase;
     return TSR_OK;
 }

@@ -32,12 +32,13 @@ typedef struct attempt {
 static int64_t block_length(const attempt *a, int from, int to)
 {
     const dynamic_trial *t = &a->trial;
-    bool turned = t->kind == COUNTS_REVERSED || (t->kind == COUNTS_SYMMETRIC && from > to);
+    bool turned = t->kind == COUNTS_REVERSED || (t->kind == COUNTS_SYMMETRIC && from > to) ||
+                  (t->kind == COUNTS_LOPSIDED && to == 0);
     int pair = turned ? to * a->size + from : from * a->size + to;
     uint64_t draw = tsri_hash(tsri_hash(0, (uint64_t)t->step), (uint64_t)pair);
     if (t->kind == COUNTS_EVEN || (t->fault && from == 0))
         return t->most;
-    if (t->kind == COUNTS_SYMMETRIC)
+    if (t->kind == COUNTS_SYMMETRIC || t->kind == COUNTS_LOPSIDED)
         return t->most - (int64_t)(draw % (uint64_t)(t->most / 4 + 1));
     return draw % 4 ? (int64_t)(draw / 4 % (uint64_t)(t->most + 1)) : 0;
 }
@@ -194,16 +195,19 @@ static tsr_status try_faults(const trial_rank *rank, tsr_group *group)
     return TSR_OK;
 }
 
-/* Long enough for two rounds of slices. One shape runs with no rank in place, then with some. */
+/* Long enough for two rounds of slices. The stand-ins for a device are slow, so it gets only those
+ * in which some ranks need slices and others do not. */
 static tsr_status try_slices(const trial_rank *rank, tsr_group *group)
 {
-    int64_t most = (rank->memory->kind == TSR_MEMORY_HOST ? 4 << 20 : 16 << 20) / 4 + 1001;
+    bool on_host = rank->memory->kind == TSR_MEMORY_HOST;
+    int64_t most = (on_host ? 4 << 20 : 16 << 20) / 4 + 1001;
     const dynamic_trial trials[] = {{COUNTS_EVEN, 0, most, .in_place = 0},
-                                    {COUNTS_EVEN, 1, most, .in_place = 1},
-                                    {COUNTS_SYMMETRIC, 2, most * 4 / 3, .in_place = 3}};
-    for (size_t i = 0; i < TSRI_COUNT(trials); i++)
+                                    {COUNTS_SYMMETRIC, 1, most * 4 / 3, .in_place = 3},
+                                    {COUNTS_EVEN, 2, most, .in_place = 1},
+                                    {COUNTS_LOPSIDED, 3, most * 4 / 3, .in_place = 3}};
+    for (size_t i = on_host ? 0 : 2; i < TSRI_COUNT(trials); i++)
         TSRI_TRY(dynamic_trials_run(rank, group, 1, &trials[i]));
-    return TSR_OK;
+    return on_host ? dynamic_trials_run(rank, group, TSRI_COUNT(trials), trials) : TSR_OK;
 }
 
 tsr_status try_dynamic_all_to_alls(const trial_rank *rank)

@@ -8,6 +8,7 @@ typedef enum count_kind {
     COUNTS_DISCOVERED,
     COUNTS_REVERSED,  /* Known: the way back from the discovered ones of the same step. */
     COUNTS_SYMMETRIC, /* Known, and the same in both directions. */
+    COUNTS_LOPSIDED,  /* The same, but for the blocks between ranks other than 0. */
     COUNTS_EVEN
 } count_kind;
 

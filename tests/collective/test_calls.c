@@ -278,7 +278,7 @@ static void a_trace_names_the_rank_whose_gather_differs(void **state)
     assert_ok(tsr_trace_to_text(trace, &report));
     if (!strstr(report, "issued gather #5 of ranks 0-2 (15 i32) where ranks 0, 2 issued gather #5"))
         fail_msg("%s", report);
-    tsr_free(report);
+    tsr_text_free(report);
     tsr_trace_destroy(trace);
 }
 
