@@ -117,7 +117,13 @@ static void healthy(job *j)
         finish(j, ALL);
         reduce_twice(j, ALL, 3);
         finish(j, ALL);
-        issue(j, ALL, WORLD, PLAN, (tsri_trace_op)(TSRI_TRACE_REDUCE + round), 6, TSR_F64);
+    }
+}
+
+static void with_roots(job *j)
+{
+    for (tsri_trace_op op = TSRI_TRACE_REDUCE; op <= TSRI_TRACE_SCATTER; op++) {
+        issue(j, ALL, WORLD, 0, op, 6, TSR_F64);
         finish(j, ALL);
     }
 }
@@ -235,6 +241,7 @@ static void own_failure(job *j)
 
 const scenario scenarios[] = {
     {"healthy", healthy, NULL, {"Dumps from 4 of 4 ranks", "Nothing is wrong"}},
+    {"with_roots", with_roots, NULL, {"Nothing is wrong"}},
     {"other_plan",
      other_plan,
      "[2]",

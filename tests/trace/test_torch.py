@@ -68,7 +68,7 @@ def main():
             command = [sys.argv[2], "run", *flags.split(), "--trace", f"{root}/{name}"]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         reports = {name: analyse(f"{root}/{name}/torch") for name in os.listdir(root)}
-    for name in ["healthy", *HEALTHY]:
+    for name in ["healthy", "with_roots", *HEALTHY]:
         assert reports[name] == "", f"{name}: {reports[name]}"
     for name, fragments in EXPECTED.items():
         for fragment in fragments:
