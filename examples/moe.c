@@ -20,6 +20,7 @@ enum {
     EXPERTS_PER_RANK = 4,
     TOP_K = 2,
     MOST_TOKENS = 1 << 16,
+    MOST_SIZES = 32,
     MOST_STEPS = 1001,
     LEAST_STEPS = 21,
     TOKENS_TO_TIME = 40000, /* For each rank, over all steps. */
@@ -248,8 +249,8 @@ static tsr_status rank_main(tsr_context *context, void *user)
     tsr_context *messages_only = NULL;
     TRY(tessera_way(context, "Tessera", &ways[0]));
     tsr_status status = add_mpi_ways(ways, &way_count, &messages_only);
-    for (char **text = user; *text && status == TSR_OK; text++)
-        status = run_layer(ways[0].state, read_tokens(*text), way_count, ways);
+    for (const int *tokens = user; *tokens && status == TSR_OK; tokens++)
+        status = run_layer(ways[0].state, *tokens, way_count, ways);
     free(ways[1].state);
     tsr_context_destroy(messages_only);
     return status;
@@ -257,13 +258,17 @@ static tsr_status rank_main(tsr_context *context, void *user)
 
 int main(int argc, char **argv)
 {
-    char *usual[] = {"1", "16", "256", NULL};
+    int tokens[MOST_SIZES + 1] = {1, 16, 256}; /* Ends with 0. */
     for (int i = 1; i < argc; i++) {
-        if (!read_tokens(argv[i])) {
-            fprintf(stderr, "Usage: moe [TOKENS]...\nEach is the tokens on a rank, from 1 to %d.\n",
-                    MOST_TOKENS);
+        if (i > MOST_SIZES || !read_tokens(argv[i])) {
+            fprintf(stderr,
+                    "Usage: moe [TOKENS]...\nUp to %d numbers of tokens on a rank, each from 1 to "
+                    "%d.\n",
+                    MOST_SIZES, MOST_TOKENS);
             return strcmp(argv[i], "--help") ? 2 : 0;
         }
+        tokens[i - 1] = read_tokens(argv[i]);
+        tokens[i] = 0;
     }
-    return launch(THREADS, rank_main, argc > 1 ? argv + 1 : usual);
+    return launch(THREADS, rank_main, tokens);
 }

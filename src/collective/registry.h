@@ -35,9 +35,9 @@ const tsri_algorithm_entry *tsri_algorithm_named(const tsri_coll_state *state,
 tsr_status tsri_algorithm_find(const tsri_coll_state *state, tsr_collective collective,
                                const char *name, const tsri_algorithm_entry **out);
 
-/* Reads and proves a JSON schedule. After success, `algorithm` is to be added or released. */
+/* Reads and proves a JSON schedule. After success, `parsed` is to be added or released. */
 tsr_status tsri_algorithm_parse(const char *text, size_t bytes, const char *file,
-                                tsri_algorithm_entry *entry);
+                                tsri_algorithm_entry *parsed);
 
 /* Takes over `algorithm->algorithm.user`, if there is a `release`, even after a failure. */
 tsr_status tsri_algorithm_add(tsr_context *context, const tsri_algorithm_entry *entry);
