@@ -23,7 +23,10 @@ typedef enum tsr_collective {
     TSR_REDUCE_SCATTER = 1,
     TSR_ALL_REDUCE = 2,
     TSR_ALL_TO_ALL = 3,
-    TSR_BROADCAST = 4
+    TSR_BROADCAST = 4,
+    TSR_REDUCE = 5,
+    TSR_GATHER = 6,
+    TSR_SCATTER = 7
 } tsr_collective;
 
 /** "all_gather" and so on; NULL if `collective` is not one. */
@@ -44,7 +47,7 @@ typedef struct tsr_call {
     int node_count;
     const int *nodes; /**< By rank; numbered from 0 in order of appearance. */
     /** Where each rank's block starts in the longer buffer, in elements, and then that buffer's
-     * length. An all-reduce and a broadcast are cut into blocks of about equal length. */
+     * length. An all-reduce, a broadcast and a reduce are cut into nearly equal blocks. */
     const int64_t *blocks;
     const int64_t *receive_blocks; /**< Of an all-to-all's output; otherwise `blocks`. */
     /** Of the longer buffer. 0 for an uneven all-to-all, where ranks would not agree on it. */
@@ -118,7 +121,9 @@ TSR_API const tsr_algorithm *tsr_context_algorithm(const tsr_context *context,
 TSR_API const char *tsr_group_last_algorithm(const tsr_group *group);
 
 /** Names an algorithm, or returns NULL to leave the choice to Tessera. The answer is remembered
- * for calls of that shape, and must not depend on the rank. */
+ * for calls of that shape, and must not depend on the rank. It is asked in every all-to-all with
+ * `receive_counts`, and in none with `discovered_counts`. For a collective after TSR_BROADCAST, a
+ * name that only earlier collectives have counts as NULL. */
 typedef const char *(*tsr_selector)(void *user, const tsr_call *call);
 
 /** `selector` may be NULL. */

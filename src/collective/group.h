@@ -53,6 +53,13 @@ typedef struct tsri_coll_state {
     tsr_request *spare_requests;
 } tsri_coll_state;
 
+/* The rank `distance` after this one, going round; `distance` is from 0 to the size. */
+static inline int tsri_group_rank_after(const tsr_group *group, int distance)
+{
+    int rank = group->rank + distance;
+    return rank < group->size ? rank : rank - group->size;
+}
+
 static inline tsri_lane *tsri_lane_of_transfer(const tsr_group *group, const tsri_request *transfer)
 {
     return tsri_transfer_lane(group->context, group->ranks[transfer->peer],

@@ -37,6 +37,28 @@ static tsr_status join_group_lane(tsr_request *request)
     return group->agreed_in_lane ? add_turn(request, &lane->lane) : TSR_ERR_NOMEM;
 }
 
+static tsr_status take_counts(tsr_request *request, const tsri_calls *calls)
+{
+    const tsri_call_key *key = &calls->key;
+    int64_t *counts =
+        tsri_grow(request->counts, &request->count_capacity, key->count_count, sizeof *counts);
+    if (!counts)
+        return TSR_ERR_NOMEM;
+    request->counts = counts;
+    tsri_discovery *discoveries = tsri_grow(request->discoveries, &request->discovery_capacity,
+                                            key->request_count, sizeof *discoveries);
+    if (!discoveries)
+        return TSR_ERR_NOMEM;
+    request->discoveries = discoveries;
+    for (size_t i = 0; i < key->count_count; i++)
+        counts[i] = key->counts[i];
+    for (size_t i = 0; i < key->request_count; i++)
+        if (key->requests[i].discovers)
+            discoveries[i] = calls->discoveries[i];
+    request->unchecked = calls->unchecked;
+    return TSR_OK;
+}
+
 static tsr_status take_calls(tsr_request *request)
 {
     const tsr_group *group = request->group;
@@ -46,6 +68,8 @@ static tsr_status take_calls(tsr_request *request)
     if (!buffers)
         return TSR_ERR_NOMEM;
     request->buffers = memcpy(buffers, group->calls.buffers, count * sizeof *buffers);
+    if (request->compiled->dynamic)
+        TSRI_TRY(take_counts(request, &group->calls));
     if (!tsri_request_is_transfer(key->requests))
         return join_group_lane(request);
     for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
@@ -119,6 +143,8 @@ void tsri_started_finish(tsri_coll_state *state)
             tsri_started_release(request);
         free(request->job.turns);
         free(request->buffers);
+        free(request->counts);
+        free(request->discoveries);
         free(request);
     }
 }

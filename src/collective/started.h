@@ -19,8 +19,14 @@ struct tsr_request {
     tsri_ticket ticket;
     bool votes_each_time;
     uint64_t block_sum;
+    /* Copies of what tsri_calls had. Only a dynamic call has the last three. */
     char **buffers;
+    int64_t *counts;
+    tsri_discovery *discoveries;
+    bool unchecked;
     size_t buffer_capacity;
+    size_t count_capacity;
+    size_t discovery_capacity;
     size_t turn_capacity;
 
     tsri_job *inner; /* The vote or the run that it is in; NULL before the first. */
@@ -28,7 +34,7 @@ struct tsr_request {
     int votes;     /* Held so far. */
     int tried_tag; /* Taken for the vote in progress. */
 
-    /* A refusal by the vote, which leaves the context usable. */
+    /* A refusal by the vote or by an exchange of counts, which leaves the context usable. */
     tsr_status status;
     char refusal[2 * TSRI_RUN_NAME_BYTES + 128];
 };

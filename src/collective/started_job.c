@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "collective/dynamic.h"
 #include "collective/started.h"
 
 enum {
@@ -87,6 +88,10 @@ static void begin_run(tsr_request *request)
     if (!tsri_request_is_transfer(request->compiled->key.requests))
         id = (tsri_run_id){hash_of(request) + request->group->collectives_run_in_lane++,
                            agreement_of(request)->tag};
+    tsri_dynamic_arguments given = {request->buffers, request->counts, request->discoveries,
+                                    request->unchecked};
+    if (request->compiled->dynamic) /* On the host this only copies, and cannot fail. */
+        (void)tsri_dynamic_bind(request->compiled->dynamic, given, id);
     tsri_run_bind(run, request->buffers);
     request->inner = tsri_run_begin(run, id);
     request->voting = false;
@@ -96,6 +101,15 @@ static void finish(tsr_request *request)
 {
     tsri_record_completed(&request->group->context->recorder, &request->ticket);
     request->job.done = true;
+}
+
+static void finish_run(tsr_request *request)
+{
+    if (request->compiled->dynamic)
+        request->status = tsri_dynamic_outcome(request->compiled->dynamic);
+    if (request->status != TSR_OK)
+        (void)snprintf(request->refusal, sizeof request->refusal, "%s", tsr_last_error());
+    finish(request);
 }
 
 /* Returns whether the ranks differ. */
@@ -163,7 +177,7 @@ static tsr_status advance(tsri_job *job, bool *progressed)
     if (request->voting)
         count_votes(request);
     else
-        finish(request);
+        finish_run(request);
     return TSR_OK;
 }
 

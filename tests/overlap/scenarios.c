@@ -257,6 +257,50 @@ static void a_mismatch_reaches_every_wait_and_the_lane_goes_on(tsr_context *cont
     require(values[0] == RANK_SUM && values[1] == RANK_SUM);
 }
 
+static void rooted_collectives_have_requests(tsr_context *context)
+{
+    int32_t rank = tsr_context_rank(context);
+    tsr_group *world = world_of(context);
+    int32_t *row = new_ramp(RANKS, 10 * rank);
+    int32_t gathered[RANKS], sum, block;
+    tsr_request *r[3];
+    require_ok(tsr_reduce(world, &rank, &sum, 1, TSR_I32, TSR_SUM, 1, STARTING(&r[0])));
+    require_ok(tsr_gather(world, &rank, gathered, 1, TSR_I32, 2, STARTING(&r[1])));
+    require_ok(tsr_scatter(world, row, &block, 1, TSR_I32, 3, STARTING(&r[2])));
+    for (int i = 3; i-- > 0;)
+        require_ok(tsr_request_wait(r[i]));
+    require(rank != 1 || sum == RANK_SUM);
+    require((rank != 2 || is_ramp(gathered, RANKS, 0, 1)) && block == 30 + rank);
+    free(row);
+}
+
+/* In call c, each rank sends c + 1 elements to every rank. The second call has too little room. */
+static void requests_keep_their_own_changing_counts(tsr_context *context)
+{
+    enum {
+        CALLS = 3
+    };
+    int rank = tsr_context_rank(context);
+    int32_t *input = new_ramp((int64_t)RANKS * CALLS, 100 * rank);
+    int32_t outputs[CALLS][RANKS * CALLS];
+    int64_t found[CALLS][RANKS];
+    tsr_request *r[CALLS];
+    for (int c = 0; c < CALLS; c++) {
+        int64_t counts[RANKS] = {c + 1, c + 1, c + 1, c + 1};
+        tsr_collective_opts opts = {sizeof opts, counts, .discovered_counts = found[c],
+                                    .capacity = c == 1 ? RANKS : RANKS * CALLS, .request = &r[c]};
+        require_ok(tsr_all_to_all(world_of(context), input, outputs[c], 0, TSR_I32, &opts));
+    }
+    require_refused(tsr_request_wait(r[1]), TSR_ERR_MISMATCH, "its capacity is 4");
+    for (int c = 0; c < CALLS; c += 2) {
+        require_ok(tsr_request_wait(r[c]));
+        for (int from = 0, at = 0; from < RANKS; from++, at += c + 1)
+            require(found[c][from] == c + 1 &&
+                    is_ramp(&outputs[c][at], c + 1, 100 * from + rank * (c + 1), 1));
+    }
+    free(input);
+}
+
 const overlap_scenario overlap_scenarios[] = {
 #define SCENARIO(function, needs_thread)                                                           \
     {                                                                                              \
@@ -272,4 +316,6 @@ const overlap_scenario overlap_scenarios[] = {
     SCENARIO(ranks_interleave_groups_as_they_like, false),
     SCENARIO(a_slow_run_holds_up_no_other, false),
     SCENARIO(a_mismatch_reaches_every_wait_and_the_lane_goes_on, false),
+    SCENARIO(rooted_collectives_have_requests, false),
+    SCENARIO(requests_keep_their_own_changing_counts, false),
     {0}};
