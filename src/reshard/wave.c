@@ -24,7 +24,7 @@ uint64_t tsri_view_of_cell(const tsri_region *cell, int ndim, tsr_dtype dtype, t
 {
     if (!tsri_region_volume(cell))
         return 0;
-    int64_t shape[TSR_MAX_DIMS];
+    int64_t shape[TSR_MAX_DIMS] = {0};
     uint64_t bytes = tsr_dtype_size(dtype);
     for (int d = 0; d < ndim; d++) {
         shape[d] = cell->dim[d].length;
