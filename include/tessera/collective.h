@@ -4,6 +4,10 @@
  * A host call returns when its output is written. A CUDA call returns when it is on its stream.
  * Ranks make the calls and runs that they share in one order. A repeated call allocates nothing.
  *
+ * With a `request` in its options, a host call only starts, and waits for no other rank. It goes in
+ * a lane, and keeps order only with that lane's work: see <tessera/context.h>. For a collective,
+ * all ranks give a request or none does. A send and its receive may differ in that.
+ *
  * TSR_ERR_INVALID for a bad argument means that nothing started, and the call may be repeated.
  * Ranks that differ in their arguments get TSR_ERR_MISMATCH, or at worst a timeout.
  */
@@ -30,10 +34,13 @@ TSR_API tsr_status tsr_context_group(tsr_context *context, const tsr_mesh *mesh,
 TSR_API int tsr_group_rank(const tsr_group *group);
 TSR_API int tsr_group_size(const tsr_group *group);
 
+/** A call, or a coalesced batch, that has been started. */
+typedef struct tsr_request tsr_request;
+
 typedef struct tsr_collective_opts {
     size_t struct_size;
-    /** Uneven blocks, one length per rank, in place of `count`. An all-gather or reduce-scatter
-     * takes the same list on every rank. For an all-to-all they are what this rank sends, */
+    /** Uneven blocks, one length per rank, in place of `count`. Every rank gives the same list,
+     * except in an all-to-all. There they are what this rank sends, */
     const int64_t *counts;
     const int64_t *receive_counts; /**< and these are what it receives. */
     const char *algorithm;         /**< NULL for the best; see <tessera/algorithm.h>. */
@@ -41,11 +48,22 @@ typedef struct tsr_collective_opts {
     tsr_memory memory;             /**< Where the buffers are. */
     int32_t reproducible;          /**< Nonzero: terms combine in rank order. */
     /** Nonzero: trust the ranks to agree where checking would cost a repeated call a round trip
-     * between hosts: over NCCL, and in an uneven all-to-all. */
+     * between hosts: over NCCL, and in an all-to-all with `receive_counts`. */
     int32_t unchecked;
     int32_t reserved;          /**< Zero. */
     int32_t native_reductions; /**< As in tsr_plan_opts. */
     int32_t reserved2;         /**< Zero. */
+    /** In place of `receive_counts`: the all-to-all writes here what each rank has sent it, and
+     * joins those blocks at the start of its output. It is host memory, as all counts are. */
+    int64_t *discovered_counts;
+    /** With `discovered_counts`: the elements that the output has room for. If any rank would
+     * receive more, no output is written, and all get their counts and TSR_ERR_MISMATCH. */
+    int64_t capacity;
+    /** Receives a request for the call, or NULL after a failure. The buffers, and any
+     * `discovered_counts`, are borrowed until it is complete. Coalesced calls all give the same
+     * address, which the outermost end sets. A CUDA call is enqueued as without one, and its
+     * request completes when the device has run it. */
+    tsr_request **request;
 } tsr_collective_opts;
 
 #define TSR_COLLECTIVE_OPTS_INIT TSR_STRUCT_INIT(tsr_collective_opts)
@@ -66,7 +84,8 @@ TSR_API tsr_status tsr_all_reduce(tsr_group *group, const void *input, void *out
                                   tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts);
 
 /** Collective. Block j of rank i's input becomes block i of rank j's output; a block has `count`
- * elements. In place, `input` is `output`. */
+ * elements. In place, `input` is `output`. Uneven counts may change in every call: that
+ * compiles nothing, and out of place it allocates nothing. */
 TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *output, int64_t count,
                                   tsr_dtype dtype, const tsr_collective_opts *opts);
 
@@ -74,8 +93,24 @@ TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *out
 TSR_API tsr_status tsr_broadcast(tsr_group *group, const void *input, void *output, int64_t count,
                                  tsr_dtype dtype, int root, const tsr_collective_opts *opts);
 
+/** Collective. Only the root's `output` is written, and it may be its `input`. */
+TSR_API tsr_status tsr_reduce(tsr_group *group, const void *input, void *output, int64_t count,
+                              tsr_dtype dtype, tsr_op op, int root,
+                              const tsr_collective_opts *opts);
+
+/** Collective. An all-gather that writes only the root's `output`. In place, the root's `input` is
+ * its block of `output`. */
+TSR_API tsr_status tsr_gather(tsr_group *group, const void *input, void *output, int64_t count,
+                              tsr_dtype dtype, int root, const tsr_collective_opts *opts);
+
+/** Collective. Each rank gets its block of `count` elements from the root's `input`, and no other
+ * `input` is read. In place, the root's `output` is its block of `input`. */
+TSR_API tsr_status tsr_scatter(tsr_group *group, const void *input, void *output, int64_t count,
+                               tsr_dtype dtype, int root, const tsr_collective_opts *opts);
+
 /** Transfers between two ranks match in order. A send may wait for its receive, so transfers that
- * depend on each other, and those from a rank to itself, must be coalesced. */
+ * depend on each other must be coalesced or have requests. Those from a rank to itself must be
+ * coalesced. */
 TSR_API tsr_status tsr_send(tsr_group *group, const void *input, int64_t count, tsr_dtype dtype,
                             int peer, const tsr_collective_opts *opts);
 TSR_API tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, tsr_dtype dtype,
@@ -83,6 +118,18 @@ TSR_API tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, ts
 
 /** Collective. Returns once every rank of the group has called it; it waits for no stream. */
 TSR_API tsr_status tsr_barrier(tsr_group *group);
+
+/** Collective. Starts a barrier in the group's lane. It does not meet a tsr_barrier(). */
+TSR_API tsr_status tsr_barrier_start(tsr_group *group, tsr_request **out);
+
+/** Makes progress without waiting, and says whether the request is complete. NULL is. The request
+ * must still be waited for, which then takes no time and reports any failure again. */
+TSR_API tsr_status tsr_request_test(tsr_request *request, bool *done);
+
+/** Waits until the request is complete or has failed, and releases it. Accepts NULL. A request
+ * outlasts only a refusal of the calling thread; destroying the context releases those left.
+ * @retval TSR_ERR_MISMATCH The ranks started different calls. */
+TSR_API tsr_status tsr_request_wait(tsr_request *request);
 
 /** The group's calls between these two only take note of their arguments, and run together at the
  * outermost end. They are all collectives or all transfers, on one stream, and none writes what

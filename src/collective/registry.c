@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "collective/algorithms/algorithms.h"
+#include "comm/lock.h"
 
 static bool on_host(void *user, const tsr_call *call)
 {
@@ -18,7 +19,9 @@ static bool on_host(void *user, const tsr_call *call)
                                     .collective = (collective_),                                   \
                                     .list_steps = (steps_),                                        \
                                     __VA_ARGS__}
-#define REDUCES(collective) ((collective) == TSR_REDUCE_SCATTER || (collective) == TSR_ALL_REDUCE)
+#define REDUCES(collective)                                                                        \
+    ((collective) == TSR_REDUCE_SCATTER || (collective) == TSR_ALL_REDUCE ||                       \
+     (collective) == TSR_REDUCE)
 
 /* What every collective has. `packets` is another name for `one_shot` on the host. */
 #define COMMON(collective)                                                                         \
@@ -37,6 +40,9 @@ static const tsri_algorithm_entry built_ins[] = {
     COMMON(TSR_ALL_REDUCE),
     COMMON(TSR_ALL_TO_ALL),
     COMMON(TSR_BROADCAST),
+    COMMON(TSR_REDUCE),
+    COMMON(TSR_GATHER),
+    COMMON(TSR_SCATTER),
     {ALGORITHM("native", TSR_ALL_GATHER, NULL, .regroups = 0)},
     {ALGORITHM("native", TSR_REDUCE_SCATTER, NULL, .regroups = 1), .averages = true},
     {ALGORITHM("native", TSR_ALL_REDUCE, NULL, .regroups = 1), .averages = true},
@@ -44,6 +50,10 @@ static const tsri_algorithm_entry built_ins[] = {
     {ALGORITHM("two_phase", TSR_BROADCAST, tsri_two_phase_steps, .regroups = 0)},
     {ALGORITHM("native", TSR_ALL_TO_ALL, NULL, .regroups = 0)},
     {ALGORITHM("native", TSR_BROADCAST, NULL, .regroups = 0)},
+    {ALGORITHM("native", TSR_REDUCE, NULL, .regroups = 1), .averages = true},
+    {ALGORITHM("two_phase", TSR_REDUCE, tsri_two_phase_steps, .regroups = 0)},
+    {ALGORITHM("native", TSR_GATHER, NULL, .regroups = 0)},
+    {ALGORITHM("native", TSR_SCATTER, NULL, .regroups = 0)},
 };
 
 /* The collective's next algorithm; its first if `algorithm` is NULL. */
@@ -135,6 +145,7 @@ static tsr_status append(tsr_context *context, const tsri_algorithm_entry *entry
 
 tsr_status tsri_algorithm_add(tsr_context *context, const tsri_algorithm_entry *entry)
 {
+    TSRI_LOCK(context);
     tsr_status status = append(context, entry);
     if (status != TSR_OK && entry->release)
         entry->release(entry->algorithm.user);
@@ -163,6 +174,7 @@ tsr_status tsr_context_add_algorithm(tsr_context *context, const tsr_algorithm *
 tsr_status tsr_context_set_selector(tsr_context *context, tsr_selector selector, void *user)
 {
     TSRI_REQUIRE(context);
+    TSRI_LOCK(context);
     tsri_coll_state *state;
     TSRI_TRY(tsri_get_coll_state(context, &state));
     state->selector = selector;

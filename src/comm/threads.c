@@ -7,13 +7,20 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "base/memory.h"
-#include "comm/context.h"
 #include "comm/cores.h"
+#include "comm/lock.h"
 
 enum {
     MOST_THREADS = 1024,
-    SLOT_BYTES = 4096 /* Anything long is read in place. */
+    SLOT_BYTES = 4096, /* Anything long is read in place. */
+    MANY_THREADS =
+        32 /* More have short slots in lanes, since their number grows with the square. */
 };
+
+static size_t lane_slot_bytes(int size)
+{
+    return size > MANY_THREADS ? TSRI_LEAST_SLOT_BYTES : SLOT_BYTES;
+}
 
 /* The segments stay until the last rank has gone, since the others may still be reading them. */
 typedef struct team {
@@ -47,13 +54,18 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     context->host_rank = rank;
     cpu_set_t cores = tsri_own_cores();
     context->crowded = tsri_cores_are_crowded(&cores, t->size);
+    size_t ordered_bytes = tsri_segment_bytes(t->size, SLOT_BYTES);
     for (int i = 0; i < t->size; i++) {
-        context->peers[i] =
-            (tsri_peer){.segment = t->segments[i], .slot_bytes = SLOT_BYTES, .rank = i};
+        context->peers[i] = (tsri_peer){.segment = t->segments[i],
+                                        .ordered.slot_bytes = SLOT_BYTES,
+                                        .lane_fifos = (char *)t->segments[i] + ordered_bytes,
+                                        .lane_fifos_mapped = t->segment_bytes - ordered_bytes,
+                                        .lane_slot_bytes = lane_slot_bytes(t->size),
+                                        .rank = i};
         context->nodes[i] = context->opts.ranks_per_node ? i / context->opts.ranks_per_node : 0;
     }
     tsri_context_connect(context);
-    return TSR_OK;
+    return tsri_progress_thread_start(context);
 }
 
 static tsr_status check_size(int size)
@@ -73,7 +85,8 @@ tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts, ts
     team *t = tsri_calloc(1, sizeof *t + (size_t)size * sizeof(tsri_segment *));
     if (!t)
         return TSR_ERR_NOMEM;
-    t->segment_bytes = tsri_segment_bytes(size, SLOT_BYTES);
+    t->segment_bytes =
+        tsri_segment_bytes(size, SLOT_BYTES) + tsri_lane_fifos_bytes(size, lane_slot_bytes(size));
     tsr_status status = TSR_OK;
     while (t->size < size && status == TSR_OK) {
         void *segment = mmap(NULL, t->segment_bytes, PROT_READ | PROT_WRITE,
@@ -118,11 +131,12 @@ static void finish_rank(rank_thread *thread, tsr_status status)
     tsr_context *context = thread->context;
     thread->status = status;
     if (status != TSR_OK) {
+        TSRI_LOCK(context);
         (void)atomic_compare_exchange_strong(&thread->launch->first_failed, &(int){-1},
                                              context->rank);
         thread->relayed_rank = status == TSR_ERR_PEER ? context->health.relayed_rank : -1;
         (void)snprintf(thread->message, sizeof thread->message, "%s", tsr_last_error());
-        tsr_context_abort(context, thread->message);
+        tsri_context_abort(context, thread->message);
     }
     tsr_context_destroy(context);
 }

@@ -231,9 +231,11 @@ static tsr_status launch(const tsri_run *run, const tsri_native_call *call)
     TSRI_TRY(net->group_start(user, call->args.group, run->stream, false));
     tsr_status status = TSR_OK;
     for (; call && status == TSR_OK; call = call->next) {
+        if (call->left_out && *call->left_out)
+            continue;
         char *input = address(run, call, &call->input);
         char *output = address(run, call, &call->output);
-        /* A broadcast is in place on a rank that only sends or only receives. */
+        /* A rank that only sends or only receives gives its buffer twice: a net may check both. */
         status = net->native->post(user, &call->args, call->input.unused ? output : input,
                                    call->output.unused ? input : output);
     }

@@ -6,10 +6,16 @@
 #include "exec/connection.h"
 #include "exec/run.h"
 
+enum {
+    TSRI_STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
+};
+
 struct tsri_run {
     tsri_job job;
     tsr_context *context;
     const tsri_device *device;
+    uint64_t lane;  /* The id of the lane whose mailboxes it uses. */
+    tsri_turn turn; /* In the lane of its spec. */
 
     /* Where the run has got to. */
     bool started;
@@ -19,6 +25,7 @@ struct tsri_run {
     const tsri_phase *phase;    /* NULL between phases. */
     const tsri_buffer *buffers; /* From the stage's first. */
     tsri_traffic traffic;
+    tsri_ticket ticket; /* Of a run that is queued in a lane. */
     tsri_attach_tuner tuner;
     bool progressed; /* In this pass. */
     bool unflushed;  /* Tasks or signals have been added since the last flush. */
@@ -130,6 +137,13 @@ tsr_status tsri_run_survey(tsri_run *run);
 /* The staging that a phase takes in the run's configuration. */
 size_t tsri_phase_staging(const tsri_run *run, const tsri_phase *phase);
 
+/* The most that a variable stage can take, however it is filled. */
+size_t tsri_variable_staging(const tsri_run *run, const struct tsri_variable_phase *phase);
+
+/* Has the current stage, a variable one, filled. Sets the run's phase, to NULL at its end. If that
+ * ends the run, the current stage becomes the last. */
+tsr_status tsri_variable_next(tsri_run *run);
+
 /* Points the buffers and the staging at the scratch, which another run may have moved. */
 void tsri_run_place_scratch(tsri_run *run);
 
@@ -141,7 +155,9 @@ void tsri_phase_list_awaited(const tsri_run *run, tsri_awaited *awaited);
 /* Cancels the phase's transfers. Returns false if the transport may still touch their memory. */
 bool tsri_phase_cancel(tsri_run *run);
 
-/* Tell the flight recorder about the current stage. */
+/* Tell the flight recorder about the current stage. Ranks may differ in how the stages of a lane's
+ * run fall among those of others, so such a run is one entry. */
+void tsri_run_record_whole(tsri_run *run);
 void tsri_stage_record_begin(tsri_run *run);
 void tsri_stage_record_end(tsri_run *run);
 

@@ -1,9 +1,13 @@
 /* Bad arguments, ranks that disagree, deadlines and the recorder's counters. */
 #include <time.h>
 
+#include <tessera/trace.h>
+
+#include "collective/dynamic_trials.h"
 #include "collective/group.h"
 #include "collective/scenarios.h"
 #include "support/allocations.h"
+#include "support/directory.h"
 #include "support/table.h"
 
 enum {
@@ -45,6 +49,52 @@ static tsr_status other_splits(caller *c)
     const int64_t received[] = {c->rank != 1, 1, 1};
     tsr_collective_opts opts = {sizeof opts, .counts = sent, .receive_counts = received};
     return tsr_all_to_all(c->group, c->in, c->out, 0, TSR_I32, &opts);
+}
+
+static tsr_status other_root(caller *c)
+{
+    return tsr_gather(c->group, c->in, c->out, 4, TSR_I32, c->rank == 2, NULL);
+}
+
+static tsr_status no_such_root(caller *c)
+{
+    return tsr_scatter(c->group, c->in, c->out, 4, TSR_I32, RANKS, NULL);
+}
+
+static tsr_status discover(caller *c, tsr_collective_opts opts)
+{
+    int64_t found[RANKS];
+    opts.struct_size = sizeof opts;
+    opts.counts = (const int64_t[]){1, 2, 3};
+    opts.discovered_counts = opts.receive_counts && !opts.capacity ? NULL : found;
+    return tsr_all_to_all(c->group, c->in, c->out, 0, TSR_I32, &opts);
+}
+
+static tsr_status short_output(caller *c)
+{
+    return discover(c, (tsr_collective_opts){.capacity = 5});
+}
+
+static tsr_status negative_capacity(caller *c)
+{
+    return discover(c, (tsr_collective_opts){.capacity = -1});
+}
+
+static tsr_status discovering_ring(caller *c)
+{
+    return discover(c, (tsr_collective_opts){.algorithm = "ring", .capacity = 9});
+}
+
+static tsr_status known_and_discovered(caller *c)
+{
+    return discover(c,
+                    (tsr_collective_opts){.receive_counts = (int64_t[]){1, 2, 3}, .capacity = 9});
+}
+
+static tsr_status one_does_not_discover(caller *c)
+{
+    return discover(c, c->rank ? (tsr_collective_opts){.capacity = 9}
+                               : (tsr_collective_opts){.receive_counts = (int64_t[]){1, 1, 1}});
 }
 
 static tsr_status absent_rank(caller *c)
@@ -100,6 +150,15 @@ static const struct refusal {
     {"splits", other_splits,
      "rank 0 sends 1 to rank 1 (counts[1]), which expects 0 (receive_counts[0])", TSR_ERR_MISMATCH,
      false},
+    {"root", other_root, "rank 2 called gather (4 i32 to group rank 1", TSR_ERR_MISMATCH, false},
+    {"no such root", no_such_root, "rank 3 is not one of", TSR_ERR_INVALID, false},
+    {"capacity", short_output, "rank 1 would receive 6 element(s), and its capacity is 5",
+     TSR_ERR_MISMATCH, false},
+    {"negative capacity", negative_capacity, "the capacity is -1", TSR_ERR_INVALID, false},
+    {"ring", discovering_ring, "\"ring\" cannot discover", TSR_ERR_INVALID, false},
+    {"two lists", known_and_discovered, "either receive_counts or", TSR_ERR_INVALID, false},
+    {"one list", one_does_not_discover, "rank 1 called all_to_all (discovered counts of i32",
+     TSR_ERR_MISMATCH, false},
     {"absent", absent_rank, "waiting for rank 1", TSR_ERR_TIMEOUT, true},
     {"irreproducible", irreproducible, "not reproducible", TSR_ERR_UNSUPPORTED, false},
     {"overlap", overlap, "the buffers overlap", TSR_ERR_INVALID, false},
@@ -190,6 +249,39 @@ static void groups_follow_mesh_axes(void **state)
     tsr_mesh_destroy(mesh);
 }
 
+/* Ranks differ in their buffers in every call, and in their arguments only in the last. */
+static tsr_status trace_calls(tsr_context *context, void *directory)
+{
+    trial_rank rank = {context, &trial_host_memory, NULL, NULL};
+    caller c = {.rank = tsr_context_rank(context)};
+    TSRI_TRY(tsr_context_group(context, NULL, TSR_ALL_AXES, &c.group));
+    for (tsr_collective collective = TSR_REDUCE; collective <= TSR_SCATTER; collective++) {
+        collective_trial trial = {collective, NULL, TSR_F32, TSR_SUM, 8, collective != TSR_REDUCE,
+                                  false};
+        TSRI_TRY(collective_trials_run(&rank, c.group, 1, &trial));
+    }
+    TSRI_TRY(dynamic_trials_run(&rank, c.group, 1, &(dynamic_trial){COUNTS_DISCOVERED, .most = 9}));
+    if (tsr_gather(c.group, c.in, c.out, c.rank == 1 ? 5 : 4, TSR_I32, 0, NULL) != TSR_ERR_MISMATCH)
+        return tsri_fail(TSR_ERR_SYSTEM, "the last gather was not refused");
+    return tsr_context_dump_trace(context, directory);
+}
+
+static void a_trace_names_the_rank_whose_gather_differs(void **state)
+{
+    test_path directory = test_make_directory();
+    tsr_trace *trace;
+    char *report;
+    (void)state;
+    assert_ok(tsr_launch_threads(RANKS, NULL, trace_calls, directory.text));
+    assert_ok(tsr_trace_load(directory.text, &trace));
+    test_remove_directory(directory.text);
+    assert_ok(tsr_trace_to_text(trace, &report));
+    if (!strstr(report, "issued gather #5 of ranks 0-2 (15 i32) where ranks 0, 2 issued gather #5"))
+        fail_msg("%s", report);
+    tsr_text_free(report);
+    tsr_trace_destroy(trace);
+}
+
 enum {
     MANY_RANKS = 20 /* The vote is a tree, and the search takes two rounds. */
 };
@@ -212,7 +304,8 @@ static const struct wrong_count {
      "(receive_counts[7])"},
 };
 
-static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w, bool wrongly)
+static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w,
+                                  const char *algorithm, bool wrongly)
 {
     int32_t in[2 * MANY_RANKS] = {0};
     int32_t out[3][2 * MANY_RANKS];
@@ -226,7 +319,8 @@ static tsr_status exchange_blocks(tsr_group *group, const struct wrong_count *w,
             received[w->from]++;
             received[MANY_RANKS - 2]--;
         }
-        tsr_collective_opts opts = {sizeof opts, .counts = sent, .receive_counts = received};
+        tsr_collective_opts opts = {sizeof opts, .counts = sent, .receive_counts = received,
+                                    .algorithm = algorithm};
         (void)tsr_all_to_all(group, in, out[call], 0, TSR_I32, &opts);
     }
     return tsr_coalesce_end(group);
@@ -244,10 +338,15 @@ static tsr_status miscount(tsr_context *context, void *user)
     tsr_status status = tsr_context_group(context, mesh, 0, &group);
     tsr_mesh_destroy(mesh);
     TSRI_TRY(status);
-    status = exchange_blocks(group, w, true);
-    if (status != TSR_ERR_MISMATCH || !strstr(tsr_last_error(), w->message))
-        return tsri_fail(TSR_ERR_SYSTEM, "%s: %s", tsr_status_name(status), tsr_last_error());
-    return exchange_blocks(group, w, false);
+    /* The first finds the block by exchanging counts, and the second by its vote. */
+    static const char *const algorithms[] = {"one_shot", "ring"};
+    for (size_t i = 0; i < TSRI_COUNT(algorithms); i++) {
+        status = exchange_blocks(group, w, algorithms[i], true);
+        if (status != TSR_ERR_MISMATCH || !strstr(tsr_last_error(), w->message))
+            return tsri_fail(TSR_ERR_SYSTEM, "%s: %s", tsr_status_name(status), tsr_last_error());
+        TSRI_TRY(exchange_blocks(group, w, algorithms[i], false));
+    }
+    return TSR_OK;
 }
 
 static void check_wrong_count(void **state)
@@ -259,6 +358,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calls_are_numbered_and_repeat_without_allocating),
+        cmocka_unit_test(a_trace_names_the_rank_whose_gather_differs),
         cmocka_unit_test(groups_follow_mesh_axes)};
     return cmocka_run_group_tests(tests, NULL, NULL) + RUN_TABLE(refusals, check_refusal) +
            RUN_TABLE(wrong_counts, check_wrong_count);
