@@ -33,7 +33,7 @@ typedef struct tsr_dtensor_opts {
     /** A cudaStream_t for all work on the tensor, which it must outlive; ignored on the host. */
     void *stream;
     tsr_memory memory; /**< Where the tensor is. All ranks give the same. */
-    int32_t reserved;  /**< Zero. */
+    int32_t partial_on_zero; /**< As in tsr_plan_opts, for it and the tensors resharded from it. */
 } tsr_dtensor_opts;
 
 #define TSR_DTENSOR_OPTS_INIT TSR_STRUCT_INIT(tsr_dtensor_opts)

@@ -17,7 +17,10 @@ typedef struct tsr_layout tsr_layout;
 /** How L indices are split into n parts. */
 typedef enum tsr_split {
     TSR_SPLIT_CHUNK = 0,   /**< Parts of ceil(L/n); the tail is short or empty. */
-    TSR_SPLIT_BALANCED = 1 /**< The first L mod n parts get one more than the rest. */
+    TSR_SPLIT_BALANCED = 1, /**< The first L mod n parts get one more than the rest. */
+    /** The axes of a dimension cut it once, by TSR_SPLIT_CHUNK over the product of their sizes, as
+     * in XLA. Every Shard must be plain. */
+    TSR_SPLIT_FLAT = 2
 } tsr_split;
 
 typedef struct tsr_layout_opts {
@@ -41,6 +44,10 @@ typedef struct tsr_box {
 TSR_API tsr_status tsr_layout_create(const tsr_mesh *mesh, int ndim, const int64_t *shape,
                                      int placement_count, const tsr_placement *placements,
                                      const tsr_layout_opts *opts, tsr_layout **out);
+
+/** Returns the same layout, which then needs one more tsr_layout_destroy(). This keeps a layout
+ * that a plan, a tensor or a case file has only lent. Accepts NULL. */
+TSR_API tsr_layout *tsr_layout_retain(const tsr_layout *layout);
 
 /** Plans and tensors made from the layout stay valid. */
 TSR_API void tsr_layout_destroy(tsr_layout *layout);
@@ -68,10 +75,18 @@ TSR_API tsr_status tsr_layout_local_shape(const tsr_layout *layout, int rank, in
 TSR_API tsr_status tsr_layout_boxes(const tsr_layout *layout, int rank, size_t capacity,
                                     tsr_box *boxes, size_t *count);
 
+/** Lists the ranges that a rank holds in one dimension, in local order, as tsr_layout_boxes() lists
+ * their products. Their `coordinate` is the rank's position in the mesh. */
+TSR_API tsr_status tsr_layout_ranges(const tsr_layout *layout, int rank, int dim, size_t capacity,
+                                     tsr_range *ranges, size_t *count);
+
 /** The same shape, mesh, placements, split rule and order of splitting within each dimension. */
 TSR_API bool tsr_layout_equal(const tsr_layout *a, const tsr_layout *b);
 
-/** "chunk" or "balanced"; NULL if `split` is not a rule. */
+/** Equal layouts have equal hashes, in every process; 0 for NULL. */
+TSR_API uint64_t tsr_layout_hash(const tsr_layout *layout);
+
+/** "chunk", "balanced" or "flat"; NULL if `split` is not a rule. */
 TSR_API const char *tsr_split_name(tsr_split split);
 
 /** Reads such a name, in any letter case. */
@@ -102,7 +117,7 @@ TSR_API tsr_status tsr_layout_from_dims_mapping(const tsr_mesh *mesh, int ndim,
                                                 const tsr_dims_mapping *mapping, tsr_split split,
                                                 tsr_layout **out);
 
-/** @retval TSR_ERR_INVALID A Shard is fused or ragged, which a mapping cannot express. */
+/** @retval TSR_ERR_INVALID A Shard is not plain, which a mapping cannot express. */
 TSR_API tsr_status tsr_layout_to_dims_mapping(const tsr_layout *layout, tsr_dims_mapping *out);
 
 /** Makes a layout from a JAX-style partition spec.

@@ -11,13 +11,18 @@ TSR_BEGIN_DECLS
 typedef enum tsr_placement_kind {
     TSR_REPLICATE = 0, /**< Every coordinate holds the same values. */
     TSR_SHARD = 1,     /**< Each coordinate holds a part of one dimension. */
-    TSR_PARTIAL = 2    /**< Each coordinate holds a term; the tensor is their reduction. */
+    TSR_PARTIAL = 2,   /**< Each coordinate holds a term; the tensor is their reduction. */
+    /* Further kinds of Shard. Each is made by the call of the same name. */
+    TSR_SHARD_CYCLIC = 3, /**< Uses `dim` and `block`. */
+    TSR_SHARD_ZIGZAG = 4, /**< Uses `dim`. */
+    TSR_SHARD_BLOCKS = 5, /**< A Shard whose `sizes` are the block length of each section. */
+    TSR_SHARD_RANGES = 6  /**< `sizes` holds the four numbers of each tsr_range in turn. */
 } tsr_placement_kind;
 
 /** A plain value, closed; all zeros is Replicate. Fields that its kind does not use are ignored.
  *
- * `sizes` excludes the other ways to shape a Shard, and `sections` excludes `split_factor`. The
- * two arrays are borrowed; a layout copies them. */
+ * In a TSR_SHARD, `sizes` excludes the other ways to shape it. `sections` excludes `split_factor`.
+ * The two arrays are borrowed; a layout copies them. */
 typedef struct tsr_placement {
     tsr_placement_kind kind;
     tsr_op op;            /**< Partial: the reduction. */
@@ -35,6 +40,33 @@ TSR_API tsr_placement tsr_replicate(void);
 TSR_API tsr_placement tsr_shard(int dim);
 TSR_API tsr_placement tsr_partial(tsr_op op);
 
+/** Blocks of this length go to the coordinates in turn; the last may be short. */
+TSR_API tsr_placement tsr_shard_cyclic(int dim, int64_t block);
+
+/** Of 2n parts, coordinate r holds part r and then part 2n-1-r. */
+TSR_API tsr_placement tsr_shard_zigzag(int dim);
+
+/** Each of `count` sections is split on its own, in whole blocks of its own length. With NULL for
+ * `sections` they are equal, as by `split_factor`. You may set `repeat` in the result. */
+TSR_API tsr_placement tsr_shard_blocks(int dim, int count, const int64_t *sections,
+                                       const int64_t *blocks);
+
+/** The global indices from `begin` up to `end` that a coordinate holds in one dimension. Closed. */
+typedef struct tsr_range {
+    int64_t coordinate;
+    int64_t dim;
+    int64_t begin;
+    int64_t end;
+} tsr_range;
+
+/** Each coordinate holds the product of its ranges, and all of any dimension in which it has none.
+ * Together they cover the tensor, and they may overlap. A layout has at most one such axis, which
+ * splits before any other.
+ * @param ranges Ascending by coordinate, dimension and index, with one or more for each
+ *               coordinate. They may be empty. */
+TSR_API tsr_placement tsr_shard_ranges(int count, const tsr_range *ranges);
+
+/** tsr_placement_is_shard() is true of every kind of Shard. */
 TSR_API bool tsr_placement_is_replicate(tsr_placement placement);
 TSR_API bool tsr_placement_is_shard(tsr_placement placement);
 TSR_API bool tsr_placement_is_partial(tsr_placement placement);

@@ -34,7 +34,9 @@ typedef struct tsr_plan_opts {
     /** Nonzero: a reduction may use the back end's own arithmetic, so that NCCL also runs those of
      * f16 and bf16, averages, maxima and minima. It excludes `reproducible`. */
     int32_t native_reductions;
-    int32_t reserved2; /**< Zero. */
+    /** Nonzero: on each Partial axis of a target that does not keep the source's terms, coordinate
+     * 0 gets the whole value and the others the identity. An average still holds copies. */
+    int32_t partial_on_zero;
 } tsr_plan_opts;
 
 #define TSR_PLAN_OPTS_INIT TSR_STRUCT_INIT(tsr_plan_opts)
@@ -64,7 +66,8 @@ typedef enum tsr_gradient {
  *
  * A gradient has the local shapes of its tensor. That of a Partial tensor is taken with respect to
  * the reduced value, and is replicated; for a sum, it is each term's gradient too.
- * @retval TSR_ERR_UNSUPPORTED Terms are asked of a shard whose sections repeat unequally. */
+ * @retval TSR_ERR_UNSUPPORTED Terms are asked of a shard whose sections repeat unequally, or of
+ *                             ranges that overlap. */
 TSR_API tsr_status tsr_plan_backward(const tsr_plan *plan, tsr_gradient gradient, tsr_plan **out);
 
 typedef enum tsr_step_kind {

@@ -43,6 +43,14 @@ static inline int64_t tsri_gcd(int64_t a, int64_t b)
     return b ? tsri_gcd(b, a % b) : a;
 }
 
+/* For a, b > 0. Saturates. */
+static inline uint64_t tsri_lcm(uint64_t a, uint64_t b)
+{
+    if (a > INT64_MAX || b > INT64_MAX)
+        return UINT64_MAX;
+    return tsri_saturating_mul(a / (uint64_t)tsri_gcd((int64_t)a, (int64_t)b), b);
+}
+
 /* `alignment` is a power of two. */
 static inline uint64_t tsri_round_up(uint64_t value, uint64_t alignment)
 {

@@ -97,7 +97,7 @@ tsr_status tsri_json_word(const tsri_json *value, char word[TSRI_JSON_WORD_BYTES
 tsr_status tsri_json_int64s(const tsri_json *array, int longest, int *count, int64_t **out);
 tsr_status tsri_json_ints(const tsri_json *array, int longest, int *count, int **out);
 
-/* Refuses an object whose `version`, if it has one, is not `known`. Call it before
+/* Refuses an object whose `version`, if it has one, is not 1 to `known`. Call it before
  * tsri_json_members(), since another version may have other keys. */
 tsr_status tsri_json_check_version(const tsri_json *object, int known);
 

@@ -224,9 +224,9 @@ tsr_status tsri_json_check_version(const tsri_json *object, int known)
     int64_t number = known;
     if (version.kind)
         TSRI_TRY(tsri_json_integer(&version, 0, INT_MAX, &number));
-    if (number != known)
-        return tsri_json_fail(&version, "this library reads version %d, not %" PRId64, known,
-                              number);
+    if (number < 1 || number > known)
+        return tsri_json_fail(&version, "this library reads version%s %d, not %" PRId64,
+                              known > 1 ? "s 1 to" : "", known, number);
     return TSR_OK;
 }
 

@@ -38,7 +38,8 @@ enum option_key {
     REPRODUCIBLE,
     ROUND_COST,
     CROSS_NODE_COST,
-    NATIVE_REDUCTIONS
+    NATIVE_REDUCTIONS,
+    PARTIAL_ON_ZERO
 };
 
 static const char *const case_keys[] = {
@@ -54,7 +55,7 @@ static const char *const plan_keys[] = {"moves", "options", "version",
 
 static const char *const option_keys[] = {"scratch_limit",    "ranks_per_node", "nodes",
                                           "reproducible",     "round_cost",     "cross_node_cost",
-                                          "native_reductions"};
+                                          "native_reductions", "partial_on_zero"};
 
 struct tsr_case_file {
     tsr_case *cases; /* Each owns all that it points to, but `move.name`. */
@@ -176,6 +177,7 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
     int64_t ranks_per_node = 0;
     bool reproducible = false;
     bool native_reductions = false;
+    bool partial_on_zero = false;
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(option_keys), option_keys, members));
     if (members[SCRATCH_LIMIT].kind)
         TSRI_TRY(read_bytes(&members[SCRATCH_LIMIT], &scratch_limit));
@@ -185,6 +187,8 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
         TSRI_TRY(tsri_json_bool(&members[REPRODUCIBLE], &reproducible));
     if (members[NATIVE_REDUCTIONS].kind)
         TSRI_TRY(tsri_json_bool(&members[NATIVE_REDUCTIONS], &native_reductions));
+    if (members[PARTIAL_ON_ZERO].kind)
+        TSRI_TRY(tsri_json_bool(&members[PARTIAL_ON_ZERO], &partial_on_zero));
     if (members[ROUND_COST].kind)
         TSRI_TRY(tsri_json_real(&members[ROUND_COST], &opts->round_cost));
     if (members[CROSS_NODE_COST].kind)
@@ -193,6 +197,7 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
     opts->ranks_per_node = (int32_t)ranks_per_node;
     opts->reproducible = reproducible;
     opts->native_reductions = native_reductions;
+    opts->partial_on_zero = partial_on_zero;
     if (!members[NODES].kind)
         return TSR_OK;
     if (ranks_per_node)

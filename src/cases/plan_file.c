@@ -30,6 +30,8 @@ static void print_options(const tsr_plan_opts *opts, tsri_text *text)
     json_t *object = json_pack("{sb}", "reproducible", opts->reproducible != 0);
     if (opts->native_reductions)
         tsri_json_set(&object, "native_reductions", json_true());
+    if (opts->partial_on_zero)
+        tsri_json_set(&object, "partial_on_zero", json_true());
     if (opts->round_cost > 0 || opts->cross_node_cost > 0) {
         tsri_json_set(&object, "round_cost", tsri_json_new_number(opts->round_cost));
         tsri_json_set(&object, "cross_node_cost", tsri_json_new_number(opts->cross_node_cost));
@@ -61,6 +63,18 @@ static void print_results(const tsr_plan *plan, const tsr_cost *cost, tsri_text 
     tsri_json_print_count(text, ",", "rounds", cost->rounds);
 }
 
+/* The lowest version that can hold the plan. */
+static int file_version(const tsr_plan *plan)
+{
+    int version = plan->opts.native_reductions || plan->opts.partial_on_zero ? 2 : 1;
+    for (size_t i = 0; i < plan->route_count; i++) {
+        const tsr_move *move = &plan->moves[plan->routes[i].first_move];
+        version = TSRI_MAX(version, tsri_layout_file_version(move->from));
+        version = TSRI_MAX(version, tsri_layout_file_version(move->to));
+    }
+    return version;
+}
+
 tsr_status tsr_plan_to_json(const tsr_plan *plan, char **out)
 {
     TSRI_REQUIRE(out);
@@ -70,7 +84,7 @@ tsr_status tsr_plan_to_json(const tsr_plan *plan, char **out)
     TSRI_TRY(tsr_plan_cost(plan, &cost));
 
     tsri_text text = {0};
-    tsri_text_add(&text, "{\"version\":%d,\"moves\":[", TSRI_FILE_VERSION);
+    tsri_text_add(&text, "{\"version\":%d,\"moves\":[", file_version(plan));
     for (size_t i = 0; i < plan->move_count && !text.failed; i++)
         tsri_json_print(&text, i ? "," : "", move_json(&plan->moves[i]), JSON_COMPACT);
     tsri_text_add(&text, "]");

@@ -1,2 +1,3 @@
 target_sources(tessera_objects PRIVATE
-  builder.c cache.c cursor.c native.c phase.c pipeline.c prepare.c record.c recv.c run.c send.c survey.c)
+  builder.c cache.c cursor.c native.c phase.c pipeline.c prepare.c record.c recv.c run.c scatter.c
+  send.c survey.c)

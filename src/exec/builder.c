@@ -104,7 +104,8 @@ void tsri_builder_begin_phase(tsri_builder *builder, uint32_t serial, bool reduc
 
 tsri_part *tsri_builder_new_part(tsri_builder *builder, const tsri_part *model, int64_t **boxes)
 {
-    size_t box_bytes = (size_t)model->box_count * 3 * model->ndim * sizeof(int64_t);
+    size_t map_bytes = tsri_part_is_scattered(model) ? sizeof(tsri_index_map) : 0;
+    size_t box_bytes = (size_t)model->box_count * model->ndim * (3 * sizeof(int64_t) + map_bytes);
     tsri_part *part = tsri_builder_alloc(builder, sizeof *part + box_bytes);
     if (!part)
         return NULL;

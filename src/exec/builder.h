@@ -47,8 +47,8 @@ tsri_stage *tsri_builder_begin_stage(tsri_builder *builder, const tsri_stage *mo
 void tsri_builder_begin_phase(tsri_builder *builder, uint32_t serial, bool reduces);
 void tsri_builder_end_phase(tsri_builder *builder);
 
-/* A copy of `model` with room for its boxes, which the caller writes to `*boxes`. It sets
- * `wire_size`. NULL after a failure. */
+/* A copy of `model` with room for its boxes and any maps, which the caller writes from `*boxes` on.
+ * It sets `wire_size`. NULL after a failure. */
 tsri_part *tsri_builder_new_part(tsri_builder *builder, const tsri_part *model, int64_t **boxes);
 
 /* Append a part, which may be NULL, to the open phase's channel with those peers. */

@@ -1,5 +1,7 @@
 /* The receiving end of a channel: turns the chunks that come into tasks that write the targets. */
+#include "base/inline.h"
 #include "comm/shm/attach.h"
+#include "exec/scatter.h"
 #include "exec/state.h"
 
 tsr_status tsri_recv_post(tsri_recv_conn *conn, tsri_run *run)
@@ -125,68 +127,102 @@ static tsr_status measure(tsri_recv_channel *channel, const tsri_run *run, size_
     if (!s->remote_count)
         return TSR_OK;
     size_t size = tsr_dtype_size(part->from_dtype);
-    const tsri_view *target = s->target;
-    int outer;
     s->needs_kernel = part->reduction || part->from_dtype != part->to_dtype ||
-                      tsri_contiguous_bytes(part->ndim, tsri_box_extent(part, channel->cursor.box),
-                                            target->stride, size, &outer) < TSRI_LEAST_ATTACH_RUN;
+                      tsri_part_contiguous_bytes(part, channel->cursor.box, s->target->stride) < TSRI_LEAST_ATTACH_RUN;
     if (s->needs_kernel)
         s->count =
             TSRI_MIN(s->count, (int64_t)(TSRI_BOUNCE_BYTES / size / (size_t)s->remote_count));
     return TSR_OK;
 }
 
-/* Points the task at each connection's data for a slice that is `offset` elements into the stretch.
- */
-static tsr_status gather_inputs(const tsri_recv_channel *channel, tsri_run *run, const stretch *s,
-                                const tsri_slice *slice, int64_t offset, tsri_task *task)
+/* A slice that is `offset` elements into a stretch. */
+typedef struct arrival {
+    const tsri_recv_channel *channel;
+    tsri_run *run;
+    const stretch *stretch;
+    tsri_slice slice;
+    int64_t offset;
+    tsri_task task; /* Has the slice's extent. */
+} arrival;
+
+/* The view of the slice in a tensor or, if `box` is not NULL, that of a strided box within it. */
+TSRI_INLINE void view_in_tensor(const arrival *a, const tsri_strided_box *box, tsri_side side,
+                                char *data, const int64_t *stride, tsri_view *view)
 {
+    tsri_view_at(data, stride, a->stretch->part->ndim,
+                 side == TSRI_SENDER ? a->slice.from : a->slice.to, view);
+    if (box)
+        tsri_strided_box_view(box, side, view);
+}
+
+/* Points the task at each connection's data. */
+TSRI_INLINE tsr_status gather_inputs(const arrival *a, const tsri_strided_box *box, tsri_task *task)
+{
+    const stretch *s = a->stretch;
     const tsri_part *part = s->part;
-    char *bounce = run->context->bounce;
+    char *bounce = a->run->context->bounce;
     size_t own_terms = 0;
-    for (int i = 0; i < channel->count; i++) {
-        const tsri_recv_conn *conn = &channel->conns[i];
-        tsri_view *input = &run->inputs[i];
+    for (int i = 0; i < a->channel->count; i++) {
+        const tsri_recv_conn *conn = &a->channel->conns[i];
+        tsri_view *input = &a->run->inputs[i];
         if (conn->state == TSRI_RECV_LOCAL) {
             const tsri_view *tensor = &s->source[own_terms++ * part->repeat].view;
-            tsri_view_at(tensor->data, tensor->stride, part->ndim, slice->from, input);
+            view_in_tensor(a, box, TSRI_SENDER, tensor->data, tensor->stride, input);
         } else if (conn->state != TSRI_RECV_EXPOSED) {
-            tsri_view_packed(conn->data + offset * part->wire_size, part->ndim, slice->extent,
+            tsri_view_packed(conn->data + a->offset * part->wire_size, part->ndim, a->slice.extent,
                              part->wire_size, input);
+            if (box)
+                tsri_strided_box_view(box, TSRI_PACKED, input);
             task->in_dtype = part->wire_dtype;
         } else if (!conn->remote) {
-            tsri_view_at(conn->data, conn->view->stride, part->ndim, slice->from, input);
+            view_in_tensor(a, box, TSRI_SENDER, conn->data, conn->view->stride, input);
         } else {
             size_t size = tsr_dtype_size(part->from_dtype);
             tsri_view remote;
-            tsri_view_at(conn->data, conn->view->stride, part->ndim, slice->from, &remote);
-            tsri_view_packed(bounce, part->ndim, slice->extent, size, input);
-            TSRI_TRY(tsri_attach_read(conn->peer, part->ndim, slice->extent, size, &remote,
+            view_in_tensor(a, box, TSRI_SENDER, conn->data, conn->view->stride, &remote);
+            tsri_view_packed(bounce, task->ndim, task->extent, size, input);
+            TSRI_TRY(tsri_attach_read(conn->peer, task->ndim, task->extent, size, &remote,
                                       s->needs_kernel ? input : &task->out));
-            bounce += s->needs_kernel ? (size_t)slice->count * size : 0;
+            bounce += s->needs_kernel ? (size_t)a->slice.count * size : 0;
         }
     }
     return TSR_OK;
 }
 
+TSRI_INLINE tsr_status write_box(const arrival *a, const tsri_strided_box *box, tsri_task *task)
+{
+    const stretch *s = a->stretch;
+    view_in_tensor(a, box, TSRI_RECEIVER, s->target->data, s->target->stride, &task->out);
+    TSRI_TRY(gather_inputs(a, box, task));
+    task->result_dtype = s->part->reduction ? s->part->result_dtype : task->in_dtype;
+    return s->needs_kernel ? tsri_run_add_task(a->run, task) : TSR_OK;
+}
+
+static tsr_status write_strided_box(void *user, const tsri_strided_box *box)
+{
+    const arrival *a = user;
+    tsri_task task = a->task;
+    tsri_strided_box_shape(box, &task);
+    return write_box(a, box, &task);
+}
+
 static tsr_status write_stretch(tsri_recv_channel *channel, tsri_run *run, const stretch *s)
 {
     const tsri_part *part = s->part;
-    const tsri_view *target = s->target;
-    tsri_task task;
-    tsri_task_begin(&task, part, channel->count, run->inputs, part->to_dtype);
-    task.reduction = part->reduction;
-    task.streaming = run->streaming;
-    for (int64_t offset = 0; offset < s->count;) {
-        tsri_slice slice;
-        slice.extent = task.extent;
-        tsri_cursor_take(&channel->cursor, s->count - offset, &slice);
-        tsri_view_at(target->data, target->stride, part->ndim, slice.to, &task.out);
-        TSRI_TRY(gather_inputs(channel, run, s, &slice, offset, &task));
-        task.result_dtype = part->reduction ? part->result_dtype : task.in_dtype;
-        if (s->needs_kernel)
-            TSRI_TRY(tsri_run_add_task(run, &task));
-        offset += slice.count;
+    arrival a;
+    a.channel = channel;
+    a.run = run;
+    a.stretch = s;
+    a.slice.extent = a.task.extent;
+    tsri_task_begin(&a.task, part, channel->count, run->inputs, part->to_dtype);
+    a.task.reduction = part->reduction;
+    a.task.streaming = run->streaming;
+    for (a.offset = 0; a.offset < s->count; a.offset += a.slice.count) {
+        uint32_t box = channel->cursor.box;
+        tsri_cursor_take(&channel->cursor, s->count - a.offset, &a.slice);
+        TSRI_TRY(tsri_part_is_scattered(part)
+                     ? tsri_slice_scatter(part, box, &a.slice, write_strided_box, &a)
+                     : write_box(&a, NULL, &a.task));
     }
     return TSR_OK;
 }

@@ -25,6 +25,29 @@ typedef struct tsri_buffer {
     uint64_t offset;  /* In bytes. */
 } tsri_buffer;
 
+/* Where a box lies: in the sender's buffer, in the receiver's, or in the stream. */
+typedef enum tsri_side {
+    TSRI_SENDER,
+    TSRI_RECEIVER,
+    TSRI_PACKED
+} tsri_side;
+
+/* Where the indices of one dimension of a box lie on each side, counted from its start there. */
+typedef struct tsri_index_map {
+    const struct tsri_map_entry *entries; /* Ascending. */
+    size_t count;
+    int64_t mean_interval; /* Indices that lie together. Not set in an inner map. */
+} tsri_index_map;
+
+/* Consecutive indices or, if `inner` has entries, that map over and over until `length` is reached.
+ * Arrays are by tsri_side. */
+typedef struct tsri_map_entry {
+    int64_t length;
+    int64_t start[3];
+    int64_t step[3]; /* From one round of `inner` to the next. */
+    tsri_index_map inner;
+} tsri_map_entry;
+
 /* What a channel carries of one tensor: boxes, each in row-major order.
  *
  * Equal tensors share a part. It is carried `repeat` times, and repetition i uses the buffers at
@@ -51,6 +74,7 @@ typedef struct tsri_part {
     bool mixed_strides; /* The repetitions' buffers may differ in their strides. */
     /* Both ends expect that neither need pack it, as they do if their buffers are row-major. */
     bool expected_in_place;
+    bool scattered[2]; /* By tsri_side: some box's indices are not consecutive. See scatter.h. */
 } tsri_part;
 
 /* A box is three arrays of `ndim`: its extent, its start in the sender's buffer, and its start in
@@ -58,6 +82,18 @@ typedef struct tsri_part {
 static inline const int64_t *tsri_box_extent(const tsri_part *part, uint32_t box)
 {
     return part->boxes + (size_t)box * 3 * part->ndim;
+}
+
+static inline bool tsri_part_is_scattered(const tsri_part *part)
+{
+    return part->scattered[TSRI_SENDER] || part->scattered[TSRI_RECEIVER];
+}
+
+/* The boxes of a scattered part are followed by a map for each of their dimensions. */
+static inline const tsri_index_map *tsri_box_maps(const tsri_part *part, uint32_t box)
+{
+    return (const tsri_index_map *)tsri_box_extent(part, part->box_count) +
+           (size_t)box * part->ndim;
 }
 
 /* Of one repetition. */

@@ -1,13 +1,31 @@
 /* The sending end of a channel. */
 #include <string.h>
 
-#include "comm/shm/attach.h"
+#include "exec/scatter.h"
 #include "exec/state.h"
 
 static void count_sent(tsri_run *run, const tsri_cursor *cursor, int64_t count)
 {
     run->traffic.send_parts += cursor->done == 0;
     run->traffic.send_bytes += (uint64_t)count * cursor->part->wire_size;
+}
+
+/* A task that would pack a slice if it were plain. */
+typedef struct packing {
+    tsri_run *run;
+    const tsri_task *plain;
+} packing;
+
+static tsr_status pack_strided_box(void *user, const tsri_strided_box *box)
+{
+    const packing *p = user;
+    tsri_task task = *p->plain;
+    tsri_view input = *task.inputs;
+    task.inputs = &input;
+    tsri_strided_box_shape(box, &task);
+    tsri_strided_box_view(box, TSRI_SENDER, &input);
+    tsri_strided_box_view(box, TSRI_PACKED, &task.out);
+    return tsri_run_add_task(p->run, &task);
 }
 
 /* Packs as much of this repetition as fits in [*end, capacity), and moves `end` past it. */
@@ -24,10 +42,13 @@ static tsr_status pack(tsri_cursor *cursor, tsri_run *run, char *data, size_t ca
     while (count) {
         tsri_slice slice;
         slice.extent = task.extent;
+        uint32_t box = cursor->box;
         tsri_cursor_take(cursor, count, &slice);
         tsri_view_at(tensor->data, tensor->stride, part->ndim, slice.from, &input);
         tsri_view_packed(data + *end, part->ndim, slice.extent, part->wire_size, &task.out);
-        TSRI_TRY(tsri_run_add_task(run, &task));
+        TSRI_TRY(part->scattered[TSRI_SENDER]
+                     ? tsri_slice_scatter(part, box, &slice, pack_strided_box, &(packing){run, &task})
+                     : tsri_run_add_task(run, &task));
         *end += (size_t)slice.count * part->wire_size;
         count -= slice.count;
     }
@@ -61,10 +82,8 @@ static bool exposes(const tsri_send_conn *conn, const tsri_run *run, tsri_remote
     if (!part || conn->pipeline.cursor.done)
         return false;
     const tsri_view *tensor = &tsri_run_source(run, &conn->pipeline.cursor)->view;
-    int outer;
     tsri_send_source source = {tensor->data, tsri_part_bytes(part),
-                               tsri_contiguous_bytes(part->ndim, part->boxes, tensor->stride,
-                                                     tsr_dtype_size(part->from_dtype), &outer),
+                               tsri_part_contiguous_bytes(part, 0, tensor->stride),
                                run->tuner.attach};
     for (int d = 0; d < part->ndim; d++)
         view->stride[d] = tensor->stride[d];

@@ -70,7 +70,7 @@ tsr_status tsr_layout_to_dims_mapping(const tsr_layout *layout, tsr_dims_mapping
         const tsr_placement *placement = &layout->placements[axis];
         if (tsri_placement_is_fused_or_ragged(placement))
             return tsri_fail(TSR_ERR_INVALID,
-                             "mesh axis %d has a fused or ragged shard, which a dims_mapping "
+                             "mesh axis %d has a Shard that is not plain, which a dims_mapping "
                              "cannot express",
                              axis);
         mapping.partial[axis] = placement->kind == TSR_PARTIAL;

@@ -1,4 +1,4 @@
-/* How one mesh axis splits a list of indices. */
+/* How one mesh axis splits the indices of one dimension. Explicit ranges are in ranges.h. */
 #ifndef TSRI_PLACEMENT_CUT_H
 #define TSRI_PLACEMENT_CUT_H
 
@@ -8,9 +8,9 @@
 #include "placement/region.h"
 
 typedef struct tsri_cut {
-    const tsr_placement *fused; /* A layout's Shard that is more than a plain split; else NULL. */
+    const tsr_placement *fused; /* The rule, if it is more than a plain split; else NULL. */
     int parts;
-    uint8_t split; /* A tsr_split. */
+    uint8_t split; /* A tsr_split. Only the cyclic cuts that stand for a flat one are flat. */
     /* Repeated blocks are taken out of all but their first holder's cells. That happens after any
      * later cuts, which must see the lengths that the layout gives them. */
     bool first_only;
@@ -39,7 +39,7 @@ tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int 
 static inline void tsri_cut_apply(const tsri_cut *cut, int part, tsri_arena *arena,
                                   tsri_spans *indices)
 {
-    if (cut->fused || indices->count > 1) {
+    if (cut->fused || indices->list) {
         *indices = tsri_cut_general(cut, indices, part, false, arena);
         return;
     }
@@ -56,6 +56,13 @@ tsri_interval tsri_cut_parts_within(const tsri_cut *cut, int64_t length, tsri_in
 
 /* An upper bound on the sections that are not empty. */
 int64_t tsri_cut_section_count(const tsri_cut *cut, int64_t length);
+
+/* Whether the cut, given `length` indices, goes round its parts more than once. */
+static inline bool tsri_cut_cycles(const tsri_cut *cut, int64_t length)
+{
+    return cut->fused && cut->fused->kind == TSR_SHARD_CYCLIC && cut->split != TSR_SPLIT_FLAT &&
+           cut->fused->block < tsri_ceil_div(length, cut->parts);
+}
 
 /* Whether parts may share indices. */
 static inline bool tsri_cut_repeats(const tsri_cut *cut)

@@ -1,6 +1,7 @@
 #include "placement/gradient.h"
 
 #include "base/status.h"
+#include "placement/placement.h"
 #include "placement/tiling.h"
 
 static tsr_status have_same_cells(const tsr_layout *a, const tsr_layout *b, bool *same)
@@ -93,6 +94,11 @@ static tsr_status spell_out_repeats(const tsr_layout *layout, int axis, tsr_layo
 tsr_status tsri_layout_gradient(const tsr_layout *layout, bool as_terms, tsr_layout **out)
 {
     *out = NULL;
+    if (as_terms && layout->ranges && layout->ranges->placement.repeat)
+        return tsri_fail(TSR_ERR_UNSUPPORTED,
+                         "no layout holds the terms of the ranges that overlap on mesh axis %d; "
+                         "make the copies a Replicate axis, or use TSR_GRADIENT_COPIES",
+                         layout->ranges->axis);
     tsr_placement placements[TSR_MAX_AXES];
     for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
         const tsr_placement *held = &layout->placements[axis];
@@ -103,7 +109,7 @@ tsr_status tsri_layout_gradient(const tsr_layout *layout, bool as_terms, tsr_lay
             tsr_layout_destroy(plainer);
             return status;
         }
-        placements[axis] = held->kind == TSR_SHARD                   ? *held
+        placements[axis] = tsri_placement_shards(held)                   ? *held
                            : held->kind == TSR_REPLICATE && as_terms ? tsr_partial(TSR_SUM)
                                                                      : tsr_replicate();
     }

@@ -15,7 +15,7 @@ enum {
 };
 
 static const char *const split_names[] = {
-    [TSR_SPLIT_CHUNK] = "chunk", [TSR_SPLIT_BALANCED] = "balanced"};
+    [TSR_SPLIT_CHUNK] = "chunk", [TSR_SPLIT_BALANCED] = "balanced", [TSR_SPLIT_FLAT] = "flat"};
 
 const char *tsr_split_name(tsr_split split)
 {
@@ -32,7 +32,7 @@ tsr_status tsr_split_from_text(const char *text, tsr_split *out)
             return TSR_OK;
         }
     }
-    return tsri_fail(TSR_ERR_INVALID, "unknown split rule \"%.64s\"; use chunk or balanced", text);
+    return tsri_fail(TSR_ERR_INVALID, "unknown split rule \"%.64s\"; use chunk, balanced or flat", text);
 }
 
 tsr_status tsri_shape_check(int ndim, const int64_t *shape)
@@ -85,34 +85,47 @@ static int64_t *copy_sizes(const tsr_placement *shard)
     return sizes;
 }
 
+/* After a failure, the arrays of `out` are still its own. */
+static tsr_status copy_placement(const tsr_placement *given, tsr_placement *out)
+{
+    *out = *given;
+    if (given->sizes)
+        out->sizes = given->kind == TSR_SHARD
+                         ? copy_sizes(given)
+                         : tsri_duplicate(given->sizes, (size_t)given->size_count, sizeof(int64_t));
+    if (given->sections)
+        out->sections =
+            tsri_duplicate(given->sections, (size_t)given->section_count, sizeof(int64_t));
+    return !out->sizes == !given->sizes && !out->sections == !given->sections ? TSR_OK
+                                                                              : TSR_ERR_NOMEM;
+}
+
 static tsr_status set_placement(tsr_layout *layout, int axis, const tsr_placement *given)
 {
     TSRI_TRY(tsri_placement_check(given));
     tsr_placement placement = tsri_placement_normalise(*given);
-    if (placement.kind == TSR_SHARD &&
+    if (layout->split == TSR_SPLIT_FLAT && tsri_placement_is_fused_or_ragged(&placement))
+        return tsri_fail(TSR_ERR_INVALID, "the flat split takes only plain Shards");
+    if (tsri_placement_shards(&placement) &&
         (placement.dim < -layout->ndim || placement.dim >= layout->ndim))
         return tsri_fail(TSR_ERR_INVALID,
                          "cannot shard dimension %" PRId32 " of a tensor with %d dimension%s",
                          placement.dim, layout->ndim, layout->ndim == 1 ? "" : "s");
     if (placement.dim < 0)
         placement.dim += layout->ndim;
-
-    if (placement.sizes) {
-        if (placement.size_count != layout->mesh->shape[axis])
-            return tsri_fail(TSR_ERR_INVALID,
-                             "sizes has %" PRId32 " entries for an axis of size %d",
-                             placement.size_count, layout->mesh->shape[axis]);
-        placement.sizes = copy_sizes(&placement);
-        if (!placement.sizes)
-            return TSR_ERR_NOMEM;
-    } else if (placement.sections) {
-        placement.sections = tsri_duplicate(placement.sections, (size_t)placement.section_count,
-                                            sizeof *placement.sections);
-        if (!placement.sections)
-            return TSR_ERR_NOMEM;
-    }
-    layout->placements[axis] = placement;
-    return TSR_OK;
+    int size = layout->mesh->shape[axis];
+    if (placement.kind == TSR_SHARD && placement.sizes && placement.size_count != size)
+        return tsri_fail(TSR_ERR_INVALID, "sizes has %" PRId32 " entries for an axis of size %d",
+                         placement.size_count, size);
+    tsr_placement *own = &layout->placements[axis];
+    TSRI_TRY(copy_placement(&placement, own));
+    layout->is_cyclic |= own->kind == TSR_SHARD_CYCLIC;
+    if (own->kind != TSR_SHARD_RANGES)
+        return TSR_OK;
+    if (layout->ranges)
+        return tsri_fail(TSR_ERR_INVALID, "axis %d already has explicit ranges",
+                         layout->ranges->axis);
+    return tsri_range_table_create(own, axis, size, layout->ndim, layout->shape, &layout->ranges);
 }
 
 static tsr_status set_placements(tsr_layout *layout, int count, const tsr_placement *placements)
@@ -190,6 +203,11 @@ tsr_status tsr_layout_create(const tsr_mesh *mesh, int ndim, const int64_t *shap
     return TSR_OK;
 }
 
+tsr_layout *tsr_layout_retain(const tsr_layout *layout)
+{
+    return layout ? tsri_layout_share(layout) : NULL;
+}
+
 void tsr_layout_destroy(tsr_layout *layout)
 {
     if (!layout || !tsri_release(&layout->references))
@@ -198,6 +216,8 @@ void tsr_layout_destroy(tsr_layout *layout)
         free((void *)layout->placements[axis].sections);
         free((void *)layout->placements[axis].sizes);
     }
+    tsri_range_table_destroy(layout->ranges);
+    free(layout->flat_cuts);
     tsr_mesh_destroy(layout->mesh);
     free(layout);
 }
@@ -238,7 +258,7 @@ int tsr_layout_num_shard(const tsr_layout *layout)
         return 0;
     int product = 1;
     for (int axis = 0; axis < layout->mesh->axis_count; axis++)
-        if (layout->placements[axis].kind == TSR_SHARD)
+        if (tsri_placement_shards(&layout->placements[axis]))
             product *= layout->mesh->shape[axis];
     return product;
 }
@@ -246,11 +266,9 @@ int tsr_layout_num_shard(const tsr_layout *layout)
 int tsri_layout_axes_of(const tsr_layout *layout, int dim, int *axes)
 {
     int count = 0;
-    for (int i = 0; i < layout->mesh->axis_count; i++) {
-        const tsr_placement *placement = &layout->placements[layout->order[i]];
-        if (placement->kind == TSR_SHARD && placement->dim == dim)
+    for (int i = 0; i < layout->mesh->axis_count; i++)
+        if (tsri_placement_cuts(&layout->placements[layout->order[i]], dim))
             axes[count++] = layout->order[i];
-    }
     return count;
 }
 
@@ -279,6 +297,11 @@ bool tsr_layout_equal(const tsr_layout *a, const tsr_layout *b)
            tsri_layout_equal_but_for_mesh(a, b);
 }
 
+uint64_t tsr_layout_hash(const tsr_layout *layout)
+{
+    return layout ? layout->hash : 0;
+}
+
 void tsri_layout_describe(const tsr_layout *layout, tsri_text *text)
 {
     int axis_count = layout->mesh->axis_count;
@@ -293,8 +316,8 @@ void tsri_layout_describe(const tsr_layout *layout, tsri_text *text)
             tsri_text_add(text, "%s%d", i ? ", " : ", order [", layout->order[i]);
         tsri_text_add(text, "]");
     }
-    if (layout->split == TSR_SPLIT_BALANCED)
-        tsri_text_add(text, ", balanced");
+    if (layout->split != TSR_SPLIT_CHUNK)
+        tsri_text_add(text, ", %s", split_names[layout->split]);
 }
 
 tsr_status tsr_layout_to_text(const tsr_layout *layout, char **out)

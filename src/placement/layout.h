@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "mesh/mesh.h"
+#include "placement/ranges.h"
 
 struct tsr_layout {
     tsri_refcount references;
@@ -15,15 +16,20 @@ struct tsr_layout {
     int64_t shape[TSR_MAX_DIMS];
     int64_t element_count; /* The product of the nonzero extents fits too. */
     /* One per mesh axis, normalised: unused fields are zero, a Shard's `dim` is not negative and
-     * its `block` and `split_factor` are at least 1. The layout owns the arrays. `sizes` is
-     * followed in memory by its `size_count + 1` running totals, from 0. */
+     * its `block` and `split_factor` are at least 1. The layout owns the arrays. A TSR_SHARD's `sizes`
+     * is followed in memory by its `size_count + 1` running totals, from 0. */
     tsr_placement placements[TSR_MAX_AXES];
     int order[TSR_MAX_AXES];
-    int most_intervals[TSR_MAX_DIMS]; /* No rank holds more of a dimension. At least 1. */
+    tsri_range_table *ranges; /* Of the axis that has explicit ranges, or NULL. */
+    /* By axis, if the split is flat: a cyclic Shard that goes round once and so cuts as the axis
+     * does, or Replicate where the chunk rule gives the same. */
+    tsr_placement *flat_cuts;
+    int most_intervals[TSR_MAX_DIMS]; /* That sections give a rank. At least 1. */
+    bool is_cyclic; /* Some placement is. */
     uint64_t hash; /* Agrees with tsr_layout_equal(); the same in every process. */
 };
 
-/* Adds a reference. Release it with tsr_layout_destroy(). */
+/* tsr_layout_retain(), inline. */
 static inline tsr_layout *tsri_layout_share(const tsr_layout *layout)
 {
     tsri_retain(&layout->references);
@@ -33,7 +39,8 @@ static inline tsr_layout *tsri_layout_share(const tsr_layout *layout)
 /* Refuses too many dimensions, a negative length and a size that overflows. */
 tsr_status tsri_shape_check(int ndim, const int64_t *shape);
 
-/* Writes the mesh axes that split `dim`, outermost first, and returns their number. */
+/* Writes the mesh axes that split `dim`, outermost first, and returns their number. An axis
+ * with explicit ranges is not among them. */
 int tsri_layout_axes_of(const tsr_layout *layout, int dim, int *axes);
 
 /* The rest of tsr_layout_equal(), for layouts whose meshes are known to be equal. */

@@ -5,8 +5,11 @@
 #include "base/json_write.h"
 #include "placement/layout_pool.h"
 
-/* Of stored layouts, cases and plans. */
-#define TSRI_FILE_VERSION 1
+/* The latest, of stored layouts, cases and plans. */
+#define TSRI_FILE_VERSION 2
+
+/* The lowest version that can hold the layout. */
+int tsri_layout_file_version(const tsr_layout *layout);
 
 /* An array, or text such as "8x8". */
 tsr_status tsri_dims_read(const tsri_json *value, tsri_dims *shape);

@@ -5,7 +5,7 @@
 #include "base/scan.h"
 #include "base/status.h"
 #include "placement/layout_json.h"
-#include "placement/placement.h"
+#include "placement/placement_read.h"
 
 enum layout_key {
     MESH,
@@ -16,27 +16,8 @@ enum layout_key {
     ORDER
 };
 
-enum shard_key {
-    SHARD,
-    SIZES,
-    SECTIONS,
-    SPLIT_FACTOR,
-    BLOCK,
-    REPEAT,
-    SHARD_KEY_COUNT
-};
-
 static const char *const layout_keys[TSRI_LAYOUT_KEY_COUNT] = {"mesh",       "names", "ranks",
                                                                "placements", "split", "order"};
-static const char *const shard_keys[] = {"shard",        "sizes", "sections",
-                                         "split_factor", "block", "repeat"};
-
-/* The memory that one placement's arrays are in. */
-typedef struct placement_storage {
-    tsr_placement *parsed;
-    int64_t *sizes;
-    int64_t *sections;
-} placement_storage;
 
 /* All that is read before a layout can be made. */
 typedef struct draft {
@@ -47,7 +28,7 @@ typedef struct draft {
     const tsr_mesh *mesh; /* The pool's. */
     int placement_count;
     tsr_placement placements[TSR_MAX_AXES];
-    placement_storage storage[TSR_MAX_AXES];
+    tsri_placement_storage storage[TSR_MAX_AXES];
     int *order;
     tsr_split split;
     tsr_layout *new_layout;
@@ -57,9 +38,7 @@ static void discard(draft *d)
 {
     for (int axis = 0; axis < TSR_MAX_AXES; axis++) {
         free(d->names[axis]);
-        tsr_placements_free(d->storage[axis].parsed);
-        free(d->storage[axis].sizes);
-        free(d->storage[axis].sections);
+        tsri_placement_storage_free(&d->storage[axis]);
     }
     free(d->axis_sizes);
     free(d->ranks);
@@ -179,50 +158,6 @@ static tsr_status read_mesh(const tsri_json *members, draft *d)
     return remake_mesh(&members[RANKS], axis_count, d);
 }
 
-static tsr_status read_shard_object(const tsri_json *object, placement_storage *storage,
-                                    tsr_placement *shard)
-{
-    tsri_json members[SHARD_KEY_COUNT];
-    int64_t dim = 0;
-    bool repeat = false;
-    TSRI_TRY(tsri_json_members(object, SHARD_KEY_COUNT, shard_keys, members));
-    TSRI_TRY(tsri_json_integer(&members[SHARD], INT32_MIN, INT32_MAX, &dim));
-    *shard = tsr_shard((int)dim);
-    if (members[SIZES].kind)
-        TSRI_TRY(
-            tsri_json_int64s(&members[SIZES], TSR_MAX_RANKS, &shard->size_count, &storage->sizes));
-    if (members[SECTIONS].kind)
-        TSRI_TRY(tsri_json_int64s(&members[SECTIONS], TSR_MAX_RANKS, &shard->section_count,
-                                  &storage->sections));
-    if (members[SPLIT_FACTOR].kind)
-        TSRI_TRY(tsri_json_integer(&members[SPLIT_FACTOR], 1, INT64_MAX, &shard->split_factor));
-    if (members[BLOCK].kind)
-        TSRI_TRY(tsri_json_integer(&members[BLOCK], 1, INT64_MAX, &shard->block));
-    if (members[REPEAT].kind)
-        TSRI_TRY(tsri_json_bool(&members[REPEAT], &repeat));
-    shard->sizes = storage->sizes;
-    shard->sections = storage->sections;
-    shard->repeat = repeat;
-    return tsri_json_blame(object, tsri_placement_check(shard));
-}
-
-static tsr_status read_placement(const tsri_json *value, placement_storage *storage,
-                                 tsr_placement *placement)
-{
-    if (value->kind == TSRI_JSON_OBJECT)
-        return read_shard_object(value, storage, placement);
-    char *text;
-    int count = 0;
-    TSRI_TRY(tsri_json_string(value, &text));
-    tsr_status status = tsr_placements_from_text(text, &count, &storage->parsed);
-    if (status == TSR_OK && count != 1)
-        status = tsri_fail(TSR_ERR_INVALID, "\"%.80s\" is not one placement", text);
-    free(text);
-    if (status == TSR_OK)
-        *placement = storage->parsed[0];
-    return tsri_json_blame(value, status);
-}
-
 /* All the placements in one string. */
 static tsr_status read_placements_text(const tsri_json *value, draft *d)
 {
@@ -243,7 +178,7 @@ static tsr_status read_placements(const tsri_json *array, draft *d)
     tsri_json item;
     for (tsri_json_cursor cursor = tsri_json_enter(array); tsri_json_step(array, &cursor, &item);) {
         int axis = d->placement_count++;
-        TSRI_TRY(read_placement(&item, &d->storage[axis], &d->placements[axis]));
+        TSRI_TRY(tsri_placement_read(&item, &d->storage[axis], &d->placements[axis]));
     }
     return TSR_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "placement/ranges.h"
 
 tsr_placement tsr_replicate(void)
 {
@@ -21,6 +22,35 @@ tsr_placement tsr_partial(tsr_op op)
     return (tsr_placement){.kind = TSR_PARTIAL, .op = op};
 }
 
+tsr_placement tsr_shard_cyclic(int dim, int64_t block)
+{
+    return (tsr_placement){.kind = TSR_SHARD_CYCLIC, .dim = dim, .block = block};
+}
+
+tsr_placement tsr_shard_zigzag(int dim)
+{
+    return (tsr_placement){.kind = TSR_SHARD_ZIGZAG, .dim = dim};
+}
+
+tsr_placement tsr_shard_blocks(int dim, int count, const int64_t *sections, const int64_t *blocks)
+{
+    return (tsr_placement){.kind = TSR_SHARD_BLOCKS,
+                           .dim = dim,
+                           .split_factor = sections ? 0 : count,
+                           .sections = sections,
+                           .sizes = blocks,
+                           .section_count = sections ? count : 0,
+                           .size_count = count};
+}
+
+tsr_placement tsr_shard_ranges(int count, const tsr_range *ranges)
+{
+    bool fits = count >= 0 && count <= TSRI_MAX_RANGES;
+    return (tsr_placement){.kind = TSR_SHARD_RANGES,
+                           .sizes = (const int64_t *)ranges,
+                           .size_count = fits ? count * TSRI_RANGE_FIELDS : -1};
+}
+
 bool tsr_placement_is_replicate(tsr_placement placement)
 {
     return placement.kind == TSR_REPLICATE;
@@ -28,7 +58,7 @@ bool tsr_placement_is_replicate(tsr_placement placement)
 
 bool tsr_placement_is_shard(tsr_placement placement)
 {
-    return placement.kind == TSR_SHARD;
+    return tsri_placement_shards(&placement);
 }
 
 bool tsr_placement_is_partial(tsr_placement placement)
@@ -54,6 +84,23 @@ static tsr_status check_lengths(const char *name, int count, const int64_t *leng
     return TSR_OK;
 }
 
+static tsr_status check_blocks(const tsr_placement *shard)
+{
+    int64_t sections = shard->sections ? shard->section_count : TSRI_MAX(shard->split_factor, 1);
+    if (shard->size_count != sections)
+        return tsri_fail(TSR_ERR_INVALID, "block has %" PRId32 " entries for %" PRId64 " section%s",
+                         shard->size_count, sections, sections == 1 ? "" : "s");
+    if (!shard->sizes)
+        return tsri_fail(TSR_ERR_INVALID, "the list of blocks is NULL");
+    if (sections > TSR_MAX_RANKS)
+        return tsri_fail(TSR_ERR_INVALID, "block has more than %d entries", TSR_MAX_RANKS);
+    for (int i = 0; i < shard->size_count; i++)
+        if (shard->sizes[i] < 1)
+            return tsri_fail(TSR_ERR_INVALID, "block[%d] is not positive: %" PRId64, i,
+                             shard->sizes[i]);
+    return TSR_OK;
+}
+
 static tsr_status check_shard(const tsr_placement *shard)
 {
     if (shard->block < 0)
@@ -61,9 +108,11 @@ static tsr_status check_shard(const tsr_placement *shard)
     if (shard->split_factor < 0)
         return tsri_fail(TSR_ERR_INVALID, "split_factor is negative: %" PRId64,
                          shard->split_factor);
-    TSRI_TRY(check_lengths("sizes", shard->size_count, shard->sizes));
     TSRI_TRY(check_lengths("sections", shard->section_count, shard->sections));
-    if (shard->sizes &&
+    TSRI_TRY(shard->kind == TSR_SHARD_BLOCKS
+                 ? check_blocks(shard)
+                 : check_lengths("sizes", shard->size_count, shard->sizes));
+    if (shard->kind == TSR_SHARD && shard->sizes &&
         (shard->sections || shard->split_factor > 1 || shard->block > 1 || shard->repeat))
         return tsri_fail(TSR_ERR_INVALID, "sizes gives the exact lengths, so it excludes "
                                           "sections, split_factor, block and repeat");
@@ -77,9 +126,17 @@ tsr_status tsri_placement_check(const tsr_placement *placement)
 {
     switch (placement->kind) {
     case TSR_REPLICATE:
+    case TSR_SHARD_ZIGZAG:
         return TSR_OK;
     case TSR_SHARD:
+    case TSR_SHARD_BLOCKS:
         return check_shard(placement);
+    case TSR_SHARD_CYCLIC:
+        if (placement->block < 0)
+            return tsri_fail(TSR_ERR_INVALID, "cyclic is negative: %" PRId64, placement->block);
+        return TSR_OK;
+    case TSR_SHARD_RANGES:
+        return tsri_ranges_check(placement);
     case TSR_PARTIAL:
         if (!tsr_op_name(placement->op))
             return tsri_fail(TSR_ERR_INVALID, "%d is not a reduction", (int)placement->op);
@@ -88,22 +145,46 @@ tsr_status tsri_placement_check(const tsr_placement *placement)
     return tsri_fail(TSR_ERR_INVALID, "%d is not a kind of placement", (int)placement->kind);
 }
 
+tsr_status tsri_placement_from_keys(const tsri_shard_keys *keys, tsr_placement *out)
+{
+    *out = keys->shard;
+    bool has_more = tsri_placement_is_fused_or_ragged(out) || keys->blocks;
+    if ((keys->cyclic > 0) + keys->zigzag + has_more > 1)
+        return tsri_fail(TSR_ERR_INVALID, "%s excludes every other way to shape a Shard",
+                         keys->cyclic ? "cyclic" : "zigzag");
+    if (keys->cyclic) {
+        *out = tsr_shard_cyclic(out->dim, keys->cyclic);
+    } else if (keys->zigzag) {
+        *out = tsr_shard_zigzag(out->dim);
+    } else if (keys->blocks && out->sizes) {
+        return tsri_fail(TSR_ERR_INVALID, "sizes gives the exact lengths, so it excludes block");
+    } else if (keys->blocks) {
+        out->kind = TSR_SHARD_BLOCKS;
+        out->sizes = keys->blocks;
+        out->size_count = keys->block_count;
+    }
+    return tsri_placement_check(out);
+}
+
 tsr_placement tsri_placement_normalise(tsr_placement placement)
 {
     tsr_placement normal = {.kind = placement.kind};
     if (placement.kind == TSR_PARTIAL)
         normal.op = placement.op;
-    if (placement.kind != TSR_SHARD)
+    if (!tsri_placement_shards(&placement))
         return normal;
-    normal.dim = placement.dim;
-    normal.repeat = placement.repeat != 0;
-    normal.block = placement.block ? placement.block : 1;
-    normal.split_factor = placement.split_factor ? placement.split_factor : 1;
-    if (placement.sections && placement.section_count > 0) {
+    bool has_block = placement.kind == TSR_SHARD || placement.kind == TSR_SHARD_CYCLIC;
+    bool has_sections = placement.kind == TSR_SHARD || placement.kind == TSR_SHARD_BLOCKS;
+    normal.dim = placement.kind == TSR_SHARD_RANGES ? 0 : placement.dim;
+    normal.repeat = has_sections && placement.repeat;
+    normal.block = has_block && placement.block ? placement.block : 1;
+    normal.split_factor = has_sections && placement.split_factor ? placement.split_factor : 1;
+    if (has_sections && placement.sections && placement.section_count > 0) {
         normal.sections = placement.sections;
         normal.section_count = placement.section_count;
     }
-    if (placement.sizes && placement.size_count > 0) {
+    if ((has_sections || placement.kind == TSR_SHARD_RANGES) && placement.sizes &&
+ placement.size_count > 0) {
         normal.sizes = placement.sizes;
         normal.size_count = placement.size_count;
     }

@@ -3,7 +3,10 @@
  *   list      = ["[" | "("] item {"," item} [","] ["]" | ")"]
  *   item      = [quote] placement [quote]
  *   placement = kind [dim] ["(" [argument {"," argument}] ")"] ["[" order "]"]
- *   argument  = dim | reduction | "repeat" | name "=" value
+ *             | "Ranges(" box {"," box} ")"
+ *   argument  = dim | reduction | "repeat" | "zigzag" | name "=" value
+ *   box       = "[" indices {"," indices} "]"
+ *   indices   = ":" | begin ":" end {"+" begin ":" end}
  *
  * PyTorch prints a spec's placements with nothing between them, as in "S(0)[0]RS(0)[1]".
  */
@@ -14,6 +17,7 @@
 #include "base/memory.h"
 #include "base/status.h"
 #include "placement/placement.h"
+#include "placement/ranges.h"
 
 enum {
     WORD_BYTES = 32
@@ -26,11 +30,13 @@ enum shard_argument {
     SPLIT_FACTOR,
     BLOCK,
     REPEAT,
+    CYCLIC,
+    ZIGZAG,
     ARGUMENT_COUNT
 };
 
 static const char *const argument_names[ARGUMENT_COUNT] = {"dim",          "sizes", "sections",
-                                                           "split_factor", "block", "repeat"};
+                                                           "split_factor", "block", "repeat", "cyclic", "zigzag"};
 
 typedef struct parser {
     const char *at;
@@ -149,8 +155,14 @@ static tsr_status read_flag(parser *p, int32_t *flag)
     return *flag || take_word(p, "false") || take(p, '0') ? TSR_OK : expected(p, "true or false");
 }
 
-static tsr_status read_shard_value(parser *p, enum shard_argument argument, tsr_placement *shard)
+/* A flag that is only named is true. */
+static tsr_status read_shard_value(parser *p, enum shard_argument argument, bool only_named,
+                                   tsri_shard_keys *keys)
 {
+    tsr_placement *shard = &keys->shard;
+    int32_t flag = 1;
+    if (only_named && argument != REPEAT && argument != ZIGZAG)
+        return expected(p, "'='");
     switch (argument) {
     case DIM:
         return read_dim(p, &shard->dim);
@@ -161,9 +173,17 @@ static tsr_status read_shard_value(parser *p, enum shard_argument argument, tsr_
     case SPLIT_FACTOR:
         return read_integer(p, 1, INT64_MAX, "a positive split_factor", &shard->split_factor);
     case BLOCK:
+        if (peek(p) == '[' || peek(p) == '(')
+            return read_lengths(p, &keys->block_count, &keys->blocks);
         return read_integer(p, 1, INT64_MAX, "a positive block", &shard->block);
+    case CYCLIC:
+        return read_integer(p, 1, INT64_MAX, "a positive length of block", &keys->cyclic);
     default:
-        return read_flag(p, &shard->repeat);
+        if (!only_named)
+            TSRI_TRY(read_flag(p, &flag));
+        keys->zigzag |= argument == ZIGZAG && flag;
+        shard->repeat |= argument == REPEAT && flag;
+        return TSR_OK;
     }
 }
 
@@ -183,7 +203,7 @@ static enum shard_argument read_argument_name(parser *p)
     return argument;
 }
 
-static tsr_status read_shard_argument(parser *p, bool strided, bool *seen, tsr_placement *shard)
+static tsr_status read_shard_argument(parser *p, bool strided, bool *seen, tsri_shard_keys *keys)
 {
     if (take_word(p, "shard_order"))
         return refuse_shard_order();
@@ -192,29 +212,23 @@ static tsr_status read_shard_argument(parser *p, bool strided, bool *seen, tsr_p
     if (!positional)
         argument = read_argument_name(p);
     if (argument == ARGUMENT_COUNT)
-        return expected(p, "dim, sizes, sections, split_factor, block or repeat");
+        return expected(p, "dim, sizes, sections, split_factor, block, repeat, cyclic or zigzag");
     if (seen[argument])
         return tsri_fail(TSR_ERR_INVALID, "%s is given twice", argument_names[argument]);
     seen[argument] = true;
-
-    if (positional || take(p, '='))
-        return read_shard_value(p, argument, shard);
-    if (argument != REPEAT)
-        return expected(p, "'='");
-    shard->repeat = 1;
-    return TSR_OK;
+    return read_shard_value(p, argument, !positional && !take(p, '='), keys);
 }
 
 /* `strided` is for PyTorch's _StridedShard(dim, split_factor). */
 static tsr_status read_shard(parser *p, bool strided, tsr_placement *shard)
 {
     bool seen[ARGUMENT_COUNT] = {false};
-    *shard = tsr_shard(0);
+    tsri_shard_keys keys = {.shard = tsr_shard(0)};
     if (at_integer(p))
-        TSRI_TRY(read_shard_argument(p, strided, seen, shard));
+        TSRI_TRY(read_shard_argument(p, strided, seen, &keys));
     if (take(p, '(') && !take(p, ')')) {
         do
-            TSRI_TRY(read_shard_argument(p, strided, seen, shard));
+            TSRI_TRY(read_shard_argument(p, strided, seen, &keys));
         while (take(p, ','));
         if (!take(p, ')'))
             return expected(p, "',' or ')'");
@@ -223,7 +237,55 @@ static tsr_status read_shard(parser *p, bool strided, tsr_placement *shard)
         return tsri_fail(TSR_ERR_INVALID, "a Shard needs its dimension, as in S0 or Shard(dim=0)");
     if (strided && !seen[SPLIT_FACTOR])
         return tsri_fail(TSR_ERR_INVALID, "a _StridedShard needs its split_factor");
-    return tsri_placement_check(shard);
+    return tsri_placement_from_keys(&keys, shard);
+}
+
+/* Adds the ranges of one dimension, unless it is whole. */
+static tsr_status read_indices(parser *p, int coordinate, int dim, tsr_placement *placement)
+{
+    if (take(p, ':'))
+        return TSR_OK;
+    do {
+        int64_t fields[TSRI_RANGE_FIELDS] = {coordinate, dim};
+        if (tsri_range_count(placement) == TSRI_MAX_RANGES)
+            return tsri_fail(TSR_ERR_INVALID, "more than %d ranges", TSRI_MAX_RANGES);
+        TSRI_TRY(read_integer(p, 0, INT64_MAX, "a range such as 0:4", &fields[2]));
+        if (!take(p, ':'))
+            return expected(p, "':'");
+        TSRI_TRY(read_integer(p, 0, INT64_MAX, "the end of the range", &fields[3]));
+        memcpy(p->free_lengths, fields, sizeof fields);
+        p->free_lengths += TSRI_RANGE_FIELDS;
+        placement->size_count += TSRI_RANGE_FIELDS;
+    } while (take(p, '+'));
+    return TSR_OK;
+}
+
+static tsr_status read_box(parser *p, int coordinate, tsr_placement *placement)
+{
+    int32_t count_before = placement->size_count;
+    if (!take(p, '['))
+        return expected(p, "a coordinate's ranges, such as [0:4, 2:8]");
+    for (int dim = 0; dim == 0 || take(p, ','); dim++) {
+        if (dim == TSR_MAX_DIMS)
+            return tsri_fail(TSR_ERR_INVALID, "more than %d dimensions", TSR_MAX_DIMS);
+        TSRI_TRY(read_indices(p, coordinate, dim, placement));
+    }
+    if (!take(p, ']'))
+        return expected(p, "'+', ',' or ']'");
+    if (placement->size_count == count_before)
+        return tsri_fail(TSR_ERR_INVALID, "coordinate %d needs a range with both its ends",
+                         coordinate);
+    return TSR_OK;
+}
+
+static tsr_status read_ranges(parser *p, tsr_placement *placement)
+{
+    *placement = (tsr_placement){.kind = TSR_SHARD_RANGES, .sizes = p->free_lengths};
+    if (!take(p, '('))
+        return expected(p, "'('");
+    for (int coordinate = 0; coordinate == 0 || (take(p, ',') && peek(p) != ')'); coordinate++)
+        TSRI_TRY(read_box(p, coordinate, placement));
+    return take(p, ')') ? tsri_placement_check(placement) : expected(p, "',' or ')'");
 }
 
 static tsr_status read_partial(parser *p, tsr_placement *partial)
@@ -260,10 +322,12 @@ static tsr_status read_placement(parser *p, tsr_placement *placement)
         return read_shard(p, true, placement);
     if (take_word(p, "P") || take_word(p, "Partial"))
         return read_partial(p, placement);
+    if (take_word(p, "Ranges"))
+        return read_ranges(p, placement);
     if (peek(p) == 'R' && is_initial(p->at[1]))
         p->at++;
     else if (!take_word(p, "R") && !take_word(p, "Replicate"))
-        return expected(p, "R, S<dim>, P, P(<reduction>), Replicate, Shard or Partial");
+        return expected(p, "R, S<dim>, P, P(<reduction>), Replicate, Shard, Partial or Ranges");
     *placement = tsr_replicate();
     return !take(p, '(') || take(p, ')') ? TSR_OK : expected(p, "')'");
 }
@@ -313,8 +377,9 @@ tsr_status tsr_placements_from_text(const char *text, int *count, tsr_placement 
     *out = NULL;
     TSRI_REQUIRE(text);
     TSRI_REQUIRE(count);
-    /* Every length takes a digit and the bracket or comma before it. */
-    size_t most_lengths = TSRI_MIN(strlen(text) / 2, (size_t)2 * TSR_MAX_AXES * TSR_MAX_RANKS);
+    /* A length takes at least two characters, and the four numbers of a range take four. */
+    size_t most_lengths =
+        TSRI_MIN(strlen(text), (size_t)TSR_MAX_AXES * TSRI_RANGE_FIELDS * TSRI_MAX_RANGES);
     tsr_placement *placements =
         tsri_calloc(1, TSR_MAX_AXES * sizeof *placements + most_lengths * sizeof(int64_t));
     if (!placements)

@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/status.h"
 #include "placement/placement.h"
+#include "placement/ranges.h"
 
 static const char *const paddle_op_names[TSRI_OP_END] = {
     [TSR_SUM] = "SUM", [TSR_MAX] = "MAX", [TSR_MIN] = "MIN", [TSR_PROD] = "PRODUCT",
@@ -25,7 +26,11 @@ static void write_shard(const tsr_placement *shard, bool paddle, int most_shown,
     const char *comma = paddle ? ", " : ",";
     const char *before = paddle ? comma : "(";
     tsri_text_add(text, "%s%" PRId32, paddle ? "Shard(dim=" : "S", shard->dim);
-    if (shard->sizes) {
+    if (shard->kind == TSR_SHARD_CYCLIC) {
+        tsri_text_add(text, "%scyclic=%" PRId64, before, shard->block);
+    } else if (shard->kind == TSR_SHARD_ZIGZAG) {
+        tsri_text_add(text, "%szigzag%s", before, paddle ? "=True" : "");
+    } else if (shard->kind == TSR_SHARD && shard->sizes) {
         tsri_text_add(text, "%ssizes=", before);
         write_lengths(shard->size_count, shard->sizes, comma, most_shown, text);
     } else if (shard->sections) {
@@ -36,7 +41,11 @@ static void write_shard(const tsr_placement *shard, bool paddle, int most_shown,
         tsri_text_add(text, "%ssplit_factor=%" PRId64, before, shard->split_factor);
         before = comma;
     }
-    if (shard->block > 1) {
+    if (shard->kind == TSR_SHARD_BLOCKS) {
+        tsri_text_add(text, "%sblock=", before);
+        write_lengths(shard->size_count, shard->sizes, comma, most_shown, text);
+        before = comma;
+    } else if (shard->kind == TSR_SHARD && shard->block > 1) {
         tsri_text_add(text, "%sblock=%" PRId64, before, shard->block);
         before = comma;
     }
@@ -46,12 +55,35 @@ static void write_shard(const tsr_placement *shard, bool paddle, int most_shown,
         tsri_text_add(text, ")");
 }
 
+static void write_ranges(const tsr_placement *placement, const char *comma, int most_shown,
+                         tsri_text *text)
+{
+    int count = tsri_range_count(placement);
+    tsr_range before = {.coordinate = -1};
+    for (int i = 0; i < count && i < most_shown; i++) {
+        tsr_range range = tsri_range_at(placement, i);
+        if (range.coordinate != before.coordinate) {
+            tsri_text_add(text, "%s%s[", i ? "]" : "Ranges(", i ? comma : "");
+            before.dim = -1;
+        } else {
+            tsri_text_add(text, "%s", range.dim == before.dim ? "+" : comma);
+        }
+        for (int64_t whole = before.dim + 1; whole < range.dim; whole++)
+            tsri_text_add(text, ":%s", comma);
+        tsri_text_add(text, "%" PRId64 ":%" PRId64, range.begin, range.end);
+        before = range;
+    }
+    tsri_text_add(text, "%s)", count > most_shown ? " ..." : "]");
+}
+
 void tsri_placement_write(tsr_placement placement, tsr_spelling spelling, int most_shown,
                           tsri_text *text)
 {
     bool paddle = spelling == TSR_SPELLING_PADDLE;
     placement = tsri_placement_normalise(placement);
-    if (placement.kind == TSR_SHARD)
+    if (placement.kind == TSR_SHARD_RANGES)
+        write_ranges(&placement, paddle ? ", " : ",", most_shown, text);
+    else if (tsri_placement_shards(&placement))
         write_shard(&placement, paddle, most_shown, text);
     else if (placement.kind == TSR_REPLICATE)
         tsri_text_add(text, "%s", paddle ? "Replicate()" : "R");

@@ -4,19 +4,25 @@
 
 #include "placement/placement.h"
 
+tsri_cut tsri_layout_cut(const tsr_layout *layout, int axis)
+{
+    const tsr_placement *rule = layout->flat_cuts ? &layout->flat_cuts[axis] : &layout->placements[axis];
+    if (rule->kind == TSR_SHARD_RANGES)
+        rule = &layout->ranges->placement;
+    bool is_plain = !tsri_placement_is_fused_or_ragged(rule);
+    return (tsri_cut){
+        .fused = is_plain ? NULL : rule,
+        .parts = layout->mesh->shape[axis],
+        .split = (uint8_t)(is_plain && layout->flat_cuts ? TSR_SPLIT_CHUNK : layout->split)};
+}
+
 static void add_axis(tsri_tiling *tiling, const tsr_layout *layout, int axis, int dim)
 {
-    const tsr_placement *p = &layout->placements[axis];
-    int parts = layout->mesh->shape[axis];
-    if (parts == 1)
-        return;
-    tiling->axes[tiling->axis_count++] =
-        (tsri_axis){.cut = {.fused = tsri_placement_is_fused_or_ragged(p) ? p : NULL,
-                            .parts = parts,
-                            .split = (uint8_t)layout->split},
-                    .stride = layout->mesh->stride[axis],
-                    .dim = (int8_t)dim,
-                    .origin = (int8_t)axis};
+    if (layout->mesh->shape[axis] > 1)
+        tiling->axes[tiling->axis_count++] = (tsri_axis){.cut = tsri_layout_cut(layout, axis),
+                                                         .stride = layout->mesh->stride[axis],
+                                                         .dim = (int8_t)dim,
+                                                         .origin = (int8_t)axis};
 }
 
 void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out)
@@ -25,9 +31,15 @@ void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out)
     *out = (tsri_tiling){.mesh = mesh, .ndim = layout->ndim};
     memcpy(out->shape, layout->shape, sizeof layout->shape);
     out->shape[tsri_kept_dim(out)] = out->shape[tsri_term_dim(out)] = 1;
-    for (int i = 0; i < mesh->axis_count; i++)
-        if (layout->placements[layout->order[i]].kind == TSR_SHARD)
-            add_axis(out, layout, layout->order[i], layout->placements[layout->order[i]].dim);
+    if (layout->ranges && mesh->shape[layout->ranges->axis] > 1) {
+        out->ranges = layout->ranges;
+        add_axis(out, layout, layout->ranges->axis, 0);
+    }
+    for (int i = 0; i < mesh->axis_count; i++) {
+        const tsr_placement *placement = &layout->placements[layout->order[i]];
+        if (tsri_placement_cuts(placement, placement->dim))
+            add_axis(out, layout, layout->order[i], placement->dim);
+    }
     for (int axis = 0; axis < mesh->axis_count; axis++)
         if (layout->placements[axis].kind == TSR_REPLICATE)
             add_axis(out, layout, axis, TSRI_REPLICATED);
@@ -40,12 +52,33 @@ void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out)
     }
 }
 
+/* The axes that cut one dimension each, or none. */
+static const tsri_axis *after_ranges(const tsri_tiling *tiling)
+{
+    return tiling->axes + (tiling->ranges != NULL);
+}
+
+/* What those axes divide of a dimension. */
+static tsri_spans undivided(const tsri_tiling *tiling, int position, int dim)
+{
+    if (!tiling->ranges || dim >= tiling->ndim)
+        return tsri_spans_of(0, tiling->shape[dim]);
+    return tsri_ranges_held(tiling->ranges, tsri_axis_coordinate(tiling->axes, position))[dim];
+}
+
 /* Takes out of a cell what `axis` repeats. */
 static void keep_first_copies(const tsri_tiling *tiling, const tsri_axis *axis, int position,
                               tsri_arena *arena, tsri_region *cell)
 {
-    tsri_spans held = tsri_spans_of(0, tiling->shape[axis->dim]);
-    for (const tsri_axis *a = tiling->axes; a <= axis; a++)
+    if (axis < after_ranges(tiling)) {
+        const tsri_spans *first =
+            tsri_ranges_first(tiling->ranges, tsri_axis_coordinate(axis, position));
+        for (int d = 0; d < tiling->ndim; d++)
+            cell->dim[d] = tsri_spans_intersect(&cell->dim[d], &first[d], arena);
+        return;
+    }
+    tsri_spans held = undivided(tiling, position, axis->dim);
+    for (const tsri_axis *a = after_ranges(tiling); a <= axis; a++)
         if (a->dim == axis->dim)
             held = tsri_cut_general(&a->cut, &held, tsri_axis_coordinate(a, position), a == axis,
                                     arena);
@@ -55,11 +88,13 @@ static void keep_first_copies(const tsri_tiling *tiling, const tsri_axis *axis, 
 void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena, tsri_region *out)
 {
     const tsri_axis *end = tiling->axes + tiling->axis_count;
-    bool fused = false;
+    bool fused = tiling->ranges != NULL;
     out->ndim = tiling->ndim + 2;
     for (int d = 0; d < out->ndim; d++)
         tsri_spans_set(&out->dim[d], 0, tiling->shape[d]);
-    for (const tsri_axis *a = tiling->axes; a < end; a++) {
+    for (int d = 0; fused && d < tiling->ndim; d++)
+        out->dim[d] = undivided(tiling, position, d);
+    for (const tsri_axis *a = after_ranges(tiling); a < end; a++) {
         if (a->dim != TSRI_REPLICATED)
             tsri_cut_apply(&a->cut, tsri_axis_coordinate(a, position), arena, &out->dim[a->dim]);
         fused |= a->cut.fused != NULL;
@@ -73,7 +108,7 @@ void tsri_tiling_cell(const tsri_tiling *tiling, int position, tsri_arena *arena
 static size_t spread(const tsri_tiling *tiling, int dim, bool cutting, int *positions, size_t count)
 {
     for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++) {
-        if ((a->dim == dim) != cutting)
+        if (tsri_axis_cuts(tiling, a, dim) != cutting)
             continue;
         size_t before = count;
         for (int part = 1; part != a->cut.parts; part++)
@@ -162,13 +197,27 @@ static void descend(search *s, int next_axis, int id)
     s->held[axis->dim] = parent;
 }
 
+static void descend_from_ranges(search *s)
+{
+    const tsri_tiling *tiling = s->tiling;
+    for (int part = 0; part < tiling->axes[0].cut.parts; part++) {
+        if (!tsri_ranges_meet(tiling->ranges, part, s->query->dim))
+            continue;
+        memcpy(s->held, tsri_ranges_held(tiling->ranges, part),
+               (size_t)tiling->ndim * sizeof *s->held);
+        descend(s, 1, part * tiling->axes[0].stride);
+    }
+}
+
 const int *tsri_tiling_cells_within(const tsri_tiling *tiling, const tsri_region *region,
                                     tsri_arena *arena, int *count)
 {
     search s = {.tiling = tiling, .query = region, .arena = arena};
     for (int d = 0; d < region->ndim; d++)
         s.held[d] = tsri_spans_of(0, tiling->shape[d]);
-    if (tsri_region_volume(region))
+    if (tiling->ranges && tsri_region_volume(region))
+        descend_from_ranges(&s);
+    else if (tsri_region_volume(region))
         descend(&s, 0, 0);
     *count = s.count;
     return s.ids;
@@ -213,21 +262,31 @@ bool tsri_tiling_repeats(const tsri_tiling *tiling)
     return false;
 }
 
+bool tsri_tiling_cycles(const tsri_tiling *tiling)
+{
+    for (const tsri_axis *a = tiling->axes; a < tiling->axes + tiling->axis_count; a++)
+        if (a->cut.fused && tsri_cut_cycles(&a->cut, tiling->shape[a->dim]))
+            return true;
+    return false;
+}
+
 unsigned tsri_tiling_overlapping_dims(const tsri_tiling *tiling)
 {
+    if (tiling->ranges && tiling->ranges->overlaps_partly && tsri_cut_repeats(&tiling->axes[0].cut))
+        return (1U << tiling->ndim) - 1;
     unsigned dims = 0;
-    for (int i = 0; i < tiling->axis_count; i++)
-        if (tsri_cut_overlaps_partly(&tiling->axes[i].cut))
-            dims |= 1U << tiling->axes[i].dim;
+    for (const tsri_axis *a = after_ranges(tiling); a < tiling->axes + tiling->axis_count; a++)
+        if (tsri_cut_overlaps_partly(&a->cut))
+            dims |= 1U << a->dim;
     return dims;
 }
 
-int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim)
+int64_t tsri_tiling_length(const tsri_tiling *tiling, int position, int dim)
 {
-    int64_t length = tiling->shape[dim];
-    for (int i = 0; i < tiling->axis_count; i++)
-        if (tiling->axes[i].dim == dim)
-            length = tsri_cut_length(&tiling->axes[i].cut, length, 0);
+    int64_t length = undivided(tiling, position, dim).length;
+    for (const tsri_axis *a = after_ranges(tiling); a < tiling->axes + tiling->axis_count; a++)
+        if (a->dim == dim)
+            length = tsri_cut_length(&a->cut, length, tsri_axis_coordinate(a, position));
     return length;
 }
 
@@ -256,7 +315,7 @@ static bool cuts_evenly(const tsri_tiling *tiling, const tsri_axis *axis)
 {
     int64_t length = tiling->shape[axis->dim];
     for (const tsri_axis *a = tiling->axes; a <= axis; a++) {
-        if (a->dim != axis->dim)
+        if (!tsri_axis_cuts(tiling, a, axis->dim))
             continue;
         if (a->cut.fused || length % a->cut.parts != 0)
             return false;

@@ -6,6 +6,9 @@
  *   Each Partial axis cuts it, and a rank that reduces needs all of it.
  * - The *kept* dimension indexes terms that move without being reduced. Once it is down to one
  *   index, a further cut leaves everything with coordinate 0.
+ *
+ * Cells form a grid, unless the layout has explicit ranges. Their axis is then the first, and cuts
+ * all the tensor's dimensions although its `dim` is 0.
  */
 #ifndef TSRI_PLACEMENT_TILING_H
 #define TSRI_PLACEMENT_TILING_H
@@ -29,6 +32,7 @@ typedef struct tsri_axis {
 /* Borrows the mesh and the placements of the layout that it came from. */
 typedef struct tsri_tiling {
     const tsr_mesh *mesh;
+    const tsri_range_table *ranges; /* Of axes[0], or NULL. */
     int ndim; /* The tensor's. */
     int axis_count;
     int64_t shape[TSRI_REGION_DIMS];
@@ -51,6 +55,14 @@ static inline int tsri_axis_coordinate(const tsri_axis *axis, int position)
         axis->stride == 1 ? (unsigned)position : (unsigned)position / (unsigned)axis->stride;
     return (int)(steps < (unsigned)axis->cut.parts ? steps : steps % (unsigned)axis->cut.parts);
 }
+
+/* Whether an axis of the tiling cuts a dimension. */
+static inline bool tsri_axis_cuts(const tsri_tiling *tiling, const tsri_axis *axis, int dim)
+{
+    return axis->dim == dim || (tiling->ranges && axis == tiling->axes && dim < tiling->ndim);
+}
+
+tsri_cut tsri_layout_cut(const tsr_layout *layout, int axis);
 
 void tsri_tiling_of_layout(const tsr_layout *layout, tsri_tiling *out);
 
@@ -79,12 +91,16 @@ int tsri_tiling_replica_offset(const tsri_tiling *tiling, int index);
 /* Whether different cells may overlap. */
 bool tsri_tiling_repeats(const tsri_tiling *tiling);
 
+/* Whether some cut goes round its parts more than once. */
+bool tsri_tiling_cycles(const tsri_tiling *tiling);
+
 /* Bit d is set if two cells may share some of their indices in dimension d but not all. A further
  * cut of that dimension could put the two copies of an index in different parts. */
 unsigned tsri_tiling_overlapping_dims(const tsri_tiling *tiling);
 
-/* The length of position 0's cell in one dimension: the longest, unless a cut is fused. */
-int64_t tsri_tiling_first_length(const tsri_tiling *tiling, int dim);
+/* The length of a cell in one dimension, before repeats are dropped. Position 0 has the longest,
+ * unless a cut is fused. */
+int64_t tsri_tiling_length(const tsri_tiling *tiling, int position, int dim);
 
 /* The axis with this stride, or NULL. Editing the tiling moves its axes. */
 const tsri_axis *tsri_tiling_axis(const tsri_tiling *tiling, int stride);

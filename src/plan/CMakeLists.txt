@@ -1,4 +1,5 @@
 target_sources(tessera_objects PRIVATE
-  backward.c cost.c goals.c hop.c load.c move.c equal_moves.c pattern.c plan.c reduce_at_source.c
+  backward.c cost.c goals.c hop.c load.c move.c equal_moves.c pair_tally.c pattern.c plan.c
+  reduce_at_source.c
   reduce_at_target.c reduce_in_nodes.c refine.c route.c routing.c score.c scratch.c search.c
   store.c tally.c terms_in_place.c text.c topology.c)

@@ -9,7 +9,8 @@ enum {
     SPREADS = 1,       /* Carriers are cut evenly, in place of following the source. */
     KEEPS_NONE = 2,    /* Every term is reduced. */
     KEEPS_FACTORS = 4, /* Axes of unequal sizes keep their common factor. */
-    TERMS_IN_PLACE = 8
+    TERMS_IN_PLACE = 8,
+    ON_ZERO = 16 /* Coordinate 0 carries every value. */
 };
 
 /* Partial axes of the source and of the target that correspond, outermost first. */
@@ -179,9 +180,15 @@ static void carry_in_place(tsri_hop *goal, tsri_strides axes, unsigned uncut)
     }
 }
 
+static void carry_on_zero(tsri_hop *goal, const tsri_strides *axes)
+{
+    for (int i = 0; i < axes->count; i++)
+        tsri_tiling_assign(&goal->to, axes->stride[i], tsri_kept_dim(&goal->to));
+}
+
 /* Gives the target's remaining Partial axes their carriers. An average holds copies; a position
  * of any other reduction holds the identity of the lowest axis on which it is not the carrier. */
-static void choose_carriers(tsri_search *search, tsri_hop *goal, bool spread)
+static void choose_carriers(tsri_search *search, tsri_hop *goal, unsigned partial_mode)
 {
     const tsr_layout *layout = search->move->to;
     tsri_fills *fills = &search->trial.fills;
@@ -207,7 +214,9 @@ static void choose_carriers(tsri_search *search, tsri_hop *goal, bool spread)
     /* All copies of an element must have the same carrier. */
     unsigned uncut = tsri_tiling_overlapping_dims(&goal->to);
     for (int k = 0; k < fills->count; k++) {
-        if (spread)
+        if (partial_mode & ON_ZERO)
+            carry_on_zero(goal, &levels[k]);
+        else if (partial_mode & SPREADS)
             tsri_refine_towards(&goal->to, levels[k], &goal->from, uncut);
         else
             carry_in_place(goal, levels[k], uncut);
@@ -232,7 +241,7 @@ static bool search_partial_mode(tsri_search *search, const tsri_hop *plain, unsi
     if (partial_mode & KEEPS_FACTORS && !kept.from.count)
         return false;
     keep(&goal, search->move, &kept);
-    choose_carriers(search, &goal, partial_mode & SPREADS);
+    choose_carriers(search, &goal, partial_mode);
     tsri_search_goal(search, &goal);
     return kept.from.count > 0;
 }
@@ -284,7 +293,10 @@ void tsri_search_move(tsri_search *search)
     tsri_tiling_of_layout(move->to, &plain.to);
     tsri_align(&plain.from, &plain.to);
 
-    if (search->opts.reproducible && plain.to.shape[tsri_term_dim(&plain.to)] > 1)
+    bool into_partial = plain.to.shape[tsri_term_dim(&plain.to)] > 1;
+    if (into_partial && search->opts.partial_on_zero)
+        search_partial_mode(search, &plain, ON_ZERO);
+    else if (into_partial && search->opts.reproducible)
         search_partial_mode(search, &plain, default_partial_mode(search, plain));
     else
         search_holdings(search, &plain);

@@ -31,7 +31,7 @@ static bool is_one_index(const tsri_tiling *tiling, int dim)
 {
     bool is_cut = false;
     for (int i = 0; i < tiling->axis_count; i++)
-        is_cut |= tiling->axes[i].dim == dim;
+        is_cut |= tsri_axis_cuts(tiling, &tiling->axes[i], dim);
     return tiling->shape[dim] == 1 && !is_cut;
 }
 

@@ -12,7 +12,9 @@ typedef struct tsri_load {
 } tsri_load;
 
 /* Adds `times` runs of a finished hop to `loads`, which is indexed by rank, and sets the hop's
- * number of `rounds`. It takes time proportional to the hop's ranks times the ranks in a node. */
+ * number of `rounds`. It takes time proportional to the hop's ranks times the ranks in a node.
+ * With cyclic shards or explicit ranges, and copies of the source or relays, it also compares each
+ * receiver with each sender. */
 tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *arena,
                               tsri_load *loads, int *rounds);
 

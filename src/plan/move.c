@@ -98,6 +98,8 @@ tsr_status tsri_move_check(const tsr_move *move)
     TSRI_TRY(tsri_cast_check(move->dtype, move->to_dtype));
     TSRI_TRY(check_shapes(move));
     TSRI_TRY(check_boxes(move));
+    if (move->from->is_cyclic && move->to->is_cyclic)
+        TSRI_TRY(tsri_check_periods(2, (const tsr_layout *[]){move->from, move->to}));
     return check_reductions(move);
 }
 

@@ -26,7 +26,8 @@ static roles roles_of(const tsri_tiling *tiling, const bool *unchanged)
             out.of_axis[i] = REPLICATES;
         } else if (axis->dim == tsri_term_dim(tiling)) {
             out.of_axis[i] = HOLDS_TERMS;
-        } else if (axis->dim == tsri_kept_dim(tiling) || tsri_cut_repeats(&axis->cut)) {
+        } else if (axis->dim == tsri_kept_dim(tiling) || tsri_cut_repeats(&axis->cut) ||
+ (tiling->ranges && i == 0)) {
             out.of_axis[i] = IRREGULAR;
         } else {
             out.of_axis[i] = CUTS;
@@ -41,7 +42,8 @@ static void mark_common_cuts(const tsri_tiling *from, const tsri_tiling *to, boo
                              bool *in_to)
 {
     for (int dim = 0; dim <= tsri_kept_dim(from); dim++) {
-        int64_t length = from->shape[dim]; /* Of every cell so far; -1 if they differ. */
+        /* Of every cell so far; -1 if they may differ. */
+        int64_t length = from->ranges && dim < from->ndim ? -1 : from->shape[dim];
         for (int i = 0, j = 0;; i++, j++) {
             while (i < from->axis_count && from->axes[i].dim != dim)
                 i++;

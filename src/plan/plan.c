@@ -54,8 +54,8 @@ static uint64_t store_budget(const tsr_plan *plan)
 /* Equal moves, such as those of a model's layers, are planned once. */
 static tsr_status find_routes(tsr_plan *plan)
 {
-    tsri_route_opts opts = {plan->topology, store_budget(plan), plan->opts.reproducible != 0,
-                            plan->opts.round_cost, plan->opts.cross_node_cost};
+    tsri_route_opts opts = {plan->topology, store_budget(plan), plan->opts.reproducible != 0, plan->opts.partial_on_zero != 0,
+ plan->opts.round_cost, plan->opts.cross_node_cost};
     /* An entry of `route_of` names the first equal move until the loop reaches it. */
     TSRI_TRY(tsri_moves_find_equal(plan->move_count, plan->moves, plan->route_of));
     for (size_t i = 0; i < plan->move_count; i++) {
@@ -124,7 +124,6 @@ static tsr_status divide_scratch(tsr_plan *plan)
 static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves)
 {
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_plan_opts, &plan->opts));
-    TSRI_TRY(tsri_options_check_reserved("tsr_plan_opts", plan->opts.reserved2));
     TSRI_TRY(tsri_options_check_arithmetic(plan->opts.reproducible, plan->opts.native_reductions));
     double costs[] = {plan->opts.round_cost, plan->opts.cross_node_cost};
     if (!(costs[0] >= 0 && costs[0] <= 1e24 && costs[1] >= 0 && costs[1] <= 1e24))
@@ -145,6 +144,8 @@ static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves
         plan->options_hash = tsri_hash_real(tsri_hash_real(plan->options_hash, costs[0]), costs[1]);
     if (plan->opts.native_reductions)
         plan->options_hash = tsri_hash(plan->options_hash, 1);
+    if (plan->opts.partial_on_zero)
+        plan->options_hash = tsri_hash(plan->options_hash, 2);
     plan->hash = tsri_hash(plan->hash, plan->options_hash);
 
     plan->route_of = tsri_calloc(count, sizeof *plan->route_of);

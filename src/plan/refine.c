@@ -90,7 +90,7 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
     int64_t longest = 0;
     int64_t row = 1;
     for (int d = tiling->ndim - 1; d >= 0; d--) {
-        int64_t length = tsri_tiling_first_length(tiling, d);
+        int64_t length = tsri_tiling_length(tiling, 0, d);
         int value =
             cut_score(length, row, parts, guide ? tsri_refinement_ratio(tiling, d, guide) : 1);
         bool better =
@@ -119,6 +119,8 @@ void tsri_refine_evenly(tsri_tiling *tiling, int stride, const tsri_tiling *guid
 static bool same_outer_cuts(const tsri_tiling *a, const tsri_axis *a_axis, const tsri_tiling *b,
                             const tsri_axis *b_axis)
 {
+    if (a->ranges || b->ranges)
+        return false;
     const tsri_axis *x = a->axes;
     const tsri_axis *y = b->axes;
     for (;; x++, y++) {

@@ -45,6 +45,7 @@ typedef struct tsri_route_opts {
     const tsri_topology *topology; /* May be NULL. */
     uint64_t scratch_budget;
     bool reproducible;
+    bool partial_on_zero;
     double round_cost;      /* As in tsr_plan_opts. */
     double cross_node_cost; /* As in tsr_plan_opts. */
 } tsri_route_opts;

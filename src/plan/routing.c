@@ -163,6 +163,27 @@ static void add_nearby(tsri_nearby **list, const tsri_regions *regions, int rank
     }
 }
 
+/* The parts of `missing` that lie in a cell of the source. Without repeats, a receiver misses all
+ * that it wants of the cell or none. That is kept as one region, which taking cells out of `missing`
+ * may have cut up if they are not a grid. */
+static tsri_regions *missing_of_cell(const tsri_hop *hop, const tsri_node_member *receiver,
+                                     const tsri_regions *missing, const tsri_region *cell,
+                                     tsri_arena *arena)
+{
+    tsri_regions *parts = tsri_regions_within(missing, cell, arena);
+    if (!parts || !parts->next || tsri_tiling_repeats(&hop->from))
+        return parts;
+    parts->next = NULL;
+    return tsri_region_intersect(&receiver->wanted, cell, arena, &parts->region) ? parts : NULL;
+}
+
+tsri_regions *tsri_member_imports(const tsri_hop *hop, const tsri_node_member *receiver,
+                                  const tsri_region *cell, tsri_arena *arena)
+{
+    return hop->relays ? tsri_regions_within(receiver->imports, cell, arena)
+                       : missing_of_cell(hop, receiver, receiver->imports, cell, arena);
+}
+
 /* Starts with the receiver and goes round the node, so that its replicas share the sending. */
 static tsri_nearby *take_from_holders(const tsri_node *node, const tsri_node_member *receiver,
                                       tsri_arena *arena)
@@ -172,7 +193,7 @@ static tsri_nearby *take_from_holders(const tsri_node *node, const tsri_node_mem
     const tsri_node_member *holder = receiver;
     for (int i = 0; i < node->count && missing; i++) {
         tsri_regions *taken =
-            holder->held_id < 0 ? NULL : tsri_regions_within(missing, &holder->held, arena);
+            holder->held_id < 0 ? NULL : missing_of_cell(node->hop, receiver, missing, &holder->held, arena);
         add_nearby(&list, taken, holder->rank, arena);
         if (taken && holder->held_twice)
             missing = tsri_regions_subtract(missing, &holder->held, arena);
@@ -244,7 +265,7 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
     }
     if (repeats || (hop->relays && has_holders)) {
         const tsri_node_member *receiver = tsri_node_find(remembered_node(hop, rank, memo), rank);
-        return receiver ? tsri_regions_within(receiver->imports, cell, arena) : NULL;
+        return receiver ? tsri_member_imports(hop, receiver, cell, arena) : NULL;
     }
     tsri_regions *imports = tsri_arena_alloc(arena, sizeof *imports);
     if (!imports)

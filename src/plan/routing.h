@@ -46,6 +46,10 @@ typedef struct tsri_nearby {
 tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
                                bool relayed, tsri_arena *arena);
 
+/* The imports of a member that lie in a cell of hop->senders. */
+tsri_regions *tsri_member_imports(const tsri_hop *hop, const tsri_node_member *receiver,
+                                  const tsri_region *cell, tsri_arena *arena);
+
 /* The last node that was asked about, for one hop. It starts as zeros; finish its arena. */
 typedef struct tsri_node_memo {
     tsri_node node;

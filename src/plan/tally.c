@@ -35,7 +35,7 @@ static tsr_status collect_edges(const tsri_tiling *tiling, int dim, int next_axi
         return TSR_ERR_NOMEM;
     list->edges = edges;
     for (size_t i = 0; i < held->count; i++)
-        edges[list->count++] = tsri_spans_items(held)[i].begin;
+        edges[list->count++] = tsri_spans_item(held, i).begin;
     tsri_arena_rewind(arena, mark);
     return TSR_OK;
 }
@@ -104,7 +104,7 @@ static void add(tsri_tally *tally, const tsri_region *region, int d, size_t at, 
     }
     const tsri_tally_dim *dim = &tally->dims[d];
     for (size_t i = 0; i < region->dim[d].count; i++) {
-        tsri_interval interval = tsri_spans_items(&region->dim[d])[i];
+        tsri_span interval = tsri_spans_item(&region->dim[d], i);
         size_t first = segment_of(dim, interval.begin);
         size_t last = segment_of(dim, interval.end - 1);
         bool marked = last - first >= SHORT_RUN;
@@ -152,7 +152,7 @@ static uint64_t sum(const tsri_tally *tally, const tsri_region *cell, int d, siz
     const tsri_tally_dim *dim = &tally->dims[d];
     uint64_t total = 0;
     for (size_t i = 0; i < cell->dim[d].count; i++) {
-        size_t segment = segment_of(dim, tsri_spans_items(&cell->dim[d])[i].begin);
+        size_t segment = segment_of(dim, tsri_spans_item(&cell->dim[d], i).begin);
         total += sum(tally, cell, d + 1, at + segment * dim->stride);
     }
     return total;

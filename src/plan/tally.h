@@ -1,7 +1,8 @@
 /* Sums, for every position of a tiling at once, how much of many regions lies in its cell.
  *
  * Visiting each region's cells would cost ranks squared for an all-to-all. Instead a long run of
- * cells is marked at its two ends, and prefix sums fill it in afterwards. */
+ * cells is marked at its two ends, and prefix sums fill it in afterwards. The cells must
+ * form a grid, and neither they nor the regions may have cycles. */
 #ifndef TSRI_PLAN_TALLY_H
 #define TSRI_PLAN_TALLY_H
 

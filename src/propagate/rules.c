@@ -55,7 +55,8 @@ static tsri_role passing(const tsri_operator *op, int input, tsr_op partial)
 static tsri_role claim_of(const tsri_operator *op, const tsri_space *space, int term, int axis)
 {
     const tsr_placement *held = space->models[term] ? &space->models[term]->placements[axis] : NULL;
-    if (!held || held->kind == TSR_REPLICATE)
+    /* Explicit ranges cut no one label, so the tensor moves to a layout that does. */
+    if (!held || held->kind == TSR_REPLICATE || held->kind == TSR_SHARD_RANGES)
         return repeating;
     if (held->kind == TSR_PARTIAL)
         return passing(op, term, held->op);
@@ -148,6 +149,7 @@ static claims claims_on(const tsri_operator *op, const tsri_space *space, int ax
             found.first = claim;
         bool has_terms = held->kind == TSR_PARTIAL || found.first.kind == TSR_PARTIAL;
         found.used = true;
+        found.disputed |= held->kind == TSR_SHARD_RANGES;
         found.disputed |=
             has_terms && (claim.kind != held->kind || !same_role(&claim, &found.first));
         found.disputed |= claim.kind == TSR_SHARD && held->repeat &&

@@ -54,7 +54,7 @@ static tsr_status make_layout(const walk *w, int index, tsr_split split, tsr_lay
     int order[TSR_MAX_AXES];
     for (int axis = 0; axis < mesh->axis_count; axis++) {
         placements[axis] = placement_of(w->op, w->roles[axis], index);
-        order[axis] = placements[axis].kind == TSR_SHARD ? w->order[axis] : axis;
+        order[axis] = tsr_placement_is_shard(placements[axis]) ? w->order[axis] : axis;
     }
     tsr_layout_opts opts = {.struct_size = sizeof opts, .order = order, .split = split};
     return tsr_layout_create(mesh, term->ndim, term->shape, mesh->axis_count, placements, &opts,

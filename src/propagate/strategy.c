@@ -76,7 +76,7 @@ static void name_cuts(const tsri_operator *op, tsr_strategy *strategy)
     for (int input = 0; input < strategy->input_count; input++) {
         for (int axis = 0; axis < op->mesh->axis_count; axis++) {
             const tsr_placement *held = &strategy->inputs[input]->placements[axis];
-            if (held->kind == TSR_SHARD)
+            if (tsr_placement_is_shard(*held))
                 strategy->cuts[axis] =
                     tsri_label_letter(op->equation.terms[input].labels[held->dim]);
         }

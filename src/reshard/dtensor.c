@@ -19,12 +19,6 @@ struct tsr_dtensor {
     void *local;
 };
 
-static tsr_status read_options(const tsr_dtensor_opts *given, tsr_dtensor_opts *opts)
-{
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_dtensor_opts, given, opts));
-    return TSRI_CHECK_RESERVED(tsr_dtensor_opts, opts);
-}
-
 /* Allocating would spoil a capture. */
 static tsr_status check_stream(const tsr_context *context, const tsr_dtensor_opts *opts)
 {
@@ -82,7 +76,7 @@ static tsr_status run_move(const tsr_dtensor *tensor, tsr_move move, const void 
                            void *target)
 {
     tsr_reshard_opts opts = {
-        .struct_size = sizeof opts, .stream = tensor->opts.stream, .memory = tensor->opts.memory};
+        .struct_size = sizeof opts, .stream = tensor->opts.stream, .memory = tensor->opts.memory, .partial_on_zero = tensor->opts.partial_on_zero};
     return tsr_reshard(tensor->context, 1, &move, &(tsr_buffers){source, target}, &opts);
 }
 
@@ -121,7 +115,7 @@ tsr_status tsr_dtensor_from_full_with(tsr_context *context, const tsr_layout *la
     TSRI_REQUIRE(layout);
     tsr_dtensor_opts opts;
     tsr_layout *whole;
-    tsr_status status = read_options(given, &opts);
+    tsr_status status = TSRI_READ_OPTIONS(tsr_dtensor_opts, given, &opts);
     if (status == TSR_OK)
         status = replicated(layout, &whole);
     if (status != TSR_OK)
@@ -182,7 +176,7 @@ tsr_status tsr_dtensor_from_local_with(tsr_context *context, const tsr_layout *l
     TSRI_REQUIRE(context);
     TSRI_REQUIRE(layout);
     tsr_dtensor_opts opts;
-    TSRI_TRY(read_options(given, &opts));
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_dtensor_opts, given, &opts));
     int rank = tsr_context_rank(context);
     TSRI_TRY(check_local_shape(layout, rank, local_shape));
     size_t count = (size_t)tsr_layout_local_count(layout, rank);

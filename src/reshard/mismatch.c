@@ -40,11 +40,12 @@ static void summarise_options(const tsr_executor *executor, summary *out)
     out->values[0] = plan->move_count;
     out->values[1] = tsri_hash(plan->options_hash, tsri_executor_hash(executor) - plan->hash);
     (void)snprintf(out->text, sizeof out->text,
-                   "%s buffers, scratch_limit %zu, reproducible %d, %d node(s)%s%s",
+                   "%s buffers, scratch_limit %zu, reproducible %d, %d node(s)%s%s%s",
                    executor->device->memory == TSR_MEMORY_HOST ? "host" : "CUDA",
                    plan->opts.scratch_limit, plan->opts.reproducible != 0,
                    plan->topology ? plan->topology->node_count : 1,
                    plan->opts.native_reductions ? ", native_reductions" : "",
+                   plan->opts.partial_on_zero ? ", partial_on_zero" : "",
                    executor->check_once ? ", check_once" : "");
 }
 

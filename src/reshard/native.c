@@ -25,7 +25,7 @@ static bool find_box(tsri_lowering *l, const tsri_tiling *tiling, int rank, box 
     bool is_box = tsri_region_volume(&cell) > 0;
     out->volume = 1;
     for (int d = 0; d < tiling->ndim; d++) {
-        is_box &= cell.dim[d].count == 1;
+        is_box &= !cell.dim[d].list;
         out->start[d] = cell.dim[d].hull.begin;
         out->extent[d] = cell.dim[d].length;
         out->volume *= out->extent[d];

@@ -1,62 +1,124 @@
-/* Turns regions of a tensor into the boxes of a part. */
-#include <inttypes.h>
-
+/* Turns regions of a tensor into the boxes of a part: one for each region. */
 #include "reshard/lowering.h"
 
-/* Writes the boxes of one region, and returns where the next ones go. */
-static int64_t *write_boxes(int64_t *box, const tsri_region *region, int ndim,
-                            const tsri_region *const cells[2], tsri_arena *scratch)
+/* What the sender's and the receiver's local tensors hold of one dimension. A side that is NULL is
+ * treated as packed. */
+typedef struct sides {
+    const tsri_spans *held[2];
+} sides;
+
+static sides sides_of(const tsri_region *const cells[2], int dim)
 {
-    const int64_t *starts[2][TSR_MAX_DIMS];
-    for (int side = 0; side < 2; side++)
-        for (int d = 0; d < ndim; d++)
-            starts[side][d] =
-                cells[side] && cells[side]->dim[d].count > 1
-                    ? tsri_spans_locate(&region->dim[d], &cells[side]->dim[d], scratch)
-                    : NULL;
-    size_t choice[TSR_MAX_DIMS] = {0};
-    do {
-        for (int d = 0; d < ndim; d++) {
-            tsri_interval interval = tsri_spans_items(&region->dim[d])[choice[d]];
-            box[d] = interval.end - interval.begin;
-            for (int side = 0; side < 2; side++)
-                box[(side + 1) * ndim + d] = starts[side][d] ? starts[side][d][choice[d]]
-                                             : cells[side]
-                                                 ? interval.begin - cells[side]->dim[d].hull.begin
-                                                 : 0;
+    return (sides){{cells[0] ? &cells[0]->dim[dim] : NULL, cells[1] ? &cells[1]->dim[dim] : NULL}};
+}
+
+static int64_t local_distance(const tsri_spans *held, int64_t from, int64_t to)
+{
+    return tsri_spans_below(held, to) - tsri_spans_below(held, from);
+}
+
+static bool is_scattered(const tsri_spans *indices, const tsri_spans *held)
+{
+    return held &&
+           local_distance(held, indices->hull.begin, indices->hull.end) != indices->length;
+}
+
+/* Appends an entry, or lengthens the last if both are plain and they touch on every side. */
+static void add_entry(tsri_map_entry *entries, size_t *count, const tsri_map_entry *entry)
+{
+    tsri_map_entry *last = *count ? &entries[*count - 1] : NULL;
+    bool joins = last && !last->inner.count && !entry->inner.count;
+    for (int side = 0; joins && side < 2; side++)
+        joins = last->start[side] + last->length == entry->start[side];
+    if (joins)
+        last->length += entry->length;
+    else
+        entries[(*count)++] = *entry;
+}
+
+/* Wherever `indices` has a cycle, both sides must repeat with it. */
+static tsri_index_map map_indices(tsri_lowering *l, const tsri_spans *indices, const sides *s)
+{
+    tsri_map_entry *entries = tsri_builder_alloc(&l->builder, indices->count * sizeof *entries);
+    tsri_index_map map = {.entries = entries};
+    for (size_t i = 0; entries && i < indices->count; i++) {
+        tsri_span span = tsri_spans_item(indices, i);
+        int64_t period = span.cycle ? span.cycle->held.length : 0;
+        tsri_map_entry entry = {.length = span.length,
+                                .start = {span.position, span.position, span.position},
+                                .step = {period, period, period}};
+        for (int side = 0; side < 2; side++) {
+            if (s->held[side])
+                entry.start[side] = local_distance(s->held[side], indices->hull.begin, span.begin);
+            if (s->held[side] && span.cycle)
+                entry.step[side] =
+                    local_distance(s->held[side], span.begin, span.begin + span.cycle->period);
         }
-        box += 3 * (size_t)ndim;
-    } while (tsri_region_next_box(region, ndim, choice));
-    return box;
+        if (entry.step[TSRI_SENDER] != period || entry.step[TSRI_RECEIVER] != period) {
+            tsri_spans positions = tsri_spans_of(span.position, span.position + period);
+            tsri_spans once = tsri_spans_select(indices, &positions, &l->scratch);
+            entry.inner = map_indices(l, &once, s);
+        }
+        add_entry(entries, &map.count, &entry);
+    }
+    return map;
+}
+
+static tsri_index_map map_dim(tsri_lowering *l, tsri_spans indices, sides s)
+{
+    tsri_arena_mark mark = l->scratch.top;
+    /* This leaves the indices as they are, in a form whose cycles suit each side. */
+    for (int side = 0; side < 2; side++)
+        if (s.held[side])
+            indices = tsri_spans_intersect(&indices, s.held[side], &l->scratch);
+    tsri_index_map map = map_indices(l, &indices, &s);
+    bool is_plain = map.count == 1 && !map.entries->inner.count;
+    int64_t intervals = is_plain ? 1 : tsri_spans_interval_count(&indices, &l->scratch);
+    map.mean_interval = indices.length / TSRI_MAX(intervals, 1);
+    tsri_arena_rewind(&l->scratch, mark);
+    return map;
+}
+
+static void write_box(int64_t *box, const tsri_region *region, int ndim,
+                      const tsri_region *const cells[2])
+{
+    for (int d = 0; d < ndim; d++) {
+        int64_t begin = region->dim[d].hull.begin;
+        box[d] = region->dim[d].length;
+        for (int side = 0; side < 2; side++) {
+            const tsri_spans *held = cells[side] ? &cells[side]->dim[d] : NULL;
+            box[(side + 1) * ndim + d] = !held        ? 0
+                                         : held->list ? tsri_spans_below(held, begin)
+                                                      : begin - held->hull.begin;
+        }
+    }
 }
 
 tsri_part *tsri_part_of_regions(tsri_lowering *l, const tsri_part *model,
                                 const tsri_regions *regions, const tsri_region *from,
                                 const tsri_region *to)
 {
-    uint64_t box_count = 0; /* Neither sum exceeds the elements of the tensor. */
-    int64_t count = 0;
-    for (const tsri_regions *r = regions; r; r = r->next) {
-        uint64_t boxes = 1;
-        int64_t volume = 1;
-        for (int d = 0; d < model->ndim; d++) {
-            boxes *= r->region.dim[d].count;
-            volume *= r->region.dim[d].length;
-        }
-        box_count += boxes;
-        count += volume;
-    }
-    if (box_count > UINT32_MAX)
-        tsri_builder_note(&l->builder,
-                          tsr_fail(TSR_ERR_NOMEM,
-                                   "cannot list the %" PRIu64 " boxes of one transfer", box_count));
+    const tsri_region *const cells[2] = {from, to};
+    int ndim = model->ndim;
     tsri_part sized = *model;
-    sized.box_count = (uint32_t)box_count;
-    sized.count = count;
+    for (const tsri_regions *r = regions; r; r = r->next) {
+        int64_t volume = 1;
+        for (int d = 0; d < ndim; d++) {
+            volume *= r->region.dim[d].length;
+            for (int side = 0; r->region.dim[d].list && side < 2; side++)
+                sized.scattered[side] |=
+                    is_scattered(&r->region.dim[d], sides_of(cells, d).held[side]);
+        }
+        sized.box_count++;
+        sized.count += volume;
+    }
     int64_t *box;
     tsri_part *part = tsri_builder_new_part(&l->builder, &sized, &box);
-    const tsri_region *const cells[2] = {from, to};
-    for (const tsri_regions *r = regions; part && r; r = r->next)
-        box = write_boxes(box, &r->region, model->ndim, cells, &l->scratch);
+    for (uint32_t i = 0; part && regions; regions = regions->next, i++) {
+        write_box(box + (size_t)i * 3 * (size_t)ndim, &regions->region, ndim, cells);
+        for (int d = 0; tsri_part_is_scattered(part) && d < ndim; d++)
+            ((tsri_index_map *)tsri_box_maps(part, i))[d] =
+                map_dim(l, regions->region.dim[d], sides_of(cells, d));
+    }
     return part;
 }

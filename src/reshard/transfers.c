@@ -56,9 +56,12 @@ static bool is_contiguous_in(const tsri_part *part, const tsri_region *cell)
 }
 
 /* Only a net with collectives of its own launches several large parts at once, and so asks. */
-static bool may_travel_in_place(const hop_round *r, const tsri_part *part)
+static bool may_travel_in_place(const hop_round *r, const tsri_part *part, const tsri_regions *regions)
 {
-    return part && r->lowering->has_native && part->box_count == 1 && !part->reduction &&
+    bool is_box = part && r->lowering->has_native && !regions->next;
+    for (int d = 0; is_box && d < part->ndim; d++)
+        is_box = !regions->region.dim[d].list;
+    return is_box && !part->reduction &&
            !r->windowed && part->from_dtype == part->to_dtype &&
            tsri_part_bytes(part) >= r->lowering->device->net->large_bytes;
 }
@@ -77,7 +80,7 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
     for (int i = 0; i < count; i++)
         peers[i] = holders[i].rank;
     tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, &theirs, own);
-    if (may_travel_in_place(r, part))
+    if (may_travel_in_place(r, part, regions))
         part->expected_in_place = is_contiguous_in(part, &theirs) && is_contiguous_in(part, own);
     tsri_builder_receive(&r->lowering->builder, part, count, peers);
 }
@@ -90,7 +93,7 @@ static void send(const hop_round *r, int peer, const tsri_regions *regions, cons
         return;
     tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, own, NULL);
     tsri_region theirs;
-    if (may_travel_in_place(r, part) && store_cell(r, r->hop->to_store, peer, &theirs))
+    if (may_travel_in_place(r, part, regions) && store_cell(r, r->hop->to_store, peer, &theirs))
         part->expected_in_place = is_contiguous_in(part, own) && is_contiguous_in(part, &theirs);
     tsri_builder_send(&r->lowering->builder, part, peer);
 }
@@ -145,7 +148,7 @@ static void deliver_imports(const hop_round *r, deliveries *list, const tsri_nod
         tsri_arena_mark mark = r->scratch->top;
         tsri_region cell;
         tsri_tiling_cell(senders, cells[i], r->scratch, &cell);
-        const tsri_regions *regions = tsri_regions_within(imports, &cell, r->scratch);
+        const tsri_regions *regions = tsri_member_imports(r->hop, self, &cell, r->scratch);
         deliver(r, list, tsri_mesh_rank(senders->mesh, cells[i] + replica), regions);
         /* Of the terms of a cell, only the first one's regions are read again. */
         if (!r->model.reduction || cell.dim[tsri_term_dim(senders)].hull.begin > 0)

@@ -6,7 +6,8 @@
 
 enum {
     MOST_RANKS = 128,
-    MOST_AXES = 4
+    MOST_AXES = 4,
+    MOST_RANGES = MOST_RANKS * (TSR_MAX_DIMS + 1)
 };
 
 typedef struct draft {
@@ -72,6 +73,10 @@ static void random_lengths(random_moves *r, int64_t total, int count, int64_t *l
 static tsr_placement random_shard(random_moves *r, int dim, int64_t length, int parts,
                                   int64_t *lengths)
 {
+    if (one_in(r, r->often_dealt ? 2 : 10))
+        return tsr_shard_cyclic(dim, 1 + random_below(&r->state, one_in(r, 2) ? 3 : (int)length / 4 + 1));
+    if (one_in(r, r->often_dealt ? 3 : 20))
+        return tsr_shard_zigzag(dim);
     tsr_placement shard = tsr_shard(dim);
     int kind = random_below(&r->state, r->often_fused ? 5 : 12);
     if (kind == 0) {
@@ -90,7 +95,62 @@ static tsr_placement random_shard(random_moves *r, int dim, int64_t length, int 
         shard.block = 1 + random_below(&r->state, (int)length / 2 + 2);
         shard.repeat = one_in(r, 2) || (r->often_fused && one_in(r, 2));
     }
+    if ((kind == 1 || kind == 2) && one_in(r, 3)) {
+        int64_t *blocks = lengths + 3;
+        for (int i = 0; i < 3; i++)
+            blocks[i] = 1 + random_below(&r->state, (int)length / 3 + 2);
+        int32_t repeat = shard.repeat;
+        shard = tsr_shard_blocks(dim, 3, shard.sections, blocks);
+        shard.repeat = repeat;
+    }
     return shard;
+}
+
+/* Gives `count` coordinates parts of a box. Halving it again and again, across any dimension, makes
+ * parts that are not a grid. Now and then both halves get the middle, or all of it. */
+static void carve(random_moves *r, int ndim, tsr_box box, int count, tsr_box *boxes)
+{
+    if (count == 1) {
+        *boxes = box;
+        return;
+    }
+    int dim = random_below(&r->state, ndim);
+    int first = 1 + random_below(&r->state, count - 1);
+    int64_t length = box.shape[dim];
+    int64_t cut = TSRI_MIN(length * first / count + random_below(&r->state, 2), length);
+    bool copies = one_in(r, 4 * count);
+    int64_t halo = copies ? cut : TSRI_MIN(one_in(r, 2 * count), cut);
+    box.shape[dim] = copies ? length : cut;
+    carve(r, ndim, box, first, boxes);
+    box.offset[dim] += cut - halo;
+    box.shape[dim] = length - cut + halo;
+    carve(r, ndim, box, count - first, boxes + first);
+}
+
+/* One dimension is rotated, which gives some coordinates two ranges in it. */
+static tsr_placement random_ranges(random_moves *r, int ndim, const int64_t *shape, int parts,
+                                   tsr_range *ranges)
+{
+    tsr_box whole = {0};
+    tsr_box boxes[MOST_RANKS];
+    for (int d = 0; d < ndim; d++)
+        whole.shape[d] = shape[d];
+    carve(r, ndim, whole, parts, boxes);
+    int rotated = random_below(&r->state, ndim);
+    int64_t by = random_below(&r->state, (int)shape[rotated] + 1);
+    int count = 0;
+    for (int part = 0; part < parts; part++) {
+        for (int d = 0; d < ndim; d++) {
+            int64_t begin = boxes[part].offset[d] + (d == rotated ? by : 0);
+            int64_t end = begin + boxes[part].shape[d];
+            if (end > shape[d])
+                ranges[count++] =
+                    (tsr_range){part, d, TSRI_MAX(begin - shape[d], 0), end - shape[d]};
+            if (begin < shape[d] || end <= shape[d])
+                ranges[count++] = (tsr_range){part, d, begin, TSRI_MIN(end, shape[d])};
+        }
+    }
+    return tsr_shard_ranges(count, ranges);
 }
 
 /* NULL if the placements that were drawn do not fit. Some are copied from `like`. */
@@ -99,6 +159,9 @@ static tsr_layout *random_layout(random_moves *r, const draft *d, int ndim, cons
 {
     tsr_placement placements[MOST_AXES];
     int64_t lengths[MOST_AXES][MOST_RANKS];
+    tsr_range ranges[MOST_RANGES];
+    bool is_flat = one_in(r, 8);
+    bool has_ranges = false;
     for (int axis = 0; axis < d->axis_count; axis++) {
         int kind = random_below(&r->state, r->no_partial ? 3 : 4);
         int dim = random_below(&r->state, TSRI_MAX(ndim, 1));
@@ -109,6 +172,10 @@ static tsr_layout *random_layout(random_moves *r, const draft *d, int ndim, cons
                 tsr_partial(one_in(r, 4) ? (tsr_op)random_below(&r->state, TSR_ALL + 1) : op);
         else if (kind == 0 || ndim == 0)
             placements[axis] = tsr_replicate();
+        else if (is_flat)
+            placements[axis] = tsr_shard(dim);
+        else if (!has_ranges && (has_ranges = one_in(r, r->often_dealt ? 4 : 12)))
+            placements[axis] = random_ranges(r, ndim, shape, d->shape[axis], ranges);
         else
             placements[axis] = random_shard(r, dim, shape[dim], d->shape[axis], lengths[axis]);
     }
@@ -116,7 +183,7 @@ static tsr_layout *random_layout(random_moves *r, const draft *d, int ndim, cons
     shuffle(r, d->axis_count, order);
     tsr_layout_opts opts = TSR_LAYOUT_OPTS_INIT;
     opts.order = one_in(r, 3) ? order : NULL;
-    opts.split = one_in(r, 3) ? TSR_SPLIT_BALANCED : TSR_SPLIT_CHUNK;
+    opts.split = is_flat ? TSR_SPLIT_FLAT : one_in(r, 3) ? TSR_SPLIT_BALANCED : TSR_SPLIT_CHUNK;
     tsr_mesh *mesh;
     tsr_layout *layout = NULL;
     if (tsr_mesh_create(d->axis_count, d->shape, d->ranks, NULL, &mesh) != TSR_OK)

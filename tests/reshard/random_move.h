@@ -1,4 +1,4 @@
-/* Seeded random moves: any meshes, placements, fused shards, types and reductions. */
+/* Seeded random moves: any meshes, placements, kinds of Shard, types and reductions. */
 #ifndef TESTS_RESHARD_RANDOM_MOVE_H
 #define TESTS_RESHARD_RANDOM_MOVE_H
 
@@ -11,6 +11,7 @@ typedef struct random_moves {
     bool no_partial; /* Shard and Replicate alone. */
     bool no_cast;
     bool often_fused; /* Half the shards have sections, and most of those repeat blocks. */
+    bool often_dealt; /* Most shards are cyclic, zigzag or explicit ranges. */
 } random_moves;
 
 int random_below(uint64_t *state, int bound);

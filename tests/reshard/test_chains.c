@@ -109,6 +109,7 @@ static tsr_plan_opts random_opts(random_moves *r, int *nodes)
     if (random_below(&r->state, 3) == 0) /* Just over the minimum, which forces windows. */
         opts.scratch_limit = 256 * (size_t)(r->ranks - 1) + (64U << random_below(&r->state, 4));
     opts.reproducible = random_below(&r->state, 5) == 0;
+    opts.partial_on_zero = random_below(&r->state, 8) == 0;
     return opts;
 }
 
@@ -118,6 +119,7 @@ static tsr_status run_chains(random_moves *r, int64_t *done)
     static const int sizes[] = {4, 6, 8, 8, TRACKED_MOST_RANKS};
     r->ranks = sizes[random_below(&r->state, TSRI_COUNT(sizes))];
     r->often_fused = random_below(&r->state, 2);
+    r->often_dealt = random_below(&r->state, 3) == 0;
     const size_t count = 1 + (size_t)random_below(&r->state, MOST_CHAINS);
     tracked tensors[MOST_CHAINS];
     for (size_t i = 0; i < count; i++)

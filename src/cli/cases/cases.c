@@ -16,6 +16,8 @@ const flag planning_flags[] = {
      "give the same bits on every back end and topology"},
     {"--native-reductions", NULL, FLAG_SWITCH, offsetof(planning, native_reductions),
      "let NCCL reduce f16 and bf16, and take averages, maxima and minima"},
+    {"--partial-on-zero", NULL, FLAG_SWITCH, offsetof(planning, partial_on_zero),
+     "put the whole value of a new Partial on coordinate 0"},
     {0},
 };
 
@@ -97,6 +99,7 @@ tsr_plan_opts cases_plan_opts(const case_list *cases, planning *chosen)
         opts.reproducible = chosen->reproducible;
         opts.native_reductions = chosen->native_reductions;
     }
+    opts.partial_on_zero |= chosen->partial_on_zero;
     if (chosen->scratch)
         opts.scratch_limit = chosen->scratch;
     if (chosen->ranks_per_node) {

@@ -33,6 +33,7 @@ typedef struct planning {
     bool batch;
     bool reproducible;
     bool native_reductions;
+    bool partial_on_zero;
 } planning;
 
 extern const flag planning_flags[];

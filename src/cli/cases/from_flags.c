@@ -17,7 +17,7 @@ const flag layout_case_flags[] = {
     TEXT_FLAG("--from", "LIST", from.placements, "the same as --placements"),
     TEXT_FLAG("--ranks", "LIST", from.ranks, "the mesh's ranks, such as 3,2,1,0 or 8-15"),
     TEXT_FLAG("--order", "LIST", from.order, "the order in which mesh axes split, such as 1,0"),
-    TEXT_FLAG("--split", "RULE", from.split, "chunk (the default) or balanced"),
+    TEXT_FLAG("--split", "RULE", from.split, "chunk (the default), balanced or flat"),
     {0},
 };
 

@@ -27,10 +27,10 @@ static int64_t items_before(int64_t length, int64_t parts, int64_t part, tsr_spl
 }
 
 /* What `part` takes of a section. */
-static holding_span take_blocks(const tsr_placement *shard, int64_t length, int parts, int part,
+static holding_span take_blocks(const tsr_placement *shard, int64_t section, int64_t length, int parts, int part,
                                 tsr_split rule)
 {
-    const int64_t block = shard->block > 0 ? shard->block : 1;
+    const int64_t block = shard->kind == TSR_SHARD_BLOCKS ? shard->sizes[section] : shard->block;
     const int64_t blocks = divide_up(length, block);
     int64_t first = items_before(blocks, parts, part, rule);
     int64_t end = items_before(blocks, parts, part + 1, rule);
@@ -49,35 +49,137 @@ static int64_t section_count(const tsr_placement *shard, int64_t length)
     return shard->split_factor > 1 && length > 0 ? smaller(shard->split_factor, length) : 1;
 }
 
-/* Splits the `*length` indices held so far, and leaves the number kept. */
-static tsr_status split_indices(const tsr_placement *shard, int parts, int part, tsr_split rule,
-                                int64_t *length, struct holding_split *split)
+/* Begins a split of a dimension, which keeps nothing yet. NULL if there is no memory. */
+static struct holding_split *begin_split(holding *held, int dim, int64_t most_spans)
 {
-    const int64_t sections = section_count(shard, *length);
-    split->spans = calloc((size_t)sections + 1, sizeof *split->spans);
+    struct holding_split *split = &held->splits[held->split_count++];
+    split->dim = dim;
+    split->spans = calloc((size_t)most_spans + 1, sizeof *split->spans);
+    held->shape[dim] = 0;
     if (!split->spans)
-        return tsr_fail(TSR_ERR_NOMEM, "no memory to check %lld sections", (long long)sections);
+        tsr_fail(TSR_ERR_NOMEM, "no memory to check %lld intervals", (long long)most_spans);
+    return split->spans ? split : NULL;
+}
 
+/* Has the latest split keep an interval of the indices that it was given. */
+static void keep(holding *held, int64_t from, int64_t end)
+{
+    struct holding_split *split = &held->splits[held->split_count - 1];
+    if (end > from)
+        split->spans[split->span_count++] = (holding_span){from, held->shape[split->dim], end - from};
+    held->shape[split->dim] += end - from;
+}
+
+static void keep_part(holding *held, int64_t length, int64_t parts, int64_t part, tsr_split rule)
+{
+    keep(held, items_before(length, parts, part, rule), items_before(length, parts, part + 1, rule));
+}
+
+static void keep_sections(holding *held, const tsr_placement *shard, int64_t length, int parts,
+                          int part, tsr_split rule)
+{
+    const int64_t sections = section_count(shard, length);
+    const int64_t planned = shard->sections ? sections : shard->split_factor;
     int64_t start = 0;
-    int64_t kept = 0;
     for (int64_t section = 0; section < sections; section++) {
         const int64_t end = shard->sections
                                 ? start + shard->sections[section]
-                                : items_before(*length, sections, section + 1, TSR_SPLIT_CHUNK);
-        holding_span span = take_blocks(shard, end - start, parts, part, rule);
-        if (shard->sizes) {
+                                : items_before(length, planned, section + 1, TSR_SPLIT_CHUNK);
+        holding_span span = take_blocks(shard, section, end - start, parts, part, rule);
+        if (shard->kind == TSR_SHARD && shard->sizes) {
             span = (holding_span){.length = shard->sizes[part]};
             for (int earlier = 0; earlier < part; earlier++)
                 span.from += shard->sizes[earlier];
         }
-        if (span.length > 0)
-            split->spans[split->span_count++] =
-                (holding_span){start + span.from, kept, span.length};
-        kept += span.length;
+        keep(held, start + span.from, start + span.from + span.length);
         start = end;
     }
-    *length = kept;
+}
+
+static void keep_every_nth_block(holding *held, int64_t length, int64_t block, int parts, int part)
+{
+    struct holding_split *split = &held->splits[held->split_count - 1];
+    const int64_t blocks = divide_up(length, block);
+    if (part >= blocks)
+        return;
+    const int64_t later_rounds = (blocks - 1 - part) / parts;
+    const int64_t last_start = (part + later_rounds * parts) * block;
+    keep(held, part * block, product_within(part + 1, block, length));
+    split->period = later_rounds ? parts * block : 0;
+    held->shape[split->dim] = later_rounds * block + smaller(block, length - last_start);
+}
+
+static tsr_status split_indices(holding *held, const tsr_placement *shard, int parts, int part,
+                                tsr_split rule)
+{
+    const int64_t length = held->shape[shard->dim];
+    if (!begin_split(held, shard->dim, section_count(shard, length) + 1))
+        return TSR_ERR_NOMEM;
+    if (shard->kind == TSR_SHARD_CYCLIC) {
+        keep_every_nth_block(held, length, shard->block, parts, part);
+    } else if (shard->kind == TSR_SHARD_ZIGZAG) {
+        keep_part(held, length, 2 * (int64_t)parts, part, rule);
+        keep_part(held, length, 2 * (int64_t)parts, 2 * (int64_t)parts - 1 - part, rule);
+    } else {
+        keep_sections(held, shard, length, parts, part, rule);
+    }
     return TSR_OK;
+}
+
+static tsr_status take_ranges(holding *held, const tsr_placement *placement, int coordinate)
+{
+    const tsr_range *range = (const tsr_range *)placement->sizes;
+    const tsr_range *end = (const tsr_range *)(placement->sizes + placement->size_count);
+    for (int64_t dim = -1; range < end; range++) {
+        if (range->coordinate != coordinate)
+            continue;
+        if (range->dim != dim && !begin_split(held, (int)range->dim, end - range))
+            return TSR_ERR_NOMEM;
+        dim = range->dim;
+        keep(held, range->begin, range->end);
+    }
+    return TSR_OK;
+}
+
+/* The axes of a dimension act as one. */
+static tsr_status split_flat(holding *held, const tsr_layout *layout, int dim)
+{
+    const tsr_mesh *mesh = tsr_layout_mesh(layout);
+    int parts = 1;
+    int part = 0;
+    for (int turn = 0; turn < tsr_mesh_axis_count(mesh); turn++) {
+        const int axis = tsr_layout_order(layout)[turn];
+        if (tsr_placement_equal(tsr_layout_placements(layout)[axis], tsr_shard(dim))) {
+            parts *= tsr_mesh_axis_size(mesh, axis);
+            part = part * tsr_mesh_axis_size(mesh, axis) + held->coordinate[axis];
+        }
+    }
+    if (!begin_split(held, dim, 1))
+        return TSR_ERR_NOMEM;
+    keep_part(held, held->global_shape[dim], parts, part, TSR_SPLIT_CHUNK);
+    return TSR_OK;
+}
+
+static tsr_status split_all(holding *held, const tsr_layout *layout)
+{
+    const tsr_mesh *mesh = tsr_layout_mesh(layout);
+    const tsr_placement *placements = tsr_layout_placements(layout);
+    tsr_status status = TSR_OK;
+    if (tsr_layout_split(layout) == TSR_SPLIT_FLAT) {
+        for (int dim = 0; status == TSR_OK && dim < held->ndim; dim++)
+            status = split_flat(held, layout, dim);
+        return status;
+    }
+    for (int axis = 0; axis < tsr_mesh_axis_count(mesh); axis++)
+        if (placements[axis].kind == TSR_SHARD_RANGES)
+            status = take_ranges(held, &placements[axis], held->coordinate[axis]);
+    for (int turn = 0; status == TSR_OK && turn < tsr_mesh_axis_count(mesh); turn++) {
+        const int axis = tsr_layout_order(layout)[turn];
+        if (tsr_placement_is_shard(placements[axis]) && placements[axis].kind != TSR_SHARD_RANGES)
+            status = split_indices(held, &placements[axis], tsr_mesh_axis_size(mesh, axis),
+                                   held->coordinate[axis], tsr_layout_split(layout));
+    }
+    return status;
 }
 
 tsr_status holding_open(const tsr_layout *layout, int position, holding *out)
@@ -91,26 +193,13 @@ tsr_status holding_open(const tsr_layout *layout, int position, holding *out)
     }
     for (int dim = 0; dim < out->ndim; dim++)
         out->shape[dim] = out->global_shape[dim];
-
-    for (int turn = 0; turn < axis_count; turn++) {
-        const int axis = tsr_layout_order(layout)[turn];
-        const tsr_placement *shard = &tsr_layout_placements(layout)[axis];
-        if (shard->kind != TSR_SHARD)
-            continue;
-        struct holding_split *split = &out->splits[out->split_count++];
-        split->dim = shard->dim < 0 ? shard->dim + out->ndim : shard->dim;
-        const tsr_status status =
-            split_indices(shard, tsr_mesh_axis_size(mesh, axis), out->coordinate[axis],
-                          tsr_layout_split(layout), &out->shape[split->dim], split);
-        if (status != TSR_OK)
-            return status;
-    }
+    const tsr_status status = split_all(out, layout);
 
     uint64_t count = 1; /* The other extents of an empty tensor may overflow. */
     for (int dim = 0; dim < out->ndim; dim++)
         count *= (uint64_t)out->shape[dim];
     out->count = (int64_t)count;
-    return TSR_OK;
+    return status;
 }
 
 void holding_close(holding *held)
@@ -139,9 +228,12 @@ int64_t holding_index(const holding *held, int dim, int64_t local, int64_t *glob
     for (int i = held->split_count - 1; i >= 0; i--) {
         if (held->splits[i].dim != dim)
             continue;
-        const holding_span *span = span_holding(&held->splits[i], local);
+        const struct holding_split *split = &held->splits[i];
+        const int64_t round = split->period ? local / split->spans->length : 0;
+        local -= round * split->spans->length;
+        const holding_span *span = span_holding(split, local);
         run = smaller(run, span->to + span->length - local);
-        local += span->from - span->to;
+        local += round * split->period + span->from - span->to;
     }
     *global = local;
     return run;

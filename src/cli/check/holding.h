@@ -23,7 +23,8 @@ typedef struct holding {
         int dim;
         int64_t span_count;
         holding_span *spans;
-    } splits[TSR_MAX_AXES];
+        int64_t period; /* If not 0, the one span comes again after this many indices. */
+    } splits[TSR_MAX_DIMS + TSR_MAX_AXES];
 } holding;
 
 /* Borrows the layout. Call holding_close() even after a failure. */

@@ -40,7 +40,7 @@ static int teammate(const verifier *v, int term, int replica)
     for (int axis = 0; axis < tsr_mesh_axis_count(v->mesh); axis++) {
         const int size = tsr_mesh_axis_size(v->mesh, axis);
         int coordinate = v->held.coordinate[axis];
-        if (placements[axis].kind != TSR_SHARD) {
+        if (!tsr_placement_is_shard(placements[axis])) {
             int *digits = placements[axis].kind == TSR_PARTIAL ? &term : &replica;
             coordinate = *digits % size;
             *digits /= size;
@@ -155,20 +155,22 @@ static void lead_piece(verifier *v, const char *target, int64_t start, int64_t c
     }
 }
 
-/* Whether two positions hold the same term, and only a repeated block could give them the same
- * element. */
+/* Whether two positions hold the same term, and only a repeated block or explicit ranges could
+ * give them the same element. */
 static bool may_share_blocks(const verifier *v, int other)
 {
     const tsr_placement *placements = tsr_layout_placements(v->check->move.to);
     const int axis_count = tsr_mesh_axis_count(v->mesh);
     uint32_t repeating = 0;
     for (int axis = 0; axis < axis_count; axis++)
-        if (placements[axis].kind == TSR_SHARD && placements[axis].repeat)
+        if (placements[axis].kind == TSR_SHARD_RANGES)
+            repeating = UINT32_MAX;
+        else if (placements[axis].repeat)
             repeating |= 1U << placements[axis].dim;
     for (int axis = axis_count - 1; axis >= 0; axis--) {
         const int size = tsr_mesh_axis_size(v->mesh, axis);
         if (other % size != v->held.coordinate[axis] &&
-            !(placements[axis].kind == TSR_SHARD && repeating >> placements[axis].dim & 1))
+            !(tsr_placement_is_shard(placements[axis]) && repeating >> placements[axis].dim & 1))
             return false;
         other /= size;
     }

@@ -22,7 +22,7 @@ static void print_axis(const tsr_strategy *strategy, int axis)
     const char label[] = {strategy->cuts[axis], '\0'};
     const char *cut = *label == '.' ? "a dimension of ..." : label;
     printf("  axis %s (%d) ", tsr_mesh_axis_name(mesh, axis), tsr_mesh_axis_size(mesh, axis));
-    if (result.kind == TSR_SHARD)
+    if (tsr_placement_is_shard(result))
         printf("cuts %s\n", cut);
     else if (result.kind == TSR_REPLICATE)
         puts("repeats the work");

@@ -1,0 +1,148 @@
+#include "exec/scatter.h"
+
+#include "comm/shm/attach.h"
+
+typedef struct walk {
+    const tsri_index_map *maps;
+    int64_t first[TSR_MAX_DIMS]; /* Where the slice begins in its box. */
+    const int64_t *extent;
+    tsri_strided_box_visit *visit;
+    void *user;
+    tsri_strided_box box;
+} walk;
+
+/* The part of one map that is to be visited; with no map, the dimension is finished. */
+typedef struct stretch {
+    const tsri_index_map *map;
+    int64_t from;
+    int64_t to;
+} stretch;
+
+static tsr_status walk_stretch(walk *w, int dim, stretch s);
+
+static void advance(walk *w, int dim, const int64_t *step, int64_t times)
+{
+    for (int side = 0; side < 3; side++)
+        w->box.offset[side][dim] += step[side] * times;
+}
+
+/* Dimensions are taken from the innermost, so that those get the task's loops. */
+static tsr_status walk_dim(walk *w, int dim)
+{
+    if (dim < 0)
+        return w->visit(w->user, &w->box);
+    for (int side = 0; side < 3; side++)
+        w->box.offset[side][dim] = -w->first[dim];
+    return walk_stretch(w, dim,
+                        (stretch){&w->maps[dim], w->first[dim], w->first[dim] + w->extent[dim]});
+}
+
+/* Visits `body` for rounds `first` up to `end`: as a loop of the task, if it has one left. */
+static tsr_status walk_loop(walk *w, int dim, const int64_t *step, int64_t first, int64_t end,
+                            stretch body)
+{
+    bool in_task = end - first > 1 && w->box.loop_count < TSR_MAX_DIMS;
+    if (in_task)
+        w->box.loops[w->box.loop_count++] =
+            (struct tsri_loop){dim, end - first, {step[0], step[1], step[2]}};
+    for (int64_t round = first; round < (in_task ? first + 1 : end); round++) {
+        advance(w, dim, step, round);
+        TSRI_TRY(body.map ? walk_stretch(w, dim, body) : walk_dim(w, dim - 1));
+        advance(w, dim, step, -round);
+    }
+    w->box.loop_count -= in_task;
+    return TSR_OK;
+}
+
+/* `from` and `to` count from the entry's start. */
+static tsr_status walk_entry(walk *w, int dim, const tsri_map_entry *entry, int64_t from,
+                             int64_t to)
+{
+    if (!entry->inner.count)
+        return walk_loop(w, dim, (const int64_t[]){1, 1, 1}, from, to, (stretch){0});
+    int64_t period = entry->step[TSRI_PACKED];
+    while (from < to) {
+        int64_t round = from / period;
+        stretch body = {&entry->inner, from % period, TSRI_MIN(to - round * period, period)};
+        int64_t rounds = body.to - body.from == period ? (to - from) / period : 1;
+        TSRI_TRY(walk_loop(w, dim, entry->step, round, round + rounds, body));
+        from += rounds * (body.to - body.from);
+    }
+    return TSR_OK;
+}
+
+static tsr_status walk_stretch(walk *w, int dim, stretch s)
+{
+    const tsri_map_entry *entry = s.map->entries;
+    for (size_t count = s.map->count; count > 1;) {
+        bool reached = entry[count / 2].start[TSRI_PACKED] <= s.from;
+        entry += reached ? count / 2 : 0;
+        count = reached ? count - count / 2 : count / 2;
+    }
+    for (; s.from < s.to; entry++) {
+        int64_t start = entry->start[TSRI_PACKED];
+        int64_t end = TSRI_MIN(s.to, start + entry->length);
+        advance(w, dim, entry->start, 1);
+        TSRI_TRY(walk_entry(w, dim, entry, s.from - start, end - start));
+        advance(w, dim, entry->start, -1);
+        s.from = end;
+    }
+    return TSR_OK;
+}
+
+tsr_status tsri_slice_scatter(const tsri_part *part, uint32_t index, const tsri_slice *slice,
+                              tsri_strided_box_visit *visit, void *user)
+{
+    walk w = {.maps = tsri_box_maps(part, index),
+              .extent = slice->extent,
+              .visit = visit,
+              .user = user,
+              .box.ndim = part->ndim};
+    for (int d = 0; d < part->ndim; d++)
+        w.first[d] = slice->from[d] - tsri_box_extent(part, index)[part->ndim + d];
+    return walk_dim(&w, part->ndim - 1);
+}
+
+/* A task lists its dimensions from the outermost. The loops of one dimension are already so. */
+static void sort_loops(const tsri_strided_box *box, const struct tsri_loop **sorted)
+{
+    for (int i = 0; i < box->loop_count; i++) {
+        int at = i;
+        for (; at > 0 && sorted[at - 1]->dim > box->loops[i].dim; at--)
+            sorted[at] = sorted[at - 1];
+        sorted[at] = &box->loops[i];
+    }
+}
+
+void tsri_strided_box_shape(const tsri_strided_box *box, tsri_task *task)
+{
+    const struct tsri_loop *loops[TSR_MAX_DIMS];
+    sort_loops(box, loops);
+    task->ndim = box->loop_count;
+    for (int i = 0; i < box->loop_count; i++)
+        task->extent[i] = loops[i]->count;
+}
+
+void tsri_strided_box_view(const tsri_strided_box *box, tsri_side side, tsri_view *view)
+{
+    const struct tsri_loop *loops[TSR_MAX_DIMS];
+    int64_t stride[TSR_MAX_DIMS];
+    sort_loops(box, loops);
+    for (int d = 0; d < box->ndim; d++) {
+        stride[d] = view->stride[d];
+        view->data += box->offset[side][d] * stride[d];
+    }
+    for (int i = 0; i < box->loop_count; i++)
+        view->stride[i] = loops[i]->step[side] * stride[loops[i]->dim];
+}
+
+int64_t tsri_part_contiguous_bytes(const tsri_part *part, uint32_t index, const int64_t *stride)
+{
+    const int64_t *extent = tsri_box_extent(part, index);
+    int64_t typical[TSR_MAX_DIMS];
+    for (int d = 0; tsri_part_is_scattered(part) && d < part->ndim; d++)
+        typical[d] = tsri_box_maps(part, index)[d].mean_interval;
+    int outer;
+    return tsri_contiguous_bytes(part->ndim, tsri_part_is_scattered(part) ? typical : extent,
+                                 stride, tsr_dtype_size(part->from_dtype), &outer);
+}
