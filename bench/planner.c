@@ -1,4 +1,5 @@
-/* Times the planner by ranks and by tensors, and plans a Llama-3-70B weight sync. No data moves.
+/* Times the planner by ranks, by tensors and by blocks, and plans a Llama-3-70B weight sync. No
+ * data moves.
  *
  *     bench_planner */
 #include <malloc.h>
@@ -118,6 +119,25 @@ static void time_ranks(int rows, int columns, int ranks_per_node)
     tsr_mesh_destroy(mesh);
 }
 
+/* A square matrix on a square grid, from one block-cyclic layout to another. */
+static void time_cyclic(int64_t order, int side, int from_block, int to_block, int ranks_per_node)
+{
+    tsr_mesh *mesh = grid(side, side, 0);
+    tsr_layout *layouts[2];
+    for (int i = 0; i < 2; i++) {
+        const int block = i ? to_block : from_block;
+        const tsr_placement placements[] = {tsr_shard_cyclic(0, block), tsr_shard_cyclic(1, block)};
+        require(tsr_layout_create(mesh, 2, (int64_t[]){order, order}, 2, placements, NULL,
+                                  &layouts[i]));
+    }
+    char name[32];
+    tsr_move move = {layouts[0], layouts[1], TSR_F64, TSR_F64, NULL};
+    (void)snprintf(name, sizeof name, "%.0e, %d to %d", (double)order, from_block, to_block);
+    time_plan(name, side * side, 1, &move, ranks_per_node);
+    destroy_moves(1, &move);
+    tsr_mesh_destroy(mesh);
+}
+
 /* Every tensor has another shape, so none shares a route. */
 static void time_tensors(size_t count)
 {
@@ -192,6 +212,11 @@ int main(void)
     time_ranks(128, 128, 0);
     time_ranks(128, 128, 8);
     time_ranks(1280, 128, 0);
+    time_cyclic(500000, 32, 64, 96, 0);
+    time_cyclic(500000, 32, 64, 96, 8);
+    time_cyclic(500000000, 32, 64, 96, 0);
+    time_cyclic(500000, 32, 64, 97, 0);
+    time_cyclic(500000, 128, 64, 96, 0);
     time_tensors(1000);
     time_tensors(10000);
     plan_llama();

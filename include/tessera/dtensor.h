@@ -32,7 +32,7 @@ typedef struct tsr_dtensor_opts {
     size_t struct_size;
     /** A cudaStream_t for all work on the tensor, which it must outlive; ignored on the host. */
     void *stream;
-    tsr_memory memory; /**< Where the tensor is. All ranks give the same. */
+    tsr_memory memory;       /**< Where the tensor is. All ranks give the same. */
     int32_t partial_on_zero; /**< As in tsr_plan_opts, for it and the tensors resharded from it. */
 } tsr_dtensor_opts;
 

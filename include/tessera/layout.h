@@ -16,7 +16,7 @@ typedef struct tsr_layout tsr_layout;
 
 /** How L indices are split into n parts. */
 typedef enum tsr_split {
-    TSR_SPLIT_CHUNK = 0,   /**< Parts of ceil(L/n); the tail is short or empty. */
+    TSR_SPLIT_CHUNK = 0,    /**< Parts of ceil(L/n); the tail is short or empty. */
     TSR_SPLIT_BALANCED = 1, /**< The first L mod n parts get one more than the rest. */
     /** The axes of a dimension cut it once, by TSR_SPLIT_CHUNK over the product of their sizes, as
      * in XLA. Every Shard must be plain. */

@@ -115,7 +115,7 @@ typedef struct tsr_reshard_opts {
      * compared in the background, and a difference or a bad buffer then fails the context. */
     int32_t check_once;
     int32_t partial_on_zero; /**< As in tsr_plan_opts. */
-    int32_t reserved; /**< Zero. */
+    int32_t reserved;        /**< Zero. */
 } tsr_reshard_opts;
 
 #define TSR_RESHARD_OPTS_INIT TSR_STRUCT_INIT(tsr_reshard_opts)

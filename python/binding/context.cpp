@@ -152,7 +152,8 @@ std::vector<Context> create_threads(int size, nb::handle given)
 }
 
 void reshard(const Context &context, const nb::iterable &given, const nb::sequence &sources,
-             const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible)
+             const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible,
+             bool partial_on_zero)
 {
     Moves moves(given);
     const std::vector<tsr_move> &views = moves.views;
@@ -166,6 +167,7 @@ void reshard(const Context &context, const nb::iterable &given, const nb::sequen
     opts.scratch_limit = scratch_limit;
     opts.memory = arrays.memory;
     opts.reproducible = reproducible;
+    opts.partial_on_zero = partial_on_zero;
     auto body = [&] {
         return status == TSR_OK
                    ? tsr_reshard(context->handle, views.size(), views.data(), arrays.buffers.data(),
@@ -268,7 +270,7 @@ void bind_contexts(nb::module_ &module)
         .def("path", context_path, "rank"_a, "device"_a = "cpu",
              "How \"cpu\" or \"cuda\" data goes to a rank, and why.")
         .def("reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
-             "scratch_limit"_a = 0, "reproducible"_a = false,
+             "scratch_limit"_a = 0, "reproducible"_a = false, "partial_on_zero"_a = false,
              "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
              "runs. Takes a source and a target array for each move; None where a rank has none.")
         .def("decline", decline, "moves"_a, "reason"_a,

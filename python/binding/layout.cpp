@@ -144,6 +144,16 @@ nb::tuple layout_boxes(const Layout &layout, int rank)
     });
 }
 
+nb::tuple layout_ranges(const Layout &layout, int rank, int dim)
+{
+    size_t count = 0;
+    check(tsr_layout_ranges(layout.get(), rank, dim, 0, nullptr, &count));
+    std::vector<tsr_range> ranges(count);
+    check(tsr_layout_ranges(layout.get(), rank, dim, count, ranges.data(), &count));
+    return tuple_of(count,
+                    [&](size_t i) { return nb::make_tuple(ranges[i].begin, ranges[i].end); });
+}
+
 nb::str layout_repr(const Layout &layout)
 {
     return nb::str("<Layout of {}: {}>")
@@ -156,9 +166,6 @@ void bind_layouts(nb::module_ &module)
 {
     auto equal = [](const Layout &a, const Layout &b) {
         return tsr_layout_equal(a.get(), b.get());
-    };
-    auto hash = [](const Layout &l) {
-        return nb::hash(nb::make_tuple(layout_mesh(l), layout_shape(l), layout_placements(l)));
     };
     auto order = [](const Layout &l) {
         return tuple_from(axis_count(l), tsr_layout_order(l.get()));
@@ -185,8 +192,10 @@ void bind_layouts(nb::module_ &module)
                      "For each dimension, the axes that split it, outermost first.")
         .def("local_shape", local_shape, "rank"_a)
         .def("boxes", layout_boxes, "rank"_a, "The blocks that a rank holds, in row-major order.")
+        .def("ranges", layout_ranges, "rank"_a, "dim"_a,
+             "The (begin, end) pairs that a rank holds in one dimension, in local order.")
         .def("__eq__", equal, nb::is_operator())
-        .def("__hash__", hash)
+        .def("__hash__", [](const Layout &l) { return tsr_layout_hash(l.get()); })
         .def("__str__", [](const Layout &l) { return text_of(tsr_layout_to_text, l.get()); })
         .def("__repr__", layout_repr)
         .def("__getstate__", layout_to_json)

@@ -19,7 +19,7 @@ class Placement
 /* Reads text such as "S0,P", or a sequence of placements and their texts. */
 std::vector<Placement> read_placements(nb::handle given);
 
-/* A Replicate, Shard or Partial object. */
+/* A Replicate, Shard, Ranges or Partial object. */
 nb::object wrap_placement(const tsr_placement &value);
 
 tsr_op read_op(const std::string &text);

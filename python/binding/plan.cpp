@@ -47,7 +47,8 @@ nb::str move_repr(const Move &move)
 }
 
 void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
-               const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible)
+               const std::vector<int> &nodes, int32_t ranks_per_node, bool reproducible,
+               bool partial_on_zero)
 {
     Moves moves(given);
     tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
@@ -56,6 +57,7 @@ void init_plan(Plan *self, const nb::iterable &given, size_t scratch_limit,
     opts.nodes_length = int32_t(nodes.size());
     opts.ranks_per_node = ranks_per_node;
     opts.reproducible = reproducible;
+    opts.partial_on_zero = partial_on_zero;
     auto create = [&](tsr_plan **out) {
         WithoutGil unlocked;
         return tsr_plan_create(moves.views.size(), moves.views.data(), &opts, out);
@@ -139,7 +141,8 @@ void bind_plans(nb::module_ &module)
 
     nb::class_<Plan>(module, "Plan", "How a batch of moves is made. Needs no communicator.")
         .def("__init__", init_plan, "moves"_a, nb::kw_only(), "scratch_limit"_a = 0,
-             "nodes"_a = nb::tuple(), "ranks_per_node"_a = 0, "reproducible"_a = false)
+             "nodes"_a = nb::tuple(), "ranks_per_node"_a = 0, "reproducible"_a = false,
+             "partial_on_zero"_a = false)
         .def_static("from_json", plan_from_json, "text"_a)
         .def("to_json", plan_to_json)
         .def_prop_ro("moves", plan_moves)

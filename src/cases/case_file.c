@@ -53,8 +53,8 @@ static const char *const plan_keys[] = {"moves", "options", "version",
                                         "max_send_bytes", "total_bytes", "floor_bytes",
                                         "cross_node_bytes", "scratch_bytes", "rounds"};
 
-static const char *const option_keys[] = {"scratch_limit",    "ranks_per_node", "nodes",
-                                          "reproducible",     "round_cost",     "cross_node_cost",
+static const char *const option_keys[] = {"scratch_limit",     "ranks_per_node", "nodes",
+                                          "reproducible",      "round_cost",     "cross_node_cost",
                                           "native_reductions", "partial_on_zero"};
 
 struct tsr_case_file {

@@ -24,7 +24,8 @@ static bool travels_in_place(const tsri_device *device, const tsri_channel *chan
     bool as_it_travels = outbound ? part->from_dtype == part->wire_dtype
                                   : part->to_dtype == part->wire_dtype && !part->reduction;
     if (!as_it_travels || part->box_count > 1 ||
-        part->scattered[outbound ? TSRI_SENDER : TSRI_RECEIVER] || device->net->memory != device->memory ||
+        part->scattered[outbound ? TSRI_SENDER : TSRI_RECEIVER] ||
+        device->net->memory != device->memory ||
         !(is_large(device->net, part) || tsri_channel_is_single(channel)))
         return false;
     int outer;

@@ -128,7 +128,8 @@ static tsr_status measure(tsri_recv_channel *channel, const tsri_run *run, size_
         return TSR_OK;
     size_t size = tsr_dtype_size(part->from_dtype);
     s->needs_kernel = part->reduction || part->from_dtype != part->to_dtype ||
-                      tsri_part_contiguous_bytes(part, channel->cursor.box, s->target->stride) < TSRI_LEAST_ATTACH_RUN;
+                      tsri_part_contiguous_bytes(part, channel->cursor.box, s->target->stride) <
+                          TSRI_LEAST_ATTACH_RUN;
     if (s->needs_kernel)
         s->count =
             TSRI_MIN(s->count, (int64_t)(TSRI_BOUNCE_BYTES / size / (size_t)s->remote_count));

@@ -39,7 +39,8 @@ static int64_t section_length(const tsri_cut *cut, int64_t length, int64_t secti
 }
 
 /* A part's positions within one section of `length` indices. */
-static tsri_interval part_of_section(const tsri_cut *cut, int64_t section, int64_t length, int part, bool first_only)
+static tsri_interval part_of_section(const tsri_cut *cut, int64_t section, int64_t length, int part,
+                                     bool first_only)
 {
     const tsr_placement *shard = cut->fused;
     if (!shard)

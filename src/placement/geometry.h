@@ -6,8 +6,8 @@
 
 /* Sections multiply the time and memory that a layout takes, so their boxes are limited. */
 enum {
-    TSRI_MAX_BOXES = 1 << 16,     /* Of one rank. */
-    TSRI_MAX_MESH_BOXES = 1 << 26, /* Of one rank, times the number of ranks. */
+    TSRI_MAX_BOXES = 1 << 16,        /* Of one rank. */
+    TSRI_MAX_MESH_BOXES = 1 << 26,   /* Of one rank, times the number of ranks. */
     TSRI_MAX_PERIOD_BLOCKS = 1 << 20 /* Before the cyclic cuts of a dimension repeat together. */
 };
 

@@ -109,7 +109,7 @@ tsr_status tsri_layout_gradient(const tsr_layout *layout, bool as_terms, tsr_lay
             tsr_layout_destroy(plainer);
             return status;
         }
-        placements[axis] = tsri_placement_shards(held)                   ? *held
+        placements[axis] = tsri_placement_shards(held)               ? *held
                            : held->kind == TSR_REPLICATE && as_terms ? tsr_partial(TSR_SUM)
                                                                      : tsr_replicate();
     }

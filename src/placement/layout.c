@@ -32,7 +32,8 @@ tsr_status tsr_split_from_text(const char *text, tsr_split *out)
             return TSR_OK;
         }
     }
-    return tsri_fail(TSR_ERR_INVALID, "unknown split rule \"%.64s\"; use chunk, balanced or flat", text);
+    return tsri_fail(TSR_ERR_INVALID, "unknown split rule \"%.64s\"; use chunk, balanced or flat",
+                     text);
 }
 
 tsr_status tsri_shape_check(int ndim, const int64_t *shape)

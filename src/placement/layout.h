@@ -16,8 +16,8 @@ struct tsr_layout {
     int64_t shape[TSR_MAX_DIMS];
     int64_t element_count; /* The product of the nonzero extents fits too. */
     /* One per mesh axis, normalised: unused fields are zero, a Shard's `dim` is not negative and
-     * its `block` and `split_factor` are at least 1. The layout owns the arrays. A TSR_SHARD's `sizes`
-     * is followed in memory by its `size_count + 1` running totals, from 0. */
+     * its `block` and `split_factor` are at least 1. The layout owns the arrays. A TSR_SHARD's
+     * `sizes` is followed in memory by its `size_count + 1` running totals, from 0. */
     tsr_placement placements[TSR_MAX_AXES];
     int order[TSR_MAX_AXES];
     tsri_range_table *ranges; /* Of the axis that has explicit ranges, or NULL. */
@@ -25,7 +25,7 @@ struct tsr_layout {
      * does, or Replicate where the chunk rule gives the same. */
     tsr_placement *flat_cuts;
     int most_intervals[TSR_MAX_DIMS]; /* That sections give a rank. At least 1. */
-    bool is_cyclic; /* Some placement is. */
+    bool is_cyclic;                   /* Some placement is. */
     uint64_t hash; /* Agrees with tsr_layout_equal(); the same in every process. */
 };
 

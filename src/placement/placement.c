@@ -184,7 +184,7 @@ tsr_placement tsri_placement_normalise(tsr_placement placement)
         normal.section_count = placement.section_count;
     }
     if ((has_sections || placement.kind == TSR_SHARD_RANGES) && placement.sizes &&
- placement.size_count > 0) {
+        placement.size_count > 0) {
         normal.sizes = placement.sizes;
         normal.size_count = placement.size_count;
     }

@@ -35,8 +35,8 @@ enum shard_argument {
     ARGUMENT_COUNT
 };
 
-static const char *const argument_names[ARGUMENT_COUNT] = {"dim",          "sizes", "sections",
-                                                           "split_factor", "block", "repeat", "cyclic", "zigzag"};
+static const char *const argument_names[ARGUMENT_COUNT] = {
+    "dim", "sizes", "sections", "split_factor", "block", "repeat", "cyclic", "zigzag"};
 
 typedef struct parser {
     const char *at;

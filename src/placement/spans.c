@@ -406,8 +406,8 @@ static void pick_unrolled(const tsri_span *span, const tsri_span *wanted, builde
 static void pick(const tsri_span *span, const tsri_span *wanted, builder *out)
 {
     if (!span->cycle || !wanted->cycle) {
-        append(out,
-               span->cycle ? slice(span, wanted->begin, wanted->end) : shifted(*wanted, span->begin));
+        append(out, span->cycle ? slice(span, wanted->begin, wanted->end)
+                                : shifted(*wanted, span->begin));
         return;
     }
     int64_t held = span->cycle->held.length;
@@ -430,7 +430,8 @@ tsri_spans tsri_spans_select(const tsri_spans *spans, const tsri_spans *position
     if (!spans->list && spans->count && spans->hull.begin == 0)
         return *positions;
     builder out = {arena, .expected = positions->count};
-    size_t i = spans->list ? (size_t)(find_span(spans, positions->hull.begin, true) - spans->list) : 0;
+    size_t i =
+        spans->list ? (size_t)(find_span(spans, positions->hull.begin, true) - spans->list) : 0;
     for (size_t j = 0; i < spans->count && j < positions->count;) {
         tsri_span span = tsri_spans_item(spans, i);
         tsri_span wanted = tsri_spans_item(positions, j);

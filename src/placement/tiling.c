@@ -6,7 +6,8 @@
 
 tsri_cut tsri_layout_cut(const tsr_layout *layout, int axis)
 {
-    const tsr_placement *rule = layout->flat_cuts ? &layout->flat_cuts[axis] : &layout->placements[axis];
+    const tsr_placement *rule =
+        layout->flat_cuts ? &layout->flat_cuts[axis] : &layout->placements[axis];
     if (rule->kind == TSR_SHARD_RANGES)
         rule = &layout->ranges->placement;
     bool is_plain = !tsri_placement_is_fused_or_ragged(rule);

@@ -33,7 +33,7 @@ typedef struct tsri_axis {
 typedef struct tsri_tiling {
     const tsr_mesh *mesh;
     const tsri_range_table *ranges; /* Of axes[0], or NULL. */
-    int ndim; /* The tensor's. */
+    int ndim;                       /* The tensor's. */
     int axis_count;
     int64_t shape[TSRI_REGION_DIMS];
     tsri_axis axes[TSRI_TILING_AXES]; /* In the order in which they cut. */

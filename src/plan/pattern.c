@@ -27,7 +27,7 @@ static roles roles_of(const tsri_tiling *tiling, const bool *unchanged)
         } else if (axis->dim == tsri_term_dim(tiling)) {
             out.of_axis[i] = HOLDS_TERMS;
         } else if (axis->dim == tsri_kept_dim(tiling) || tsri_cut_repeats(&axis->cut) ||
- (tiling->ranges && i == 0)) {
+                   (tiling->ranges && i == 0)) {
             out.of_axis[i] = IRREGULAR;
         } else {
             out.of_axis[i] = CUTS;

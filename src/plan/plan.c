@@ -54,8 +54,12 @@ static uint64_t store_budget(const tsr_plan *plan)
 /* Equal moves, such as those of a model's layers, are planned once. */
 static tsr_status find_routes(tsr_plan *plan)
 {
-    tsri_route_opts opts = {plan->topology, store_budget(plan), plan->opts.reproducible != 0, plan->opts.partial_on_zero != 0,
- plan->opts.round_cost, plan->opts.cross_node_cost};
+    tsri_route_opts opts = {plan->topology,
+                            store_budget(plan),
+                            plan->opts.reproducible != 0,
+                            plan->opts.partial_on_zero != 0,
+                            plan->opts.round_cost,
+                            plan->opts.cross_node_cost};
     /* An entry of `route_of` names the first equal move until the loop reaches it. */
     TSRI_TRY(tsri_moves_find_equal(plan->move_count, plan->moves, plan->route_of));
     for (size_t i = 0; i < plan->move_count; i++) {

@@ -164,8 +164,8 @@ static void add_nearby(tsri_nearby **list, const tsri_regions *regions, int rank
 }
 
 /* The parts of `missing` that lie in a cell of the source. Without repeats, a receiver misses all
- * that it wants of the cell or none. That is kept as one region, which taking cells out of `missing`
- * may have cut up if they are not a grid. */
+ * that it wants of the cell or none. That is kept as one region, which taking cells out of
+ * `missing` may have cut up if they are not a grid. */
 static tsri_regions *missing_of_cell(const tsri_hop *hop, const tsri_node_member *receiver,
                                      const tsri_regions *missing, const tsri_region *cell,
                                      tsri_arena *arena)
@@ -192,8 +192,9 @@ static tsri_nearby *take_from_holders(const tsri_node *node, const tsri_node_mem
     tsri_regions *missing = tsri_regions_of(&receiver->wanted, arena);
     const tsri_node_member *holder = receiver;
     for (int i = 0; i < node->count && missing; i++) {
-        tsri_regions *taken =
-            holder->held_id < 0 ? NULL : missing_of_cell(node->hop, receiver, missing, &holder->held, arena);
+        tsri_regions *taken = holder->held_id < 0 ? NULL
+                                                  : missing_of_cell(node->hop, receiver, missing,
+                                                                    &holder->held, arena);
         add_nearby(&list, taken, holder->rank, arena);
         if (taken && holder->held_twice)
             missing = tsri_regions_subtract(missing, &holder->held, arena);

@@ -75,8 +75,10 @@ static tsr_status replicated(const tsr_layout *layout, tsr_layout **out)
 static tsr_status run_move(const tsr_dtensor *tensor, tsr_move move, const void *source,
                            void *target)
 {
-    tsr_reshard_opts opts = {
-        .struct_size = sizeof opts, .stream = tensor->opts.stream, .memory = tensor->opts.memory, .partial_on_zero = tensor->opts.partial_on_zero};
+    tsr_reshard_opts opts = {.struct_size = sizeof opts,
+                             .stream = tensor->opts.stream,
+                             .memory = tensor->opts.memory,
+                             .partial_on_zero = tensor->opts.partial_on_zero};
     return tsr_reshard(tensor->context, 1, &move, &(tsr_buffers){source, target}, &opts);
 }
 

@@ -57,8 +57,9 @@ static tsr_status find_key(const request *r, uint64_t *key)
 {
     const tsr_reshard_opts *opts = &r->opts;
     *key = tsri_hash(opts->scratch_limit,
-                     (uint64_t)opts->memory << 4 | (opts->partial_on_zero != 0) << 3 | (opts->reproducible != 0) << 2 |
-                         (opts->native_reductions != 0) << 1 | (opts->check_once != 0));
+                     (uint64_t)opts->memory << 4 | (opts->partial_on_zero != 0) << 3 |
+                         (opts->reproducible != 0) << 2 | (opts->native_reductions != 0) << 1 |
+                         (opts->check_once != 0));
     if (r->count && !r->moves)
         return tsri_fail(TSR_ERR_INVALID, "tsr_reshard: moves is NULL");
     for (size_t i = 0; i < r->count; i++) {
@@ -106,7 +107,7 @@ static tsr_status new_entry(tsr_context *context, const request *r, uint64_t key
                                .scratch_limit = r->opts.scratch_limit,
                                .reproducible = r->opts.reproducible,
                                .native_reductions = r->opts.native_reductions,
- .partial_on_zero = r->opts.partial_on_zero};
+                               .partial_on_zero = r->opts.partial_on_zero};
     TSRI_TRY(tsr_context_fill_plan_opts(context, &plan_opts));
     tsr_executor_opts executor_opts = {.strides = r->opts.strides, .memory = r->opts.memory};
     *out = tsri_calloc(1, sizeof **out);

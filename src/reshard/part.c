@@ -19,8 +19,7 @@ static int64_t local_distance(const tsri_spans *held, int64_t from, int64_t to)
 
 static bool is_scattered(const tsri_spans *indices, const tsri_spans *held)
 {
-    return held &&
-           local_distance(held, indices->hull.begin, indices->hull.end) != indices->length;
+    return held && local_distance(held, indices->hull.begin, indices->hull.end) != indices->length;
 }
 
 /* Appends an entry, or lengthens the last if both are plain and they touch on every side. */

@@ -56,13 +56,13 @@ static bool is_contiguous_in(const tsri_part *part, const tsri_region *cell)
 }
 
 /* Only a net with collectives of its own launches several large parts at once, and so asks. */
-static bool may_travel_in_place(const hop_round *r, const tsri_part *part, const tsri_regions *regions)
+static bool may_travel_in_place(const hop_round *r, const tsri_part *part,
+                                const tsri_regions *regions)
 {
     bool is_box = part && r->lowering->has_native && !regions->next;
     for (int d = 0; is_box && d < part->ndim; d++)
         is_box = !regions->region.dim[d].list;
-    return is_box && !part->reduction &&
-           !r->windowed && part->from_dtype == part->to_dtype &&
+    return is_box && !part->reduction && !r->windowed && part->from_dtype == part->to_dtype &&
            tsri_part_bytes(part) >= r->lowering->device->net->large_bytes;
 }
 

@@ -132,7 +132,7 @@ static const struct input {
     {"transport", transport, SIZE(tsr_transport), .shortest = offsetof(tsr_transport, send),
      .sample = offsetof(objects, transport)},
     {"executor", executor, RESERVING(tsr_executor_opts)},
-    {"reshard", reshard, SIZE(tsr_reshard_opts)},
+    {"reshard", reshard, RESERVING(tsr_reshard_opts)},
     {"collective", collective, RESERVING(tsr_collective_opts)},
     {"algorithm", algorithm, SIZE(tsr_algorithm), .shortest = offsetof(tsr_algorithm, user),
      .sample = offsetof(objects, algorithm)},

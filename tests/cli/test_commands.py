@@ -118,6 +118,17 @@ class Layout(unittest.TestCase):
         self.assertEqual(done.stdout[: len(PICTURE)], PICTURE)
         self.assertRegex(done.stdout, r"3  2x4 +\[3:5, 4:8\]")
 
+    def test_long_pattern_shows_its_start(self):
+        flags = "--shape 500000x500000 --mesh 2x3 --placements S0(cyclic=64),S1(cyclic=96)"
+        text = tessera("layout", *flags.split()).stdout
+        self.assertRegex(text, r"448:512 (\| 3 +\| 4 +\| 5 +){2}\| 3 +\| 4 +\|\n.*\n.*the start")
+        self.assertIn(f"[0:64, 864:960] and {3907 * 1737 - 4} more", text)
+
+    def test_picture_of_explicit_ranges(self):
+        flags = "--shape 4x6 --mesh 3 --placements Ranges([0:1],[1:4,0:3],[1:4,2:6])"
+        text = tessera("layout", *flags.split()).stdout
+        self.assertRegex(text, r"0:1 \| 0   \| 0   \| 0   \|\n.*\n  1:4 \| 1   \| 1,2 \| 2   \|")
+
     def test_move_in_flags(self):
         (line,) = results(tessera("layout", *MOVE.split(), "--json"))
         self.assertEqual(line["shards"][1]["boxes"], [{"offset": [0, 4], "shape": [4, 4]}])

@@ -22,7 +22,7 @@ on_threads = unittest.skipIf(UNDER_MPI, "the launcher makes no difference to it"
 
 
 def known_cases():
-    text = "".join((DATA / name).read_text() for name in ("basic.jsonl", "fused.jsonl"))
+    text = "".join((DATA / f"{name}.jsonl").read_text() for name in ("basic", "fused", "dealt"))
     return [json.loads(line) for line in text.splitlines()]
 
 

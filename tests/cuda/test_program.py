@@ -11,7 +11,7 @@ from pathlib import Path
 PROGRAM, *MPIEXEC = sys.argv[1:]
 DATA = Path(__file__).parent.parent / "cli" / "data"
 CASES = (DATA / "basic.jsonl").read_text() + (DATA / "fused.jsonl").read_text()
-CASES += (DATA / "copy_only.jsonl").read_text()
+CASES += (DATA / "copy_only.jsonl").read_text() + (DATA / "dealt.jsonl").read_text()
 
 
 def run(flags, launcher=(), **environment):

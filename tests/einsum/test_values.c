@@ -262,18 +262,22 @@ static void check_every_strategy(void **state)
     tsr_case_file_destroy(file);
 }
 
-/* Appends a layout object for the term that starts at `labels`. */
-static void draw_layout(uint64_t *seed, const char *labels, tsri_text *text)
+/* Appends a layout object for the term that starts at `labels`, which may have that length. */
+static void draw_layout(uint64_t *seed, const char *labels, int first_length, tsri_text *text)
 {
     static const char *const whole[] = {"R", "R", "P", "P", "P(avg)", "P(max)"};
-    static const char *const cuts[] = {"", "", "", "(split_factor=2)", "(block=4, repeat=true)"};
+    static const char *const cuts[] = {
+        "", "", "", "(split_factor=2)", "(block=4, repeat=true)", "", "(cyclic=1)", "(zigzag)"};
+    static const char *const splits[] = {"chunk", "chunk", "balanced", "flat"};
     static const char *const orders[] = {"0,1,2", "0,1,2", "2,1,0", "1,2,0"};
     int ndim = (int)strcspn(labels, ",-");
-    tsri_text_add(text, "{'split': '%s'", random_below(seed, 3) ? "chunk" : "balanced");
+    tsri_text_add(text, "{'split': '%s'", splits[random_below(seed, 4)]);
     tsri_text_add(text, ", 'order': [%s], 'placements': [", orders[random_below(seed, 4)]);
     for (int axis = 0; axis < 3; axis++) {
-        const char *cut = cuts[random_below(seed, 5)];
-        if (ndim > 0 && random_below(seed, 2))
+        const char *cut = cuts[random_below(seed, TSRI_COUNT(cuts))];
+        if (axis == 0 && ndim > 0 && random_below(seed, 6) == 0)
+            tsri_text_add(text, "'Ranges([0:1], [0:%d])'", first_length);
+        else if (ndim > 0 && random_below(seed, 2))
             tsri_text_add(text, "'S%d%s'", random_below(seed, ndim), cut);
         else
             tsri_text_add(text, "'%s'", whole[random_below(seed, 6)]);
@@ -288,17 +292,17 @@ static tsr_case_file *draw_case(uint64_t *seed, const struct operator_case *c)
         const char *labels = c->equation;
         for (; *labels != '>'; labels += strcspn(labels, ",-") + 1) {
             tsri_text_add(&text, labels == c->equation ? "'placements': [" : ", ");
-            draw_layout(seed, labels, &text);
+            draw_layout(seed, labels, 1 + random_below(seed, 8), &text);
         }
         tsri_text_add(&text, "], 'wanted': ");
-        draw_layout(seed, labels + 1, &text);
+        draw_layout(seed, labels + 1, 1 + random_below(seed, 8), &text);
         tsr_case_file *file = try_case(
             "'mesh': [2,%s], 'dtype': 'f64', 'equation': '%s', 'shapes': [%s], %s%s",
             random_below(seed, 2) ? "1,3" : "3,1", c->equation, c->shapes, text.data, c->more);
         tsr_text_free(text.data);
         if (!tsr_case_file_at(file, 0)->error)
             return file;
-        tsr_case_file_destroy(file); /* The blocks that were drawn cannot be repeated. */
+        tsr_case_file_destroy(file); /* What was drawn does not fit the shapes. */
     }
 }
 

@@ -10,6 +10,12 @@ if(TARGET tessera::mpi)
   tessera_mpi_test(bench_reshard_verifies 2 $<TARGET_FILE:bench_reshard> 32-)
 endif()
 
+# It fails unless the two results have the same bits.
+if(TARGET pdgemr2d)
+  tessera_mpi_test(pdgemr2d_blocks 4 $<TARGET_FILE:pdgemr2d> 1001 64 96)
+  tessera_mpi_test(pdgemr2d_grids 6 $<TARGET_FILE:pdgemr2d> 203 2 5 2 1)
+endif()
+
 # Registers the test NAME of the matrix examples whose programs start with PREFIX, and NAME_mpi.
 function(matrix_examples_test name prefix device)
   set(check ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_matrices.py ${prefix} ${device})

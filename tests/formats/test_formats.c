@@ -1,4 +1,4 @@
-/* The samples of version 1, through the calls that the program does not make. */
+/* The samples of each version, through the calls that the program does not make. */
 #include <jansson.h>
 #include <stdlib.h>
 
@@ -33,10 +33,10 @@ static void assert_written_alike(char *written, const char *sample, const char *
     tsr_text_free(written);
 }
 
-static void make_version_2(char *text)
+static void make_version_3(char *text)
 {
     static const char key[] = "\"version\":";
-    strstr(text, key)[strlen(key)] = '2';
+    strstr(text, key)[strlen(key)] = '3';
 }
 
 static void a_layout_keeps_its_meaning(void **state)
@@ -65,8 +65,8 @@ static void a_layout_keeps_its_meaning(void **state)
     assert_ok(tsr_layout_to_json(layout, &written));
     assert_written_alike(written, text, (const char *[]){"version", "shape", "layout", NULL});
     tsr_layout_destroy(layout);
-    make_version_2(text);
-    assert_refused(tsr_layout_from_json(text, &layout), TSR_ERR_INVALID, "reads version 1, not 2");
+    make_version_3(text);
+    assert_refused(tsr_layout_from_json(text, &layout), TSR_ERR_INVALID, "versions 1 to 2, not 3");
     free(text);
 }
 
@@ -97,8 +97,37 @@ static void a_plan_keeps_its_moves_and_options(void **state)
     assert_ok(tsr_plan_to_json(plan, &written));
     assert_written_alike(written, text, (const char *[]){"version", "moves", "options", NULL});
     tsr_plan_destroy(plan);
-    make_version_2(text);
-    assert_refused(tsr_plan_from_json(text, &plan), TSR_ERR_INVALID, "reads version 1, not 2");
+    make_version_3(text);
+    assert_refused(tsr_plan_from_json(text, &plan), TSR_ERR_INVALID, "versions 1 to 2, not 3");
+    free(text);
+}
+
+static void version_2_keeps_its_meaning(void **state)
+{
+    (void)state;
+    char *text = sample_text(SAMPLES "../v2/layout.json");
+    char *written;
+    tsr_layout *layout;
+    assert_ok(tsr_layout_from_json(text, &layout));
+    tsr_box first;
+    size_t count;
+    assert_ok(tsr_layout_boxes(layout, 10, 1, &first, &count)); /* At (1, 0, 1, 0). */
+    assert_int_equal(count, 16);
+    assert_memory_equal(&first, (&(tsr_box){{2, 0, 6, 0}, {2, 2, 2, 1}}), sizeof first);
+    assert_ok(tsr_layout_to_json(layout, &written));
+    assert_written_alike(written, text, (const char *[]){"version", "shape", "layout", NULL});
+    tsr_layout_destroy(layout);
+    free(text);
+
+    text = sample_text(SAMPLES "../v2/plan.json");
+    tsr_plan *plan;
+    tsr_cost cost = TSR_COST_INIT;
+    assert_ok(tsr_plan_from_json(text, &plan));
+    assert_ok(tsr_plan_cost(plan, &cost));
+    assert_int_equal(cost.total_bytes, 7 * sizeof(float)); /* Rank 0 has 3 of the 10. */
+    assert_ok(tsr_plan_to_json(plan, &written));
+    assert_written_alike(written, text, (const char *[]){"version", "moves", "options", NULL});
+    tsr_plan_destroy(plan);
     free(text);
 }
 
@@ -126,6 +155,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_layout_keeps_its_meaning),
         cmocka_unit_test(a_plan_keeps_its_moves_and_options),
+        cmocka_unit_test(version_2_keeps_its_meaning),
         cmocka_unit_test(a_tuning_keeps_its_links),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,8 @@
 tessera_test(placement test_placement.c)
 tessera_test(layout test_layout.c)
 tessera_test(convert test_convert.c)
+tessera_test(spans test_spans.c)
+tessera_test(shard_kinds test_shard_kinds.c)
 tessera_test(boxes test_boxes.c)
 target_compile_definitions(test_boxes PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 tessera_test(model_memory test_model_memory.c)

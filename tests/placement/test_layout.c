@@ -65,9 +65,9 @@ static void bad_counts_and_options_are_refused(void **state)
     tsr_layout_opts opts = {.struct_size = sizeof opts, .order = (const int[]){1, 1}};
     assert_refused(tsr_layout_create(mesh, 0, NULL, 0, NULL, &opts, &layout), TSR_ERR_INVALID,
                    "order: mesh axis 1 is given twice");
-    opts = (tsr_layout_opts){.struct_size = sizeof opts, .split = (tsr_split)2};
+    opts = (tsr_layout_opts){.struct_size = sizeof opts, .split = (tsr_split)3};
     assert_refused(tsr_layout_create(mesh, 0, NULL, 0, NULL, &opts, &layout), TSR_ERR_INVALID,
-                   "2 is not a split rule");
+                   "3 is not a split rule");
     tsr_mesh_destroy(mesh);
 }
 
@@ -197,7 +197,7 @@ static const struct bad_json {
     {"2 blocks cannot be repeated evenly over 3", "'mesh':[3],'placements':['S0(block=4,repeat)']"},
     {"axis 1 cannot shard dimension 0: the sizes add up to 6, not 2",
      ON_2X2 "['S0(sizes=[6,2])','S0(sizes=[5,1])']"},
-    {"version: this library reads version 1, not 2", "'mesh':[2]},'version':2,'later':{"},
+    {"version: this library reads versions 1 to 2, not 3", "'mesh':[2]},'version':3,'later':{"},
 };
 
 static void check_bad_object(void **state)

@@ -64,6 +64,12 @@ static const struct work_case {
     const char *text;
 } works[] = {
     {"layout", use_layout, "{'shape':[8,4,4],'layout':" LAYOUT "}"},
+    {"other kinds of Shard", use_layout,
+     "{'shape':[8,40,4],'layout':{'mesh':[2,3,2],'names':['a','b','c'],'placements':["
+     "{'ranges':[[[[0,2],[4,8]]],[[1,5],[0,40]]]},'S1(cyclic=2)',"
+     "{'shard':2,'sections':[2,2],'block':[1,2]}]}}"},
+    {"flat", read_cases,
+     "{'shape':[7],'layout':{'mesh':[2,2],'placements':'S0,S0','split':'flat'}}"},
     {"cases", read_cases,
      "{'name':'w','shape':[8,4,4],'src':" LAYOUT ",'dst':{'mesh':[1]},'input':[]}\n"
      "{'shape':[7,4,4],'src':{'mesh':[1]},'dst':" LAYOUT "}\n{'torn'"},

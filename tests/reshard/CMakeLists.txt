@@ -12,7 +12,8 @@ add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
 target_include_directories(tessera_trials PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_trials PUBLIC tessera_check PkgConfig::CMOCKA)
 
-foreach(name plan plan_memory plan_values traffic executor scratch reproducible averages)
+foreach(name plan plan_memory plan_values traffic executor scratch reproducible averages cyclic
+             partial_on_zero)
   tessera_test(${name} test_${name}.c)
   target_link_libraries(test_${name} PRIVATE tessera_trials)
 endforeach()

@@ -74,7 +74,8 @@ static tsr_placement random_shard(random_moves *r, int dim, int64_t length, int 
                                   int64_t *lengths)
 {
     if (one_in(r, r->often_dealt ? 2 : 10))
-        return tsr_shard_cyclic(dim, 1 + random_below(&r->state, one_in(r, 2) ? 3 : (int)length / 4 + 1));
+        return tsr_shard_cyclic(
+            dim, 1 + random_below(&r->state, one_in(r, 2) ? 3 : (int)length / 4 + 1));
     if (one_in(r, r->often_dealt ? 3 : 20))
         return tsr_shard_zigzag(dim);
     tsr_placement shard = tsr_shard(dim);

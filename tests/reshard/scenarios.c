@@ -79,6 +79,16 @@ static tsr_status random_large_batches(const trial_rank *rank)
     return run_random(rank, source_for(rank, 4, 16), 3, 8);
 }
 
+static tsr_status random_dealt_pairs(const trial_rank *rank)
+{
+    for (int scale = 1; scale <= 16; scale *= 4) {
+        random_moves source = source_for(rank, 6 + (uint64_t)scale, scale);
+        source.often_dealt = true;
+        TSRI_TRY(run_random(rank, source, 48 / scale + 8, 1));
+    }
+    return TSR_OK;
+}
+
 static tsr_layout *on_line(int ranks, int64_t rows, int64_t columns, tsr_placement placement)
 {
     tsr_mesh *mesh;
@@ -131,6 +141,39 @@ static tsr_status long_collectives(const trial_rank *rank)
                              (trial_opts){.shared = i % 2 == 0}));
     }
     return TSR_OK;
+}
+
+/* A rank has more cycles in these than a task has dimensions. */
+static tsr_status deal_eight_dimensions(const trial_rank *rank)
+{
+    static const int64_t shape[TSR_MAX_DIMS] = {3, 2, 2, 3, 2, 13, 17, 19};
+    const tsr_placement placements[2][2] = {{tsr_shard_cyclic(7, 2), tsr_shard_cyclic(5, 2)},
+                                            {tsr_shard_cyclic(6, 2), tsr_shard_cyclic(7, 1)}};
+    tsr_mesh *mesh;
+    tsr_layout *layouts[2] = {0};
+    TSRI_TRY(tsr_mesh_create(2, (int[]){2, 2}, NULL, NULL, &mesh));
+    for (int i = 0; i < 2; i++)
+        (void)tsr_layout_create(mesh, TSR_MAX_DIMS, shape, 2, placements[i], NULL, &layouts[i]);
+    tsr_mesh_destroy(mesh);
+    const tsr_move move = {layouts[0], layouts[1], TSR_I16, TSR_I16, NULL};
+    const tsr_status status = trial_run(rank, 1, &move, &(trial_opts){.strided = true});
+    destroy_move(&move);
+    return status;
+}
+
+/* With blocks long enough to be attached, and with single elements. */
+static tsr_status long_dealt_moves(const trial_rank *rank)
+{
+    const tsr_placement ends[][2] = {{tsr_shard_cyclic(0, 7), tsr_shard_cyclic(0, 5)},
+                                     {tsr_shard_cyclic(1, 256), tsr_shard_cyclic(1, 384)},
+                                     {tsr_shard_cyclic(1, 1), tsr_shard_zigzag(0)},
+                                     {tsr_shard_zigzag(1), tsr_replicate()},
+                                     {tsr_shard(0), tsr_shard_cyclic(0, 2)},
+                                     {tsr_partial(TSR_SUM), tsr_shard_cyclic(1, 200)}};
+    for (size_t i = 0; i < TSRI_COUNT(ends); i++)
+        TSRI_TRY(run_on_line(rank, 2, 151, 3333, TSR_F32, ends[i][0], ends[i][1],
+                             (trial_opts){.shared = i == 2}));
+    return deal_eight_dimensions(rank);
 }
 
 static tsr_status many_small_tensors(const trial_rank *rank)
@@ -287,6 +330,8 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"random layers", random_layers},
     {"every dtype and reduction", every_dtype_and_reduction},
     {"long collectives", long_collectives},
+    {"random dealt pairs", random_dealt_pairs},
+    {"long dealt moves", long_dealt_moves},
     {"many small tensors", many_small_tensors},
     {"windows in a batch", windows_in_a_batch},
     {"plans in flight", plans_in_flight},

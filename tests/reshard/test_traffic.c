@@ -88,6 +88,7 @@ static void ranks_and_nodes_receive_what_they_lack(void **state)
                            .no_partial = true,
                            .no_cast = true};
     for (int i = 0; i < c->moves; i++) {
+        source.often_dealt = i % 3 == 0;
         tsr_move move = random_move(&source);
         check_floor(c, &move);
         destroy_move(&move);
@@ -127,6 +128,7 @@ static void totals_are_those_of_the_schedules(void **state)
     const struct cluster *c = *state;
     random_moves source = {.state = 2, .ranks = c->ranks, .scale = 8};
     for (int i = 0; i < c->moves; i++) {
+        source.often_dealt = i % 3 == 0;
         tsr_move move = random_move(&source);
         check_totals(c, &move);
         destroy_move(&move);

@@ -49,7 +49,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 14,
+    TRIAL_SCENARIOS = 16,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

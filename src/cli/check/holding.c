@@ -27,8 +27,8 @@ static int64_t items_before(int64_t length, int64_t parts, int64_t part, tsr_spl
 }
 
 /* What `part` takes of a section. */
-static holding_span take_blocks(const tsr_placement *shard, int64_t section, int64_t length, int parts, int part,
-                                tsr_split rule)
+static holding_span take_blocks(const tsr_placement *shard, int64_t section, int64_t length,
+                                int parts, int part, tsr_split rule)
 {
     const int64_t block = shard->kind == TSR_SHARD_BLOCKS ? shard->sizes[section] : shard->block;
     const int64_t blocks = divide_up(length, block);
@@ -66,13 +66,15 @@ static void keep(holding *held, int64_t from, int64_t end)
 {
     struct holding_split *split = &held->splits[held->split_count - 1];
     if (end > from)
-        split->spans[split->span_count++] = (holding_span){from, held->shape[split->dim], end - from};
+        split->spans[split->span_count++] =
+            (holding_span){from, held->shape[split->dim], end - from};
     held->shape[split->dim] += end - from;
 }
 
 static void keep_part(holding *held, int64_t length, int64_t parts, int64_t part, tsr_split rule)
 {
-    keep(held, items_before(length, parts, part, rule), items_before(length, parts, part + 1, rule));
+    keep(held, items_before(length, parts, part, rule),
+         items_before(length, parts, part + 1, rule));
 }
 
 static void keep_sections(holding *held, const tsr_placement *shard, int64_t length, int parts,

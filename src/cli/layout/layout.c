@@ -35,9 +35,9 @@ static tsr_status show_case(const tsr_case *c, bool json)
         return TSR_ERR_INVALID;
     shard_reader first;
     shard_reader second = {0};
-    tsr_status status = shards_open(is_move ? c->move.from : c->layout, &first);
+    tsr_status status = shards_open(is_move ? c->move.from : c->layout, json, &first);
     if (status == TSR_OK && is_move)
-        status = shards_open(c->move.to, &second);
+        status = shards_open(c->move.to, json, &second);
 
     if (status == TSR_OK && json) {
         line_start(c->name);

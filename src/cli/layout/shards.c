@@ -11,11 +11,11 @@ enum {
     TABLE_BOXES = 4
 };
 
-tsr_status shards_open(const tsr_layout *layout, shard_reader *out)
+tsr_status shards_open(const tsr_layout *layout, bool for_json, shard_reader *out)
 {
     const tsr_mesh *mesh = tsr_layout_mesh(layout);
-    *out = (shard_reader){layout, tsr_layout_ndim(layout), tsr_mesh_size(mesh), 1, NULL};
-    for (int position = 0; position < out->positions; position++) {
+    *out = (shard_reader){layout, tsr_layout_ndim(layout), tsr_mesh_size(mesh), TABLE_BOXES, NULL};
+    for (int position = 0; for_json && position < out->positions; position++) {
         size_t count;
         const int rank = tsr_mesh_rank(mesh, position);
         const tsr_status status = tsr_layout_boxes(layout, rank, 0, NULL, &count);
