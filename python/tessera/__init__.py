@@ -21,6 +21,7 @@ from tessera._errors import (
     MismatchError,
     OutOfMemoryError,
     PeerError,
+    PeerLostError,
     SystemFailureError,
     UnsupportedError,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "Partial",
     "Path",
     "PeerError",
+    "PeerLostError",
     "Placement",
     "Plan",
     "Ranges",

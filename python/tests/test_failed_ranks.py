@@ -26,13 +26,19 @@ def lose_a_rank(rank, victim, fault, options, call, survivors):
     context = tessera.torch.init(tessera.Options(timeout=30, **options))
     rows = distribute_tensor(torch.ones(10, 10), DeviceMesh("cpu", list(range(SIZE))), [Shard(0)])
     sync = WeightSync({"w": rows}, {"w": torch.zeros(10, 10)})
+    calls = {
+        "sync": sync.run,
+        "redistribute": lambda: redistribute(rows),
+        "check_once": lambda: redistribute(rows, check_once=True),
+    }
+    calls[call]()
     dist.barrier()
     if rank == victim and fault == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
     if rank == victim and fault == "aborts":
         context.abort("out of luck")
     try:
-        {"sync": sync.run, "redistribute": lambda: redistribute(rows)}[call]()
+        calls[call]()
     except tessera.Error as error:
         if survivors is not None:
             survivors.wait(100)
@@ -45,6 +51,7 @@ def lose_a_rank(rank, victim, fault, options, call, survivors):
         (3, GLOO, "redistribute", True),
         (0, GLOO, "redistribute", False),
         (4, GLOO, "sync", True),
+        (2, GLOO, "check_once", False),
         (3, MIXED, "redistribute", True),
         (1, MIXED, "sync", False),
         (2, GLOO | {"own_back_end": True}, "redistribute", True),
@@ -55,7 +62,8 @@ def test_every_survivor_names_the_dead_rank(tmp_path, victim, options, call, lin
     results = run_job(tmp_path, SIZE, lose_a_rank, victim, "killed", options, call, survivors)
     assert results.pop(victim) == -signal.SIGKILL
     for kind, message in results:
-        assert kind is tessera.PeerError, message
+        assert issubclass(kind, tessera.PeerError), message
+        assert issubclass(kind, tessera.SystemFailureError), "as 1.0 raised"
         named = re.findall(r"rank (\d+) (?:\(process \d+\) )?has died", message)
         assert named == [str(victim)], message
 
@@ -64,7 +72,27 @@ def test_every_survivor_names_the_dead_rank(tmp_path, victim, options, call, lin
 def test_every_rank_hears_why_one_aborted(tmp_path, options):
     everyone = PROCESSES.Barrier(SIZE)
     results = run_job(tmp_path, SIZE, lose_a_rank, 3, "aborts", options, "redistribute", everyone)
-    assert results.pop(3)[0] is tessera.PeerError
+    assert results.pop(3)[0] is tessera.PeerLostError
     for kind, message in results:
-        assert kind is tessera.PeerError, message
+        assert kind is tessera.PeerLostError, message
         assert "rank 3 failed: out of luck" in message
+
+
+def wait_in_a_chain(rank, done):
+    """Rank 0 waits for rank 1, which waits for rank 2, which makes no call."""
+    context = tessera.torch.init(tessera.Options(timeout=8 if rank == 1 else 4, peer_memory=False))
+    source, target = (tessera.Layout(tessera.Mesh([1], [r]), [4]) for r in (rank + 1, rank))
+    dist.barrier()
+    try:
+        if rank < 2:
+            context.reshard([tessera.Move(source, target)], [None], [torch.empty(4)])
+    except tessera.Error as error:
+        return type(error), str(error)
+    finally:
+        done.wait(100)
+
+
+def test_a_deadline_names_the_end_of_a_chain_of_waits(tmp_path):
+    for kind, message in run_job(tmp_path, 3, wait_in_a_chain, PROCESSES.Barrier(3))[:2]:
+        assert kind is tessera.DeadlineError, message
+        assert message.endswith("waiting for rank 2")

@@ -18,6 +18,15 @@ static const tsri_span *find_span(const tsri_spans *spans, int64_t key, bool by_
     return first;
 }
 
+/* The spans of a set. One that has no list is put in `room`. */
+static inline const tsri_span *spans_of(const tsri_spans *spans, tsri_span *room)
+{
+    if (spans->list)
+        return spans->list;
+    *room = tsri_spans_item(spans, 0);
+    return room;
+}
+
 /* The indices of its cycle that come before a span's phase. */
 static uint64_t skipped(const tsri_span *span)
 {
@@ -163,7 +172,7 @@ static bool grow(builder *b)
     return true;
 }
 
-static void append_interval(builder *b, int64_t begin, int64_t end)
+static inline void append_interval(builder *b, int64_t begin, int64_t end)
 {
     if (begin >= end)
         return;
@@ -196,7 +205,7 @@ static void append(builder *b, tsri_span span)
     }
 }
 
-static tsri_spans finish(const builder *b)
+static inline tsri_spans finish(const builder *b)
 {
     if (!b->count || b->arena->failed)
         return (tsri_spans){0};
@@ -300,13 +309,22 @@ static int64_t meet(const tsri_span *a, const tsri_span *b, builder *out)
 
 static int64_t meet_all(const tsri_spans *a, const tsri_spans *b, builder *out)
 {
+    tsri_span room[2];
+    const tsri_span *x = spans_of(a, &room[0]);
+    const tsri_span *y = spans_of(b, &room[1]);
     int64_t common = 0;
-    for (size_t i = 0, j = 0; i < a->count && j < b->count;) {
-        tsri_span x = tsri_spans_item(a, i);
-        tsri_span y = tsri_spans_item(b, j);
-        common += meet(&x, &y, out);
-        i += x.end <= y.end;
-        j += y.end <= x.end;
+    for (const tsri_span *x_end = x + a->count, *y_end = y + b->count; x < x_end && y < y_end;) {
+        int64_t begin = TSRI_MAX(x->begin, y->begin);
+        int64_t end = TSRI_MIN(x->end, y->end);
+        if (x->cycle || y->cycle) {
+            common += meet(x, y, out);
+        } else if (begin < end) {
+            common += end - begin;
+            if (out)
+                append_interval(out, begin, end);
+        }
+        x += x->end == end;
+        y += y->end == end;
     }
     return common;
 }
@@ -349,12 +367,27 @@ static tsri_spans complement(const tsri_spans *spans, tsri_interval within, tsri
     return finish(&out);
 }
 
+static tsri_spans remove_interval(const tsri_spans *spans, tsri_interval hole, tsri_arena *arena)
+{
+    builder out = {arena, .expected = spans->count + 1};
+    tsri_span room;
+    const tsri_span *span = spans_of(spans, &room);
+    for (const tsri_span *end = span + spans->count; span < end; span++) {
+        if (span->cycle) {
+            append(&out, clip(span, 0, hole.begin));
+            append(&out, clip(span, hole.end, INT64_MAX));
+        } else {
+            append_interval(&out, span->begin, TSRI_MIN(span->end, hole.begin));
+            append_interval(&out, TSRI_MAX(span->begin, hole.end), span->end);
+        }
+    }
+    return finish(&out);
+}
+
 tsri_spans tsri_spans_subtract(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
 {
-    if (!a->list && !b->list && b->hull.begin <= a->hull.begin)
-        return tsri_spans_of(TSRI_MAX(a->hull.begin, b->hull.end), a->hull.end);
-    if (!a->list && a->hull.begin <= b->hull.begin && b->hull.end <= a->hull.end)
-        return complement(b, a->hull, arena);
+    if (!b->list)
+        return remove_interval(a, b->hull, arena);
     tsri_spans outside = complement(b, (tsri_interval){0, INT64_MAX}, arena);
     return tsri_spans_intersect(a, &outside, arena);
 }
@@ -375,8 +408,15 @@ int64_t tsri_spans_interval_count(const tsri_spans *spans, tsri_arena *arena)
 static void pick(const tsri_span *span, const tsri_span *wanted, builder *out);
 
 /* The same for a part of a set, of which the first index has the position `first`. */
-static void pick_within(const tsri_span *span, int64_t first, const tsri_span *wanted, builder *out)
+static inline void pick_within(const tsri_span *span, int64_t first, const tsri_span *wanted,
+                               builder *out)
 {
+    if (!span->cycle && !wanted->cycle) {
+        append_interval(out,
+                        span->begin + TSRI_MIN(TSRI_MAX(wanted->begin - first, 0), span->length),
+                        span->begin + TSRI_MIN(wanted->end - first, span->length));
+        return;
+    }
     tsri_span inside = clip(wanted, first, first + span->length);
     if (inside.length) {
         inside = shifted(inside, -first);
@@ -430,14 +470,17 @@ tsri_spans tsri_spans_select(const tsri_spans *spans, const tsri_spans *position
     if (!spans->list && spans->count && spans->hull.begin == 0)
         return *positions;
     builder out = {arena, .expected = positions->count};
-    size_t i =
-        spans->list ? (size_t)(find_span(spans, positions->hull.begin, true) - spans->list) : 0;
-    for (size_t j = 0; i < spans->count && j < positions->count;) {
-        tsri_span span = tsri_spans_item(spans, i);
-        tsri_span wanted = tsri_spans_item(positions, j);
-        pick_within(&span, span.position, &wanted, &out);
-        i += span.position + span.length <= wanted.end;
-        j += wanted.end <= span.position + span.length;
+    tsri_span room[2];
+    const tsri_span *span = spans_of(spans, &room[0]);
+    const tsri_span *wanted = spans_of(positions, &room[1]);
+    const tsri_span *ends[] = {span + spans->count, wanted + positions->count};
+    if (spans->list)
+        span = find_span(spans, positions->hull.begin, true);
+    while (span < ends[0] && wanted < ends[1]) {
+        int64_t end = TSRI_MIN(span->position + span->length, wanted->end);
+        pick_within(span, span->position, wanted, &out);
+        span += span->position + span->length == end;
+        wanted += wanted->end == end;
     }
     return finish(&out);
 }

@@ -17,11 +17,6 @@ static int64_t local_distance(const tsri_spans *held, int64_t from, int64_t to)
     return tsri_spans_below(held, to) - tsri_spans_below(held, from);
 }
 
-static bool is_scattered(const tsri_spans *indices, const tsri_spans *held)
-{
-    return held && local_distance(held, indices->hull.begin, indices->hull.end) != indices->length;
-}
-
 /* Appends an entry, or lengthens the last if both are plain and they touch on every side. */
 static void add_entry(tsri_map_entry *entries, size_t *count, const tsri_map_entry *entry)
 {
@@ -93,6 +88,27 @@ static void write_box(int64_t *box, const tsri_region *region, int ndim,
     }
 }
 
+static void find_scattering(tsri_part *part, const tsri_region *region, int dim,
+                            const tsri_region *const cells[2])
+{
+    const tsri_spans *indices = &region->dim[dim];
+    for (int side = 0; side < 2; side++)
+        part->scattered[side] |=
+            cells[side] && local_distance(&cells[side]->dim[dim], indices->hull.begin,
+                                          indices->hull.end) != indices->length;
+}
+
+/* Kept out of line, so that plain parts do not pay for its registers and stack. */
+__attribute__((noinline)) static void write_maps(tsri_lowering *l, tsri_part *part,
+                                                 const tsri_regions *regions,
+                                                 const tsri_region *const cells[2])
+{
+    tsri_index_map *map = (tsri_index_map *)tsri_box_maps(part, 0);
+    for (; regions; regions = regions->next)
+        for (int d = 0; d < part->ndim; d++)
+            *map++ = map_dim(l, regions->region.dim[d], sides_of(cells, d));
+}
+
 tsri_part *tsri_part_of_regions(tsri_lowering *l, const tsri_part *model,
                                 const tsri_regions *regions, const tsri_region *from,
                                 const tsri_region *to)
@@ -104,20 +120,17 @@ tsri_part *tsri_part_of_regions(tsri_lowering *l, const tsri_part *model,
         int64_t volume = 1;
         for (int d = 0; d < ndim; d++) {
             volume *= r->region.dim[d].length;
-            for (int side = 0; r->region.dim[d].list && side < 2; side++)
-                sized.scattered[side] |=
-                    is_scattered(&r->region.dim[d], sides_of(cells, d).held[side]);
+            if (r->region.dim[d].list)
+                find_scattering(&sized, &r->region, d, cells);
         }
         sized.box_count++;
         sized.count += volume;
     }
     int64_t *box;
     tsri_part *part = tsri_builder_new_part(&l->builder, &sized, &box);
-    for (uint32_t i = 0; part && regions; regions = regions->next, i++) {
-        write_box(box + (size_t)i * 3 * (size_t)ndim, &regions->region, ndim, cells);
-        for (int d = 0; tsri_part_is_scattered(part) && d < ndim; d++)
-            ((tsri_index_map *)tsri_box_maps(part, i))[d] =
-                map_dim(l, regions->region.dim[d], sides_of(cells, d));
-    }
+    for (const tsri_regions *r = regions; part && r; r = r->next, box += 3 * (size_t)ndim)
+        write_box(box, &r->region, ndim, cells);
+    if (part && tsri_part_is_scattered(part))
+        write_maps(l, part, regions, cells);
     return part;
 }

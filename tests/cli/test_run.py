@@ -62,7 +62,7 @@ class KnownValues(unittest.TestCase):
     def check(self, *flags):
         cases = known_cases()
         shards = target_shards(cases)
-        done = tessera("run", "-", "--json", *flags, stdin=cases)
+        done = tessera("run", "-", "--json", *flags, stdin=cases, ranks=6)
         self.assertEqual(done.returncode, 1, done.stderr)
         for case, line in zip(cases, results(done), strict=True):
             with self.subTest(case["name"]):

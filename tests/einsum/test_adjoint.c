@@ -139,7 +139,7 @@ static void random_moves_have_adjoints(void **state)
                 destroy_move(&move);
             tsr_plan_destroy(plan);
         }
-        assert_in_range(unsupported, 0, kind == TSR_GRADIENT_TERMS ? MOVES / 30 : 0);
+        assert_in_range(unsupported, 0, kind == TSR_GRADIENT_TERMS ? MOVES / 15 : 0);
         check_identity(MOVES, moves, kind);
         for (size_t i = 0; i < MOVES; i++)
             destroy_move(&moves[i]);

@@ -17,7 +17,7 @@ static const struct bad_layout {
     {"dimension 0 of a tensor with 0 dimensions", 0, {0}, {.kind = TSR_SHARD}},
     {"dimension 2 of a tensor with 2", 2, {4, 4}, {.kind = TSR_SHARD, .dim = 2}},
     {"dimension -3 of a tensor with 2", 2, {4, 4}, {.kind = TSR_SHARD, .dim = -3}},
-    {"3 is not a kind of placement", 1, {4}, {.kind = (tsr_placement_kind)3}},
+    {"7 is not a kind of placement", 1, {4}, {.kind = (tsr_placement_kind)7}},
     {"7 is not a reduction", 1, {4}, {.kind = TSR_PARTIAL, .op = (tsr_op)7}},
     {"block is negative: -2", 1, {4}, {.kind = TSR_SHARD, .block = -2}},
     {"split_factor is negative: -2", 1, {4}, {.kind = TSR_SHARD, .split_factor = -2}},
