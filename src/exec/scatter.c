@@ -37,20 +37,35 @@ static tsr_status walk_dim(walk *w, int dim)
                         (stretch){&w->maps[dim], w->first[dim], w->first[dim] + w->extent[dim]});
 }
 
+/* Puts a loop inside the others of its dimension, which are the last. Returns its place. */
+static int insert_loop(tsri_strided_box *box, tsri_loop loop)
+{
+    int at = box->loop_count++;
+    for (; at > 0 && box->loops[at - 1].dim == loop.dim; at--)
+        box->loops[at] = box->loops[at - 1];
+    box->loops[at] = loop;
+    return at;
+}
+
+static void remove_loop(tsri_strided_box *box, int at)
+{
+    for (box->loop_count--; at < box->loop_count; at++)
+        box->loops[at] = box->loops[at + 1];
+}
+
 /* Visits `body` for rounds `first` up to `end`: as a loop of the task, if it has one left. */
-static tsr_status walk_loop(walk *w, int dim, const int64_t *step, int64_t first, int64_t end,
-                            stretch body)
+static inline tsr_status walk_loop(walk *w, int dim, const int64_t *step, int64_t first,
+                                   int64_t end, stretch body)
 {
     bool in_task = end - first > 1 && w->box.loop_count < TSR_MAX_DIMS;
-    if (in_task)
-        w->box.loops[w->box.loop_count++] =
-            (struct tsri_loop){dim, end - first, {step[0], step[1], step[2]}};
+    int at = in_task ? insert_loop(&w->box, (tsri_loop){dim, end - first, step}) : 0;
     for (int64_t round = first; round < (in_task ? first + 1 : end); round++) {
         advance(w, dim, step, round);
         TSRI_TRY(body.map ? walk_stretch(w, dim, body) : walk_dim(w, dim - 1));
         advance(w, dim, step, -round);
     }
-    w->box.loop_count -= in_task;
+    if (in_task)
+        remove_loop(&w->box, at);
     return TSR_OK;
 }
 
@@ -58,8 +73,9 @@ static tsr_status walk_loop(walk *w, int dim, const int64_t *step, int64_t first
 static tsr_status walk_entry(walk *w, int dim, const tsri_map_entry *entry, int64_t from,
                              int64_t to)
 {
+    static const int64_t one_by_one[] = {1, 1, 1};
     if (!entry->inner.count)
-        return walk_loop(w, dim, (const int64_t[]){1, 1, 1}, from, to, (stretch){0});
+        return walk_loop(w, dim, one_by_one, from, to, (stretch){0});
     int64_t period = entry->step[TSRI_PACKED];
     while (from < to) {
         int64_t round = from / period;
@@ -93,47 +109,16 @@ static tsr_status walk_stretch(walk *w, int dim, stretch s)
 tsr_status tsri_slice_scatter(const tsri_part *part, uint32_t index, const tsri_slice *slice,
                               tsri_strided_box_visit *visit, void *user)
 {
-    walk w = {.maps = tsri_box_maps(part, index),
-              .extent = slice->extent,
-              .visit = visit,
-              .user = user,
-              .box.ndim = part->ndim};
+    walk w; /* Zeroing it would cost as much as a small copy. */
+    w.maps = tsri_box_maps(part, index);
+    w.extent = slice->extent;
+    w.visit = visit;
+    w.user = user;
+    w.box.ndim = part->ndim;
+    w.box.loop_count = 0;
     for (int d = 0; d < part->ndim; d++)
         w.first[d] = slice->from[d] - tsri_box_extent(part, index)[part->ndim + d];
     return walk_dim(&w, part->ndim - 1);
-}
-
-/* A task lists its dimensions from the outermost. The loops of one dimension are already so. */
-static void sort_loops(const tsri_strided_box *box, const struct tsri_loop **sorted)
-{
-    for (int i = 0; i < box->loop_count; i++) {
-        int at = i;
-        for (; at > 0 && sorted[at - 1]->dim > box->loops[i].dim; at--)
-            sorted[at] = sorted[at - 1];
-        sorted[at] = &box->loops[i];
-    }
-}
-
-void tsri_strided_box_shape(const tsri_strided_box *box, tsri_task *task)
-{
-    const struct tsri_loop *loops[TSR_MAX_DIMS];
-    sort_loops(box, loops);
-    task->ndim = box->loop_count;
-    for (int i = 0; i < box->loop_count; i++)
-        task->extent[i] = loops[i]->count;
-}
-
-void tsri_strided_box_view(const tsri_strided_box *box, tsri_side side, tsri_view *view)
-{
-    const struct tsri_loop *loops[TSR_MAX_DIMS];
-    int64_t stride[TSR_MAX_DIMS];
-    sort_loops(box, loops);
-    for (int d = 0; d < box->ndim; d++) {
-        stride[d] = view->stride[d];
-        view->data += box->offset[side][d] * stride[d];
-    }
-    for (int i = 0; i < box->loop_count; i++)
-        view->stride[i] = loops[i]->step[side] * stride[loops[i]->dim];
 }
 
 int64_t tsri_part_contiguous_bytes(const tsri_part *part, uint32_t index, const int64_t *stride)

@@ -39,8 +39,8 @@ static int64_t section_length(const tsri_cut *cut, int64_t length, int64_t secti
 }
 
 /* A part's positions within one section of `length` indices. */
-static tsri_interval part_of_section(const tsri_cut *cut, int64_t section, int64_t length, int part,
-                                     bool first_only)
+static inline tsri_interval part_of_section(const tsri_cut *cut, int64_t section, int64_t length,
+                                            int part, bool first_only)
 {
     const tsr_placement *shard = cut->fused;
     if (!shard)
@@ -50,7 +50,7 @@ static tsri_interval part_of_section(const tsri_cut *cut, int64_t section, int64
         return (tsri_interval){totals[part], totals[part + 1]};
     }
     int64_t block = block_of(shard, section);
-    int64_t blocks = tsri_ceil_div(length, block);
+    int64_t blocks = block == 1 ? length : tsri_ceil_div(length, block);
     tsri_interval held;
     if (shard->repeat && blocks > 0 && blocks < cut->parts) {
         int64_t copies = cut->parts / blocks;
@@ -71,44 +71,45 @@ static tsri_interval first_block(const tsri_cut *cut, int64_t length, int part)
     return (tsri_interval){(int64_t)begin, (int64_t)TSRI_MIN(begin + block, (uint64_t)length)};
 }
 
-/* The number of intervals that a part gets, if the cut does not cycle. */
-static int64_t interval_count(const tsri_cut *cut, int64_t length)
-{
-    return is_kind(cut, TSR_SHARD_ZIGZAG) ? 2 : tsri_cut_section_count(cut, length);
-}
-
-/* Gives one of those intervals. Call it for each in turn, with `start` at 0 for the first. */
-static tsri_interval next_interval(const tsri_cut *cut, int64_t length, int part, bool first_only,
-                                   int64_t index, int64_t *start)
+/* The first or the second of the two intervals that a zigzag gives a part. */
+static tsri_interval zigzag_half(const tsri_cut *cut, int64_t length, int part, bool second)
 {
     int64_t halves = 2 * (int64_t)cut->parts;
-    if (is_kind(cut, TSR_SHARD_ZIGZAG))
-        return tsri_split_part(length, halves, index ? halves - 1 - part : part, cut->split);
-    if (is_kind(cut, TSR_SHARD_CYCLIC))
-        return first_block(cut, length, part);
-    int64_t section = section_length(cut, length, index);
-    tsri_interval held = part_of_section(cut, index, section, part, first_only);
-    held = (tsri_interval){*start + held.begin, *start + held.end};
-    *start += section;
-    return held;
+    return tsri_split_part(length, halves, second ? halves - 1 - part : part, cut->split);
+}
+
+static tsri_spans positions_in_sections(const tsri_cut *cut, int64_t length, int part,
+                                        bool first_only, tsri_arena *arena)
+{
+    size_t count = length ? (size_t)tsri_cut_section_count(cut, length) : 0;
+    tsri_interval *positions = tsri_arena_alloc(arena, count * sizeof *positions);
+    if (!positions)
+        return (tsri_spans){0};
+    int64_t start = 0;
+    for (int64_t s = 0; s < (int64_t)count; s++) {
+        int64_t section = section_length(cut, length, s);
+        tsri_interval held = part_of_section(cut, s, section, part, first_only);
+        positions[s] = (tsri_interval){start + held.begin, start + held.end};
+        start += section;
+    }
+    return tsri_spans_of_intervals(count, positions, arena);
 }
 
 static tsri_spans positions_of(const tsri_cut *cut, int64_t length, int part, bool first_only,
                                tsri_arena *arena)
 {
-    if (tsri_cut_cycles(cut, length))
-        return tsri_spans_strided(first_block(cut, length, part), cut->fused->block * cut->parts,
-                                  length, arena);
-    int64_t count = length ? interval_count(cut, length) : 0;
-    int64_t start = 0;
-    if (count == 1) {
-        tsri_interval held = next_interval(cut, length, part, first_only, 0, &start);
-        return tsri_spans_of(held.begin, held.end);
+    if (is_kind(cut, TSR_SHARD_ZIGZAG)) {
+        tsri_interval halves[] = {zigzag_half(cut, length, part, false),
+                                  zigzag_half(cut, length, part, true)};
+        return tsri_spans_of_intervals(2, halves, arena);
     }
-    tsri_interval *intervals = tsri_arena_alloc(arena, (size_t)count * sizeof *intervals);
-    for (int64_t i = 0; intervals && i < count; i++)
-        intervals[i] = next_interval(cut, length, part, first_only, i, &start);
-    return tsri_spans_of_intervals(intervals ? (size_t)count : 0, intervals, arena);
+    if (cut->fused && cut->fused->kind != TSR_SHARD_CYCLIC)
+        return positions_in_sections(cut, length, part, first_only, arena);
+    tsri_interval first = cut->fused ? first_block(cut, length, part)
+                                     : tsri_split_part(length, cut->parts, part, cut->split);
+    return tsri_cut_cycles(cut, length)
+               ? tsri_spans_strided(first, cut->fused->block * cut->parts, length, arena)
+               : tsri_spans_of(first.begin, first.end);
 }
 
 tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int part,
@@ -118,19 +119,24 @@ tsri_spans tsri_cut_general(const tsri_cut *cut, const tsri_spans *indices, int 
     return tsri_spans_select(indices, &positions, arena);
 }
 
+static int64_t length_of(tsri_interval interval)
+{
+    return interval.end - interval.begin;
+}
+
 int64_t tsri_cut_length(const tsri_cut *cut, int64_t length, int part)
 {
+    if (is_kind(cut, TSR_SHARD_ZIGZAG))
+        return length_of(zigzag_half(cut, length, part, false)) +
+               length_of(zigzag_half(cut, length, part, true));
+    if (is_kind(cut, TSR_SHARD_CYCLIC)) {
+        int64_t rounds = length / cut->fused->block / cut->parts;
+        int64_t whole = rounds * cut->fused->block;
+        return whole + length_of(first_block(cut, length - whole * cut->parts, part));
+    }
     int64_t total = 0;
-    int64_t start = 0;
-    if (tsri_cut_cycles(cut, length)) {
-        int64_t period = cut->fused->block * cut->parts;
-        total = length / period * cut->fused->block;
-        length %= period;
-    }
-    for (int64_t i = 0, count = interval_count(cut, length); i < count; i++) {
-        tsri_interval held = next_interval(cut, length, part, false, i, &start);
-        total += held.end - held.begin;
-    }
+    for (int64_t s = 0; s < tsri_cut_section_count(cut, length); s++)
+        total += length_of(part_of_section(cut, s, section_length(cut, length, s), part, false));
     return total;
 }
 

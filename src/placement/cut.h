@@ -22,11 +22,13 @@ static inline tsri_interval tsri_split_part(int64_t length, int64_t parts, int64
 {
     int64_t share = length / parts;
     int64_t extra = length % parts;
+    if (!extra)
+        return (tsri_interval){part * share, (part + 1) * share};
     if (split == TSR_SPLIT_BALANCED) {
         int64_t begin = part * share + TSRI_MIN(part, extra);
         return (tsri_interval){begin, begin + share + (part < extra)};
     }
-    uint64_t step = (uint64_t)share + (extra != 0);
+    uint64_t step = (uint64_t)share + 1;
     return (tsri_interval){(int64_t)TSRI_MIN((uint64_t)part * step, (uint64_t)length),
                            (int64_t)TSRI_MIN((uint64_t)(part + 1) * step, (uint64_t)length)};
 }

@@ -83,8 +83,12 @@ tsri_regions *tsri_regions_subtract(tsri_regions *regions, const tsri_region *ho
         }
         /* Peel off what lies outside the hole, one dimension at a time. */
         for (int d = 0; d < hole->ndim; d++) {
+            if (!hole->dim[d].list && hole->dim[d].hull.begin <= node->region.dim[d].hull.begin &&
+                hole->dim[d].hull.end >= node->region.dim[d].hull.end)
+                continue;
             tsri_spans whole = node->region.dim[d];
-            if (tsri_spans_overlap(&whole, &hole->dim[d]) == whole.length)
+            tsri_spans inside = tsri_spans_intersect(&whole, &hole->dim[d], arena);
+            if (inside.length == whole.length)
                 continue;
             node->region.dim[d] = tsri_spans_subtract(&whole, &hole->dim[d], arena);
             tsri_regions *outside = tsri_regions_of(&node->region, arena);
@@ -92,7 +96,7 @@ tsri_regions *tsri_regions_subtract(tsri_regions *regions, const tsri_region *ho
                 *link = outside;
                 link = &outside->next;
             }
-            node->region.dim[d] = tsri_spans_intersect(&whole, &hole->dim[d], arena);
+            node->region.dim[d] = inside;
         }
         *link = node->next;
     }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* The last span whose index, or else position, at its start is at most `key`; or the first. */
-static const tsri_span *find_span(const tsri_spans *spans, int64_t key, bool by_position)
+static inline const tsri_span *find_span(const tsri_spans *spans, int64_t key, bool by_position)
 {
     const tsri_span *first = spans->list;
     for (size_t count = spans->count; count > 1;) {
@@ -329,20 +329,30 @@ static int64_t meet_all(const tsri_spans *a, const tsri_spans *b, builder *out)
     return common;
 }
 
+/* A quick test of whether a set has all of an interval within its hull. It may say no wrongly. */
+static inline bool includes(const tsri_spans *spans, tsri_interval interval)
+{
+    const tsri_span *span = spans->list ? find_span(spans, interval.begin, false) : NULL;
+    return !span || (!span->cycle && interval.end <= span->end);
+}
+
 int64_t tsri_spans_overlap_general(const tsri_spans *a, const tsri_spans *b)
 {
     if (a->list && b->list)
         return meet_all(a, b, NULL);
     const tsri_spans *listed = a->list ? a : b;
     tsri_interval whole = a->list ? b->hull : a->hull;
+    if (whole.begin >= listed->hull.begin && includes(listed, whole))
+        return whole.end - whole.begin;
     return tsri_spans_below(listed, whole.end) - tsri_spans_below(listed, whole.begin);
 }
 
 tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena)
 {
-    if (!a->list && !b->list)
-        return tsri_spans_of(TSRI_MAX(a->hull.begin, b->hull.begin),
-                             TSRI_MIN(a->hull.end, b->hull.end));
+    tsri_interval hull = {TSRI_MAX(a->hull.begin, b->hull.begin),
+                          TSRI_MIN(a->hull.end, b->hull.end)};
+    if (hull.begin >= hull.end || (includes(a, hull) && includes(b, hull)))
+        return tsri_spans_of(hull.begin, hull.end);
     builder out = {arena, .expected = TSRI_MAX(a->count, b->count)};
     meet_all(a, b, &out);
     return finish(&out);
@@ -369,6 +379,10 @@ static tsri_spans complement(const tsri_spans *spans, tsri_interval within, tsri
 
 static tsri_spans remove_interval(const tsri_spans *spans, tsri_interval hole, tsri_arena *arena)
 {
+    if (!spans->list && hole.begin <= spans->hull.begin)
+        return tsri_spans_of(TSRI_MAX(hole.end, spans->hull.begin), spans->hull.end);
+    if (!spans->list && hole.end >= spans->hull.end)
+        return tsri_spans_of(spans->hull.begin, TSRI_MIN(hole.begin, spans->hull.end));
     builder out = {arena, .expected = spans->count + 1};
     tsri_span room;
     const tsri_span *span = spans_of(spans, &room);

@@ -89,7 +89,8 @@ int64_t tsri_spans_interval_count(const tsri_spans *spans, tsri_arena *arena);
 tsri_spans tsri_spans_select(const tsri_spans *spans, const tsri_spans *positions,
                              tsri_arena *arena);
 
-/* Where the result has a cycle, `a` and `b` both repeat with its period along that span. */
+/* Where the result has a cycle, `a` and `b` both repeat with its period along that span. It may
+ * share their storage, as the result of any call here may. */
 tsri_spans tsri_spans_intersect(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena);
 
 tsri_spans tsri_spans_subtract(const tsri_spans *a, const tsri_spans *b, tsri_arena *arena);

@@ -7,11 +7,6 @@ typedef struct sides {
     const tsri_spans *held[2];
 } sides;
 
-static sides sides_of(const tsri_region *const cells[2], int dim)
-{
-    return (sides){{cells[0] ? &cells[0]->dim[dim] : NULL, cells[1] ? &cells[1]->dim[dim] : NULL}};
-}
-
 static int64_t local_distance(const tsri_spans *held, int64_t from, int64_t to)
 {
     return tsri_spans_below(held, to) - tsri_spans_below(held, from);
@@ -73,64 +68,74 @@ static tsri_index_map map_dim(tsri_lowering *l, tsri_spans indices, sides s)
     return map;
 }
 
-static void write_box(int64_t *box, const tsri_region *region, int ndim,
-                      const tsri_region *const cells[2])
+static inline void write_start(int64_t *start, const tsri_region *region, int ndim,
+                               const tsri_region *cell)
 {
     for (int d = 0; d < ndim; d++) {
         int64_t begin = region->dim[d].hull.begin;
-        box[d] = region->dim[d].length;
-        for (int side = 0; side < 2; side++) {
-            const tsri_spans *held = cells[side] ? &cells[side]->dim[d] : NULL;
-            box[(side + 1) * ndim + d] = !held        ? 0
-                                         : held->list ? tsri_spans_below(held, begin)
-                                                      : begin - held->hull.begin;
-        }
+        start[d] = !cell               ? 0
+                   : cell->dim[d].list ? tsri_spans_below(&cell->dim[d], begin)
+                                       : begin - cell->dim[d].hull.begin;
     }
 }
 
-static void find_scattering(tsri_part *part, const tsri_region *region, int dim,
-                            const tsri_region *const cells[2])
+static bool is_scattered(const tsri_regions *regions, int ndim, const tsri_region *cell)
 {
-    const tsri_spans *indices = &region->dim[dim];
-    for (int side = 0; side < 2; side++)
-        part->scattered[side] |=
-            cells[side] && local_distance(&cells[side]->dim[dim], indices->hull.begin,
-                                          indices->hull.end) != indices->length;
+    for (; cell && regions; regions = regions->next) {
+        for (int d = 0; d < ndim; d++) {
+            const tsri_spans *indices = &regions->region.dim[d];
+            if (local_distance(&cell->dim[d], indices->hull.begin, indices->hull.end) !=
+                indices->length)
+                return true;
+        }
+    }
+    return false;
 }
 
-/* Kept out of line, so that plain parts do not pay for its registers and stack. */
+/* Out of line, so that plain parts do not pay for its registers and stack. */
 __attribute__((noinline)) static void write_maps(tsri_lowering *l, tsri_part *part,
                                                  const tsri_regions *regions,
-                                                 const tsri_region *const cells[2])
+                                                 const tsri_region *from, const tsri_region *to)
 {
     tsri_index_map *map = (tsri_index_map *)tsri_box_maps(part, 0);
     for (; regions; regions = regions->next)
         for (int d = 0; d < part->ndim; d++)
-            *map++ = map_dim(l, regions->region.dim[d], sides_of(cells, d));
+            *map++ = map_dim(l, regions->region.dim[d],
+                             (sides){{from ? &from->dim[d] : NULL, to ? &to->dim[d] : NULL}});
 }
 
 tsri_part *tsri_part_of_regions(tsri_lowering *l, const tsri_part *model,
                                 const tsri_regions *regions, const tsri_region *from,
                                 const tsri_region *to)
 {
-    const tsri_region *const cells[2] = {from, to};
     int ndim = model->ndim;
-    tsri_part sized = *model;
-    for (const tsri_regions *r = regions; r; r = r->next) {
+    uint32_t box_count = 0;
+    int64_t count = 0;
+    bool has_lists = false;
+    for (const tsri_regions *r = regions; r; r = r->next, box_count++) {
         int64_t volume = 1;
         for (int d = 0; d < ndim; d++) {
             volume *= r->region.dim[d].length;
-            if (r->region.dim[d].list)
-                find_scattering(&sized, &r->region, d, cells);
+            has_lists |= r->region.dim[d].list != NULL;
         }
-        sized.box_count++;
-        sized.count += volume;
+        count += volume;
+    }
+    tsri_part sized = *model;
+    sized.box_count = box_count;
+    sized.count = count;
+    if (has_lists) {
+        sized.scattered[TSRI_SENDER] = is_scattered(regions, ndim, from);
+        sized.scattered[TSRI_RECEIVER] = is_scattered(regions, ndim, to);
     }
     int64_t *box;
     tsri_part *part = tsri_builder_new_part(&l->builder, &sized, &box);
-    for (const tsri_regions *r = regions; part && r; r = r->next, box += 3 * (size_t)ndim)
-        write_box(box, &r->region, ndim, cells);
-    if (part && tsri_part_is_scattered(part))
-        write_maps(l, part, regions, cells);
+    for (const tsri_regions *r = regions; part && r; r = r->next, box += 3 * (size_t)ndim) {
+        for (int d = 0; d < ndim; d++)
+            box[d] = r->region.dim[d].length;
+        write_start(box + ndim, &r->region, ndim, from);
+        write_start(box + 2 * (size_t)ndim, &r->region, ndim, to);
+    }
+    if (has_lists && part && tsri_part_is_scattered(part))
+        write_maps(l, part, regions, from, to);
     return part;
 }
