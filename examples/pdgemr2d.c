@@ -20,7 +20,7 @@ void Cpdgemr2d(int m, int n, double *a, int ia, int ja, int *desc_a, double *b, 
 int numroc_(int *n, int *block, int *coordinate, int *first_coordinate, int *size);
 
 enum {
-    REPEATS = 9,
+    REPEATS = 21,
     LARGEST_ORDER = 46340 /* ScaLAPACK counts elements in an int. */
 };
 

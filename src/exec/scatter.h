@@ -40,14 +40,12 @@ static inline void tsri_strided_box_shape(const tsri_strided_box *box, tsri_task
 static inline void tsri_strided_box_view(const tsri_strided_box *box, tsri_side side,
                                          tsri_view *view)
 {
-    int64_t stride[TSR_MAX_DIMS];
-    for (int d = 0; d < box->ndim; d++) {
-        stride[d] = view->stride[d];
-        view->data += box->offset[side][d] * stride[d];
-    }
+    const tsri_view plain = *view;
+    for (int d = 0; d < box->ndim; d++)
+        view->data += box->offset[side][d] * plain.stride[d];
     for (int i = 0; i < box->loop_count; i++)
         view->stride[box->loop_count - 1 - i] =
-            box->loops[i].step[side] * stride[box->loops[i].dim];
+            box->loops[i].step[side] * plain.stride[box->loops[i].dim];
 }
 
 /* The bytes that typically lie together in a box of a part, in a tensor with these strides. */
