@@ -66,9 +66,8 @@ typedef struct tsr_range {
  *               coordinate. They may be empty. */
 TSR_API tsr_placement tsr_shard_ranges(int count, const tsr_range *ranges);
 
-/** tsr_placement_is_shard() is true of every kind of Shard. */
 TSR_API bool tsr_placement_is_replicate(tsr_placement placement);
-TSR_API bool tsr_placement_is_shard(tsr_placement placement);
+TSR_API bool tsr_placement_is_shard(tsr_placement placement); /**< Of any kind. */
 TSR_API bool tsr_placement_is_partial(tsr_placement placement);
 
 TSR_API bool tsr_placement_equal(tsr_placement a, tsr_placement b);

@@ -17,7 +17,7 @@ BOXES = [[[(0, 5), (30, 40)]], [(5, 30), (0, 3)], [(4, 30), (3, 10)], [(0, 0)]]
 KINDS = [
     (
         Layout(SQUARE, WHOLE.shape, [Shard(0, cyclic=3), Shard(1, cyclic=1)]),
-        [(ROWS[ROWS // 3 % 2 == i], COLUMNS[j::2]) for i in (0, 1) for j in (0, 1)],
+        [(ROWS[i == ROWS // 3 % 2], COLUMNS[j::2]) for i in (0, 1) for j in (0, 1)],
     ),
     (
         Layout(LINE, WHOLE.shape, [Shard(0, zigzag=True)]),

@@ -92,7 +92,7 @@ static tsri_span slice(const tsri_span *span, int64_t from, int64_t to)
     if (from >= to)
         return (tsri_span){0};
     tsri_span part = {span_at(span, from), span_at(span, to - 1) + 1, .length = to - from};
-    if (part.end - part.begin > part.length) {
+    if (span->cycle && part.end - part.begin > part.length) {
         part.cycle = span->cycle;
         part.phase = phase_at(span, part.begin);
     }
@@ -159,13 +159,15 @@ typedef struct builder {
     int64_t length;
 } builder;
 
-static bool grow(builder *b)
+static inline bool has_room(builder *b)
 {
+    if (b->list && b->count < b->capacity)
+        return true;
     size_t capacity = TSRI_MAX(2 * b->capacity, TSRI_MAX(b->expected, 2));
     tsri_span *list = b->arena->failed ? NULL : tsri_arena_alloc(b->arena, capacity * sizeof *list);
     if (!list)
         return false;
-    if (b->count)
+    if (b->list)
         memcpy(list, b->list, b->count * sizeof *list);
     b->list = list;
     b->capacity = capacity;
@@ -180,7 +182,7 @@ static inline void append_interval(builder *b, int64_t begin, int64_t end)
     if (last && !last->cycle && last->end == begin) {
         last->end = end;
         last->length += end - begin;
-    } else if (b->count < b->capacity || grow(b)) {
+    } else if (has_room(b)) {
         b->list[b->count++] = (tsri_span){begin, end, end - begin, .position = b->length};
     }
     b->length += end - begin;
@@ -198,7 +200,7 @@ static void append(builder *b, tsri_span span)
             append(b, inner);
             at += inner.length;
         }
-    } else if (b->count < b->capacity || grow(b)) {
+    } else if (has_room(b)) {
         span.position = b->length;
         b->list[b->count++] = span;
         b->length += span.length;
@@ -484,17 +486,14 @@ tsri_spans tsri_spans_select(const tsri_spans *spans, const tsri_spans *position
     if (!spans->list && spans->count && spans->hull.begin == 0)
         return *positions;
     builder out = {arena, .expected = positions->count};
-    tsri_span room[2];
-    const tsri_span *span = spans_of(spans, &room[0]);
-    const tsri_span *wanted = spans_of(positions, &room[1]);
-    const tsri_span *ends[] = {span + spans->count, wanted + positions->count};
-    if (spans->list)
-        span = find_span(spans, positions->hull.begin, true);
-    while (span < ends[0] && wanted < ends[1]) {
-        int64_t end = TSRI_MIN(span->position + span->length, wanted->end);
-        pick_within(span, span->position, wanted, &out);
-        span += span->position + span->length == end;
-        wanted += wanted->end == end;
+    size_t i =
+        spans->list ? (size_t)(find_span(spans, positions->hull.begin, true) - spans->list) : 0;
+    for (size_t j = 0; i < spans->count && j < positions->count;) {
+        tsri_span span = tsri_spans_item(spans, i);
+        tsri_span wanted = tsri_spans_item(positions, j);
+        pick_within(&span, span.position, &wanted, &out);
+        i += span.position + span.length <= wanted.end;
+        j += wanted.end <= span.position + span.length;
     }
     return finish(&out);
 }

@@ -220,6 +220,10 @@ static const struct operator_case {
 } operators[] = {
     {"fused against ragged", "mk,kn->mn", "[5,8], [8,7]",
      "[{'shard': 1, 'sections': [5,3]}, 'S0'], ['S1', {'shard': 0, 'sizes': [1,5,2]}]", ""},
+    {"explicit ranges against cyclic", "mk,kn->mn", "[5,13], [13,7]",
+     "['Ranges([:,0:3+9:13],[:,2:9])', 'S0(zigzag)'], ['S1', 'S0(cyclic=2)']", ""},
+    {"flat against nested", "mk,kn->mn", "[3,7], [7,2]",
+     "{'placements': ['S1','S1'], 'split': 'flat'}, ['S0','S0']", ""},
     {"orders and split rules that differ", "mk,kn->mn", "[7,11], [11,5]",
      "{'placements': ['S1','S1'], 'order': [1,0], 'split': 'balanced'}, ['S0','S1']", ""},
     {"repeated blocks", "mk,kn->mn", "[3,4], [4,4]", "['S0', " REPEATED(1) "], [" REPEATED(1) "]",

@@ -194,7 +194,9 @@ class Formats(unittest.TestCase):
     def test_newer_version_is_refused_before_its_keys(self):
         for _, done in self.refusals('version": 3, "colour": 0'):
             self.assertNotEqual(done.returncode, 0)
-            self.assertRegex(done.stderr, r"rank_0.json:1: .*reads (version 1|versions 1 to 2), not 3")
+            self.assertRegex(
+                done.stderr, r"rank_0.json:1: .*reads (version 1|versions 1 to 2), not 3"
+            )
 
         self.out.write_text('{"version": 2, "topologies": []}')
         self.assertIn("not a tuning file of version 1", tessera("tune", "-o", self.out).stderr)
