@@ -8,7 +8,7 @@ tsri_cut tsri_layout_cut(const tsr_layout *layout, int axis)
 {
     const tsr_placement *rule =
         layout->flat_cuts ? &layout->flat_cuts[axis] : &layout->placements[axis];
-    if (rule->kind == TSR_SHARD_RANGES)
+    if (layout->ranges && layout->ranges->axis == axis)
         rule = &layout->ranges->placement;
     bool is_plain = !tsri_placement_is_fused_or_ragged(rule);
     return (tsri_cut){
@@ -64,7 +64,8 @@ static tsri_spans undivided(const tsri_tiling *tiling, int position, int dim)
 {
     if (!tiling->ranges || dim >= tiling->ndim)
         return tsri_spans_of(0, tiling->shape[dim]);
-    return tsri_ranges_held(tiling->ranges, tsri_axis_coordinate(tiling->axes, position))[dim];
+    int coordinate = position / tiling->axes[0].stride % tiling->axes[0].cut.parts;
+    return tsri_ranges_held(tiling->ranges, coordinate)[dim];
 }
 
 /* Takes out of a cell what `axis` repeats. */
