@@ -232,7 +232,7 @@ std::vector<Context> create_threads(int size, nb::handle given)
 
 void reshard(const Context &context, const nb::iterable &given, const nb::sequence &sources,
              const nb::sequence &targets, uintptr_t stream, size_t scratch_limit, bool reproducible,
-             bool native_reductions, bool check_once, bool in_place)
+             bool native_reductions, bool check_once, bool partial_on_zero, bool in_place)
 {
     Moves moves(given);
     const std::vector<tsr_move> &views = moves.views;
@@ -249,6 +249,7 @@ void reshard(const Context &context, const nb::iterable &given, const nb::sequen
     opts.native_reductions = native_reductions;
     opts.check_once = check_once;
     opts.in_place = in_place;
+    opts.partial_on_zero = partial_on_zero;
     auto body = [&] {
         tsr_context *handle = context->handle;
         if (status == TSR_OK)
@@ -360,7 +361,7 @@ void bind_contexts(nb::module_ &module)
         .def(
             "reshard", reshard, "moves"_a, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
             "scratch_limit"_a = 0, "reproducible"_a = false, "native_reductions"_a = false,
-            "check_once"_a = false, "in_place"_a = false,
+            "check_once"_a = false, "partial_on_zero"_a = false, "in_place"_a = false,
             "Collective over the meshes. Plans through a cache, checks that the ranks agree and "
             "runs. Takes a source and a target array for each move; None where a rank has none. "
             "With check_once, only a plan's first call waits for that check, and a bad array fails "

@@ -7,7 +7,8 @@ from tessera._records import Box, Cost, Options, Path, Traffic, Transport
 __version__: str
 NOTICE_BYTES: int
 
-_Split: TypeAlias = Literal["chunk", "balanced"]
+_Split: TypeAlias = Literal["chunk", "balanced", "flat"]
+_Range: TypeAlias = tuple[int, int]
 # Objects with __dlpack__, DLPack capsules or buffers; None where a rank has no array.
 _Arrays: TypeAlias = Sequence[object]
 # A name, or a dtype of PyTorch, NumPy or JAX.
@@ -54,23 +55,34 @@ class Shard(Placement):
         dim: int,
         *,
         split_factor: int = 1,
-        block: int = 1,
+        block: int | Sequence[int] = 1,
         repeat: bool = False,
         sections: Sequence[int] = (),
         sizes: Sequence[int] = (),
+        cyclic: int = 0,
+        zigzag: bool = False,
     ) -> None: ...
     @property
     def dim(self) -> int: ...
     @property
     def split_factor(self) -> int: ...
     @property
-    def block(self) -> int: ...
+    def block(self) -> int | tuple[int, ...]: ...
     @property
     def repeat(self) -> bool: ...
     @property
     def sections(self) -> tuple[int, ...]: ...
     @property
     def sizes(self) -> tuple[int, ...]: ...
+    @property
+    def cyclic(self) -> int: ...
+    @property
+    def zigzag(self) -> bool: ...
+
+class Ranges(Placement):
+    def __init__(self, ranges: Iterable[Iterable[_Range | Sequence[_Range] | None]]) -> None: ...
+    @property
+    def ranges(self) -> tuple[tuple[tuple[_Range, ...] | None, ...], ...]: ...
 
 class Partial(Placement):
     def __init__(self, op: str = "sum") -> None: ...
@@ -123,6 +135,7 @@ class Layout:
     def dims_mapping(self) -> tuple[tuple[int, ...], ...]: ...
     def local_shape(self, rank: int) -> tuple[int, ...]: ...
     def boxes(self, rank: int) -> tuple[Box, ...]: ...
+    def ranges(self, rank: int, dim: int) -> tuple[_Range, ...]: ...
 
 class Move:
     def __init__(
@@ -155,6 +168,7 @@ class Plan:
         ranks_per_node: int = 0,
         reproducible: bool = False,
         native_reductions: bool = False,
+        partial_on_zero: bool = False,
     ) -> None: ...
     @staticmethod
     def from_json(text: str) -> Plan: ...
@@ -191,6 +205,7 @@ class Context:
         reproducible: bool = False,
         native_reductions: bool = False,
         check_once: bool = False,
+        partial_on_zero: bool = False,
         in_place: bool = False,
     ) -> None: ...
     def decline(self, moves: Iterable[Move], reason: str) -> None: ...

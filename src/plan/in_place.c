@@ -18,6 +18,7 @@ typedef struct store_bounds {
     size_t element_bytes; /* 0 if the route has no such store. */
     int64_t length[TSR_MAX_DIMS];
     int64_t segments[TSR_MAX_DIMS];
+    int64_t covered[TSR_MAX_DIMS]; /* The length of those segments. */
 } store_bounds;
 
 /* What a route's windows are chosen from. */
@@ -57,8 +58,8 @@ static size_t list_edges(const survey *s, int dim, int64_t *edges)
             const tsri_spans *side = new_side(s, store, dim, position);
             for (size_t i = 0; side && i < side->count; i++, count += 2) {
                 if (edges) {
-                    edges[count] = tsri_spans_items(side)[i].begin;
-                    edges[count + 1] = tsri_spans_items(side)[i].end;
+                    edges[count] = tsri_spans_item(side, i).begin;
+                    edges[count + 1] = tsri_spans_item(side, i).end;
                 }
             }
         }
@@ -94,14 +95,20 @@ static size_t segment_of(const tsri_dim_windows *dim, int64_t index)
     return low;
 }
 
-static int64_t count_segments(const tsri_dim_windows *dim, const tsri_spans *side)
+/* A span with a cycle counts as its whole interval, since a window may fall within one block. */
+static void bound_side(const tsri_dim_windows *segments, const tsri_spans *side, int dim,
+                       store_bounds *most)
 {
     size_t count = 0;
+    int64_t covered = 0;
     for (size_t i = 0; i < side->count; i++) {
-        tsri_interval interval = tsri_spans_items(side)[i];
-        count += segment_of(dim, interval.end - 1) - segment_of(dim, interval.begin) + 1;
+        tsri_span span = tsri_spans_item(side, i);
+        count += segment_of(segments, span.end - 1) - segment_of(segments, span.begin) + 1;
+        covered += span.end - span.begin;
     }
-    return (int64_t)count;
+    most->length[dim] = TSRI_MAX(most->length[dim], side->length);
+    most->segments[dim] = TSRI_MAX(most->segments[dim], (int64_t)count);
+    most->covered[dim] = TSRI_MAX(most->covered[dim], covered);
 }
 
 static void bound_stores(survey *s, int dim, const tsri_dim_windows *segments)
@@ -110,9 +117,8 @@ static void bound_stores(survey *s, int dim, const tsri_dim_windows *segments)
         store_bounds *most = &s->stores[store];
         for (int position = 0; position < store_ranks(s, store); position++) {
             const tsri_spans *side = new_side(s, store, dim, position);
-            int64_t count = side ? count_segments(segments, side) : 0;
-            most->length[dim] = TSRI_MAX(most->length[dim], side ? side->length : 0);
-            most->segments[dim] = TSRI_MAX(most->segments[dim], count);
+            if (side)
+                bound_side(segments, side, dim, most);
         }
     }
 }
@@ -146,7 +152,7 @@ static uint64_t store_bytes(const survey *s, const tsri_in_place_route *r, tsri_
     for (int d = 0; d < s->ndim; d++) {
         int64_t count = r->dims[d].count;
         uint64_t each = (uint64_t)tsri_ceil_div(s->longest_segment[d], count);
-        uint64_t all = (uint64_t)(tsri_ceil_div(most->length[d], count) + most->segments[d] - 1);
+        uint64_t all = (uint64_t)(tsri_ceil_div(most->covered[d], count) + most->segments[d] - 1);
         uint64_t taken = TSRI_MIN(tsri_saturating_mul((uint64_t)most->segments[d], each), all);
         bytes = tsri_saturating_mul(bytes, TSRI_MIN(taken, (uint64_t)most->length[d]));
     }
@@ -244,8 +250,7 @@ static tsri_spans clip(const tsri_dim_windows *dim, int64_t index, const tsri_sp
 {
     size_t count;
     const tsri_interval *intervals = intervals_of(dim, index, side->hull, arena, &count);
-    tsri_spans all = tsri_spans_of(0, dim->edges[dim->segment_count]);
-    tsri_spans window = tsri_spans_select(&all, count, intervals, arena);
+    tsri_spans window = tsri_spans_of_intervals(count, intervals, arena);
     return tsri_spans_intersect(side, &window, arena);
 }
 

@@ -22,7 +22,7 @@ on_threads = unittest.skipIf(UNDER_MPI, "the launcher makes no difference to it"
 
 
 def known_cases():
-    text = "".join((DATA / name).read_text() for name in ("basic.jsonl", "fused.jsonl"))
+    text = "".join((DATA / f"{name}.jsonl").read_text() for name in ("basic", "fused", "dealt"))
     return [json.loads(line) for line in text.splitlines()]
 
 
@@ -62,7 +62,7 @@ class KnownValues(unittest.TestCase):
     def check(self, *flags):
         cases = known_cases()
         shards = target_shards(cases)
-        done = tessera("run", "-", "--json", *flags, stdin=cases)
+        done = tessera("run", "-", "--json", *flags, stdin=cases, ranks=6)
         self.assertEqual(done.returncode, 1, done.stderr)
         for case, line in zip(cases, results(done), strict=True):
             with self.subTest(case["name"]):

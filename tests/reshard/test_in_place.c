@@ -66,6 +66,8 @@ static const struct small_scratch {
     {"fused to columns", "[600, 700]", ON_4(FUSED), ON_4("S1"), TSR_F32},
     {"uneven all-to-all", "[601, 699]", ON_4("S0"), ON_4("S1"), TSR_F32},
     {"inner dimensions", "[2, 448, 448]", ON_4("S1"), ON_4("S2"), TSR_F32},
+    {"cyclic to cyclic", "[600, 700]", ON_4("S0(cyclic=2)"), ON_4("S0(cyclic=3)"), TSR_F32},
+    {"zigzag to plain", "[600, 700]", ON_4("S0(zigzag)"), ON_4("S0"), TSR_F32},
     {"two axes", "[600, 700]", "'mesh': [2, 2], 'placements': ['S0', 'P']",
      "'mesh': [2, 2], 'placements': ['S1', 'S0']", TSR_F32},
     {"fewer ranks", "[600, 700]", ON_4("S0"), "'mesh': [3], 'placements': ['S1']", TSR_F32},
