@@ -7,13 +7,6 @@
 #include "comm/shm/peers.h"
 #include "kernels/kernel.h"
 
-/* Where a peer finds one tensor in the sender's own buffers. */
-typedef struct tsri_remote_view {
-    uint64_t address; /* The device gives `address` and `key` their meaning. */
-    uint64_t key;
-    int64_t stride[TSR_MAX_DIMS];
-} tsri_remote_view;
-
 /* What a device needs in order to choose between exposing data and having it packed. */
 typedef struct tsri_send_source {
     const char *data; /* The first element of the local tensor. */

@@ -73,6 +73,7 @@ typedef struct tsri_recv_conn {
     char *data;            /* What is left of a packed chunk, or the tensor that is exposed. */
     size_t bytes;
     const tsri_remote_view *view;
+    const tsri_remote_view *next_view;
     uint32_t views_left;
     bool remote; /* `data` is an address in the peer's process. */
     tsri_pipeline pipeline;

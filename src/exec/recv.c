@@ -56,7 +56,8 @@ static tsr_status open_conn(tsri_recv_conn *conn, tsri_run *run)
     conn->views_left = slot->view_count;
     if (conn->rank < run->context->rank)
         run->tuner.chosen = slot->attaching;
-    conn->view = (const tsri_remote_view *)conn->data;
+    conn->view = &slot->first_view;
+    conn->next_view = (const tsri_remote_view *)conn->data;
     if (device->slot_data && !slot->view_count)
         conn->data = device->slot_data(device->self, peer, false, index, &conn->bytes);
     conn->bytes = slot->bytes;
@@ -257,7 +258,8 @@ static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, size_t bytes, boo
     run->traffic.recv_bytes += bytes;
     run->traffic.recv_parts += part_ended;
     if (conn->state == TSRI_RECV_EXPOSED) {
-        conn->view += part_ended;
+        if (part_ended)
+            conn->view = conn->next_view++;
         conn->views_left -= part_ended;
         if (conn->views_left)
             return TSR_OK;

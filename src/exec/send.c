@@ -100,7 +100,7 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
     tsri_remote_view view = {0};
     uint32_t views = 0;
     for (; (views + 1) * sizeof view <= capacity && exposes(conn, run, &view); views++) {
-        memcpy(payload + views * sizeof view, &view,
+        memcpy(views ? payload + (views - 1) * sizeof view : (char *)&slot->first_view, &view,
                offsetof(tsri_remote_view, stride) + cursor->part->ndim * sizeof(int64_t));
         count_sent(run, cursor, cursor->part->count);
         tsri_cursor_skip(cursor, cursor->part->count);

@@ -56,16 +56,25 @@ typedef struct tsri_segment {
     tsri_wait_list device_wait;
 } tsri_segment;
 
+/* Where a peer finds one tensor in the sender's own buffers. */
+typedef struct tsri_remote_view {
+    uint64_t address; /* The device gives `address` and `key` their meaning. */
+    uint64_t key;
+    int64_t stride[TSR_MAX_DIMS];
+} tsri_remote_view;
+
 typedef struct tsri_slot {
     /* The slots posted to the FIFO, this one included. */
     alignas(TSRI_LINE) atomic_uint_least64_t sequence;
-    uint32_t tag;
-    uint32_t bytes;      /* Of data; 0 if there are remote views. */
-    uint32_t view_count; /* The buffer holds this many tsri_remote_view. */
-    bool attaching;      /* The sender exposes private memory where it can. */
-    uint8_t buffer;
-    uint64_t fence; /* From the sender's device: see tsri_device.signal. */
     uint64_t lane;
+    uint32_t tag;
+    uint32_t bytes; /* Of data; 0 if there are remote views. */
+    uint32_t view_count;
+    bool attaching; /* The sender exposes private memory where it can. */
+    uint8_t buffer;
+    /* The buffer has the others. That of a matrix comes in one cache line with `sequence`. */
+    tsri_remote_view first_view;
+    uint64_t fence; /* From the sender's device: see tsri_device.signal. */
 } tsri_slot;
 
 typedef struct tsri_fifo {
@@ -92,8 +101,9 @@ typedef struct tsri_mailbox {
     uint8_t
         spares[TSRI_SLOTS]; /* The buffers that this rank may fill, least recently used first. */
     uint8_t spare_count;
-    uint8_t open_buffer; /* The one being read. */
-    uint64_t lane;       /* The one that last took the outbound FIFO. */
+    uint8_t reserved_buffer; /* The one being filled. */
+    uint8_t open_buffer;     /* The one being read. */
+    uint64_t lane;           /* The one that last took the outbound FIFO. */
 } tsri_mailbox;
 
 typedef struct tsri_peer {
@@ -153,10 +163,9 @@ static inline tsri_slot *tsri_mailbox_reserve(tsri_mailbox *mailbox, char **payl
     if (!tsri_mailbox_has_spare(mailbox))
         return NULL;
     tsri_slot *slot = &mailbox->outbound->slots[mailbox->posted % TSRI_SLOTS];
-    uint8_t buffer = mailbox->spares[--mailbox->spare_count];
-    slot->buffer = buffer;
-    slot->lane = mailbox->lane;
-    *payload = tsri_mailbox_buffer(mailbox, buffer);
+    /* The slot is written only when its data is ready, since the reader is polling its line. */
+    mailbox->reserved_buffer = mailbox->spares[--mailbox->spare_count];
+    *payload = tsri_mailbox_buffer(mailbox, mailbox->reserved_buffer);
     return slot;
 }
 
@@ -181,6 +190,8 @@ void tsri_sleep(atomic_uint *asleep, int64_t ns);
  * looks again after setting `asleep`, or it is woken. */
 static inline void tsri_peer_post(tsri_peer *peer, tsri_mailbox *mailbox, tsri_slot *slot)
 {
+    slot->buffer = mailbox->reserved_buffer;
+    slot->lane = mailbox->lane;
     atomic_store(&slot->sequence, ++mailbox->posted);
     if (atomic_load(&peer->segment->asleep))
         tsri_wake(&peer->segment->asleep);
