@@ -15,8 +15,7 @@
  *   transfer waits for these, and a coalesced batch until it is first in all its lanes.
  *
  * No queue waits for another, and ranks may differ in how they interleave them. Every call that
- * waits or tests advances them all. One limit: while six lanes of sets have unread data from one
- * rank to another in shared memory, a seventh waits to send there.
+ * waits or tests advances them all.
  *
  * A context belongs to the process that made it. In a child of fork(), destroying it or its
  * executors and freeing its buffers do nothing, and calls that would use it give TSR_ERR_INVALID.

@@ -32,9 +32,11 @@ typedef struct exchange {
 
 static tsr_status advance_by_mailbox(message *m, tsri_peer *peer, uint64_t lane, bool *progressed)
 {
-    tsri_mailbox *mailbox = lane == TSRI_NO_LANE ? &peer->ordered
-                            : m->outbound        ? tsri_peer_lane_outbox(peer, lane)
-                                                 : tsri_peer_lane_inbox(peer, lane);
+    tsri_mailbox *mailbox = &peer->ordered;
+    if (lane != TSRI_NO_LANE && m->outbound)
+        mailbox = tsri_peer_lane_outbox(peer, lane);
+    else if (lane != TSRI_NO_LANE)
+        TSRI_TRY(tsri_peer_lane_inbox(peer, lane, &mailbox));
     if (!mailbox)
         return TSR_OK;
     size_t bytes = TSRI_MIN(m->bytes - m->moved, mailbox->slot_bytes);

@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "comm/context.h"
+#include "comm/shm/backlog.h"
 
 static tsr_status open_mailboxes(tsr_context *context)
 {
@@ -60,6 +61,8 @@ void tsri_lanes_finish(tsr_context *context)
             tsri_reduction_job_free(group->lane->reduction);
         free(group->lane);
     }
+    for (int i = 0; context->lane_mailboxes && i < context->peer_count; i++)
+        tsri_backlogs_finish(&context->peers[i]);
     tsri_inbox_finish(&context->inbox);
     free(context->transfer_lanes);
     free(context->lane_mailboxes);

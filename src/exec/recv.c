@@ -39,8 +39,9 @@ static tsr_status open_conn(tsri_recv_conn *conn, tsri_run *run)
     tsri_peer *peer = conn->peer;
     if (!peer)
         return open_message(conn, run);
-    conn->mailbox =
-        run->lane == TSRI_NO_LANE ? &peer->ordered : tsri_peer_lane_inbox(peer, run->lane);
+    conn->mailbox = &peer->ordered;
+    if (run->lane != TSRI_NO_LANE)
+        TSRI_TRY(tsri_peer_lane_inbox(peer, run->lane, &conn->mailbox));
     const tsri_slot *slot = conn->mailbox ? tsri_mailbox_peek(conn->mailbox, &conn->data) : NULL;
     if (!slot)
         return TSR_OK;

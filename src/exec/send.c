@@ -58,7 +58,7 @@ static tsr_status fill_chunk(tsri_pipeline *pipeline, tsri_run *run)
 static bool exposes(const tsri_send_conn *conn, const tsri_run *run, tsri_remote_view *view)
 {
     const tsri_part *part = conn->pipeline.cursor.part;
-    if (!part || conn->pipeline.cursor.done)
+    if (!part || conn->pipeline.cursor.done || conn->mailbox->is_overflow)
         return false;
     const tsri_view *tensor = &tsri_run_source(run, &conn->pipeline.cursor)->view;
     int outer;
@@ -105,17 +105,16 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
 }
 
 /* A lane gets another mailbox only once all its slots have been released. */
-static bool find_mailbox(tsri_send_conn *conn, const tsri_run *run)
+static void find_mailbox(tsri_send_conn *conn, const tsri_run *run)
 {
     tsri_mailbox *mailbox = run->lane == TSRI_NO_LANE
                                 ? &conn->peer->ordered
                                 : tsri_peer_lane_outbox(conn->peer, run->lane);
-    if (mailbox && mailbox != conn->mailbox) {
+    if (mailbox != conn->mailbox) {
         conn->mailbox = mailbox;
         conn->settled = mailbox->posted;
         conn->to_settle = 0;
     }
-    return mailbox != NULL;
 }
 
 tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
@@ -124,8 +123,7 @@ tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
         return TSR_OK;
     char *payload = NULL;
     if (conn->peer) {
-        if (!find_mailbox(conn, run))
-            return TSR_OK;
+        find_mailbox(conn, run);
         /* A device must first have awaited the slot's last reader. */
         if (run->device->await && conn->mailbox->posted - conn->settled == TSRI_SLOTS)
             return TSR_OK;

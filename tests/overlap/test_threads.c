@@ -83,6 +83,74 @@ static void more_lanes_than_mailboxes_take_turns(void **state)
     assert_ok(tsr_launch_threads(LANES + 2, &plain, crowd_the_mailboxes, NULL));
 }
 
+enum {
+    MANY_LANES = 16,
+    LONG = 20000 /* More elements than a mailbox holds. */
+};
+
+/* Lane i has ranks 0 to 2, and those after them that the bits of i name. Returns the ranks' sum. */
+static int32_t start_reduction(tsr_context *context, int lane, int32_t **values,
+                               tsr_request **request)
+{
+    int rank = tsr_context_rank(context);
+    int ranks[7];
+    int count = 0;
+    int32_t sum = 0;
+    for (int r = 0; r < 7; r++)
+        if (r < 3 || lane >> (r - 3) & 1)
+            sum += ranks[count++] = r;
+    *values = NULL;
+    *request = NULL;
+    if (rank >= 3 && !(lane >> (rank - 3) & 1))
+        return 0;
+    *values = new_ramp(LONG, rank);
+    require_ok(tsr_all_reduce(group_of(context, count, ranks), *values, *values, LONG, TSR_I32,
+                              TSR_SUM, STARTING(request)));
+    return sum;
+}
+
+static void finish_reduction(int lane, int32_t *values, tsr_request *request, int32_t sum)
+{
+    require_ok(tsr_request_wait(request));
+    require(!values || is_ramp(values, LONG, sum, 3 + __builtin_popcount((unsigned)lane)));
+    free(values);
+}
+
+/* Ranks 0 and 2 start all lanes in opposite orders before rank 1 starts any, so it has the terms of
+ * different lanes from each. If `*one_by_one`, it also waits for each before it starts the next.
+ * The second round has no votes. */
+static tsr_status reduce_in_many_lanes(tsr_context *context, void *one_by_one)
+{
+    int rank = tsr_context_rank(context);
+    bool waits = rank == 1 && *(bool *)one_by_one;
+    for (int round = 0; round < 2; round++) {
+        int32_t *values[MANY_LANES];
+        int32_t sums[MANY_LANES];
+        tsr_request *requests[MANY_LANES];
+        if (rank == 1)
+            require_ok(tsr_context_barrier(context));
+        for (int turn = 0; turn < MANY_LANES; turn++) {
+            int i = rank == 0 ? turn : MANY_LANES - 1 - turn;
+            sums[i] = start_reduction(context, i, &values[i], &requests[i]);
+            if (waits)
+                finish_reduction(i, values[i], requests[i], sums[i]);
+        }
+        if (rank != 1)
+            require_ok(tsr_context_barrier(context));
+        for (int i = 0; !waits && i < MANY_LANES; i++)
+            finish_reduction(i, values[i], requests[i], sums[i]);
+        require_ok(tsr_context_barrier(context));
+    }
+    return TSR_OK;
+}
+
+static void no_lane_waits_for_the_mailbox_of_another(void **state)
+{
+    (void)state;
+    assert_ok(tsr_launch_threads(7, &plain, reduce_in_many_lanes, &(bool){false}));
+    assert_ok(tsr_launch_threads(7, &plain, reduce_in_many_lanes, &(bool){true}));
+}
+
 static tsr_status run_short_of_tags(tsr_context *context, void *unused)
 {
     (void)unused;
@@ -122,6 +190,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(many_ranks_vote_in_a_lane),
         cmocka_unit_test(more_lanes_than_mailboxes_take_turns),
+        cmocka_unit_test(no_lane_waits_for_the_mailbox_of_another),
         cmocka_unit_test(a_lane_takes_only_a_tag_that_is_free_on_all_ranks)};
     return failures + cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/integer.h"
+#include "comm/shm/backlog.h"
 #include "comm/shm/process.h"
 
 static size_t fifo_bytes(size_t slot_bytes)
@@ -65,6 +66,11 @@ static tsr_status map_lane_fifos(tsri_peer *peer, int peer_count)
     return TSR_OK;
 }
 
+static tsri_mailbox *overflow_of(const tsri_peer *peer)
+{
+    return &peer->lanes[TSRI_LANE_MAILBOXES - 1];
+}
+
 tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, tsri_mailbox *ends)
 {
     size_t own = 0;
@@ -81,40 +87,75 @@ tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, t
                 new_mailbox(peers[own].lane_fifos + (i * TSRI_LANE_MAILBOXES + lane) * bytes,
                             peers[i].lane_fifos + (own * TSRI_LANE_MAILBOXES + lane) * bytes,
                             slot_bytes, own > i);
+        overflow_of(&peers[i])->is_overflow = true;
     }
     return TSR_OK;
+}
+
+static bool has_slot_out(tsri_mailbox *mailbox, uint64_t lane)
+{
+    if (mailbox->reclaimed < mailbox->posted)
+        tsri_mailbox_reclaim(mailbox);
+    for (uint64_t i = mailbox->reclaimed; i < mailbox->posted; i++)
+        if (mailbox->outbound->slots[i % TSRI_SLOTS].lane == lane)
+            return true;
+    return false;
+}
+
+/* A lane leaves the overflow mailbox only once its slots there are in the reader's backlog, which
+ * is read first. So they stay in order. */
+static tsri_mailbox *choose_outbox(tsri_peer *peer, uint64_t lane)
+{
+    tsri_mailbox *overflow = overflow_of(peer);
+    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < overflow; mailbox++)
+        if (mailbox->lane == lane)
+            return mailbox;
+    if (has_slot_out(overflow, lane))
+        return overflow;
+    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < overflow; mailbox++) {
+        tsri_mailbox_reclaim(mailbox);
+        if (mailbox->reclaimed == mailbox->posted)
+            return mailbox;
+    }
+    return overflow;
 }
 
 tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane)
 {
     if (lane == TSRI_TRANSFER_LANE)
         return peer->lanes;
-    const tsri_mailbox *end = peer->lanes + TSRI_LANE_MAILBOXES;
-    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < end; mailbox++)
-        if (mailbox->lane == lane)
-            return mailbox;
-    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < end; mailbox++) {
-        tsri_mailbox_reclaim(mailbox);
-        if (mailbox->reclaimed == mailbox->posted) {
-            mailbox->lane = lane;
-            return mailbox;
-        }
-    }
-    return NULL;
+    tsri_mailbox *mailbox = choose_outbox(peer, lane);
+    mailbox->lane = lane;
+    return mailbox;
 }
 
-tsri_mailbox *tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane)
+static tsri_mailbox *find_inbox(tsri_peer *peer, uint64_t lane)
 {
-    if (lane == TSRI_TRANSFER_LANE)
-        return peer->lanes;
-    const tsri_mailbox *end = peer->lanes + TSRI_LANE_MAILBOXES;
-    for (tsri_mailbox *mailbox = peer->lanes + 1; mailbox < end; mailbox++) {
+    tsri_mailbox *copy = tsri_backlog_first(peer, lane);
+    for (tsri_mailbox *mailbox = peer->lanes + 1; !copy && mailbox < overflow_of(peer); mailbox++) {
         char *payload;
         const tsri_slot *slot = tsri_mailbox_peek(mailbox, &payload);
         if (slot && slot->lane == lane)
             return mailbox;
     }
-    return NULL;
+    return copy;
+}
+
+/* The overflow mailbox is emptied only for a lane that has nothing else to read, which keeps the
+ * backlogs short. */
+tsr_status tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane, tsri_mailbox **out)
+{
+    *out = lane == TSRI_TRANSFER_LANE ? peer->lanes : find_inbox(peer, lane);
+    for (int i = 0; !*out && i < TSRI_SLOTS; i++) {
+        char *payload;
+        const tsri_slot *slot = tsri_mailbox_peek(overflow_of(peer), &payload);
+        if (!slot)
+            break;
+        TSRI_TRY(tsri_backlog_add(peer, slot, payload));
+        tsri_peer_release(peer, overflow_of(peer));
+        *out = tsri_backlog_first(peer, lane);
+    }
+    return TSR_OK;
 }
 
 void tsri_mailbox_reclaim(tsri_mailbox *mailbox)
@@ -154,6 +195,10 @@ __attribute__((cold, noinline)) static void follow_heap(tsri_peer *peer)
 
 void tsri_peer_release(tsri_peer *peer, tsri_mailbox *mailbox)
 {
+    if (mailbox->is_copy) {
+        tsri_backlog_drop_first(peer, mailbox->lane);
+        return;
+    }
     mailbox->inbound->swapped[mailbox->taken % TSRI_SLOTS] = swap_buffer(mailbox);
     if (atomic_load(&peer->segment->heap_bytes) != peer->heap_seen)
         follow_heap(peer);

@@ -5,8 +5,11 @@
  * where in the sender's own memory the reader may read until it releases the slot.
  *
  * A mailbox is one FIFO each way. Two peers have one for their ordered jobs, one for their
- * transfers, and a few that the lanes of groups take as they need them. The slots that are out in a
- * FIFO are all of one lane, and those of a lane are all in one FIFO.
+ * transfers, and a few that the lanes of groups take as they need them. The slots that are out in
+ * such a FIFO are all of one lane, and those of a lane are all in one FIFO.
+ *
+ * Lanes that find none free share the overflow mailbox. Its slots hold data and never remote views,
+ * so the reader can copy them to a backlog and release them. Thus no lane waits for another.
  *
  * The two ranks share their slot buffers. A reader keeps the buffer that it has just emptied, and
  * gives its least recently used one in exchange. Its next message then goes into cache lines that
@@ -24,7 +27,7 @@
 enum {
     TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOTS,
-    TSRI_LANE_MAILBOXES = 7, /* Between two peers. */
+    TSRI_LANE_MAILBOXES = 7, /* Between two peers. The last is the overflow mailbox. */
     TSRI_LEAST_SLOT_BYTES = 512,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
     TSRI_GRANULE = 64 << 10 /* A multiple of any page size. */
@@ -93,13 +96,16 @@ typedef struct tsri_mailbox {
         spares[TSRI_SLOTS]; /* The buffers that this rank may fill, least recently used first. */
     uint8_t spare_count;
     uint8_t open_buffer; /* The one being read. */
-    uint64_t lane;       /* The one that last took the outbound FIFO. */
+    bool is_overflow;
+    bool is_copy;  /* It is in a backlog, and has one inbound slot. */
+    uint64_t lane; /* The one that last took the outbound FIFO. */
 } tsri_mailbox;
 
 typedef struct tsri_peer {
     tsri_segment *segment;
     tsri_mailbox ordered;
     tsri_mailbox *lanes; /* That of transfers, then the groups'; NULL until a lane is opened. */
+    struct tsri_backlog *backlogs;
     /* The peer's FIFOs for those. A process's are mapped in full only then. */
     char *lane_fifos;
     size_t lane_fifos_mapped;
@@ -125,11 +131,12 @@ void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int pe
  * each peer. It may be repeated after a failure. */
 tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, tsri_mailbox *ends);
 
-/* The mailbox in which a lane sends next; NULL while other lanes have them all. */
+/* The mailbox in which a lane sends next. */
 tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane);
 
-/* The mailbox in which a lane's next slot will come, or for a group has come; else NULL. */
-tsri_mailbox *tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane);
+/* Gives the mailbox in which a lane's next slot will come, or for a group has come; else NULL. It
+ * must be asked for again after that slot is released. */
+tsr_status tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane, tsri_mailbox **out);
 
 static inline char *tsri_mailbox_buffer(const tsri_mailbox *mailbox, unsigned buffer)
 {
