@@ -10,6 +10,9 @@
 /* What a signal's handler raised in the main thread's wait, until that call raises it. */
 static thread_local PyObject *interruption;
 
+/* The connection that this thread is aborting. */
+static thread_local const Connection *aborting;
+
 Connection::~Connection()
 {
     sweep();
@@ -17,9 +20,15 @@ Connection::~Connection()
     tsr_context_destroy(handle);
 }
 
+/* Whether the library may be in the middle of a change, further up this thread's stack. */
+bool Connection::is_in_callback() const
+{
+    return user_ == std::this_thread::get_id() || aborting == this || on_progress_thread();
+}
+
 tsr_status Connection::admit()
 {
-    if (user_ == std::this_thread::get_id() || on_progress_thread())
+    if (is_in_callback())
         return tsr_fail(TSR_ERR_INVALID, "a context cannot be used by its own transport");
     /* The library refuses a forked child, but a mutex that was held at the fork never opens. */
     if (mutex_.try_lock())
@@ -69,8 +78,15 @@ void Connection::conclude(tsr_status status, bool peer_lost, Arrays *borrowed)
         raise_error(error);
 }
 
-void Connection::raise_deferred()
+void Connection::abort(const std::string &reason)
 {
+    {
+        WithoutGil unlocked;
+        const Connection *outer = std::exchange(aborting, this);
+        tsr_context_abort(handle, reason.c_str());
+        aborting = outer;
+    }
+    sweep();
     if (transport.deferred)
         raise_error(nb::object(std::move(transport.deferred)));
 }
@@ -83,8 +99,7 @@ void Connection::discard(Garbage garbage)
 
 void Connection::sweep()
 {
-    while (!garbage_.empty() && user_ != std::this_thread::get_id() && !on_progress_thread() &&
-           mutex_.try_lock()) {
+    while (!garbage_.empty() && !is_in_callback() && mutex_.try_lock()) {
         Garbage garbage = std::move(garbage_.back());
         garbage_.pop_back();
         {
@@ -298,14 +313,9 @@ void barrier(const Context &context)
     context->call([&] { return tsr_context_barrier(context->handle); });
 }
 
-/* It does not wait its turn, since the call in progress may be the wait that it is to end. */
 void abort_context(const Context &context, const std::string &reason)
 {
-    {
-        WithoutGil unlocked;
-        tsr_context_abort(context->handle, reason.c_str());
-    }
-    context->raise_deferred();
+    context->abort(reason);
 }
 
 void dump_trace(const Context &context, nb::handle directory)

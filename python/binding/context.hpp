@@ -46,8 +46,9 @@ class Connection
      * one that the call is waiting for, so this never waits for the context. */
     void discard(Garbage garbage);
 
-    /* Raises what the transport raised while it sent a notice, if anything. */
-    void raise_deferred();
+    /* It does not wait its turn, since the call in progress may be the wait that it is to end.
+     * Raises what the transport raised while it sent a notice, if anything. */
+    void abort(const std::string &reason);
 
     tsr_status check_device(const Arrays &arrays) const;
 
@@ -57,6 +58,7 @@ class Connection
     bool has_progress_thread = false;
 
   private:
+    bool is_in_callback() const;
     tsr_status admit();
     bool has_failed_over_transport() const;
     void conclude(tsr_status status, bool peer_lost, Arrays *borrowed);

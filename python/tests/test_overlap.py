@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tessera
 from tessera import Context, Executor, Options, Plan
-from test_transport import Mail, in_parallel
+from test_transport import Mail, MailWithNotices, in_parallel
 from transpose import MOVE, ROWS, WHOLE, blank, part
 
 with_and_without_thread = pytest.mark.parametrize("thread", [False, True])
@@ -113,6 +113,24 @@ def test_abort_ends_the_wait_of_another_thread(over_mail, thread):
     threading.Timer(0.1, contexts[0].abort, ["enough"]).start()
     with pytest.raises(tessera.PeerError, match="enough"):
         contexts[0].barrier()
+
+
+def test_a_transport_cannot_reenter_the_context_that_is_being_aborted():
+    def send_notice(peer, notice):
+        executors.clear()  # Its run is in flight, and must outlast the abort.
+        with pytest.raises(tessera.Error, match="cannot be used by its own transport"):
+            contexts[0].barrier()
+        told.append(peer)
+
+    told = []
+    queues = defaultdict(deque)
+    mails = [MailWithNotices(rank, queues) for rank in range(2)]
+    contexts = in_parallel(lambda mail: Context(mail, Options(peer_memory=False)), mails)
+    executors = list(prepare(contexts))
+    start(contexts[0], executors[0])
+    mails[0].send_notice = send_notice
+    contexts[0].abort("enough")
+    assert told == [1]
 
 
 @with_and_without_thread
