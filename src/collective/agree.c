@@ -9,7 +9,7 @@ enum {
     BUCKETS = TSRI_CONTROL_RECORD_BYTES / sizeof(uint64_t)
 };
 
-/* Some consecutive blocks of a batch. Blocks are numbered by request, then sender, then receiver.
+/* Some consecutive blocks of a batch. Blocks are numbered by call, then sender, then receiver.
  */
 typedef struct block_range {
     uint64_t first;
@@ -32,10 +32,10 @@ static void sum_blocks(const tsr_group *group, block_range range, uint64_t *sums
     const tsri_call_key *key = &group->calls.key;
     uint64_t size = (uint64_t)group->size;
     uint64_t own = (uint64_t)group->rank;
-    for (size_t i = 0; i < key->request_count; i++) {
-        if (!tsri_request_is_ragged(&key->requests[i]) || key->requests[i].dynamic)
+    for (size_t i = 0; i < key->noted_count; i++) {
+        if (!tsri_noted_is_ragged(&key->noted[i]) || key->noted[i].dynamic)
             continue;
-        const int64_t *counts = key->counts + key->requests[i].first_count;
+        const int64_t *counts = key->counts + key->noted[i].first_count;
         for (uint64_t peer = 0; peer < size; peer++) {
             add_block(range, (i * size + own) * size + peer, counts[peer], true, sums);
             add_block(range, (i * size + peer) * size + own, counts[size + peer], false, sums);
@@ -62,7 +62,7 @@ static tsr_status find_wrong_block(const tsri_control *voters, const tsr_group *
                                    uint64_t *block)
 {
     uint64_t size = (uint64_t)group->size;
-    block_range range = {0, group->calls.key.request_count * size * size, BUCKETS};
+    block_range range = {0, group->calls.key.noted_count * size * size, BUCKETS};
     while (range.bucket_length > 1) {
         uint64_t sums[BUCKETS] = {0};
         range.bucket_length = (range.bucket_length + BUCKETS - 1) / BUCKETS;
@@ -82,16 +82,16 @@ static tsr_status explain_counts(const tsri_control *voters, const tsr_group *gr
     TSRI_TRY(find_wrong_block(voters, group, &block));
     const tsri_call_key *key = &group->calls.key;
     uint64_t size = (uint64_t)group->size;
-    size_t request = block / size / size;
+    size_t batch_index = block / size / size;
     int from = (int)(block / size % size);
     int to = (int)(block % size);
-    const int64_t *counts = key->counts + key->requests[request].first_count;
+    const int64_t *counts = key->counts + key->noted[batch_index].first_count;
     int64_t sent = counts[to];
     int64_t expected = counts[group->size + from];
     TSRI_TRY(tsri_control_broadcast(voters, group->ranks[from], &sent, sizeof sent));
     TSRI_TRY(tsri_control_broadcast(voters, group->ranks[to], &expected, sizeof expected));
-    tsri_count_fault fault = {TSRI_WRONG_COUNT, from, to, request, sent, expected};
-    return tsri_explain_count_fault(group, compiled->description, key->request_count, &fault);
+    tsri_count_fault fault = {TSRI_WRONG_COUNT, from, to, batch_index, sent, expected};
+    return tsri_explain_count_fault(group, compiled->description, key->noted_count, &fault);
 }
 
 static tsr_status explain_mismatch(const tsri_control *voters, const tsri_ballot *ballot,
@@ -112,7 +112,7 @@ tsr_status tsri_agree_on_calls(const tsr_group *group, const tsri_compiled *comp
     const tsri_call_key *key = &group->calls.key;
     tsri_control voters =
         tsri_control_over(group->context, group->registered,
-                          compiled ? compiled->description : tsri_request_name(key->requests));
+                          compiled ? compiled->description : tsri_noted_name(key->noted));
     tsri_ballot ballot = {.topic = TSRI_TOPIC_COLLECTIVE,
                           .hash = compiled ? compiled->signature ^ compiled->choices : 0};
     ballot.sum = tsri_block_sum(group);

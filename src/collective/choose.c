@@ -111,10 +111,10 @@ static bool is_meant_for_another(const tsri_coll_state *state, tsr_collective co
 }
 
 tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
-                                 const tsri_request *request, const tsri_algorithm_entry **out)
+                                 const tsri_noted_call *noted, const tsri_algorithm_entry **out)
 {
-    const choice c = {group, call, request->native_reductions};
-    const tsri_algorithm_entry *named = request->entry;
+    const choice c = {group, call, noted->native_reductions};
+    const tsri_algorithm_entry *named = noted->entry;
     const tsri_coll_state *state = group->state;
     const char *selected =
         !named && state->selector ? state->selector(state->selector_user, call) : NULL;

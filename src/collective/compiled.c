@@ -15,7 +15,7 @@ void tsri_compiled_destroy(tsri_cache_entry *cached)
         return;
     tsri_run_destroy(cached->run);
     tsri_dynamic_destroy(compiled->dynamic);
-    free(compiled->key.requests);
+    free(compiled->key.noted);
     free(compiled->key.counts);
     free(compiled->entries);
     free(compiled);
@@ -31,14 +31,14 @@ static uint64_t hash_algorithm(uint64_t hash, const tsri_algorithm_entry *entry)
 uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *key)
 {
     uint64_t hash = group->hash;
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
+    for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++) {
         const int64_t fields[] = {r->count,    r->kind,         r->dtype,
                                   r->op,       r->memory,       r->uneven,
                                   r->peer,     r->reproducible, r->native_reductions,
                                   r->discovers};
         for (size_t i = 0; i < TSRI_COUNT(fields); i++)
             hash = tsri_hash(hash, (uint64_t)fields[i]);
-        for (int i = 0; r->uneven && !tsri_request_is_ragged(r) && i < group->size; i++)
+        for (int i = 0; r->uneven && !tsri_noted_is_ragged(r) && i < group->size; i++)
             hash = tsri_hash(hash, (uint64_t)key->counts[r->first_count + (size_t)i]);
         hash = hash_algorithm(hash, r->entry);
     }
@@ -48,7 +48,7 @@ uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *ke
 /* As in "all_reduce (sum of 1024 f32, by ring)". */
 static void describe(tsri_compiled *compiled)
 {
-    const tsri_request *r = compiled->key.requests;
+    const tsri_noted_call *r = compiled->key.noted;
     char count[24] = "uneven";
     char detail[64] = "";
     char more[32] = "";
@@ -64,10 +64,10 @@ static void describe(tsri_compiled *compiled)
     if (compiled->entries[0])
         (void)snprintf(detail + length, sizeof detail - (size_t)length, ", by %s",
                        compiled->entries[0]->algorithm.name);
-    if (compiled->key.request_count > 1)
-        (void)snprintf(more, sizeof more, " and %zu more", compiled->key.request_count - 1);
+    if (compiled->key.noted_count > 1)
+        (void)snprintf(more, sizeof more, " and %zu more", compiled->key.noted_count - 1);
     if (snprintf(compiled->description, sizeof compiled->description, "%s (%s%s%s %s%s)%s",
-                 tsri_request_name(r), reduces ? tsr_op_name(r->op) : "", reduces ? " of " : "",
+                 tsri_noted_name(r), reduces ? tsr_op_name(r->op) : "", reduces ? " of " : "",
                  count, tsr_dtype_name(r->dtype), detail, more) < 0)
         compiled->description[0] = 0;
 }
@@ -75,10 +75,10 @@ static void describe(tsri_compiled *compiled)
 static tsr_status choose_algorithms(const tsr_group *group, tsri_compiled *compiled)
 {
     const tsri_call_key *key = &compiled->key;
-    for (size_t i = 0; i < key->request_count && !tsri_request_is_transfer(key->requests); i++) {
+    for (size_t i = 0; i < key->noted_count && !tsri_noted_is_transfer(key->noted); i++) {
         tsr_call call;
-        TSRI_TRY(tsri_request_call(group, &key->requests[i], key->counts, &call));
-        TSRI_TRY(tsri_algorithm_choose(group, &call, &key->requests[i], &compiled->entries[i]));
+        TSRI_TRY(tsri_noted_to_call(group, &key->noted[i], key->counts, &call));
+        TSRI_TRY(tsri_algorithm_choose(group, &call, &key->noted[i], &compiled->entries[i]));
         compiled->choices = hash_algorithm(compiled->choices, compiled->entries[i]);
     }
     return TSR_OK;
@@ -92,7 +92,7 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
     tsri_actions actions = {0};
     /* A transfer's two ends may differ in whether their group has a communicator yet. */
     tsri_group *send_group =
-        group->has_native && !tsri_request_is_transfer(key->requests) ? group->registered : NULL;
+        group->has_native && !tsri_noted_is_transfer(key->noted) ? group->registered : NULL;
     tsri_builder_init(&builder, schedule, group->context->rank, group->context->size);
     if (compiled->dynamic)
         tsri_add_dynamic_stage(&builder, compiled->dynamic, send_group);
@@ -103,7 +103,7 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
         tsri_add_action_stage(&builder, &actions, send_group);
     free(actions.items);
     (void)tsri_arena_finish(&actions.arena);
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+    for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++)
         schedule->written_bytes += (uint64_t)r->lengths[TSR_AREA_OUTPUT] * tsr_dtype_size(r->dtype);
     tsr_status status = tsri_builder_finish(&builder);
     if (status != TSR_OK)
@@ -117,9 +117,9 @@ static tsr_status build_schedule(const tsr_group *group, const tsri_compiled *co
  */
 static tsr_status choose_lane(const tsr_group *group, const tsri_call_key *key, tsri_run_spec *spec)
 {
-    if (key->requests->memory != TSR_MEMORY_HOST)
+    if (key->noted->memory != TSR_MEMORY_HOST)
         return TSR_OK;
-    if (!tsri_request_is_transfer(key->requests))
+    if (!tsri_noted_is_transfer(key->noted))
         return key->independent
                    ? tsri_group_lane_open(group->context, group->registered, &spec->lane)
                    : TSR_OK;
@@ -133,18 +133,17 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
 {
     const tsri_call_key *key = &group->calls.key;
     compiled->key = *key;
-    compiled->key.requests =
-        tsri_duplicate(key->requests, key->request_count, sizeof *key->requests);
+    compiled->key.noted = tsri_duplicate(key->noted, key->noted_count, sizeof *key->noted);
     compiled->key.counts = tsri_duplicate(key->counts, key->count_count, sizeof(int64_t));
-    compiled->entries = tsri_calloc(key->request_count, sizeof(tsri_algorithm_entry *));
-    if (!compiled->key.requests || !compiled->key.counts || !compiled->entries)
+    compiled->entries = tsri_calloc(key->noted_count, sizeof(tsri_algorithm_entry *));
+    if (!compiled->key.noted || !compiled->key.counts || !compiled->entries)
         return TSR_ERR_NOMEM;
     compiled->signature = tsri_call_key_signature(group, key);
     TSRI_TRY(choose_algorithms(group, compiled));
     describe(compiled);
     TSRI_TRY(tsri_dynamic_create(group, compiled));
 
-    tsri_run_spec spec = {.device = &group->context->devices[key->requests->memory],
+    tsri_run_spec spec = {.device = &group->context->devices[key->noted->memory],
                           .group = group->registered,
                           .name = compiled->description,
                           .staging_budget = UINT64_MAX,
@@ -163,19 +162,19 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
 static uint64_t quick_hash(const tsri_call_key *key)
 {
     uint64_t hash = 0;
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+    for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++)
         hash =
             hash * 1000003 + (uint64_t)(r->lengths[0] * 31 + r->lengths[1]) * 8 + (uint64_t)r->kind;
     return hash;
 }
 
-/* The keys have the same requests. */
+/* The keys have the same noted calls. */
 static bool have_same_fixed_counts(const tsri_call_key *a, const tsri_call_key *b)
 {
-    const tsri_request *end = a->requests + a->request_count;
-    for (const tsri_request *r = a->requests; r < end; r++) {
+    const tsri_noted_call *end = a->noted + a->noted_count;
+    for (const tsri_noted_call *r = a->noted; r < end; r++) {
         size_t count = (r + 1 < end ? r[1].first_count : a->count_count) - r->first_count;
-        if (tsri_request_has_fixed_counts(r) &&
+        if (tsri_noted_has_fixed_counts(r) &&
             memcmp(a->counts + r->first_count, b->counts + r->first_count,
                    count * sizeof(int64_t)) != 0)
             return false;
@@ -191,8 +190,8 @@ static bool serves(const tsri_cache_entry *cached, const void *wanted)
     /* A device's run marks only its latest end, so a request has it to itself. */
     if (a->independent != b->independent || (compiled->requests && !a->independent))
         return false;
-    return a->request_count == b->request_count && a->count_count == b->count_count &&
-           memcmp(a->requests, b->requests, a->request_count * sizeof *a->requests) == 0 &&
+    return a->noted_count == b->noted_count && a->count_count == b->count_count &&
+           memcmp(a->noted, b->noted, a->noted_count * sizeof *a->noted) == 0 &&
            (!a->count_count || have_same_fixed_counts(a, b));
 }
 

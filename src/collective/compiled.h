@@ -51,9 +51,9 @@ typedef struct tsri_compiled {
     tsri_call_key key;
     uint64_t signature;                   /* Of what all ranks pass alike. */
     uint64_t choices;                     /* A hash of the algorithms. */
-    const tsri_algorithm_entry **entries; /* By request; NULL for a transfer. */
-    tsri_dynamic *dynamic;                /* NULL if no request is dynamic. */
-    size_t requests;                      /* The public ones that use it. */
+    const tsri_algorithm_entry **entries; /* By call; NULL for a transfer. */
+    tsri_dynamic *dynamic;                /* NULL if no call is dynamic. */
+    size_t requests;                      /* Those that use it. */
     bool evicted; /* It has left the cache, and goes with the last of them. */
     char description[TSRI_RUN_NAME_BYTES];
 } tsri_compiled;

@@ -107,14 +107,14 @@ static tsri_count_fault find_own_fault(const tsri_count_exchange *e, size_t call
         int64_t sent = message(e, scratch, rank, false)[call].header.count;
         if (sent != c->received[rank])
             return (tsri_count_fault){TSRI_WRONG_COUNT, rank, own,
-                                      c->request,       sent, c->received[rank]};
+                                      c->batch_index,   sent, c->received[rank]};
         total = TSRI_MIN(total + (uint64_t)sent, INT64_MAX);
     }
     bool overflows = c->discovered && (int64_t)total > c->capacity;
     return (tsri_count_fault){overflows ? TSRI_OUTPUT_TOO_SHORT : TSRI_NO_FAULT,
                               0,
                               own,
-                              c->request,
+                              c->batch_index,
                               (int64_t)total,
                               c->capacity};
 }
@@ -162,12 +162,12 @@ tsr_status tsri_exchange_counts(void *exchange, tsri_refill *refill)
 }
 
 tsr_status tsri_explain_count_fault(const tsr_group *group, const char *description,
-                                    size_t request_count, const tsri_count_fault *fault)
+                                    size_t noted_count, const tsri_count_fault *fault)
 {
     char call[64] = "";
-    if (request_count > 1)
-        (void)snprintf(call, sizeof call, "in coalesced call %zu of %zu, ", fault->request + 1,
-                       request_count);
+    if (noted_count > 1)
+        (void)snprintf(call, sizeof call, "in coalesced call %zu of %zu, ", fault->batch_index + 1,
+                       noted_count);
     if (fault->kind == TSRI_OUTPUT_TOO_SHORT)
         return tsri_fail(TSR_ERR_MISMATCH,
                          "%s: %srank %d would receive %" PRId64

@@ -11,7 +11,7 @@
 
 /* One all-to-all's counts in one call. The arrays are by the group's ranks. */
 typedef struct tsri_counts {
-    size_t request;
+    size_t batch_index;
     int64_t *sent;
     int64_t *received;   /* From the headers, if they are discovered. */
     int64_t *discovered; /* The caller's array, or NULL. */
@@ -30,7 +30,7 @@ typedef struct tsri_count_fault {
     tsri_fault_kind kind;
     int from; /* Of a wrong count. */
     int to;
-    size_t request;
+    size_t batch_index;
     int64_t sent;     /* By `from`, or by all ranks. */
     int64_t expected; /* From `from`, or the capacity. */
 } tsri_count_fault;
@@ -51,9 +51,9 @@ size_t tsri_count_exchange_bytes(const tsri_count_exchange *exchange);
  * counts are good, and the run when all ranks have the `fault`. */
 tsr_status tsri_exchange_counts(void *exchange, tsri_refill *refill);
 
-/* Fails with TSR_ERR_MISMATCH. `description` is that of a batch of `request_count` calls. */
+/* Fails with TSR_ERR_MISMATCH. `description` is that of a batch of `noted_count` calls. */
 tsr_status tsri_explain_count_fault(const tsr_group *group, const char *description,
-                                    size_t request_count, const tsri_count_fault *fault);
+                                    size_t noted_count, const tsri_count_fault *fault);
 
 /* What a block adds to a sum over ranks, which is 0 if the two ends of every block agree. */
 static inline uint64_t tsri_block_balance(uint64_t block, int64_t count, bool sent)

@@ -42,25 +42,25 @@ static bool is_one_shot(const tsri_algorithm_entry *entry)
 
 /* The algorithm of an uneven call cannot wait for compiling, since the cache must know whether the
  * counts are part of its key. */
-static tsr_status classify_uneven(const tsr_group *group, tsri_request *request)
+static tsr_status classify_uneven(const tsr_group *group, tsri_noted_call *noted)
 {
     const tsri_coll_state *state = group->state;
-    request->dynamic = !request->entry && !state->selector && !state->added;
-    if (request->dynamic)
+    noted->dynamic = !noted->entry && !state->selector && !state->added;
+    if (noted->dynamic)
         return TSR_OK;
-    if (request->discovers && !request->entry)
-        request->entry = tsri_algorithm_named(state, TSR_ALL_TO_ALL, "one_shot");
+    if (noted->discovers && !noted->entry)
+        noted->entry = tsri_algorithm_named(state, TSR_ALL_TO_ALL, "one_shot");
     tsr_call call;
     const tsri_algorithm_entry *entry;
-    TSRI_TRY(tsri_request_call(group, request, group->calls.key.counts, &call));
+    TSRI_TRY(tsri_noted_to_call(group, noted, group->calls.key.counts, &call));
     /* Compiling meets the same failure, and tells the other ranks. */
-    request->dynamic =
-        tsri_algorithm_choose(group, &call, request, &entry) == TSR_OK && is_one_shot(entry);
-    if (request->dynamic)
-        request->entry = entry;
-    else if (request->discovers)
+    noted->dynamic =
+        tsri_algorithm_choose(group, &call, noted, &entry) == TSR_OK && is_one_shot(entry);
+    if (noted->dynamic)
+        noted->entry = entry;
+    else if (noted->discovers)
         return tsri_fail(TSR_ERR_INVALID, "algorithm \"%s\" cannot discover these counts",
-                         request->entry->algorithm.name);
+                         noted->entry->algorithm.name);
     return TSR_OK;
 }
 
@@ -71,41 +71,40 @@ static int64_t scratch_length(int64_t length, size_t element_bytes)
     return (int64_t)tsri_round_up(least, UINT64_C(1) << (63 - __builtin_clzll(least) - 3));
 }
 
-tsr_status tsri_dynamic_classify(const tsr_group *group, tsri_request *request, bool unchecked)
+tsr_status tsri_dynamic_classify(const tsr_group *group, tsri_noted_call *noted, bool unchecked)
 {
-    size_t element_bytes = tsr_dtype_size(request->dtype);
-    int64_t *lengths = request->lengths;
+    size_t element_bytes = tsr_dtype_size(noted->dtype);
+    int64_t *lengths = noted->lengths;
     bool is_long = group->size > 1 &&
-                   (uint64_t)lengths[TSR_AREA_INPUT] * element_bytes > round_bytes(request->memory);
-    if (!request->uneven) {
-        const tsri_net *net = group->context->devices[request->memory].net;
-        request->dynamic = is_long && !(unchecked && tsri_net_is_stream_ordered(net));
-        request->sliced = request->dynamic && request->in_place;
+                   (uint64_t)lengths[TSR_AREA_INPUT] * element_bytes > round_bytes(noted->memory);
+    if (!noted->uneven) {
+        const tsri_net *net = group->context->devices[noted->memory].net;
+        noted->dynamic = is_long && !(unchecked && tsri_net_is_stream_ordered(net));
+        noted->sliced = noted->dynamic && noted->in_place;
         return TSR_OK;
     }
-    TSRI_TRY(classify_uneven(group, request));
-    if (!request->dynamic)
+    TSRI_TRY(classify_uneven(group, noted));
+    if (!noted->dynamic)
         return TSR_OK;
-    const int64_t *counts = group->calls.key.counts + request->first_count;
-    request->sliced =
-        request->in_place && is_long && !unchecked && !request->discovers &&
-        memcmp(counts, counts + group->size, (size_t)group->size * sizeof *counts) == 0;
-    bool buffers_whole = request->in_place && !request->sliced;
+    const int64_t *counts = group->calls.key.counts + noted->first_count;
+    noted->sliced = noted->in_place && is_long && !unchecked && !noted->discovers &&
+                    memcmp(counts, counts + group->size, (size_t)group->size * sizeof *counts) == 0;
+    bool buffers_whole = noted->in_place && !noted->sliced;
     lengths[0] = lengths[1] =
         buffers_whole ? scratch_length(TSRI_MIN(lengths[0], lengths[1]), element_bytes) : 0;
     return TSR_OK;
 }
 
-bool tsri_is_dynamic(const tsri_compiled *compiled, size_t request)
+bool tsri_is_dynamic(const tsri_compiled *compiled, size_t batch_index)
 {
-    const tsri_algorithm_entry *entry = compiled->entries[request];
-    return compiled->key.requests[request].dynamic &&
+    const tsri_algorithm_entry *entry = compiled->entries[batch_index];
+    return compiled->key.noted[batch_index].dynamic &&
            (is_one_shot(entry) || tsri_algorithm_is_native(entry));
 }
 
-static tsr_status add_call(tsri_dynamic *d, size_t call, size_t request)
+static tsr_status add_call(tsri_dynamic *d, size_t call, size_t batch_index)
 {
-    const tsri_request *r = &d->compiled->key.requests[request];
+    const tsri_noted_call *r = &d->compiled->key.noted[batch_index];
     size_t size = (size_t)d->group->size;
     int64_t *counts = tsri_arena_alloc(&d->arena, 2 * size * sizeof *counts);
     uint64_t *starts = tsri_arena_alloc(&d->arena, 2 * (size + 1) * sizeof *starts);
@@ -116,13 +115,13 @@ static tsr_status add_call(tsri_dynamic *d, size_t call, size_t request)
         counts[i] = r->count;
     starts[0] = starts[size + 1] = 0;
     d->counts.calls[call] = (tsri_counts){
-        .request = request, .sent = counts, .received = counts + size, .sliced = sliced};
+        .batch_index = batch_index, .sent = counts, .received = counts + size, .sliced = sliced};
     d->blocks.calls[call] =
         (tsri_blocks){.counts = &d->counts.calls[call],
                       .element_bytes = tsr_dtype_size(r->dtype),
                       .scratch_offset = d->scratch_bytes,
                       .in_place = r->in_place,
-                      .has_native = tsri_algorithm_is_native(d->compiled->entries[request]),
+                      .has_native = tsri_algorithm_is_native(d->compiled->entries[batch_index]),
                       .starts = {starts, starts + size + 1}};
     uint64_t bytes = r->sliced     ? d->blocks.slice_bytes * (size - 1)
                      : r->in_place ? (uint64_t)r->lengths[0] * tsr_dtype_size(r->dtype)
@@ -174,8 +173,8 @@ tsr_status tsri_dynamic_create(const tsr_group *group, tsri_compiled *compiled)
 {
     const tsri_call_key *key = &compiled->key;
     size_t count = 0;
-    for (size_t request = 0; request < key->request_count; request++)
-        count += tsri_is_dynamic(compiled, request);
+    for (size_t batch_index = 0; batch_index < key->noted_count; batch_index++)
+        count += tsri_is_dynamic(compiled, batch_index);
     if (!count)
         return TSR_OK;
     tsri_dynamic *d = compiled->dynamic = tsri_calloc(1, sizeof *d);
@@ -189,12 +188,12 @@ tsr_status tsri_dynamic_create(const tsr_group *group, tsri_compiled *compiled)
     if (!d->counts.calls || !d->blocks.calls)
         return TSR_ERR_NOMEM;
     uint64_t share =
-        round_bytes(key->requests->memory) / count / (uint64_t)TSRI_MAX(group->size - 1, 1);
+        round_bytes(key->noted->memory) / count / (uint64_t)TSRI_MAX(group->size - 1, 1);
     d->blocks.slice_bytes = TSRI_MAX(share - share % SLICE_ALIGNMENT, SLICE_ALIGNMENT);
-    for (size_t request = 0, call = 0; request < key->request_count; request++)
-        if (tsri_is_dynamic(compiled, request))
-            TSRI_TRY(add_call(d, call++, request));
-    return key->requests->memory == TSR_MEMORY_HOST ? TSR_OK : create_count_run(d);
+    for (size_t batch_index = 0, call = 0; batch_index < key->noted_count; batch_index++)
+        if (tsri_is_dynamic(compiled, batch_index))
+            TSRI_TRY(add_call(d, call++, batch_index));
+    return key->noted->memory == TSR_MEMORY_HOST ? TSR_OK : create_count_run(d);
 }
 
 void tsri_dynamic_destroy(tsri_dynamic *dynamic)
@@ -232,26 +231,26 @@ void tsri_add_dynamic_stage(tsri_builder *builder, tsri_dynamic *dynamic, tsri_g
 void tsri_dynamic_limit_staging(const tsri_dynamic *dynamic, tsri_run_config *config)
 {
     const tsr_group *group = dynamic->group;
-    const tsri_device *device = &group->context->devices[dynamic->compiled->key.requests->memory];
+    const tsri_device *device = &group->context->devices[dynamic->compiled->key.noted->memory];
     uint32_t share = ALL_CHUNKS_BYTES / (uint32_t)group->size;
     share = TSRI_MAX(share - share % LEAST_CHUNK_BYTES, LEAST_CHUNK_BYTES);
     if (device->net && device->net->memory != device->memory)
         config->chunk_bytes = TSRI_MIN(config->chunk_bytes, share);
 }
 
-const bool *tsri_dynamic_moves_blocks(const tsri_dynamic *dynamic, size_t request)
+const bool *tsri_dynamic_moves_blocks(const tsri_dynamic *dynamic, size_t batch_index)
 {
     const tsri_blocks *blocks = dynamic->blocks.calls;
-    while (blocks->counts->request != request)
+    while (blocks->counts->batch_index != batch_index)
         blocks++;
     return &blocks->moves;
 }
 
-bool tsri_dynamic_replaced_native(const tsri_dynamic *dynamic, size_t request)
+bool tsri_dynamic_replaced_native(const tsri_dynamic *dynamic, size_t batch_index)
 {
-    return tsri_is_dynamic(dynamic->compiled, request) &&
-           tsri_algorithm_is_native(dynamic->compiled->entries[request]) &&
-           *tsri_dynamic_moves_blocks(dynamic, request);
+    return tsri_is_dynamic(dynamic->compiled, batch_index) &&
+           tsri_algorithm_is_native(dynamic->compiled->entries[batch_index]) &&
+           *tsri_dynamic_moves_blocks(dynamic, batch_index);
 }
 
 static void bind_call(tsri_dynamic *d, size_t call, const tsri_dynamic_arguments *given)
@@ -259,17 +258,17 @@ static void bind_call(tsri_dynamic *d, size_t call, const tsri_dynamic_arguments
     const tsr_group *group = d->group;
     tsri_counts *counts = &d->counts.calls[call];
     tsri_blocks *blocks = &d->blocks.calls[call];
-    const tsri_request *r = &d->compiled->key.requests[counts->request];
+    const tsri_noted_call *r = &d->compiled->key.noted[counts->batch_index];
     size_t size = (size_t)group->size;
     if (r->uneven)
         memcpy(counts->sent, given->counts + r->first_count, 2 * size * sizeof(int64_t));
-    counts->discovered = r->discovers ? given->discoveries[counts->request].counts : NULL;
-    counts->capacity = r->discovers ? given->discoveries[counts->request].capacity : 0;
+    counts->discovered = r->discovers ? given->discoveries[counts->batch_index].counts : NULL;
+    counts->capacity = r->discovers ? given->discoveries[counts->batch_index].capacity : 0;
     memset(counts->sliced, 0, size * sizeof *counts->sliced);
     counts->sliced[group->rank] = r->sliced;
     blocks->moves = false;
-    blocks->input = given->buffers[tsri_buffer_index(counts->request, TSR_AREA_INPUT)];
-    blocks->output = given->buffers[tsri_buffer_index(counts->request, TSR_AREA_OUTPUT)];
+    blocks->input = given->buffers[tsri_buffer_index(counts->batch_index, TSR_AREA_INPUT)];
+    blocks->output = given->buffers[tsri_buffer_index(counts->batch_index, TSR_AREA_OUTPUT)];
 }
 
 tsr_status tsri_dynamic_bind(tsri_dynamic *dynamic, tsri_dynamic_arguments given, tsri_run_id id)
@@ -299,5 +298,5 @@ tsr_status tsri_dynamic_outcome(const tsri_dynamic *dynamic)
     if (!dynamic->counts.fault.kind)
         return TSR_OK;
     return tsri_explain_count_fault(dynamic->group, dynamic->compiled->description,
-                                    dynamic->compiled->key.request_count, &dynamic->counts.fault);
+                                    dynamic->compiled->key.noted_count, &dynamic->counts.fault);
 }

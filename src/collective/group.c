@@ -14,7 +14,7 @@ enum {
 
 static void destroy_group(tsr_group *group)
 {
-    free(group->calls.key.requests);
+    free(group->calls.key.noted);
     free(group->calls.key.counts);
     free(group->calls.buffers);
     free(group->calls.discoveries);

@@ -2,7 +2,7 @@
 #ifndef TSRI_COLLECTIVE_GROUP_H
 #define TSRI_COLLECTIVE_GROUP_H
 
-#include "collective/request.h"
+#include "collective/noted.h"
 #include "collective/tuning.h"
 #include "exec/cache.h"
 
@@ -60,7 +60,8 @@ static inline int tsri_group_rank_after(const tsr_group *group, int distance)
     return rank < group->size ? rank : rank - group->size;
 }
 
-static inline tsri_lane *tsri_lane_of_transfer(const tsr_group *group, const tsri_request *transfer)
+static inline tsri_lane *tsri_lane_of_transfer(const tsr_group *group,
+                                               const tsri_noted_call *transfer)
 {
     return tsri_transfer_lane(group->context, group->ranks[transfer->peer],
                               transfer->kind == TSRI_SEND);

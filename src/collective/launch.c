@@ -4,11 +4,11 @@
 #include "comm/caller.h"
 #include "comm/lock.h"
 
-static int64_t total_count(const tsr_group *group, const tsri_request *request, int list)
+static int64_t total_count(const tsr_group *group, const tsri_noted_call *noted, int list)
 {
-    if (!request->uneven)
-        return request->count * group->size;
-    const int64_t *counts = group->calls.key.counts + request->first_count;
+    if (!noted->uneven)
+        return noted->count * group->size;
+    const int64_t *counts = group->calls.key.counts + noted->first_count;
     int64_t total = 0;
     for (int rank = 0; rank < group->size; rank++)
         total += counts[list * group->size + rank];
@@ -17,24 +17,23 @@ static int64_t total_count(const tsr_group *group, const tsri_request *request, 
 
 /* Every rank gives the length of a buffer that only the root has, so that their records can be
  * compared. */
-static inline tsri_trace_collective trace_of(const tsr_group *group, const tsri_request *request)
+static inline tsri_trace_collective trace_of(const tsr_group *group, const tsri_noted_call *noted)
 {
     static const tsri_trace_op ops[] = {TSRI_TRACE_ALL_GATHER, TSRI_TRACE_REDUCE_SCATTER,
                                         TSRI_TRACE_ALL_REDUCE, TSRI_TRACE_ALL_TO_ALL,
                                         TSRI_TRACE_BROADCAST,  TSRI_TRACE_REDUCE,
                                         TSRI_TRACE_GATHER,     TSRI_TRACE_SCATTER};
-    int64_t lengths[] = {request->lengths[TSR_AREA_INPUT], request->lengths[TSR_AREA_OUTPUT]};
-    for (tsr_area area = TSR_AREA_INPUT; request->kind >= TSR_BROADCAST && area <= TSR_AREA_OUTPUT;
+    int64_t lengths[] = {noted->lengths[TSR_AREA_INPUT], noted->lengths[TSR_AREA_OUTPUT]};
+    for (tsr_area area = TSR_AREA_INPUT; noted->kind >= TSR_BROADCAST && area <= TSR_AREA_OUTPUT;
          area++)
-        if (tsri_area_is_rooted(request->kind, area))
-            lengths[area] = tsri_collective_is_whole(request->kind)
-                                ? request->count
-                                : total_count(group, request, 0);
-    if (tsri_request_is_ragged(request)) {
-        lengths[TSR_AREA_INPUT] = total_count(group, request, 0);
-        lengths[TSR_AREA_OUTPUT] = total_count(group, request, request->discovers ? 0 : 1);
+        if (tsri_area_is_rooted(noted->kind, area))
+            lengths[area] =
+                tsri_collective_is_whole(noted->kind) ? noted->count : total_count(group, noted, 0);
+    if (tsri_noted_is_ragged(noted)) {
+        lengths[TSR_AREA_INPUT] = total_count(group, noted, 0);
+        lengths[TSR_AREA_OUTPUT] = total_count(group, noted, noted->discovers ? 0 : 1);
     }
-    return (tsri_trace_collective){ops[request->kind], request->dtype, request->dtype,
+    return (tsri_trace_collective){ops[noted->kind], noted->dtype, noted->dtype,
                                    lengths[TSR_AREA_INPUT], lengths[TSR_AREA_OUTPUT]};
 }
 
@@ -42,16 +41,16 @@ static tsri_ticket record(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
     tsri_recorder *recorder = &group->context->recorder;
-    bool in_lane = key->independent && !tsri_request_is_transfer(key->requests);
+    bool in_lane = key->independent && !tsri_noted_is_transfer(key->noted);
     tsri_trace_group *counters =
         in_lane ? &group->registered->lane->trace : &group->registered->trace;
-    if (key->request_count == 1 && !tsri_request_is_transfer(key->requests))
+    if (key->noted_count == 1 && !tsri_noted_is_transfer(key->noted))
         return tsri_record_collective(recorder, counters, 0, TSRI_NO_STEP,
-                                      trace_of(group, key->requests));
+                                      trace_of(group, key->noted));
     tsri_batch batch;
     tsri_batch_open(recorder, counters, 0, TSRI_NO_STEP, &batch);
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
-        if (!tsri_request_is_transfer(r))
+    for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++) {
+        if (!tsri_noted_is_transfer(r))
             tsri_batch_collective(&batch, trace_of(group, r));
         else
             (r->kind == TSRI_SEND ? tsri_batch_send : tsri_batch_receive)(
@@ -67,23 +66,23 @@ static tsr_status get_scratch(const tsr_group *group, tsri_run *run, bool captur
     if (captured && tsri_run_scratch_usage(run).shortfall) /* Allocating would spoil the capture. */
         return tsri_fail(TSR_ERR_INVALID,
                          "%s needs more scratch; make the call once before it is captured",
-                         tsri_request_name(group->calls.key.requests));
+                         tsri_noted_name(group->calls.key.noted));
     return tsri_run_get_scratch(run);
 }
 
 static bool is_ragged(const tsri_call_key *key)
 {
     bool ragged = false;
-    for (size_t i = 0; i < key->request_count; i++)
-        ragged |= tsri_request_is_ragged(&key->requests[i]);
+    for (size_t i = 0; i < key->noted_count; i++)
+        ragged |= tsri_noted_is_ragged(&key->noted[i]);
     return ragged;
 }
 
 static bool has_fixed_ragged_counts(const tsri_call_key *key)
 {
     bool found = false;
-    for (size_t i = 0; i < key->request_count; i++)
-        found |= tsri_request_is_ragged(&key->requests[i]) && !key->requests[i].dynamic;
+    for (size_t i = 0; i < key->noted_count; i++)
+        found |= tsri_noted_is_ragged(&key->noted[i]) && !key->noted[i].dynamic;
     return found;
 }
 
@@ -93,7 +92,7 @@ static bool has_fixed_ragged_counts(const tsri_call_key *key)
 static inline bool needs_vote_each_time(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
-    const tsri_net *net = group->context->devices[key->requests->memory].net;
+    const tsri_net *net = group->context->devices[key->noted->memory].net;
     return (key->count_count && is_ragged(key) ? has_fixed_ragged_counts(key)
                                                : tsri_net_is_stream_ordered(net)) &&
            !group->calls.unchecked;
@@ -114,9 +113,9 @@ static tsr_status check_thread(const tsr_group *group, const tsri_compiled *comp
 {
     tsr_context *context = group->context;
     const tsri_call_key *key = &group->calls.key;
-    const tsri_device *device = &context->devices[key->requests->memory];
-    if (tsri_request_is_transfer(key->requests)) {
-        for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+    const tsri_device *device = &context->devices[key->noted->memory];
+    if (tsri_noted_is_transfer(key->noted)) {
+        for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++)
             TSRI_TRY(tsri_check_thread_for_run(context, device, 1, &group->ranks[r->peer]));
         return TSR_OK;
     }
@@ -131,7 +130,7 @@ static tsr_status check_thread(const tsr_group *group, const tsri_compiled *comp
 static tsr_status remember(tsr_group *group, tsri_agreed_call *agreed, uint64_t signature)
 {
     tsr_context *context = group->context;
-    const tsri_net *net = context->devices[group->calls.key.requests->memory].net;
+    const tsri_net *net = context->devices[group->calls.key.noted->memory].net;
     if (agreed->signature == signature)
         return TSR_OK;
     tsri_tag_release(context, agreed->tag);
@@ -169,7 +168,7 @@ static tsr_status join_collective(tsr_group *group, const tsri_compiled *compile
 static tsr_status wait_for_lanes(const tsr_group *group)
 {
     const tsri_call_key *key = &group->calls.key;
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++) {
+    for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++) {
         const tsri_lane *lane = tsri_lane_of_transfer(group, r);
         if (lane->first)
             TSRI_TRY(tsri_job_wait(group->context, lane->last->job));
@@ -179,7 +178,7 @@ static tsr_status wait_for_lanes(const tsr_group *group)
 
 static const char *last_algorithm(const tsri_compiled *compiled)
 {
-    return compiled->entries[compiled->key.request_count - 1]->algorithm.name;
+    return compiled->entries[compiled->key.noted_count - 1]->algorithm.name;
 }
 
 /* Until the request is submitted no other rank has heard of it, so a failure is this rank's alone.
@@ -197,7 +196,7 @@ static tsr_status start_in_lanes(tsr_group *group)
     request->ticket = record(group);
     request->votes_each_time = needs_vote_each_time(group);
     request->block_sum = tsri_block_sum(group);
-    if (!tsri_request_is_transfer(calls->key.requests))
+    if (!tsri_noted_is_transfer(calls->key.noted))
         group->last_algorithm = last_algorithm(compiled);
     TSRI_TRY(tsri_started_submit(request));
     *calls->started = request;
@@ -211,8 +210,8 @@ static tsr_status execute(const tsr_group *group, const tsri_compiled *compiled,
     tsri_run *run = compiled->cached.run;
     if (captured) /* The graph may outlive the cache's entry. */
         tsri_run_keep_scratch(run);
-    if (group->context->independent.first && tsri_request_is_transfer(calls->key.requests) &&
-        calls->key.requests->memory == TSR_MEMORY_HOST)
+    if (group->context->independent.first && tsri_noted_is_transfer(calls->key.noted) &&
+        calls->key.noted->memory == TSR_MEMORY_HOST)
         TSRI_TRY(wait_for_lanes(group));
     tsri_dynamic_arguments given = {calls->buffers, calls->key.counts, calls->discoveries,
                                     calls->unchecked};
@@ -220,12 +219,12 @@ static tsr_status execute(const tsr_group *group, const tsri_compiled *compiled,
         TSRI_TRY(tsri_dynamic_bind(compiled->dynamic, given, id));
     tsri_run_bind(run, calls->buffers);
     TSRI_TRY(tsri_run_start(run, id, calls->stream, captured));
-    return calls->key.requests->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
+    return calls->key.noted->memory == TSR_MEMORY_HOST ? tsri_run_wait(run) : TSR_OK;
 }
 
 static tsr_status conclude_dynamic(tsr_group *group, const tsri_compiled *compiled)
 {
-    if (tsri_dynamic_replaced_native(compiled->dynamic, compiled->key.request_count - 1))
+    if (tsri_dynamic_replaced_native(compiled->dynamic, compiled->key.noted_count - 1))
         group->last_algorithm = "one_shot";
     tsr_status status = tsri_dynamic_outcome(compiled->dynamic);
     return status == TSR_OK ? TSR_OK : tsri_context_report(group->context, status, NULL);
@@ -236,15 +235,15 @@ static tsr_status run_in_order(tsr_group *group, tsr_request **request)
 {
     tsr_context *context = group->context;
     const tsri_call_key *key = &group->calls.key;
-    bool collective = !tsri_request_is_transfer(key->requests);
-    const tsri_device *device = &context->devices[key->requests->memory];
+    bool collective = !tsri_noted_is_transfer(key->noted);
+    const tsri_device *device = &context->devices[key->noted->memory];
     bool captured = false;
     /* Before the others hear of the call, so that it may be repeated after a refusal. */
     if (device->streams)
         TSRI_TRY(device->streams->check_stream(device->self, group->calls.stream, group->size > 1,
                                                &captured));
     if (collective && device->streams)
-        TSRI_TRY(tsri_native_settle(group, key->requests->memory));
+        TSRI_TRY(tsri_native_settle(group, key->noted->memory));
     tsri_compiled *compiled;
     tsr_status status = tsri_compile_calls(group, &compiled);
     if (status == TSR_OK)
@@ -269,7 +268,7 @@ static tsr_status run_in_order(tsr_group *group, tsr_request **request)
     status = execute(group, compiled, id, captured);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
-    tsri_record_issued(&context->recorder, &ticket, key->requests->memory != TSR_MEMORY_HOST);
+    tsri_record_issued(&context->recorder, &ticket, key->noted->memory != TSR_MEMORY_HOST);
     return compiled->dynamic ? conclude_dynamic(group, compiled) : TSR_OK;
 }
 

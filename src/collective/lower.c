@@ -16,7 +16,7 @@ typedef struct lowering {
     const tsr_group *group;
     const tsri_compiled *compiled;
     tsri_actions *actions;
-    tsri_action model;                         /* What the request's actions share. */
+    tsri_action model;                         /* What the call's actions share. */
     tsri_address starts[TSR_AREA_SCRATCH + 1]; /* By area. */
 } lowering;
 
@@ -65,19 +65,19 @@ static tsri_address take_scratch(lowering *l, int64_t count)
 }
 
 /* Has the steps use scratch for a buffer of the caller's, which is copied before or after them. */
-static tsr_status use_scratch_for(lowering *l, const tsri_request *request, tsr_area area)
+static tsr_status use_scratch_for(lowering *l, const tsri_noted_call *noted, tsr_area area)
 {
     tsri_address callers = l->starts[area];
     tsri_action copy = l->model;
-    copy.count = request->lengths[area];
+    copy.count = noted->lengths[area];
     l->starts[area] = take_scratch(l, copy.count);
     if (area == TSR_AREA_INPUT) {
         copy.when += before_rounds;
-        copy.from_dtype = request->dtype;
+        copy.from_dtype = noted->dtype;
         return add_copy(l, copy, l->starts[area], callers);
     }
     copy.when += after_rounds;
-    copy.to_dtype = request->dtype;
+    copy.to_dtype = noted->dtype;
     return add_copy(l, copy, callers, l->starts[area]);
 }
 
@@ -90,14 +90,14 @@ static tsri_address locate(const lowering *l, tsr_place place)
     return address;
 }
 
-static tsr_status lower_steps(lowering *l, const tsri_request *request, const tsr_steps *steps,
+static tsr_status lower_steps(lowering *l, const tsri_noted_call *noted, const tsr_steps *steps,
                               bool widens)
 {
-    bool in_place = request->in_place && !widens && tsri_steps_work_in_place(steps);
-    if (widens || request->in_place != in_place)
-        TSRI_TRY(use_scratch_for(l, request, TSR_AREA_INPUT));
+    bool in_place = noted->in_place && !widens && tsri_steps_work_in_place(steps);
+    if (widens || noted->in_place != in_place)
+        TSRI_TRY(use_scratch_for(l, noted, TSR_AREA_INPUT));
     if (widens)
-        TSRI_TRY(use_scratch_for(l, request, TSR_AREA_OUTPUT));
+        TSRI_TRY(use_scratch_for(l, noted, TSR_AREA_OUTPUT));
     l->starts[TSR_AREA_SCRATCH] = take_scratch(l, steps->scratch_length);
     for (const tsri_step *step = steps->items; step < steps->items + steps->count; step++) {
         if (in_place && tsri_step_is_idle_in_place(steps, step))
@@ -130,10 +130,10 @@ static uint64_t segment_of(const tsri_compiled *compiled, size_t index)
 static tsr_status lower_collective(lowering *l, size_t index)
 {
     const tsri_call_key *key = &l->compiled->key;
-    const tsri_request *request = &key->requests[index];
+    const tsri_noted_call *noted = &key->noted[index];
     const tsri_algorithm_entry *entry = l->compiled->entries[index];
     tsr_call call;
-    TSRI_TRY(tsri_request_call(l->group, request, key->counts, &call));
+    TSRI_TRY(tsri_noted_to_call(l->group, noted, key->counts, &call));
     /* Totals on their way must not be rounded to a narrow type. */
     bool rounds = call.op == TSR_SUM || call.op == TSR_PROD || call.op == TSR_AVG;
     bool reduces = tsri_collective_reduces(call.collective);
@@ -149,7 +149,7 @@ static tsr_status lower_collective(lowering *l, size_t index)
     tsr_steps steps;
     tsr_status status = tsri_steps_list(&entry->algorithm, &call, &steps);
     if (status == TSR_OK)
-        status = lower_steps(l, request, &steps, call.dtype != request->dtype);
+        status = lower_steps(l, noted, &steps, call.dtype != noted->dtype);
     tsri_steps_finish(&steps);
     return status;
 }
@@ -158,26 +158,26 @@ static tsr_status lower_collective(lowering *l, size_t index)
 static bool find_own(const lowering *l, int kind, size_t *index)
 {
     const tsri_call_key *key = &l->compiled->key;
-    while (*index < key->request_count &&
-           (key->requests[*index].kind != kind || key->requests[*index].peer != l->group->rank))
+    while (*index < key->noted_count &&
+           (key->noted[*index].kind != kind || key->noted[*index].peer != l->group->rank))
         ++*index;
-    return *index < key->request_count;
+    return *index < key->noted_count;
 }
 
-static tsri_action transfer_of(const tsri_request *request)
+static tsri_action transfer_of(const tsri_noted_call *noted)
 {
     return (tsri_action){
-        .count = request->count, .from_dtype = request->dtype, .to_dtype = request->dtype};
+        .count = noted->count, .from_dtype = noted->dtype, .to_dtype = noted->dtype};
 }
 
 static tsr_status lower_transfers(lowering *l)
 {
-    const tsri_request *requests = l->compiled->key.requests;
-    for (size_t i = 0; i < l->compiled->key.request_count; i++) {
-        tsri_address peer = locate(l, (tsr_place){TSR_AREA_PEER, requests[i].peer});
-        bool sends = requests[i].kind == TSRI_SEND;
-        if (requests[i].peer != l->group->rank)
-            TSRI_TRY(add_copy(l, transfer_of(&requests[i]),
+    const tsri_noted_call *noted = l->compiled->key.noted;
+    for (size_t i = 0; i < l->compiled->key.noted_count; i++) {
+        tsri_address peer = locate(l, (tsr_place){TSR_AREA_PEER, noted[i].peer});
+        bool sends = noted[i].kind == TSRI_SEND;
+        if (noted[i].peer != l->group->rank)
+            TSRI_TRY(add_copy(l, transfer_of(&noted[i]),
                               sends ? peer : buffer_of(i, TSR_AREA_OUTPUT),
                               sends ? buffer_of(i, TSR_AREA_INPUT) : peer));
     }
@@ -186,11 +186,11 @@ static tsr_status lower_transfers(lowering *l)
         bool received = find_own(l, TSRI_RECEIVE, &receive);
         if (!sent && !received)
             return TSR_OK;
-        if (sent != received || requests[send].count != requests[receive].count ||
-            requests[send].dtype != requests[receive].dtype)
+        if (sent != received || noted[send].count != noted[receive].count ||
+            noted[send].dtype != noted[receive].dtype)
             return tsri_fail(TSR_ERR_INVALID, "a rank's send to itself must be coalesced with a "
                                               "receive of the same count and type");
-        TSRI_TRY(add_copy(l, transfer_of(&requests[send]), buffer_of(receive, TSR_AREA_OUTPUT),
+        TSRI_TRY(add_copy(l, transfer_of(&noted[send]), buffer_of(receive, TSR_AREA_OUTPUT),
                           buffer_of(send, TSR_AREA_INPUT)));
     }
 }
@@ -199,9 +199,9 @@ tsr_status tsri_lower_calls(const tsr_group *group, const tsri_compiled *compile
                             tsri_actions *actions)
 {
     lowering l = {.group = group, .compiled = compiled, .actions = actions};
-    if (tsri_request_is_transfer(compiled->key.requests))
+    if (tsri_noted_is_transfer(compiled->key.noted))
         return lower_transfers(&l);
-    for (size_t i = 0; i < compiled->key.request_count; i++)
+    for (size_t i = 0; i < compiled->key.noted_count; i++)
         if (!tsri_algorithm_is_native(compiled->entries[i]) && !tsri_is_dynamic(compiled, i))
             TSRI_TRY(lower_collective(&l, i));
     return TSR_OK;

@@ -74,8 +74,8 @@ void tsri_add_native_stage(tsri_builder *builder, const tsr_group *group,
                            const tsri_compiled *compiled)
 {
     tsri_group *members = group->registered;
-    for (size_t i = 0; i < compiled->key.request_count; i++) {
-        const tsri_request *r = &compiled->key.requests[i];
+    for (size_t i = 0; i < compiled->key.noted_count; i++) {
+        const tsri_noted_call *r = &compiled->key.noted[i];
         if (!compiled->entries[i] || !tsri_algorithm_is_native(compiled->entries[i]) || !r->count)
             continue;
         if (!builder->schedule->native_steps)

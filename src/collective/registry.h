@@ -43,8 +43,8 @@ tsr_status tsri_algorithm_parse(const char *text, size_t bytes, const char *file
 tsr_status tsri_algorithm_add(tsr_context *context, const tsri_algorithm_entry *entry);
 void tsri_algorithms_destroy(tsri_algorithm_entry *first);
 
-/* The algorithm that the request names; else the selector's, the tuning's or the default. */
+/* The algorithm that the caller named; else the selector's, the tuning's or the default. */
 tsr_status tsri_algorithm_choose(const tsr_group *group, const tsr_call *call,
-                                 const tsri_request *request, const tsri_algorithm_entry **out);
+                                 const tsri_noted_call *noted, const tsri_algorithm_entry **out);
 
 #endif

@@ -1,4 +1,4 @@
-/* The life of a public request, from its start to its release. */
+/* The life of a request, from its start to its release. */
 #include "collective/started.h"
 
 #include <string.h>
@@ -8,7 +8,7 @@
 
 static bool is_on_device(const tsr_request *request)
 {
-    return request->compiled && request->compiled->key.requests->memory != TSR_MEMORY_HOST;
+    return request->compiled && request->compiled->key.noted->memory != TSR_MEMORY_HOST;
 }
 
 static tsr_status add_turn(tsr_request *request, tsri_lane *lane)
@@ -46,14 +46,14 @@ static tsr_status take_counts(tsr_request *request, const tsri_calls *calls)
         return TSR_ERR_NOMEM;
     request->counts = counts;
     tsri_discovery *discoveries = tsri_grow(request->discoveries, &request->discovery_capacity,
-                                            key->request_count, sizeof *discoveries);
+                                            key->noted_count, sizeof *discoveries);
     if (!discoveries)
         return TSR_ERR_NOMEM;
     request->discoveries = discoveries;
     for (size_t i = 0; i < key->count_count; i++)
         counts[i] = key->counts[i];
-    for (size_t i = 0; i < key->request_count; i++)
-        if (key->requests[i].discovers)
+    for (size_t i = 0; i < key->noted_count; i++)
+        if (key->noted[i].discovers)
             discoveries[i] = calls->discoveries[i];
     request->unchecked = calls->unchecked;
     return TSR_OK;
@@ -63,16 +63,16 @@ static tsr_status take_calls(tsr_request *request)
 {
     const tsr_group *group = request->group;
     const tsri_call_key *key = &group->calls.key;
-    size_t count = 2 * key->request_count;
+    size_t count = 2 * key->noted_count;
     char **buffers = tsri_grow(request->buffers, &request->buffer_capacity, count, sizeof *buffers);
     if (!buffers)
         return TSR_ERR_NOMEM;
     request->buffers = memcpy(buffers, group->calls.buffers, count * sizeof *buffers);
     if (request->compiled->dynamic)
         TSRI_TRY(take_counts(request, &group->calls));
-    if (!tsri_request_is_transfer(key->requests))
+    if (!tsri_noted_is_transfer(key->noted))
         return join_group_lane(request);
-    for (const tsri_request *r = key->requests; r < key->requests + key->request_count; r++)
+    for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++)
         TSRI_TRY(add_turn(request, tsri_lane_of_transfer(group, r)));
     return TSR_OK;
 }

@@ -1,4 +1,4 @@
-/* Public requests: calls that have been started and are waited for later.
+/* Requests: calls that have been started and are waited for later.
  *
  * On the host a request is an independent job. It keeps its buffers' addresses, and takes the run
  * of its shape once it is first in its lanes. Calls of one shape are in the same lanes, so they

@@ -85,7 +85,7 @@ static void begin_run(tsr_request *request)
 {
     tsri_run *run = request->compiled->cached.run;
     tsri_run_id id = {request->group->hash, TSRI_NO_TAG};
-    if (!tsri_request_is_transfer(request->compiled->key.requests))
+    if (!tsri_noted_is_transfer(request->compiled->key.noted))
         id = (tsri_run_id){hash_of(request) + request->group->collectives_run_in_lane++,
                            agreement_of(request)->tag};
     tsri_dynamic_arguments given = {request->buffers, request->counts, request->discoveries,
@@ -158,7 +158,7 @@ static void count_votes(tsr_request *request)
 
 static bool needs_vote(const tsr_request *request)
 {
-    if (request->compiled && tsri_request_is_transfer(request->compiled->key.requests))
+    if (request->compiled && tsri_noted_is_transfer(request->compiled->key.noted))
         return false;
     return !is_agreed(request) || request->votes_each_time;
 }

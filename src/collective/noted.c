@@ -1,5 +1,5 @@
 /* The public calls: checking their arguments and noting them. */
-#include "collective/request.h"
+#include "collective/noted.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -28,30 +28,28 @@ static const char *kind_name(int kind)
                                   : tsr_collective_name((tsr_collective)kind);
 }
 
-const char *tsri_request_name(const tsri_request *request)
+const char *tsri_noted_name(const tsri_noted_call *noted)
 {
-    return kind_name(request->kind);
+    return kind_name(noted->kind);
 }
 
-tsr_status tsri_request_call(const tsr_group *group, const tsri_request *request,
-                             const int64_t *counts, tsr_call *call)
+tsr_status tsri_noted_to_call(const tsr_group *group, const tsri_noted_call *noted,
+                              const int64_t *counts, tsr_call *call)
 {
     /* A transfer has one buffer, as a broadcast has. */
-    *call =
-        (tsr_call){.collective = tsri_request_is_transfer(request) ? TSR_BROADCAST : request->kind,
-                   .dtype = request->dtype,
-                   .op = request->op,
-                   .memory = request->memory,
-                   .rank = group->rank,
-                   .size = group->size,
-                   .root = request->peer,
-                   .node_count = group->node_count,
-                   .nodes = group->nodes,
-                   .reproducible = request->reproducible};
-    counts = request->uneven ? counts + request->first_count : NULL;
-    return tsri_call_cut(call, request->count, counts,
-                         tsri_request_is_ragged(request) ? counts + group->size : NULL,
-                         group->room);
+    *call = (tsr_call){.collective = tsri_noted_is_transfer(noted) ? TSR_BROADCAST : noted->kind,
+                       .dtype = noted->dtype,
+                       .op = noted->op,
+                       .memory = noted->memory,
+                       .rank = group->rank,
+                       .size = group->size,
+                       .root = noted->peer,
+                       .node_count = group->node_count,
+                       .nodes = group->nodes,
+                       .reproducible = noted->reproducible};
+    counts = noted->uneven ? counts + noted->first_count : NULL;
+    return tsri_call_cut(call, noted->count, counts,
+                         tsri_noted_is_ragged(noted) ? counts + group->size : NULL, group->room);
 }
 
 static tsr_status check_counts(const tsr_group *group, const arguments *a,
@@ -103,10 +101,10 @@ static tsr_status check_values(const tsr_group *group, const arguments *a,
 static tsr_status check_company(const tsri_calls *calls, const arguments *a,
                                 const tsr_collective_opts *opts)
 {
-    const tsri_request *first = calls->key.requests;
-    if (!calls->key.request_count)
+    const tsri_noted_call *first = calls->key.noted;
+    if (!calls->key.noted_count)
         return TSR_OK;
-    if (tsri_request_is_transfer(first) != (a->kind >= TSRI_SEND))
+    if (tsri_noted_is_transfer(first) != (a->kind >= TSRI_SEND))
         return tsri_fail(TSR_ERR_INVALID, "collectives and transfers cannot be coalesced together");
     if (first->memory != opts->memory || (opts->memory && calls->stream != opts->stream))
         return tsri_fail(TSR_ERR_INVALID, "coalesced calls have one kind of memory and one stream");
@@ -118,13 +116,12 @@ static tsr_status check_company(const tsri_calls *calls, const arguments *a,
 static tsr_status make_room(tsri_calls *calls, size_t more_counts)
 {
     tsri_call_key *key = &calls->key;
-    size_t count = key->request_count + 1;
-    if (count > calls->request_capacity || 2 * count > calls->buffer_capacity) {
-        void *requests =
-            tsri_grow(key->requests, &calls->request_capacity, count, sizeof *key->requests);
-        if (!requests)
+    size_t count = key->noted_count + 1;
+    if (count > calls->noted_capacity || 2 * count > calls->buffer_capacity) {
+        void *noted = tsri_grow(key->noted, &calls->noted_capacity, count, sizeof *key->noted);
+        if (!noted)
             return TSR_ERR_NOMEM;
-        key->requests = requests;
+        key->noted = noted;
         void *buffers =
             tsri_grow(calls->buffers, &calls->buffer_capacity, 2 * count, sizeof(char *));
         if (!buffers)
@@ -153,7 +150,7 @@ static tsr_status note_counts(tsr_group *group, const tsr_collective_opts *opts)
     if (!opts->discovered_counts)
         return TSR_OK;
     memset(counts + group->size, 0, bytes);
-    size_t index = calls->key.request_count;
+    size_t index = calls->key.noted_count;
     tsri_discovery *discoveries =
         tsri_grow(calls->discoveries, &calls->discovery_capacity, index + 1, sizeof *discoveries);
     if (!discoveries)
@@ -174,32 +171,32 @@ static tsr_status check_on_device(const tsri_device *device, const arguments *a,
     return device->streams->check_buffer(device->self, data);
 }
 
-/* Sets the request's lengths, and whether it is in place. */
-static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri_request *request)
+/* Sets the call's lengths, and whether it is in place. */
+static tsr_status check_buffers(const tsr_group *group, const arguments *a, tsri_noted_call *noted)
 {
     tsr_call call;
-    TSRI_TRY(tsri_request_call(group, request, group->calls.key.counts, &call));
-    const tsri_device *device = &group->context->devices[request->memory];
+    TSRI_TRY(tsri_noted_to_call(group, noted, group->calls.key.counts, &call));
+    const tsri_device *device = &group->context->devices[noted->memory];
     const void *const buffers[] = {a->input, a->output};
     for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++) {
         int64_t length = a->kind < TSRI_SEND                ? tsri_call_length(&call, area)
                          : a->kind - TSRI_SEND == (int)area ? a->count
                                                             : 0;
-        if (request->discovers && area == TSR_AREA_OUTPUT)
-            length = group->calls.discoveries[group->calls.key.request_count].capacity;
+        if (noted->discovers && area == TSR_AREA_OUTPUT)
+            length = group->calls.discoveries[group->calls.key.noted_count].capacity;
         if (length && !buffers[area])
             return tsri_fail(TSR_ERR_INVALID, "the %s is NULL, and has %" PRId64 " element(s)",
                              area ? "output" : "input", length);
         if (length && device->streams)
             TSRI_TRY(check_on_device(device, a, buffers[area]));
-        request->lengths[area] = length;
+        noted->lengths[area] = length;
     }
     int64_t size = (int64_t)tsr_dtype_size(a->dtype);
     int64_t gap = (int64_t)((uintptr_t)a->input - (uintptr_t)a->output);
-    request->in_place = request->lengths[TSR_AREA_INPUT] && request->lengths[TSR_AREA_OUTPUT] &&
-                        gap < request->lengths[TSR_AREA_OUTPUT] * size &&
-                        gap > -request->lengths[TSR_AREA_INPUT] * size;
-    if (request->in_place && gap != tsri_call_shift(&call) * size)
+    noted->in_place = noted->lengths[TSR_AREA_INPUT] && noted->lengths[TSR_AREA_OUTPUT] &&
+                      gap < noted->lengths[TSR_AREA_OUTPUT] * size &&
+                      gap > -noted->lengths[TSR_AREA_INPUT] * size;
+    if (noted->in_place && gap != tsri_call_shift(&call) * size)
         return tsri_fail(TSR_ERR_INVALID,
                          "the buffers overlap: the input starts %" PRId64
                          " byte(s) after the output, and in place that would be %" PRId64,
@@ -226,31 +223,31 @@ static tsr_status note(tsr_group *group, const arguments *a, const tsr_collectiv
     if (opts.counts)
         TSRI_TRY(note_counts(group, &opts));
 
-    tsri_request *request = &key->requests[key->request_count];
-    *request = (tsri_request){.count = opts.counts ? 0 : a->count,
-                              .first_count = key->count_count,
-                              .kind = (uint8_t)a->kind,
-                              .dtype = (uint8_t)a->dtype,
-                              .op = (uint8_t)a->op,
-                              .memory = (uint8_t)opts.memory,
-                              .uneven = opts.counts != NULL,
-                              .reproducible = opts.reproducible != 0,
-                              .native_reductions = opts.native_reductions != 0,
-                              .peer = a->peer,
-                              .discovers = opts.discovered_counts != NULL};
+    tsri_noted_call *noted = &key->noted[key->noted_count];
+    *noted = (tsri_noted_call){.count = opts.counts ? 0 : a->count,
+                               .first_count = key->count_count,
+                               .kind = (uint8_t)a->kind,
+                               .dtype = (uint8_t)a->dtype,
+                               .op = (uint8_t)a->op,
+                               .memory = (uint8_t)opts.memory,
+                               .uneven = opts.counts != NULL,
+                               .reproducible = opts.reproducible != 0,
+                               .native_reductions = opts.native_reductions != 0,
+                               .peer = a->peer,
+                               .discovers = opts.discovered_counts != NULL};
     if (opts.algorithm)
         TSRI_TRY(tsri_algorithm_find(group->state, (tsr_collective)a->kind, opts.algorithm,
-                                     &request->entry));
-    TSRI_TRY(check_buffers(group, a, request));
+                                     &noted->entry));
+    TSRI_TRY(check_buffers(group, a, noted));
     if (a->kind == TSR_ALL_TO_ALL)
-        TSRI_TRY(tsri_dynamic_classify(group, request, opts.unchecked));
-    calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_INPUT)] = (char *)a->input;
-    calls->buffers[tsri_buffer_index(key->request_count, TSR_AREA_OUTPUT)] = a->output;
+        TSRI_TRY(tsri_dynamic_classify(group, noted, opts.unchecked));
+    calls->buffers[tsri_buffer_index(key->noted_count, TSR_AREA_INPUT)] = (char *)a->input;
+    calls->buffers[tsri_buffer_index(key->noted_count, TSR_AREA_OUTPUT)] = a->output;
     calls->stream = opts.stream;
     calls->started = opts.request;
     key->independent = opts.request && opts.memory == TSR_MEMORY_HOST;
-    calls->unchecked = opts.unchecked && (calls->unchecked || !key->request_count);
-    key->request_count++;
+    calls->unchecked = opts.unchecked && (calls->unchecked || !key->noted_count);
+    key->noted_count++;
     key->count_count += more_counts;
     return TSR_OK;
 }
@@ -261,9 +258,9 @@ static tsr_status flush(tsr_group *group)
     tsr_status status = calls->status;
     if (status != TSR_OK)
         tsr_fail(status, "the coalesced calls were dropped: %s", calls->refusal);
-    else if (calls->key.request_count)
+    else if (calls->key.noted_count)
         status = tsri_calls_run(group);
-    calls->key.request_count = calls->key.count_count = 0;
+    calls->key.noted_count = calls->key.count_count = 0;
     calls->status = TSR_OK;
     return status;
 }
