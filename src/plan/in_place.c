@@ -13,6 +13,11 @@ enum {
     MOST_WINDOW_PEERS = 1 << 20 /* Under a scratch limit. */
 };
 
+/* With more blocks in a dimension, a share of each would make a window as long as one of them. */
+enum {
+    MOST_SEPARATE_BLOCKS = 512
+};
+
 /* Bounds on the cells of one store, in each dimension. */
 typedef struct store_bounds {
     size_t element_bytes; /* 0 if the route has no such store. */
@@ -123,9 +128,44 @@ static void bound_stores(survey *s, int dim, const tsri_dim_windows *segments)
     }
 }
 
+/* The same indices with a span for each block, if its blocks are long. */
+static const tsri_spans *with_separate_blocks(const tsri_spans *side, int64_t extent,
+                                              tsri_arena *arena)
+{
+    int64_t count = side->list ? tsri_spans_interval_count(side, arena) : 0;
+    if (count <= (int64_t)side->count ||
+        side->length / count < tsri_ceil_div(extent, MOST_SEPARATE_BLOCKS))
+        return side;
+    tsri_interval *blocks = tsri_arena_alloc(arena, (size_t)count * sizeof *blocks);
+    tsri_spans *separate = tsri_arena_alloc(arena, sizeof *separate);
+    if (arena->failed)
+        return side;
+    for (int64_t i = 0, position = 0; i < count; i++) {
+        blocks[i] = tsri_spans_interval_at(side, position);
+        position += blocks[i].end - blocks[i].begin;
+    }
+    *separate = tsri_spans_of_intervals((size_t)count, blocks, arena);
+    return separate;
+}
+
+static const tsri_spans *const *list_sides(const tsri_tiling *tiling, int dim,
+                                           bool separates_blocks, tsri_arena *arena)
+{
+    const tsri_spans *const *sides = tsri_tiling_dim_spans(tiling, dim, arena);
+    if (!separates_blocks)
+        return sides;
+    const tsri_spans **separate =
+        tsri_arena_alloc(arena, (size_t)tiling->mesh->size * sizeof *separate);
+    for (int i = 0; i < tiling->mesh->size && !arena->failed; i++)
+        separate[i] = i && sides[i] == sides[i - 1]
+                          ? separate[i - 1]
+                          : with_separate_blocks(sides[i], tiling->shape[dim], arena);
+    return separate;
+}
+
 /* Gives `out` its segments and one window. Only they need outlive `scratch`. */
-static bool survey_route(const tsri_route *route, tsri_arena *arena, tsri_arena *scratch, survey *s,
-                         tsri_in_place_route *out)
+static bool survey_route(const tsri_route *route, bool separates_blocks, tsri_arena *arena,
+                         tsri_arena *scratch, survey *s, tsri_in_place_route *out)
 {
     *s = (survey){.route = route, .ndim = route->source.ndim};
     *out = (tsri_in_place_route){.window_count = 1};
@@ -136,7 +176,7 @@ static bool survey_route(const tsri_route *route, tsri_arena *arena, tsri_arena 
         for (tsri_store store = 0; store < TSRI_STORE_COUNT; store++)
             if (store_ranks(s, store))
                 s->sides[store][d] =
-                    tsri_tiling_dim_spans(tsri_store_tiling(route, store), d, scratch);
+                    list_sides(tsri_store_tiling(route, store), d, separates_blocks, scratch);
         if (!scratch->failed)
             find_segments(s, d, arena, &out->dims[d]);
         if (out->dims[d].edges)
@@ -331,21 +371,39 @@ typedef struct demand {
     bool can_shrink;
 } demand;
 
+/* Returns the bytes that one window would take. */
+static uint64_t choose_windows(tsri_in_place_plan *in_place, const tsr_plan *plan, size_t index,
+                               bool separates_blocks, tsri_arena *scratch, tsri_in_place_route *r)
+{
+    survey s;
+    if (!survey_route(plan->routes[index].route, separates_blocks, &in_place->arena, scratch, &s, r))
+        return 0;
+    r->descending = store_bytes(&s, r, TSRI_TARGET) > store_bytes(&s, r, TSRI_SOURCE);
+    uint64_t whole_bytes = window_bytes(&s, r);
+    for (uint64_t budget = in_place->wave_budget; !cut_windows(&s, budget, plan->member_count, r);)
+        budget = tsri_saturating_mul(budget, 2);
+    r->spill_bytes = r->window_count > 1 ? find_spill(&s, r, scratch) : 0;
+    return whole_bytes;
+}
+
 static void cut_route(tsri_in_place_plan *in_place, const tsr_plan *plan, size_t index,
                       tsri_arena *scratch, demand *total)
 {
     tsri_in_place_route *r = &in_place->routes[index];
-    const tsri_route *route = plan->routes[index].route;
-    survey s;
     *r = (tsri_in_place_route){.window_count = 1};
-    if (!route->hop_count || tsri_in_place_is_idle(&plan->moves[plan->routes[index].first_move]) ||
-        !survey_route(route, &in_place->arena, scratch, &s, r))
+    if (!plan->routes[index].route->hop_count ||
+        tsri_in_place_is_idle(&plan->moves[plan->routes[index].first_move]))
         return;
-    r->descending = store_bytes(&s, r, TSRI_TARGET) > store_bytes(&s, r, TSRI_SOURCE);
-    total->whole_bytes = TSRI_MAX(total->whole_bytes, window_bytes(&s, r));
-    for (uint64_t budget = in_place->wave_budget; !cut_windows(&s, budget, plan->member_count, r);)
-        budget = tsri_saturating_mul(budget, 2);
-    r->spill_bytes = r->window_count > 1 ? find_spill(&s, r, scratch) : 0;
+    uint64_t whole_bytes = choose_windows(in_place, plan, index, false, scratch, r);
+    total->whole_bytes = TSRI_MAX(total->whole_bytes, whole_bytes);
+    /* Ranks take turns along a cyclic shard, so one may fill a whole block before it frees any. A
+     * share of each block avoids that, but makes more pieces. */
+    if (r->spill_bytes > in_place->wave_budget) {
+        tsri_in_place_route other;
+        if (choose_windows(in_place, plan, index, true, scratch, &other) &&
+            other.window_bytes + other.spill_bytes < r->window_bytes + r->spill_bytes)
+            *r = other;
+    }
     total->can_shrink &= r->window_bytes <= in_place->wave_budget;
     total->spill_bytes = TSRI_MAX(total->spill_bytes, r->spill_bytes);
 }
