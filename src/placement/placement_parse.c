@@ -244,7 +244,9 @@ static tsr_status read_shard(parser *p, bool strided, tsr_placement *shard)
 static tsr_status read_indices(parser *p, int coordinate, int dim, tsr_placement *placement)
 {
     if (take(p, ':'))
-        return TSR_OK;
+        return peek(p) >= '0' && peek(p) <= '9'
+                   ? tsri_fail(TSR_ERR_INVALID, "a range needs its start too, as in 0:4")
+                   : TSR_OK;
     do {
         int64_t fields[TSRI_RANGE_FIELDS] = {coordinate, dim};
         if (tsri_range_count(placement) == TSRI_MAX_RANGES)

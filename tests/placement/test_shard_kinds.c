@@ -112,6 +112,7 @@ static const struct refusal {
     {"not a list of 3", RANGES("1", "[[0,4,8]]")},
     {"1 to 1048576 ranges", RANGES("1", "")},
     {"stands alone", ON("1", "{'shard':0,'ranges':[[[0,8]]]}")},
+    {"a range needs its start too", ON("1", "'Ranges([:8])'")},
     {"expected the end of the range", ON("1", "'Ranges([0:])'")},
     {"expected '+', ',' or ']'", ON("1", "'Ranges([0:8:2])'")},
     {"axis 0 already has explicit ranges", ON("1,1", "'Ranges([0:8])','Ranges([0:8])'")},
