@@ -376,7 +376,8 @@ static uint64_t choose_windows(tsri_in_place_plan *in_place, const tsr_plan *pla
                                bool separates_blocks, tsri_arena *scratch, tsri_in_place_route *r)
 {
     survey s;
-    if (!survey_route(plan->routes[index].route, separates_blocks, &in_place->arena, scratch, &s, r))
+    if (!survey_route(plan->routes[index].route, separates_blocks, &in_place->arena, scratch, &s,
+                      r))
         return 0;
     r->descending = store_bytes(&s, r, TSRI_TARGET) > store_bytes(&s, r, TSRI_SOURCE);
     uint64_t whole_bytes = window_bytes(&s, r);
@@ -430,12 +431,13 @@ static tsr_status cut_routes(tsri_in_place_plan *in_place, const tsr_plan *plan,
     return in_place->arena.failed ? TSR_ERR_NOMEM : TSR_OK;
 }
 
-/* Halves the windows until they fit. The sizes that it tries do not depend on the limit, so the
- * least that it has seen is a limit that would do. */
-static tsr_status fit_limit(tsri_in_place_plan *in_place, const tsr_plan *plan, demand total)
+/* Halves the windows until they fit, and sets `*least` to 0. If none do, it is the least scratch
+ * that any took. The sizes that it tries do not depend on the limit. */
+static tsr_status fit_limit(tsri_in_place_plan *in_place, const tsr_plan *plan, demand total,
+                            uint64_t *least)
 {
     uint64_t limit = plan->opts.scratch_limit ? plan->opts.scratch_limit : UINT64_MAX;
-    for (uint64_t least = UINT64_MAX;;) {
+    for (*least = UINT64_MAX;;) {
         uint64_t budget = in_place->wave_budget;
         uint64_t staging =
             TSRI_MAX(tsri_plan_least_staging(plan), TSRI_MIN(budget, total.store_bytes) / 2);
@@ -443,21 +445,20 @@ static tsr_status fit_limit(tsri_in_place_plan *in_place, const tsr_plan *plan, 
         if (needed <= limit) {
             in_place->staging_budget = TSRI_MIN(TSRI_MAX(staging, tsri_saturating_mul(budget, 2)),
                                                 limit - total.store_bytes);
+            *least = 0;
             return TSR_OK;
         }
-        least = TSRI_MIN(least, needed);
+        *least = TSRI_MIN(*least, needed);
         if (!total.can_shrink || budget <= TSRI_MAX(total.spill_bytes / 8, TSRI_STORE_ALIGNMENT))
-            return tsri_fail(TSR_ERR_INVALID,
-                             "in place, this needs %" PRIu64
-                             " bytes of scratch, and the limit is %" PRIu64,
-                             least, limit);
+            return TSR_OK;
         in_place->wave_budget /= 2;
         TSRI_TRY(cut_routes(in_place, plan, &total));
     }
 }
 
-tsr_status tsri_in_place_init(tsri_in_place_plan *out, const tsr_plan *plan,
-                              uint64_t preferred_bytes)
+/* Sets `*least` as fit_limit() does. */
+static tsr_status cut_plan(tsri_in_place_plan *out, const tsr_plan *plan, uint64_t preferred_bytes,
+                           uint64_t *least)
 {
     *out = (tsri_in_place_plan){.routes = tsri_calloc(plan->route_count, sizeof *out->routes),
                                 .wave_budget = UINT64_MAX};
@@ -469,7 +470,41 @@ tsr_status tsri_in_place_init(tsri_in_place_plan *out, const tsr_plan *plan,
     for (out->wave_budget = preferred_bytes; out->wave_budget < total.whole_bytes / windows;)
         out->wave_budget *= 2;
     TSRI_TRY(cut_routes(out, plan, &total));
-    return fit_limit(out, plan, total);
+    return fit_limit(out, plan, total, least);
+}
+
+/* The same for the plan that the moves would have under another limit. */
+static tsr_status try_limit(const tsr_plan *plan, uint64_t limit, uint64_t preferred_bytes,
+                            uint64_t *least)
+{
+    tsr_plan_opts opts = plan->opts;
+    opts.struct_size = sizeof opts;
+    opts.scratch_limit = limit;
+    tsr_plan *other;
+    TSRI_TRY(tsr_plan_create(plan->move_count, plan->moves, &opts, &other));
+    tsri_in_place_plan in_place;
+    tsr_status status = cut_plan(&in_place, other, preferred_bytes, least);
+    tsri_in_place_finish(&in_place);
+    tsr_plan_destroy(other);
+    return status;
+}
+
+tsr_status tsri_in_place_init(tsri_in_place_plan *out, const tsr_plan *plan,
+                              uint64_t preferred_bytes)
+{
+    uint64_t least;
+    TSRI_TRY(cut_plan(out, plan, preferred_bytes, &least));
+    if (!least)
+        return TSR_OK;
+    /* Under a higher limit the planner may choose other hops, whose windows take more. */
+    uint64_t limit;
+    do {
+        limit = least;
+        TSRI_TRY(try_limit(plan, limit, preferred_bytes, &least));
+    } while (least);
+    return tsri_fail(TSR_ERR_INVALID,
+                     "in place, this needs %" PRIu64 " bytes of scratch, and the limit is %zu",
+                     limit, plan->opts.scratch_limit);
 }
 
 void tsri_in_place_finish(tsri_in_place_plan *in_place)

@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "check/oracle.h"
+#include "plan/in_place.h"
 #include "reshard/random_move.h"
 #include "support/allocations.h"
 #include "support/layouts.h"
@@ -95,16 +96,44 @@ static void check_small_scratch(void **state)
     destroy_move(&j.move);
 }
 
+static size_t named_limit(void)
+{
+    return strtoull(strstr(tsr_last_error(), "needs ") + strlen("needs "), NULL, 10);
+}
+
 static void a_refusal_names_the_least_limit_that_does(void **state)
 {
     (void)state;
     job j = {move_of("[601, 699]", ON_4("S0"), ON_4("S1"), TSR_F32), .scratch_limit = 768};
     assert_refused(run_and_verify(&j), TSR_ERR_INVALID, "in place, this needs ");
-    j.scratch_limit = strtoull(strstr(tsr_last_error(), "needs ") + strlen("needs "), NULL, 10);
+    j.scratch_limit = named_limit();
     assert_ok(run_and_verify(&j));
     j.scratch_limit--;
     assert_refused(run_and_verify(&j), TSR_ERR_INVALID, "in place, this needs ");
     destroy_move(&j.move);
+}
+
+static tsr_status choose_windows(const tsr_move *move, size_t scratch_limit)
+{
+    tsr_plan_opts opts = {sizeof opts, .scratch_limit = scratch_limit, .ranks_per_node = 3};
+    tsr_plan *plan;
+    assert_ok(tsr_plan_create(1, move, &opts, &plan));
+    tsri_in_place_plan in_place;
+    tsr_status status = tsri_in_place_init(&in_place, plan, 2 << 20);
+    tsri_in_place_finish(&in_place);
+    tsr_plan_destroy(plan);
+    return status;
+}
+
+static void the_named_limit_does_though_it_changes_the_plan(void **state)
+{
+    (void)state;
+    tsr_move move = move_of("[77945]", "'mesh': [5], 'placements': ['P'], 'ranks': [3, 5, 2, 4, 0]",
+                            "'mesh': [4]", TSR_F32);
+    move.dtype = TSR_BF16;
+    assert_refused(choose_windows(&move, 1300), TSR_ERR_INVALID, "in place, this needs ");
+    assert_ok(choose_windows(&move, named_limit()));
+    destroy_move(&move);
 }
 
 static tsr_status expect(tsr_status got, tsr_status want, const char *fragment)
@@ -175,6 +204,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_refusal_names_the_least_limit_that_does),
+        cmocka_unit_test(the_named_limit_does_though_it_changes_the_plan),
         cmocka_unit_test(misuse_is_refused),
         cmocka_unit_test(any_allocation_may_fail),
     };
