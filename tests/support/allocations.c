@@ -11,11 +11,14 @@ void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t bytes);
 int __real_posix_memalign(void **out, size_t alignment, size_t bytes);
 void __real_free(void *memory);
+/* The linker also renames the calls of shared libraries as it checks them, so these are visible. */
+#pragma GCC visibility push(default)
 void *__wrap_malloc(size_t bytes);
 void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_realloc(void *memory, size_t bytes);
 int __wrap_posix_memalign(void **out, size_t alignment, size_t bytes);
 void __wrap_free(void *memory);
+#pragma GCC visibility pop
 
 static atomic_long until_failure; /* The allocation that takes this from 1 to 0 fails. */
 static atomic_long live;
