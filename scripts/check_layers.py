@@ -13,7 +13,8 @@ BELOW: dict[str, set[str]] = {
     "placement": {"base", "mesh"},
     "plan": {"base", "mesh", "placement"},
     "propagate": {"base", "mesh", "placement", "plan"},
-    "cases": {"base", "mesh", "placement", "plan", "propagate"},
+    "graph": {"base", "mesh", "placement", "plan", "propagate"},
+    "cases": {"base", "mesh", "placement", "plan", "propagate", "graph"},
     "kernels": {"base"},
     "trace": {"base"},
     "comm": {"base", "kernels", "trace"},
@@ -29,6 +30,7 @@ PUBLIC = {
     "tessera/context.h": "comm",
     "tessera/plan.h": "plan",
     "tessera/einsum.h": "propagate",
+    "tessera/graph.h": "graph",
     "tessera/reshard.h": "reshard",
     "tessera/collective.h": "collective",
 }

@@ -48,6 +48,7 @@
 #include <tessera/context.h>
 #include <tessera/dtensor.h>
 #include <tessera/einsum.h>
+#include <tessera/graph.h>
 #include <tessera/layout.h>
 #include <tessera/mesh.h>
 #include <tessera/placement.h>
