@@ -149,7 +149,8 @@ static tsr_status read_operator(reading *r, const tsri_json *members, tsr_einsum
     TSRI_TRY(read_inputs(r, members, einsum));
 
     tsri_operator op;
-    TSRI_TRY(tsri_json_blame(&members[EQUATION], tsri_operator_init(einsum, r->previous, &op)));
+    TSRI_TRY(
+        tsri_json_blame(&members[EQUATION], tsri_operator_init(einsum, r->previous, NULL, &op)));
     const tsri_term *result = &op.equation.terms[op.equation.input_count];
     tsri_dims shape = {.ndim = result->ndim};
     memcpy(shape.extents, result->shape, sizeof shape.extents);

@@ -106,7 +106,7 @@ static tsr_status extend(void *user, tsr_layout *const *layouts)
 /* A result that was moved lies in memory that no operator has counted yet. */
 static tsr_status follow(const path *before, const tsr_einsum *einsum, tsri_operator *op)
 {
-    TSRI_TRY(tsri_operator_init(einsum, before->result ? before->result->layout : NULL, op));
+    TSRI_TRY(tsri_operator_init(einsum, before->result ? before->result->layout : NULL, NULL, op));
     if (before->result_moved)
         memset(op->chained, 0, sizeof op->chained);
     return TSR_OK;

@@ -113,7 +113,7 @@ static tsr_status list_best(chooser *c, const tsr_einsum *einsum, const tsr_eins
                             tsr_strategies **out)
 {
     TSRI_TRY(tsri_pricer_open(opts, true, &c->pricer));
-    TSRI_TRY(tsri_operator_init(einsum, NULL, &c->op));
+    TSRI_TRY(tsri_operator_init(einsum, NULL, NULL, &c->op));
     TSRI_TRY(find_candidates(c));
     if (c->count == 0) {
         tsri_search_set_error(&c->pricer, c->least_memory);

@@ -5,17 +5,17 @@
 #include "base/dtype.h"
 #include "base/status.h"
 
-static tsr_status check_wanted(const tsr_layout *wanted, const tsri_term *result)
+tsr_status tsri_check_wanted(const tsr_layout *wanted, int ndim, const int64_t *shape)
 {
-    if (wanted->ndim != result->ndim)
+    if (wanted->ndim != ndim)
         return tsri_fail(TSR_ERR_INVALID, "the result has %d dimensions and the wanted layout %d",
-                         result->ndim, wanted->ndim);
-    for (int dim = 0; dim < result->ndim; dim++)
-        if (wanted->shape[dim] != result->shape[dim])
+                         ndim, wanted->ndim);
+    for (int dim = 0; dim < ndim; dim++)
+        if (wanted->shape[dim] != shape[dim])
             return tsri_fail(TSR_ERR_INVALID,
                              "dimension %d has length %" PRId64 " in the result and %" PRId64
                              " in the wanted layout",
-                             dim, result->shape[dim], wanted->shape[dim]);
+                             dim, shape[dim], wanted->shape[dim]);
     return TSR_OK;
 }
 
@@ -31,7 +31,7 @@ static tsr_status check_arithmetic(const tsr_einsum *einsum)
 }
 
 tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previous,
-                              tsri_operator *out)
+                              const tsr_graph_operator *extras, tsri_operator *out)
 {
     *out = (tsri_operator){.einsum = *einsum};
     if (!einsum->equation)
@@ -45,21 +45,18 @@ tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previo
             out->einsum.unplaced[input] = false;
         }
     }
-    TSRI_TRY(tsri_equation_read(einsum->equation, out->einsum.inputs, &out->equation));
+    TSRI_TRY(tsri_equation_read(einsum->equation, out->einsum.inputs, extras, &out->equation));
     out->mesh = tsr_layout_mesh(out->einsum.inputs[0]);
-    return einsum->wanted ? check_wanted(einsum->wanted, &out->equation.terms[count]) : TSR_OK;
-}
-
-static bool is_linear(tsr_op op)
-{
-    return op == TSR_SUM || op == TSR_AVG;
+    const tsri_term *result = &out->equation.terms[count];
+    return einsum->wanted ? tsri_check_wanted(einsum->wanted, result->ndim, result->shape) : TSR_OK;
 }
 
 bool tsri_operator_passes(const tsri_operator *op, int input, tsr_op partial)
 {
     const tsr_einsum *einsum = &op->einsum;
-    bool linear = is_linear(partial) && (!op->equation.reduces || is_linear(einsum->reduction));
-    if (einsum->combine == TSR_COMBINE_OTHER)
+    bool linear = tsri_op_is_linear(partial) &&
+                  (!op->equation.reduces || tsri_op_is_linear(einsum->reduction));
+    if (einsum->combine == TSR_COMBINE_OTHER || (op->equation.index >= 0 && input == 0))
         return false;
     if (einsum->combine == TSR_COMBINE_QUOTIENT) /* Integer division rounds each term. */
         return linear && input == 0 && tsri_dtype_is_inexact(einsum->dtype);

@@ -13,9 +13,10 @@ typedef struct tsri_operator {
     bool chained[TSR_MAX_INPUTS]; /* The input is the previous result, as that was computed. */
 } tsri_operator;
 
-/* `previous` is the layout of the result before it in a chain, or NULL. */
+/* `previous` is the layout of the result before it in a chain, or NULL. `extras` is as for
+ * tsri_equation_read(). */
 tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previous,
-                              tsri_operator *out);
+                              const tsr_graph_operator *extras, tsri_operator *out);
 
 /* Where an input is, or the result is wanted; NULL if that is left open. */
 static inline const tsr_layout *tsri_operator_given(const tsri_operator *op, int term)
@@ -23,6 +24,14 @@ static inline const tsr_layout *tsri_operator_given(const tsri_operator *op, int
     if (term == op->equation.input_count)
         return op->einsum.wanted;
     return op->einsum.unplaced[term] ? NULL : op->einsum.inputs[term];
+}
+
+/* Refuses a wanted layout of another shape than the result's. */
+tsr_status tsri_check_wanted(const tsr_layout *wanted, int ndim, const int64_t *shape);
+
+static inline bool tsri_op_is_linear(tsr_op op)
+{
+    return op == TSR_SUM || op == TSR_AVG;
 }
 
 /* Whether the operator may be applied to an input's terms, and their results reduced after. */

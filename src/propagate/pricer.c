@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/options.h"
 #include "placement/geometry.h"
@@ -107,6 +108,30 @@ static tsr_status add_traffic(tsri_pricer *pricer, const tsr_plan *plan, tsri_lo
     return TSR_OK;
 }
 
+/* For a move that needs no communication, so that each rank's target lies within its source. */
+static bool keeps_local_tensors(const tsri_price *price)
+{
+    const tsr_layout *from = price->from->layout;
+    const tsr_layout *to = price->to->layout;
+    const tsr_mesh *mesh = to->mesh;
+    if (price->from->largest != price->to->largest || !tsr_mesh_equal(from->mesh, mesh) ||
+        memcmp(price->from->longest, price->to->longest, sizeof price->to->longest) != 0)
+        return false;
+    for (int axis = 0; axis < mesh->axis_count; axis++) {
+        tsr_placement held = from->placements[axis];
+        tsr_placement needed = to->placements[axis];
+        bool has_terms = held.kind == TSR_PARTIAL || needed.kind == TSR_PARTIAL;
+        if (has_terms && mesh->shape[axis] > 1 && !tsr_placement_equal(held, needed))
+            return false;
+    }
+    for (int position = 0; position < mesh->size; position++) {
+        int rank = tsri_mesh_rank(mesh, position);
+        if (tsr_layout_local_count(from, rank) != tsr_layout_local_count(to, rank))
+            return false;
+    }
+    return to->element_count > 0;
+}
+
 static tsr_status price_plan(tsri_pricer *pricer, const tsr_plan *plan, tsri_price *price)
 {
     const tsr_layout *from = price->from->layout;
@@ -115,6 +140,7 @@ static tsr_status price_plan(tsri_pricer *pricer, const tsr_plan *plan, tsri_pri
     price->in_place =
         !plan->step_count && to->element_count > 0 && tsr_mesh_equal(from->mesh, to->mesh) &&
         tsr_placements_equal(axis_count, from->placements, axis_count, to->placements);
+    price->aliases = price->in_place || (!plan->step_count && keeps_local_tensors(price));
     if (!price->in_place)
         price->seconds = (double)price->to->largest * (double)tsr_dtype_size(price->dtype) /
                          pricer->opts.memory_rate;
@@ -164,6 +190,7 @@ tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_interned *from,
     *price = key;
     TSRI_TRY(ask_planner(pricer, price));
     price->in_place |= from == to;
+    price->aliases |= from == to;
     *out = price;
     return tsri_table_add(&pricer->prices, hash, price);
 }

@@ -23,6 +23,7 @@ typedef struct tsri_price {
     tsr_dtype dtype;
     bool refused;
     bool in_place; /* The two layouts give each rank the same local tensor. */
+    bool aliases;  /* They do, though their placements may be written differently. */
     double seconds;
     int rank_count;           /* The length of `received`; 0 if it is NULL. */
     const uint64_t *received; /* Bytes, by rank. */
@@ -49,5 +50,11 @@ tsr_status tsri_pricer_intern(tsri_pricer *pricer, const tsr_layout *layout,
 /* The price lives as long as the pricer. A move that the planner refuses has one too. */
 tsr_status tsri_pricer_price(tsri_pricer *pricer, const tsri_interned *from,
                              const tsri_interned *to, tsr_dtype dtype, const tsri_price **out);
+
+/* The seconds for an operator that reads and writes so many bytes. */
+static inline double tsri_pricer_compute(const tsri_pricer *pricer, double flops, double bytes)
+{
+    return flops / pricer->opts.flop_rate + bytes / pricer->opts.memory_rate;
+}
 
 #endif

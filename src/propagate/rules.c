@@ -9,25 +9,10 @@ enum {
 
 static const tsri_role repeating = {.kind = TSR_REPLICATE};
 
-static bool cut_alike(const tsr_placement *a, const tsr_placement *b)
-{
-    if (!a || !b)
-        return a == b;
-    tsr_placement moved = *a;
-    moved.dim = b->dim;
-    return tsr_placement_equal(moved, *b);
-}
-
-static bool same_role(const tsri_role *a, const tsri_role *b)
-{
-    return a->kind == b->kind && a->label == b->label && a->input == b->input && a->op == b->op &&
-           cut_alike(a->fused, b->fused);
-}
-
 static void offer(tsri_space *space, int axis, tsri_role role)
 {
     for (int i = 0; i < space->role_counts[axis]; i++)
-        if (same_role(&space->roles[axis][i], &role))
+        if (tsri_role_equal(&space->roles[axis][i], &role))
             return;
     space->roles[axis][space->role_counts[axis]++] = role;
 }
@@ -112,8 +97,8 @@ static bool cut_differently(const tsri_operator *op, const tsri_space *space, in
     if (count != other_count)
         return count > 0 && other_count > 0;
     for (int i = 0; i < count; i++)
-        if (axes[0][i] != axes[1][i] || !cut_alike(&space->models[a]->placements[axes[0][i]],
-                                                   &space->models[b]->placements[axes[1][i]]))
+        if (axes[0][i] != axes[1][i] || !tsri_cut_alike(&space->models[a]->placements[axes[0][i]],
+                                                        &space->models[b]->placements[axes[1][i]]))
             return true;
     return false;
 }
@@ -151,7 +136,7 @@ static claims claims_on(const tsri_operator *op, const tsri_space *space, int ax
         found.used = true;
         found.disputed |= held->kind == TSR_SHARD_RANGES;
         found.disputed |=
-            has_terms && (claim.kind != held->kind || !same_role(&claim, &found.first));
+            has_terms && (claim.kind != held->kind || !tsri_role_equal(&claim, &found.first));
         found.disputed |= claim.kind == TSR_SHARD && held->repeat &&
                           tsri_labels_have(op->equation.contracted, claim.label);
     }

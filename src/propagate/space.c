@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/status.h"
-#include "placement/geometry.h"
 
 typedef struct walk {
     const tsri_operator *op;
@@ -28,55 +27,18 @@ double tsri_space_size(const tsri_operator *op, const tsri_space *space)
     return size;
 }
 
-static tsr_placement placement_of(const tsri_operator *op, const tsri_role *role, int term)
+/* A term keeps the usual place in the order for the axes that do not cut it. */
+static tsr_status make_layout(const walk *w, int term, tsr_split split, tsr_layout **out)
 {
-    bool is_result = term == op->equation.input_count;
-    if (role->kind == TSR_PARTIAL &&
-        (is_result || term == role->input || op->einsum.combine == TSR_COMBINE_SUM))
-        return tsr_partial(role->op);
-    if (role->kind != TSR_SHARD)
-        return tsr_replicate();
-    int dim = tsri_term_find(&op->equation.terms[term], role->label);
-    if (dim < 0)
-        return is_result ? tsr_partial(op->einsum.reduction) : tsr_replicate();
-    tsr_placement shard = role->fused ? *role->fused : tsr_shard(dim);
-    shard.dim = dim;
-    if (tsri_labels_have(op->equation.contracted, role->label))
-        shard.repeat = 0; /* A repeated block would count more than once. */
-    return shard;
-}
-
-static tsr_status make_layout(const walk *w, int index, tsr_split split, tsr_layout **out)
-{
-    const tsr_mesh *mesh = w->op->mesh;
-    const tsri_term *term = &w->op->equation.terms[index];
-    tsr_placement placements[TSR_MAX_AXES];
-    int order[TSR_MAX_AXES];
-    for (int axis = 0; axis < mesh->axis_count; axis++) {
-        placements[axis] = placement_of(w->op, w->roles[axis], index);
-        order[axis] = tsr_placement_is_shard(placements[axis]) ? w->order[axis] : axis;
+    tsri_sharding sharding = {.split = split};
+    for (int axis = 0; axis < w->op->mesh->axis_count; axis++) {
+        const tsri_role *role = w->roles[axis];
+        bool cuts = role->kind == TSR_SHARD &&
+                    tsri_term_find(&w->op->equation.terms[term], role->label) >= 0;
+        sharding.roles[axis] = role;
+        sharding.order[axis] = cuts ? w->order[axis] : axis;
     }
-    tsr_layout_opts opts = {.struct_size = sizeof opts, .order = order, .split = split};
-    return tsr_layout_create(mesh, term->ndim, term->shape, mesh->axis_count, placements, &opts,
-                             out);
-}
-
-/* An average of the parts' averages is the whole's only if the parts are equal. */
-static bool weighs_evenly(const tsri_operator *op, tsr_layout *const *layouts)
-{
-    if (op->einsum.reduction != TSR_AVG)
-        return true;
-    for (int input = 0; input < op->equation.input_count; input++) {
-        const tsri_term *term = &op->equation.terms[input];
-        for (int dim = 0; dim < term->ndim; dim++) {
-            if (!tsri_labels_have(op->equation.contracted, term->labels[dim]))
-                continue;
-            tsri_lengths lengths = tsri_layout_lengths(layouts[input], dim);
-            if (lengths.shortest != lengths.longest)
-                return false;
-        }
-    }
-    return true;
+    return tsri_sharding_layout(w->op, &sharding, term, out);
 }
 
 static tsr_status visit_sharding(const walk *w, tsr_split split)
@@ -87,7 +49,7 @@ static tsr_status visit_sharding(const walk *w, tsr_split split)
         status = make_layout(w, term, split, &layouts[term]);
     if (status == TSR_ERR_INVALID) /* A fused cut does not suit the length that reaches it. */
         status = TSR_OK;
-    else if (status == TSR_OK && weighs_evenly(w->op, layouts))
+    else if (status == TSR_OK && tsri_sharding_weighs_evenly(w->op, layouts))
         status = w->visit(w->user, layouts);
     for (int term = 0; term < TSRI_MAX_TERMS; term++)
         tsr_layout_destroy(layouts[term]);

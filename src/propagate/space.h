@@ -1,20 +1,8 @@
-/* Spaces of shardings.
- *
- * A *sharding* of an operator gives each mesh axis one role, and every tensor's layout follows from
- * the roles. A label is thus cut in the same way wherever it appears, and shards always line up.
- * A *space* lists the roles that each axis may take. */
+/* Spaces of shardings. A *space* lists the roles that each axis may take. */
 #ifndef TSRI_PROPAGATE_SPACE_H
 #define TSRI_PROPAGATE_SPACE_H
 
-#include "propagate/operator.h"
-
-typedef struct tsri_role {
-    tsr_placement_kind kind;    /* The axis repeats the work, cuts a label or passes terms on. */
-    int label;                  /* Shard. */
-    const tsr_placement *fused; /* Shard: a layout's own, if the cut is not plain. */
-    int input;                  /* Partial: whose terms; 0 if all the inputs have terms. */
-    tsr_op op;                  /* Partial. */
-} tsri_role;
+#include "propagate/sharding.h"
 
 enum {
     TSRI_MAX_ROLES = 1 + TSRI_LABELS + 2 * TSRI_MAX_TERMS

@@ -53,24 +53,6 @@ static tsr_status add_moves(tsri_pricer *pricer, const tsri_operator *op,
     return TSR_OK;
 }
 
-/* Each label has its own axes, so one rank has the longest part of them all. */
-static double count_flops(const tsri_equation *equation, const tsri_interned *const *needed)
-{
-    double points = 1;
-    tsri_labels counted = 0;
-    for (int input = 0; input < equation->input_count; input++) {
-        const tsri_term *term = &equation->terms[input];
-        for (int dim = 0; dim < term->ndim; dim++) {
-            if (term->labels[dim] == TSRI_UNLABELLED ||
-                tsri_labels_have(counted, term->labels[dim]))
-                continue;
-            counted |= (tsri_labels)1 << term->labels[dim];
-            points *= (double)needed[input]->longest[dim];
-        }
-    }
-    return points * TSRI_MAX(equation->input_count - 1 + equation->reduces, 1);
-}
-
 static void name_cuts(const tsri_operator *op, tsr_strategy *strategy)
 {
     for (int input = 0; input < strategy->input_count; input++) {
@@ -105,9 +87,8 @@ tsr_status tsri_candidate_make(tsri_pricer *pricer, const tsri_operator *op,
         *(term < result ? &strategy->inputs[term] : &strategy->output) = needed[term]->layout;
     }
     name_cuts(op, strategy);
-    strategy->flops = count_flops(&op->equation, needed);
-    strategy->compute_seconds =
-        strategy->flops / pricer->opts.flop_rate + touched / pricer->opts.memory_rate;
+    strategy->flops = tsri_sharding_flops(op, NULL, needed);
+    strategy->compute_seconds = tsri_pricer_compute(pricer, strategy->flops, touched);
     return TSR_OK;
 }
 

@@ -1,0 +1,341 @@
+/* The search for a graph's layouts. It solves for one mesh axis at a time until none improves.
+ * Under a memory limit it charges rent for bytes, and looks for the lowest rent at which the result
+ * fits. If the graph is small, a branch and bound over all the axes at once then settles the
+ * matter. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "graph/descent.h"
+#include "graph/solution.h"
+
+enum {
+    MOST_RENTS = 10,       /* Tried between two states. */
+    MOST_SPLICES = 256,    /* Tried between two states. */
+    MOST_TRACES = 1 << 21, /* Of flows, in the branch and bound. */
+};
+
+static const double most_effort = 8e9; /* After this, only what must be done is. */
+static const double tolerance = 1e-10; /* A smaller gain may be rounding. */
+
+typedef struct state {
+    tsri_decision *decisions;
+    tsri_totals totals;
+} state;
+
+typedef struct search {
+    tsri_model model;
+    tsri_flow flow;
+    int axis_count;
+    int axes[TSR_MAX_AXES]; /* Those of more than one rank, the longest first. */
+    double limit;
+    double effort;
+    tsri_rent rent;
+    state start;
+    state trial;
+    state *improving; /* The one that a descent is at. */
+    bool has_improved;
+    state best; /* That fits. Its seconds are INFINITY if none does. */
+    double least_bytes;
+} search;
+
+static tsr_status state_open(search *s, state *out)
+{
+    size_t count = (size_t)s->model.graph->count;
+    out->decisions = tsri_arena_alloc(&s->model.pricer.arena, count * sizeof *out->decisions);
+    out->totals = (tsri_totals){.seconds = INFINITY};
+    return out->decisions ? TSR_OK : TSR_ERR_NOMEM;
+}
+
+static void state_set(const search *s, const tsri_decision *decisions, tsri_totals totals,
+                      state *to)
+{
+    memmove(to->decisions, decisions, (size_t)s->model.graph->count * sizeof *decisions);
+    to->totals = totals;
+}
+
+static double cost_of(const search *s, const tsri_totals *totals)
+{
+    return totals->seconds + tsri_rent_of(s->rent, totals->footprint);
+}
+
+/* Finds the totals of some decisions, and keeps them if they are the best that fit. */
+static tsr_status evaluate(search *s, const tsri_decision *decisions, tsri_totals *totals)
+{
+    TSRI_TRY(tsri_flow_totals(&s->model, decisions, &s->flow, totals));
+    if (totals->seconds < INFINITY)
+        s->least_bytes = fmin(s->least_bytes, totals->peak_bytes);
+    if (totals->peak_bytes <= s->limit &&
+        totals->seconds < s->best.totals.seconds * (1 - tolerance))
+        state_set(s, decisions, *totals, &s->best);
+    return TSR_OK;
+}
+
+static tsr_status take_step(void *user, const tsri_decision *decisions, double *bound)
+{
+    search *s = user;
+    tsri_totals totals;
+    TSRI_TRY(evaluate(s, decisions, &totals));
+    *bound = cost_of(s, &s->improving->totals) * (1 - tolerance);
+    if (cost_of(s, &totals) < *bound) {
+        state_set(s, decisions, totals, s->improving);
+        s->has_improved = true;
+    }
+    return TSR_OK;
+}
+
+static tsr_status step(search *s, tsri_neighbourhood neighbourhood, state *at)
+{
+    tsri_exploration exploration = {.neighbourhood = neighbourhood,
+                                    .around = at->decisions,
+                                    .rent = s->rent,
+                                    .bound = cost_of(s, &at->totals) * (1 - tolerance),
+                                    .most_visits = 1,
+                                    .visit = take_step,
+                                    .user = s};
+    bool is_complete;
+    s->improving = at;
+    return tsri_explore(&s->model, &exploration, &s->flow, &is_complete, &s->effort);
+}
+
+/* Solves for each axis in turn, from the `first`. Where that gains nothing, pairs of axes trade. */
+static tsr_status descend(search *s, int first, state *at)
+{
+    do {
+        s->has_improved = false;
+        for (int i = 0; i < s->axis_count; i++)
+            TSRI_TRY(step(
+                s, (tsri_neighbourhood){1U << s->axes[(first + i) % s->axis_count], false}, at));
+        for (int i = 0; i < s->axis_count && !s->has_improved && s->effort < most_effort; i++)
+            for (int j = 0; j < i; j++)
+                TSRI_TRY(
+                    step(s, (tsri_neighbourhood){1U << s->axes[i] | 1U << s->axes[j], true}, at));
+    } while (s->has_improved && s->axis_count > 1 && s->effort < most_effort);
+    return TSR_OK;
+}
+
+/* The axis that goes first takes the best role, so each gets a turn. */
+static tsr_status descend_afresh(search *s, state *out)
+{
+    state_set(s, s->start.decisions, s->start.totals, out);
+    for (int first = 0; first < s->axis_count && (!first || s->effort < most_effort); first++) {
+        state_set(s, s->start.decisions, s->start.totals, &s->trial);
+        TSRI_TRY(descend(s, first, &s->trial));
+        if (cost_of(s, &s->trial.totals) < cost_of(s, &out->totals) * (1 - tolerance))
+            state_set(s, s->trial.decisions, s->trial.totals, out);
+    }
+    return TSR_OK;
+}
+
+/* At one rent equal layers all choose alike, though only some may need to. This tries the first
+ * operators of one state with the rest of another. An input goes with its first use. */
+static tsr_status splice(search *s, const state *head, const state *tail)
+{
+    int count = s->model.graph->count;
+    for (int end = 1; end < count; end += 1 + count / MOST_SPLICES) {
+        for (int n = 0; n < count; n++) {
+            const tsri_tensor *tensor = &s->model.tensors[n];
+            bool follows = !s->model.graph->nodes[n]->input_count && tensor->use_count;
+            s->trial.decisions[n] =
+                ((follows ? tensor->uses[0].node : n) < end ? head : tail)->decisions[n];
+        }
+        TSRI_TRY(evaluate(s, s->trial.decisions, &s->trial.totals));
+    }
+    return TSR_OK;
+}
+
+/* `large` does not fit and `small` does. The rent at which they cost the same either gives a state
+ * between them, which replaces one, or is the lowest that fits. */
+static tsr_status close_in(search *s, tsri_rent weights, state *large, state *small, state *between)
+{
+    for (int i = 0; i < MOST_RENTS && s->effort < most_effort; i++) {
+        double saved = tsri_rent_of(weights, large->totals.footprint) -
+                       tsri_rent_of(weights, small->totals.footprint);
+        double rent = (small->totals.seconds - large->totals.seconds) / saved;
+        if (!(saved > 0 && rent > 0 && rent < INFINITY))
+            break;
+        s->rent = (tsri_rent){rent * weights.kept, rent * weights.transient};
+        double tied = cost_of(s, &small->totals) * (1 - tolerance);
+        state_set(s, small->decisions, small->totals, between);
+        TSRI_TRY(descend(s, 0, between));
+        state_set(s, large->decisions, large->totals, &s->trial);
+        if (s->axis_count > 1)
+            TSRI_TRY(descend(s, 0, &s->trial));
+        const state *found =
+            cost_of(s, &s->trial.totals) < cost_of(s, &between->totals) ? &s->trial : between;
+        if (cost_of(s, &found->totals) >= tied)
+            break;
+        state_set(s, found->decisions, found->totals,
+                  found->totals.peak_bytes <= s->limit ? small : large);
+    }
+    TSRI_TRY(splice(s, large, small));
+    return splice(s, small, large);
+}
+
+/* The peak is the kept bytes and some share of the transient ones, so several shares are tried.
+ * The rent that is left for the branch and bound is on kept bytes alone, which bound the peak. */
+static tsr_status meet_limit(search *s, const state *quickest)
+{
+    state large;
+    state small;
+    state between;
+    TSRI_TRY(state_open(s, &large));
+    TSRI_TRY(state_open(s, &small));
+    TSRI_TRY(state_open(s, &between));
+    const double shares[] = {0, 1 / (double)s->model.graph->count, 1};
+    double ruinous = 1e4 * fmax(quickest->totals.seconds, 1e-6) / s->limit;
+    double kept_rent = 0;
+    for (size_t i = 0; i < TSRI_COUNT(shares); i++) {
+        if (s->effort >= most_effort && s->best.totals.seconds < INFINITY)
+            break;
+        s->rent = (tsri_rent){ruinous, ruinous * shares[i]};
+        TSRI_TRY(descend_afresh(s, &small));
+        if (small.totals.peak_bytes > s->limit)
+            continue;
+        state_set(s, quickest->decisions, quickest->totals, &large);
+        s->rent = (tsri_rent){0};
+        TSRI_TRY(close_in(s, (tsri_rent){1, shares[i]}, &large, &small, &between));
+        if (i == 0 && large.totals.footprint.kept > s->limit)
+            kept_rent = s->rent.kept;
+    }
+    s->rent = (tsri_rent){kept_rent, 0};
+    return TSR_OK;
+}
+
+/* What fits keeps no more than the limit, so its cost is at most its seconds and the limit's rent.
+ */
+static double bound_of(const search *s)
+{
+    return s->best.totals.seconds * (1 - tolerance) + (s->rent.kept ? s->rent.kept * s->limit : 0);
+}
+
+static tsr_status try_candidate(void *user, const tsri_decision *decisions, double *bound)
+{
+    search *s = user;
+    tsri_totals totals;
+    TSRI_TRY(evaluate(s, decisions, &totals));
+    *bound = bound_of(s);
+    return TSR_OK;
+}
+
+/* Whether the tables and the plans for all the axes at once take about a second. */
+static bool is_small(const search *s)
+{
+    double entries = 0;
+    double plans = 0;
+    for (int n = 0; n < s->model.graph->count; n++) {
+        const tsri_tensor *tensor = &s->model.tensors[n];
+        double roles = tensor->signature->role_count;
+        for (int u = 0; u < tensor->use_count; u++)
+            roles *= s->model.tensors[tensor->uses[u].node].signature->role_count;
+        entries += pow(roles, s->axis_count);
+        plans += pow(fmin(roles, pow(s->model.graph->nodes[n]->shape->ndim + 2, 2)), s->axis_count);
+    }
+    return s->axis_count <= 1 ||
+           (entries <= 0x1p22 && plans * (s->model.graph->mesh->size + 32) <= 0x1p23);
+}
+
+static tsr_status prove(search *s, bool *is_exact)
+{
+    tsri_exploration exploration = {.around = s->start.decisions,
+                                    .rent = s->rent,
+                                    .bound = bound_of(s),
+                                    .most_visits =
+                                        MOST_TRACES / (uint64_t)(s->model.graph->count + 1),
+                                    .visit = try_candidate,
+                                    .user = s};
+    for (int i = 0; i < s->axis_count; i++)
+        exploration.neighbourhood.axes |= 1U << s->axes[i];
+    return tsri_explore(&s->model, &exploration, &s->flow, is_exact, &s->effort);
+}
+
+/* Every axis repeats the work, unless the caller has it cut a label. */
+static tsr_status find_start(search *s)
+{
+    const tsr_graph *graph = s->model.graph;
+    for (int n = 0; n < graph->count; n++) {
+        const tsri_signature *signature = s->model.tensors[n].signature;
+        tsri_roles roles = 0;
+        for (int axis = 0; axis < graph->mesh->axis_count; axis++)
+            for (int role = signature->role_count; role-- > 0;)
+                if (tsri_signature_allows(signature, axis, role))
+                    roles = tsri_with_role(roles, axis, role);
+        s->start.decisions[n] = (tsri_decision){0};
+        TSRI_TRY(tsri_model_choice(&s->model, signature, roles, &s->start.decisions[n].choice));
+        if (!s->start.decisions[n].choice)
+            return tsri_fail(TSR_ERR_INVALID, "operator \"%.100s\" cannot have its cuts: %s",
+                             graph->nodes[n]->name, tsr_last_error());
+    }
+    return evaluate(s, s->start.decisions, &s->start.totals);
+}
+
+static void list_axes(const tsr_mesh *mesh, search *s)
+{
+    for (int axis = 0; axis < mesh->axis_count; axis++) {
+        if (mesh->shape[axis] == 1)
+            continue;
+        int place = s->axis_count++;
+        for (; place > 0 && mesh->shape[s->axes[place - 1]] < mesh->shape[axis]; place--)
+            s->axes[place] = s->axes[place - 1];
+        s->axes[place] = axis;
+    }
+}
+
+static tsr_status refuse(search *s, bool is_exact)
+{
+    const tsr_graph *graph = s->model.graph;
+    if (s->least_bytes < INFINITY)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "%s the memory limit of %" PRIu64 " bytes; the smallest layouts that "
+                         "were found need %.0f",
+                         is_exact ? "nothing fits" : "nothing was found that fits",
+                         s->model.pricer.opts.memory_limit, s->least_bytes);
+    int n = 0;
+    for (; n < graph->count - 1; n++) {
+        TSRI_TRY(tsri_flow_trace(&s->model, s->start.decisions, n, 0, s->model.tensors[n].use_count,
+                                 &s->flow));
+        if (s->flow.seconds == INFINITY)
+            break;
+    }
+    return tsri_fail(TSR_ERR_INVALID, "tensor \"%.100s\" cannot be moved: %s",
+                     graph->nodes[n]->name,
+                     s->model.pricer.refusal[0] ? s->model.pricer.refusal : "its time overflows");
+}
+
+static tsr_status run(search *s, const tsr_graph *graph, const tsr_einsum_opts *opts,
+                      tsr_solution **out)
+{
+    TSRI_TRY(tsri_model_open(graph, opts, &s->model));
+    uint64_t limit = s->model.pricer.opts.memory_limit;
+    s->limit = limit < UINT64_MAX ? (double)limit : INFINITY;
+    list_axes(graph->mesh, s);
+    state quickest;
+    TSRI_TRY(tsri_flow_open(&s->model, &s->flow));
+    TSRI_TRY(state_open(s, &s->start));
+    TSRI_TRY(state_open(s, &s->trial));
+    TSRI_TRY(state_open(s, &s->best));
+    TSRI_TRY(state_open(s, &quickest));
+    TSRI_TRY(find_start(s));
+    TSRI_TRY(descend_afresh(s, &quickest));
+    if (quickest.totals.peak_bytes > s->limit && quickest.totals.seconds < INFINITY)
+        TSRI_TRY(meet_limit(s, &quickest));
+    bool is_exact = false;
+    if (is_small(s))
+        TSRI_TRY(prove(s, &is_exact));
+    if (s->best.totals.seconds == INFINITY)
+        return refuse(s, is_exact);
+    TSRI_TRY(tsri_solution_create(&s->model, s->best.decisions, &s->flow, out));
+    (*out)->is_exact = is_exact;
+    return TSR_OK;
+}
+
+tsr_status tsr_graph_search(const tsr_graph *graph, const tsr_einsum_opts *opts, tsr_solution **out)
+{
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    TSRI_REQUIRE(graph);
+    search s = {.least_bytes = INFINITY};
+    tsr_status status = run(&s, graph, opts, out);
+    tsri_model_close(&s.model);
+    return status;
+}
