@@ -33,6 +33,8 @@ int make_objects(void **state)
     assert_ok(tsr_mesh_create(1, (int[]){1}, NULL, NULL, &o->mesh));
     assert_ok(tsr_layout_create(o->mesh, 1, o->shape, 1, &o->shard, NULL, &o->layout));
     o->move = (tsr_move){.from = o->layout, .to = o->layout, .dtype = TSR_I32};
+    o->graph_input = (tsr_graph_input){sizeof o->graph_input, "x", .dtype = TSR_F32};
+    o->graph_operator = (tsr_graph_operator){sizeof o->graph_operator, "y", "->", .inputs = {"x"}};
     o->einsum = (tsr_einsum){
         .equation = "i->i", .inputs = {o->layout}, .wanted = o->layout, .dtype = TSR_I32};
     assert_ok(tsr_plan_create(1, &o->move, NULL, &o->plan));

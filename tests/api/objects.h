@@ -20,6 +20,8 @@ typedef struct objects {
     tsr_layout *layout;
     tsr_move move;
     tsr_einsum einsum;
+    tsr_graph_input graph_input;
+    tsr_graph_operator graph_operator;
     tsr_plan *plan;
     tsr_context *context;
     tsr_group *group;

@@ -51,6 +51,37 @@ static tsr_status einsum_plan(objects *o, void *given)
     return einsum(o, &(tsr_einsum_opts){.struct_size = sizeof(tsr_einsum_opts), .plan = given});
 }
 
+static tsr_status graph(objects *o, void *given)
+{
+    tsr_graph *made;
+    tsr_status status = tsr_graph_create(o->mesh, given, &made);
+    tsr_graph_destroy(made);
+    return status;
+}
+
+/* Adds an input and an operator. One of them is `given`, and the other is the sample. */
+static tsr_status build_graph(objects *o, const tsr_graph_input *input,
+                              const tsr_graph_operator *op)
+{
+    tsr_graph *made;
+    assert_ok(tsr_graph_create(o->mesh, NULL, &made));
+    tsr_status status = tsr_graph_add_input(made, input);
+    if (status == TSR_OK)
+        status = tsr_graph_add_operator(made, op);
+    tsr_graph_destroy(made);
+    return status;
+}
+
+static tsr_status graph_input(objects *o, void *given)
+{
+    return build_graph(o, given, &o->graph_operator);
+}
+
+static tsr_status graph_operator(objects *o, void *given)
+{
+    return build_graph(o, &o->graph_input, given);
+}
+
 static tsr_status context(objects *o, void *given)
 {
     (void)o;
@@ -128,6 +159,11 @@ static const struct input {
     {"filled plan", fill, SIZE(tsr_plan_opts)},
     {"einsum", einsum, SIZE(tsr_einsum_opts)},
     {"plan within einsum", einsum_plan, RESERVING(tsr_plan_opts)},
+    {"graph", graph, RESERVING(tsr_graph_opts)},
+    {"graph input", graph_input, RESERVING(tsr_graph_input),
+     .shortest = offsetof(tsr_graph_input, frozen), .sample = offsetof(objects, graph_input)},
+    {"graph operator", graph_operator, RESERVING(tsr_graph_operator),
+     .shortest = offsetof(tsr_graph_operator, sizes), .sample = offsetof(objects, graph_operator)},
     {"context", context, SIZE(tsr_context_opts)},
     {"transport", transport, SIZE(tsr_transport), .shortest = offsetof(tsr_transport, send),
      .sample = offsetof(objects, transport)},
@@ -244,6 +280,9 @@ static void none_has_padding(void **state)
     assert_no_padding(tsr_layout_opts);
     assert_no_padding(tsr_plan_opts);
     assert_no_padding(tsr_einsum_opts);
+    assert_no_padding(tsr_graph_opts);
+    assert_no_padding(tsr_graph_input);
+    assert_no_padding(tsr_graph_operator);
     assert_no_padding(tsr_context_opts);
     assert_no_padding(tsr_transport);
     assert_no_padding(tsr_executor_opts);

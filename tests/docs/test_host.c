@@ -161,6 +161,32 @@ static void einsum_finds_a_strategy(void **state)
     tsr_layout_destroy(c);
 }
 
+/* Checks the placements of the two weights. */
+static void search_mlp(int64_t tokens, tsr_placement first, tsr_placement second)
+{
+    tsr_mesh *mesh;
+    tsr_layout *by_tokens;
+    const tsr_placement rows = tsr_shard(0);
+    assert_ok(tsr_mesh_create(1, (int[]){8}, NULL, NULL, &mesh));
+    assert_ok(tsr_layout_create(mesh, 2, (int64_t[]){tokens, 8192}, 1, &rows, NULL, &by_tokens));
+#include "graphs_1.inc"
+    for (int i = 1; i <= 2; i++) {
+        const tsr_layout *layout = solution ? solution->tensors[i]->value->layout : NULL;
+        assert_true(layout &&
+                    tsr_placement_equal(tsr_layout_placements(layout)[0], i == 1 ? first : second));
+    }
+    tsr_solution_destroy(solution);
+    tsr_layout_destroy(by_tokens);
+    tsr_mesh_destroy(mesh);
+}
+
+static void graphs_finds_tensor_then_data_parallelism(void **state)
+{
+    (void)state;
+    search_mlp(4096, tsr_shard(1), tsr_shard(0));
+    search_mlp(262144, tsr_replicate(), tsr_replicate());
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
@@ -168,6 +194,7 @@ int main(void)
                                        cmocka_unit_test(collectives_averages_gradients),
                                        cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(overlap_receives_then_sends),
-                                       cmocka_unit_test(einsum_finds_a_strategy)};
+                                       cmocka_unit_test(einsum_finds_a_strategy),
+                                       cmocka_unit_test(graphs_finds_tensor_then_data_parallelism)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
