@@ -63,16 +63,23 @@ static tsr_status list_roles(explorer *x, const tsri_signature *signature, tsri_
     return TSR_OK;
 }
 
-static tsr_status list_trades(explorer *x, const tsri_signature *signature, tsri_roles roles,
-                              unsigned axes, domain *d)
+static tsr_status list_together(explorer *x, const tsri_signature *signature, tsri_roles roles,
+                                unsigned axes, domain *d)
 {
     int a = __builtin_ctz(axes);
     int b = __builtin_ctz(axes & (axes - 1));
-    int held[] = {tsri_role_of(roles, a), tsri_role_of(roles, b)};
-    for (int i = 0; i < (held[0] == held[1] ? 1 : 4); i++)
-        TSRI_TRY(consider(x, signature,
-                          tsri_with_role(tsri_with_role(roles, a, held[i & 1]), b, held[!(i >> 1)]),
-                          d));
+    tsri_roles swapped =
+        tsri_with_role(tsri_with_role(roles, a, tsri_role_of(roles, b)), b, tsri_role_of(roles, a));
+    TSRI_TRY(consider(x, signature, roles, d));
+    if (swapped != roles)
+        TSRI_TRY(consider(x, signature, swapped, d));
+    for (int role = 0; role < signature->role_count; role++) {
+        tsri_roles alike = roles;
+        for (unsigned left = axes; left; left &= left - 1)
+            alike = tsri_with_role(alike, __builtin_ctz(left), role);
+        if (alike != roles)
+            TSRI_TRY(consider(x, signature, alike, d));
+    }
     return TSR_OK;
 }
 
@@ -81,8 +88,8 @@ static tsr_status find_domain(explorer *x, int node)
     tsri_neighbourhood near = x->exploration->neighbourhood;
     const tsri_signature *signature = x->model->tensors[node].signature;
     tsri_roles roles = x->exploration->around[node].choice->roles;
-    size_t room = near.trades ? 4 : 1;
-    for (unsigned left = near.trades ? 0 : near.axes; left; left &= left - 1) {
+    size_t room = near.together ? (size_t)signature->role_count + 2 : 1;
+    for (unsigned left = near.together ? 0 : near.axes; left; left &= left - 1) {
         roles = tsri_with_role(roles, __builtin_ctz(left), 0);
         room *= (size_t)signature->role_count;
     }
@@ -95,7 +102,7 @@ static tsr_status find_domain(explorer *x, int node)
         if (!d)
             return TSR_ERR_NOMEM;
         d->size = 0;
-        TSRI_TRY((near.trades ? list_trades : list_roles)(x, signature, roles, near.axes, d));
+        TSRI_TRY((near.together ? list_together : list_roles)(x, signature, roles, near.axes, d));
     }
     x->domains[node] = *found;
     x->problem.sizes[2 * node] = x->domains[node]->size;

@@ -10,7 +10,7 @@
 
 typedef struct tsri_neighbourhood {
     unsigned axes; /* One bit for each axis whose role may change. */
-    bool trades;   /* Two axes, which only swap or copy each other's roles. */
+    bool together; /* They only keep their roles, swap the first two, or all take one role. */
 } tsri_neighbourhood;
 
 /* The seconds that a byte of each kind is charged. */

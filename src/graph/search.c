@@ -2,6 +2,8 @@
  * Under a memory limit it charges rent for bytes, and looks for the lowest rent at which the result
  * fits. If the graph is small, a branch and bound over all the axes at once then settles the
  * matter. */
+#include "graph/search.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -28,6 +30,7 @@ typedef struct search {
     tsri_flow flow;
     int axis_count;
     int axes[TSR_MAX_AXES]; /* Those of more than one rank, the longest first. */
+    unsigned all_axes;      /* The same, as bits. */
     double limit;
     double effort;
     tsri_rent rent;
@@ -84,9 +87,9 @@ static tsr_status take_step(void *user, const tsri_decision *decisions, double *
     return TSR_OK;
 }
 
-static tsr_status step(search *s, tsri_neighbourhood neighbourhood, state *at)
+static tsr_status step(search *s, unsigned axes, bool together, state *at)
 {
-    tsri_exploration exploration = {.neighbourhood = neighbourhood,
+    tsri_exploration exploration = {.neighbourhood = {axes, together},
                                     .around = at->decisions,
                                     .rent = s->rent,
                                     .bound = cost_of(s, &at->totals) * (1 - tolerance),
@@ -98,29 +101,32 @@ static tsr_status step(search *s, tsri_neighbourhood neighbourhood, state *at)
     return tsri_explore(&s->model, &exploration, &s->flow, &is_complete, &s->effort);
 }
 
-/* Solves for each axis in turn, from the `first`. Where that gains nothing, pairs of axes trade. */
+/* Solves for each axis in turn, from the `first`. Where that gains nothing, it takes them in pairs:
+ * a move may be worth its latency only if two axes share it. */
 static tsr_status descend(search *s, int first, state *at)
 {
     do {
         s->has_improved = false;
         for (int i = 0; i < s->axis_count; i++)
-            TSRI_TRY(step(
-                s, (tsri_neighbourhood){1U << s->axes[(first + i) % s->axis_count], false}, at));
+            TSRI_TRY(step(s, 1U << s->axes[(first + i) % s->axis_count], false, at));
         for (int i = 0; i < s->axis_count && !s->has_improved && s->effort < most_effort; i++)
             for (int j = 0; j < i; j++)
-                TSRI_TRY(
-                    step(s, (tsri_neighbourhood){1U << s->axes[i] | 1U << s->axes[j], true}, at));
+                TSRI_TRY(step(s, 1U << s->axes[i] | 1U << s->axes[j], true, at));
     } while (s->has_improved && s->axis_count > 1 && s->effort < most_effort);
     return TSR_OK;
 }
 
-/* The axis that goes first takes the best role, so each gets a turn. */
+/* The axis that goes first takes the best role, so each gets a turn. So does the mesh as one axis.
+ */
 static tsr_status descend_afresh(search *s, state *out)
 {
     state_set(s, s->start.decisions, s->start.totals, out);
-    for (int first = 0; first < s->axis_count && (!first || s->effort < most_effort); first++) {
+    int starts = s->axis_count + (s->axis_count > 1);
+    for (int start = 0; start < starts && (start < 2 || s->effort < most_effort); start++) {
         state_set(s, s->start.decisions, s->start.totals, &s->trial);
-        TSRI_TRY(descend(s, first, &s->trial));
+        if (start == 1)
+            TSRI_TRY(step(s, s->all_axes, true, &s->trial));
+        TSRI_TRY(descend(s, start - (start > 0), &s->trial));
         if (cost_of(s, &s->trial.totals) < cost_of(s, &out->totals) * (1 - tolerance))
             state_set(s, s->trial.decisions, s->trial.totals, out);
     }
@@ -237,15 +243,14 @@ static bool is_small(const search *s)
 
 static tsr_status prove(search *s, bool *is_exact)
 {
-    tsri_exploration exploration = {.around = s->start.decisions,
+    tsri_exploration exploration = {.neighbourhood.axes = s->all_axes,
+                                    .around = s->start.decisions,
                                     .rent = s->rent,
                                     .bound = bound_of(s),
                                     .most_visits =
                                         MOST_TRACES / (uint64_t)(s->model.graph->count + 1),
                                     .visit = try_candidate,
                                     .user = s};
-    for (int i = 0; i < s->axis_count; i++)
-        exploration.neighbourhood.axes |= 1U << s->axes[i];
     return tsri_explore(&s->model, &exploration, &s->flow, is_exact, &s->effort);
 }
 
@@ -274,6 +279,7 @@ static void list_axes(const tsr_mesh *mesh, search *s)
     for (int axis = 0; axis < mesh->axis_count; axis++) {
         if (mesh->shape[axis] == 1)
             continue;
+        s->all_axes |= 1U << axis;
         int place = s->axis_count++;
         for (; place > 0 && mesh->shape[s->axes[place - 1]] < mesh->shape[axis]; place--)
             s->axes[place] = s->axes[place - 1];
@@ -302,7 +308,7 @@ static tsr_status refuse(search *s, bool is_exact)
                      s->model.pricer.refusal[0] ? s->model.pricer.refusal : "its time overflows");
 }
 
-static tsr_status run(search *s, const tsr_graph *graph, const tsr_einsum_opts *opts,
+static tsr_status run(search *s, const tsr_graph *graph, const tsr_einsum_opts *opts, bool proves,
                       tsr_solution **out)
 {
     TSRI_TRY(tsri_model_open(graph, opts, &s->model));
@@ -320,7 +326,7 @@ static tsr_status run(search *s, const tsr_graph *graph, const tsr_einsum_opts *
     if (quickest.totals.peak_bytes > s->limit && quickest.totals.seconds < INFINITY)
         TSRI_TRY(meet_limit(s, &quickest));
     bool is_exact = false;
-    if (is_small(s))
+    if (proves && is_small(s))
         TSRI_TRY(prove(s, &is_exact));
     if (s->best.totals.seconds == INFINITY)
         return refuse(s, is_exact);
@@ -329,13 +335,19 @@ static tsr_status run(search *s, const tsr_graph *graph, const tsr_einsum_opts *
     return TSR_OK;
 }
 
+tsr_status tsri_graph_search(const tsr_graph *graph, const tsr_einsum_opts *opts, bool proves,
+                             tsr_solution **out)
+{
+    search s = {.least_bytes = INFINITY};
+    tsr_status status = run(&s, graph, opts, proves, out);
+    tsri_model_close(&s.model);
+    return status;
+}
+
 tsr_status tsr_graph_search(const tsr_graph *graph, const tsr_einsum_opts *opts, tsr_solution **out)
 {
     TSRI_REQUIRE(out);
     *out = NULL;
     TSRI_REQUIRE(graph);
-    search s = {.least_bytes = INFINITY};
-    tsr_status status = run(&s, graph, opts, out);
-    tsri_model_close(&s.model);
-    return status;
+    return tsri_graph_search(graph, opts, true, out);
 }

@@ -1,5 +1,7 @@
 /* Gives each fragment the variables that it uses, and checks what its page says of it. */
 #include "docs/matrix.h"
+#include <stdio.h>
+
 
 static void layouts_gives_rank_5_its_box(void **state)
 {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "graph/flow.h"
+#include "graph/search.h"
 #include "reshard/random_move.h"
 #include "support/test.h"
 
@@ -53,7 +54,7 @@ static void add_random_operator(uint64_t *seed, int node, tsr_graph *graph)
     assert_ok(tsr_graph_add_operator(graph, &op));
 }
 
-static tsr_graph *random_graph(uint64_t *seed, int axis_count)
+static tsr_graph *random_graph(uint64_t *seed, int axis_count, int inputs, int operators)
 {
     tsr_mesh *mesh;
     tsr_graph *graph;
@@ -61,8 +62,7 @@ static tsr_graph *random_graph(uint64_t *seed, int axis_count)
     assert_ok(tsr_mesh_create(axis_count, shape, NULL, NULL, &mesh));
     tsr_graph_opts opts = {sizeof opts, .backward = random_below(seed, 3) > 0};
     assert_ok(tsr_graph_create(mesh, &opts, &graph));
-    int inputs = 1 + random_below(seed, 4 - axis_count);
-    int count = inputs + (axis_count == 1 ? 3 + random_below(seed, 3) : 2);
+    int count = inputs + operators;
     for (int node = 0; node < inputs; node++) {
         tsr_layout *layout = random_below(seed, 2) ? random_layout(seed, mesh, 4) : NULL;
         tsr_graph_input input = {sizeof input,    names[node], layout, (int64_t[]){SIDE, SIDE}, 2,
@@ -77,6 +77,14 @@ static tsr_graph *random_graph(uint64_t *seed, int axis_count)
     tsr_layout_destroy(wanted);
     tsr_mesh_destroy(mesh);
     return graph;
+}
+
+static tsr_einsum_opts random_rates(uint64_t *seed)
+{
+    tsr_einsum_opts opts = TSR_EINSUM_OPTS_INIT;
+    opts.flop_rate = pow(10, 11 + random_below(seed, 3));
+    opts.latency = pow(10, -7 - random_below(seed, 3));
+    return opts;
 }
 
 /* Returns the number of combinations. */
@@ -149,9 +157,11 @@ static void matches_brute_force(void **state)
     uint64_t seed = 17;
     int limits = 0;
     for (int tried = 0; tried < 80;) {
-        tsr_graph *graph = random_graph(&seed, 1 + tried % 2);
-        tsr_einsum_opts opts = {sizeof opts, .flop_rate = pow(10, 11 + random_below(&seed, 3)),
-                                .latency = pow(10, -7 - random_below(&seed, 3))};
+        int axis_count = 1 + tried % 2;
+        int inputs = 1 + random_below(&seed, 4 - axis_count);
+        int operators = axis_count == 1 ? 3 + random_below(&seed, 3) : 2;
+        tsr_graph *graph = random_graph(&seed, axis_count, inputs, operators);
+        tsr_einsum_opts opts = random_rates(&seed);
         assert_ok(tsri_model_open(graph, &opts, &b.model));
         assert_ok(tsri_flow_open(&b.model, &b.flow));
         if (list_options(&b) <= MOST_COMBINATIONS) {
@@ -166,8 +176,63 @@ static void matches_brute_force(void **state)
     assert_true(limits > 160);
 }
 
+typedef struct gaps {
+    int count;
+    int optimal;
+    int unsolved;
+    double sum;
+    double worst;
+} gaps;
+
+/* Returns the peak of the exact solution, or 0 if there is none. */
+static uint64_t add_gap(const tsr_graph *graph, const tsr_einsum_opts *opts, gaps *g)
+{
+    tsr_solution *exact;
+    tsr_solution *found = NULL;
+    if (tsr_graph_search(graph, opts, &exact) != TSR_OK)
+        return 0;
+    if (exact->is_exact && tsri_graph_search(graph, opts, false, &found) == TSR_OK) {
+        double gap = (found->compute_seconds + found->move_seconds) /
+                         (exact->compute_seconds + exact->move_seconds) -
+                     1;
+        assert_false(found->is_exact);
+        assert_true(gap > -1e-9);
+        g->count++;
+        g->optimal += gap < 1e-9;
+        g->sum += gap;
+        g->worst = fmax(g->worst, gap);
+    }
+    g->unsolved += exact->is_exact && !found;
+    uint64_t peak = exact->memory_bytes;
+    tsr_solution_destroy(exact);
+    tsr_solution_destroy(found);
+    return peak;
+}
+
+static void the_search_of_large_graphs_comes_near(void **state)
+{
+    (void)state;
+    uint64_t seed = 5;
+    gaps all[2] = {0};
+    for (int round = 0; round < 100; round++) {
+        tsr_graph *graph = random_graph(&seed, 2, 3, 4);
+        tsr_einsum_opts opts = random_rates(&seed);
+        opts.memory_limit = add_gap(graph, &opts, &all[0]) * 4 / 5;
+        add_gap(graph, &opts, &all[1]);
+        tsr_graph_destroy(graph);
+    }
+    for (const gaps *g = all; g < all + 2; g++) {
+        print_message("%s: %d of %d optimal, %.2f%% slower in the mean and %.1f%% at worst; %d "
+                      "unsolved\n",
+                      g == all ? "no limit" : "limited", g->optimal, g->count,
+                      100 * g->sum / g->count, 100 * g->worst, g->unsolved);
+        assert_true(g->count >= 30 && g->sum / g->count < 0.03);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(matches_brute_force)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(matches_brute_force),
+                                       cmocka_unit_test(the_search_of_large_graphs_comes_near)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
