@@ -1,5 +1,5 @@
 /** @file
- * Case files: moves, layouts and operators written as JSON. A stored plan is one too.
+ * Case files: moves, layouts, operators and graphs written as JSON. A stored plan is one too.
  *
  * A file is JSON Lines, one object or an array of objects. docs/files.md has the keys and limits.
  */
@@ -7,6 +7,7 @@
 #define TESSERA_CASES_H
 
 #include <tessera/einsum.h>
+#include <tessera/graph.h>
 #include <tessera/plan.h>
 
 TSR_BEGIN_DECLS
@@ -15,8 +16,8 @@ typedef struct tsr_case_file tsr_case_file;
 
 /** One case. Open. All that it points to lives as long as its file.
  *
- * A refused case has only `name`, `error` and `line`. Any other has operators, or else a move, a
- * layout or both; each layout carries the shape. */
+ * A refused case has only `name`, `error` and `line`. Any other has a graph, or operators, or else
+ * a move, a layout or both; each layout carries the shape. */
 typedef struct tsr_case {
     const char *name;  /**< The case's own, or "case-1", "case-2", ... by its place in the file. */
     const char *error; /**< Why the case is refused, with file, line and key; or NULL. */
@@ -28,6 +29,8 @@ typedef struct tsr_case {
     int line;                 /**< Where the case starts, from 1. */
     size_t einsum_count;      /**< 1 for a case with `equation`; the length of a `chain`; or 0. */
     const tsr_einsum *einsums;
+    const tsr_graph *graph; /**< For a case with `tensors` and `graph`; or NULL. */
+    uint64_t memory_limit;  /**< The graph's `memory_limit`, for tsr_einsum_opts; or 0. */
 } tsr_case;
 
 /** Reads a file. A bad case, or a malformed line of JSON Lines, is a refused case, not a failure.

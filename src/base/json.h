@@ -85,6 +85,9 @@ tsr_status tsri_json_bool(const tsri_json *value, bool *out);
 tsr_status tsri_json_integer(const tsri_json *value, int64_t least, int64_t most, int64_t *out);
 tsr_status tsri_json_unsigned(const tsri_json *value, uint64_t *out);
 
+/* A count of bytes, or text such as "16 MiB". */
+tsr_status tsri_json_bytes(const tsri_json *value, uint64_t *out);
+
 tsr_status tsri_json_real(const tsri_json *value, double *out);
 
 /* Release `out` with free(). */

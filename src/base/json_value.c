@@ -10,6 +10,7 @@
 #include "base/integer.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/scan.h"
 #include "base/status.h"
 
 enum {
@@ -161,6 +162,19 @@ tsr_status tsri_json_unsigned(const tsri_json *value, uint64_t *out)
         return unexpected(value, "an integer that is not negative");
     *out = magnitude;
     return TSR_OK;
+}
+
+tsr_status tsri_json_bytes(const tsri_json *value, uint64_t *out)
+{
+    if (value->kind != TSRI_JSON_STRING)
+        return tsri_json_unsigned(value, out);
+    char *text;
+    TSRI_TRY(tsri_json_string(value, &text));
+    tsr_status status = tsri_scan_bytes(text, out)
+                            ? TSR_OK
+                            : tsri_json_fail(value, "\"%.64s\" is not a size such as 16 MiB", text);
+    free(text);
+    return status;
 }
 
 tsr_status tsri_json_bool(const tsri_json *value, bool *out)

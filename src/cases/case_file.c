@@ -5,13 +5,14 @@
 #include <tessera/cases.h>
 
 #include "base/integer.h"
-#include "base/scan.h"
 #include "base/status.h"
+#include "cases/graph_case.h"
 #include "placement/layout_json.h"
 #include "propagate/case.h"
 
 enum {
-    MAX_CASES = 1 << 18
+    MAX_CASES = 1 << 18,
+    CASE_VERSION = 3 /* The latest. It adds graphs, which no layout or plan can hold. */
 };
 
 /* The keys that are read come first in each list below. */
@@ -72,6 +73,7 @@ static void drop_contents(tsr_case *c)
     tsr_layout_destroy((tsr_layout *)c->layout);
     free((char *)c->input);
     tsri_einsum_case_drop(c);
+    tsr_graph_destroy((tsr_graph *)c->graph);
     *c = (tsr_case){.name = c->name, .error = c->error, .line = c->line};
 }
 
@@ -103,7 +105,9 @@ static tsr_status read_case(tsri_layout_pool *pool, const tsri_json *object, tsr
     tsri_json members[TSRI_COUNT(case_keys)];
     tsri_dims shape;
     TSRI_TRY(read_name(object, c)); /* First, so that a refused case has it too. */
-    TSRI_TRY(tsri_json_check_version(object, TSRI_FILE_VERSION));
+    TSRI_TRY(tsri_json_check_version(object, CASE_VERSION));
+    if (tsri_is_graph_case(object))
+        return tsri_graph_case_read(pool, object, c);
     if (tsri_is_einsum_case(object))
         return tsri_einsum_case_read(pool, object, c);
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(case_keys), case_keys, members));
@@ -157,19 +161,6 @@ static tsr_status add_array(tsr_case_file *file, const tsri_json *array)
     return TSR_OK;
 }
 
-static tsr_status read_bytes(const tsri_json *value, uint64_t *out)
-{
-    if (value->kind != TSRI_JSON_STRING)
-        return tsri_json_unsigned(value, out);
-    char *text;
-    TSRI_TRY(tsri_json_string(value, &text));
-    tsr_status status = tsri_scan_bytes(text, out)
-                            ? TSR_OK
-                            : tsri_json_fail(value, "\"%.64s\" is not a size such as 16 MiB", text);
-    free(text);
-    return status;
-}
-
 static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
 {
     tsri_json members[TSRI_COUNT(option_keys)];
@@ -180,7 +171,7 @@ static tsr_status read_options(const tsri_json *object, tsr_plan_opts *opts)
     bool partial_on_zero = false;
     TSRI_TRY(tsri_json_members(object, TSRI_COUNT(option_keys), option_keys, members));
     if (members[SCRATCH_LIMIT].kind)
-        TSRI_TRY(read_bytes(&members[SCRATCH_LIMIT], &scratch_limit));
+        TSRI_TRY(tsri_json_bytes(&members[SCRATCH_LIMIT], &scratch_limit));
     if (members[RANKS_PER_NODE].kind)
         TSRI_TRY(tsri_json_integer(&members[RANKS_PER_NODE], 0, INT32_MAX, &ranks_per_node));
     if (members[REPRODUCIBLE].kind)

@@ -5,7 +5,7 @@
 #include "base/json_write.h"
 #include "placement/layout_pool.h"
 
-/* The latest, of stored layouts, cases and plans. */
+/* The latest, of stored layouts and plans. */
 #define TSRI_FILE_VERSION 2
 
 /* The lowest version that can hold the layout. */
@@ -21,9 +21,18 @@ tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype);
 tsr_status tsri_layout_read(tsri_layout_pool *pool, const tsri_json *object, const tsri_dims *shape,
                             const tsr_layout **out);
 
+/* The layout keys of a case that has many layouts. They are found once, since the case and its list
+ * of ranks may both be long. */
+typedef struct tsri_layout_defaults {
+    tsri_json members[TSRI_LAYOUT_KEY_COUNT];
+    tsri_layout_text mesh_text;
+} tsri_layout_defaults;
+
+void tsri_layout_defaults_find(const tsri_json *object, tsri_layout_defaults *out);
+
 /* Like tsri_layout_read(), but `value` may also be a bare list of placements, or absent. If it has
- * no mesh, the keys that it lacks come from the object `outer`. */
-tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_json *outer,
+ * no mesh, the keys that it lacks come from `defaults`. */
+tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_layout_defaults *defaults,
                                    const tsri_json *value, const tsri_dims *shape,
                                    const tsr_layout **out);
 

@@ -25,15 +25,21 @@ static size_t extent_bytes(const tsri_dims *shape)
     return (size_t)shape->ndim * sizeof *shape->extents;
 }
 
-void tsri_layout_texts(const tsri_json *members, const tsri_dims *shape, tsri_layout_text *mesh,
-                       tsri_layout_text *layout)
+tsri_layout_text tsri_text_of_mesh(const tsri_json *members)
 {
-    *mesh = (tsri_layout_text){.shape.ndim = -1};
-    add_members(mesh, members, 0, TSRI_MESH_KEY_COUNT);
-    *layout = *mesh;
-    layout->shape = *shape;
-    layout->hash = tsri_hash_bytes(mesh->hash, shape->extents, extent_bytes(shape));
-    add_members(layout, members, TSRI_MESH_KEY_COUNT, TSRI_LAYOUT_KEY_COUNT);
+    tsri_layout_text mesh = {.shape.ndim = -1};
+    add_members(&mesh, members, 0, TSRI_MESH_KEY_COUNT);
+    return mesh;
+}
+
+tsri_layout_text tsri_text_of_layout(const tsri_layout_text *mesh, const tsri_json *members,
+                                     const tsri_dims *shape)
+{
+    tsri_layout_text layout = *mesh;
+    layout.shape = *shape;
+    layout.hash = tsri_hash_bytes(mesh->hash, shape->extents, extent_bytes(shape));
+    add_members(&layout, members, TSRI_MESH_KEY_COUNT, TSRI_LAYOUT_KEY_COUNT);
+    return layout;
 }
 
 static bool has_text(const void *item, const void *key)
@@ -46,7 +52,8 @@ static bool has_text(const void *item, const void *key)
     for (int i = 0; same && i < TSRI_LAYOUT_KEY_COUNT; i++) {
         size_t bytes = a->members[i].bytes;
         same = bytes == b->members[i].bytes &&
-               (bytes == 0 || memcmp(a->members[i].begin, b->members[i].begin, bytes) == 0);
+               (bytes == 0 || a->members[i].begin == b->members[i].begin ||
+                memcmp(a->members[i].begin, b->members[i].begin, bytes) == 0);
     }
     return same;
 }

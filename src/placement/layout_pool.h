@@ -38,9 +38,10 @@ typedef struct tsri_layout_pool {
     tsri_arena arena; /* Holds the items of `by_text`. */
 } tsri_layout_pool;
 
-/* The texts of a layout and of its mesh, from the members of its object. */
-void tsri_layout_texts(const tsri_json *members, const tsri_dims *shape, tsri_layout_text *mesh,
-                       tsri_layout_text *layout);
+/* The texts of a mesh and of a layout on it, from the members of the layout's object. */
+tsri_layout_text tsri_text_of_mesh(const tsri_json *members);
+tsri_layout_text tsri_text_of_layout(const tsri_layout_text *mesh, const tsri_json *members,
+                                     const tsri_dims *shape);
 
 /* The pool's mesh or layout with this text, or NULL. */
 const void *tsri_layout_pool_find(const tsri_layout_pool *pool, const tsri_layout_text *text);

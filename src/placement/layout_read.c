@@ -201,18 +201,17 @@ static tsr_status read_sharding(const tsri_json *members, draft *d)
 }
 
 static tsr_status find_layout(tsri_layout_pool *pool, const tsri_json *members,
-                              const tsri_dims *shape, draft *d, const tsr_layout **out)
+                              const tsri_layout_text *mesh_text, const tsri_dims *shape, draft *d,
+                              const tsr_layout **out)
 {
-    tsri_layout_text mesh_text;
-    tsri_layout_text text;
-    tsri_layout_texts(members, shape, &mesh_text, &text);
+    tsri_layout_text text = tsri_text_of_layout(mesh_text, members, shape);
     *out = tsri_layout_pool_find(pool, &text);
     if (*out)
         return TSR_OK;
-    d->mesh = tsri_layout_pool_find(pool, &mesh_text);
+    d->mesh = tsri_layout_pool_find(pool, mesh_text);
     if (!d->mesh) {
         TSRI_TRY(read_mesh(members, d));
-        TSRI_TRY(tsri_layout_pool_add_mesh(pool, &mesh_text, d->new_mesh, &d->mesh));
+        TSRI_TRY(tsri_layout_pool_add_mesh(pool, mesh_text, d->new_mesh, &d->mesh));
     }
     TSRI_TRY(read_sharding(members, d));
     tsr_layout_opts opts = {.struct_size = sizeof opts, .order = d->order, .split = d->split};
@@ -223,11 +222,12 @@ static tsr_status find_layout(tsri_layout_pool *pool, const tsri_json *members,
 }
 
 static tsr_status read_members(tsri_layout_pool *pool, const tsri_json *members,
-                               const tsri_dims *shape, const tsr_layout **out)
+                               const tsri_layout_text *mesh_text, const tsri_dims *shape,
+                               const tsr_layout **out)
 {
     draft d = {0};
     const tsr_layout *layout;
-    tsr_status status = find_layout(pool, members, shape, &d, &layout);
+    tsr_status status = find_layout(pool, members, mesh_text, shape, &d, &layout);
     if (status == TSR_OK)
         *out = tsri_layout_share(layout);
     discard(&d);
@@ -240,10 +240,18 @@ tsr_status tsri_layout_read(tsri_layout_pool *pool, const tsri_json *object, con
     *out = NULL;
     tsri_json members[TSRI_LAYOUT_KEY_COUNT];
     TSRI_TRY(tsri_json_members(object, TSRI_LAYOUT_KEY_COUNT, layout_keys, members));
-    return read_members(pool, members, shape, out);
+    tsri_layout_text mesh_text = tsri_text_of_mesh(members);
+    return read_members(pool, members, &mesh_text, shape, out);
 }
 
-tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_json *outer,
+void tsri_layout_defaults_find(const tsri_json *object, tsri_layout_defaults *out)
+{
+    for (int key = 0; key < TSRI_LAYOUT_KEY_COUNT; key++)
+        out->members[key] = tsri_json_find(object, layout_keys[key]);
+    out->mesh_text = tsri_text_of_mesh(out->members);
+}
+
+tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_layout_defaults *defaults,
                                    const tsri_json *value, const tsri_dims *shape,
                                    const tsr_layout **out)
 {
@@ -254,10 +262,12 @@ tsr_status tsri_layout_read_within(tsri_layout_pool *pool, const tsri_json *oute
     else
         members[PLACEMENTS] = *value;
     bool inherits = !members[MESH].kind;
+    bool shares_mesh = inherits && !members[NAMES].kind && !members[RANKS].kind;
     for (int key = 0; inherits && key < TSRI_LAYOUT_KEY_COUNT; key++)
         if (key != PLACEMENTS && !members[key].kind)
-            members[key] = tsri_json_find(outer, layout_keys[key]);
-    return read_members(pool, members, shape, out);
+            members[key] = defaults->members[key];
+    tsri_layout_text mesh_text = shares_mesh ? defaults->mesh_text : tsri_text_of_mesh(members);
+    return read_members(pool, members, &mesh_text, shape, out);
 }
 
 tsr_status tsri_dtype_read(const tsri_json *value, tsr_dtype *dtype)

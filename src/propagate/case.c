@@ -36,7 +36,7 @@ static const char *const combine_names[] = {[TSR_COMBINE_PRODUCT] = "product",
 
 typedef struct reading {
     tsri_layout_pool *pool;
-    const tsri_json *object; /* The case, which has the mesh. */
+    tsri_layout_defaults defaults;
     tsr_dtype dtype;
     tsr_layout *previous; /* Some layout of the last result; NULL before the first operator. */
 } reading;
@@ -66,7 +66,7 @@ static bool starts_with(const tsri_json *value, const char *characters)
 static tsr_status read_layout(const reading *r, const tsri_json *value, const tsri_dims *shape,
                               const tsr_layout **out)
 {
-    return tsri_layout_read_within(r->pool, r->object, value, shape, out);
+    return tsri_layout_read_within(r->pool, &r->defaults, value, shape, out);
 }
 
 /* `placements` is NULL if the operator has none. */
@@ -122,22 +122,27 @@ static tsr_status read_inputs(const reading *r, const tsri_json *members, tsr_ei
     return TSR_OK;
 }
 
-static tsr_status read_arithmetic(const tsri_json *members, tsr_einsum *einsum)
+tsr_status tsri_reduction_read(const tsri_json *value, tsr_op *reduction)
 {
     char word[TSRI_JSON_WORD_BYTES];
-    if (members[REDUCTION].kind) {
-        TSRI_TRY(tsri_json_word(&members[REDUCTION], word));
-        TSRI_TRY(tsri_json_blame(&members[REDUCTION], tsr_op_from_text(word, &einsum->reduction)));
-    }
-    if (!members[COMBINE].kind)
+    if (!value->kind)
         return TSR_OK;
-    TSRI_TRY(tsri_json_word(&members[COMBINE], word));
-    for (size_t combine = 0; combine < TSRI_COUNT(combine_names); combine++) {
-        einsum->combine = (tsr_combine)combine;
-        if (strcasecmp(word, combine_names[combine]) == 0)
+    TSRI_TRY(tsri_json_word(value, word));
+    return tsri_json_blame(value, tsr_op_from_text(word, reduction));
+}
+
+tsr_status tsri_combine_read(const tsri_json *value, tsr_combine *combine)
+{
+    char word[TSRI_JSON_WORD_BYTES];
+    if (!value->kind)
+        return TSR_OK;
+    TSRI_TRY(tsri_json_word(value, word));
+    for (size_t i = 0; i < TSRI_COUNT(combine_names); i++) {
+        *combine = (tsr_combine)i;
+        if (strcasecmp(word, combine_names[i]) == 0)
             return TSR_OK;
     }
-    return tsri_json_fail(&members[COMBINE], "\"%s\" is not product, sum, quotient or other", word);
+    return tsri_json_fail(value, "\"%s\" is not product, sum, quotient or other", word);
 }
 
 static tsr_status read_operator(reading *r, const tsri_json *members, tsr_einsum *einsum)
@@ -145,7 +150,8 @@ static tsr_status read_operator(reading *r, const tsri_json *members, tsr_einsum
     char *equation;
     TSRI_TRY(tsri_json_string(&members[EQUATION], &equation));
     *einsum = (tsr_einsum){.equation = equation, .dtype = r->dtype};
-    TSRI_TRY(read_arithmetic(members, einsum));
+    TSRI_TRY(tsri_reduction_read(&members[REDUCTION], &einsum->reduction));
+    TSRI_TRY(tsri_combine_read(&members[COMBINE], &einsum->combine));
     TSRI_TRY(read_inputs(r, members, einsum));
 
     tsri_operator op;
@@ -186,7 +192,8 @@ tsr_status tsri_einsum_case_read(tsri_layout_pool *pool, const tsri_json *object
     if (count < 1 || count > MAX_OPERATORS)
         return tsri_json_fail(&members[0], "it takes 1 to %d operators, not %zu", MAX_OPERATORS,
                               count);
-    reading r = {.pool = pool, .object = object, .dtype = TSR_F32};
+    reading r = {.pool = pool, .dtype = TSR_F32};
+    tsri_layout_defaults_find(object, &r.defaults);
     tsri_json dtype = tsri_json_find(object, "dtype");
     TSRI_TRY(tsri_dtype_read(&dtype, &r.dtype));
     tsr_einsum *einsums = tsri_calloc(count, sizeof *einsums);

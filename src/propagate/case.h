@@ -13,4 +13,8 @@ tsr_status tsri_einsum_case_read(tsri_layout_pool *pool, const tsri_json *object
 
 void tsri_einsum_case_drop(const tsr_case *c);
 
+/* An absent value leaves the output as it is. */
+tsr_status tsri_reduction_read(const tsri_json *value, tsr_op *reduction);
+tsr_status tsri_combine_read(const tsri_json *value, tsr_combine *combine);
+
 #endif

@@ -192,10 +192,10 @@ class Formats(unittest.TestCase):
             yield name, subprocess.run(command, capture_output=True, text=True, timeout=120)
 
     def test_newer_version_is_refused_before_its_keys(self):
-        for _, done in self.refusals('version": 3, "colour": 0'):
+        for _, done in self.refusals('version": 4, "colour": 0'):
             self.assertNotEqual(done.returncode, 0)
             self.assertRegex(
-                done.stderr, r"rank_0.json:1: .*reads (version 1|versions 1 to 2), not 3"
+                done.stderr, r"rank_0.json:1: .*reads (version 1|versions 1 to [23]), not 4"
             )
 
         self.out.write_text('{"version": 2, "topologies": []}')

@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         const tsr_case *c = tsr_case_file_at(file, i);
         CHECK(c->name && c->line > 0);
         CHECK(!c->move.from == !c->move.to);
-        CHECK(!c->error == (c->move.from || c->layout || c->einsum_count));
+        CHECK(!c->error == (c->move.from || c->layout || c->einsum_count || c->graph));
         CHECK(!c->error || strncmp(c->error, "file:", 5) == 0);
         check_round_trip(c->move.from);
         check_round_trip(c->move.to);

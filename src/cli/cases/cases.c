@@ -76,8 +76,9 @@ tsr_status case_require_move(const tsr_case *c)
 {
     if (c->error)
         return tsr_fail(TSR_ERR_INVALID, "%s", c->error);
-    if (c->einsum_count > 0)
-        return tsr_fail(TSR_ERR_INVALID, "line %d: an operator is for `tessera infer`", c->line);
+    if (c->einsum_count > 0 || c->graph)
+        return tsr_fail(TSR_ERR_INVALID, "line %d: %s is for `tessera infer`", c->line,
+                        c->graph ? "a graph" : "an operator");
     if (!c->move.from)
         return tsr_fail(TSR_ERR_INVALID, "line %d: a move needs \"src\" and \"dst\"", c->line);
     return TSR_OK;

@@ -62,6 +62,13 @@ void line_text(const char *key, const char *text)
     free(ascii);
 }
 
+void line_name(const char *name)
+{
+    line_text(NULL, name);
+    putchar(':');
+    needs_comma = false;
+}
+
 void line_start(const char *name)
 {
     needs_comma = lost_a_value = false;

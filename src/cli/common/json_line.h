@@ -26,6 +26,9 @@ void line_text(const char *key, const char *text);
 /* Prints only the key. The caller prints the value. */
 void line_key(const char *key);
 
+/* Prints a key that may need escapes. Its value follows, with NULL for a key. */
+void line_name(const char *name);
+
 /* Open and close an object or an array. */
 void line_open(const char *key, char bracket);
 void line_close(char bracket);

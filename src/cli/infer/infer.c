@@ -111,8 +111,29 @@ static tsr_status choose(const tsr_case *c, const infer_flags *chosen, const cha
     return tsr_einsum_from_inputs(c->einsums, &chosen->opts, out);
 }
 
+static tsr_status infer_graph(const tsr_case *c, const infer_flags *chosen)
+{
+    if (chosen->backward)
+        return tsr_fail(TSR_ERR_INVALID,
+                        "line %d: --backward is for a lone operator; for the gradients of a graph, "
+                        "give it \"backward\": true",
+                        c->line);
+    tsr_einsum_opts opts = chosen->opts;
+    if (!opts.memory_limit)
+        opts.memory_limit = c->memory_limit;
+    tsr_solution *solution;
+    tsr_status status = tsr_graph_search(c->graph, &opts, &solution);
+    if (status != TSR_OK)
+        return status;
+    status = solution_print_json(c->name, solution);
+    tsr_solution_destroy(solution);
+    return status;
+}
+
 static tsr_status infer_case(const tsr_case *c, const infer_flags *chosen)
 {
+    if (c->graph)
+        return infer_graph(c, chosen);
     inference found = {.source = c, .plan_opts = &chosen->plan_opts};
     tsr_strategies *strategies = NULL;
     tsr_status status = choose(c, chosen, &found.method, &strategies);

@@ -1,8 +1,10 @@
-/* What `tessera infer` found for a case, and the two ways to print it. */
+/* What `tessera infer` found for a case, and the ways to print it. */
 #ifndef CLI_INFER_H
 #define CLI_INFER_H
 
 #include <tessera/cases.h>
+
+#include "common/print.h"
 
 typedef struct inference {
     const tsr_case *source;
@@ -18,5 +20,10 @@ tsr_strategy inference_total(const inference *found);
 
 tsr_status inference_print_text(const inference *found);
 tsr_status inference_print_json(const inference *found);
+
+tsr_status solution_print_json(const char *name, const tsr_solution *solution);
+
+/* A layout object, as a case file has it; NULL for want of memory. */
+json_t *layout_object(const tsr_layout *layout);
 
 #endif

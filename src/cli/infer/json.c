@@ -2,8 +2,7 @@
 #include "common/print.h"
 #include "infer/infer.h"
 
-/* A layout object, as a case file has it; NULL for want of memory. */
-static json_t *layout_object(const tsr_layout *layout)
+json_t *layout_object(const tsr_layout *layout)
 {
     char *text = NULL;
     json_t *stored = tsr_layout_to_json(layout, &text) == TSR_OK ? json_loads(text, 0, NULL) : NULL;
