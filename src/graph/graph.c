@@ -225,6 +225,9 @@ static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_oper
     /* The gradient of a maximum depends on all the values that were compared. */
     if (node->is_differentiable && !tsri_op_is_linear(op->reduction))
         equation->cuttable &= ~equation->contracted;
+    /* The zeros for positions that a rank does not hold would count in a maximum. */
+    if (!tsri_op_is_linear(op->reduction))
+        equation->cuttable &= ~(equation->contracted & tsri_labels_of(equation->index));
     if (op->cuts)
         TSRI_TRY(read_cuts(op->cuts, node));
     const tsri_term *result = &equation->terms[node->input_count];

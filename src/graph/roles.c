@@ -222,8 +222,8 @@ void tsri_roles_list(const tsri_model *model, tsri_hints *hints, int n, tsri_sig
     }
     offer_plain_cuts(signature);
     hints->partials[n] = offer_terms(hints, node, signature);
-    if (equation->cuttable & equation->contracted)
-        hints->partials[n] |= 1U << node->op.einsum.reduction;
+    for (tsri_labels left = equation->cuttable & equation->contracted; left; left &= left - 1)
+        hints->partials[n] |= 1U << tsri_operator_reduction(&node->op, __builtin_ctzll(left));
     if (node->input_count && tensor->has_gradient && tensor->use_count)
         offer(signature, (tsri_role){.kind = TSR_REPLICATE, .gradient_terms = true});
     for (tsri_labels left = equation->cuttable; left; left &= left - 1) {

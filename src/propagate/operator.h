@@ -34,6 +34,13 @@ static inline bool tsri_op_is_linear(tsr_op op)
     return op == TSR_SUM || op == TSR_AVG;
 }
 
+/* What joins the ranks' results where a reduced label is cut. One rank holds each position along an
+ * index and the others give zeros, so those results are added. */
+static inline tsr_op tsri_operator_reduction(const tsri_operator *op, int label)
+{
+    return label == op->equation.index ? TSR_SUM : op->einsum.reduction;
+}
+
 /* Whether the operator may be applied to an input's terms, and their results reduced after. */
 bool tsri_operator_passes(const tsri_operator *op, int input, tsr_op partial);
 

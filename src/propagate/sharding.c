@@ -131,7 +131,7 @@ tsr_status tsri_sharding_layout(const tsri_operator *op, const tsri_sharding *sh
         else if (has_terms(op, role, term))
             placements[axis] = tsr_partial(role->op);
         else if (role->kind == TSR_SHARD && term == op->equation.input_count)
-            placements[axis] = tsr_partial(op->einsum.reduction);
+            placements[axis] = tsr_partial(tsri_operator_reduction(op, role->label));
     }
     return create(op, sharding, term, placements, out);
 }
@@ -159,6 +159,7 @@ bool tsri_sharding_weighs_evenly(const tsri_operator *op, tsr_layout *const *lay
     tsri_labels reduced = 0;
     for (tsri_labels left = op->equation.contracted; left; left &= left - 1)
         reduced |= op->equation.parts[__builtin_ctzll(left)];
+    reduced &= ~tsri_labels_of(op->equation.index);
     for (int input = 0; input < op->equation.input_count; input++) {
         const tsri_term *term = &op->equation.terms[input];
         for (int dim = 0; dim < term->ndim; dim++) {

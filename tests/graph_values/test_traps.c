@@ -1,0 +1,45 @@
+/* Operators whose quickest sharding would give wrong values, and the one that each must take. */
+#include "einsum/cases.h"
+#include "support/table.h"
+
+/* `made` is the placements in which the operator makes its result, or a part of a refusal. */
+static const struct trap {
+    const char *name;
+    const char *graph; /* Members of the case. */
+    const char *tensors;
+    const char *op;
+    const char *made;
+} traps[] = {
+    {"picks are added up, though the operator averages", "'mesh': [2,2]",
+     "'i': {'shape': [64], 'dtype': 'i32'}, 'x': {'shape': [64,5]}",
+     "'equation': 'b,bv->', 'inputs': ['i','x'], 'index': 'v', 'reduction': 'avg', 'cuts': 'bv'",
+     "P(avg),P"},
+    {"zeros for missed picks do not enter a maximum", "'mesh': [2]",
+     "'i': {'shape': [1], 'dtype': 'i32'}, 'x': {'shape': [1,64], 'placements': ['S1']}",
+     "'equation': 'b,bv->', 'inputs': ['i','x'], 'index': 'v', 'reduction': 'max'", "R"},
+};
+
+static void check_trap(void **state)
+{
+    const struct trap *c = *state;
+    tsr_case_file *file = try_case("%s, 'tensors': {%s}, 'graph': [{'output': 'y', %s}]", c->graph,
+                                   c->tensors, c->op);
+    tsr_solution *solution;
+    if (tsr_graph_search(case_of(file)->graph, NULL, &solution) == TSR_OK) {
+        const tsr_layout *made = solution->tensors[solution->tensor_count - 1]->value->layout;
+        char *text;
+        assert_ok(tsr_placements_to_text(tsr_mesh_axis_count(tsr_layout_mesh(made)),
+                                         tsr_layout_placements(made), TSR_SPELLING_SHORT, &text));
+        assert_string_equal(text, c->made);
+        tsr_text_free(text);
+    } else if (strlen(c->made) < 10 || !strstr(tsr_last_error(), c->made)) {
+        fail_msg("%s", tsr_last_error());
+    }
+    tsr_solution_destroy(solution);
+    tsr_case_file_destroy(file);
+}
+
+int main(void)
+{
+    return RUN_TABLE(traps, check_trap);
+}
