@@ -97,6 +97,22 @@ static tsr_status cut(cutting *c, const tsri_term *term, int dim, int axis, int 
     return TSR_OK;
 }
 
+/* A flat split cuts a whole dimension once. That gives a product of its labels' parts only if just
+ * one label is cut, or all are cut evenly. */
+static tsr_status check_flat(const cutting *c, const tsri_term *term)
+{
+    for (int dim = 0; dim < term->ndim; dim++) {
+        tsri_labels labels = tsri_dim_labels(term, dim);
+        int cut_count = 0;
+        for (tsri_labels left = labels; left; left &= left - 1)
+            cut_count += c->parts[__builtin_ctzll(left)] > 1;
+        if (cut_count > 1 && (labels & c->uneven))
+            return tsri_fail(TSR_ERR_INVALID,
+                             "a flat split cuts two labels of a dimension only into equal parts");
+    }
+    return TSR_OK;
+}
+
 static bool has_terms(const tsri_operator *op, const tsri_role *role, int term)
 {
     return role->kind == TSR_PARTIAL && (term == op->equation.input_count || term == role->input ||
@@ -133,6 +149,8 @@ tsr_status tsri_sharding_layout(const tsri_operator *op, const tsri_sharding *sh
         else if (role->kind == TSR_SHARD && term == op->equation.input_count)
             placements[axis] = tsr_partial(tsri_operator_reduction(op, role->label));
     }
+    if (sharding->split == TSR_SPLIT_FLAT)
+        TSRI_TRY(check_flat(&c, t));
     return create(op, sharding, term, placements, out);
 }
 

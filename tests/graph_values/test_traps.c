@@ -17,6 +17,12 @@ static const struct trap {
     {"zeros for missed picks do not enter a maximum", "'mesh': [2]",
      "'i': {'shape': [1], 'dtype': 'i32'}, 'x': {'shape': [1,64], 'placements': ['S1']}",
      "'equation': 'b,bv->', 'inputs': ['i','x'], 'index': 'v', 'reduction': 'max'", "R"},
+    {"a flat split does not cut two labels of a product unevenly", "'mesh': [2,3], 'split': 'flat'",
+     "'x': {'shape': [8]}",
+     "'equation': '(he)->he', 'inputs': ['x'], 'sizes': {'h': 2}, 'cuts': 'he'",
+     "a flat split cuts two labels"},
+    {"a flat split cuts them evenly", "'mesh': [2,3], 'split': 'flat'", "'x': {'shape': [12]}",
+     "'equation': '(he)->he', 'inputs': ['x'], 'sizes': {'h': 2}, 'cuts': 'he'", "S0,S1"},
 };
 
 static void check_trap(void **state)
