@@ -184,6 +184,10 @@ static void offer_plain_cuts(tsri_signature *signature)
 static unsigned offer_terms(const tsri_hints *hints, const tsri_node *node,
                             tsri_signature *signature)
 {
+    /* The gradient of a maximum compares the values, which their terms do not show. */
+    if (signature->gradients && node->op.equation.reduces &&
+        !tsri_op_is_linear(node->op.einsum.reduction))
+        return 0;
     unsigned passed = 0;
     bool together = node->op.einsum.combine == TSR_COMBINE_SUM;
     for (int input = 0; input < node->input_count; input++) {

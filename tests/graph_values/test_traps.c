@@ -23,6 +23,12 @@ static const struct trap {
      "a flat split cuts two labels"},
     {"a flat split cuts them evenly", "'mesh': [2,3], 'split': 'flat'", "'x': {'shape': [12]}",
      "'equation': '(he)->he', 'inputs': ['x'], 'sizes': {'h': 2}, 'cuts': 'he'", "S0,S1"},
+    {"a maximum with a gradient reads whole values", "'mesh': [2], 'backward': true",
+     "'x': {'shape': [1,64], 'placements': ['P(max)']}",
+     "'equation': 'ij->i', 'inputs': ['x'], 'reduction': 'max'", "R"},
+    {"a maximum without one takes terms", "'mesh': [2]",
+     "'x': {'shape': [1,64], 'placements': ['P(max)']}",
+     "'equation': 'ij->i', 'inputs': ['x'], 'reduction': 'max'", "P(max)"},
 };
 
 static void check_trap(void **state)
