@@ -200,6 +200,8 @@ static unsigned offer_terms(const tsri_hints *hints, const tsri_node *node,
                 bool casts_well = tsri_op_is_linear((tsr_op)op) && tsri_dtype_is_inexact(dtype) &&
                                   tsri_dtype_is_inexact(node->dtype);
                 passes &= (i != input && !together) || dtype == node->dtype || casts_well;
+                /* An integer result of floats would be rounded term by term. */
+                passes &= tsri_dtype_is_inexact(node->dtype) || !tsri_dtype_is_inexact(dtype);
             }
             if (passes)
                 offer(signature, (tsri_role){.kind = TSR_PARTIAL,

@@ -29,6 +29,9 @@ static const struct trap {
     {"a maximum without one takes terms", "'mesh': [2]",
      "'x': {'shape': [1,64], 'placements': ['P(max)']}",
      "'equation': 'ij->i', 'inputs': ['x'], 'reduction': 'max'", "P(max)"},
+    {"terms are not multiplied by floats and rounded", "'mesh': [2]",
+     "'n': {'shape': [1], 'dtype': 'i32', 'placements': ['P']}, 'x': {'shape': [1]}",
+     "'equation': 'i,i->i', 'inputs': ['n','x'], 'dtype': 'i32'", "R"},
 };
 
 static void check_trap(void **state)
