@@ -190,13 +190,17 @@ static tsr_status read_cuts(const char *cuts, tsri_node *node)
     return TSR_OK;
 }
 
-/* Whether the result joins parts that come from different inputs. */
+/* Whether the result has a concatenation that no one input has all the parts of. */
 static bool concatenates(const tsri_equation *equation)
 {
-    for (int term = 0; term <= equation->input_count; term++)
-        for (int dim = 0; dim < equation->terms[term].ndim; dim++)
-            if (equation->terms[term].compounds[dim].is_concatenation)
-                return term == equation->input_count;
+    const tsri_term *result = &equation->terms[equation->input_count];
+    for (int dim = 0; dim < result->ndim; dim++) {
+        bool joins = result->compounds[dim].is_concatenation;
+        for (int input = 0; joins && input < equation->input_count; input++)
+            joins = tsri_dim_labels(result, dim) & ~tsri_term_labels(&equation->terms[input]);
+        if (joins)
+            return true;
+    }
     return false;
 }
 

@@ -32,6 +32,9 @@ static const struct trap {
     {"terms are not multiplied by floats and rounded", "'mesh': [2]",
      "'n': {'shape': [1], 'dtype': 'i32', 'placements': ['P']}, 'x': {'shape': [1]}",
      "'equation': 'i,i->i', 'inputs': ['n','x'], 'dtype': 'i32'", "R"},
+    {"terms do not pass through one input of a concatenation", "'mesh': [2]",
+     "'a': {'shape': [2], 'placements': ['P']}, 'b': {'shape': [100000000]}",
+     "'equation': '(m+n),k->(m+k)', 'inputs': ['a','b'], 'sizes': {'m': 1}", "R"},
 };
 
 static void check_trap(void **state)
