@@ -23,9 +23,9 @@
 #ifdef __cplusplus
 #define TSR_STRUCT_INIT(type)                                                                      \
     ([] {                                                                                          \
-        type tsr_value = type();                                                                   \
-        tsr_value.struct_size = sizeof(type);                                                      \
-        return tsr_value;                                                                          \
+        type tsr_made_ = type();                                                                   \
+        tsr_made_.struct_size = sizeof(type);                                                      \
+        return tsr_made_;                                                                          \
     }())
 #else
 #define TSR_STRUCT_INIT(type)                                                                      \
