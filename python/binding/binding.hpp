@@ -109,10 +109,19 @@ struct Moves {
     std::vector<tsr_move> views;
 };
 
+/* A name, a framework's dtype, or a scalar type such as numpy.float32. Python's own `float` and
+ * `int` are refused, since frameworks differ on their sizes. */
+tsr_dtype read_dtype(nb::handle given);
+
+/* The result borrows `order`. */
+tsr_layout_opts read_layout_options(const Mesh &mesh, const std::optional<std::vector<int>> &order,
+                                    const std::string &split);
+
 void bind_meshes(nb::module_ &module);
 void bind_placements(nb::module_ &module);
 void bind_layouts(nb::module_ &module);
 void bind_plans(nb::module_ &module);
+void bind_graphs(nb::module_ &module);
 void bind_contexts(nb::module_ &module);
 void bind_executors(nb::module_ &module);
 

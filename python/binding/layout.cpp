@@ -19,16 +19,11 @@ tsr_split read_split(const std::string &text)
 void init_layout(Layout *self, const Mesh &mesh, const Shape &shape, nb::handle given,
                  const std::optional<std::vector<int>> &order, const std::string &split)
 {
-    if (order && int(order->size()) != tsr_mesh_axis_count(mesh.get()))
-        check(tsr_fail(TSR_ERR_INVALID, "the order has %zu axes, and the mesh %d", order->size(),
-                       tsr_mesh_axis_count(mesh.get())));
+    tsr_layout_opts opts = read_layout_options(mesh, order, split);
     std::vector<Placement> placements = read_placements(given);
     std::vector<tsr_placement> views;
     for (const Placement &placement : placements)
         views.push_back(placement.view());
-    tsr_layout_opts opts = TSR_LAYOUT_OPTS_INIT;
-    opts.order = order ? order->data() : nullptr;
-    opts.split = read_split(split);
     new (self)
         Layout{handle_of(tsr_layout_destroy, tsr_layout_create, mesh.get(), int(shape.size()),
                          shape.data(), int(views.size()), views.data(), &opts)};
@@ -173,6 +168,18 @@ nb::str layout_repr(const Layout &layout)
 }
 
 } // namespace
+
+tsr_layout_opts read_layout_options(const Mesh &mesh, const std::optional<std::vector<int>> &order,
+                                    const std::string &split)
+{
+    if (order && int(order->size()) != tsr_mesh_axis_count(mesh.get()))
+        check(tsr_fail(TSR_ERR_INVALID, "the order has %zu axes, and the mesh %d", order->size(),
+                       tsr_mesh_axis_count(mesh.get())));
+    tsr_layout_opts opts = TSR_LAYOUT_OPTS_INIT;
+    opts.order = order ? order->data() : nullptr;
+    opts.split = read_split(split);
+    return opts;
+}
 
 void bind_layouts(nb::module_ &module)
 {

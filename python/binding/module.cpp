@@ -37,6 +37,7 @@ NB_MODULE(_core, module)
     bind_placements(module);
     bind_layouts(module);
     bind_plans(module);
+    bind_graphs(module);
     bind_progress_threads(module);
     bind_contexts(module);
     bind_executors(module);

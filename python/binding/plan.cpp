@@ -12,11 +12,6 @@ Moves::Moves(nb::handle moves) : owners(moves)
     }
 }
 
-namespace
-{
-
-/* A name, a framework's dtype, or a scalar type such as numpy.float32. Python's own `float` and
- * `int` are refused, since frameworks differ on their sizes. */
 tsr_dtype read_dtype(nb::handle given)
 {
     nb::handle kind = given.is_type() ? given : given.type();
@@ -27,6 +22,9 @@ tsr_dtype read_dtype(nb::handle given)
     check(tsr_dtype_from_text(text.c_str(), &dtype));
     return dtype;
 }
+
+namespace
+{
 
 void init_move(Move *self, const Layout &source, const Layout &target, nb::handle dtype,
                nb::handle to_dtype, const std::optional<std::string> &name)

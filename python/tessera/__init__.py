@@ -3,6 +3,7 @@
 from tessera._core import (
     Context,
     Executor,
+    Graph,
     Layout,
     Mesh,
     Move,
@@ -25,7 +26,18 @@ from tessera._errors import (
     SystemFailureError,
     UnsupportedError,
 )
-from tessera._records import Box, Cost, Options, Path, Traffic, Transport
+from tessera._records import (
+    Box,
+    Cost,
+    Instruction,
+    Options,
+    Path,
+    PlacedTensor,
+    Solution,
+    Traffic,
+    Transport,
+    Value,
+)
 from tessera._threads import launch_threads
 
 __all__ = [
@@ -35,6 +47,8 @@ __all__ = [
     "DeadlineError",
     "Error",
     "Executor",
+    "Graph",
+    "Instruction",
     "InvalidError",
     "Layout",
     "Mesh",
@@ -46,15 +60,18 @@ __all__ = [
     "Path",
     "PeerError",
     "PeerLostError",
+    "PlacedTensor",
     "Placement",
     "Plan",
     "Ranges",
     "Replicate",
     "Shard",
+    "Solution",
     "SystemFailureError",
     "Traffic",
     "Transport",
     "UnsupportedError",
+    "Value",
     "__version__",
     "launch_threads",
 ]

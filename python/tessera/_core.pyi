@@ -2,7 +2,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias
 
-from tessera._records import Box, Cost, Options, Path, Traffic, Transport
+from tessera._records import Box, Cost, Options, Path, Solution, Traffic, Transport
 
 __version__: str
 NOTICE_BYTES: int
@@ -180,6 +180,53 @@ class Plan:
     def backward(self, gradient: Literal["terms", "copies"]) -> Plan: ...
     def cost(self) -> Cost: ...
     def traffic(self, rank: int) -> Traffic: ...
+
+class Graph:
+    def __init__(
+        self,
+        mesh: Mesh,
+        *,
+        backward: bool = False,
+        order: Sequence[int] | None = None,
+        split: _Split = "chunk",
+    ) -> None: ...
+    def add_input(
+        self,
+        name: str,
+        shape_or_layout: Sequence[int] | Layout,
+        dtype: _Dtype = "f32",
+        *,
+        frozen: bool = False,
+    ) -> None: ...
+    def add_operator(
+        self,
+        output: str,
+        equation: str,
+        inputs: Sequence[str],
+        *,
+        sizes: Mapping[str, int] | None = None,
+        whole: str | None = None,
+        index: str | None = None,
+        combine: str = "product",
+        reduction: str = "sum",
+        dtype: _Dtype | None = None,
+        cuts: str | None = None,
+        flops: float = 0,
+    ) -> None: ...
+    def want(self, name: str, layout: Layout) -> None: ...
+    def shape(self, name: str) -> tuple[int, ...]: ...
+    def search(
+        self,
+        *,
+        memory_limit: int = 0,
+        flop_rate: float = 0,
+        memory_rate: float = 0,
+        link_rate: float = 0,
+        node_rate: float = 0,
+        latency: float = 0,
+        nodes: Sequence[int] = (),
+        ranks_per_node: int = 0,
+    ) -> Solution: ...
 
 class Context:
     def __init__(self, transport: Transport, options: Options | None = None) -> None: ...

@@ -4,8 +4,12 @@ Those that may gain fields are not tuples, so that no program depends on their l
 """
 
 import os
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from tessera._core import Layout, Plan
 
 
 class Box(NamedTuple):
@@ -70,6 +74,76 @@ class Options:
     """Where the flight recorder is dumped on failure."""
     progress_thread: bool = False
     """A thread moves host data between calls. It also calls the transport's methods."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Value:
+    """A tensor or its gradient in one layout: one buffer on each rank."""
+
+    index: int
+    """Tells it from the solution's other values."""
+    name: str
+    layout: "Layout"
+    dtype: str
+    is_gradient: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instruction:
+    """What every rank does next, as in tsr_instruction."""
+
+    kind: Literal["move", "apply", "gradient"]
+    name: str
+    """The operator, or the tensor that is moved."""
+    equation: str
+    """A gradient's has `gradient` first, then the operands that it reads. Empty for a move."""
+    cuts: str
+    """The label that each mesh axis cuts, or '-'. Empty for a move."""
+    operands: tuple[Value | None, ...]
+    """The operator's inputs. For a gradient, None stands for those that it does not read."""
+    gradient: Value | None
+    """Of the operator's result."""
+    input: int
+    """The operand whose gradient is found."""
+    result: Value
+    accumulates: bool
+    """Add to `result`, which holds other terms of a gradient."""
+    plan: "Plan | None"
+    max_recv_bytes: int
+    flops: float
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedTensor:
+    """Where a named tensor is, as in tsr_placed_tensor."""
+
+    value: Value
+    """As the caller supplies it or its operator makes it."""
+    result: Value | None
+    """A result of the graph, as it ends up."""
+    result_gradient: Value | None
+    """The gradient of a result, which the caller supplies before the backward pass."""
+    gradient: Value | None
+    """The whole gradient; an input's is in the input's layout."""
+    is_input: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solution:
+    """A graph's layouts, as in tsr_solution. Figures are for the busiest rank."""
+
+    tensors: Mapping[str, PlacedTensor] = field(repr=False)
+    forward: tuple[Instruction, ...] = field(repr=False)
+    backward: tuple[Instruction, ...] = field(repr=False)
+    exact: bool
+    """Proved quickest; otherwise only the best that was found."""
+    max_recv_bytes: int
+    memory_bytes: int
+    """At the peak, if each value is freed after its last use."""
+    flops: float
+    compute_seconds: float
+    move_seconds: float
 
 
 class Transport(Protocol):
