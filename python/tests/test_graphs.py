@@ -81,7 +81,9 @@ def test_the_instructions_give_the_gradients_and_outlive_the_graph():
         def part(whole, value):
             return whole[value.layout.boxes(context.rank)[0].slices].copy()
 
-        given = [(tensors[n].value, whole) for n, whole in [("y0", x), ("up1", up), ("down1", down)]]
+        given = [
+            (tensors[n].value, whole) for n, whole in [("y0", x), ("up1", up), ("down1", down)]
+        ]
         held = {v.index: part(w, v) for v, w in [*given, (tensors["y1"].result_gradient, dy)]}
         for step in solution.forward + solution.backward:
             operands = [held[v.index] for v in (step.gradient, *step.operands) if v]

@@ -1,9 +1,21 @@
-"""Tessera for PyTorch: DTensors and state dicts, moved over the job's process group."""
+"""Tessera for PyTorch: DTensors and state dicts moved over the job's group, and models placed."""
 
 from tessera.torch._dtensor import redistribute
 from tessera.torch._layouts import layout_of
+from tessera.torch._model_layouts import ModelLayouts, choose_layouts
 from tessera.torch._sessions import init, shutdown
+from tessera.torch._sharded_module import ShardedModule
 from tessera.torch._states import Sharded
 from tessera.torch._weights import WeightSync
 
-__all__ = ["Sharded", "WeightSync", "init", "layout_of", "redistribute", "shutdown"]
+__all__ = [
+    "ModelLayouts",
+    "Sharded",
+    "ShardedModule",
+    "WeightSync",
+    "choose_layouts",
+    "init",
+    "layout_of",
+    "redistribute",
+    "shutdown",
+]
