@@ -1,0 +1,57 @@
+"""A Hugging Face Llama with random weights, exported and run in the chosen layouts."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from tensors import MESHES, mesh_of, whole_of
+from tessera.torch import ShardedModule, choose_layouts
+
+RATES = {"flop_rate": 1e9, "latency": 1e-7}  # So that a model this small is worth cutting.
+
+
+def llama(**settings):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    config = LlamaConfig(num_hidden_layers=2, use_cache=False, initializer_range=0.2, **settings)
+    return LlamaForCausalLM(config)
+
+
+@pytest.mark.filterwarnings("error:Tessera has no rule")
+def test_logits_and_gradients():
+    """No length divides among four ranks, and the head is tied to the embedding."""
+    sizes = {"vocab_size": 101, "hidden_size": 48, "intermediate_size": 70}
+    model = llama(num_attention_heads=6, num_key_value_heads=3, tie_word_embeddings=True, **sizes)
+    tokens = torch.randint(101, (3, 10))
+    labels = tokens.masked_fill(tokens < 20, -100)
+    expected = model(tokens, labels=labels)
+    expected.loss.backward()
+    program = torch.export.export(model, (tokens,), {"labels": labels})
+    unsharded = choose_layouts(program, mesh_of((0,)), backward=True).solution
+    for mesh in map(mesh_of, MESHES[:2]):
+        layouts = choose_layouts(program, mesh, backward=True, **RATES)
+        assert layouts.solution.flops < unsharded.flops / 3.5
+        assert any(p.is_shard() for p in layouts.placements["model.layers.0.mlp.up_proj.weight"])
+        sharded = ShardedModule(layouts, mesh)
+        assert sharded.lm_head.weight is sharded.model.embed_tokens.weight
+        actual = sharded(tokens, labels=labels)
+        actual.loss.backward()
+        torch.testing.assert_close(whole_of(actual.logits), expected.logits, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(whole_of(actual.loss), expected.loss)
+        for name, parameter in model.named_parameters():
+            found = whole_of(sharded.get_parameter(name).grad)
+            torch.testing.assert_close(found, parameter.grad, rtol=1e-4, atol=1e-5, msg=name)
+
+
+def test_a_step_receives_what_was_planned_and_less_than_under_the_models_own_plan(line):
+    bench = runpy.run_path(str(Path(__file__).parents[3] / "bench/llama_bytes.py"))
+    sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 448}
+    model = llama(num_attention_heads=8, num_key_value_heads=4, **sizes)
+    rates = {"flop_rate": 5e10, "link_rate": 1e9}
+    rows = bench["compare"](model, torch.randint(512, (2, 32)), line, **rates)
+    theirs, _ = rows.pop("transformers' plan")
+    for measured, planned in rows.values():
+        assert 0 < planned <= measured <= planned * 1.02
+        assert measured < theirs
