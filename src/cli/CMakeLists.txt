@@ -8,7 +8,8 @@ add_library(tessera_cli OBJECT main.c plan.c trace.c ../base/file.c ../base/scan
             ranks/launch_threads.c ranks/paths.c ranks/setup.c ranks/storage.c ranks/team.c
             layout/draw.c layout/layout.c layout/shards.c
             run/job.c run/progress.c run/run.c run/values.c
-            infer/graph_json.c infer/graph_words.c infer/infer.c infer/json.c infer/text.c
+            infer/graph_dot.c infer/graph_json.c infer/graph_text.c infer/infer.c infer/json.c
+            infer/table.c infer/text.c infer/words.c
             bench/baseline.c bench/bench.c bench/compare.c bench/results.c bench/rig.c
             bench/tune.c bench/tune_measure.c bench/tuning_file.c)
 target_include_directories(tessera_cli PRIVATE . ..)

@@ -1,6 +1,6 @@
 /* The solution of a graph as a line of JSON. */
-#include "infer/graph_words.h"
 #include "infer/infer.h"
+#include "infer/words.h"
 
 static const char *const kind_names[] = {[TSR_INSTRUCTION_MOVE] = "move",
                                          [TSR_INSTRUCTION_APPLY] = "apply",

@@ -15,6 +15,8 @@ typedef struct infer_flags {
     bool cheapest;
     bool backward;
     bool json;
+    bool dot;
+    bool all_rows;
     int32_t top;
     size_t memory;
     tsr_einsum_opts opts;
@@ -25,8 +27,9 @@ typedef struct infer_flags {
 
 static const flag choice_flags[] = {
     {"--cheapest", NULL, FLAG_SWITCH, AT(cheapest), "search every sharding for the quickest"},
-    {"--backward", NULL, FLAG_SWITCH, AT(backward), "propagate from the wanted layout"},
-    {"--memory", "BYTES", FLAG_BYTES, AT(memory), "cap each rank's inputs and results, such as 8G"},
+    {"--backward", NULL, FLAG_SWITCH, AT(backward), "propagate an operator from its wanted layout"},
+    {"--memory", "BYTES", FLAG_BYTES, AT(memory),
+     "cap each rank's memory, such as 8G; it replaces a graph's memory_limit"},
     {0},
 };
 
@@ -48,6 +51,8 @@ static const flag machine_flags[] = {
 
 static const flag output_flags[] = {
     {"--json", NULL, FLAG_SWITCH, AT(json), "print one line of JSON per case"},
+    {"--dot", NULL, FLAG_SWITCH, AT(dot), "draw each graph, in Graphviz's DOT language"},
+    {"--all-rows", NULL, FLAG_SWITCH, AT(all_rows), "in a graph's tables, print repeated rows too"},
     {"--top", "N", FLAG_COUNT, AT(top), "with --cheapest, list the N quickest; 5 by default"},
     {0},
 };
@@ -57,7 +62,13 @@ static const char usage[] =
     "Says what each operator's inputs must be resharded to, what comes out and what it costs.\n"
     "Nothing is run. FILE is a case file, or - for standard input, with lines such as\n\n"
     "  {\"equation\": \"mk,kn->mn\", \"shapes\": [[64, 32], [32, 48]], \"mesh\": [2, 3],\n"
-    "   \"placements\": [[\"S1\", \"S0\"], [\"S0\", \"R\"]]}\n";
+    "   \"placements\": [[\"S1\", \"S0\"], [\"S0\", \"R\"]]}\n\n"
+    "For a graph of operators it chooses all the layouts together:\n\n"
+    "  {\"mesh\": [4], \"backward\": true,\n"
+    "   \"tensors\": {\"x\": {\"shape\": [64, 32], \"placements\": [\"S0\"]},\n"
+    "               \"w\": {\"shape\": [32, 48]}},\n"
+    "   \"graph\": [{\"output\": \"y\", \"equation\": \"bd,df->bf\", \"inputs\": [\"x\", "
+    "\"w\"]}]}\n";
 
 static uint64_t saturating_sum(uint64_t a, uint64_t b)
 {
@@ -93,8 +104,12 @@ static tsr_status choose(const tsr_case *c, const infer_flags *chosen, const cha
     if (c->error)
         return tsr_fail(TSR_ERR_INVALID, "%s", c->error);
     if (c->einsum_count == 0)
-        return tsr_fail(TSR_ERR_INVALID, "line %d: an operator needs \"equation\" and \"shapes\"",
+        return tsr_fail(TSR_ERR_INVALID,
+                        "line %d: an operator needs \"equation\" and \"shapes\", and a graph "
+                        "\"tensors\" and \"graph\"",
                         c->line);
+    if (chosen->dot)
+        return tsr_fail(TSR_ERR_INVALID, "line %d: --dot draws only graphs", c->line);
     if (c->einsum_count > 1) {
         *method = "the quickest for the whole chain";
         return tsr_einsum_search_chain(c->einsum_count, c->einsums, &chosen->opts, out);
@@ -125,7 +140,12 @@ static tsr_status infer_graph(const tsr_case *c, const infer_flags *chosen)
     tsr_status status = tsr_graph_search(c->graph, &opts, &solution);
     if (status != TSR_OK)
         return status;
-    status = solution_print_json(c->name, solution);
+    if (chosen->json)
+        status = solution_print_json(c->name, solution);
+    else if (chosen->dot)
+        status = solution_print_dot(c->name, solution);
+    else
+        status = solution_print_text(c->name, solution, !chosen->all_rows);
     tsr_solution_destroy(solution);
     return status;
 }
@@ -155,6 +175,8 @@ static tsr_status check_flags(const case_source *source, const infer_flags *chos
         return tsr_fail(TSR_ERR_INVALID, "give a case file");
     if (chosen->cheapest && chosen->backward)
         return tsr_fail(TSR_ERR_INVALID, "give --cheapest or --backward, not both");
+    if (chosen->json && chosen->dot)
+        return tsr_fail(TSR_ERR_INVALID, "give --json or --dot, not both");
     if (chosen->top && !chosen->cheapest)
         return tsr_fail(TSR_ERR_INVALID, "--top needs --cheapest");
     return TSR_OK;

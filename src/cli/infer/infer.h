@@ -21,7 +21,10 @@ tsr_strategy inference_total(const inference *found);
 tsr_status inference_print_text(const inference *found);
 tsr_status inference_print_json(const inference *found);
 
+/* A graph's solution, under its case's name. With `folds`, rows that repeat are printed once. */
+tsr_status solution_print_text(const char *name, const tsr_solution *solution, bool folds);
 tsr_status solution_print_json(const char *name, const tsr_solution *solution);
+tsr_status solution_print_dot(const char *name, const tsr_solution *solution);
 
 /* A layout object, as a case file has it; NULL for want of memory. */
 json_t *layout_object(const tsr_layout *layout);

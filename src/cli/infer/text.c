@@ -3,17 +3,7 @@
 
 #include "common/print.h"
 #include "infer/infer.h"
-
-static short_text format_seconds(double seconds)
-{
-    short_text out;
-    if (seconds < 1e-3)
-        snprintf(out.text, sizeof out.text, "%.2f us", seconds * 1e6);
-    else
-        snprintf(out.text, sizeof out.text, seconds < 1 ? "%.2f ms" : "%.4g s",
-                 seconds < 1 ? seconds * 1e3 : seconds);
-    return out;
-}
+#include "infer/words.h"
 
 static void print_axis(const tsr_strategy *strategy, int axis)
 {
@@ -123,11 +113,8 @@ tsr_status inference_print_text(const inference *found)
             return status;
     }
     const tsr_strategy total = inference_total(found);
-    printf("A rank receives up to %s, holds %s and does %.3g operations.\n",
-           format_bytes((double)total.max_recv_bytes).text,
-           format_bytes((double)total.memory_bytes).text, total.flops);
-    printf("Estimated: %s to move and %s to compute.\n", format_seconds(total.move_seconds).text,
-           format_seconds(total.compute_seconds).text);
+    puts(format_load(total.max_recv_bytes, total.memory_bytes, total.flops).text);
+    puts(format_estimate(total.move_seconds, total.compute_seconds).text);
     if (found->ranked)
         print_ranking(found);
     return TSR_OK;

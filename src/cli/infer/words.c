@@ -1,0 +1,148 @@
+#include "infer/words.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Returns the length of the character at `text`. */
+static size_t decode(const char *text, unsigned *code)
+{
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t length = 1;
+    while (bytes[0] >= 0xc0 && length < 4 && (bytes[length] & 0xc0) == 0x80)
+        length++;
+    *code = length == 1 ? bytes[0] : bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++)
+        *code = *code << 6 | (bytes[i] & 0x3fU);
+    return length;
+}
+
+/* Controls, line separators, changes of writing direction, and the two that SVG cannot hold. */
+static bool needs_escape(unsigned code)
+{
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069) || code == 0xfffe || code == 0xffff;
+}
+
+static void append(phrase *p, const char *bytes, size_t count, int width)
+{
+    memcpy(p->text + p->bytes, bytes, count);
+    p->bytes += count;
+    p->text[p->bytes] = '\0';
+    p->width += width;
+}
+
+void phrase_add(phrase *p, const char *text)
+{
+    char escape[sizeof "\\u0000"];
+    while (*text && !p->is_full) {
+        unsigned code;
+        const size_t length = decode(text, &code);
+        p->is_full = p->bytes + sizeof escape + strlen("...") > sizeof p->text;
+        if (p->is_full) {
+            append(p, "...", 3, 3);
+        } else if (needs_escape(code)) {
+            const int count = snprintf(escape, sizeof escape, "\\u%04x", code & 0xffff);
+            append(p, escape, (size_t)count, count);
+        } else {
+            append(p, text, length, 1);
+        }
+        text += length;
+    }
+}
+
+void phrase_add_name(phrase *p, const tsr_value *value)
+{
+    phrase_add(p, value->is_gradient ? "grad " : "");
+    phrase_add(p, value->name);
+}
+
+void phrase_add_layout(phrase *p, const tsr_layout *layout, const tsr_mesh *mesh)
+{
+    char *text = NULL;
+    if (tsr_layout_to_text(layout, &text) != TSR_OK) {
+        phrase_add(p, tsr_last_error());
+        return;
+    }
+    /* The text is placements, " on ", the mesh, and then any order and split rule. */
+    char *on = strstr(text, "] on ");
+    if (on && tsr_mesh_equal(tsr_layout_mesh(layout), mesh)) {
+        const char *rest = strstr(on, ", order ");
+        if (!rest)
+            rest = tsr_layout_split(layout) == TSR_SPLIT_CHUNK ? "" : strrchr(on, ',');
+        memmove(on + 1, rest, strlen(rest) + 1);
+    }
+    phrase_add(p, text);
+    tsr_text_free(text);
+}
+
+void phrase_add_collectives(phrase *p, const tsr_plan *plan)
+{
+    if (tsr_plan_step_count(plan) == 0)
+        phrase_add(p, "local");
+    for (int step = 0; step < tsr_plan_step_count(plan); step++) {
+        phrase_add(p, step ? ", " : "");
+        phrase_add(p, tsr_step_kind_name(tsr_plan_step_kind(plan, step)));
+    }
+}
+
+const tsr_mesh *solution_mesh(const tsr_solution *solution)
+{
+    /* Only an input may be on another mesh, and the last tensor is one only if all are. */
+    return tsr_layout_mesh(solution->tensors[solution->tensor_count - 1]->value->layout);
+}
+
+phrase solution_title(const char *name, const tsr_solution *solution)
+{
+    const tsr_mesh *mesh = solution_mesh(solution);
+    phrase title = {0};
+    phrase_add(&title, name);
+    phrase_add(&title,
+               solution->is_exact ? ": proved quickest" : ": the best found, not proved quickest");
+    for (int axis = 0; axis < tsr_mesh_axis_count(mesh); axis++) {
+        char size[16];
+        snprintf(size, sizeof size, " (%d)", tsr_mesh_axis_size(mesh, axis));
+        phrase_add(&title, axis ? " x " : ", on the mesh ");
+        phrase_add(&title, tsr_mesh_axis_name(mesh, axis));
+        phrase_add(&title, size);
+    }
+    return title;
+}
+
+short_text format_cuts(const tsr_instruction *instruction)
+{
+    short_text out = {""};
+    const int axis_count = tsr_mesh_axis_count(tsr_layout_mesh(instruction->result->layout));
+    memset(out.text, '-', (size_t)axis_count);
+    for (int axis = 0; axis < axis_count; axis++)
+        if (instruction->cuts[axis])
+            out.text[axis] = instruction->cuts[axis];
+    return out;
+}
+
+short_text format_seconds(double seconds)
+{
+    short_text out;
+    if (seconds < 1e-3)
+        snprintf(out.text, sizeof out.text, "%.2f us", seconds * 1e6);
+    else
+        snprintf(out.text, sizeof out.text, seconds < 1 ? "%.2f ms" : "%.4g s",
+                 seconds < 1 ? seconds * 1e3 : seconds);
+    return out;
+}
+
+short_text format_load(uint64_t recv_bytes, uint64_t memory_bytes, double flops)
+{
+    short_text out;
+    snprintf(out.text, sizeof out.text,
+             "A rank receives up to %.32s, holds %.32s and does %.3g operations.",
+             format_bytes((double)recv_bytes).text, format_bytes((double)memory_bytes).text, flops);
+    return out;
+}
+
+short_text format_estimate(double move_seconds, double compute_seconds)
+{
+    short_text out;
+    snprintf(out.text, sizeof out.text, "Estimated: %.32s to move and %.32s to compute.",
+             format_seconds(move_seconds).text, format_seconds(compute_seconds).text);
+    return out;
+}
