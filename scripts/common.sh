@@ -18,6 +18,7 @@ provided() {
     libopenblas-dev) pkg-config --exists openblas ;;
     libopenmpi-dev) command -v mpicc ;;
     openmpi-bin) command -v mpirun ;;
+    graphviz) command -v dot ;;
     iproute2) command -v ip || test -x /sbin/ip ;;
     python3-venv) python3 -c 'import ensurepip' ;;
     python3-dev) python3-config --includes ;;

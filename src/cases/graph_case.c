@@ -340,10 +340,11 @@ static tsr_status count_tensors(reading *r, const tsri_json *members)
     return TSR_OK;
 }
 
-static tsr_status read_graph(reading *r, const tsri_json *members)
+static tsr_status read_graph(reading *r, const tsri_json *object, const tsri_json *members)
 {
     TSRI_TRY(tsri_dtype_read(&members[CASE_DTYPE], &r->dtype));
     TSRI_TRY(count_tensors(r, members));
+    tsri_layout_defaults_find(object, &r->defaults);
     TSRI_TRY(create_graph(r, &members[BACKWARD]));
     TSRI_TRY(add_tensors(r, &members[TENSORS]));
     TSRI_TRY(read_operators(r, &members[GRAPH]));
@@ -358,8 +359,7 @@ tsr_status tsri_graph_case_read(tsri_layout_pool *pool, const tsri_json *object,
     if (members[MEMORY_LIMIT].kind)
         TSRI_TRY(tsri_json_bytes(&members[MEMORY_LIMIT], &c->memory_limit));
     reading r = {.pool = pool, .dtype = TSR_F32};
-    tsri_layout_defaults_find(object, &r.defaults);
-    tsr_status status = read_graph(&r, members);
+    tsr_status status = read_graph(&r, object, members);
     c->graph = r.graph;
     tsri_table_free(&r.names, NULL);
     (void)tsri_arena_finish(&r.arena); /* Each allocation was checked when it was made. */

@@ -15,7 +15,7 @@ static const struct verb {
     {"layout", cli_layout, "show which rank holds what"},
     {"plan", cli_plan, "show the steps and bytes of a move, for any number of ranks"},
     {"run", cli_run, "move real data and verify every element"},
-    {"infer", cli_infer, "choose the layouts of a matmul, an einsum or a chain of them"},
+    {"infer", cli_infer, "choose the layouts of a matmul, an einsum or a whole model"},
     {"trace", cli_trace, "say which rank caused a hang or a mismatch"},
     {"bench", cli_bench, "time a collective over a range of sizes, or check such results"},
     {"tune", cli_tune, "find the fastest algorithms on this cluster and save them"},

@@ -22,6 +22,7 @@ program_test(program_docs test_docs.py WRITE_SCENARIOS=$<TARGET_FILE:test_write_
 program_test(program_pasted test_pasted.py)
 program_test(program_outputs test_outputs.py)
 program_test(program_infer test_infer.py)
+program_test(program_infer_graphs test_infer_graphs.py)
 program_test(program_run test_run.py)
 if(TARGET tessera::mpi)
   program_test(program_run_mpi test_run.py MPIEXEC=${MPIEXEC_EXECUTABLE})

@@ -28,7 +28,7 @@ def tessera(*words, stdin=None, ranks=4, program="TESSERA", env=None, **more):
 
 
 def results(done):
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    return [json.loads(line) for line in done.stdout.split("\n") if line.startswith("{")]
 
 
 def move(name, shape, source, target, mesh=(2,), **more):

@@ -1,4 +1,4 @@
-"""The samples of version 1, through the program.
+"""The samples of versions 1 and 3, through the program.
 
 Usage: test_program.py TESSERA TESSERA_FAULTY WRITE_SCENARIOS
 """
@@ -94,6 +94,17 @@ class Formats(unittest.TestCase):
         self.assertEqual([step["output"] for step in mlp["operators"]], [["S1"], ["S1"], ["P"]])
         searched = answers("infer", V1 / "operators.jsonl", "--cheapest", "--top", 1)
         self.assert_keys_kept(sample("results/infer.jsonl"), searched)
+
+    def test_graphs(self):
+        """Every operator has its cuts, so a better search must give the same answer."""
+        (now,), (then,) = answers("infer", V1 / "../v3/graphs.jsonl"), sample("../v3/results/infer.jsonl")
+        mesh = {"mesh": [2, 2], "names": ["dp", "tp"], "ranks": [4, 5, 6, 7], "split": "balanced"}
+        self.assertEqual(now["layouts"]["rows"], mesh | {"order": [1, 0], "placements": ["S0", "P"]})
+        self.assertEqual(now["tensors"]["top"], ["S0", "S1"])
+        # Half of 4x12 terms in bf16, half of 4x4 maxima in f32, and a gradient of 2x3 in bf16.
+        self.assertEqual(now["max_recv_bytes"], 48 + 32 + 12)
+        self.assertIsNone(now["tensor_values"]["table"]["gradient"])
+        self.assert_keys_kept(then, now)
 
     def test_plans(self):
         for name in "plan.json", "plan_even_nodes.json":

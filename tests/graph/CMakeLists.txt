@@ -1,3 +1,5 @@
+tessera_test(graph_case test_case.c)
+tessera_fails_allocations(graph_case)
 tessera_test(graph_elimination test_elimination.c ../reshard/random_move.c)
 tessera_test(graph_exact test_exact.c ../reshard/random_move.c)
 tessera_test(graphs test_graphs.c ../einsum/cases.c)

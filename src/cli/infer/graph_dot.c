@@ -20,11 +20,11 @@ static void print_line(const char *text)
     fputs("\\n", stdout);
 }
 
-static void print_layout_line(const char *prefix, const tsr_value *value, const tsr_mesh *mesh)
+static void print_layout_line(const char *prefix, const tsr_value *value, const tsr_layout *usual)
 {
     phrase line = {0};
     phrase_add(&line, prefix);
-    phrase_add_layout(&line, value->layout, mesh);
+    phrase_add_layout(&line, value->layout, usual);
     print_line(line.text);
 }
 
@@ -48,17 +48,17 @@ static void open_node(char kind, size_t index, const char *look, const tsr_value
     print_line(name.text);
 }
 
-static void print_input(const tsr_value *value, const tsr_mesh *mesh)
+static void print_input(const tsr_value *value, const tsr_layout *usual)
 {
     const tsr_layout *layout = value->layout;
     open_node('v', value->index, "shape=ellipse", value);
     printf("%s %s\\n", format_shape(tsr_layout_ndim(layout), tsr_layout_shape(layout)).text,
            tsr_dtype_name(value->dtype));
-    print_layout_line("", value, mesh);
+    print_layout_line("", value, usual);
     puts("\"];");
 }
 
-static void print_forward(const tsr_instruction *instruction, const tsr_mesh *mesh)
+static void print_forward(const tsr_instruction *instruction, const tsr_layout *usual)
 {
     const tsr_value *result = instruction->result;
     if (instruction->kind == TSR_INSTRUCTION_MOVE) {
@@ -72,21 +72,21 @@ static void print_forward(const tsr_instruction *instruction, const tsr_mesh *me
         open_node('v', result->index, "style=solid", result);
         print_line(line.text);
     }
-    print_layout_line("", result, mesh);
+    print_layout_line("", result, usual);
     puts("\"];");
     for (int i = 0; i < instruction->operand_count; i++)
         printf("  v%zu -> v%zu;\n", instruction->operands[i]->index, result->index);
 }
 
 static void print_backward_move(const tsr_instruction *move, size_t index, json_int_t tensor,
-                                const tsr_mesh *mesh)
+                                const tsr_layout *usual)
 {
     phrase from = {0};
-    phrase_add_layout(&from, move->operands[0]->layout, mesh);
+    phrase_add_layout(&from, move->operands[0]->layout, usual);
     phrase_add(&from, " -> ");
     open_node('b', index, "shape=note, style=filled, fillcolor=mistyrose", move->result);
     print_collectives(move);
-    print_layout_line(from.text, move->result, mesh);
+    print_layout_line(from.text, move->result, usual);
     printf("\"];\n  v%lld -> b%zu [style=dashed, dir=none];\n", (long long)tensor, index);
 }
 
@@ -109,7 +109,7 @@ tsr_status solution_print_dot(const char *name, const tsr_solution *solution)
     json_t *indices = index_names(solution);
     if (!indices)
         return tsr_fail(TSR_ERR_NOMEM, "no memory to print the result");
-    const tsr_mesh *mesh = solution_mesh(solution);
+    const tsr_layout *usual = solution_usual_layout(solution);
     fputs("digraph {\n  node [shape=box];\n  labelloc=top;\n  label=\"", stdout);
     print_line(solution_title(name, solution).text);
     print_line(format_load(solution->max_recv_bytes, solution->memory_bytes, solution->flops).text);
@@ -117,14 +117,14 @@ tsr_status solution_print_dot(const char *name, const tsr_solution *solution)
     puts("\";");
     for (size_t i = 0; i < solution->tensor_count; i++)
         if (solution->tensors[i]->is_input)
-            print_input(solution->tensors[i]->value, mesh);
+            print_input(solution->tensors[i]->value, usual);
     for (size_t i = 0; i < solution->instruction_count; i++) {
         const tsr_instruction *next = solution->instructions[i];
         if (i < solution->forward_count)
-            print_forward(next, mesh);
+            print_forward(next, usual);
         else if (next->kind == TSR_INSTRUCTION_MOVE)
             print_backward_move(next, i, json_integer_value(json_object_get(indices, next->name)),
-                                mesh);
+                                usual);
     }
     for (size_t i = 0; i < solution->tensor_count; i++)
         if (solution->tensors[i]->result)

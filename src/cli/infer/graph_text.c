@@ -36,7 +36,7 @@ static const column instruction_columns[] = {
 
 /* The rows of a table are one of the two lists. */
 typedef struct listing {
-    const tsr_mesh *mesh;
+    const tsr_layout *usual;
     const tsr_value **values;
     const tsr_instruction *const *instructions;
 } listing;
@@ -49,7 +49,7 @@ static void fill_value(const void *source, size_t row, phrase *cells)
     phrase_add(&cells[SHAPE],
                format_shape(tsr_layout_ndim(value->layout), tsr_layout_shape(value->layout)).text);
     phrase_add(&cells[DTYPE], tsr_dtype_name(value->dtype));
-    phrase_add_layout(&cells[LAYOUT], value->layout, list->mesh);
+    phrase_add_layout(&cells[LAYOUT], value->layout, list->usual);
 }
 
 static void add_operand(phrase *cell, const tsr_value *value)
@@ -68,7 +68,7 @@ static void fill_instruction(const void *source, size_t row, phrase *cells)
     phrase_add(&cells[OPERANDS], instruction->accumulates ? "+" : "");
     if (instruction->kind == TSR_INSTRUCTION_MOVE) {
         phrase_add_collectives(&cells[OPERATION], instruction->plan);
-        phrase_add_layout(&cells[PLACEMENTS], instruction->operands[0]->layout, list->mesh);
+        phrase_add_layout(&cells[PLACEMENTS], instruction->operands[0]->layout, list->usual);
         phrase_add(&cells[PLACEMENTS], " -> ");
         if (tsr_plan_step_count(instruction->plan) > 0)
             phrase_add(&cells[RECEIVED], format_bytes((double)instruction->max_recv_bytes).text);
@@ -82,14 +82,14 @@ static void fill_instruction(const void *source, size_t row, phrase *cells)
         phrase_add(&cells[OPERATION], instruction->equation);
         phrase_add(&cells[CUTS], format_cuts(instruction).text);
     }
-    phrase_add_layout(&cells[PLACEMENTS], instruction->result->layout, list->mesh);
+    phrase_add_layout(&cells[PLACEMENTS], instruction->result->layout, list->usual);
     phrase_add(&cells[TIME], format_seconds(instruction->seconds).text);
 }
 
 /* The graph's inputs as they start, or else its results as they end. */
 static tsr_status print_values(const tsr_solution *solution, bool inputs, bool folds)
 {
-    const listing list = {.mesh = solution_mesh(solution),
+    const listing list = {.usual = solution_usual_layout(solution),
                           .values = calloc(solution->tensor_count, sizeof(const tsr_value *))};
     if (!list.values)
         return tsr_fail(TSR_ERR_NOMEM, "no memory to print the result");
@@ -109,7 +109,7 @@ static tsr_status print_pass(const char *title, const tsr_solution *solution, si
 {
     if (begin == end)
         return TSR_OK;
-    const listing list = {.mesh = solution_mesh(solution),
+    const listing list = {.usual = solution_usual_layout(solution),
                           .instructions = solution->instructions + begin};
     return table_print(
         &(table){title, instruction_columns, end - begin, fill_instruction, &list, folds});

@@ -6,7 +6,7 @@
 enum {
     LONGEST_PERIOD = 2048, /* Rows. It bounds the time taken to look for repeats. */
     FEWEST_HIDDEN = 8,     /* A shorter run is quicker to read than a note about it. */
-    WIDEST_COLUMN = 48     /* A wider cell moves only the rest of its own row. */
+    WIDEST_COLUMN = 64     /* A wider cell moves only the rest of its own row. */
 };
 
 typedef struct row {

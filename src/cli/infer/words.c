@@ -56,21 +56,24 @@ void phrase_add_name(phrase *p, const tsr_value *value)
     phrase_add(p, value->name);
 }
 
-void phrase_add_layout(phrase *p, const tsr_layout *layout, const tsr_mesh *mesh)
+static bool differ_only_in_placements(const tsr_layout *a, const tsr_layout *b)
+{
+    const size_t axis_count = (size_t)tsr_mesh_axis_count(tsr_layout_mesh(a));
+    return tsr_mesh_equal(tsr_layout_mesh(a), tsr_layout_mesh(b)) &&
+           tsr_layout_split(a) == tsr_layout_split(b) &&
+           memcmp(tsr_layout_order(a), tsr_layout_order(b), axis_count * sizeof(int)) == 0;
+}
+
+void phrase_add_layout(phrase *p, const tsr_layout *layout, const tsr_layout *usual)
 {
     char *text = NULL;
     if (tsr_layout_to_text(layout, &text) != TSR_OK) {
         phrase_add(p, tsr_last_error());
         return;
     }
-    /* The text is placements, " on ", the mesh, and then any order and split rule. */
-    char *on = strstr(text, "] on ");
-    if (on && tsr_mesh_equal(tsr_layout_mesh(layout), mesh)) {
-        const char *rest = strstr(on, ", order ");
-        if (!rest)
-            rest = tsr_layout_split(layout) == TSR_SPLIT_CHUNK ? "" : strrchr(on, ',');
-        memmove(on + 1, rest, strlen(rest) + 1);
-    }
+    char *end = strstr(text, "] on ");
+    if (end && differ_only_in_placements(layout, usual))
+        end[1] = '\0';
     phrase_add(p, text);
     tsr_text_free(text);
 }
@@ -85,26 +88,59 @@ void phrase_add_collectives(phrase *p, const tsr_plan *plan)
     }
 }
 
-const tsr_mesh *solution_mesh(const tsr_solution *solution)
+/* Boyer and Moore's majority vote. Inputs have no say, since they may be on other meshes. */
+const tsr_layout *solution_usual_layout(const tsr_solution *solution)
 {
-    /* Only an input may be on another mesh, and the last tensor is one only if all are. */
-    return tsr_layout_mesh(solution->tensors[solution->tensor_count - 1]->value->layout);
+    const tsr_layout *usual = solution->tensors[0]->value->layout;
+    size_t lead = 0;
+    for (size_t i = 0; i < solution->tensor_count; i++) {
+        const tsr_layout *layout = solution->tensors[i]->value->layout;
+        if (solution->tensors[i]->is_input)
+            continue;
+        if (lead == 0)
+            usual = layout;
+        lead = differ_only_in_placements(layout, usual) ? lead + 1 : lead - 1;
+    }
+    return usual;
+}
+
+static void add_number(phrase *p, const char *before, int number)
+{
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", number);
+    phrase_add(p, before);
+    phrase_add(p, digits);
+}
+
+static void add_all_but_placements(phrase *p, const tsr_layout *layout)
+{
+    const tsr_mesh *mesh = tsr_layout_mesh(layout);
+    const int *order = tsr_layout_order(layout);
+    bool is_reordered = false;
+    for (int axis = 0; axis < tsr_mesh_axis_count(mesh); axis++) {
+        phrase_add(p, axis ? " x " : "");
+        phrase_add(p, tsr_mesh_axis_name(mesh, axis));
+        add_number(p, " (", tsr_mesh_axis_size(mesh, axis));
+        phrase_add(p, ")");
+        is_reordered |= order[axis] != axis;
+    }
+    for (int i = 0; is_reordered && i < tsr_mesh_axis_count(mesh); i++)
+        add_number(p, i ? ", " : ", order [", order[i]);
+    phrase_add(p, is_reordered ? "]" : "");
+    if (tsr_layout_split(layout) != TSR_SPLIT_CHUNK) {
+        phrase_add(p, ", ");
+        phrase_add(p, tsr_split_name(tsr_layout_split(layout)));
+    }
 }
 
 phrase solution_title(const char *name, const tsr_solution *solution)
 {
-    const tsr_mesh *mesh = solution_mesh(solution);
     phrase title = {0};
     phrase_add(&title, name);
     phrase_add(&title,
                solution->is_exact ? ": proved quickest" : ": the best found, not proved quickest");
-    for (int axis = 0; axis < tsr_mesh_axis_count(mesh); axis++) {
-        char size[16];
-        snprintf(size, sizeof size, " (%d)", tsr_mesh_axis_size(mesh, axis));
-        phrase_add(&title, axis ? " x " : ", on the mesh ");
-        phrase_add(&title, tsr_mesh_axis_name(mesh, axis));
-        phrase_add(&title, size);
-    }
+    phrase_add(&title, ", on the mesh ");
+    add_all_but_placements(&title, solution_usual_layout(solution));
     return title;
 }
 

@@ -21,8 +21,9 @@ void phrase_add(phrase *p, const char *text);
 /* "w", or "grad w". */
 void phrase_add_name(phrase *p, const tsr_value *value);
 
-/* "[S0, R]", followed by " on 2x4" unless the layout is on `mesh`. */
-void phrase_add_layout(phrase *p, const tsr_layout *layout, const tsr_mesh *mesh);
+/* "[S0, R]", or in full, as "[S0, R] on 2x4", unless its mesh, order and split rule are `usual`'s.
+ */
+void phrase_add_layout(phrase *p, const tsr_layout *layout, const tsr_layout *usual);
 
 /* "reduce_scatter, all_gather", or "local" for a move without communication. */
 void phrase_add_collectives(phrase *p, const tsr_plan *plan);
@@ -30,8 +31,8 @@ void phrase_add_collectives(phrase *p, const tsr_plan *plan);
 /* "mlp: proved quickest, on the mesh d0 (2) x d1 (4)". */
 phrase solution_title(const char *name, const tsr_solution *solution);
 
-/* Where the operators run. */
-const tsr_mesh *solution_mesh(const tsr_solution *solution);
+/* A layout with the mesh, order and split rule that the title gives. */
+const tsr_layout *solution_usual_layout(const tsr_solution *solution);
 
 /* The label that each mesh axis cuts, or '-': "b-h". */
 short_text format_cuts(const tsr_instruction *instruction);
