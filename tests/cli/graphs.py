@@ -70,7 +70,7 @@ class LlamaBlock:
         return 4 * 2 * activations * (self.ranks - 1) // self.ranks
 
     def even_flops(self):
-        """A rank's share of the matrix products, each of which has two more in the backward pass."""
+        """A rank's share of the matrix products. The backward pass has two for each."""
         matrices = sum(shape[0] * shape[1] for shape, _ in self.weights.values() if shape[1:])
         attention = 2 * self.length * self.width
         return 3 * 2 * self.batch * self.length * (matrices + attention) // self.ranks

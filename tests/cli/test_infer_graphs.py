@@ -173,7 +173,9 @@ class Tables(unittest.TestCase):
         self.assertLess(len(folded), len(whole) / 5)
         at = 0
         for row in folded:
-            note = re.fullmatch(r"... the last (\d+) rows, (\d+) more times, from (.*) to (.*)", row[0])
+            note = re.fullmatch(
+                r"... the last (\d+) rows, (\d+) more times, from (.*) to (.*)", row[0]
+            )
             if not note:
                 self.assertEqual(row, whole[at])
                 at += 1

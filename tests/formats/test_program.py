@@ -97,9 +97,14 @@ class Formats(unittest.TestCase):
 
     def test_graphs(self):
         """Every operator has its cuts, so a better search must give the same answer."""
-        (now,), (then,) = answers("infer", V1 / "../v3/graphs.jsonl"), sample("../v3/results/infer.jsonl")
+        (now,), (then,) = (
+            answers("infer", V1 / "../v3/graphs.jsonl"),
+            sample("../v3/results/infer.jsonl"),
+        )
         mesh = {"mesh": [2, 2], "names": ["dp", "tp"], "ranks": [4, 5, 6, 7], "split": "balanced"}
-        self.assertEqual(now["layouts"]["rows"], mesh | {"order": [1, 0], "placements": ["S0", "P"]})
+        self.assertEqual(
+            now["layouts"]["rows"], mesh | {"order": [1, 0], "placements": ["S0", "P"]}
+        )
         self.assertEqual(now["tensors"]["top"], ["S0", "S1"])
         # Half of 4x12 terms in bf16, half of 4x4 maxima in f32, and a gradient of 2x3 in bf16.
         self.assertEqual(now["max_recv_bytes"], 48 + 32 + 12)
