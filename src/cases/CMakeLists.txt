@@ -1,1 +1,2 @@
-target_sources(tessera_objects PRIVATE case_file.c graph_case.c graph_order.c plan_file.c)
+target_sources(tessera_objects PRIVATE
+  case_file.c einsum_case.c graph_case.c graph_order.c plan_file.c)

@@ -6,9 +6,9 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "cases/einsum_case.h"
 #include "cases/graph_case.h"
 #include "placement/layout_json.h"
-#include "propagate/case.h"
 
 enum {
     MAX_CASES = 1 << 18,

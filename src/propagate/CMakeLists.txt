@@ -1,3 +1,3 @@
 target_sources(tessera_objects PRIVATE
-  case.c chain.c choose.c compound.c equation.c operator.c pricer.c rules.c sharding.c space.c
+  chain.c choose.c compound.c equation.c operator.c pricer.c rules.c sharding.c space.c
   strategy.c)

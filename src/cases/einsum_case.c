@@ -1,4 +1,4 @@
-#include "propagate/case.h"
+#include "cases/einsum_case.h"
 
 #include <string.h>
 #include <strings.h>

@@ -1,6 +1,6 @@
 /* The cases of a case file that are operators. */
-#ifndef TSRI_PROPAGATE_CASE_H
-#define TSRI_PROPAGATE_CASE_H
+#ifndef TSRI_CASES_EINSUM_CASE_H
+#define TSRI_CASES_EINSUM_CASE_H
 
 #include <tessera/cases.h>
 
