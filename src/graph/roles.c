@@ -184,6 +184,10 @@ static void offer_plain_cuts(tsri_signature *signature)
 static unsigned offer_terms(const tsri_hints *hints, const tsri_node *node,
                             tsri_signature *signature)
 {
+    /* The gradient of a maximum compares the values, which their terms do not show. */
+    if (signature->gradients && node->op.equation.reduces &&
+        !tsri_op_is_linear(node->op.einsum.reduction))
+        return 0;
     unsigned passed = 0;
     bool together = node->op.einsum.combine == TSR_COMBINE_SUM;
     for (int input = 0; input < node->input_count; input++) {
@@ -196,6 +200,8 @@ static unsigned offer_terms(const tsri_hints *hints, const tsri_node *node,
                 bool casts_well = tsri_op_is_linear((tsr_op)op) && tsri_dtype_is_inexact(dtype) &&
                                   tsri_dtype_is_inexact(node->dtype);
                 passes &= (i != input && !together) || dtype == node->dtype || casts_well;
+                /* An integer result of floats would be rounded term by term. */
+                passes &= tsri_dtype_is_inexact(node->dtype) || !tsri_dtype_is_inexact(dtype);
             }
             if (passes)
                 offer(signature, (tsri_role){.kind = TSR_PARTIAL,
@@ -222,8 +228,8 @@ void tsri_roles_list(const tsri_model *model, tsri_hints *hints, int n, tsri_sig
     }
     offer_plain_cuts(signature);
     hints->partials[n] = offer_terms(hints, node, signature);
-    if (equation->cuttable & equation->contracted)
-        hints->partials[n] |= 1U << node->op.einsum.reduction;
+    for (tsri_labels left = equation->cuttable & equation->contracted; left; left &= left - 1)
+        hints->partials[n] |= 1U << tsri_operator_reduction(&node->op, __builtin_ctzll(left));
     if (node->input_count && tensor->has_gradient && tensor->use_count)
         offer(signature, (tsri_role){.kind = TSR_REPLICATE, .gradient_terms = true});
     for (tsri_labels left = equation->cuttable; left; left &= left - 1) {
