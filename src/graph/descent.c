@@ -12,6 +12,7 @@ enum {
 
 /* The shardings that a node chooses from. */
 typedef struct domain {
+    bool is_plain;
     int size;
     const tsri_choice *choices[];
 } domain;
@@ -39,14 +40,26 @@ typedef struct part {
     size_t entries;
 } part;
 
+static bool has_split_factor(const tsri_choice *choice)
+{
+    const tsri_operator *op = &choice->signature->op;
+    for (int term = 0; term <= op->equation.input_count; term++)
+        for (int axis = 0; axis < TSR_MAX_AXES; axis++)
+            if (choice->layouts[term]->layout->placements[axis].split_factor > 1)
+                return true;
+    return false;
+}
+
 static tsr_status consider(explorer *x, const tsri_signature *signature, tsri_roles roles,
                            domain *d)
 {
     for (int axis = 0; axis < signature->op.mesh->axis_count; axis++)
         if (!tsri_signature_allows(signature, axis, tsri_role_of(roles, axis)))
             return TSR_OK;
-    TSRI_TRY(tsri_model_choice(x->model, signature, roles, &d->choices[d->size]));
-    d->size += d->choices[d->size] != NULL;
+    const tsri_choice *choice;
+    TSRI_TRY(tsri_model_choice(x->model, signature, roles, &choice));
+    if (choice && !(d->is_plain && has_split_factor(choice)))
+        d->choices[d->size++] = choice;
     return TSR_OK;
 }
 
@@ -88,12 +101,13 @@ static tsr_status find_domain(explorer *x, int node)
     tsri_neighbourhood near = x->exploration->neighbourhood;
     const tsri_signature *signature = x->model->tensors[node].signature;
     tsri_roles roles = x->exploration->around[node].choice->roles;
+    bool is_plain = near.is_plain && !has_split_factor(x->exploration->around[node].choice);
     size_t room = near.together ? (size_t)signature->role_count + 2 : 1;
     for (unsigned left = near.together ? 0 : near.axes; left; left &= left - 1) {
         roles = tsri_with_role(roles, __builtin_ctz(left), 0);
         room *= (size_t)signature->role_count;
     }
-    tsri_memo_add(&x->memo, (uintptr_t)signature);
+    tsri_memo_add(&x->memo, (uintptr_t)signature + is_plain);
     tsri_memo_add(&x->memo, roles);
     void **found;
     TSRI_TRY(tsri_memo_find(&x->memo, &found));
@@ -101,7 +115,7 @@ static tsr_status find_domain(explorer *x, int node)
         domain *d = *found = tsri_arena_alloc(&x->memo.arena, sizeof *d + room * sizeof(void *));
         if (!d)
             return TSR_ERR_NOMEM;
-        d->size = 0;
+        *d = (domain){.is_plain = is_plain};
         TSRI_TRY((near.together ? list_together : list_roles)(x, signature, roles, near.axes, d));
     }
     x->domains[node] = *found;
@@ -243,11 +257,10 @@ tsr_status tsri_explore(tsri_model *model, const tsri_exploration *exploration, 
                         bool *is_complete, double *effort)
 {
     explorer x = {.model = model, .exploration = exploration, .flow = flow};
-    size_t prices = model->pricer.prices.count;
+    double planned = model->pricer.boxes_planned;
     tsr_status status = explore(&x, is_complete);
-    double planned = (double)(model->pricer.prices.count - prices);
-    *effort += 100 * (double)x.entries + 5 * (double)x.problem.work + 2000.0 * model->graph->count +
-               100 * planned * (model->graph->mesh->size + 32);
+    *effort += 100 * ((double)x.entries + model->pricer.boxes_planned - planned) +
+               5 * (double)x.problem.work + 2000.0 * model->graph->count;
     tsri_elimination_close(&x.problem);
     tsri_memo_free(&x.memo);
     return status;

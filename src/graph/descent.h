@@ -11,6 +11,7 @@
 typedef struct tsri_neighbourhood {
     unsigned axes; /* One bit for each axis whose role may change. */
     bool together; /* They only keep their roles, swap the first two, or all take one role. */
+    bool is_plain; /* No node takes up a split_factor, whose moves are slow to plan. */
 } tsri_neighbourhood;
 
 /* The seconds that a byte of each kind is charged. */

@@ -12,12 +12,13 @@
 #include "graph/solution.h"
 
 enum {
+    MOST_RAISES = 5,       /* Of the rent, each steeper than the last. */
     MOST_RENTS = 10,       /* Tried between two states. */
     MOST_SPLICES = 256,    /* Tried between two states. */
     MOST_TRACES = 1 << 21, /* Of flows, in the branch and bound. */
 };
 
-static const double most_effort = 8e9; /* After this, only what must be done is. */
+static const double most_effort = 3e9; /* For the quickest state, and again to meet a limit. */
 static const double tolerance = 1e-10; /* A smaller gain may be rounding. */
 
 typedef struct state {
@@ -38,7 +39,8 @@ typedef struct search {
     state trial;
     state *improving; /* The one that a descent is at. */
     bool has_improved;
-    state best; /* That fits. Its seconds are INFINITY if none does. */
+    bool is_plain; /* As in a neighbourhood. */
+    state best;    /* That fits. Its seconds are INFINITY if none does. */
     double least_bytes;
 } search;
 
@@ -89,7 +91,7 @@ static tsr_status take_step(void *user, const tsri_decision *decisions, double *
 
 static tsr_status step(search *s, unsigned axes, bool together, state *at)
 {
-    tsri_exploration exploration = {.neighbourhood = {axes, together},
+    tsri_exploration exploration = {.neighbourhood = {axes, together, s->is_plain},
                                     .around = at->decisions,
                                     .rent = s->rent,
                                     .bound = cost_of(s, &at->totals) * (1 - tolerance),
@@ -117,11 +119,12 @@ static tsr_status descend(search *s, int first, state *at)
 }
 
 /* The axis that goes first takes the best role, so each gets a turn. So does the mesh as one axis.
- */
+ * Only the best of these goes on to try a split_factor. */
 static tsr_status descend_afresh(search *s, state *out)
 {
     state_set(s, s->start.decisions, s->start.totals, out);
     int starts = s->axis_count + (s->axis_count > 1);
+    s->is_plain = starts > 1;
     for (int start = 0; start < starts && (start < 2 || s->effort < most_effort); start++) {
         state_set(s, s->start.decisions, s->start.totals, &s->trial);
         if (start == 1)
@@ -130,7 +133,8 @@ static tsr_status descend_afresh(search *s, state *out)
         if (cost_of(s, &s->trial.totals) < cost_of(s, &out->totals) * (1 - tolerance))
             state_set(s, s->trial.decisions, s->trial.totals, out);
     }
-    return TSR_OK;
+    s->is_plain = false;
+    return starts > 1 ? descend(s, 0, out) : TSR_OK;
 }
 
 /* At one rent equal layers all choose alike, though only some may need to. This tries the first
@@ -150,58 +154,88 @@ static tsr_status splice(search *s, const state *head, const state *tail)
     return TSR_OK;
 }
 
-/* `large` does not fit and `small` does. The rent at which they cost the same either gives a state
- * between them, which replaces one, or is the lowest that fits. */
-static tsr_status close_in(search *s, tsri_rent weights, state *large, state *small, state *between)
+/* Two states on either side of the limit, and the share of the rent that each kind of byte pays. */
+typedef struct bracket {
+    tsri_rent weights;
+    state large;
+    state small;
+    state between;
+} bracket;
+
+static void set_rent(search *s, const bracket *b, double rent)
 {
-    for (int i = 0; i < MOST_RENTS && s->effort < most_effort; i++) {
-        double saved = tsri_rent_of(weights, large->totals.footprint) -
-                       tsri_rent_of(weights, small->totals.footprint);
-        double rent = (small->totals.seconds - large->totals.seconds) / saved;
+    s->rent = (tsri_rent){rent * b->weights.kept, rent * b->weights.transient};
+}
+
+static void narrow(search *s, const state *found, bracket *b)
+{
+    state_set(s, found->decisions, found->totals,
+              found->totals.peak_bytes <= s->limit ? &b->small : &b->large);
+}
+
+/* Raises the rent until a state fits. Starting low keeps it near the quickest, whose moves have
+ * been priced. `small` is left as it is if none does. */
+static tsr_status raise_rent(search *s, bracket *b)
+{
+    double rent = fmax(b->large.totals.seconds, 1e-6) / b->large.totals.peak_bytes / 16;
+    for (int i = 0; i <= MOST_RAISES && b->small.totals.seconds == INFINITY; i++) {
+        set_rent(s, b, ldexp(rent, i * (i + 3) / 2));
+        state_set(s, b->large.decisions, b->large.totals, &b->between);
+        TSRI_TRY(i < MOST_RAISES ? descend(s, 0, &b->between) : descend_afresh(s, &b->between));
+        narrow(s, &b->between, b);
+    }
+    return TSR_OK;
+}
+
+/* The rent at which the two states cost the same either gives one between them, or is the lowest
+ * that fits. */
+static tsr_status close_in(search *s, bracket *b)
+{
+    bool has_restarted = s->axis_count < 2;
+    for (int i = 0; i < MOST_RENTS && (i == 0 || s->effort < most_effort); i++) {
+        double saved = tsri_rent_of(b->weights, b->large.totals.footprint) -
+                       tsri_rent_of(b->weights, b->small.totals.footprint);
+        double rent = (b->small.totals.seconds - b->large.totals.seconds) / saved;
         if (!(saved > 0 && rent > 0 && rent < INFINITY))
             break;
-        s->rent = (tsri_rent){rent * weights.kept, rent * weights.transient};
-        double tied = cost_of(s, &small->totals) * (1 - tolerance);
-        state_set(s, small->decisions, small->totals, between);
-        TSRI_TRY(descend(s, 0, between));
-        state_set(s, large->decisions, large->totals, &s->trial);
-        if (s->axis_count > 1)
-            TSRI_TRY(descend(s, 0, &s->trial));
-        const state *found =
-            cost_of(s, &s->trial.totals) < cost_of(s, &between->totals) ? &s->trial : between;
-        if (cost_of(s, &found->totals) >= tied)
+        set_rent(s, b, rent);
+        double tied = cost_of(s, &b->small.totals) * (1 - tolerance);
+        state_set(s, b->small.decisions, b->small.totals, &b->between);
+        TSRI_TRY(descend(s, 0, &b->between));
+        if (cost_of(s, &b->between.totals) >= tied && !has_restarted && s->effort < most_effort) {
+            has_restarted = true;
+            TSRI_TRY(descend_afresh(s, &b->between));
+        }
+        if (cost_of(s, &b->between.totals) >= tied)
             break;
-        state_set(s, found->decisions, found->totals,
-                  found->totals.peak_bytes <= s->limit ? small : large);
+        narrow(s, &b->between, b);
     }
-    TSRI_TRY(splice(s, large, small));
-    return splice(s, small, large);
+    TSRI_TRY(splice(s, &b->large, &b->small));
+    return splice(s, &b->small, &b->large);
 }
 
 /* The peak is the kept bytes and some share of the transient ones, so several shares are tried.
  * The rent that is left for the branch and bound is on kept bytes alone, which bound the peak. */
 static tsr_status meet_limit(search *s, const state *quickest)
 {
-    state large;
-    state small;
-    state between;
-    TSRI_TRY(state_open(s, &large));
-    TSRI_TRY(state_open(s, &small));
-    TSRI_TRY(state_open(s, &between));
+    bracket b;
+    TSRI_TRY(state_open(s, &b.large));
+    TSRI_TRY(state_open(s, &b.small));
+    TSRI_TRY(state_open(s, &b.between));
     const double shares[] = {0, 1 / (double)s->model.graph->count, 1};
-    double ruinous = 1e4 * fmax(quickest->totals.seconds, 1e-6) / s->limit;
     double kept_rent = 0;
+    s->effort = 0;
     for (size_t i = 0; i < TSRI_COUNT(shares); i++) {
         if (s->effort >= most_effort && s->best.totals.seconds < INFINITY)
             break;
-        s->rent = (tsri_rent){ruinous, ruinous * shares[i]};
-        TSRI_TRY(descend_afresh(s, &small));
-        if (small.totals.peak_bytes > s->limit)
+        b.weights = (tsri_rent){1, shares[i]};
+        b.small.totals.seconds = INFINITY;
+        state_set(s, quickest->decisions, quickest->totals, &b.large);
+        TSRI_TRY(raise_rent(s, &b));
+        if (b.small.totals.seconds == INFINITY)
             continue;
-        state_set(s, quickest->decisions, quickest->totals, &large);
-        s->rent = (tsri_rent){0};
-        TSRI_TRY(close_in(s, (tsri_rent){1, shares[i]}, &large, &small, &between));
-        if (i == 0 && large.totals.footprint.kept > s->limit)
+        TSRI_TRY(close_in(s, &b));
+        if (i == 0 && b.large.totals.footprint.kept > s->limit)
             kept_rent = s->rent.kept;
     }
     s->rent = (tsri_rent){kept_rent, 0};

@@ -132,11 +132,21 @@ static bool keeps_local_tensors(const tsri_price *price)
     return to->element_count > 0;
 }
 
+static double most_boxes(const tsr_layout *layout)
+{
+    double boxes = 1;
+    for (int dim = 0; dim < layout->ndim; dim++)
+        boxes *= layout->most_intervals[dim];
+    return boxes;
+}
+
 static tsr_status price_plan(tsri_pricer *pricer, const tsr_plan *plan, tsri_price *price)
 {
     const tsr_layout *from = price->from->layout;
     const tsr_layout *to = price->to->layout;
     int axis_count = to->mesh->axis_count;
+    pricer->boxes_planned += (plan->member_count + 32) * (plan->topology ? 4 : 1) *
+                             (most_boxes(from) + most_boxes(to)) / 2;
     price->in_place =
         !plan->step_count && to->element_count > 0 && tsr_mesh_equal(from->mesh, to->mesh) &&
         tsr_placements_equal(axis_count, from->placements, axis_count, to->placements);

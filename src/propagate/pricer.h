@@ -35,6 +35,7 @@ typedef struct tsri_pricer {
     tsri_arena arena;
     tsri_table layouts;
     tsri_table prices;
+    double boxes_planned;             /* A measure of the time that the planner has taken. */
     char refusal[TSRI_MESSAGE_BYTES]; /* The planner's first refusal. */
 } tsri_pricer;
 
