@@ -148,12 +148,12 @@ def main() -> int:
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=1024, help="in one sequence")
     parser.add_argument("--mesh", action="append", help="8 and 2x4 by default")
-    parser.add_argument("--limit", type=float, action="append", help="in GiB; 0 and 24 by default")
+    parser.add_argument("--limit", type=float, action="append", help="in GiB; 0 and 17 by default")
     arguments = parser.parse_args()
     program, wins = export_llama(arguments.layers, arguments.batch, arguments.tokens), True
     for text in arguments.mesh or ["8", "2x4"]:
         mesh = tessera.Mesh([int(size) for size in text.split("x")])
-        for limit in arguments.limit or [0, 24]:
+        for limit in arguments.limit or [0, 17]:
             print(f"\nmesh {text}, its last axis within a node; limit in GiB: {limit or 'none'}")
             options = {"memory_limit": int(limit * 2**30), "ranks_per_node": mesh.shape[-1]}
             wins &= report(program, mesh, **options)
