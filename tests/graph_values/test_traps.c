@@ -35,6 +35,10 @@ static const struct trap {
     {"terms do not pass through one input of a concatenation", "'mesh': [2]",
      "'a': {'shape': [2], 'placements': ['P']}, 'b': {'shape': [100000000]}",
      "'equation': '(m+n),k->(m+k)', 'inputs': ['a','b'], 'sizes': {'m': 1}", "R"},
+    {"a sum of floats is rounded once", "'mesh': [2]", "'x': {'shape': [64], 'placements': ['S0']}",
+     "'equation': 'i->', 'inputs': ['x'], 'dtype': 'i32'", "R"},
+    {"a count of floats is cut", "'mesh': [2]", "'x': {'shape': [64], 'placements': ['S0']}",
+     "'equation': 'i->', 'inputs': ['x'], 'dtype': 'i32', 'combine': 'other'", "P"},
 };
 
 static void check_trap(void **state)
