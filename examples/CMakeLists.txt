@@ -16,6 +16,9 @@ if(TARGET tessera::mpi)
   target_compile_definitions(moe PRIVATE EXAMPLE_HAVE_MPI)
 endif()
 
+add_executable(transformer transformer.c trainer.c kernels.c)
+target_link_libraries(transformer PRIVATE example_launch m)
+
 find_library(SCALAPACK_LIBRARY NAMES scalapack-openmpi scalapack)
 if(TARGET tessera::mpi AND SCALAPACK_LIBRARY)
   add_executable(pdgemr2d pdgemr2d.c)

@@ -3,8 +3,11 @@ set(check_weight_sync
 add_test(NAME weight_sync COMMAND ${check_weight_sync} $<TARGET_FILE:weight_sync>)
 # It checks every token itself.
 add_test(NAME moe COMMAND moe 1 40)
+# It checks every loss and gradient itself.
+add_test(NAME transformer COMMAND transformer)
 
 if(TARGET tessera::mpi)
+  tessera_mpi_test(transformer_mpi 6 $<TARGET_FILE:transformer>)
   tessera_mpi_test(moe_mpi 3 $<TARGET_FILE:moe> 1 40)
   add_test(NAME weight_sync_mpi
            COMMAND ${check_weight_sync} ${MPIEXEC_EXECUTABLE} -n 5 $<TARGET_FILE:weight_sync>)
