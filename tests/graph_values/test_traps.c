@@ -61,7 +61,26 @@ static void check_trap(void **state)
     tsr_case_file_destroy(file);
 }
 
+/* Ranks 1 and 3 hold nothing either way, but as x is given their shards are 0 x 1, not 1 x 0. */
+static void empty_operands_have_the_operators_shape(void **state)
+{
+    (void)state;
+    tsr_case_file *file =
+        try_case("'mesh': [2,2], 'split': 'flat', 'order': [1,0], "
+                 "'tensors': {'x': {'shape': [1,2], 'placements': ['S1','S0']}}, "
+                 "'graph': [{'output': 'y', 'equation': 'ab->b', 'inputs': ['x'], 'cuts': 'bb'}]");
+    tsr_solution *solution;
+    assert_ok(tsr_graph_search(case_of(file)->graph, NULL, &solution));
+    const tsr_instruction *apply = solution->instructions[solution->instruction_count - 1];
+    int64_t shape[2];
+    assert_ok(tsr_layout_local_shape(apply->operands[0]->layout, 1, shape));
+    assert_memory_equal(shape, ((int64_t[]){1, 0}), sizeof shape);
+    tsr_solution_destroy(solution);
+    tsr_case_file_destroy(file);
+}
+
 int main(void)
 {
-    return RUN_TABLE(traps, check_trap);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(empty_operands_have_the_operators_shape)};
+    return RUN_TABLE(traps, check_trap) + cmocka_run_group_tests(tests, NULL, NULL);
 }
