@@ -190,14 +190,15 @@ static tsr_status read_cuts(const char *cuts, tsri_node *node)
     return TSR_OK;
 }
 
-/* Whether the result has a concatenation that no one input has all the parts of. */
+/* Whether the result has a concatenation whose parts are not all in one dimension of an input. */
 static bool concatenates(const tsri_equation *equation)
 {
     const tsri_term *result = &equation->terms[equation->input_count];
     for (int dim = 0; dim < result->ndim; dim++) {
         bool joins = result->compounds[dim].is_concatenation;
-        for (int input = 0; joins && input < equation->input_count; input++)
-            joins = tsri_dim_labels(result, dim) & ~tsri_term_labels(&equation->terms[input]);
+        for (const tsri_term *input = equation->terms; input < result; input++)
+            for (int other = 0; joins && other < input->ndim; other++)
+                joins = tsri_dim_labels(result, dim) & ~tsri_dim_labels(input, other);
         if (joins)
             return true;
     }
