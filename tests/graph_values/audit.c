@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph_values/describe.h"
+#include "graph_values/shards.h"
 #include "plan/cost.h"
 
 #define EXPECT(condition)                                                                          \
@@ -29,11 +30,20 @@ static bool is_of(const tsr_value *value, int n, bool is_gradient)
 }
 
 /* A value may stand in for a layout that gives every rank the same elements. */
-static bool holds_as_much(const tsr_value *value, const tsr_layout *layout)
+static bool holds_the_same(const tsr_value *value, const tsr_layout *layout)
 {
-    for (int rank = 0; layout && rank < MOST_RANKS; rank++)
+    const tsr_mesh *mesh = tsr_layout_mesh(layout);
+    if (layout && !tsr_mesh_equal(mesh, tsr_layout_mesh(value->layout)))
+        return false;
+    for (int position = 0; position < tsr_mesh_size(mesh); position++) {
+        int rank = tsr_mesh_rank(mesh, position);
+        for (int dim = 0; tsr_layout_local_count(layout, rank) && dim < tsr_layout_ndim(layout);
+             dim++)
+            if (shards_held(value->layout, rank, dim) != shards_held(layout, rank, dim))
+                return false;
         if (tsr_layout_local_count(value->layout, rank) != tsr_layout_local_count(layout, rank))
             return false;
+    }
     return true;
 }
 
@@ -48,10 +58,10 @@ static tsr_status check_tensor(const sample *s, int n, const whole_tensor *whole
     EXPECT(whole->has_gradient ? is_of(placed->gradient, n, true) : !placed->gradient);
     EXPECT(whole->has_gradient && whole->is_result ? is_of(placed->result_gradient, n, true)
                                                    : !placed->result_gradient);
-    EXPECT(!placed->result || holds_as_much(placed->result, own->wanted));
-    EXPECT(!placed->gradient || holds_as_much(placed->gradient, placed->value->layout));
+    EXPECT(!placed->result || holds_the_same(placed->result, own->wanted));
+    EXPECT(!placed->gradient || holds_the_same(placed->gradient, placed->value->layout));
     EXPECT(!placed->result_gradient ||
-           holds_as_much(placed->result_gradient, placed->result->layout));
+           holds_the_same(placed->result_gradient, placed->result->layout));
     return TSR_OK;
 }
 

@@ -132,9 +132,9 @@ void sample_draw(uint64_t seed, sample *s)
     s->backward = !one_in(s, 4);
     s->rates.flop_rate = draw_rate(s, 5, 9);
     s->rates.memory_rate = draw_rate(s, 7, 11);
-    s->rates.link_rate = draw_rate(s, 6, 10);
     s->favours_terms = one_in(s, 3);
-    s->rates.latency = s->favours_terms ? 1 : draw_rate(s, -9, -5);
+    s->rates.latency = draw_rate(s, -9, -5);
+    s->rates.link_rate = s->favours_terms ? 1 : draw_rate(s, 6, 10);
     int64_t shape[3];
     for (int dim = 0; dim < 3; dim++)
         shape[dim] = sample_length(s);
@@ -142,6 +142,9 @@ void sample_draw(uint64_t seed, sample *s)
     for (int left = 1 + draw(s, s->favours_terms ? 3 : 6); left > 0; left--)
         sample_add_operator(s);
     for (node *n = s->nodes; n < s->nodes + s->count; n++) {
+        /* A free input needs no move, which leaves terms the more to gain by passing. */
+        if (s->favours_terms && !n->input_count && n > s->nodes && !one_in(s, 4))
+            continue;
         if (!n->input_count && ((s->favours_terms && n == s->nodes) || one_in(s, 2)))
             n->given = draw_layout(s, n);
         if (one_in(s, n->input_count && !s->favours_terms ? 3 : 16))

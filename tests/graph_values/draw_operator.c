@@ -280,8 +280,8 @@ static void draw_arithmetic(sample *s, node *op)
                                            TSR_COMBINE_QUOTIENT, TSR_COMBINE_OTHER};
     static const tsr_dtype dtypes[] = {TSR_F32, TSR_BF16, TSR_I32};
     op->combine = op->joins ? TSR_COMBINE_PRODUCT : combines[draw(s, 6)];
-    if (s->favours_terms && !op->joins && op->input_count > 1 && one_in(s, 2))
-        op->combine = TSR_COMBINE_QUOTIENT;
+    if (s->favours_terms && !op->joins && op->input_count > 1)
+        op->combine = one_in(s, 2) ? TSR_COMBINE_QUOTIENT : TSR_COMBINE_PRODUCT;
     op->dtype = s->nodes[op->inputs[op->input_count - 1]].dtype;
     if (one_in(s, op->dtype == TSR_I32 ? 2 : 6))
         op->dtype = dtypes[draw(s, 3)];

@@ -12,6 +12,7 @@
 
 typedef struct trial {
     long count;
+    long most; /* Seeds beyond `count` are tried while a feature has not come up. */
     long first_seed;
     long graphs;
     long solutions;
@@ -85,11 +86,19 @@ static void check_sample(trial *t, long seed)
     sample_release(&t->s);
 }
 
+static int count_missing(const coverage *seen)
+{
+    int missing = 0;
+    for (int i = 0; i < seen->count; i++)
+        missing += !seen->times[i];
+    return missing;
+}
+
 static void solutions_give_the_unsharded_values(void **state)
 {
     trial *t = *state;
-    for (long seed = t->first_seed; seed < t->first_seed + t->count; seed++)
-        check_sample(t, seed);
+    for (long i = 0; i < (count_missing(&t->seen) ? t->most : t->count); i++)
+        check_sample(t, t->first_seed + i);
     printf("%ld graphs, %ld right solutions, %ld wrong\n", t->graphs, t->solutions, t->failures);
     assert_int_equal(t->failures, 0);
 }
@@ -97,20 +106,18 @@ static void solutions_give_the_unsharded_values(void **state)
 static void every_feature_was_exercised(void **state)
 {
     const coverage *seen = &((trial *)*state)->seen;
-    int missing = 0;
-    for (int i = 0; i < seen->count; i++) {
+    for (int i = 0; i < seen->count; i++)
         printf("%8ld  %s\n", seen->times[i], seen->names[i]);
-        missing += !seen->times[i];
-    }
     assert_true(seen->count > 50);
-    assert_int_equal(missing, 0);
+    assert_int_equal(count_missing(seen), 0);
 }
 
 int main(int argc, char **argv)
 {
     static trial t;
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
-    t.count = argc > 1 ? strtol(argv[1], NULL, 10) : 1500;
+    t.count = argc > 1 ? strtol(argv[1], NULL, 10) : 1000;
+    t.most = argc > 1 ? t.count : 10 * t.count;
     t.first_seed = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(solutions_give_the_unsharded_values, &t),
