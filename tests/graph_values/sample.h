@@ -75,7 +75,7 @@ typedef struct sample {
 } sample;
 
 /* The same seed gives the same sample. */
-void sample_draw(uint64_t seed, sample *out);
+void sample_draw(uint64_t seed, sample *s);
 void sample_release(sample *s);
 
 /* Adds an input, and returns its place. */
