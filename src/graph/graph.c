@@ -210,20 +210,17 @@ static tsri_labels reduced_on_one_rank(const tsr_graph *graph, const tsri_node *
 {
     const tsr_einsum *einsum = &node->op.einsum;
     tsri_labels reduced = node->op.equation.contracted;
-    tsri_labels indexed = reduced & tsri_labels_of(node->op.equation.index);
-    bool is_linear = tsri_op_is_linear(einsum->reduction);
-    /* The gradient of a maximum depends on all the values that were compared. */
-    if (node->is_differentiable && !is_linear)
-        return reduced;
-    /* The zeros for positions that a rank does not hold would count in a maximum. */
-    tsri_labels whole = is_linear ? 0 : indexed;
     /* A sum or product of floats is cast to an integer once, not term by term. */
     bool may_round = !tsri_dtype_is_inexact(node->dtype) && einsum->combine != TSR_COMBINE_OTHER &&
                      (einsum->reduction == TSR_SUM || einsum->reduction == TSR_PROD);
     for (int input = 0; may_round && input < node->input_count; input++)
         if (tsri_dtype_is_inexact(graph->nodes[node->inputs[input]]->dtype))
-            whole |= reduced & ~indexed;
-    return whole;
+            return reduced;
+    if (tsri_op_is_linear(einsum->reduction))
+        return 0;
+    /* The gradient of a maximum depends on all the values that were compared. And the zeros for
+     * positions that a rank does not hold would be among them. */
+    return node->is_differentiable ? reduced : reduced & tsri_labels_of(node->op.equation.index);
 }
 
 static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_operator *op,

@@ -37,6 +37,9 @@ static const struct trap {
      "'equation': '(m+n),k->(m+k)', 'inputs': ['a','b'], 'sizes': {'m': 1}", "R"},
     {"a sum of floats is rounded once", "'mesh': [2]", "'x': {'shape': [64], 'placements': ['S0']}",
      "'equation': 'i->', 'inputs': ['x'], 'dtype': 'i32'", "R"},
+    {"a sum of picked floats is rounded once", "'mesh': [2]",
+     "'i': {'shape': [2], 'dtype': 'i32'}, 'x': {'shape': [64], 'placements': ['S0']}",
+     "'equation': 'b,v->', 'inputs': ['i','x'], 'index': 'v', 'dtype': 'i32'", "R"},
     {"a count of floats is cut", "'mesh': [2]", "'x': {'shape': [64], 'placements': ['S0']}",
      "'equation': 'i->', 'inputs': ['x'], 'dtype': 'i32', 'combine': 'other'", "P"},
 };
