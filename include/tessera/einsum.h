@@ -21,6 +21,12 @@ typedef enum tsr_combine {
     TSR_COMBINE_OTHER = 3     /**< Not linear: relu(a), max(a, b). */
 } tsr_combine;
 
+/** The length of a label of an equation. Closed. */
+typedef struct tsr_label_size {
+    char label;
+    int64_t size;
+} tsr_label_size;
+
 /** An operator and its tensors. It runs on the mesh of its first input. Closed. */
 typedef struct tsr_einsum {
     /** As in NumPy: "mk,kn->mn", "...mk,...nk->...mn", "ij->ji". Dimensions of length 1 broadcast,

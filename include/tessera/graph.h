@@ -50,12 +50,6 @@ typedef struct tsr_graph_input {
 
 TSR_API tsr_status tsr_graph_add_input(tsr_graph *graph, const tsr_graph_input *input);
 
-/** Closed. */
-typedef struct tsr_label_size {
-    char label;
-    int64_t size;
-} tsr_label_size;
-
 typedef struct tsr_graph_operator {
     size_t struct_size;
     const char *output; /**< The name of its result, and so of the operator. */
@@ -110,8 +104,9 @@ typedef enum tsr_instruction_kind {
 /** What every rank does next. Open. */
 typedef struct tsr_instruction {
     tsr_instruction_kind kind;
-    const char *name;     /**< The operator, or the tensor that is moved. */
-    const char *equation; /**< A gradient's has `gradient` first, then the operands that it reads. */
+    const char *name; /**< The operator, or the tensor that is moved. */
+    const char
+        *equation; /**< A gradient's has `gradient` first, then the operands that it reads. */
     char cuts[TSR_MAX_AXES]; /**< The label that each mesh axis cuts; '.' within "..."; or 0. */
     int operand_count;
     /** The operator's inputs. For a gradient, NULL stands for those that it does not read. */
@@ -135,6 +130,7 @@ typedef struct tsr_placed_tensor {
     const tsr_value *result_gradient;
     const tsr_value *gradient; /**< The whole gradient; an input's is in the input's layout. */
     bool is_input;
+    bool is_free; /**< An input that the search has placed. */
 } tsr_placed_tensor;
 
 /** Open. All that it points to lives as long as it does. Figures are for the busiest rank. */

@@ -6,8 +6,9 @@
 #include "graph/elimination.h"
 
 enum {
-    MOST_ENTRIES = 1 << 19, /* Of a tensor's table. One with more uses is priced in parts. */
-    PART_ENTRIES = 1 << 12  /* Of each such part. */
+    MOST_ENTRIES = 1 << 23, /* Of all the tables. They are made smaller as this is used up. */
+    SMALL_TABLE = 1 << 8,   /* The entries that one may always have. */
+    PART_ENTRIES = 1 << 12  /* For each part of a tensor that has too many uses for one table. */
 };
 
 /* The shardings that a node chooses from. */
@@ -209,15 +210,17 @@ static tsr_status add_part(explorer *x, const part *p, int part_count)
 static tsr_status add_tensor(explorer *x, int node)
 {
     int use_count = x->model->tensors[node].use_count;
-    part all = take_uses(x, node, 0, MOST_ENTRIES);
+    size_t most = TSRI_MAX((MOST_ENTRIES - TSRI_MIN(x->entries, MOST_ENTRIES)) / 8, SMALL_TABLE);
+    part all = take_uses(x, node, 0, most);
     if (all.end == use_count)
         return add_part(x, &all, 1);
     x->is_approximate = true;
+    most = TSRI_MIN(most, PART_ENTRIES);
     int part_count = 0;
-    for (int begin = 0; begin < use_count; begin = take_uses(x, node, begin, PART_ENTRIES).end)
+    for (int begin = 0; begin < use_count; begin = take_uses(x, node, begin, most).end)
         part_count++;
     for (part p = {0}; p.end < use_count;) {
-        p = take_uses(x, node, p.end, PART_ENTRIES);
+        p = take_uses(x, node, p.end, most);
         TSRI_TRY(add_part(x, &p, part_count));
     }
     return TSR_OK;

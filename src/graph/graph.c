@@ -218,7 +218,8 @@ static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_oper
     einsum.equation = node->op.einsum.equation = tsri_strdup(op->equation);
     if (!einsum.equation)
         return TSR_ERR_NOMEM;
-    TSRI_TRY(tsri_operator_init(&einsum, NULL, op, &node->op));
+    tsri_extras extras = {op->sizes, op->size_count, op->whole, op->index};
+    TSRI_TRY(tsri_operator_init(&einsum, NULL, &extras, &node->op));
 
     tsri_equation *equation = &node->op.equation;
     node->flops = op->flops;

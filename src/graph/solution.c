@@ -236,7 +236,8 @@ static tsr_status add_tensor(writer *w, int n)
                                   .result = value_of(w, flow->result.forward),
                                   .result_gradient = value_of(w, flow->result.gradient),
                                   .gradient = value_of(w, flow->gradient),
-                                  .is_input = !node->input_count};
+                                  .is_input = !node->input_count,
+                                  .is_free = !node->input_count && !node->given};
     connect(w, n, placed);
     return TSR_OK;
 }

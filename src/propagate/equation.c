@@ -21,7 +21,7 @@ typedef struct subscripts {
 
 typedef struct reader {
     const char *at;
-    const tsr_graph_operator *extras;
+    const tsri_extras *extras;
     int64_t *lengths;
     tsri_labels known;       /* Those that have a length. */
     int owners[TSRI_LABELS]; /* The input that gave the length. */
@@ -338,7 +338,7 @@ static tsr_status read_size(reader *r, tsri_labels used, const tsr_label_size *g
 
 static tsr_status read_extras(reader *r, tsri_equation *equation, tsri_labels *whole)
 {
-    const tsr_graph_operator *extras = r->extras;
+    const tsri_extras *extras = r->extras;
     tsri_labels used = 0;
     for (int t = 0; t <= equation->input_count; t++)
         used |= tsri_term_labels(&equation->terms[t]);
@@ -409,7 +409,7 @@ static tsr_status read_terms(reader *r, const tsr_layout *const *inputs, tsri_eq
 }
 
 tsr_status tsri_equation_read(const char *text, const tsr_layout *const *inputs,
-                              const tsr_graph_operator *extras, tsri_equation *out)
+                              const tsri_extras *extras, tsri_equation *out)
 {
     *out =
         (tsri_equation){.input_count = tsri_equation_input_count(text), .index = TSRI_UNLABELLED};

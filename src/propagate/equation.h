@@ -2,7 +2,7 @@
 #ifndef TSRI_PROPAGATE_EQUATION_H
 #define TSRI_PROPAGATE_EQUATION_H
 
-#include <tessera/graph.h>
+#include <tessera/einsum.h>
 
 #include "base/text.h"
 
@@ -58,14 +58,22 @@ typedef struct tsri_equation {
     bool reduces; /* Some dimension is contracted, even one of length 1. */
 } tsri_equation;
 
+/* What a graph's operator says beside its equation. The fields are as in tsr_graph_operator. */
+typedef struct tsri_extras {
+    const tsr_label_size *sizes;
+    size_t size_count;
+    const char *whole;
+    const char *index;
+} tsri_extras;
+
 /* The number of inputs that the text names, which may be more than TSR_MAX_INPUTS. */
 int tsri_equation_input_count(const char *text);
 
-/* `inputs` has TSR_MAX_INPUTS entries, NULL beyond those that the text names. `extras` gives the
- * sizes, whole labels and index. If it is NULL, the result has only labels of the inputs, and there
+/* `inputs` has TSR_MAX_INPUTS entries, NULL beyond those that the text names. If `extras` is
+ * NULL, the result has only labels of the inputs, and there
  * are no brackets. */
 tsr_status tsri_equation_read(const char *text, const tsr_layout *const *inputs,
-                              const tsr_graph_operator *extras, tsri_equation *out);
+                              const tsri_extras *extras, tsri_equation *out);
 
 /* Appends one term of a valid equation as it is written, or the result that it implies. */
 void tsri_term_write(const char *equation, int term, tsri_text *text);

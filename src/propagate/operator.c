@@ -31,7 +31,7 @@ static tsr_status check_arithmetic(const tsr_einsum *einsum)
 }
 
 tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previous,
-                              const tsr_graph_operator *extras, tsri_operator *out)
+                              const tsri_extras *extras, tsri_operator *out)
 {
     *out = (tsri_operator){.einsum = *einsum};
     if (!einsum->equation)

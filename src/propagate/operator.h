@@ -16,7 +16,7 @@ typedef struct tsri_operator {
 /* `previous` is the layout of the result before it in a chain, or NULL. `extras` is as for
  * tsri_equation_read(). */
 tsr_status tsri_operator_init(const tsr_einsum *einsum, const tsr_layout *previous,
-                              const tsr_graph_operator *extras, tsri_operator *out);
+                              const tsri_extras *extras, tsri_operator *out);
 
 /* Where an input is, or the result is wanted; NULL if that is left open. */
 static inline const tsr_layout *tsri_operator_given(const tsri_operator *op, int term)

@@ -207,13 +207,8 @@ static void check_known(void **state)
     assert_ok(try_search(row->members, &s));
     tsri_text text = {0};
     for (size_t i = 0; i < s->tensor_count; i++) {
-        char placed[32];
-        const char *name = s->tensors[i]->value->name;
-        (void)snprintf(placed, sizeof placed, "'%s': {", name);
-        const char *entry = strstr(row->members, placed);
-        const char *placements = entry ? strstr(entry, "placements") : NULL;
-        if (entry && (!placements || placements > strchr(entry, '}'))) {
-            tsri_text_add(&text, " %s", name);
+        if (s->tensors[i]->is_free) {
+            tsri_text_add(&text, " %s", s->tensors[i]->value->name);
             add_placements(&text, "=", s->tensors[i]->value->layout);
         }
     }
