@@ -47,13 +47,14 @@ LAYER: list[tuple[str, str, str, str, Case]] = [
 # The mesh, the layers, the sequences of 2,048 tokens, the limit in GiB, and the ranks of a node.
 RUNS = [
     ([8], 32, 8, 0, 0),
-    ([8], 32, 8, 44, 0),
+    ([8], 32, 8, 30, 0),
     ([4, 8], 32, 32, 0, 8),
-    ([4, 8], 32, 32, 42, 8),
+    ([4, 8], 32, 32, 30, 8),
     ([2, 4, 4, 8], 32, 256, 0, 0),
-    ([2, 4, 4, 8], 32, 256, 40, 0),
+    ([2, 4, 4, 8], 32, 256, 30, 0),
     ([2, 4, 4, 8], 32, 256, 0, 8),
     ([2, 4, 4, 8], 512, 256, 0, 0),
+    ([16, 32, 8], 32, 4096, 0, 8),
 ]
 
 
@@ -91,7 +92,7 @@ def estimate(result: Case) -> float:
 
 
 def main(program: str) -> None:
-    print("| Mesh | Layers | Limit, GiB | Node | Search, s | Exact | Data parallel | Megatron |")
+    print("| Mesh | Layers | Limit, GiB | Node | Search, s | Exact | Data parallel or FSDP | Megatron |")
     print("|---|---:|---:|---:|---:|---|---:|---:|")
     for mesh, layers, batch, limit, node in RUNS:
         limited = {"memory_limit": limit << 30} if limit else {}

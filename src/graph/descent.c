@@ -6,9 +6,8 @@
 #include "graph/elimination.h"
 
 enum {
-    MOST_ENTRIES = 1 << 23, /* Of all the tables. They are made smaller as this is used up. */
-    SMALL_TABLE = 1 << 8,   /* The entries that one may always have. */
-    PART_ENTRIES = 1 << 12  /* For each part of a tensor that has too many uses for one table. */
+    SMALL_TABLE = 1 << 8,  /* The entries that a table may always have. */
+    PART_ENTRIES = 1 << 12 /* For each part of a tensor that has too many uses for one table. */
 };
 
 /* The shardings that a node chooses from. */
@@ -210,7 +209,8 @@ static tsr_status add_part(explorer *x, const part *p, int part_count)
 static tsr_status add_tensor(explorer *x, int node)
 {
     int use_count = x->model->tensors[node].use_count;
-    size_t most = TSRI_MAX((MOST_ENTRIES - TSRI_MIN(x->entries, MOST_ENTRIES)) / 8, SMALL_TABLE);
+    uint64_t budget = x->exploration->most_entries;
+    size_t most = TSRI_MAX((budget - TSRI_MIN(x->entries, budget)) / 8, SMALL_TABLE);
     part all = take_uses(x, node, 0, most);
     if (all.end == use_count)
         return add_part(x, &all, 1);

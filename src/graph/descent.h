@@ -30,7 +30,8 @@ typedef struct tsri_exploration {
     tsri_neighbourhood neighbourhood;
     const tsri_decision *around;
     tsri_rent rent;
-    double bound; /* On seconds and rent together. */
+    double bound;          /* On seconds and rent together. */
+    uint64_t most_entries; /* Tables are made smaller, and approximate, as these are used up. */
     uint64_t most_visits;
     tsri_decisions_visit visit;
     void *user;

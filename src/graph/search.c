@@ -12,10 +12,12 @@
 #include "graph/solution.h"
 
 enum {
-    MOST_RAISES = 5,       /* Of the rent, each steeper than the last. */
-    MOST_RENTS = 10,       /* Tried between two states. */
-    MOST_SPLICES = 256,    /* Tried between two states. */
-    MOST_TRACES = 1 << 21, /* Of flows, in the branch and bound. */
+    MOST_RAISES = 5,         /* Of the rent, each steeper than the last. */
+    MOST_RENTS = 10,         /* Tried between two states. */
+    MOST_SPLICES = 256,      /* Tried between two states. */
+    STEP_ENTRIES = 1 << 21,  /* In the tables of one step of a descent. */
+    PROOF_ENTRIES = 1 << 23, /* In those of the branch and bound. */
+    MOST_TRACES = 1 << 21,   /* Of flows, in the branch and bound. */
 };
 
 static const double most_effort = 3e9; /* For the quickest state, and again to meet a limit. */
@@ -95,6 +97,7 @@ static tsr_status step(search *s, unsigned axes, bool together, state *at)
                                     .around = at->decisions,
                                     .rent = s->rent,
                                     .bound = cost_of(s, &at->totals) * (1 - tolerance),
+                                    .most_entries = STEP_ENTRIES,
                                     .most_visits = 1,
                                     .visit = take_step,
                                     .user = s};
@@ -272,7 +275,7 @@ static bool is_small(const search *s)
         plans += pow(fmin(roles, pow(s->model.graph->nodes[n]->shape->ndim + 2, 2)), s->axis_count);
     }
     return s->axis_count <= 1 ||
-           (entries <= 0x1p22 && plans * (s->model.graph->mesh->size + 32) <= 0x1p23);
+           (entries <= PROOF_ENTRIES / 2.0 && plans * (s->model.graph->mesh->size + 32) <= 0x1p23);
 }
 
 static tsr_status prove(search *s, bool *is_exact)
@@ -281,6 +284,7 @@ static tsr_status prove(search *s, bool *is_exact)
                                     .around = s->start.decisions,
                                     .rent = s->rent,
                                     .bound = bound_of(s),
+                                    .most_entries = PROOF_ENTRIES,
                                     .most_visits =
                                         MOST_TRACES / (uint64_t)(s->model.graph->count + 1),
                                     .visit = try_candidate,

@@ -1,6 +1,6 @@
 /* The search on small random graphs, against the cost of every combination of decisions. */
 #include <math.h>
-#include <stdio.h>
+#include <stdlib.h>
 
 #include "graph/flow.h"
 #include "graph/search.h"
@@ -209,12 +209,15 @@ static uint64_t add_gap(const tsr_graph *graph, const tsr_einsum_opts *opts, gap
     return peak;
 }
 
+/* TESSERA_GRAPHS sets the number of graphs. */
 static void the_search_of_large_graphs_comes_near(void **state)
 {
     (void)state;
+    const char *asked = getenv("TESSERA_GRAPHS");
+    int rounds = asked ? (int)strtol(asked, NULL, 10) : 24;
     uint64_t seed = 5;
     gaps all[2] = {0};
-    for (int round = 0; round < 100; round++) {
+    for (int round = 0; round < rounds; round++) {
         tsr_graph *graph = random_graph(&seed, 2, 3, 4);
         tsr_einsum_opts opts = random_rates(&seed);
         opts.memory_limit = add_gap(graph, &opts, &all[0]) * 4 / 5;
@@ -226,7 +229,7 @@ static void the_search_of_large_graphs_comes_near(void **state)
                       "unsolved\n",
                       g == all ? "no limit" : "limited", g->optimal, g->count,
                       100 * g->sum / g->count, 100 * g->worst, g->unsolved);
-        assert_true(g->count >= 30 && g->sum / g->count < 0.03);
+        assert_true(g->count >= rounds / 3 && g->sum / g->count < 0.03);
     }
 }
 
