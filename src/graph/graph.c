@@ -190,18 +190,37 @@ static tsr_status read_cuts(const char *cuts, tsri_node *node)
     return TSR_OK;
 }
 
-/* Whether the result has a concatenation that no one input has all the parts of. */
+/* Whether the result has a concatenation whose parts are not all in one dimension of an input. */
 static bool concatenates(const tsri_equation *equation)
 {
     const tsri_term *result = &equation->terms[equation->input_count];
     for (int dim = 0; dim < result->ndim; dim++) {
         bool joins = result->compounds[dim].is_concatenation;
-        for (int input = 0; joins && input < equation->input_count; input++)
-            joins = tsri_dim_labels(result, dim) & ~tsri_term_labels(&equation->terms[input]);
+        for (const tsri_term *input = equation->terms; input < result; input++)
+            for (int other = 0; joins && other < input->ndim; other++)
+                joins = tsri_dim_labels(result, dim) & ~tsri_dim_labels(input, other);
         if (joins)
             return true;
     }
     return false;
+}
+
+/* The reduced labels whose parts would not give terms of the result. */
+static tsri_labels reduced_on_one_rank(const tsr_graph *graph, const tsri_node *node)
+{
+    const tsr_einsum *einsum = &node->op.einsum;
+    tsri_labels reduced = node->op.equation.contracted;
+    /* A sum or product of floats is cast to an integer once, not term by term. */
+    bool may_round = !tsri_dtype_is_inexact(node->dtype) && einsum->combine != TSR_COMBINE_OTHER &&
+                     (einsum->reduction == TSR_SUM || einsum->reduction == TSR_PROD);
+    for (int input = 0; may_round && input < node->input_count; input++)
+        if (tsri_dtype_is_inexact(graph->nodes[node->inputs[input]]->dtype))
+            return reduced;
+    if (tsri_op_is_linear(einsum->reduction))
+        return 0;
+    /* The gradient of a maximum depends on all the values that were compared. And the zeros for
+     * positions that a rank does not hold would be among them. */
+    return node->is_differentiable ? reduced : reduced & tsri_labels_of(node->op.equation.index);
 }
 
 static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_operator *op,
@@ -218,7 +237,8 @@ static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_oper
     einsum.equation = node->op.einsum.equation = tsri_strdup(op->equation);
     if (!einsum.equation)
         return TSR_ERR_NOMEM;
-    TSRI_TRY(tsri_operator_init(&einsum, NULL, op, &node->op));
+    tsri_extras extras = {op->sizes, op->size_count, op->whole, op->index};
+    TSRI_TRY(tsri_operator_init(&einsum, NULL, &extras, &node->op));
 
     tsri_equation *equation = &node->op.equation;
     node->flops = op->flops;
@@ -226,12 +246,7 @@ static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_oper
     /* A concatenation is the sum of its inputs, each padded with zeros. */
     if (op->combine == TSR_COMBINE_PRODUCT && concatenates(equation))
         node->op.einsum.combine = TSR_COMBINE_SUM;
-    /* The gradient of a maximum depends on all the values that were compared. */
-    if (node->is_differentiable && !tsri_op_is_linear(op->reduction))
-        equation->cuttable &= ~equation->contracted;
-    /* The zeros for positions that a rank does not hold would count in a maximum. */
-    if (!tsri_op_is_linear(op->reduction))
-        equation->cuttable &= ~(equation->contracted & tsri_labels_of(equation->index));
+    equation->cuttable &= ~reduced_on_one_rank(graph, node);
     if (op->cuts)
         TSRI_TRY(read_cuts(op->cuts, node));
     const tsri_term *result = &equation->terms[node->input_count];
