@@ -69,7 +69,7 @@ typedef struct tsr_graph_operator {
     tsr_dtype dtype; /**< Of the result; by default that of the first floating-point input. */
     tsr_combine combine;
     tsr_op reduction;
-    int32_t reserved; /**< Zero. */
+    int32_t frozen; /**< Nonzero: no gradient passes through it. */
 } tsr_graph_operator;
 
 #define TSR_GRAPH_OPERATOR_INIT TSR_STRUCT_INIT(tsr_graph_operator)
@@ -105,8 +105,8 @@ typedef enum tsr_instruction_kind {
 typedef struct tsr_instruction {
     tsr_instruction_kind kind;
     const char *name; /**< The operator, or the tensor that is moved. */
-    const char
-        *equation; /**< A gradient's has `gradient` first, then the operands that it reads. */
+    /** A gradient's has `gradient` first, then the operands that it reads. */
+    const char *equation;
     char cuts[TSR_MAX_AXES]; /**< The label that each mesh axis cuts; '.' within "..."; or 0. */
     int operand_count;
     /** The operator's inputs. For a gradient, NULL stands for those that it does not read. */

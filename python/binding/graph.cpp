@@ -82,7 +82,7 @@ void add_operator(Graph &graph, const std::string &output, const std::string &eq
                   const std::vector<std::string> &inputs,
                   const std::optional<std::map<std::string, int64_t>> &sizes, const Text &whole,
                   const Text &index, const std::string &combine, const std::string &reduction,
-                  nb::handle dtype, const Text &cuts, double flops)
+                  nb::handle dtype, const Text &cuts, double flops, bool frozen)
 {
     tsr_graph_operator op = TSR_GRAPH_OPERATOR_INIT;
     op.output = c_text(output);
@@ -106,6 +106,7 @@ void add_operator(Graph &graph, const std::string &output, const std::string &eq
     op.index = c_text(index);
     op.cuts = c_text(cuts);
     op.flops = flops;
+    op.frozen = frozen;
     op.dtype = dtype.is_none() ? TSR_DTYPE_NONE : read_dtype(dtype);
     op.combine = read_combine(combine);
     op.reduction = read_op(reduction);
@@ -244,7 +245,8 @@ void bind_graphs(nb::module_ &module)
         .def("add_operator", add_operator, "output"_a, "equation"_a, "inputs"_a, nb::kw_only(),
              "sizes"_a = nb::none(), "whole"_a = nb::none(), "index"_a = nb::none(),
              "combine"_a = "product", "reduction"_a = "sum", "dtype"_a = nb::none(),
-             "cuts"_a = nb::none(), "flops"_a = 0, "Its inputs must have been added.")
+             "cuts"_a = nb::none(), "flops"_a = 0, "frozen"_a = false,
+             "Its inputs must have been added.")
         .def("want", want, "name"_a, "layout"_a, "Makes a tensor a result that ends in the layout.")
         .def("shape", tensor_shape, "name"_a)
         .def("search", search, nb::kw_only(), "memory_limit"_a = 0, "flop_rate"_a = 0,

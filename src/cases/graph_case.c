@@ -42,7 +42,8 @@ enum operator_key {
     FLOPS,
     RESULT_DTYPE,
     COMBINE,
-    REDUCTION
+    REDUCTION,
+    RESULT_FROZEN
 };
 
 static const char *const case_keys[] = {"tensors", "graph", "wanted", "backward", "memory_limit",
@@ -53,9 +54,9 @@ static const char *const case_keys[] = {"tensors", "graph", "wanted", "backward"
 
 static const char *const tensor_keys[] = {"shape", "dtype", "placements", "frozen"};
 
-static const char *const operator_keys[] = {"output", "equation", "inputs",   "sizes",
-                                            "whole",  "index",    "cuts",     "flops",
-                                            "dtype",  "combine",  "reduction"};
+static const char *const operator_keys[] = {"output", "equation", "inputs",    "sizes",
+                                            "whole",  "index",    "cuts",      "flops",
+                                            "dtype",  "combine",  "reduction", "frozen"};
 
 typedef struct reading {
     tsri_layout_pool *pool;
@@ -250,6 +251,7 @@ static tsr_status read_operator(reading *r, const tsri_json *object, tsr_graph_o
     if (members[FLOPS].kind)
         TSRI_TRY(tsri_json_real(&members[FLOPS], &op->flops));
     TSRI_TRY(tsri_dtype_read(&members[RESULT_DTYPE], &op->dtype));
+    TSRI_TRY(read_switch(&members[RESULT_FROZEN], &op->frozen));
     TSRI_TRY(tsri_combine_read(&members[COMBINE], &op->combine));
     return tsri_reduction_read(&members[REDUCTION], &op->reduction);
 }

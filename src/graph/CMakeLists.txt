@@ -1,2 +1,2 @@
 target_sources(tessera_objects PRIVATE
-  descent.c elimination.c flow.c graph.c memo.c model.c roles.c search.c solution.c)
+  descent.c elimination.c flow.c graph.c hints.c memo.c model.c roles.c search.c solution.c)

@@ -1,9 +1,6 @@
 #include "graph/flow.h"
 
 #include <math.h>
-#include <string.h>
-
-#include "placement/geometry.h"
 
 typedef struct tracer {
     tsri_model *model;
@@ -32,24 +29,6 @@ static int add_buffer(tsri_flow *flow, const tsri_interned *layout, bool is_grad
     return flow->count++;
 }
 
-/* For two layouts that give each rank the same elements. An empty shard may still be 0 x 1 in one
- * and 1 x 0 in the other, and an operator's local lengths are read from such shapes. */
-static bool have_same_shapes(const tsr_layout *a, const tsr_layout *b)
-{
-    bool has_empty = false;
-    for (int dim = 0; dim < a->ndim; dim++)
-        has_empty |= tsri_layout_lengths(a, dim).shortest == 0;
-    for (int position = 0; has_empty && position < a->mesh->size; position++) {
-        int rank = tsri_mesh_rank(a->mesh, position);
-        int64_t shapes[2][TSR_MAX_DIMS] = {0};
-        if (tsr_layout_local_shape(a, rank, shapes[0]) != TSR_OK ||
-            tsr_layout_local_shape(b, rank, shapes[1]) != TSR_OK ||
-            memcmp(shapes[0], shapes[1], sizeof shapes[0]) != 0)
-            return false;
-    }
-    return true;
-}
-
 /* Finds the buffer for a layout among `root` and those from `since` on. If there is none, it adds
  * one, with a move from the nearest; or to the nearest, for a gradient. */
 static tsr_status reach(const tracer *t, int root, int since, const tsri_interned *layout, int time,
@@ -65,7 +44,7 @@ static tsr_status reach(const tracer *t, int root, int since, const tsri_interne
         if (held != layout)
             TSRI_TRY(tsri_pricer_price(&t->model->pricer, is_gradient ? layout : held,
                                        is_gradient ? held : layout, t->dtype, &price));
-        if (!price || (price->aliases && have_same_shapes(held->layout, layout->layout))) {
+        if (!price || price->aliases) {
             touch(&flow->buffers[b], time);
             *out = b;
             return TSR_OK;

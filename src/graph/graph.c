@@ -170,7 +170,8 @@ static tsr_status connect(const tsr_graph *graph, const tsr_graph_operator *op, 
     return TSR_OK;
 }
 
-static tsr_status read_cuts(const char *cuts, tsri_node *node)
+/* `reduced` is those labels that are whole because of the reduction. */
+static tsr_status read_cuts(const char *cuts, tsri_labels reduced, tsri_node *node)
 {
     const tsri_equation *equation = &node->op.equation;
     int axis_count = node->op.mesh->axis_count;
@@ -181,11 +182,18 @@ static tsr_status read_cuts(const char *cuts, tsri_node *node)
         if (cuts[axis] == '?')
             continue;
         node->cuts[axis] = tsri_label_leader(equation, tsri_label_of_letter(cuts[axis]));
-        if (cuts[axis] != '-' && !tsri_labels_have(equation->cuttable, node->cuts[axis]))
-            return tsri_fail(TSR_ERR_INVALID,
-                             "cuts is \"%.20s\", and mesh axis %d has no label that may be cut, "
-                             "'-' or '?'",
-                             cuts, axis);
+        int label = node->cuts[axis];
+        if (cuts[axis] == '-' || tsri_labels_have(equation->cuttable, label))
+            continue;
+        if (label < 0 || !equation->parts[label])
+            return tsri_fail(
+                TSR_ERR_INVALID,
+                "cuts is \"%.20s\", but mesh axis %d needs '-', '?' or a label of the equation",
+                cuts, axis);
+        const char *why = equation->lengths[label] == 1      ? "it has length 1"
+                          : tsri_labels_have(reduced, label) ? "this reduction needs it on one rank"
+                                                             : "it must stay whole";
+        return tsri_fail(TSR_ERR_INVALID, "mesh axis %d cannot cut %c: %s", axis, cuts[axis], why);
     }
     return TSR_OK;
 }
@@ -223,6 +231,25 @@ static tsri_labels reduced_on_one_rank(const tsr_graph *graph, const tsri_node *
     return node->is_differentiable ? reduced : reduced & tsri_labels_of(node->op.equation.index);
 }
 
+/* An equation's messages number the inputs, so this adds their names and shapes. */
+static tsr_status name_inputs(const tsr_graph *graph, const tsri_node *node, tsr_status status)
+{
+    if (!strstr(tsr_last_error(), "input "))
+        return status;
+    tsri_text text = {0};
+    tsri_text_add(&text, "%s", tsr_last_error());
+    for (int input = 0; input < node->input_count; input++) {
+        const tsri_node *used = graph->nodes[node->inputs[input]];
+        tsri_text_add(&text, "%s input %d is \"%.40s\" ", input ? "," : ";", input, used->name);
+        tsri_text_add_list(&text, (size_t)used->shape->ndim, used->shape->shape);
+    }
+    char *message;
+    TSRI_TRY(tsri_text_finish(&text, &message));
+    (void)tsr_fail(status, "%s", message);
+    tsr_text_free(message);
+    return status;
+}
+
 static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_operator *op,
                                     tsri_node *node)
 {
@@ -238,17 +265,20 @@ static tsr_status describe_operator(const tsr_graph *graph, const tsr_graph_oper
     if (!einsum.equation)
         return TSR_ERR_NOMEM;
     tsri_extras extras = {op->sizes, op->size_count, op->whole, op->index};
-    TSRI_TRY(tsri_operator_init(&einsum, NULL, &extras, &node->op));
+    tsr_status status = tsri_operator_init(&einsum, NULL, &extras, &node->op);
+    if (status != TSR_OK)
+        return name_inputs(graph, node, status);
 
     tsri_equation *equation = &node->op.equation;
     node->flops = op->flops;
-    node->is_differentiable &= tsri_dtype_is_inexact(node->dtype);
+    node->is_differentiable &= !op->frozen && tsri_dtype_is_inexact(node->dtype);
     /* A concatenation is the sum of its inputs, each padded with zeros. */
     if (op->combine == TSR_COMBINE_PRODUCT && concatenates(equation))
         node->op.einsum.combine = TSR_COMBINE_SUM;
-    equation->cuttable &= ~reduced_on_one_rank(graph, node);
+    tsri_labels reduced = equation->cuttable & reduced_on_one_rank(graph, node);
+    equation->cuttable &= ~reduced;
     if (op->cuts)
-        TSRI_TRY(read_cuts(op->cuts, node));
+        TSRI_TRY(read_cuts(op->cuts, reduced, node));
     const tsri_term *result = &equation->terms[node->input_count];
     return tsr_layout_create(graph->mesh, result->ndim, result->shape, 0, NULL, NULL, &node->shape);
 }
@@ -259,7 +289,6 @@ tsr_status tsr_graph_add_operator(tsr_graph *graph, const tsr_graph_operator *op
     TSRI_REQUIRE(op);
     tsr_graph_operator own;
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_graph_operator, op, &own));
-    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_graph_operator, &own));
     if (!own.output)
         return tsri_fail(TSR_ERR_INVALID, "tsr_graph_operator.output is NULL");
     tsri_node *node = NULL;

@@ -174,7 +174,7 @@ tsr_status tsri_model_open(const tsr_graph *graph, const tsr_einsum_opts *opts, 
         return TSR_ERR_NOMEM;
     TSRI_TRY(list_uses(out));
     tsri_hints hints;
-    TSRI_TRY(tsri_hints_gather(out, &hints));
+    TSRI_TRY(tsri_hints_gather(graph, &out->pricer.arena, &hints));
     for (int n = 0; n < graph->count; n++) {
         const tsri_node *node = graph->nodes[n];
         tsri_tensor *tensor = &out->tensors[n];

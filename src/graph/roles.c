@@ -1,142 +1,8 @@
-/* A plain cut is not always the one that a neighbour needs: a reshape wants whole heads, and a
- * split wants sections. Dimensions that share a label anywhere form a class, and a rule that one of
- * them needs is tried for them all. */
 #include "graph/roles.h"
 
-#include <string.h>
-
 #include "base/dtype.h"
-#include "placement/placement.h"
 
-enum {
-    MOST_RULES = 3 /* Of one class. */
-};
-
-struct tsri_dim_class {
-    int parent; /* A union-find forest. Only roots have rules. */
-    int rule_count;
-    const tsr_placement *rules[MOST_RULES];
-};
-
-static tsri_dim_class *class_of(const tsri_hints *hints, int node, int dim)
-{
-    tsri_dim_class *classes = hints->classes;
-    int at = node * TSR_MAX_DIMS + dim;
-    while (classes[at].parent != at)
-        at = classes[at].parent = classes[classes[at].parent].parent;
-    return &classes[at];
-}
-
-static int node_of_term(const tsri_node *node, int term)
-{
-    return term < node->input_count ? node->inputs[term] : node->index;
-}
-
-/* The class of the first dimension that has the label outside brackets, or NULL. */
-static tsri_dim_class *class_of_label(const tsri_hints *hints, const tsri_node *node,
-                                      const tsri_equation *equation, int label)
-{
-    for (int term = 0; term <= equation->input_count; term++)
-        for (int dim = 0; dim < equation->terms[term].ndim; dim++)
-            if (equation->terms[term].labels[dim] == label)
-                return class_of(hints, node_of_term(node, term), dim);
-    return NULL;
-}
-
-static void join_classes(const tsri_hints *hints, const tsri_node *node)
-{
-    const tsri_equation *equation = &node->op.equation;
-    for (int term = 0; term <= node->input_count; term++) {
-        for (int dim = 0; dim < equation->terms[term].ndim; dim++) {
-            int label = equation->terms[term].labels[dim];
-            if (label >= 0)
-                class_of(hints, node_of_term(node, term), dim)->parent =
-                    class_of_label(hints, node, equation, label)->parent;
-        }
-    }
-}
-
-static void add_rule(tsri_dim_class *class, const tsr_placement *rule)
-{
-    for (int i = 0; i < class->rule_count; i++)
-        if (tsri_cut_alike(class->rules[i], rule))
-            return;
-    if (class->rule_count < MOST_RULES)
-        class->rules[class->rule_count++] = rule;
-}
-
-/* Copies of a block would each hold a term of its gradient, which no placement says. */
-static void add_given_rules(const tsri_hints *hints, const tsr_graph *graph, int node,
-                            const tsr_layout *layout)
-{
-    for (int axis = 0; layout && axis < layout->mesh->axis_count; axis++) {
-        const tsr_placement *held = &layout->placements[axis];
-        if (tsri_placement_cuts(held, held->dim) && tsri_placement_is_fused_or_ragged(held) &&
-            !(held->repeat && graph->backward))
-            add_rule(class_of(hints, node, held->dim), held);
-    }
-}
-
-/* The sections of a concatenation, or the block that keeps a product's minor labels together. */
-static tsr_status add_compound_rule(tsri_model *model, const tsri_equation *equation,
-                                    const tsri_term *term, int dim, tsri_dim_class *class)
-{
-    const tsri_compound *compound = &term->compounds[dim];
-    int major = 0;
-    while (!compound->is_concatenation && major + 1 < compound->count &&
-           equation->lengths[compound->labels[major]] == 1)
-        major++;
-    int label = tsri_label_leader(equation, compound->labels[major]);
-    int64_t length = equation->lengths[label];
-    if (!tsri_labels_have(equation->cuttable, label) ||
-        (!compound->is_concatenation &&
-         (length % model->graph->mesh->size == 0 || term->shape[dim] <= length)))
-        return TSR_OK;
-    tsr_placement *rule =
-        tsri_arena_alloc(&model->pricer.arena, sizeof *rule + TSRI_MAX_COMPOUND * sizeof(int64_t));
-    if (!rule)
-        return TSR_ERR_NOMEM;
-    *rule = tsr_shard(0);
-    if (compound->is_concatenation) {
-        int64_t *sections = (int64_t *)(rule + 1);
-        for (int i = 0; i < compound->count; i++)
-            sections[i] = equation->lengths[compound->labels[i]];
-        rule->sections = sections;
-        rule->section_count = compound->count;
-    } else {
-        rule->block = term->shape[dim] / length;
-    }
-    add_rule(class, rule);
-    return TSR_OK;
-}
-
-tsr_status tsri_hints_gather(tsri_model *model, tsri_hints *out)
-{
-    const tsr_graph *graph = model->graph;
-    size_t count = (size_t)graph->count;
-    tsri_arena *arena = &model->pricer.arena;
-    out->classes = tsri_arena_alloc(arena, count * TSR_MAX_DIMS * sizeof *out->classes);
-    out->partials = tsri_arena_alloc(arena, count * sizeof *out->partials);
-    if (!out->classes || !out->partials)
-        return TSR_ERR_NOMEM;
-    for (int i = 0; i < graph->count * TSR_MAX_DIMS; i++)
-        out->classes[i] = (tsri_dim_class){.parent = i};
-    for (int n = 0; n < graph->count; n++)
-        join_classes(out, graph->nodes[n]);
-    for (int n = 0; n < graph->count; n++) {
-        const tsri_node *node = graph->nodes[n];
-        add_given_rules(out, graph, n, node->given);
-        add_given_rules(out, graph, n, node->wanted);
-        for (int t = 0; t <= node->input_count; t++) {
-            const tsri_term *term = &node->op.equation.terms[t];
-            for (int dim = 0; dim < term->ndim; dim++)
-                if (term->labels[dim] == TSRI_COMPOUND)
-                    TSRI_TRY(add_compound_rule(model, &node->op.equation, term, dim,
-                                               class_of(out, node_of_term(node, t), dim)));
-        }
-    }
-    return TSR_OK;
-}
+static const tsr_placement repeated = {.kind = TSR_SHARD, .block = 1, .repeat = 1};
 
 static void offer(tsri_signature *signature, tsri_role role)
 {
@@ -147,18 +13,52 @@ static void offer(tsri_signature *signature, tsri_role role)
         signature->roles[signature->role_count++] = role;
 }
 
-/* Within a product, a label may be cut only plainly or in blocks, and in a concatenation plainly.
- */
-static void offer_rule(tsri_signature *signature, int label, const tsr_placement *rule)
+/* A label in brackets may be cut only in blocks, and the parts of a concatenation do not repeat. */
+static void offer_rule(tsri_signature *signature, int label, const tsr_placement *rule,
+                       bool may_repeat)
 {
     const tsri_equation *equation = &signature->op.equation;
-    bool adapts = rule->kind == TSR_SHARD && !rule->sizes && !rule->repeat &&
-                  rule->split_factor <= 1 && rule->section_count <= TSRI_MAX_COMPOUND;
-    bool suits = !tsri_labels_have(equation->compounded, label) ||
-                 (adapts && !rule->sections && !tsri_labels_have(equation->concatenated, label));
-    if (suits)
-        offer(signature,
-              (tsri_role){.kind = TSR_SHARD, .label = label, .fused = rule, .adapts = adapts});
+    bool is_blocks = tsri_rule_is_blocks(rule);
+    bool is_sections = rule->kind == TSR_SHARD && rule->sections && !rule->repeat &&
+                       rule->section_count <= TSRI_MAX_COMPOUND;
+    if (tsri_labels_have(equation->compounded, label) && !is_blocks)
+        return;
+    if (rule->repeat && (!may_repeat || tsri_labels_have(equation->concatenated, label)))
+        return;
+    offer(signature, (tsri_role){.kind = TSR_SHARD,
+                                 .label = label,
+                                 .fused = rule,
+                                 .adapts = is_blocks || is_sections});
+}
+
+static void offer_fused_cuts(const tsri_hints *hints, const tsri_node *node, bool may_repeat,
+                             tsri_signature *signature)
+{
+    const tsri_equation *equation = &signature->op.equation;
+    for (tsri_labels left = equation->cuttable; left; left &= left - 1) {
+        int label = __builtin_ctzll(left);
+        for (tsri_labels parts = equation->parts[label]; parts; parts &= parts - 1) {
+            const tsri_dim_class *class =
+                tsri_class_of_label(hints, node, equation, __builtin_ctzll(parts));
+            for (int i = 0; class && i < class->rule_count; i++)
+                offer_rule(signature, label, class->rules[i], may_repeat);
+        }
+        if (tsri_label_spanned(&signature->op, label) >= 0)
+            offer(signature, (tsri_role){.kind = TSR_SHARD,
+                                         .label = label,
+                                         .fused = &repeated,
+                                         .adapts = true,
+                                         .spans = true});
+    }
+    /* The labels in a free input's brackets are in no class, so they follow their dimension's. */
+    const tsri_term *term = &equation->terms[0];
+    for (int dim = 0; !node->input_count && dim < term->ndim; dim++) {
+        const tsri_dim_class *class = tsri_class_of(hints, node->index, dim);
+        for (int i = 0; term->labels[dim] == TSRI_COMPOUND && i < class->rule_count; i++)
+            if (class->rules[i]->repeat)
+                offer_rule(signature, tsri_major_label(equation, &term->compounds[dim]), &repeated,
+                           true);
+    }
 }
 
 /* Labels are taken as they are written, so that ties go to the outer dimensions. */
@@ -232,10 +132,7 @@ void tsri_roles_list(const tsri_model *model, tsri_hints *hints, int n, tsri_sig
         hints->partials[n] |= 1U << tsri_operator_reduction(&node->op, __builtin_ctzll(left));
     if (node->input_count && tensor->has_gradient && tensor->use_count)
         offer(signature, (tsri_role){.kind = TSR_REPLICATE, .gradient_terms = true});
-    for (tsri_labels left = equation->cuttable; left; left &= left - 1) {
-        int label = __builtin_ctzll(left);
-        const tsri_dim_class *class = class_of_label(hints, node, equation, label);
-        for (int i = 0; class && i < class->rule_count; i++)
-            offer_rule(signature, label, class->rules[i]);
-    }
+    /* Copies of a block hold terms of its gradient, which the caller could not supply. */
+    offer_fused_cuts(hints, node, !tensor->has_gradient || tensor->use_count || tensor->wanted,
+                     signature);
 }

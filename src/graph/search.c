@@ -325,6 +325,28 @@ static void list_axes(const tsr_mesh *mesh, search *s)
     }
 }
 
+/* Whatever is chosen, some rank holds this much of the inputs and their gradients. */
+static tsr_status check_inputs_fit(const search *s)
+{
+    const tsr_graph *graph = s->model.graph;
+    double bytes = 0;
+    for (int n = 0; n < graph->count; n++) {
+        const tsri_node *node = graph->nodes[n];
+        if (node->input_count)
+            continue;
+        int64_t elements = node->given ? s->start.decisions[n].choice->layouts[0]->largest
+                                       : node->shape->element_count / graph->mesh->size;
+        bytes += (double)elements * (double)tsr_dtype_size(node->dtype) *
+                 (1 + s->model.tensors[n].has_gradient);
+    }
+    if (bytes <= s->limit)
+        return TSR_OK;
+    return tsri_fail(
+        TSR_ERR_INVALID,
+        "nothing fits the memory limit of %" PRIu64 " bytes; the inputs%s alone need %.0f",
+        s->model.pricer.opts.memory_limit, graph->backward ? " and their gradients" : "", bytes);
+}
+
 static tsr_status refuse(search *s, bool is_exact)
 {
     const tsr_graph *graph = s->model.graph;
@@ -360,6 +382,7 @@ static tsr_status run(search *s, const tsr_graph *graph, const tsr_einsum_opts *
     TSRI_TRY(state_open(s, &s->best));
     TSRI_TRY(state_open(s, &quickest));
     TSRI_TRY(find_start(s));
+    TSRI_TRY(check_inputs_fit(s));
     TSRI_TRY(descend_afresh(s, &quickest));
     if (quickest.totals.peak_bytes > s->limit && quickest.totals.seconds < INFINITY)
         TSRI_TRY(meet_limit(s, &quickest));

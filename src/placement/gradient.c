@@ -43,7 +43,7 @@ static tsr_status factor_mesh(const tsr_mesh *mesh, int axis, int inner, tsr_mes
     return status;
 }
 
-/* The layout without `repeat` on an axis, whose `copies` neighbours become an axis of their own. */
+/* The layout without `repeat` on an axis, whose `copies` neighbours become a Partial axis. */
 static tsr_status factor_layout(const tsr_layout *layout, int axis, int copies, tsr_layout **out)
 {
     *out = NULL;
@@ -56,6 +56,8 @@ static tsr_status factor_layout(const tsr_layout *layout, int axis, int copies, 
     }
     order[layout->mesh->axis_count] = axis + 1;
     placements[axis].repeat = 0;
+    if (added)
+        placements[axis + 1] = tsr_partial(TSR_SUM);
     tsr_mesh *factored = NULL;
     if (added)
         TSRI_TRY(factor_mesh(layout->mesh, axis, copies, &factored));
@@ -67,7 +69,7 @@ static tsr_status factor_layout(const tsr_layout *layout, int axis, int copies, 
     return status;
 }
 
-/* A layout with the same cells, in which the copies that `repeat` made on an axis are replicas. */
+/* A layout with the same cells, in which the copies that `repeat` made on an axis are terms. */
 static tsr_status spell_out_repeats(const tsr_layout *layout, int axis, tsr_layout **out)
 {
     int size = layout->mesh->shape[axis];
@@ -91,6 +93,21 @@ static tsr_status spell_out_repeats(const tsr_layout *layout, int axis, tsr_layo
                      axis);
 }
 
+tsr_status tsri_layout_repeats_as_terms(const tsr_layout *layout, tsr_layout **out)
+{
+    for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
+        if (!layout->placements[axis].repeat)
+            continue;
+        tsr_layout *plainer = *out = NULL;
+        TSRI_TRY(spell_out_repeats(layout, axis, &plainer));
+        tsr_status status = tsri_layout_repeats_as_terms(plainer, out);
+        tsr_layout_destroy(plainer);
+        return status;
+    }
+    *out = tsri_layout_share(layout);
+    return TSR_OK;
+}
+
 tsr_status tsri_layout_gradient(const tsr_layout *layout, bool as_terms, tsr_layout **out)
 {
     *out = NULL;
@@ -102,19 +119,20 @@ tsr_status tsri_layout_gradient(const tsr_layout *layout, bool as_terms, tsr_lay
     tsr_placement placements[TSR_MAX_AXES];
     for (int axis = 0; axis < layout->mesh->axis_count; axis++) {
         const tsr_placement *held = &layout->placements[axis];
-        if (as_terms && held->repeat) {
-            tsr_layout *plainer = NULL;
-            TSRI_TRY(spell_out_repeats(layout, axis, &plainer));
-            tsr_status status = tsri_layout_gradient(plainer, true, out);
-            tsr_layout_destroy(plainer);
-            return status;
-        }
         placements[axis] = tsri_placement_shards(held)               ? *held
                            : held->kind == TSR_REPLICATE && as_terms ? tsr_partial(TSR_SUM)
                                                                      : tsr_replicate();
     }
     tsr_layout_opts opts = {
         .struct_size = sizeof opts, .order = layout->order, .split = layout->split};
-    return tsr_layout_create(layout->mesh, layout->ndim, layout->shape, layout->mesh->axis_count,
-                             placements, &opts, out);
+    tsr_layout *copies;
+    TSRI_TRY(tsr_layout_create(layout->mesh, layout->ndim, layout->shape, layout->mesh->axis_count,
+                               placements, &opts, &copies));
+    if (!as_terms) {
+        *out = copies;
+        return TSR_OK;
+    }
+    tsr_status status = tsri_layout_repeats_as_terms(copies, out);
+    tsr_layout_destroy(copies);
+    return status;
 }

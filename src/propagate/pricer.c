@@ -108,7 +108,8 @@ static tsr_status add_traffic(tsri_pricer *pricer, const tsr_plan *plan, tsri_lo
     return TSR_OK;
 }
 
-/* For a move that needs no communication, so that each rank's target lies within its source. */
+/* For a move that needs no communication, so that each rank's target lies within its source.
+ * Shapes are compared because an empty shard may be 0 x 1 in one and 1 x 0 in the other. */
 static bool keeps_local_tensors(const tsri_price *price)
 {
     const tsr_layout *from = price->from->layout;
@@ -126,7 +127,10 @@ static bool keeps_local_tensors(const tsri_price *price)
     }
     for (int position = 0; position < mesh->size; position++) {
         int rank = tsri_mesh_rank(mesh, position);
-        if (tsr_layout_local_count(from, rank) != tsr_layout_local_count(to, rank))
+        int64_t shapes[2][TSR_MAX_DIMS] = {0};
+        if (tsr_layout_local_shape(from, rank, shapes[0]) != TSR_OK ||
+            tsr_layout_local_shape(to, rank, shapes[1]) != TSR_OK ||
+            memcmp(shapes[0], shapes[1], sizeof shapes[0]) != 0)
             return false;
     }
     return to->element_count > 0;
@@ -150,7 +154,7 @@ static tsr_status price_plan(tsri_pricer *pricer, const tsr_plan *plan, tsri_pri
     price->in_place =
         !plan->step_count && to->element_count > 0 && tsr_mesh_equal(from->mesh, to->mesh) &&
         tsr_placements_equal(axis_count, from->placements, axis_count, to->placements);
-    price->aliases = price->in_place || (!plan->step_count && keeps_local_tensors(price));
+    price->aliases = !plan->step_count && keeps_local_tensors(price);
     if (!price->in_place)
         price->seconds = (double)price->to->largest * (double)tsr_dtype_size(price->dtype) /
                          pricer->opts.memory_rate;

@@ -1,9 +1,11 @@
 #include "propagate/sharding.h"
 
 #include "placement/geometry.h"
+#include "placement/gradient.h"
 
 /* How far the axes so far have cut one term. */
 typedef struct cutting {
+    const tsri_operator *op;
     const tsri_equation *equation;
     int64_t parts[TSRI_LABELS]; /* By leader: the product of the sizes of the axes that cut it. */
     tsri_labels uneven;         /* Those whose local lengths may differ between ranks. */
@@ -22,8 +24,42 @@ bool tsri_cut_alike(const tsr_placement *a, const tsr_placement *b)
 bool tsri_role_equal(const tsri_role *a, const tsri_role *b)
 {
     return a->kind == b->kind && a->label == b->label && a->input == b->input && a->op == b->op &&
-           a->adapts == b->adapts && a->gradient_terms == b->gradient_terms &&
-           tsri_cut_alike(a->fused, b->fused);
+           a->adapts == b->adapts && a->spans == b->spans &&
+           a->gradient_terms == b->gradient_terms && tsri_cut_alike(a->fused, b->fused);
+}
+
+/* The label just after `label` in one of the term's products, or -1. */
+static int label_after(const tsri_term *term, int label)
+{
+    for (const tsri_compound *c = term->compounds; c < term->compounds + term->ndim; c++)
+        for (int i = 0; !c->is_concatenation && i + 1 < c->count; i++)
+            if (c->labels[i] == label)
+                return c->labels[i + 1];
+    return -1;
+}
+
+int tsri_label_spanned(const tsri_operator *op, int g)
+{
+    const tsri_equation *equation = &op->equation;
+    if (!tsri_labels_have(equation->compounded, g) || g == equation->index ||
+        equation->lengths[g] >= op->mesh->size)
+        return -1;
+    int r = -1;
+    for (int t = 0; t <= equation->input_count; t++) {
+        int after = label_after(&equation->terms[t], g);
+        bool is_span = after != equation->index && tsri_labels_have(equation->cuttable, after);
+        bool has_g_alone = false;
+        for (int other = 0; is_span && other <= equation->input_count; other++) {
+            const tsri_term *term = &equation->terms[other];
+            bool has_r = tsri_term_find(term, after) >= 0;
+            bool is_alone = !has_r && tsri_term_find(term, g) >= 0;
+            has_g_alone |= is_alone;
+            is_span =
+                has_r ? label_after(term, g) == after : !is_alone || other < equation->input_count;
+        }
+        r = r < 0 && is_span && has_g_alone ? after : r;
+    }
+    return r;
 }
 
 static tsr_status refuse_uneven(void)
@@ -61,16 +97,44 @@ static tsr_status cut_factor(const cutting *c, const tsri_compound *product, int
     return TSR_OK;
 }
 
+/* The axis has more ranks than the label has blocks left, so neighbours share each block. */
+static tsr_status cut_repeating(cutting *c, const tsri_term *term, int dim, int size,
+                                const tsri_role *role, tsr_placement *shard)
+{
+    int label = role->label;
+    int minor = role->spans ? tsri_label_spanned(c->op, label) : -1;
+    int64_t block = TSRI_MAX(role->fused->block, 1);
+    int64_t local = c->equation->lengths[label] / c->parts[label];
+    int64_t blocks = local / block;
+    bool suits = local % block == 0 && blocks > 1 && blocks < size && size % blocks == 0 &&
+                 !(c->uneven & (tsri_labels_of(label) | tsri_labels_of(minor))) &&
+                 (minor >= 0 ? c->equation->lengths[minor] / c->parts[minor] % (size / blocks) == 0
+                             : !tsri_labels_have(c->equation->contracted, label));
+    *shard = (tsr_placement){
+        .kind = TSR_SHARD, .dim = dim, .repeat = 1, .block = block, .split_factor = 1};
+    TSRI_TRY(cut_factor(c, &term->compounds[dim], label, shard));
+    if (!suits || shard->split_factor > 1)
+        return tsri_fail(TSR_ERR_INVALID, "the ranks cannot share the blocks evenly");
+    c->parts[label] *= blocks;
+    if (tsri_labels_have(tsri_dim_labels(term, dim), minor)) {
+        *shard = tsr_shard(dim);
+        c->parts[minor] *= size / blocks;
+    }
+    return TSR_OK;
+}
+
 static tsr_status cut(cutting *c, const tsri_term *term, int dim, int axis, int size,
                       const tsri_role *role, tsr_placement *shard)
 {
+    if (role->adapts && role->fused->repeat)
+        return cut_repeating(c, term, dim, size, role, shard);
     const tsri_compound *compound = &term->compounds[dim];
     const int64_t *lengths = c->equation->lengths;
     int label = role->label;
     int64_t block = role->adapts ? TSRI_MAX(role->fused->block, 1) : 1;
     int64_t local = lengths[label] / c->parts[label];
-    bool is_even =
-        !tsri_labels_have(c->uneven, label) && local % size == 0 && local / size % block == 0;
+    bool is_even = !tsri_labels_have(c->uneven | c->equation->concatenated, label) &&
+                   local % size == 0 && local / size % block == 0;
     *shard = (tsr_placement){.kind = TSR_SHARD, .block = block, .split_factor = 1};
     if (role->fused && !role->adapts) {
         *shard = *role->fused;
@@ -133,7 +197,7 @@ tsr_status tsri_sharding_layout(const tsri_operator *op, const tsri_sharding *sh
                                 tsr_layout **out)
 {
     const tsri_term *t = &op->equation.terms[term];
-    cutting c = {.equation = &op->equation};
+    cutting c = {.op = op, .equation = &op->equation};
     for (int label = 0; label < TSRI_LABELS; label++)
         c.parts[label] = 1;
     tsr_placement placements[TSR_MAX_AXES] = {0};
@@ -167,7 +231,13 @@ tsr_status tsri_sharding_gradient(const tsri_operator *op, const tsri_sharding *
         else if (role->kind != TSR_REPLICATE || role->gradient_terms)
             placements[axis] = tsr_partial(role->kind == TSR_PARTIAL ? role->op : TSR_SUM);
     }
-    return create(op, sharding, term, placements, out);
+    TSRI_TRY(create(op, sharding, term, placements, out));
+    if (op->equation.input_count == 0)
+        return TSR_OK;
+    tsr_layout *copies = *out;
+    tsr_status status = tsri_layout_repeats_as_terms(copies, out);
+    tsr_layout_destroy(copies);
+    return status == TSR_ERR_UNSUPPORTED ? TSR_ERR_INVALID : status;
 }
 
 bool tsri_sharding_weighs_evenly(const tsri_operator *op, tsr_layout *const *layouts)
@@ -199,9 +269,11 @@ static int64_t longest_part(const tsri_operator *op, const tsri_sharding *shardi
             if (op->equation.terms[term].labels[dim] == label)
                 return layouts[term]->longest[dim];
     int64_t length = op->equation.lengths[label];
-    for (int axis = 0; sharding && axis < op->mesh->axis_count; axis++)
-        if (sharding->roles[axis]->kind == TSR_SHARD && sharding->roles[axis]->label == leader)
+    for (int axis = 0; sharding && axis < op->mesh->axis_count; axis++) {
+        const tsri_role *role = sharding->roles[axis];
+        if (role->kind == TSR_SHARD && role->label == leader)
             length = tsri_ceil_div(length, op->mesh->shape[axis]);
+    }
     return length;
 }
 
@@ -220,6 +292,18 @@ double tsri_sharding_flops(const tsri_operator *op, const tsri_sharding *shardin
         for (tsri_labels left = parts & kept ? parts & kept : parts; left; left &= left - 1)
             length += (double)longest_part(op, sharding, layouts, leader, __builtin_ctzll(left));
         points *= length;
+    }
+    /* An axis that spans two labels divides their product by its whole size. */
+    for (int i = 0; sharding && i < op->mesh->axis_count; i++) {
+        const tsri_role *role = sharding->roles[sharding->order[i]];
+        if (!role->spans)
+            continue;
+        int64_t values = equation->lengths[role->label];
+        for (const int *before = sharding->order; before < sharding->order + i; before++)
+            if (sharding->roles[*before]->kind == TSR_SHARD &&
+                sharding->roles[*before]->label == role->label)
+                values /= op->mesh->shape[*before];
+        points *= (double)values / op->mesh->shape[sharding->order[i]];
     }
     int operands = equation->input_count - (equation->index >= 0);
     return points * TSRI_MAX(operands - 1 + equation->reduces, 1);

@@ -10,13 +10,15 @@ typedef struct tsri_role {
     tsr_placement_kind kind;    /* The axis repeats the work, cuts a label or passes terms on. */
     int label;                  /* Shard: a leader. */
     const tsr_placement *fused; /* Shard: the rule, if the cut is not plain. */
-    /* Shard: `fused` has only the block or the sections of the whole label. They are fitted to what
-     * earlier axes leave of it, and a block is dropped where a plain cut gives the same. */
+    /* Shard: `fused` has only a block, sections or `repeat`, for the whole label. They are fitted
+     * to what earlier axes leave of it, and a block is dropped where a plain cut gives the same. */
     bool adapts;
-    bool
-        gradient_terms; /* Replicate: the backward pass works on the terms of a Partial gradient. */
-    int input;          /* Partial: whose terms; 0 if all the inputs have terms. */
-    tsr_op op;          /* Partial. */
+    /* Shard with `repeat`: the ranks that share a value of the label divide tsri_label_spanned().
+     */
+    bool spans;
+    bool gradient_terms; /* Replicate: the backward pass works on terms of the gradient. */
+    int input;           /* Partial: whose terms; 0 if all the inputs have terms. */
+    tsr_op op;           /* Partial. */
 } tsri_role;
 
 typedef struct tsri_sharding {
@@ -29,6 +31,10 @@ typedef struct tsri_sharding {
 bool tsri_cut_alike(const tsr_placement *a, const tsr_placement *b);
 
 bool tsri_role_equal(const tsri_role *a, const tsri_role *b);
+
+/* The label r that one axis may cut together with g, as in "bge,b(gr)e->b(gr)e", or -1. That needs
+ * fewer values of g than ranks, an input with g alone, and r only ever just after g. */
+int tsri_label_spanned(const tsri_operator *op, int g);
 
 /* TSR_ERR_INVALID if no layout cuts the term in this way. */
 tsr_status tsri_sharding_layout(const tsri_operator *op, const tsri_sharding *sharding, int term,

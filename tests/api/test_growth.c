@@ -162,7 +162,7 @@ static const struct input {
     {"graph", graph, RESERVING(tsr_graph_opts)},
     {"graph input", graph_input, RESERVING(tsr_graph_input),
      .shortest = offsetof(tsr_graph_input, frozen), .sample = offsetof(objects, graph_input)},
-    {"graph operator", graph_operator, RESERVING(tsr_graph_operator),
+    {"graph operator", graph_operator, SIZE(tsr_graph_operator),
      .shortest = offsetof(tsr_graph_operator, sizes), .sample = offsetof(objects, graph_operator)},
     {"context", context, SIZE(tsr_context_opts)},
     {"transport", transport, SIZE(tsr_transport), .shortest = offsetof(tsr_transport, send),

@@ -93,6 +93,28 @@ static const struct known {
            OP("k", "b(q+k)->bk", "['f'], 'sizes': {'k': 256}"))
          ", 'wanted': {'q': ['S1'], 'k': ['S1']}",
      "w=S1(sections=[768,256])"},
+    {"a fused weight is cut into whole heads",
+     GRAPH("4", PLACED("x", "64,768", "") "," TENSOR("w", "768,1280"),
+           OP("f", "bd,dn->bn", "['x','w']") ","
+           OP("q", "b(q+k)->bq", "['f'], 'sizes': {'k': 640}") ","
+           OP("k", "b(q+k)->bk", "['f'], 'sizes': {'k': 640}") ","
+           OP("Q", "b(he)->bhe", "['q'], 'sizes': {'e': 64}") ","
+           OP("K", "b(he)->bhe", "['k'], 'sizes': {'e': 64}"))
+         ", 'wanted': {'Q': ['S1'], 'K': ['S1']}",
+     "w=S1(sections=[640,640],block=64)"},
+    {"ranks share a KV head, and add up its gradient",
+     GRAPH("8", PLACED("x", "4096,64", "") "," TENSOR("w", "64,256") ","
+                PLACED("q", "4096,32,128", "'S1'"),
+           OP("k", "sd,d(ge)->sge", "['x','w'], 'sizes': {'e': 128}") ","
+           OP("r", "sge->s(gr)e", "['k'], 'sizes': {'r': 16}") ","
+           OP("y", "she,the,the->she", "['q','r','r'], 'whole': 'te'" OTHER))
+         ", 'wanted': {'y': ['S1']}, 'backward': true",
+     "w=S1(block=128,repeat) x':P>R w':S1(block=128),P>S1(block=128,repeat)"},
+    {"a frozen maximum is cut with the vocabulary",
+     GRAPH("8", PLACED("x", "4096,128256", "'S1'"),
+           OP("m", "bv->b", "['x'], 'reduction': 'max', 'frozen': true") ","
+           OP("y", "bv,b->b", "['x','m']" OTHER)) ", 'wanted': {'y': []}, 'backward': true",
+     "m:P(max)>R y:P>R"},
     {"a fused cut is carried back from the result",
      GRAPH("2", TENSOR("x", "4096,64"), OP("y", "sd->sd", "['x']" OTHER))
          ", 'wanted': {'y': [{'shard': 0, 'zigzag': true}]}",
@@ -156,7 +178,11 @@ static const struct refusal {
     {"holds positions, but is f32", ONE(X("2") W("9,4"), "b,vd->bd", "['x','w'], 'index': 'v'")},
     {"cannot have that label", ONE(IDS("x", "2") W("9,4"), "b,vd->bd", "['x','w'], 'index': 'b'")},
     {"but the mesh has 1 axis", ONE(X("2"), "b->b", "['x'], 'cuts': 'bb'")},
-    {"no label that may be cut", ONE(X("2"), "b->b", "['x'], 'cuts': 'b', 'whole': 'b'")},
+    {"needs '-', '?' or a label", ONE(X("2"), "b->b", "['x'], 'cuts': 'z'")},
+    {"cannot cut b: this reduction needs it on one rank",
+     ONE(X("2"), "b->", "['x'], 'cuts': 'b', 'reduction': 'max'") ", 'backward': true"},
+    {"input 0 is \"x\" [2, 3], input 1 is \"w\" [4]", ONE(X("2,3") W("4"), "bd,d->b", "['x','w']")},
+    {"must stay whole", ONE(X("2"), "b->b", "['x'], 'cuts': 'b', 'whole': 'b'")},
 };
 
 static const char small[] =
@@ -289,7 +315,9 @@ static void says_why_a_search_fails(void **state)
     (void)state;
     tsr_solution *s;
     assert_refused(try_search(MLP("4096") ", 'memory_limit': 1000", &s), TSR_ERR_INVALID,
-                   "nothing fits the memory limit of 1000 bytes");
+                   "limit of 1000 bytes; the inputs and their gradients alone need 503316480");
+    assert_refused(try_search(MLP("4096") ", 'memory_limit': 503316480", &s), TSR_ERR_INVALID,
+                   "nothing fits the memory limit of 503316480 bytes; the smallest layouts");
     assert_refused(try_search(uneven_mean, &s), TSR_ERR_INVALID,
                    "operator \"y\" cannot have its cuts: an average is cut only into equal parts");
     assert_refused(try_search(into_any, &s), TSR_ERR_INVALID, "tensor \"y\" cannot be moved");

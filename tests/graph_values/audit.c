@@ -33,7 +33,7 @@ static bool is_of(const tsr_value *value, int n, bool is_gradient)
 static bool holds_the_same(const tsr_value *value, const tsr_layout *layout)
 {
     const tsr_mesh *mesh = tsr_layout_mesh(layout);
-    if (layout && !tsr_mesh_equal(mesh, tsr_layout_mesh(value->layout)))
+    if (layout && tsr_mesh_size(mesh) != tsr_mesh_size(tsr_layout_mesh(value->layout)))
         return false;
     for (int position = 0; position < tsr_mesh_size(mesh); position++) {
         int rank = tsr_mesh_rank(mesh, position);

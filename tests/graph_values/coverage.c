@@ -42,6 +42,7 @@ static void note_layout(coverage *c, const tsr_layout *layout)
         note(c, "an operand has blocks", shards && held->block > 1);
         note(c, "an operand has repeated blocks", shards && held->repeat);
         note(c, "an operand has sections", shards && held->section_count > 1);
+        note(c, "an operand has sections of blocks", shards && held->sections && held->block > 1);
         note(c, "an operand has given sizes", shards && held->size_count > 1);
         note(c, "an operand is empty on a rank",
              layout->element_count &&
@@ -138,6 +139,10 @@ static void note_instruction(coverage *c, const sample *s, const tsr_instruction
     note(c, "a gradient is found from terms", is_gradient && has_terms(next->gradient->layout));
     note(c, "a gradient is the terms of an average",
          is_gradient && has_placement(next->result->layout, TSR_PARTIAL, TSR_AVG));
+    note(c, "copies of a block hold terms of its gradient",
+         is_gradient && next->result->layout->mesh->axis_count > s->mesh->axis_count);
+    note(c, "a gradient is found from such terms",
+         is_gradient && next->gradient->layout->mesh->axis_count > s->mesh->axis_count);
     note(c, "a maximum has a gradient", is_gradient && reduction == TSR_MAX);
     note(c, "an average has a gradient", is_gradient && reduction == TSR_AVG);
     if (next->kind == TSR_INSTRUCTION_APPLY)
@@ -149,7 +154,8 @@ void coverage_add(const sample *s, const tsr_solution *solution, coverage *to)
     for (int n = 0; n < s->count; n++) {
         const node *own = &s->nodes[n];
         bool has_gradient = solution->tensors[n]->gradient != NULL;
-        note(to, "an input is frozen", own->is_frozen && s->backward);
+        note(to, "an input is frozen", own->is_frozen && s->backward && !own->input_count);
+        note(to, "an operator is frozen", own->is_frozen && s->backward && own->input_count);
         note(to, "a Partial input has a gradient", has_terms(own->given) && has_gradient);
         note(to, "an input on another mesh has a gradient",
              own->given && !tsr_mesh_equal(own->given->mesh, s->mesh) && has_gradient);

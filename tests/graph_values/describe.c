@@ -75,7 +75,8 @@ static tsr_status add_operator(tsr_graph *graph, node *n, int place)
                              .flops = n->flops,
                              .dtype = n->dtype,
                              .combine = n->combine,
-                             .reduction = n->reduction};
+                             .reduction = n->reduction,
+                             .frozen = n->is_frozen};
     for (int input = 0; input < n->input_count; input++) {
         names[input + 1] = name_of(n->inputs[input]);
         op.inputs[input] = names[input + 1].text;
@@ -84,7 +85,7 @@ static tsr_status add_operator(tsr_graph *graph, node *n, int place)
         if (!has(evident_labels(n), label))
             sizes[op.size_count++] = (tsr_label_size){(char)('a' + label), n->lengths[label]};
     tsr_status status = tsr_graph_add_operator(graph, &op);
-    if (status == TSR_ERR_INVALID && strstr(tsr_last_error(), "no label that may be cut")) {
+    if (status == TSR_ERR_INVALID && strstr(tsr_last_error(), "cannot cut")) {
         n->cuts[0] = '\0';
         op.cuts = NULL;
         status = tsr_graph_add_operator(graph, &op);

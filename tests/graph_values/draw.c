@@ -32,8 +32,9 @@ static void shuffle(sample *s, int count, int *items)
 
 static void draw_mesh(sample *s)
 {
-    static const int shapes[][3] = {{2},    {2},    {3},    {3},    {4},       {5},      {1, 3},
-                                    {2, 2}, {2, 3}, {3, 2}, {2, 4}, {2, 1, 3}, {2, 2, 2}};
+    static const int shapes[][3] = {{2},    {2},       {3},       {3},    {4},
+                                    {5},    {1, 3},    {2, 2},    {2, 3}, {3, 2},
+                                    {2, 4}, {2, 1, 3}, {2, 2, 2}, {4},    {6}};
     const int *shape = shapes[draw(s, TSRI_COUNT(shapes))];
     int axis_count = 1 + (shape[1] > 0) + (shape[2] > 0);
     int ranks[MOST_RANKS];

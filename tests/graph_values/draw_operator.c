@@ -209,8 +209,33 @@ static bool draw_result(sample *s, node *op, dimension of_parts)
     return true;
 }
 
+/* As in grouped attention: each value of a short label g of the first input serves several of r. */
+static bool draw_groups(sample *s, node *op)
+{
+    use_tensor(s, op, 0, pick_tensor(s));
+    term grouped = op->terms[0];
+    dimension *dim = &grouped.dims[grouped.ndim ? draw(s, grouped.ndim) : 0];
+    if (dim->count != 1 || op->parts || broadcast_labels(&grouped) ||
+        op->lengths[dim->labels[0]] > 4 ||
+        __builtin_popcount(term_labels(&grouped)) != grouped.ndim)
+        return false;
+    for (int i = 0; i < grouped.ndim; i++)
+        if (grouped.dims[i].count != 1)
+            return false;
+    dim->labels[dim->count++] = add_label(op, 2 + draw(s, 5));
+    op->input_count = 1 + draw(s, 2);
+    op->terms[1] = op->terms[op->input_count] = grouped;
+    if (op->input_count == 2)
+        make_input(s, op, 1);
+    if (op->input_count == 2 && one_in(s, 3))
+        op->terms[2].dims[dim - grouped.dims] = (dimension){0};
+    return true;
+}
+
 static bool draw_terms(sample *s, node *op)
 {
+    if (one_in(s, 5))
+        return draw_groups(s, op);
     int first = one_in(s, 6); /* 1 after positions. */
     static const int operand_counts[] = {1, 1, 1, 2, 2, 2, 2, 3};
     int operands = first && one_in(s, 8) ? 0 : operand_counts[draw(s, 8)];
@@ -290,6 +315,7 @@ static void draw_arithmetic(sample *s, node *op)
                             op->combine != TSR_COMBINE_OTHER;
     if (reduced_labels(op) && one_in(s, 2))
         op->reduction = op->dtype == TSR_I32 || one_in(s, 2) ? TSR_MAX : TSR_AVG;
+    op->is_frozen = one_in(s, 12);
     op->flops = one_in(s, 4) ? 1e5 : 0;
     for (int tries = op->label_count && one_in(s, 4) ? 8 : 0; tries > 0 && !op->ellipsis; tries--) {
         int first = tries > 2 ? draw(s, op->label_count) : NO_LABEL;

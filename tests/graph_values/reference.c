@@ -33,13 +33,13 @@ static bool run_forward(sample *s, whole_tensor *tensors, bool *varies)
     for (int n = 0; n < s->count; n++) {
         const node *op = &s->nodes[n];
         tensors[n].is_result = op->input_count || op->wanted;
-        varies[n] = !op->input_count && s->backward && !op->is_frozen;
+        varies[n] = !op->input_count && s->backward;
         for (int input = 0; input < op->input_count; input++) {
             int used = op->inputs[input];
             tensors[used].is_result = s->nodes[used].wanted != NULL;
             varies[n] |= varies[used];
         }
-        varies[n] &= op->dtype != TSR_I32;
+        varies[n] &= op->dtype != TSR_I32 && !op->is_frozen;
         const double *operands[MOST_INPUTS] = {0};
         find_operands(op, tensors, operands);
         extent whole = whole_extent(op);

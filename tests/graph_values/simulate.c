@@ -78,10 +78,17 @@ static tsr_status check_cuts(const node *op, const tsr_instruction *next, const 
             return tsr_fail(TSR_ERR_MISMATCH, "axis %d does not keep to its pin", axis);
         cut |= labels;
     }
+    /* An axis that cuts the major label of a product may go on into the next. */
+    unsigned spanned = 0;
+    for (const term *t = op->terms; t <= op->terms + op->input_count; t++)
+        for (const dimension *dim = t->dims; dim < t->dims + t->ndim; dim++)
+            for (int i = 1; i < dim->count && !dim->is_concatenation; i++)
+                spanned |= (unsigned)has(cut, dim->labels[i - 1]) << dim->labels[i];
     extent whole = whole_extent(op);
     for (int label = 0; label < op->label_count; label++)
-        if (has(cut, label) ? has(op->whole, label)
-                            : e->held[label] && e->held[label] != whole.held[label])
+        if (has(cut | (spanned & ~op->whole), label)
+                ? has(op->whole, label)
+                : e->held[label] && e->held[label] != whole.held[label])
             return tsr_fail(TSR_ERR_MISMATCH, "%c is cut, but should be whole", 'a' + label);
     return TSR_OK;
 }

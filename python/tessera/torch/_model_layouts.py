@@ -71,6 +71,7 @@ def build_graph(
             [symbol.name for symbol in op.inputs],
             dtype=dtype_name(op.result.dtype),
             cuts=cuts[op.result] if cuts else None,
+            frozen=op.detaches,
             **op.keywords,
         )
     for symbol in translation.tensor_outputs:

@@ -127,11 +127,13 @@ class Step:
         return int(reshard(own, terms, tessera.Layout(self._mesh, []), self._device))
 
     @contextlib.contextmanager
-    def _seeded(self, key: str, cuts: str) -> Iterator[None]:
+    def _seeded(self, key: str, instruction: tessera.Instruction) -> Iterator[None]:
         """Ranks that repeat the same work draw the same numbers, and the others do not."""
         coordinate = self._mesh.coordinate(self._rank) or ()
-        part = [i for i, label in zip(coordinate, cuts, strict=True) if label != "-"]
-        seed = self._seed + zlib.crc32(f"{key} {part}".encode())
+        layout = instruction.result.layout
+        axes = zip(coordinate, instruction.cuts, layout.placements, strict=True)
+        terms = [i for i, label, held in axes if label != "-" and isinstance(held, tessera.Partial)]
+        seed = self._seed + zlib.crc32(f"{key} {terms} {layout.boxes(self._rank)[0]}".encode())
         is_cuda = self._device.type == "cuda"
         with torch.random.fork_rng([torch.cuda.current_device()] if is_cuda else []):
             (torch.cuda if is_cuda else torch.default_generator).manual_seed(seed)
@@ -153,11 +155,11 @@ class Step:
         local = Local(shape, self._device, self._rank, [value.layout for value in values])
         operands = [self.values[value.index] for value in values]
         gradients = self._schedule.gradients.get(instruction.name, [])
-        if not self._records or op.detaches:
+        if not self._records:
             gradients = []
         with contextlib.ExitStack() as stack:
             if op.random_key:
-                stack.enter_context(self._seeded(op.random_key, instruction.cuts))
+                stack.enter_context(self._seeded(op.random_key, instruction))
             if gradients:
                 stack.enter_context(torch.enable_grad())
                 stack.enter_context(self._saving(values, gradients))
