@@ -7,6 +7,8 @@ import pytest
 import torch
 from tensors import MESHES, mesh_of, whole_of
 from tessera.torch import ShardedModule, choose_layouts
+from torch.distributed.tensor import distribute_tensor
+from torch.distributed.tensor.experimental import implicit_replication
 
 RATES = {"flop_rate": 1e9, "latency": 1e-7}  # So that a model this small is worth cutting.
 
@@ -43,6 +45,26 @@ def test_logits_and_gradients():
         for name, parameter in model.named_parameters():
             found = whole_of(sharded.get_parameter(name).grad)
             torch.testing.assert_close(found, parameter.grad, rtol=1e-4, atol=1e-5, msg=name)
+
+
+def test_the_placements_suit_dtensors_own_propagation(line):
+    """The model is unchanged but for its parameters, and PyTorch makes every move."""
+    sizes = {"vocab_size": 128, "hidden_size": 64, "intermediate_size": 96}
+    model = llama(num_attention_heads=8, num_key_value_heads=4, **sizes)
+    model.set_attn_implementation("eager")  # DTensor has no rule for the CPU's fused attention.
+    tokens = torch.randint(128, (2, 8))
+    expected = model(tokens).logits
+    placements = choose_layouts(
+        torch.export.export(model, (tokens,)), line, memory_limit=220_000, **RATES
+    ).placements
+    assert sum(p.is_shard() for (p,) in placements.values()) >= 6
+    for name, parameter in list(model.named_parameters()):
+        owner, _, leaf = name.rpartition(".")
+        placed = distribute_tensor(parameter.detach(), line, placements[name])
+        setattr(model.get_submodule(owner), leaf, torch.nn.Parameter(placed))
+    with implicit_replication():
+        actual = model(tokens).logits
+    torch.testing.assert_close(actual.full_tensor(), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_step_receives_what_was_planned_and_less_than_under_the_models_own_plan(line):
