@@ -66,7 +66,9 @@ def llama(mesh: list[int], layers: int, batch: int, plan: str | None) -> Case:
     for layer in range(layers):
         tensors |= {f"{name}{layer}": {"shape": shape} for name, shape in WEIGHTS.items()}
         for output, equation, inputs, label, keys in LAYER:
-            names = [f"y{layer - 1}" if name == "x" else f"{name}{layer}" for name in inputs.split()]
+            names = [
+                f"y{layer - 1}" if name == "x" else f"{name}{layer}" for name in inputs.split()
+            ]
             cuts = {"cuts": plan.replace("D", "b").replace("T", label)} if plan else {}
             graph.append(
                 {"output": f"{output}{layer}", "equation": equation, "inputs": names} | keys | cuts
@@ -92,7 +94,7 @@ def estimate(result: Case) -> float:
 
 
 def main(program: str) -> None:
-    print("| Mesh | Layers | Limit, GiB | Node | Search, s | Exact | Data parallel or FSDP | Megatron |")
+    print("| Mesh | Layers | Limit, GiB | Node | Search, s | Exact | DP or FSDP | Megatron |")
     print("|---|---:|---:|---:|---:|---|---:|---:|")
     for mesh, layers, batch, limit, node in RUNS:
         limited = {"memory_limit": limit << 30} if limit else {}

@@ -2,7 +2,6 @@
 #include "docs/matrix.h"
 #include <stdio.h>
 
-
 static void layouts_gives_rank_5_its_box(void **state)
 {
     (void)state;
