@@ -1,46 +1,63 @@
-/* Searching many decisions at once.
- *
- * A *neighbourhood* gives every node a few shardings to choose from, such as all that differ from
- * its present one on one mesh axis. The cost is a sum over the tensors, each of which depends only
- * on the nodes that make and use it, so elimination finds the best of all the combinations. */
+/* The state of a search, and its descent: it solves for one mesh axis at a time until none gains.
+ */
 #ifndef TSRI_GRAPH_DESCENT_H
 #define TSRI_GRAPH_DESCENT_H
 
-#include "graph/flow.h"
+#include "graph/explore.h"
 
-typedef struct tsri_neighbourhood {
-    unsigned axes; /* One bit for each axis whose role may change. */
-    bool together; /* They only keep their roles, swap the first two, or all take one role. */
-    bool is_plain; /* No node takes up a split_factor, whose moves are slow to plan. */
-} tsri_neighbourhood;
+/* A cost must fall below this share of another to count as lower. Less may be rounding. */
+#define TSRI_IMPROVEMENT (1 - 1e-10)
 
-/* The seconds that a byte of each kind is charged. */
-typedef tsri_footprint tsri_rent;
+/* Decisions for all the nodes, and what they come to. */
+typedef struct tsri_state {
+    tsri_decision *decisions;
+    tsri_totals totals;
+} tsri_state;
 
-static inline double tsri_rent_of(tsri_rent rent, tsri_footprint bytes)
+typedef struct tsri_search {
+    tsri_model model;
+    tsri_flow flow;
+    int axis_count;
+    int axes[TSR_MAX_AXES]; /* Those of more than one rank, the longest first. */
+    unsigned all_axes;      /* The same, as bits. */
+    double limit;
+    double effort;
+    tsri_rent rent;
+    tsri_state start;
+    tsri_state trial;
+    tsri_state *improving; /* The one that a descent is at. */
+    bool has_improved;
+    bool is_plain;   /* As in a neighbourhood. */
+    tsri_state best; /* That fits. Its seconds are INFINITY if none does. */
+    double least_bytes;
+} tsri_search;
+
+/* The state lives in the model's arena. Its seconds start as INFINITY. */
+tsr_status tsri_state_open(tsri_search *s, tsri_state *out);
+
+void tsri_state_set(const tsri_search *s, const tsri_decision *decisions, tsri_totals totals,
+                    tsri_state *to);
+
+/* Seconds and rent together. */
+static inline double tsri_search_cost(const tsri_search *s, const tsri_totals *totals)
 {
-    return rent.kept * bytes.kept + rent.transient * bytes.transient;
+    return totals->seconds + tsri_rent_of(s->rent, totals->footprint);
 }
 
-/* Is given decisions for all the nodes. It may lower the bound. */
-typedef tsr_status (*tsri_decisions_visit)(void *user, const tsri_decision *decisions,
-                                           double *bound);
+/* After about three seconds' effort, only what must be done is. */
+static inline bool tsri_search_is_spent(const tsri_search *s)
+{
+    return s->effort >= 3e9;
+}
 
-typedef struct tsri_exploration {
-    tsri_neighbourhood neighbourhood;
-    const tsri_decision *around;
-    tsri_rent rent;
-    double bound;          /* On seconds and rent together. */
-    uint64_t most_entries; /* Tables are made smaller, and approximate, as these are used up. */
-    uint64_t most_visits;
-    tsri_decisions_visit visit;
-    void *user;
-} tsri_exploration;
+/* Finds the totals of some decisions, and keeps them if they are the best that fit. */
+tsr_status tsri_search_evaluate(tsri_search *s, const tsri_decision *decisions,
+                                tsri_totals *totals);
 
-/* Visits the decisions that cost less than the bound, the cheapest first.
- * @param is_complete None was missed.
- * @param effort      Grows by about the nanoseconds taken, but is the same on every machine. */
-tsr_status tsri_explore(tsri_model *model, const tsri_exploration *exploration, tsri_flow *flow,
-                        bool *is_complete, double *effort);
+/* Lowers the cost of a state, taking the axes from the `first` of `axes`. */
+tsr_status tsri_search_descend(tsri_search *s, int first, tsri_state *at);
+
+/* The best of several descents from the start. It overwrites `trial`. */
+tsr_status tsri_search_descend_afresh(tsri_search *s, tsri_state *out);
 
 #endif
