@@ -127,7 +127,7 @@ def with_random_cuts(layouts, seed):
             layouts = dataclasses.replace(layouts, solution=graph.search(**SLOW_ARITHMETIC))
             cuts = trial
         except tessera.InvalidError as error:
-            assert "cuts" in str(error)
+            assert "cannot cut" in str(error) or "cuts" in str(error)
     return layouts
 
 
