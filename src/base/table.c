@@ -94,3 +94,8 @@ uint64_t tsri_hash_bytes(uint64_t hash, const void *data, size_t bytes)
         memcpy(&rest, at, bytes);
     return tsri_hash(hash, rest);
 }
+
+uint64_t tsri_hash_text(uint64_t hash, const char *text)
+{
+    return tsri_hash_bytes(hash, text, strlen(text));
+}

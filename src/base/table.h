@@ -36,7 +36,8 @@ tsr_status tsri_table_add(tsri_table *table, uint64_t hash, const void *item);
 /* Leaves the table empty. `destroy` is called on each item, unless it is NULL. */
 void tsri_table_free(tsri_table *table, void (*destroy)(void *item));
 
-/* tsri_hash() for a name or any other bytes. */
+/* tsri_hash() for any bytes, and for a string. */
 uint64_t tsri_hash_bytes(uint64_t hash, const void *data, size_t bytes);
+uint64_t tsri_hash_text(uint64_t hash, const char *text);
 
 #endif

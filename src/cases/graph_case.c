@@ -9,10 +9,7 @@
 #include "cases/einsum_case.h"
 #include "cases/graph_order.h"
 #include "placement/layout_json.h"
-
-enum {
-    LETTER_COUNT = 52
-};
+#include "propagate/equation.h"
 
 /* The keys that are read here come first in the list below. */
 enum case_key {
@@ -124,7 +121,7 @@ static bool is_name(const void *item, const void *key)
 static tsr_status read_new_name(reading *r, const tsri_json *value, const char **out)
 {
     TSRI_TRY(read_text(r, value, out));
-    uint64_t hash = tsri_hash_bytes(0, *out, strlen(*out));
+    uint64_t hash = tsri_hash_text(0, *out);
     if (tsri_table_find(&r->names, hash, is_name, *out))
         return tsri_json_fail(value, "two tensors are named \"%.100s\"", *out);
     return tsri_table_add(&r->names, hash, *out);
@@ -219,7 +216,7 @@ static tsr_status read_sizes(reading *r, const tsri_json *object, tsr_graph_oper
 {
     TSRI_TRY(tsri_json_expect(object, TSRI_JSON_OBJECT));
     /* No letter is taken twice, so reading fails before it passes this many. */
-    size_t room = TSRI_MIN(tsri_json_length(object) / 2, LETTER_COUNT);
+    size_t room = TSRI_MIN(tsri_json_length(object) / 2, TSRI_LETTERS);
     tsr_label_size *sizes = tsri_arena_alloc(&r->arena, room * sizeof *sizes);
     if (!sizes)
         return TSR_ERR_NOMEM;

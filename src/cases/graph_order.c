@@ -27,11 +27,6 @@ typedef struct visit {
     struct visit *awaited;
 } visit;
 
-static uint64_t hash_name(const char *name)
-{
-    return tsri_hash_bytes(0, name, strlen(name));
-}
-
 static bool makes(const void *item, const void *name)
 {
     return strcmp(((const visit *)item)->op->output, name) == 0;
@@ -57,7 +52,7 @@ static visit *next_awaited(const tsri_table *makers, visit *v)
 {
     while (v->next_input < TSR_MAX_INPUTS && v->op->inputs[v->next_input]) {
         const char *name = v->op->inputs[v->next_input++];
-        visit *maker = tsri_table_find(makers, hash_name(name), makes, name);
+        visit *maker = tsri_table_find(makers, tsri_hash_text(0, name), makes, name);
         if (maker && maker->progress != ORDERED)
             return maker;
     }
@@ -95,7 +90,7 @@ tsr_status tsri_graph_order(int count, const tsr_graph_operator *operators, int 
     tsr_status status = visits ? tsri_table_reserve(&makers, (size_t)count) : TSR_ERR_NOMEM;
     for (int i = 0; i < count && status == TSR_OK; i++) {
         visits[i].op = &operators[i];
-        tsri_table_insert(&makers, hash_name(operators[i].output), &visits[i]);
+        tsri_table_insert(&makers, tsri_hash_text(0, operators[i].output), &visits[i]);
     }
     if (status == TSR_OK)
         status = search(&makers, count, visits, order, culprit);

@@ -53,11 +53,6 @@ void tsr_graph_destroy(tsr_graph *graph)
     free(graph);
 }
 
-static uint64_t hash_name(const char *name)
-{
-    return tsri_hash_bytes(0, name, strlen(name));
-}
-
 static bool has_name(const void *node, const void *name)
 {
     return strcmp(((const tsri_node *)node)->name, name) == 0;
@@ -65,7 +60,7 @@ static bool has_name(const void *node, const void *name)
 
 static tsr_status find(const tsr_graph *graph, const char *name, tsri_node **out)
 {
-    *out = tsri_table_find(&graph->names, hash_name(name), has_name, name);
+    *out = tsri_table_find(&graph->names, tsri_hash_text(0, name), has_name, name);
     return *out ? TSR_OK : tsri_fail(TSR_ERR_INVALID, "no tensor is named \"%.100s\"", name);
 }
 
@@ -74,7 +69,7 @@ static tsr_status start_node(tsr_graph *graph, const char *name, tsri_node **out
 {
     if (!name[0])
         return tsri_fail(TSR_ERR_INVALID, "its name is empty");
-    if (tsri_table_find(&graph->names, hash_name(name), has_name, name))
+    if (tsri_table_find(&graph->names, tsri_hash_text(0, name), has_name, name))
         return tsri_fail(TSR_ERR_INVALID, "another tensor has that name");
     if (graph->count == TSR_MAX_GRAPH_TENSORS)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "a graph has at most %d tensors",
@@ -103,7 +98,7 @@ static tsr_status finish_node(tsr_graph *graph, const char *what, const char *na
         destroy_node(node);
         return tsri_fail(status, "%s \"%.100s\": %s", what, name, tsr_last_error());
     }
-    tsri_table_insert(&graph->names, hash_name(name), node);
+    tsri_table_insert(&graph->names, tsri_hash_text(0, name), node);
     graph->nodes[graph->count++] = node;
     return TSR_OK;
 }

@@ -89,7 +89,7 @@ tsr_status tsri_layout_pool_add_mesh(tsri_layout_pool *pool, const tsri_layout_t
 {
     uint64_t hash = tsri_mesh_hash(mesh);
     for (int axis = 0; axis < mesh->axis_count; axis++)
-        hash = tsri_hash_bytes(hash, mesh->names[axis], strlen(mesh->names[axis]));
+        hash = tsri_hash_text(hash, mesh->names[axis]);
     *out = tsri_table_find(&pool->meshes, hash, is_mesh, mesh);
     if (!*out) {
         TSRI_TRY(tsri_table_add(&pool->meshes, hash, mesh));

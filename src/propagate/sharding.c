@@ -6,7 +6,6 @@
 /* How far the axes so far have cut one term. */
 typedef struct cutting {
     const tsri_operator *op;
-    const tsri_equation *equation;
     int64_t parts[TSRI_LABELS]; /* By leader: the product of the sizes of the axes that cut it. */
     tsri_labels uneven;         /* Those whose local lengths may differ between ranks. */
     int64_t sections[TSR_MAX_AXES][TSRI_MAX_COMPOUND];
@@ -91,7 +90,7 @@ static tsr_status cut_factor(const cutting *c, const tsri_compound *product, int
         if (other == label)
             into = &shard->block;
         else if (tsri_labels_have(c->uneven, other) ||
-                 !tsri_checked_mul(*into, c->equation->lengths[other] / c->parts[other], into))
+                 !tsri_checked_mul(*into, c->op->equation.lengths[other] / c->parts[other], into))
             return refuse_uneven();
     }
     return TSR_OK;
@@ -104,12 +103,13 @@ static tsr_status cut_repeating(cutting *c, const tsri_term *term, int dim, int 
     int label = role->label;
     int minor = role->spans ? tsri_label_spanned(c->op, label) : -1;
     int64_t block = TSRI_MAX(role->fused->block, 1);
-    int64_t local = c->equation->lengths[label] / c->parts[label];
+    int64_t local = c->op->equation.lengths[label] / c->parts[label];
     int64_t blocks = local / block;
-    bool suits = local % block == 0 && blocks > 1 && blocks < size && size % blocks == 0 &&
-                 !(c->uneven & (tsri_labels_of(label) | tsri_labels_of(minor))) &&
-                 (minor >= 0 ? c->equation->lengths[minor] / c->parts[minor] % (size / blocks) == 0
-                             : !tsri_labels_have(c->equation->contracted, label));
+    bool suits =
+        local % block == 0 && blocks > 1 && blocks < size && size % blocks == 0 &&
+        !(c->uneven & (tsri_labels_of(label) | tsri_labels_of(minor))) &&
+        (minor >= 0 ? c->op->equation.lengths[minor] / c->parts[minor] % (size / blocks) == 0
+                    : !tsri_labels_have(c->op->equation.contracted, label));
     *shard = (tsr_placement){
         .kind = TSR_SHARD, .dim = dim, .repeat = 1, .block = block, .split_factor = 1};
     TSRI_TRY(cut_factor(c, &term->compounds[dim], label, shard));
@@ -129,11 +129,11 @@ static tsr_status cut(cutting *c, const tsri_term *term, int dim, int axis, int 
     if (role->adapts && role->fused->repeat)
         return cut_repeating(c, term, dim, size, role, shard);
     const tsri_compound *compound = &term->compounds[dim];
-    const int64_t *lengths = c->equation->lengths;
+    const int64_t *lengths = c->op->equation.lengths;
     int label = role->label;
     int64_t block = role->adapts ? TSRI_MAX(role->fused->block, 1) : 1;
     int64_t local = lengths[label] / c->parts[label];
-    bool is_even = !tsri_labels_have(c->uneven | c->equation->concatenated, label) &&
+    bool is_even = !tsri_labels_have(c->uneven | c->op->equation.concatenated, label) &&
                    local % size == 0 && local / size % block == 0;
     *shard = (tsr_placement){.kind = TSR_SHARD, .block = block, .split_factor = 1};
     if (role->fused && !role->adapts) {
@@ -153,7 +153,7 @@ static tsr_status cut(cutting *c, const tsri_term *term, int dim, int axis, int 
     }
     if (is_even)
         shard->block = 1;
-    if (tsri_labels_have(c->equation->contracted, label))
+    if (tsri_labels_have(c->op->equation.contracted, label))
         shard->repeat = 0; /* A repeated block would count more than once. */
     shard->dim = dim;
     c->uneven |= is_even ? 0 : tsri_labels_of(label);
@@ -197,7 +197,7 @@ tsr_status tsri_sharding_layout(const tsri_operator *op, const tsri_sharding *sh
                                 tsr_layout **out)
 {
     const tsri_term *t = &op->equation.terms[term];
-    cutting c = {.op = op, .equation = &op->equation};
+    cutting c = {.op = op};
     for (int label = 0; label < TSRI_LABELS; label++)
         c.parts[label] = 1;
     tsr_placement placements[TSR_MAX_AXES] = {0};
