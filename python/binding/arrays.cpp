@@ -164,6 +164,26 @@ bool import_array(nb::handle given, bool written, Array &array)
     return true;
 }
 
+tsr_status import_side(nb::handle given, const Side &side, Array &array)
+{
+    if (!PyCapsule_CheckExact(given.ptr()) && is_lazy_view(given))
+        return tsr_fail(TSR_ERR_INVALID, "the %s is a lazily conjugated or negated view",
+                        side.name);
+    if (!import_array(given, side.written, array))
+        return tsr_fail(TSR_ERR_INVALID, "the %s, of type %s, cannot be %s through DLPack",
+                        side.name, nb::inst_name(given).c_str(), side.written ? "written" : "read");
+    return TSR_OK;
+}
+
+bool is_row_major(const Array &array)
+{
+    int64_t stride = 1;
+    for (size_t dim = array.ndim(); dim-- > 0; stride *= array.shape_ptr()[dim])
+        if (array.shape(dim) > 1 && array.stride(dim) != stride)
+            return array.size() == 0;
+    return true;
+}
+
 tsr_status borrow_one(Arrays &arrays, nb::handle given, const Side &side, int rank, void *&data,
                       const int64_t *&strides)
 {
@@ -174,13 +194,9 @@ tsr_status borrow_one(Arrays &arrays, nb::handle given, const Side &side, int ra
                    ? TSR_OK
                    : tsr_fail(TSR_ERR_INVALID, "the %s is None, but rank %d holds a part of it",
                               side.name, rank);
-    if (!PyCapsule_CheckExact(given.ptr()) && is_lazy_view(given))
-        return tsr_fail(TSR_ERR_INVALID, "the %s is a lazily conjugated or negated view",
-                        side.name);
     Array array;
-    if (!import_array(given, side.written, array))
-        return tsr_fail(TSR_ERR_INVALID, "the %s, of type %s, cannot be %s through DLPack",
-                        side.name, nb::inst_name(given).c_str(), side.written ? "written" : "read");
+    if (tsr_status status = import_side(given, side, array))
+        return status;
     if (tsr_status status = check_elements(array, side, rank))
         return status;
     if (tsr_status status = check_device(arrays, array, side))
@@ -225,4 +241,21 @@ tsr_status Arrays::borrow(const std::vector<tsr_move> &moves, int rank, const nb
         buffers[i].source = source;
     }
     return TSR_OK;
+}
+
+Flat Arrays::borrow_flat(nb::handle given, const char *name, bool written)
+{
+    if (given.is_none())
+        return {};
+    const Side side = {name, written, nullptr, TSR_DTYPE_NONE};
+    Array array;
+    check(import_side(given, side, array));
+    check(check_device(*this, array, side));
+    Flat flat = {const_cast<void *>(array.data()), int64_t(array.size()), dtype_of(array)};
+    if (!flat.dtype)
+        check(tsr_fail(TSR_ERR_INVALID, "the %s has a dtype that Tessera lacks", name));
+    if (!is_row_major(array))
+        check(tsr_fail(TSR_ERR_INVALID, "the %s is not contiguous in row-major order", name));
+    owners.push_back(std::move(array));
+    return flat;
 }

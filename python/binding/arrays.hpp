@@ -6,10 +6,20 @@
 
 #include "binding.hpp"
 
+/* A contiguous array of any shape. The type of None is TSR_DTYPE_NONE. */
+struct Flat {
+    void *data = nullptr;
+    int64_t count = 0;
+    tsr_dtype dtype = TSR_DTYPE_NONE;
+};
+
 struct Arrays {
     /* Gives a status, since a rank that fails here has still to tell the others. */
     tsr_status borrow(const std::vector<tsr_move> &moves, int rank, const nb::sequence &sources,
                       const nb::sequence &targets);
+
+    /* Adds an array of a collective, or raises. */
+    Flat borrow_flat(nb::handle given, const char *name, bool written);
 
     std::vector<nb::ndarray<nb::ro>> owners;
     std::vector<tsr_buffers> buffers;

@@ -357,7 +357,10 @@ nb::object context_path(const Context &context, int rank, const std::string &dev
 
 void bind_contexts(nb::module_ &module)
 {
-    nb::class_<Context>(module, "Context", "One rank's connection to the others.")
+    nb::class_<Context> contexts(module, "Context", "One rank's connection to the others.");
+    bind_groups(module, contexts);
+    bind_algorithms(module, contexts);
+    contexts
         .def("__init__", init_context, "transport"_a, "options"_a = nb::none(),
              "Collective. Processes on one host share memory; the rest use the transport.")
         .def_static("threads", create_threads, "size"_a, "options"_a = nb::none(),

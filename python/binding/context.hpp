@@ -2,6 +2,7 @@
 #define TESSERA_PYTHON_CONTEXT_HPP
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <thread>
 
@@ -14,6 +15,8 @@ struct Garbage {
     void *buffer;
     Arrays arrays; /* Of the executor's run. */
 };
+
+struct Retained;
 
 /* A tsr_context, kept until its Python object, executors and buffers have all gone. Methods are
  * called with the GIL. */
@@ -42,6 +45,16 @@ class Connection
         conclude(status, peer_lost, borrowed);
     }
 
+    /* For the body of a call: sleeps, while other threads may use the context. */
+    void stand_aside(std::chrono::duration<double> pause)
+    {
+        user_ = std::thread::id();
+        mutex_.unlock();
+        std::this_thread::sleep_for(pause);
+        mutex_.lock();
+        user_ = std::this_thread::get_id();
+    }
+
     /* Releases it now, or after the call in progress. The collector may run on any thread, even on
      * one that the call is waiting for, so this never waits for the context. */
     void discard(Garbage garbage);
@@ -54,6 +67,7 @@ class Connection
 
     tsr_context *handle = nullptr;
     Transport transport;
+    std::shared_ptr<Retained> retained; /* See request.hpp. */
     int cuda_device = -1;
     bool has_progress_thread = false;
 
@@ -76,5 +90,7 @@ struct Context : std::shared_ptr<Connection> {
 
 void enable_cuda(const Context &context, int device, const std::string &transport, bool ipc);
 void wait_stream(const Context &context, uintptr_t stream);
+void bind_groups(nb::module_ &module, nb::class_<Context> &contexts);
+void bind_algorithms(nb::module_ &module, nb::class_<Context> &contexts);
 
 #endif

@@ -4,6 +4,7 @@ from tessera._core import (
     Context,
     Executor,
     Graph,
+    Group,
     Layout,
     Mesh,
     Move,
@@ -12,6 +13,7 @@ from tessera._core import (
     Plan,
     Ranges,
     Replicate,
+    Request,
     Shard,
     __version__,
 )
@@ -27,27 +29,36 @@ from tessera._errors import (
     UnsupportedError,
 )
 from tessera._records import (
+    Algorithm,
     Box,
+    Call,
+    Copy,
     Cost,
     Instruction,
     Options,
     Path,
     PlacedTensor,
+    Reduce,
     Solution,
     Traffic,
     Transport,
     Value,
 )
 from tessera._threads import launch_threads
+from tessera._tuning import tune
 
 __all__ = [
+    "Algorithm",
     "Box",
+    "Call",
     "Context",
+    "Copy",
     "Cost",
     "DeadlineError",
     "Error",
     "Executor",
     "Graph",
+    "Group",
     "Instruction",
     "InvalidError",
     "Layout",
@@ -64,7 +75,9 @@ __all__ = [
     "Placement",
     "Plan",
     "Ranges",
+    "Reduce",
     "Replicate",
+    "Request",
     "Shard",
     "Solution",
     "SystemFailureError",
@@ -74,6 +87,7 @@ __all__ = [
     "Value",
     "__version__",
     "launch_threads",
+    "tune",
 ]
 
 # Tracebacks and pickles name the package, not its private modules.

@@ -4,9 +4,11 @@ Those that may gain fields are not tuples, so that no program depends on their l
 """
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from tessera._core import check_algorithm
 
 if TYPE_CHECKING:
     from tessera._core import Layout, Plan
@@ -74,6 +76,78 @@ class Options:
     """Where the flight recorder is dumped on failure."""
     progress_thread: bool = False
     """A thread moves host data between calls. It also calls the transport's methods."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One collective as an algorithm or a selector sees it, as in tsr_call."""
+
+    collective: str
+    dtype: str
+    op: str
+    device: Literal["cpu", "cuda"]
+    rank: int
+    size: int
+    root: int
+    nodes: tuple[int, ...]
+    """By rank; numbered from 0 in order of appearance."""
+    blocks: tuple[int, ...]
+    """Where each rank's block starts in the longer array, and then that array's length."""
+    receive_blocks: tuple[int, ...]
+    """Of an all-to-all's output; otherwise `blocks`."""
+    nbytes: int
+    """Of the longer array; 0 for an uneven all-to-all."""
+    uneven: bool
+    reproducible: bool
+
+
+# An area and its first element, or "rank" and a peer.
+Place = tuple[Literal["input", "output", "scratch", "rank"], int]
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A step that moves `length` elements. To a rank it is a send, and from one a receive."""
+
+    source: Place
+    target: Place
+    length: int
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """A step that combines terms from left to right. A rank's term is received from it."""
+
+    terms: Sequence[Place]
+    target: Place
+    length: int
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A way to carry out a collective, by the rules of <tessera/algorithm.h>."""
+
+    name: str
+    collective: str
+    rounds: Callable[[Call], Iterable[Iterable[Copy | Reduce]]]
+    """Gives the steps of `call.rank`, round by round. Called once for each shape of call."""
+    _: KW_ONLY
+    accepts: Callable[[Call], bool] | None = None
+    """Whether it can carry out the call. All ranks must answer alike."""
+    regroups: bool = True
+    """False if every reduction takes all ranks' terms in order, so that it can average."""
+    min_bytes: int = 0
+    max_bytes: int = 0
+    """It is the default from `min_bytes` to this size. With 0 it runs only when it is chosen."""
+
+    def check(
+        self, size: int, count: int, *, nodes: Sequence[int] | None = None, root: int = 0
+    ) -> None:
+        """Proves one call right and free of deadlock, or raises InvalidError with the fault.
+
+        `count` is that of a block, or of the whole of an all-reduce, a broadcast or a reduce.
+        """
+        check_algorithm(self, size, count, nodes, root)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -93,7 +93,7 @@ def test_stub_matches_the_extension():
     for name in declared:
         ours, real = stub[name], getattr(_core, name)
         assert members(ours) == (members(real) if isinstance(real, type) else set())
-        if real is not _core.Placement:  # It has no constructor.
+        if name not in ("Placement", "Group", "Batch", "Request"):  # They have no constructor.
             assert parameters_of(ours) == parameters_of(real)
         for member in members(ours):
             left, right = getattr(ours, member), getattr(real, member)

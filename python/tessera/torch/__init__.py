@@ -1,5 +1,6 @@
 """Tessera for PyTorch: DTensors and state dicts moved over the job's group, and models placed."""
 
+from tessera.torch import _backend  # noqa: F401 (it registers "tessera" with torch.distributed)
 from tessera.torch._dtensor import redistribute
 from tessera.torch._layouts import layout_of
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts

@@ -97,26 +97,22 @@ def gloo_backend() -> Any:
     return backend if isinstance(backend, dist.ProcessGroupGloo) else None
 
 
-class GroupTransport:
-    """Messages among `members`, which are ranks of the default group. The others take no part."""
+def notices_of(group: dist.ProcessGroup) -> set[dist.Work]:
+    return NOTICES_BY_GROUP.setdefault(group, set())
 
-    def __init__(self, members: Sequence[int], label: str) -> None:
+
+class GlooTransport:
+    """Messages among `peers`, which are ranks of a Gloo back end. This one is `peers[rank]`."""
+
+    def __init__(
+        self, backend: Any, rank: int, peers: Sequence[int], label: str, notices: set[dist.Work]
+    ) -> None:
         self._waiters: dict[tuple[int, str], list[Waiter]] = {}
-        self.rank = members.index(dist.get_rank())
-        self.size = len(members)
+        self.rank, self.size = rank, len(peers)
         digest = zlib.crc32(label.encode())
         self._first_tag = FIRST_TAG + digest % (FIRST_TAG // TAGS) * TAGS
         self._notice_tag = FIRST_NOTICE_TAG + digest % (FIRST_TAG - FIRST_NOTICE_TAG - 1)
-        self._backend = gloo_backend()
-        self._peers = members
-        self._notices: set[dist.Work] = set()
-        if self._backend is None:
-            store = dist.PrefixStore(label, dist.distributed_c10d._get_default_store())
-            self._backend = dist.ProcessGroupGloo(store, self.rank, self.size)
-            self._peers = range(self.size)
-        else:
-            world = dist.distributed_c10d._get_default_group()
-            self._notices = NOTICES_BY_GROUP.setdefault(world, set())
+        self._backend, self._peers, self._notices = backend, peers, notices
         # Posted now, so that a notice can leave at once, even from a process that then exits.
         self._inbox = bytearray(self.size * SLOTS_PER_PEER * SLOT_BYTES)
         self._receipts = [self._listen(slot) for slot in range(self.size * SLOTS_PER_PEER)]
@@ -152,10 +148,13 @@ class GroupTransport:
         self._receipts[slot] = self._listen(slot)
         return notice
 
-    def __del__(self) -> None:
-        for waiters in self._waiters.values():
-            for waiter in waiters:
+    def stop_waiters(self) -> None:
+        """Each ends after its last transfer. Later transfers start new ones."""
+        while self._waiters:
+            for waiter in self._waiters.popitem()[1]:
                 waiter.stop()
+
+    __del__ = stop_waiters
 
     def _start(self, method: str, peer: int, tag: int, data: memoryview) -> Request:
         try:
@@ -195,3 +194,18 @@ class GroupTransport:
         return tessera.PeerError(
             f"rank {peer} has died, or its connection to rank {self.rank} broke: {error}"
         )
+
+
+class GroupTransport(GlooTransport):
+    """Messages among `members`, which are ranks of the default group. The others take no part."""
+
+    def __init__(self, members: Sequence[int], label: str) -> None:
+        self._waiters = {}  # For __del__, if Gloo cannot connect.
+        rank = members.index(dist.get_rank())
+        if (backend := gloo_backend()) is not None:
+            notices = notices_of(dist.distributed_c10d._get_default_group())
+            super().__init__(backend, rank, members, label, notices)
+        else:
+            store = dist.PrefixStore(label, dist.distributed_c10d._get_default_store())
+            backend = dist.ProcessGroupGloo(store, rank, len(members))
+            super().__init__(backend, rank, range(len(members)), label, set())
