@@ -59,13 +59,14 @@ class Case:
         inputs = [input_of(other, count) for other in range(size)]
         own = slice(rank * block, (rank + 1) * block)
         self.name, self.original = name, inputs[rank]
-        self.expected = {
+        results: dict[str, Call] = {
             "all_reduce": lambda: sum(inputs),
             "all_gather": lambda: torch.cat(inputs),
             "reduce_scatter": lambda: sum(terms[own] for terms in inputs),
             "all_to_all": lambda: torch.cat([blocks[own] for blocks in inputs]),
             "broadcast": lambda: inputs[0],
-        }[name]()
+        }
+        self.expected = results[name]()
         self.input = self.original.clone()
         self.in_place = name in ("all_reduce", "broadcast")
         self.output = self.input if self.in_place else torch.empty_like(self.expected)
@@ -118,7 +119,9 @@ def print_row(nbytes: int, times: dict[str, float], *, heading: bool) -> None:
     if heading:
         columns = ["bytes", "Gloo, us", "GB/s", "Tessera, us", "GB/s", "speed-up"]
         print("".join(f"{column:>14}" for column in columns + [f"{a}, us" for a in algorithms]))
-    figures = [f for label in ("gloo", "tessera") for f in (times[label], nbytes / times[label] / 1e3)]
+    figures = [
+        f for label in ("gloo", "tessera") for f in (times[label], nbytes / times[label] / 1e3)
+    ]
     figures += [times["gloo"] / times["tessera"], *(times[name] for name in algorithms)]
     print(f"{nbytes:>14}" + "".join(f"{figure:>14.2f}" for figure in figures), flush=True)
 

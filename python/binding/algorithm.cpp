@@ -98,8 +98,9 @@ bool python_accepts(void *user, const tsr_call *call)
 {
     Callback &algorithm = *static_cast<Callback *>(user);
     bool accepted = true;
-    tsr_status status = algorithm.guard(
-        [&] { accepted = bool(nb::bool_(algorithm.object.attr("accepts")(describe_call(*call)))); });
+    tsr_status status = algorithm.guard([&] {
+        accepted = bool(nb::bool_(algorithm.object.attr("accepts")(describe_call(*call))));
+    });
     algorithm.text = status == TSR_OK ? "" : tsr_last_error();
     return accepted;
 }
@@ -176,8 +177,8 @@ void check_algorithm(nb::handle given, int size, int64_t count,
     tsr_status status;
     {
         WithoutGil unlocked;
-        status =
-            tsr_algorithm_check(&algorithm.value, size, nodes ? nodes->data() : nullptr, count, root);
+        status = tsr_algorithm_check(&algorithm.value, size, nodes ? nodes->data() : nullptr, count,
+                                     root);
     }
     if (status == TSR_OK)
         return;
@@ -229,7 +230,8 @@ void read_into_context(const Context &context, nb::handle path)
 
 void bind_algorithms(nb::module_ &module, nb::class_<Context> &contexts)
 {
-    module.def("check_algorithm", check_algorithm, "algorithm"_a, "size"_a, "count"_a, "nodes"_a.none(), "root"_a);
+    module.def("check_algorithm", check_algorithm, "algorithm"_a, "size"_a, "count"_a,
+               "nodes"_a.none(), "root"_a);
     contexts
         .def("algorithms", list_algorithms, "collective"_a,
              "The names of a collective's built-in algorithms, then of the added ones.")
@@ -237,9 +239,10 @@ void bind_algorithms(nb::module_ &module, nb::class_<Context> &contexts)
              "All ranks add it, between the same two collectives.")
         .def("add_schedule", read_into_context<tsr_context_add_schedule>, "path"_a,
              "Likewise adds the algorithm in a JSON schedule, once it is proved right.")
-        .def("set_selector", set_selector, "selector"_a.none(),
-             "Likewise sets a function from a Call to an algorithm's name, or to None for Tessera's "
-             "choice. Its answer is remembered, and must not depend on the rank.")
+        .def(
+            "set_selector", set_selector, "selector"_a.none(),
+            "Likewise sets a function from a Call to an algorithm's name, or to None for Tessera's "
+            "choice. Its answer is remembered, and must not depend on the rank.")
         .def("load_tuning", read_into_context<tsr_context_load_tuning>, "path"_a,
              "Collective over all ranks. Loads what tune() or `tessera tune` saved; rank 0 reads.");
 }

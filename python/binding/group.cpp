@@ -92,7 +92,8 @@ Group find_group(const Context &context, const Mesh *mesh, nb::handle axis)
     if (!axis.is_none() && !mesh)
         check(tsr_fail(TSR_ERR_INVALID, "an axis is given without a mesh"));
     if (!axis.is_none())
-        line = nb::cast<Mesh>(nb::cast(*mesh).attr("along")(tsr_context_rank(context->handle), axis));
+        line =
+            nb::cast<Mesh>(nb::cast(*mesh).attr("along")(tsr_context_rank(context->handle), axis));
     const tsr_mesh *ranks = line ? line->get() : mesh ? mesh->get() : nullptr;
     Group group{context};
     context->call(
@@ -185,15 +186,16 @@ void bind_collective(nb::class_<Group> &groups, tsr_collective kind, Output outp
 {
     groups.def(
         tsr_collective_name(kind),
-        [kind](Group &group, nb::handle input, nb::handle output, typename Keywords::Value... values,
-               std::optional<std::string> algorithm, bool blocking, uintptr_t stream,
-               bool unchecked) {
+        [kind](Group &group, nb::handle input, nb::handle output,
+               typename Keywords::Value... values, std::optional<std::string> algorithm,
+               bool blocking, uintptr_t stream, bool unchecked) {
             GroupCall call{kind, stream, std::move(algorithm), unchecked};
             (Keywords::store(call, std::move(values)), ...);
             return group.submit(std::move(call), blocking, input, output);
         },
         "input"_a.none(), output_argument, nb::kw_only(), Keywords::declare()...,
-        "algorithm"_a = nb::none(), "blocking"_a = true, "stream"_a = 0, "unchecked"_a = false, doc);
+        "algorithm"_a = nb::none(), "blocking"_a = true, "stream"_a = 0, "unchecked"_a = false,
+        doc);
 }
 
 template <typename... Keywords, typename... Arguments> void bind_reduction(Arguments &&...arguments)
@@ -236,7 +238,8 @@ void bind_group_calls(nb::class_<Group> &groups)
     bind_reduction<RootKeyword>(groups, TSR_REDUCE, optional,
                                 "The root gets the reduction; in place with no output.");
     bind_collective<RootKeyword, CountsKeyword>(
-        groups, TSR_GATHER, required, "An all-gather into the root's output. Others may give None.");
+        groups, TSR_GATHER, required,
+        "An all-gather into the root's output. Others may give None.");
     bind_collective<RootKeyword, CountsKeyword>(
         groups, TSR_SCATTER, required,
         "Each rank gets its block of the root's input. Others may give None for theirs.");
@@ -272,7 +275,9 @@ void bind_groups(nb::module_ &module, nb::class_<Context> &contexts)
         .def("topology", topology_of, "device"_a = "cpu", "The group's key in a tuning.")
         .def(
             "coalesce",
-            [](nb::handle_t<Group> self, bool blocking) { return Batch{nb::borrow(self), blocking}; },
+            [](nb::handle_t<Group> self, bool blocking) {
+                return Batch{nb::borrow(self), blocking};
+            },
             nb::kw_only(), "blocking"_a = true,
             "The calls on this object in a `with` block run together at its end, as one Request. "
             "They are all collectives or all transfers, and none writes what another uses.");

@@ -8,7 +8,8 @@ namespace
 int64_t add_counts(const std::vector<int64_t> &counts, const char *name, int size)
 {
     if (counts.size() != size_t(size))
-        check(tsr_fail(TSR_ERR_INVALID, "there are %zu %s for %d ranks", counts.size(), name, size));
+        check(
+            tsr_fail(TSR_ERR_INVALID, "there are %zu %s for %d ranks", counts.size(), name, size));
     int64_t total = 0;
     for (int64_t count : counts)
         if (count < 0 || __builtin_add_overflow(total, count, &total))
@@ -48,8 +49,8 @@ void measure_all_to_all(GroupCall &call, int size)
         require_length(call.output, "output",
                        add_counts(*call.receive_counts, "receive_counts", size), true);
     if (call.counts.has_value() != (call.receive_counts || call.discovered))
-        check(tsr_fail(TSR_ERR_INVALID,
-                       "counts go with either receive_counts or discovered_counts"));
+        check(
+            tsr_fail(TSR_ERR_INVALID, "counts go with either receive_counts or discovered_counts"));
     if (call.counts)
         return;
     if (call.input.count % size)
@@ -62,10 +63,11 @@ void measure_all_to_all(GroupCall &call, int size)
 /* For a call whose two arrays are alike. */
 void measure_whole(GroupCall &call, int rank)
 {
-    bool reads = call.kind != GroupCall::RECEIVE && (call.kind != TSR_BROADCAST || rank == call.root);
+    bool reads =
+        call.kind != GroupCall::RECEIVE && (call.kind != TSR_BROADCAST || rank == call.root);
     bool writes = call.kind != GroupCall::SEND && (call.kind != TSR_REDUCE || rank == call.root);
-    call.count = (reads && call.input.dtype) || !call.output.dtype ? call.input.count
-                                                                   : call.output.count;
+    call.count =
+        (reads && call.input.dtype) || !call.output.dtype ? call.input.count : call.output.count;
     if (reads)
         require_length(call.input, "input", call.count);
     if (writes)
@@ -94,8 +96,8 @@ void GroupCall::borrow(const tsr_group *group, Arrays &arrays, nb::handle given_
     const bool has_blocks = kind == TSR_ALL_GATHER || kind == TSR_REDUCE_SCATTER ||
                             kind == TSR_GATHER || kind == TSR_SCATTER;
     const bool in_place = given_output.is_none() && !has_blocks && kind != SEND;
-    const bool only_read = (kind == TSR_BROADCAST && rank == root) ||
-                           (kind == TSR_REDUCE && rank != root);
+    const bool only_read =
+        (kind == TSR_BROADCAST && rank == root) || (kind == TSR_REDUCE && rank != root);
     input = arrays.borrow_flat(given_input, "input", in_place && !only_read);
     output = in_place ? input : arrays.borrow_flat(given_output, "output", true);
     dtype = input.dtype ? input.dtype : output.dtype;

@@ -296,16 +296,112 @@ class Group:
     def last_algorithm(self) -> str | None: ...
     def topology(self, device: str = "cpu") -> str: ...
     def coalesce(self, *, blocking: bool = True) -> Batch: ...
-    def all_gather(self, input: object, output: object, *, counts: Sequence[int] | None = None, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def reduce_scatter(self, input: object, output: object, *, op: str = "sum", counts: Sequence[int] | None = None, reproducible: bool = False, native_reductions: bool = False, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def all_reduce(self, input: object, output: object = None, *, op: str = "sum", reproducible: bool = False, native_reductions: bool = False, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def all_to_all(self, input: object, output: object = None, *, counts: Sequence[int] | None = None, receive_counts: Sequence[int] | None = None, discovered_counts: object = None, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def broadcast(self, input: object, output: object = None, *, root: int = 0, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def reduce(self, input: object, output: object = None, *, op: str = "sum", root: int = 0, reproducible: bool = False, native_reductions: bool = False, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def gather(self, input: object, output: object, *, root: int = 0, counts: Sequence[int] | None = None, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def scatter(self, input: object, output: object, *, root: int = 0, counts: Sequence[int] | None = None, algorithm: str | None = None, blocking: bool = True, stream: int = 0, unchecked: bool = False) -> Request: ...
-    def send(self, input: object, peer: int, *, blocking: bool = True, stream: int = 0) -> Request: ...
-    def receive(self, output: object, peer: int, *, blocking: bool = True, stream: int = 0) -> Request: ...
+    def all_gather(
+        self,
+        input: object,
+        output: object,
+        *,
+        counts: Sequence[int] | None = None,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def reduce_scatter(
+        self,
+        input: object,
+        output: object,
+        *,
+        op: str = "sum",
+        counts: Sequence[int] | None = None,
+        reproducible: bool = False,
+        native_reductions: bool = False,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def all_reduce(
+        self,
+        input: object,
+        output: object = None,
+        *,
+        op: str = "sum",
+        reproducible: bool = False,
+        native_reductions: bool = False,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def all_to_all(
+        self,
+        input: object,
+        output: object = None,
+        *,
+        counts: Sequence[int] | None = None,
+        receive_counts: Sequence[int] | None = None,
+        discovered_counts: object = None,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def broadcast(
+        self,
+        input: object,
+        output: object = None,
+        *,
+        root: int = 0,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def reduce(
+        self,
+        input: object,
+        output: object = None,
+        *,
+        op: str = "sum",
+        root: int = 0,
+        reproducible: bool = False,
+        native_reductions: bool = False,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def gather(
+        self,
+        input: object,
+        output: object,
+        *,
+        root: int = 0,
+        counts: Sequence[int] | None = None,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def scatter(
+        self,
+        input: object,
+        output: object,
+        *,
+        root: int = 0,
+        counts: Sequence[int] | None = None,
+        algorithm: str | None = None,
+        blocking: bool = True,
+        stream: int = 0,
+        unchecked: bool = False,
+    ) -> Request: ...
+    def send(
+        self, input: object, peer: int, *, blocking: bool = True, stream: int = 0
+    ) -> Request: ...
+    def receive(
+        self, output: object, peer: int, *, blocking: bool = True, stream: int = 0
+    ) -> Request: ...
     def barrier(self, *, blocking: bool = True) -> Request: ...
 
 class Executor:

@@ -89,7 +89,7 @@ def race(context: Context, group: Group, collective: str, nbytes: int) -> dict[s
     source = (pattern * (inputs // PERIOD + 1))[:inputs]
     call = functools.partial(getattr(group, collective), source)
 
-    def output_of(name: str) -> memoryview:
+    def output_of(name: str) -> "memoryview[float]":
         call(output := memoryview(bytearray(4 * outputs)).cast("f"), algorithm=name)
         return output
 

@@ -20,18 +20,18 @@ PROCESSES.set_forkserver_preload(
 )
 
 
-def run_rank(directory, rank, size, body, arguments):
+def run_rank(directory, rank, size, backend, body, arguments):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     store = dist.FileStore(str(directory / "store"), size)
     timeout = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
     (directory / f"result-{rank}").write_bytes(pickle.dumps(body(rank, *arguments)))
 
 
-def run_job(directory, size, body, *arguments):
+def run_job(directory, size, body, *arguments, backend="gloo"):
     """Gives what body(rank, *arguments) returns on each rank, or else the rank's exit code."""
     processes = [
-        PROCESSES.Process(target=run_rank, args=(directory, rank, size, body, arguments))
+        PROCESSES.Process(target=run_rank, args=(directory, rank, size, backend, body, arguments))
         for rank in range(size)
     ]
     for process in processes:

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 import tessera
@@ -37,35 +38,49 @@ from tessera.torch._work import Lane, Work, backend_error
 
 NAME = "tessera"
 CPU = torch.device("cpu")
-Tensor = torch.Tensor
-Tensors = list[torch.Tensor]
+PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
+Tensors = list[Tensor]
 Method = Callable[..., Any]
 
 
-def collective(options_type: type) -> Callable[[Method], Method]:
-    """For a method that starts a Work, or returns None to leave the call to Gloo."""
+def is_tracing() -> bool:
+    """make_fx() and torch.func see only what goes through the dispatcher, as Gloo's calls do."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch._C._get_dispatch_mode(PROXY_MODE) is not None
+    )
+
+
+def collective(options_type: type, *, between_hosts: bool = False) -> Callable[[Method], Method]:
+    """For a method that starts a Work, or returns None to leave the call to Gloo.
+
+    Between hosts, Gloo's own collectives beat messages that pass through Python, unless it moves
+    more bytes or lacks the call.
+    """
 
     def decorate(start: Method) -> Method:
         name = start.__name__
 
         @functools.wraps(start)
         def method(self: "ProcessGroupTessera", *args: Any, **keywords: Any) -> dist.Work:
-            if "opts" in keywords:
+            if len(keywords) == 1 and "opts" in keywords:
                 args += (keywords.pop("opts"),)
             if keywords or not args or type(args[-1]) is not options_type:
                 # One of PyTorch's short forms. It makes the options, and calls again.
                 return Relayed(getattr(dist.ProcessGroup, name)(self, *args, **keywords))
+            is_ours = self._group and (between_hosts or self._on_one_host) and not is_tracing()
             try:
-                work = start(self, *args) if self._group else None
+                work = start(self, *args) if is_ours else None
             except tessera.InvalidError:
                 raise
             except tessera.Error as error:
                 raise backend_error(error) from error
-            if self._handed:
-                self._handed = [other for other in self._handed if not other.is_completed()]
+            if self._in_gloo:
+                self._in_gloo = [future for future in self._in_gloo if not future.done()]
             if work is None:
                 work = getattr(self._gloo_group, name)(*args)
-                self._handed.append(work)
+                with contextlib.suppress(RuntimeError):  # Some of Gloo's work has no future.
+                    self._in_gloo.append(work.get_future())
                 return work
             self._lane.add(work)
             if c10d._allow_inflight_collective_as_graph_input():
@@ -95,7 +110,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         for group in (self, self._gloo_group):
             group._register_backend(CPU, dist.ProcessGroup.BackendType.GLOO, self._gloo)
             group._set_default_backend(dist.ProcessGroup.BackendType.GLOO)
-        self._handed: list[dist.Work] = []
+        self._in_gloo: list[Any] = []  # Futures of its unfinished work, for a barrier.
         timeout = options.timeout or given.timeout.total_seconds()
         transport = GlooTransport(self._gloo, rank, range(size), NAME, notices_of(self))
         self.context = tessera.Context(
@@ -105,6 +120,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         self._lane = Lane(self.context)
         self._group: Any = self.context.group()
         self._rank, self._size = rank, size
+        self._on_one_host = size == 1 or " nodes=1 shared " in self._group.topology()
         warn_of_fallback(self.context, "cpu", given.global_ranks_in_group or range(size))
 
     def getBackendName(self) -> str:
@@ -172,16 +188,18 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any
     ) -> Work | None:
-        if not are_movable(outputs + inputs):
+        if not are_movable([*outputs, *inputs]):
             return None
         with self._batch(work := Work(self._lane, outputs)) as group:
             for output, input in zip(outputs, inputs, strict=True):
                 self._all_gather(group, work, output, input)
         return work
 
-    @collective(c10d.AllgatherOptions)
+    @collective(c10d.AllgatherOptions, between_hosts=True)
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
         if len(outputs) != 1 or len(inputs) != 1:
+            return None
+        if not self._on_one_host and len({output.shape for output in outputs[0]}) == 1:
             return None
         return self._gather_lists([[output] for output in outputs[0]], inputs)
 
@@ -189,7 +207,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, _: Any) -> Work | None:
         return self._gather_lists(outputs, inputs)
 
-    @collective(c10d.ReduceScatterOptions)
+    @collective(c10d.ReduceScatterOptions, between_hosts=True)
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
         if not (op := reduction_of((output, input), opts)):
             return None
@@ -197,23 +215,23 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         work.request = self._reduce_scatter(self._group, work, output, input, op)
         return work
 
-    @collective(c10d.ReduceScatterOptions)
+    @collective(c10d.ReduceScatterOptions, between_hosts=True)
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any
     ) -> Work | None:
-        if not (op := reduction_of(outputs + inputs, opts)):
+        if not (op := reduction_of([*outputs, *inputs], opts)):
             return None
         with self._batch(work := Work(self._lane, outputs)) as group:
             for output, input in zip(outputs, inputs, strict=True):
                 self._reduce_scatter(group, work, output, input, op)
         return work
 
-    @collective(c10d.ReduceScatterOptions)
+    @collective(c10d.ReduceScatterOptions, between_hosts=True)
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work | None:
         """One reduce to each rank, so the blocks may differ in length and need no joining."""
         if len(outputs) != 1 or len(inputs) != 1:
             return None
-        if not (op := reduction_of(outputs + inputs[0], opts)):
+        if not (op := reduction_of([*outputs, *inputs[0]], opts)):
             return None
         with self._batch(work := Work(self._lane, outputs)) as group:
             for root, block in enumerate(self._one_for_each_rank(inputs[0])):
@@ -226,7 +244,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
     @collective(c10d.GatherOptions)
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
         blocks = outputs[0] if opts.rootRank == self._rank and outputs else []
-        if len(inputs) != 1 or not are_movable(inputs + blocks):
+        if len(inputs) != 1 or not are_movable([*inputs, *blocks]):
             return None
         work = Work(self._lane, blocks)
         target = work.joined_output(self._equal_blocks(blocks)) if blocks else None
@@ -237,7 +255,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
     @collective(c10d.ScatterOptions)
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work | None:
         blocks = inputs[0] if opts.rootRank == self._rank and inputs else []
-        if len(outputs) != 1 or not are_movable(outputs + blocks):
+        if len(outputs) != 1 or not are_movable([*outputs, *blocks]):
             return None
         work = Work(self._lane, outputs)
         source = joined(self._equal_blocks(blocks)) if blocks else None
@@ -262,9 +280,9 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         )
         return work
 
-    @collective(c10d.AllToAllOptions)
+    @collective(c10d.AllToAllOptions, between_hosts=True)
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work | None:
-        if not are_movable(outputs + inputs):
+        if not are_movable([*outputs, *inputs]):
             return None
         work = Work(self._lane, outputs)
         work.request = self._group.all_to_all(
@@ -276,10 +294,10 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         )
         return work
 
-    @collective(c10d.BarrierOptions)
+    @collective(c10d.BarrierOptions, between_hosts=True)
     def barrier(self, opts: Any) -> Work | None:
         work = Work(self._lane, [])
-        work.limit, work.earlier = max(0, opts.timeout.total_seconds()), list(self._handed)
+        work.limit, work.earlier = max(0, opts.timeout.total_seconds()), list(self._in_gloo)
         work.request = self._group.barrier(blocking=False)
         return work
 
@@ -325,7 +343,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
     def _gather_lists(self, outputs: list[Tensors], inputs: Tensors) -> Work | None:
         """One broadcast for each output, which `outputs` lists by rank, so none is staged."""
         blocks = [block for row in outputs for block in row]
-        if not are_movable(inputs + blocks):
+        if not are_movable([*inputs, *blocks]):
             return None
         with self._batch(work := Work(self._lane, blocks)) as group:
             for root, row in enumerate(self._one_for_each_rank(outputs)):

@@ -90,7 +90,7 @@ def joined(tensors: Sequence[torch.Tensor]) -> object:
 def counts_of(tensor: torch.Tensor, rows: Sequence[int], size: int) -> list[int]:
     """The elements in each rank's rows. With none given, the ranks have equal numbers."""
     length = tensor.shape[0] if tensor.ndim else 0
-    rows = rows or [length // size] * size
+    rows = [int(count) for count in rows] or [length // size] * size
     if sum(rows) != length or not tensor.ndim:
         raise tessera.InvalidError(
             f"a tensor of shape {tuple(tensor.shape)} cannot be split into {rows} along dimension 0"

@@ -34,7 +34,7 @@ class Work(dist.Work):  # type: ignore[misc]
 
     request: tessera.Request
     limit = 0.0  # Of a wait, in seconds, if the call gave one.
-    earlier: Sequence[dist.Work] = ()  # Gloo's work that a barrier covers too.
+    earlier: Sequence[Any] = ()  # Futures of Gloo's work, which a barrier covers too.
     finished = False
     _error: BaseException | None = None
     _future: Any = None
@@ -103,11 +103,9 @@ class Work(dist.Work):  # type: ignore[misc]
         try:
             if not self.request.wait(timeout):
                 return False
-            for work in self.earlier:
-                if timeout == 0 and not work.is_completed():
-                    return False
-                work.wait()
-        except (tessera.Error, RuntimeError) as error:
+            if timeout == 0 and not all(future.done() for future in self.earlier):
+                return False
+        except tessera.Error as error:
             self._error = error.with_traceback(None)
         self._lane.finish_up_to(self)
         return True
@@ -116,6 +114,8 @@ class Work(dist.Work):  # type: ignore[misc]
         """The request must have ended."""
         try:
             self.request.wait()
+            for future in self.earlier:
+                future.wait()
             if self._copies:
                 copy_back(self._copies)
         except (tessera.Error, RuntimeError) as error:

@@ -141,3 +141,12 @@ def test_weight_sync(rank):
         sync.run()
         for name in weights:
             assert_local(target[name], expected[name])
+
+
+def test_a_groups_collectives(rank):
+    group = tessera.torch.init(tessera.Options(timeout=30), device_type="cuda").group()
+    stream = torch.cuda.current_stream().cuda_stream
+    mine, whole = torch.full([5], rank + 1.0, device="cuda"), torch.empty(20, device="cuda")
+    group.all_gather(mine, whole, stream=stream)
+    assert group.all_reduce(whole, stream=stream, blocking=False).wait()
+    assert whole.tolist() == [4.0 * (other + 1) for other in range(4) for _ in range(5)]
