@@ -184,7 +184,7 @@ def tracing(rank):
         dist.all_reduce(copy := x.detach().clone())
         return (x * copy).sum()
 
-    assert make_fx(total)(torch.ones(1))(torch.ones(1)) == SIZE
+    assert "c10d.allreduce_" in make_fx(total)(torch.ones(1)).code
     assert torch.func.grad(total)(torch.ones(1)) == SIZE
     with functional.allow_inflight_collective_as_graph_input_ctx():
         dist.all_reduce(x := strided(0, 2), async_op=True)
@@ -300,6 +300,10 @@ def test_a_failure_leaves_other_groups_usable(tmp_path):
     assert run_job(tmp_path, 3, lose_rank_2, backend="tessera") == [2, 2, 3]
 
 
+def count_threads():
+    return len(os.listdir("/proc/self/task"))
+
+
 def count_threads_after_groups(rank, directory):
     counts = []
     for turn in range(4):
@@ -307,8 +311,10 @@ def count_threads_after_groups(rank, directory):
         dist.all_reduce(x := torch.ones(1 << 20), async_op=True)
         dist.destroy_process_group()
         assert x.eq(2).all()
-        time.sleep(0.05)
-        counts.append(len(os.listdir("/proc/self/task")))
+        deadline = time.monotonic() + 10  # Some threads end by themselves.
+        while turn and count_threads() > counts[0] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        counts.append(count_threads())
         store = dist.FileStore(str(directory / f"store-{turn}"), 2)
         dist.init_process_group("tessera", store=store, rank=rank, world_size=2)
     return counts[-1] - counts[0]

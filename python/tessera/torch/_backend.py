@@ -54,8 +54,8 @@ def is_tracing() -> bool:
 def collective(options_type: type, *, between_hosts: bool = False) -> Callable[[Method], Method]:
     """For a method that starts a Work, or returns None to leave the call to Gloo.
 
-    Between hosts, Gloo's own collectives beat messages that pass through Python, unless it moves
-    more bytes or lacks the call.
+    Between hosts each of Tessera's messages passes through Python, so Gloo takes every call but
+    those that it lacks or makes with more bytes.
     """
 
     def decorate(start: Method) -> Method:
@@ -280,7 +280,7 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         )
         return work
 
-    @collective(c10d.AllToAllOptions, between_hosts=True)
+    @collective(c10d.AllToAllOptions)
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work | None:
         if not are_movable([*outputs, *inputs]):
             return None
