@@ -280,8 +280,9 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         )
         return work
 
-    @collective(c10d.AllToAllOptions)
+    @collective(c10d.AllToAllOptions, between_hosts=True)
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work | None:
+        """Gloo's needs equal blocks, and no rank can tell that the others have them."""
         if not are_movable([*outputs, *inputs]):
             return None
         work = Work(self._lane, outputs)
