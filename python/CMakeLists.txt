@@ -4,6 +4,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+                    binding/allocator.cpp
                     binding/arrays.cpp binding/context.cpp binding/cuda.cpp binding/executor.cpp binding/graph.cpp
                     binding/layout.cpp binding/mesh.cpp binding/module.cpp binding/placement.cpp binding/plan.cpp
                     binding/progress_thread.cpp binding/transport.cpp)

@@ -160,13 +160,6 @@ void release_connection(Connection *connection)
         delete connection;
 }
 
-Context new_context(const tsr_context_opts &opts)
-{
-    Context context{{new Connection, release_connection}};
-    context->has_progress_thread = opts.progress_thread;
-    return context;
-}
-
 /* A tessera.Options, read. */
 struct Options {
     explicit Options(nb::handle given)
@@ -187,6 +180,8 @@ struct Options {
         read(given, "progress_thread", progress_thread);
         value.no_peer_memory = !peer_memory;
         value.progress_thread = progress_thread;
+        if (!given.attr("allocator").is_none())
+            allocator = std::make_shared<Allocator>(given.attr("allocator"), value);
         if (!given.attr("trace_dir").is_none()) {
             trace_dir = path_of(given.attr("trace_dir"));
             value.trace_dir = trace_dir.c_str();
@@ -208,7 +203,16 @@ struct Options {
 
     tsr_context_opts value = TSR_CONTEXT_OPTS_INIT;
     nb::bytes trace_dir;
+    std::shared_ptr<Allocator> allocator;
 };
+
+Context new_context(const Options &options)
+{
+    Context context{{new Connection, release_connection}};
+    context->has_progress_thread = options.value.progress_thread;
+    context->allocator = options.allocator;
+    return context;
+}
 
 bool uses_transport(const tsr_context *context)
 {
@@ -224,7 +228,7 @@ bool uses_transport(const tsr_context *context)
 void init_context(Context *self, nb::object transport, nb::handle given)
 {
     Options options(given);
-    Context context = new_context(options.value);
+    Context context = new_context(options);
     context->transport.object = std::move(transport);
     tsr_transport callbacks = context->transport.callbacks();
     context->call([&] { return tsr_context_create(&callbacks, &options.value, &context->handle); });
@@ -238,7 +242,7 @@ std::vector<Context> create_threads(int size, nb::handle given)
     std::vector<Context> contexts(size > 0 && size <= TSR_MAX_RANKS ? size : 1);
     std::vector<tsr_context *> handles(contexts.size());
     for (Context &context : contexts)
-        context = new_context(options.value);
+        context = new_context(options);
     check(tsr_context_create_threads(size, &options.value, handles.data()));
     for (size_t rank = 0; rank < contexts.size(); rank++)
         contexts[rank]->handle = handles[rank];

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "allocator.hpp"
 #include "arrays.hpp"
 #include "transport.hpp"
 
@@ -54,6 +55,7 @@ class Connection
 
     tsr_context *handle = nullptr;
     Transport transport;
+    std::shared_ptr<Allocator> allocator;
     int cuda_device = -1;
     bool has_progress_thread = false;
 

@@ -4,7 +4,7 @@ Those that may gain fields are not tuples, so that no program depends on their l
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -74,6 +74,9 @@ class Options:
     """Where the flight recorder is dumped on failure."""
     progress_thread: bool = False
     """A thread moves host data between calls. It also calls the transport's methods."""
+    allocator: Callable[[int, str], object] | None = None
+    """Gives scratch: a new flat array of that many bytes in "cpu", "pinned" or "cuda" memory,
+    aligned to 16, which is kept while it is needed. Anything else is an OutOfMemoryError."""
 
 
 @dataclass(frozen=True, kw_only=True)

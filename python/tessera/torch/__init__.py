@@ -1,8 +1,11 @@
 """Tessera for PyTorch: DTensors and state dicts moved over the job's group, and models placed."""
 
+from tessera.torch import _traced  # noqa: F401  A stored graph may need its operator.
 from tessera.torch._dtensor import redistribute
+from tessera.torch._hook import disable, enable
 from tessera.torch._layouts import layout_of
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts
+from tessera.torch._report import MoveCount, MoveReport, report
 from tessera.torch._sessions import init, shutdown
 from tessera.torch._sharded_module import ShardedModule
 from tessera.torch._states import Sharded
@@ -10,12 +13,17 @@ from tessera.torch._weights import WeightSync
 
 __all__ = [
     "ModelLayouts",
+    "MoveCount",
+    "MoveReport",
     "Sharded",
     "ShardedModule",
     "WeightSync",
     "choose_layouts",
+    "disable",
+    "enable",
     "init",
     "layout_of",
     "redistribute",
+    "report",
     "shutdown",
 ]

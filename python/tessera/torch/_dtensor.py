@@ -61,28 +61,19 @@ def redistribute(
         check_once: Only the first such call waits for the ranks to agree. A bad argument, or a
             difference that is found later, fails the context.
     """
-    settings = SETTINGS[bool(native_reductions)][bool(check_once)]
-    if torch.compiler.is_compiling():
-        hidden: DTensor = _uncompiled(dtensor, device_mesh, placements, out, dtype, settings)
-        return hidden
-    return _redistribute(dtensor, device_mesh, placements, out, dtype, settings)
-
-
-def _redistribute(
-    dtensor: DTensor,
-    device_mesh: DeviceMesh | None,
-    placements: Sequence[Placement] | None,
-    out: torch.Tensor | None,
-    dtype: torch.dtype | None,
-    settings: Settings,
-) -> DTensor:
     if not isinstance(dtensor, DTensor):
         raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
-    spec = dtensor._spec
-    mesh = spec.mesh if device_mesh is None else device_mesh
+    mesh = dtensor.device_mesh if device_mesh is None else device_mesh
     if not isinstance(mesh, DeviceMesh):
         raise TypeError(f"device_mesh must be a DeviceMesh, not {type(mesh).__name__}")
     placements = (Replicate(),) * mesh.ndim if placements is None else tuple(placements)
+    native, once = bool(native_reductions), bool(check_once)
+    if torch.compiler.is_compiling():
+        from tessera.torch._in_graph import redistribute_in_graph
+
+        traced: DTensor = redistribute_in_graph(dtensor, mesh, placements, out, dtype, native, once)
+        return traced
+    spec, settings = dtensor._spec, SETTINGS[native][once]
     registry.follow_default_group()
     key = (spec, mesh, placements, dtype, settings)
     route: Route = registry.routes.get(key) or remember(
@@ -93,7 +84,3 @@ def _redistribute(
         result: DTensor = Redistribute.apply(dtensor, route)
         return result
     return route.run(dtensor, out)
-
-
-# A graph break. Eager calls go round the wrapper, which would cost them microseconds.
-_uncompiled = torch._disable_dynamo(_redistribute)

@@ -1,8 +1,13 @@
-"""Where a local tensor lies in memory, and copies that lie the same way."""
+"""Where a local tensor lies in memory, copies that lie the same way, and new tensors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+
+from tessera._core import advise_huge_pages
+
+HUGE_PAGES_FROM_BYTES = 4 << 20  # As in NumPy.
 
 
 class View(NamedTuple):
@@ -57,3 +62,10 @@ def clone_with_strides(local: torch.Tensor) -> torch.Tensor:
     span = View.of(local).span
     storage = local.untyped_storage()[span.start : span.stop].clone()
     return local.new_empty(0).set_(storage, 0, local.shape, local.stride())
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    local = torch.empty(shape, dtype=dtype, device=device)
+    if local.nbytes >= HUGE_PAGES_FROM_BYTES and local.is_cpu:
+        advise_huge_pages(local.data_ptr(), local.nbytes)
+    return local

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,7 +11,6 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 import tessera
-from tessera._core import advise_huge_pages
 from tessera.torch._layouts import (
     convert_mesh,
     convert_spec,
@@ -22,11 +21,12 @@ from tessera.torch._layouts import (
     telltale_shape,
     warn_if_undecidable,
 )
+from tessera.torch._memory import allocate
 from tessera.torch._sessions import registry
 from tessera.torch._specs import dtype_of
 
 MOST_ROUTES = 4096
-HUGE_PAGES_FROM_BYTES = 4 << 20  # As in NumPy.
+Cached = TypeVar("Cached")
 
 
 class Settings(NamedTuple):
@@ -34,6 +34,28 @@ class Settings(NamedTuple):
 
     native_reductions: bool
     check_once: bool
+
+
+def are_alike(given: DTensorSpec, spec: DTensorSpec) -> bool:
+    return (
+        given.placements == spec.placements
+        and given.mesh == spec.mesh
+        and given.shape == spec.shape
+        and (given.shard_order == spec.shard_order or convert_spec(given) == convert_spec(spec))
+    )
+
+
+def check_out(source: DTensor, out: Any, spec: DTensorSpec) -> None:
+    if not isinstance(out, torch.Tensor):
+        raise TypeError(f"out must be a DTensor or a local tensor, not {type(out).__name__}")
+    if (source.requires_grad or out.requires_grad) and torch.is_grad_enabled():
+        raise tessera.InvalidError(
+            "out= records no gradient, but a tensor requires one; call under torch.no_grad()"
+        )
+    if isinstance(out, DTensor) and out._spec is not spec and not are_alike(out._spec, spec):
+        raise tessera.InvalidError(
+            f"out is {out._spec} on {out.device_mesh}, not {spec} on {spec.mesh}"
+        )
 
 
 class Route:
@@ -140,41 +162,21 @@ class Route:
             self._session.decline(self._ranks, error)
 
     def _allocate(self) -> tuple[DTensor, torch.Tensor]:
-        local = torch.empty(self._local_shape, dtype=self._dtype, device=self._device)
-        if local.nbytes >= HUGE_PAGES_FROM_BYTES and local.is_cpu:
-            advise_huge_pages(local.data_ptr(), local.nbytes)
+        local = allocate(self._local_shape, self._dtype, self._device)
         return self._wrap(local), local
 
     def _adopt(self, source: DTensor, out: Any) -> tuple[DTensor, torch.Tensor]:
-        if not isinstance(out, torch.Tensor):
-            raise TypeError(f"out must be a DTensor or a local tensor, not {type(out).__name__}")
-        if (source.requires_grad or out.requires_grad) and torch.is_grad_enabled():
-            raise tessera.InvalidError(
-                "out= records no gradient, but a tensor requires one; call under torch.no_grad()"
-            )
-        if not isinstance(out, DTensor):
-            return self._wrap(out.detach() if out.requires_grad else out), out
-        if out._spec is not self._spec and not self._describes(out._spec):
-            raise tessera.InvalidError(
-                f"out is {out._spec} on {out.device_mesh}, not {self._spec} on {self._spec.mesh}"
-            )
-        return out, out._local_tensor
-
-    def _describes(self, given: DTensorSpec) -> bool:
-        spec = self._spec
-        return (
-            given.placements == spec.placements
-            and given.mesh == spec.mesh
-            and given.shape == spec.shape
-            and (given.shard_order == spec.shard_order or convert_spec(given) == convert_spec(spec))
-        )
+        check_out(source, out, self._spec)
+        if isinstance(out, DTensor):
+            return out, out._local_tensor
+        return self._wrap(out.detach() if out.requires_grad else out), out
 
     def _wrap(self, local: torch.Tensor) -> DTensor:
         # DTensor.__init__ only hides itself from the compiler, and takes longer than a small move.
         return DTensor.__new__(DTensor, local, self._spec, requires_grad=False)
 
 
-def remember(key: object, route: Route) -> Route:
+def remember(key: object, route: Cached) -> Cached:
     if len(registry.routes) >= MOST_ROUTES:
         del registry.routes[next(iter(registry.routes))]
     registry.routes[key] = route

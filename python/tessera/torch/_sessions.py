@@ -1,13 +1,12 @@
 """The contexts of this process, one for each set of ranks that has moved data, and device type.
 
 A context is made by its members alone, when they first need it, so the stages of a pipeline need
-not call in step. Once there is one over all ranks, it serves every new set.
+not call in step. No two sets share one, so a failure stays among the ranks that it concerns.
 """
 
 import atexit
 import dataclasses
 import os
-import weakref
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, get_args
@@ -16,48 +15,68 @@ import torch
 import torch.distributed as dist
 
 import tessera
+from tessera.torch._driver import Driver
 from tessera.torch._layouts import on_mesh
 from tessera.torch._paths import warn_of_fallback
 from tessera.torch._transport import GroupTransport
-from tessera.torch._watch import Watch
+from tessera.torch._watch import IN_FLIGHT
 
 CACHED_PLANS = 1024
 WORLD = dist.distributed_c10d._world
 CudaTransport = Literal["auto", "nccl", "staged"]
 
 
+def allocate_scratch(nbytes: int, memory: str) -> torch.Tensor:
+    if memory != "cuda":
+        return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=memory == "pinned")
+    block = torch.empty(nbytes, dtype=torch.uint8, device="cuda")
+    # This stream may still be working on the block for its last owner, and runs use any stream.
+    torch.cuda.current_stream().synchronize()
+    return block
+
+
 class Session:
     """A context, and the ranks of the default group that its ranks 0, 1, 2, ... stand for.
 
     Every call that may move data is made `with session`. That checks the tensors of the runs in
-    flight first, and makes the library's errors say which ranks they mean.
+    flight first, advances those of other contexts meanwhile, and makes the library's errors say
+    which ranks they mean.
     """
 
     def __init__(
-        self, members: tuple[int, ...], device_type: str, options: tessera.Options, label: str
+        self, members: tuple[int, ...], device_type: str, options: tessera.Options, label: str, cuda_transport: CudaTransport,
     ) -> None:
         """Collective over the members. `label` is the same on each, and this context's alone."""
         self._numbers = {rank: number for number, rank in enumerate(members)}
         self._renumbered = len(members) != dist.get_world_size()
-        self.watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+        self._drivers: list[Driver] = []
         self.is_cuda = device_type == "cuda"
         self.has_progress_thread = options.progress_thread
-        if options.trace_dir is not None and self._renumbered:
-            name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
-            options = dataclasses.replace(options, trace_dir=os.path.join(options.trace_dir, name))
+        if self.is_cuda and options.allocator is None:
+            options = dataclasses.replace(options, allocator=allocate_scratch)
         with self:
             self.context = tessera.Context(GroupTransport(members, label), options)
             if self.is_cuda:
                 self.context.enable_cuda(
-                    torch.cuda.current_device(), transport=registry.cuda_transport
+                    torch.cuda.current_device(), transport=cuda_transport
                 )
 
     def __enter__(self) -> None:
-        if self.watches:
-            for watch in list(self.watches):
-                watch.check(self.context)
+        if not IN_FLIGHT:
+            return
+        watches, own = list(IN_FLIGHT), getattr(self, "context", None)
+        for watch in watches:
+            watch.check()
+        if others := [watch.last for watch in watches if watch.context is not own]:
+            self._drivers.append(Driver(others))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._drivers:
+            self._drivers.pop().stop()
+        if error is not None:
+            self.explain(error)
+
+    def explain(self, error: BaseException) -> None:
         if self._renumbered and isinstance(error, tessera.Error):
             error.args = (f"{error} (rank i is entry i of the job's ranks {list(self._numbers)})",)
 
@@ -110,11 +129,13 @@ class Registry:
         self.options = tessera.Options()
         self.cuda_transport: CudaTransport = "auto"
         self.generation = 0  # Calls of shutdown(), which keep a new context from old messages.
-        self.sessions: dict[tuple[tuple[int, ...], str], Session] = {}
-        self.routes: dict[Any, Any] = {}  # For redistribute(); they hold sessions.
+        self.sessions: dict[tuple[tuple[int, ...], str, bool], Session] = {}
+        self.routes: dict[Any, Any] = {}  # These and the channels hold sessions.
+        self.channels: dict[Any, Any] = {}
 
     def reset(self) -> None:
         self.routes.clear()
+        self.channels.clear()
         self.sessions.clear()
         self.options = tessera.Options()
         self.cuda_transport = "auto"
@@ -128,26 +149,38 @@ class Registry:
             self.reset()
             self.group = group
 
-    def session(self, ranks: Iterable[int], device_type: str) -> Session:
-        """Collective over `ranks` the first time. The choice sticks, so that they stay agreed."""
+    def session(
+        self, ranks: Iterable[int], device_type: str, *, for_dtensor: bool = False, timeout: float = 0
+    ) -> Session:
+        """Collective over `ranks` the first time.
+
+        DTensor's own moves have contexts apart from the rest, since a program need not order them
+        with Tessera's calls. They stay with PyTorch if there is no NCCL. `timeout` is a default.
+        """
         self.follow_default_group()
         members = tuple(sorted(set(ranks)))
+        if (session := self.sessions.get((members, device_type, for_dtensor))) is not None:
+            return session
         size = dist.get_world_size()
         if members[-1] >= size:
             raise tessera.InvalidError(f"a mesh names rank {members[-1]}, but there are {size}")
         if device_type not in ("cpu", "cuda"):
             raise tessera.UnsupportedError(f"cannot move tensors on {device_type} devices")
-        session = self.sessions.get((members, device_type))
-        session = session or self.sessions.get((tuple(range(size)), device_type))
-        if session is None:
-            cache_size = self.options.plan_cache_size or CACHED_PLANS
-            options = dataclasses.replace(self.options, plan_cache_size=cache_size)
-            label = f"tessera/{self.generation}/{device_type}/{','.join(map(str, members))}"
-            session = Session(members, device_type, options, label)
-            # The session is kept first, since a filter may turn the warning into an error.
-            self.sessions[members, device_type] = session
-            warn_of_fallback(session.context, device_type, members)
-        self.sessions[members, device_type] = session
+        user = "tessera-dtensor" if for_dtensor else "tessera"
+        label = f"{user}/{self.generation}/{device_type}/{','.join(map(str, members))}"
+        options = dataclasses.replace(
+            self.options,
+            plan_cache_size=self.options.plan_cache_size or CACHED_PLANS,
+            timeout=self.options.timeout or timeout,
+        )
+        if options.trace_dir is not None and (for_dtensor or len(members) != size):
+            name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
+            options = dataclasses.replace(options, trace_dir=os.path.join(options.trace_dir, name))
+        cuda_transport: CudaTransport = "nccl" if for_dtensor else self.cuda_transport
+        session = Session(members, device_type, options, label, cuda_transport)
+        # The session is kept first, since a filter may turn the warning into an error.
+        self.sessions[members, device_type, for_dtensor] = session
+        warn_of_fallback(session.context, device_type, members)
         return session
 
 
@@ -160,9 +193,9 @@ def init(
     device_type: str = "cpu",
     cuda_transport: CudaTransport = "auto",
 ) -> tessera.Context:
-    """Optional; collective over all ranks. Makes one context for every mesh of a device type.
+    """Optional; collective over all ranks. Sets the options, and gives the context of all ranks.
 
-    It drops the earlier contexts, so it is the way to set options, and to recover from a deadline.
+    It drops the earlier contexts, so it is also the way to recover from a failure.
     `cuda_transport="nccl"` requires NCCL, where "auto" would warn and use Gloo.
     """
     if cuda_transport not in get_args(CudaTransport):

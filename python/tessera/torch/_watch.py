@@ -40,8 +40,11 @@ class Watch:
         sources: Mapping[str, Weight],
         targets: Mapping[str, Weight],
         note: Callable[[str, Change], None],
+        context: tessera.Context,
+        last: tessera.Executor,
     ) -> None:
-        self._note = note
+        """The run is over when that of `last` is."""
+        self._note, self.context, self.last = note, context, last
         self._sources = {name: weight for name, weight in sources.items() if weight.local.numel()}
         self._versions = [
             (name, tensor, tensor._version)
@@ -60,12 +63,12 @@ class Watch:
         install_hook()
         IN_FLIGHT.add(self)
 
-    def check(self, context: tessera.Context) -> None:
+    def check(self) -> None:
         for name, local, address in self._addresses:
             if local.data_ptr() != address:
                 # The run would go on to use memory that has been given back.
                 self._note(name, Change.RESIZED)
-                context.abort(f"{Change.RESIZED.value.format(name=name)} during a run")
+                self.context.abort(f"{Change.RESIZED.value.format(name=name)} during a run")
                 return
         for name, tensor, version in self._versions:
             if tensor._version != version:

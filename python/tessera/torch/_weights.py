@@ -159,8 +159,8 @@ class WeightSync:
             snapshot = self._session.has_progress_thread and not self._session.is_cuda
         sent, written = self._start(source, target, snapshot)
         if self._vote is not None:
-            self._watch = Watch(sent, written, self._vote.note)
-            self._session.watches.add(self._watch)
+            vote = self._vote
+            self._watch = Watch(sent, written, vote.note, self._session.context, vote.executor)
 
     def test(self) -> bool:
         """Makes progress without waiting, and says whether the run is complete."""
@@ -205,7 +205,6 @@ class WeightSync:
         watch, self._watch = self._watch, None
         if watch is not None:
             watch.close()
-            self._session.watches.discard(watch)
         if self._vote is not None:
             self._vote.conclude()
 
