@@ -1,4 +1,4 @@
-"""Times tessera.torch.redistribute beside DTensor and JAX, on two ranks, in one run.
+"""Times redistribute(), and DTensor under enable(), beside DTensor and JAX, on two ranks.
 
     torchrun --standalone --nproc-per-node 2 bench/frameworks.py [--json FILE] [CASES]
 
@@ -14,6 +14,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 ROUNDS = 5
-COLUMNS = ["tessera_out", "tessera", "dtensor", "jax"]
+COLUMNS = ["tessera_out", "tessera", "enabled", "dtensor", "jax"]
 Call = Callable[[], Any]
 
 
@@ -63,6 +64,10 @@ def part(whole: torch.Tensor, placement: str) -> torch.Tensor:
     return whole if placement == "R" else whole.chunk(2, int(placement[1:]))[dist.get_rank()]
 
 
+def switch_for(contestant: str) -> AbstractContextManager[object]:
+    return tessera.torch.enable() if contestant == "enabled" else tessera.torch.disable()
+
+
 def torch_calls(case: Case, mesh: DeviceMesh) -> dict[str, Call]:
     whole = case.whole()
     local = case.terms()[dist.get_rank()] if case.source == "P" else part(whole, case.source)
@@ -74,11 +79,13 @@ def torch_calls(case: Case, mesh: DeviceMesh) -> dict[str, Call]:
     calls: dict[str, Call] = {
         "tessera_out": partial(tessera.torch.redistribute, source, mesh, target, out=out),
         "tessera": partial(tessera.torch.redistribute, source, mesh, target),
+        "enabled": partial(source.redistribute, mesh, target),
         "dtensor": partial(source.redistribute, mesh, target),
     }
     for name, call in calls.items():
-        if not torch.equal(call().to_local(), expected):
-            raise SystemExit(f"{case.name}: {name} gave a wrong result")
+        with switch_for(name):
+            if not torch.equal(call().to_local(), expected):
+                raise SystemExit(f"{case.name}: {name} gave a wrong result")
     return calls
 
 
@@ -152,7 +159,8 @@ def measure(case: Case, mesh: DeviceMesh, context: tessera.Context) -> dict[str,
     for _ in range(ROUNDS):
         settle(context)
         for name, call in together.items():
-            both = torch.tensor(time_calls(call, count, context.barrier))
+            with switch_for(name):
+                both = torch.tensor(time_calls(call, count, context.barrier))
             dist.all_reduce(both, dist.ReduceOp.MAX)
             times[name] += both.tolist()
         for name, call in alone.items():
@@ -163,7 +171,8 @@ def measure(case: Case, mesh: DeviceMesh, context: tessera.Context) -> dict[str,
 
 
 def print_row(label: str, us: dict[str, float]) -> None:
-    ratios = [us[peer] / us[own] for peer in COLUMNS[2:] for own in COLUMNS[:2]]
+    ratios = [us[peer] / us[own] for peer in COLUMNS[3:] for own in COLUMNS[:2]]
+    ratios.append(us["dtensor"] / us["enabled"])
     cells = [f"{us[column]:12.1f}" for column in COLUMNS] + [f"{r:11.1f}x" for r in ratios]
     print(f"{label:>16}", *cells, flush=True)
 
@@ -189,8 +198,8 @@ def main() -> None:
     mesh, context = DeviceMesh("cpu", [0, 1]), tessera.torch.init()
     reporting = dist.get_rank() == 0
     if reporting:
-        titles = ["out=, us", "new, us", "DTensor, us", "JAX, us"]
-        titles += ["DTensor/out=", "DTensor/new", "JAX/out=", "JAX/new"]
+        titles = ["out=, us", "new, us", "enabled, us", "DTensor, us", "JAX, us"]
+        titles += ["DTensor/out=", "DTensor/new", "JAX/out=", "JAX/new", "DTensor/enabled"]
         print(f"{'case':>16}", *(f"{title:>12}" for title in titles))
     rows = []
     for case in read_cases(arguments.cases):

@@ -96,3 +96,30 @@ def test_a_deadline_names_the_end_of_a_chain_of_waits(tmp_path):
     for kind, message in run_job(tmp_path, 3, wait_in_a_chain, PROCESSES.Barrier(3))[:2]:
         assert kind is tessera.DeadlineError, message
         assert message.endswith("waiting for rank 2")
+
+
+def lose_the_server(rank, options, in_flight):
+    """Ranks 0 and 1 train, and rank 2 serves until it is killed."""
+    tessera.torch.init(tessera.Options(timeout=30, **options))
+    whole, trainers = torch.arange(36.0).view(6, 6), DeviceMesh("cpu", [0, 1])
+    rows = distribute_tensor(whole, trainers, [Shard(0)], src_data_rank=None)
+    sync = WeightSync({"w": rows}, {"w": torch.zeros(6, 6)} if rank == 2 else None)
+    sync.run()
+    dist.barrier()
+    if rank == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    results = [redistribute(rows).to_local()]
+    with pytest.raises(tessera.PeerError, match="rank 2"):
+        sync.start()
+        for _ in range(200 * in_flight):
+            results.append(redistribute(rows).to_local())
+        sync.wait()
+    results.append(redistribute(rows).to_local())
+    with tessera.torch.enable():
+        results.append(rows.full_tensor())
+    return all(torch.equal(result, whole) for result in results)
+
+
+@pytest.mark.parametrize(("options", "in_flight"), [({}, False), ({}, True), (GLOO, True)])
+def test_the_trainers_outlive_a_dead_server(tmp_path, options, in_flight):
+    assert run_job(tmp_path, 3, lose_the_server, options, in_flight) == [True, True, -signal.SIGKILL]

@@ -19,7 +19,7 @@ from tessera.torch._spec_text import write_specs
 from tessera.torch._specs import like, local_sizes
 from tessera.torch._substitute import fault_of_tensor, substitute_for
 
-KNOWN_VERSIONS = "2.11", "2.12", "2.13"
+KNOWN_VERSIONS = "2.11", "2.12", "2.13", "2.14", "2.15", "2.16"
 NAME = "redistribute_local_tensor"
 # Each imports the function by name, for the explicit, the implicit and from_local's moves.
 CALLERS = [

@@ -17,9 +17,15 @@ LIBRARY = torch.library.Library("tessera", "DEF")
 
 def define_operator(name: str, schema: str, run: Function, make_result: Function) -> Function:
     """`make_result` gives an empty tensor like the one that `run` would."""
+
+    def trace(*arguments: object) -> torch.Tensor:
+        # PyTorch stores no graph that has an ordered effect, though this operator's is all in it.
+        torch.ops.higher_order.with_effects._cacheable = True
+        return make_result(*arguments)
+
     LIBRARY.define(name + schema, tags=[torch.Tag.cudagraph_unsafe, torch.Tag.flexible_layout])
     LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"tessera::{name}", make_result, lib=LIBRARY)
+    torch.library.register_fake(f"tessera::{name}", trace, lib=LIBRARY)
     # Or the compiler could reorder two moves on some ranks, or drop one from a rank that only sends.
     LIBRARY._register_effectful_op(f"tessera::{name}", EffectType.ORDERED)
     operator: Function = getattr(torch.ops.tessera, name).default

@@ -17,7 +17,9 @@ from tensors import (
     split,
     values,
 )
-from tessera.torch import WeightSync, redistribute
+from tessera.torch import WeightSync, enable, redistribute, report
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -119,6 +121,94 @@ def test_weight_sync_replays_in_a_graph():
         graph.replay()
         assert (out == value).all()
     del graph  # Before the executor that it refers to.
+
+
+@pytest.fixture
+def grid(device):
+    """A 2 x 2 mesh over NCCL, as enable() requires of CUDA tensors."""
+    rank = dist.get_rank()
+    columns = [dist.new_group([j, j + 2], backend="nccl") for j in range(2)]
+    rows = [dist.new_group([2 * i, 2 * i + 1], backend="nccl") for i in range(2)]
+    groups = [columns[rank % 2], rows[rank // 2]]
+    report(reset=True)
+    yield DeviceMesh.from_group(groups, "cuda", MESHES[1], mesh_dim_names=("dp", "tp"))
+    torch.cuda.synchronize()
+    dist.barrier()
+
+
+def on_grid(grid, placements, shape=(64, 48)):
+    local = random_dtensor(shape, mesh_of(MESHES[1]), placements).to_local().cuda()
+    return DTensor.from_local(local, grid, placements, shape=shape, stride=(shape[1], 1))
+
+
+def paths():
+    return [move.reason or move.path for move in report(reset=True).moves]
+
+
+def test_enabled_moves_match_pytorchs(grid):
+    for before, after, path in [
+        ([Shard(0), Partial()], [Shard(0), Replicate()], "one collective"),
+        ([Shard(0), Shard(1)], [Shard(1), Shard(0)], "tessera"),
+        ([Partial(), Partial()], [Shard(0), Shard(1)], "tessera"),
+    ]:
+        source = on_grid(grid, before).bfloat16()
+        expected = source.redistribute(grid, after)
+        with enable():
+            assert torch.equal(source.redistribute(grid, after).to_local(), expected.to_local())
+        assert paths() == [path]
+
+
+def test_enabled_async_op_is_no_host_barrier(grid, rank):
+    source, copies = on_grid(grid, [Partial(), Partial()]), [Replicate()] * 2
+    expected, token = source.full_tensor(), torch.zeros(1)
+    with enable():
+        for async_op in False, True:  # CUDA loads each kernel, and NCCL connects.
+            source.redistribute(grid, copies, async_op=async_op).to_local().add(1)
+        torch.cuda.synchronize()
+        if rank == 1:
+            dist.recv(token, 0)
+        result = source.redistribute(grid, copies, async_op=True)
+        if rank == 0:
+            dist.send(token, 1)
+    assert type(result._local_tensor) is AsyncCollectiveTensor and paths() == ["tessera"]
+    assert torch.equal(result.to_local(), expected)
+
+
+def test_enabled_scratch_is_pytorchs(grid):
+    source = on_grid(grid, [Shard(0), Shard(1)], (2048, 2048))
+    before = torch.cuda.memory_allocated()
+    with enable():
+        source.full_tensor()
+    torch.cuda.synchronize()
+    assert torch.cuda.memory_allocated() > before and paths() == ["tessera"]
+    dist.barrier()
+    tessera.torch.shutdown()
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_enabled_moves_can_be_captured(grid):
+    source = on_grid(grid, [Shard(0), Shard(1)])
+    expected, graph = source.full_tensor(), torch.cuda.CUDAGraph()
+    with enable(), torch.cuda.graph(graph):
+        result = source.full_tensor()
+    graph.replay()
+    assert torch.equal(result, expected) and paths() == ["a CUDA graph is being captured"]
+    del graph  # Before the communicators that it uses.
+
+
+def test_both_operators_compile(grid):
+    def function(x):
+        turned = x.redistribute(grid, [Shard(1), Shard(0)]) * 2
+        return redistribute(turned, grid, [Replicate(), Shard(1)])
+
+    source, outcomes = on_grid(grid, [Shard(0), Shard(1)]).requires_grad_(), []
+    for way in function, torch.compile(function, fullgraph=True, backend="aot_eager"):
+        with enable():
+            result = way(source)
+            (gradient,) = torch.autograd.grad(result, source, result.detach())
+        outcomes.append((result.to_local(), gradient.to_local()))
+        assert "tessera" in paths()
+    torch.testing.assert_close(*outcomes, rtol=0, atol=0)
 
 
 def test_a_host_out_is_refused(rank):

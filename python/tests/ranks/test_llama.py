@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 from tensors import MESHES, mesh_of, whole_of
-from tessera.torch import ShardedModule, choose_layouts
+from tessera.torch import ShardedModule, choose_layouts, report
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import distribute_tensor
 from torch.distributed.tensor.experimental import implicit_replication
 
@@ -77,3 +78,19 @@ def test_a_step_receives_what_was_planned_and_less_than_under_the_models_own_pla
     for measured, planned in rows.values():
         assert 0 < planned <= measured <= planned * 1.02
         assert measured < theirs
+
+
+def test_training_has_the_same_losses_when_enabled(monkeypatch):
+    """FSDP2 over tensor parallelism, a vocabulary-parallel embedding, and gradients clipped."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "bench")  # Dynamo imports it again.
+    from llama_steps import MAX_NORM, train
+
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    report(reset=True)
+    trainers = train(mesh, "aot_eager", hidden=32, layers=1, length=8, steps=3)
+    for mode in "eager", "compiled":
+        stock, enabled = trainers[mode, False], trainers[mode, True]
+        assert enabled.losses == stock.losses and enabled.norms == stock.norms
+        assert stock.losses[-1] < stock.losses[0] and min(stock.norms) > MAX_NORM
+    reasons = {move.reason for move in report().moves}
+    assert {"", "_MaskPartial is PyTorch's own", "_NormPartial is PyTorch's own"} <= reasons

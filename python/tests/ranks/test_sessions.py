@@ -11,7 +11,7 @@ import tessera.torch
 import torch
 import torch.distributed as dist
 from tensors import WHOLE, assert_same, mesh_of, split
-from tessera.torch import redistribute
+from tessera.torch import WeightSync, redistribute
 from torch.distributed.tensor import Shard
 
 
@@ -74,3 +74,18 @@ def test_a_forked_child_leaves_the_context_alone(rows, rank):
         assert os.waitpid(child, 0)[1] == 0
         time.sleep(0.1)  # For the others to look at this rank's state.
     assert torch.equal(redistribute(rows).to_local(), WHOLE)
+
+
+@pytest.mark.parametrize("independent", [False, True])
+def test_a_run_advances_while_another_context_waits(line, rank, independent):
+    """Rank 1 needs rank 0's weights, more than a mailbox holds, before it joins rank 0's move."""
+    tessera.torch.init(tessera.Options(timeout=20))
+    whole, pair = torch.arange(4e6).view(-1, 4), split(WHOLE, mesh_of((0, 1)), [Shard(0)])
+    target = {"w": torch.zeros_like(whole)}
+    sync = WeightSync({"w": split(whole, line, [Shard(1)])}, target, independent=independent)
+    sync.start()
+    if rank != 0:
+        sync.wait()
+    assert rank > 1 or torch.equal(redistribute(pair).to_local(), WHOLE)
+    sync.wait()
+    assert torch.equal(target["w"], whole)
