@@ -134,7 +134,8 @@ def test_the_enabled_path_under_inductor_and_from_its_cache():
     terms = random_dtensor([5, 7], mesh, [Partial(), Shard(1)])
 
     def function(x):
-        return x.redistribute(mesh, [Shard(0), Replicate()]).relu().cumsum(0)
+        rows = x.redistribute(mesh, [Shard(0), Replicate()]).relu()
+        return rows @ rows.t()
 
     expected = with_gradient(function, terms)
     for enabled, stored in (False, False), (True, False), (True, True), (False, True):

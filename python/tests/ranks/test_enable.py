@@ -97,7 +97,8 @@ def test_implicit_and_backward_moves():
         local = values([3, 8], dist.get_rank() // 2).requires_grad_()
         left = DTensor.from_local(local, mesh, [Shard(0), Replicate()])
         right = split(values([8, 6], 1), mesh, [Shard(0), Shard(1)]).requires_grad_()
-        loss = (left @ right).relu().cumsum(0).sum().full_tensor()
+        hidden = (left @ right).relu()
+        loss = (hidden @ hidden).sum().full_tensor()
         loss.backward()
         return loss, local.grad, right.grad.to_local()
 
