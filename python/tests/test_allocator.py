@@ -34,7 +34,9 @@ def test_scratch_is_kept_while_it_is_needed():
         context.barrier()
         return result
 
-    assert tessera.launch_threads(4, run, Options(allocator=allocate, ranks_per_node=2)) == [[10]] * 4
+    assert (
+        tessera.launch_threads(4, run, Options(allocator=allocate, ranks_per_node=2)) == [[10]] * 4
+    )
     gc.collect()
     assert all(block() is None for block in blocks)
 

@@ -122,4 +122,8 @@ def lose_the_server(rank, options, in_flight):
 
 @pytest.mark.parametrize(("options", "in_flight"), [({}, False), ({}, True), (GLOO, True)])
 def test_the_trainers_outlive_a_dead_server(tmp_path, options, in_flight):
-    assert run_job(tmp_path, 3, lose_the_server, options, in_flight) == [True, True, -signal.SIGKILL]
+    assert run_job(tmp_path, 3, lose_the_server, options, in_flight) == [
+        True,
+        True,
+        -signal.SIGKILL,
+    ]

@@ -26,7 +26,7 @@ def define_operator(name: str, schema: str, run: Function, make_result: Function
     LIBRARY.define(name + schema, tags=[torch.Tag.cudagraph_unsafe, torch.Tag.flexible_layout])
     LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
     torch.library.register_fake(f"tessera::{name}", trace, lib=LIBRARY)
-    # Or the compiler could reorder two moves on some ranks, or drop one from a rank that only sends.
+    # Or the compiler could reorder moves on some ranks, or drop one from a rank that only sends.
     LIBRARY._register_effectful_op(f"tessera::{name}", EffectType.ORDERED)
     operator: Function = getattr(torch.ops.tessera, name).default
     return operator

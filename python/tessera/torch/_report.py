@@ -67,7 +67,9 @@ class MoveReport:
                 ]
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>>><", widths, strict=True))
+        line = "  ".join(
+            f"{{:{side}{width}}}" for side, width in zip("<<>>><", widths, strict=True)
+        )
         return "\n".join(line.format(*row).rstrip() for row in rows)
 
 

@@ -44,7 +44,12 @@ class Session:
     """
 
     def __init__(
-        self, members: tuple[int, ...], device_type: str, options: tessera.Options, label: str, cuda_transport: CudaTransport,
+        self,
+        members: tuple[int, ...],
+        device_type: str,
+        options: tessera.Options,
+        label: str,
+        cuda_transport: CudaTransport,
     ) -> None:
         """Collective over the members. `label` is the same on each, and this context's alone."""
         self._numbers = {rank: number for number, rank in enumerate(members)}
@@ -57,9 +62,7 @@ class Session:
         with self:
             self.context = tessera.Context(GroupTransport(members, label), options)
             if self.is_cuda:
-                self.context.enable_cuda(
-                    torch.cuda.current_device(), transport=cuda_transport
-                )
+                self.context.enable_cuda(torch.cuda.current_device(), transport=cuda_transport)
 
     def __enter__(self) -> None:
         if not IN_FLIGHT:
@@ -150,7 +153,12 @@ class Registry:
             self.group = group
 
     def session(
-        self, ranks: Iterable[int], device_type: str, *, for_dtensor: bool = False, timeout: float = 0
+        self,
+        ranks: Iterable[int],
+        device_type: str,
+        *,
+        for_dtensor: bool = False,
+        timeout: float = 0,
     ) -> Session:
         """Collective over `ranks` the first time.
 

@@ -60,7 +60,9 @@ def write_specs(source: DTensorSpec, target: DTensorSpec, *, with_groups: bool =
     return json.dumps(document, separators=(",", ":"))
 
 
-def read_specs(text: str, source: TensorMeta, target: TensorMeta) -> tuple[DTensorSpec, DTensorSpec]:
+def read_specs(
+    text: str, source: TensorMeta, target: TensorMeta
+) -> tuple[DTensorSpec, DTensorSpec]:
     def read(mesh: DeviceMesh, meta: TensorMeta, placements: Any, order: Any) -> DTensorSpec:
         placements = tuple(read_placement(*fields) for fields in placements)
         if order is None:  # The strided shards stand for it.

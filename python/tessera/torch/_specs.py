@@ -80,9 +80,7 @@ def axes_by_dim(spec: DTensorSpec) -> list[tuple[int, ...]] | None:
     return [axes.get(dim, ()) for dim in range(len(spec.shape))]
 
 
-def split_shape(
-    shape: Sequence[int], mesh: DeviceMesh, axes: Sequence[Sequence[int]]
-) -> list[int]:
+def split_shape(shape: Sequence[int], mesh: DeviceMesh, axes: Sequence[Sequence[int]]) -> list[int]:
     """This rank's part of a shape whose dimensions are split along `axes`."""
     sizes, coordinate = list(shape), mesh.get_coordinate()
     assert coordinate is not None, "this rank is in the mesh"

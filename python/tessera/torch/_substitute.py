@@ -116,7 +116,9 @@ class Substitute:
         result = allocate(after, local.dtype, local.device)
         if early and fits:
             # PyTorch reduces a copy, so a program may go on to change the tensor.
-            result = channel.start(self._renumbered, local.clone() if self._reduces else local, result)
+            result = channel.start(
+                self._renumbered, local.clone() if self._reduces else local, result
+            )
         else:
             try:
                 channel.run(self._renumbered, local, result)
@@ -132,5 +134,7 @@ def substitute_for(local: torch.Tensor, source: DTensorSpec, target: DTensorSpec
     registry.follow_default_group()
     # A target's spec is new at each call, and these parts are far quicker to look up.
     key = source, target.mesh, target.placements, target.shard_order, local.dtype
-    found: Substitute = registry.routes.get(key) or remember(key, Substitute(source, like(source, target), local.dtype))
+    found: Substitute = registry.routes.get(key) or remember(
+        key, Substitute(source, like(source, target), local.dtype)
+    )
     return found

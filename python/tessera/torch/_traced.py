@@ -8,12 +8,12 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
+from tessera.torch._memory import allocate
 from tessera.torch._operators import define_operator, specs_for
 from tessera.torch._routes import Route, Settings, check_out, remember
 from tessera.torch._sessions import registry
 from tessera.torch._spec_text import write_specs
 from tessera.torch._specs import dtype_of, gradient_spec, local_sizes, target_spec
-from tessera.torch._memory import allocate
 
 
 def run_operator(

@@ -124,7 +124,9 @@ def test_dynamic_shapes(line, way):
     enable()
     compiled = whole_graph(function, dynamic=True)
     for shape in [8, 12], [16, 20], [24, 8]:
-        assert torch.equal(whole_of(compiled(split(values(shape), line, [Shard(0)]))), values(shape) * 2)
+        assert torch.equal(
+            whole_of(compiled(split(values(shape), line, [Shard(0)]))), values(shape) * 2
+        )
     assert counters["stats"]["unique_graphs"] == 1
 
 

@@ -126,7 +126,9 @@ def test_the_rest_of_the_mesh_is_left_alone(rank):
     def run():
         terms = values([3 + row, 4], rank)
         results = [
-            DTensor.from_local(terms, mesh, [outer, Partial()]).redistribute(mesh, [outer, Shard(1)])
+            DTensor.from_local(terms, mesh, [outer, Partial()]).redistribute(
+                mesh, [outer, Shard(1)]
+            )
             for outer in (Shard(0), Replicate())
             for _ in range(1 + row)
         ]
@@ -195,7 +197,9 @@ def test_dtypes_casts_and_views(line, dtype):
     source = split(WHOLE.to(dtype), line, [Shard(0)]).t().conj()
     assert_same(*both_ways(lambda: source.redistribute(line, [Shard(0)])))
     terms = random_dtensor([6, 8], line, [Partial()])
-    assert_same(*both_ways(lambda: terms.redistribute(line, [Replicate()], forward_dtype=torch.float64)))
+    assert_same(
+        *both_ways(lambda: terms.redistribute(line, [Replicate()], forward_dtype=torch.float64))
+    )
     assert paths() == ["tessera"] * 2
 
 
@@ -270,11 +274,11 @@ def test_the_report(line):
     with enable():
         for _ in range(3):
             rows.redistribute(line, [Shard(1)])
-        rows.norm().full_tensor()
+        split(WHOLE, line, None).redistribute(line, [Shard(0)])
     rows.full_tensor()
     assert str(report()).splitlines() == [
-        "mesh  move            calls  bytes  PyTorch's bytes  path",
-        "4     S(0) -> S(1)        3    144              576  tessera",
-        "4     _NormP(2) -> R      1      4                4  pytorch: _NormPartial is PyTorch's own",
+        "mesh  move          calls  bytes  PyTorch's bytes  path",
+        "4     S(0) -> S(1)      3    144              576  tessera",
+        "4     R -> S(0)         1      0                0  pytorch: no communication",
     ]
     assert report(reset=True).moves and not report().moves
