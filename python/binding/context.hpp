@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "allocator.hpp"
 #include "arrays.hpp"
 #include "transport.hpp"
 
@@ -68,6 +69,7 @@ class Connection
     tsr_context *handle = nullptr;
     Transport transport;
     std::shared_ptr<Retained> retained; /* See request.hpp. */
+    std::shared_ptr<Allocator> allocator;
     int cuda_device = -1;
     bool has_progress_thread = false;
 

@@ -76,6 +76,9 @@ class Options:
     """Where the flight recorder is dumped on failure."""
     progress_thread: bool = False
     """A thread moves host data between calls. It also calls the transport's methods."""
+    allocator: Callable[[int, str], object] | None = None
+    """Gives scratch: a new flat array of that many bytes in "cpu", "pinned" or "cuda" memory,
+    aligned to 16, which is kept while it is needed. Anything else is an OutOfMemoryError."""
 
 
 @dataclass(frozen=True, kw_only=True)

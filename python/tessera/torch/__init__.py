@@ -1,9 +1,12 @@
 """Tessera for PyTorch: DTensors and state dicts moved over the job's group, and models placed."""
 
-from tessera.torch import _backend  # noqa: F401 (it registers "tessera" with torch.distributed)
+# These register the back end, and the operator that a stored graph may need.
+from tessera.torch import _backend, _traced  # noqa: F401
 from tessera.torch._dtensor import redistribute
+from tessera.torch._hook import disable, enable
 from tessera.torch._layouts import layout_of
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts
+from tessera.torch._report import MoveCount, MoveReport, report
 from tessera.torch._sessions import init, shutdown
 from tessera.torch._sharded_module import ShardedModule
 from tessera.torch._states import Sharded
@@ -11,12 +14,17 @@ from tessera.torch._weights import WeightSync
 
 __all__ = [
     "ModelLayouts",
+    "MoveCount",
+    "MoveReport",
     "Sharded",
     "ShardedModule",
     "WeightSync",
     "choose_layouts",
+    "disable",
+    "enable",
     "init",
     "layout_of",
     "redistribute",
+    "report",
     "shutdown",
 ]
