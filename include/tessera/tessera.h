@@ -50,6 +50,7 @@
 #include <tessera/einsum.h>
 #include <tessera/graph.h>
 #include <tessera/layout.h>
+#include <tessera/mapping.h>
 #include <tessera/mesh.h>
 #include <tessera/placement.h>
 #include <tessera/plan.h>
