@@ -44,6 +44,7 @@
 #include <tessera/algorithm.h>
 #include <tessera/base.h>
 #include <tessera/cases.h>
+#include <tessera/checkpoint.h>
 #include <tessera/collective.h>
 #include <tessera/context.h>
 #include <tessera/dtensor.h>
