@@ -41,6 +41,7 @@ add_subdirectory(src/comm)
 add_subdirectory(src/exec)
 add_subdirectory(src/reshard)
 add_subdirectory(src/collective)
+add_subdirectory(src/mapping)
 
 if(TESSERA_PROGRAM OR TESSERA_TESTS)
   add_subdirectory(src/cli)

@@ -21,6 +21,7 @@ BELOW: dict[str, set[str]] = {
     "exec": {"base", "kernels", "trace", "comm"},
     "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec"},
     "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "exec"},
+    "mapping": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec", "reshard"},
 }
 
 # The layer that a public header belongs to. Any other is judged by what it includes.
@@ -33,6 +34,7 @@ PUBLIC = {
     "tessera/graph.h": "graph",
     "tessera/reshard.h": "reshard",
     "tessera/collective.h": "collective",
+    "tessera/mapping.h": "mapping",
 }
 
 # Users of the public headers, and the layers that they may reach into.
