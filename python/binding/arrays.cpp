@@ -226,3 +226,14 @@ tsr_status Arrays::borrow(const std::vector<tsr_move> &moves, int rank, const nb
     }
     return TSR_OK;
 }
+
+tsr_status Arrays::borrow_named(tsr_named_tensor &tensor, tsr_side side, int rank, nb::handle given)
+{
+    bool written = side == TSR_SIDE_TARGET;
+    tensor.data = nullptr;
+    tensor.strides = nullptr;
+    tsr_status status = borrow_one(
+        *this, given, {written ? "target" : "source", written, tensor.layout, tensor.dtype}, rank,
+        tensor.data, tensor.strides);
+    return status == TSR_OK ? TSR_OK : tsr_fail(status, "%s: %s", tensor.name, tsr_last_error());
+}

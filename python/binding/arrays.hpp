@@ -11,6 +11,9 @@ struct Arrays {
     tsr_status borrow(const std::vector<tsr_move> &moves, int rank, const nb::sequence &sources,
                       const nb::sequence &targets);
 
+    /* Sets the tensor's `data` and `strides`, which stay NULL if the rank holds none of it. */
+    tsr_status borrow_named(tsr_named_tensor &tensor, tsr_side side, int rank, nb::handle given);
+
     std::vector<nb::ndarray<nb::ro>> owners;
     std::vector<tsr_buffers> buffers;
     std::vector<tsr_strides> strides;

@@ -92,6 +92,9 @@ struct Layout : std::shared_ptr<const tsr_layout> {
 struct Plan : std::shared_ptr<const tsr_plan> {
 };
 
+struct Mapping : std::shared_ptr<const tsr_mapping> {
+};
+
 struct Move {
     Layout source;
     Layout target;
@@ -122,6 +125,7 @@ void bind_placements(nb::module_ &module);
 void bind_layouts(nb::module_ &module);
 void bind_plans(nb::module_ &module);
 void bind_graphs(nb::module_ &module);
+void bind_mappings(nb::module_ &module);
 void bind_contexts(nb::module_ &module);
 void bind_executors(nb::module_ &module);
 

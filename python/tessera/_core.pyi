@@ -1,4 +1,5 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections import abc
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -113,7 +114,7 @@ class Layout:
         shape: Sequence[int],
         dims_mapping: Sequence[int | Sequence[int]],
         *,
-        partial: Mapping[int, str] | None = None,
+        partial: abc.Mapping[int, str] | None = None,
         split: _Split = "chunk",
     ) -> Layout: ...
     @staticmethod
@@ -204,7 +205,7 @@ class Graph:
         equation: str,
         inputs: Sequence[str],
         *,
-        sizes: Mapping[str, int] | None = None,
+        sizes: abc.Mapping[str, int] | None = None,
         whole: str | None = None,
         index: str | None = None,
         combine: str = "product",
@@ -228,6 +229,35 @@ class Graph:
         nodes: Sequence[int] = (),
         ranks_per_node: int = 0,
     ) -> Solution: ...
+
+class Mapping:
+    def __init__(
+        self,
+        rules: Mapping | str | PathLike[str] | abc.Mapping[str, Any],
+        config: object = None,
+        *,
+        offsets: abc.Mapping[str, int] | None = None,
+    ) -> None: ...
+    def inverse(self) -> Mapping: ...
+    def to_json(self) -> str: ...
+    def global_name(self, name: str, side: Literal["source", "target"]) -> str: ...
+    def derive(
+        self, shapes: abc.Mapping[str, Sequence[int]]
+    ) -> dict[str, tuple[int, ...]]: ...
+
+class Lowering:
+    def __init__(
+        self,
+        mapping: Mapping | None,
+        sources: Iterable[tuple[str, Layout, _Dtype]],
+        targets: Iterable[tuple[str, Layout, _Dtype]],
+        *,
+        skip_unfilled: bool = False,
+    ) -> None: ...
+    @property
+    def moves(self) -> tuple[Move, ...]: ...
+    @property
+    def pairs(self) -> tuple[tuple[int | None, int], ...]: ...
 
 class Context:
     def __init__(self, transport: Transport, options: Options | None = None) -> None: ...
@@ -289,3 +319,19 @@ class Executor:
     def traffic(self) -> Traffic: ...
     @property
     def scratch_bytes(self) -> int: ...
+
+class LoweredExecutor(Executor):
+    def __init__(
+        self,
+        context: Context,
+        plan: Plan,
+        lowering: Lowering,
+        sources: _Arrays,
+        targets: _Arrays,
+        *,
+        zeros: int = 0,
+        independent: bool = False,
+    ) -> None: ...
+    def start(
+        self, sources: _Arrays | None, targets: _Arrays | None, *, stream: int = 0
+    ) -> None: ...

@@ -1,0 +1,50 @@
+"""What Mapping() takes, as the text that the library reads."""
+
+import json
+import numbers
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+def is_json(text: str) -> bool:
+    return text.lstrip("\ufeff \t\r\n").startswith("{")
+
+
+def rules_text(rules: object) -> str:
+    """A document, or the name of a built-in or a file."""
+    if isinstance(rules, Mapping):
+        return json.dumps(dict(rules))
+    if isinstance(rules, os.PathLike):
+        return os.path.abspath(os.fsdecode(rules))  # A file may have a built-in's name.
+    if isinstance(rules, str):
+        return rules
+    raise TypeError(
+        f"a mapping is a Mapping, a name, a path, JSON text or a dict, not {type(rules).__name__}"
+    )
+
+
+def settings_of(config: Any) -> dict[str, object]:
+    """The entries that can be parameters. Others, such as a dtype or infinity, are not JSON."""
+    if not isinstance(config, Mapping):
+        aliases = {name: getattr(config, name, None) for name in getattr(config, "attribute_map", ())}
+        config = aliases | vars(config)
+    settings: dict[str, object] = {}
+    for name, value in config.items():
+        if isinstance(value, str | bool):
+            settings[name] = value
+        elif isinstance(value, numbers.Real) and float(value).is_integer():
+            settings[name] = int(float(value))
+        elif name == "text_config" and value is not None:
+            settings[name] = settings_of(value)
+    return settings
+
+
+def config_text(config: object) -> str:
+    if isinstance(config, str) and is_json(config):
+        return config
+    if isinstance(config, str | os.PathLike):
+        path = Path(config)
+        return (path / "config.json" if path.is_dir() else path).read_text(encoding="utf-8")
+    return json.dumps(settings_of(config))
