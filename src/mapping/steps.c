@@ -149,12 +149,13 @@ static tsr_status check_resized(tsri_shape shape, int dim, int64_t length)
     return tsri_shape_check(shape.ndim, shape.lengths);
 }
 
-static bool has_ratio(const action *a)
+/* A step that states no ratio has equal parts. */
+static bool knows_ratio(const action *a)
 {
     for (int i = 0; i < a->step->ratio.count; i++)
         if (tsri_number_value(a->mapping, &a->step->ratio.items[i]) == TSRI_UNSET)
             return false;
-    return a->step->ratio.count > 0;
+    return true;
 }
 
 /* Divides a length in the step's ratio, or equally. */
@@ -193,7 +194,7 @@ static tsr_status count_groups(const action *a, const tsri_shape *lengths, int64
                                int64_t *groups)
 {
     char texts[2][TSRI_SHAPE_TEXT_BYTES];
-    if (has_ratio(a) && (is_grouped(a->step) || !a->after)) {
+    if (knows_ratio(a) && (!a->after || (is_grouped(a->step) && a->step->ratio.count))) {
         tsri_shape expected;
         TSRI_TRY(divide(a, total, &expected));
         if (!tsri_shape_equal(lengths, &expected))

@@ -1,0 +1,4 @@
+tessera_test(mapping_documents test_documents.c)
+tessera_fails_allocations(mapping_documents)
+tessera_test(mapping_values test_values.c oracle.c)
+target_link_libraries(test_mapping_values PRIVATE tessera_trials)
