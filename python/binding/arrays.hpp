@@ -15,6 +15,7 @@ struct Arrays {
     tsr_status borrow_named(tsr_named_tensor &tensor, tsr_side side, int rank, nb::handle given);
 
     std::vector<nb::ndarray<nb::ro>> owners;
+    nb::object kept; /* Stands for arrays that an earlier run borrowed. */
     std::vector<tsr_buffers> buffers;
     std::vector<tsr_strides> strides;
     tsr_memory memory = TSR_MEMORY_HOST;

@@ -125,6 +125,7 @@ void bind_placements(nb::module_ &module);
 void bind_layouts(nb::module_ &module);
 void bind_plans(nb::module_ &module);
 void bind_graphs(nb::module_ &module);
+void bind_fingerprints(nb::module_ &module);
 void bind_mappings(nb::module_ &module);
 void bind_contexts(nb::module_ &module);
 void bind_executors(nb::module_ &module);

@@ -150,10 +150,10 @@ class Executor
         context_->discard({handle_, nullptr, std::move(running_)});
     }
 
-    template <typename Given>
-    void start(const Given &sources, const Given &targets, uintptr_t stream)
+    void start(nb::handle sources, nb::handle targets, uintptr_t stream, nb::handle keep)
     {
         Arrays arrays;
+        arrays.kept = nb::borrow(keep);
         check(borrow(arrays, sources, targets));
         check(check_memory(arrays));
         auto body = [&] {
@@ -241,10 +241,16 @@ struct LoweredExecutor : Executor {
     }
 };
 
+void start(Executor &executor, const nb::sequence &sources, const nb::sequence &targets,
+           uintptr_t stream)
+{
+    executor.start(sources, targets, stream, nb::handle());
+}
+
 void run(Executor &executor, const nb::sequence &sources, const nb::sequence &targets,
          uintptr_t stream)
 {
-    executor.start(sources, targets, stream);
+    start(executor, sources, targets, stream);
     executor.wait();
 }
 
@@ -259,8 +265,8 @@ void bind_executors(nb::module_ &module)
              "independent"_a = false,
              "Collective over the meshes. The arrays give the strides and device of every run. "
              "Independent runs, on the host, keep order only with others of the same ranks.")
-        .def("start", &Executor::start<nb::sequence>, "sources"_a, "targets"_a, nb::kw_only(),
-             "stream"_a = 0, "Collective. Starts a run, and holds the arrays until it is complete.")
+        .def("start", start, "sources"_a, "targets"_a, nb::kw_only(), "stream"_a = 0,
+             "Collective. Starts a run, and holds the arrays until it is complete.")
         .def("test", &Executor::test, "Makes progress, and says whether the run is complete.")
         .def("wait", &Executor::wait,
              "Waits until the targets are written and the sources are free.")
@@ -275,7 +281,7 @@ void bind_executors(nb::module_ &module)
              "context"_a, "plan"_a, "lowering"_a, "sources"_a, "targets"_a, nb::kw_only(),
              "zeros"_a = 0, "independent"_a = false,
              "`zeros` is the address of 16 zero bytes on the device.")
-        .def("start", &Executor::start<nb::handle>, "sources"_a.none(), "targets"_a.none(),
-             nb::kw_only(), "stream"_a = 0,
-             "None stands for the arrays of the last run, which the caller keeps alive.");
+        .def("start", &Executor::start, "sources"_a.none(), "targets"_a.none(), nb::kw_only(),
+             "stream"_a = 0, "keep"_a = nb::none(),
+             "None stands for the arrays of the last run, which `keep` must keep alive.");
 }

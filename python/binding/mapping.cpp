@@ -12,7 +12,9 @@ Lowering::Lowering(const std::optional<Mapping> &given, nb::handle sources, nb::
             tsr_named_tensor tensor = {};
             tensor.name = nb::cast<const char *>(fields[0]);
             tensor.layout = nb::cast<const Layout &>(fields[1]).get();
-            tensor.dtype = read_dtype(fields[2]);
+            if (tsr_status status =
+                    tsr_dtype_from_text(nb::str(nb::object(fields[2])).c_str(), &tensor.dtype))
+                check(tsr_fail(status, "%s: %s", tensor.name, tsr_last_error()));
             tensors[side].push_back(tensor);
         }
     }

@@ -38,6 +38,7 @@ NB_MODULE(_core, module)
     bind_layouts(module);
     bind_plans(module);
     bind_graphs(module);
+    bind_fingerprints(module);
     bind_mappings(module);
     bind_progress_threads(module);
     bind_contexts(module);

@@ -21,6 +21,7 @@ class _Array(Protocol):
 _Ranks: TypeAlias = Sequence[int] | Sequence[Sequence[Any]] | _Array
 
 def shut_out_progress_threads() -> None: ...
+def fingerprint(containers: list[Any], tensors: list[Any], exchange_api: object) -> bytes: ...
 def advise_huge_pages(address: int, nbytes: int) -> None: ...
 
 class Mesh:
@@ -333,5 +334,10 @@ class LoweredExecutor(Executor):
         independent: bool = False,
     ) -> None: ...
     def start(
-        self, sources: _Arrays | None, targets: _Arrays | None, *, stream: int = 0
+        self,
+        sources: _Arrays | None,
+        targets: _Arrays | None,
+        *,
+        stream: int = 0,
+        keep: object = None,
     ) -> None: ...

@@ -359,9 +359,22 @@ static tsr_status create_layout(slicing *s, const tsr_mesh *mesh, const int *ori
     int64_t shape[TSR_MAX_DIMS];
     for (int loop = 0; loop < s->piece->loop_count; loop++)
         shape[loop] = s->piece->loops[loop].length;
-    tsr_status status = tsr_layout_create(mesh, s->piece->loop_count, shape, mesh->axis_count,
-                                          placements, &opts, out);
-    return status == TSR_ERR_INVALID ? TSR_ERR_UNSUPPORTED : status;
+    return tsr_layout_create(mesh, s->piece->loop_count, shape, mesh->axis_count, placements, &opts,
+                             out);
+}
+
+/* Ranges that overlap in part may be no layout, though each side of one of their edges is. */
+static tsr_status cut_at_an_edge(slicing *s)
+{
+    for (size_t i = 0; i < s->range_count; i++) {
+        tsr_range range = s->ranges[(s->range_count / 2 + i) % s->range_count];
+        int64_t edge = range.begin ? range.begin : range.end;
+        if (edge < s->piece->loops[range.dim].length) {
+            *s->slice = (tsri_slice){.cut_loop = (int)range.dim, .cut_at = edge};
+            return TSR_OK;
+        }
+    }
+    return TSR_ERR_UNSUPPORTED;
 }
 
 static tsr_status make_slice(slicing *s)
@@ -375,7 +388,9 @@ static tsr_status make_slice(slicing *s)
     tsr_layout *layout = NULL;
     TSRI_TRY(merge_mesh(s, origins, &mesh));
     tsr_status status = create_layout(s, mesh, origins, &layout);
-    if (status == TSR_OK)
+    if (status == TSR_ERR_INVALID)
+        status = cut_at_an_edge(s);
+    else if (status == TSR_OK)
         status = tsri_slicer_keep(s->slicer, layout, &s->slice->layout);
     tsr_layout_destroy(layout);
     tsr_mesh_destroy(mesh);

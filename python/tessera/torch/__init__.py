@@ -2,6 +2,7 @@
 
 from tessera.torch._dtensor import redistribute
 from tessera.torch._layouts import layout_of
+from tessera.torch._megatron import megatron_state_dict
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts
 from tessera.torch._sessions import init, shutdown
 from tessera.torch._sharded_module import ShardedModule
@@ -16,6 +17,7 @@ __all__ = [
     "choose_layouts",
     "init",
     "layout_of",
+    "megatron_state_dict",
     "redistribute",
     "shutdown",
 ]

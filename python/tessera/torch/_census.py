@@ -24,6 +24,12 @@ def shared_ranks(mesh: tessera.Mesh) -> tuple[int, ...]:
     return mesh.ranks
 
 
+@functools.lru_cache(maxsize=256)
+def shared_form(layout: tessera.Layout, dtype: torch.dtype, device_type: str) -> Form:
+    text = on_mesh(layout, tessera.Mesh(layout.mesh.shape)).to_json()
+    return Form(text, dtype_name(dtype), device_type)
+
+
 class Holding(NamedTuple):
     """One rank's entry of a state dict."""
 
@@ -33,8 +39,7 @@ class Holding(NamedTuple):
 
     @staticmethod
     def of(layout: tessera.Layout, local: torch.Tensor, memory: str | None) -> "Holding":
-        text = on_mesh(layout, tessera.Mesh(layout.mesh.shape)).to_json()
-        form = Form(text, dtype_name(local.dtype), local.device.type)
+        form = shared_form(layout, local.dtype, local.device.type)
         return Holding(form, shared_ranks(layout.mesh), memory)
 
 
@@ -53,11 +58,19 @@ class Inventory(NamedTuple):
     in_sections: set[tuple[str, tuple[int, ...]]]
 
 
+class Terms(NamedTuple):
+    """What a rank asks of a WeightSync, apart from its tensors."""
+
+    strict: bool
+    mapping: tessera.Mapping | None
+    configs: tuple[str, ...]  # Of its modules, as JSON.
+
+
 class Report(NamedTuple):
     rank: int
     source: Inventory
     target: Inventory
-    strict: bool
+    terms: Terms
     failure: str | None
 
 
@@ -95,7 +108,7 @@ def join_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
                 )
         if first is holding:
             stacks.setdefault(holding.form, []).extend(holding.ranks)
-    copies = [Copy(name, stacked(form, ranks), form) for form, ranks in stacks.items()]
+    copies = [Copy(name, stacked(form, tuple(ranks)), form) for form, ranks in stacks.items()]
     for copy in copies[1:]:
         one, two = copies[0].layout, copy.layout
         if one.shape != two.shape:
@@ -106,7 +119,8 @@ def join_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
     return copies
 
 
-def stacked(form: Form, ranks: list[int]) -> tessera.Layout:
+@functools.lru_cache(maxsize=256)
+def stacked(form: Form, ranks: tuple[int, ...]) -> tessera.Layout:
     layout = tessera.Layout.from_json(form.layout)
     shape, copies = layout.mesh.shape, len(ranks) // len(layout.mesh)
     if copies == 1:

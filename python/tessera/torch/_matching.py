@@ -1,12 +1,14 @@
 """From every rank's report to the moves and the checks of a WeightSync, the same on every rank."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 import torch.distributed as dist
 
 import tessera
-from tessera.torch._census import Copy, Report, by_name, join_replicas
+from tessera._core import Lowering
+from tessera.torch._census import Copy, Holders, Report, by_name, join_replicas, stacked
 
 
 def check_cast(source: Copy, target: Copy) -> None:
@@ -20,31 +22,50 @@ def check_cast(source: Copy, target: Copy) -> None:
         )
 
 
-def make_move(source: Copy, target: Copy) -> tessera.Move:
-    dtypes = source.form.dtype, target.form.dtype
-    try:
-        return tessera.Move(source.layout, target.layout, *dtypes, name=target.name)
-    except tessera.Error as error:
-        raise type(error)(f"{target.name}: {error}") from None
+def agree_on_mapping(reports: Sequence[Report]) -> tessera.Mapping | None:
+    """The ranks' one mapping, with the numbers of the configs that any of them has."""
+
+    def essence(report: Report) -> object:
+        mapping = report.terms.mapping
+        return mapping and json.loads(mapping.to_json()) | {"offsets": None}
+
+    first = essence(reports[0])
+    for report in reports[1:]:
+        if essence(report) != first:
+            raise tessera.MismatchError(
+                f"rank {reports[0].rank} and rank {report.rank} differ in the mapping's rules, "
+                "parameters or direction"
+            )
+    mapping = reports[0].terms.mapping
+    for config in dict.fromkeys(config for report in reports for config in report.terms.configs):
+        mapping = mapping and tessera.Mapping(mapping, config)
+    return mapping
+
+
+def outline(name: str, holders: Holders) -> tuple[str, tessera.Layout, str]:
+    """Enough to choose a rule. The real dtype may be unknown, which matters only if it is used."""
+    form, ranks, _ = next(iter(holders.values()))
+    return name, stacked(form, ranks), "u8"
 
 
 class Matching:
-    """Pairs each target with its source, or raises on every rank."""
+    """Pairs each target with its sources, or raises on every rank."""
 
     def __init__(self, reports: Sequence[Report]) -> None:
+        self._reports = reports
         self._sources = by_name((report.rank, report.source.holdings) for report in reports)
         self._targets = by_name((report.rank, report.target.holdings) for report in reports)
-        self._strict = reports[0].strict
-        self._check_reports(reports)
-        # The sources that are read. The first copy is the one that is sent.
-        self._copies = {
-            name: join_replicas("source", name, self._sources[name])
-            for name in self._targets
-            if name in self._sources
-        }
+        self._strict = reports[0].terms.strict
+        self._mapping = agree_on_mapping(reports)
+        self._needs = self._find_needs()  # The sources of each target that has any.
+        read = dict.fromkeys(name for names in self._needs.values() for name in names)
+        self._check_reports(reports, read)
+        # The first copy is the one that is sent.
+        self._copies = {name: join_replicas("source", name, self._sources[name]) for name in read}
         self._writers = self._choose_writers()
-        self._devices: dict[str, str] = {}  # The first name on each type.
-        self.moves = [move for name in self._targets for move in self._moves_into(name)]
+        self.targets = [copy for name in self._targets for copy in self._copies_to_write(name)]
+        sent = dict.fromkeys(name for t in self.targets for name in self._needs.get(t.name, ()))
+        self.sources = [self._copies[name][0] for name in sent]
         self.device_type = self._device_type()
         # Sources that must be equal because their targets are tied. Those that are tied themselves
         # need only stay so; the others are compared.
@@ -56,15 +77,44 @@ class Matching:
             self.replicated += [first, *others]
             self.equal_copies += [(first, other) for other in others]
 
+    def lower(self, renumber: Callable[[tessera.Layout], tessera.Layout]) -> Lowering:
+        sources, targets = (
+            [(copy.name, renumber(copy.layout), copy.form.dtype) for copy in copies]
+            for copies in (self.sources, self.targets)
+        )
+        return Lowering(self._mapping, sources, targets)
+
     def ranks(self) -> list[int]:
         """Those that take part in a run."""
-        meshes = {layout.mesh for move in self.moves for layout in (move.source, move.target)}
-        meshes |= {copy.layout.mesh for pair in self.equal_copies for copy in pair}
-        return sorted({rank for mesh in meshes for rank in mesh.ranks})
+        compared = [*self.replicated, *(copy for pair in self.equal_copies for copy in pair)]
+        layouts = {copy.layout for copy in (*self.sources, *self.targets, *compared)}
+        return sorted({rank for layout in layouts for rank in layout.mesh.ranks})
 
-    def _check_reports(self, reports: Sequence[Report]) -> None:
+    def _find_needs(self) -> dict[str, list[str]]:
+        if self._mapping is None:
+            return {name: [name] for name in self._targets if name in self._sources}
+        sources, targets = list(self._sources), list(self._targets)
+        found: dict[int, set[int]] = {}
+        for source, target in self._try_mapping(targets, skip_unfilled=True).pairs:
+            found.setdefault(target, set()).update(() if source is None else (source,))
+        return {targets[t]: [sources[s] for s in sorted(found[t])] for t in found}
+
+    def _try_mapping(self, names: Iterable[str], *, skip_unfilled: bool) -> Lowering:
+        sources = [outline(name, holders) for name, holders in self._sources.items()]
+        targets = [outline(name, self._targets[name]) for name in names]
+        try:
+            return Lowering(self._mapping, sources, targets, skip_unfilled=skip_unfilled)
+        except tessera.InvalidError as error:
+            for report in self._reports:  # The source that it misses may be one that was refused.
+                for name, refusal in report.source.refusals.items():
+                    if str(error).endswith(f" {name}"):
+                        cause = f"that rank {report.rank} can move: {refusal.message}"
+                        raise tessera.InvalidError(f"{error} {cause}") from None
+            raise
+
+    def _check_reports(self, reports: Sequence[Report], read: dict[str, None]) -> None:
         for report in reports:
-            if report.strict != self._strict:
+            if report.terms.strict != self._strict:
                 raise tessera.MismatchError(
                     f"rank {reports[0].rank} and rank {report.rank} differ in strict"
                 )
@@ -76,7 +126,7 @@ class Matching:
             ] + [
                 refusal
                 for name, refusal in report.source.refusals.items()
-                if name in self._targets or (self._strict and refusal.is_array)
+                if name in self._targets or name in read or (self._strict and refusal.is_array)
             ]
             if needed and report.rank == dist.get_rank():
                 raise needed[0].kind(needed[0].message)
@@ -84,20 +134,20 @@ class Matching:
                 raise tessera.PeerError(f"rank {report.rank} failed: {needed[0].message}")
         if not self._targets:
             raise tessera.InvalidError("no rank has a target")
-        if self._strict and (unused := [n for n in self._sources if n not in self._targets]):
+        if self._strict and (unused := [n for n in self._sources if n not in read]):
             more = f" and {len(unused) - 1} more" if unused[1:] else ""
             raise tessera.InvalidError(f"no rank has a target for the source {unused[0]}{more}")
 
     def _choose_writers(self) -> dict[tuple[int, str | None], str]:
         """For each rank and target memory, the name that writes it: the first with a source."""
         writers: dict[tuple[int, str | None], str] = {}
-        for name in self._copies:
+        for name in self._needs:
             for rank, holding in self._targets[name].items():
                 if holding.memory is not None:
                     writers.setdefault((rank, holding.memory), name)
         return writers
 
-    def _moves_into(self, name: str) -> list[tessera.Move]:
+    def _copies_to_write(self, name: str) -> list[Copy]:
         holders = self._targets[name]
         join_replicas("target", name, holders)
         covered: dict[tuple[int, ...], set[bool]] = {}  # By mesh: whether another name writes it.
@@ -106,34 +156,42 @@ class Matching:
             if holding.memory is not None:
                 answers.add(self._writers.get((rank, holding.memory), name) != name)
         unwritten = {r: h for r, h in holders.items() if covered[h.ranks] != {True}}
-        if unwritten and name not in self._copies:
-            raise tessera.InvalidError(f"no rank has a source for {name}")
-        moves = []
-        for target in join_replicas("target", name, unwritten):
-            source = self._copies[name][0]
-            if self._strict:
-                check_cast(source, target)
-            moves.append(make_move(source, target))
-            for copy in (source, target):
-                self._devices.setdefault(copy.form.device_type, name)
-        return moves
+        if unwritten and name not in self._needs:
+            if self._mapping is None:
+                raise tessera.InvalidError(f"no rank has a source for {name}")
+            self._try_mapping([name], skip_unfilled=False)  # It raises, unless the target is empty.
+            return []
+        copies = join_replicas("target", name, unwritten)
+        for target in copies if self._strict else ():
+            for source in self._needs[name]:
+                check_cast(self._copies[source][0], target)
+        return copies
 
     def _device_type(self) -> str:
-        if len(self._devices) > 1:
-            places = " and ".join(f"{name} is on {kind}" for kind, name in self._devices.items())
+        firsts: dict[str, str] = {}
+        for copy in (*self.sources, *self.targets):
+            firsts.setdefault(copy.form.device_type, copy.name)
+        if len(firsts) > 1:
+            places = " and ".join(f"{name} is on {kind}" for kind, name in firsts.items())
             raise tessera.UnsupportedError(f"all tensors must be on one device type, but {places}")
-        return next(iter(self._devices))
+        return next(iter(firsts), "cpu")
 
     def _pair_sources_of_ties(self) -> None:
         ties = {
             (self._writers.get((rank, holding.memory), name), name)
-            for name in self._copies
+            for name in self._needs
             for rank, holding in self._targets[name].items()
         }
-        for writer, name in sorted(ties):
-            if writer == name:
-                continue
-            if self._sources[writer] == self._sources[name]:
-                self.tied_sources.append((writer, name))
-            else:
-                self.equal_copies.append((self._copies[writer][0], self._copies[name][0]))
+        for writer, name in sorted(tie for tie in ties if tie[0] != tie[1]):
+            if len(self._needs[writer]) != len(self._needs[name]):
+                raise tessera.InvalidError(
+                    f"the targets {writer} and {name} are the same memory, which would be filled "
+                    "twice, from different numbers of sources"
+                )
+            for one, other in zip(self._needs[writer], self._needs[name], strict=True):
+                if one == other:
+                    continue
+                if self._sources[one] == self._sources[other]:
+                    self.tied_sources.append((one, other))
+                else:
+                    self.equal_copies.append((self._copies[one][0], self._copies[other][0]))

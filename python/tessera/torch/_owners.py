@@ -56,8 +56,7 @@ class Owner:
             return True
         if (module := self._module()) is None:
             return False
-        table = module._parameters if self._key in module._parameters else module._buffers
-        if self._key not in table:
+        if self._key not in (table := self.table()):
             return True
         if (now := table[self._key]) is self.tensor or not isinstance(now, torch.Tensor):
             return True
@@ -65,6 +64,15 @@ class Owner:
         if "_is_fsdp_managed_module" not in vars(module) or spec_of(now) == self.spec:
             self.tensor = now
         return True
+
+    def table(self) -> dict[str, Any]:
+        """The module's dict that has the tensor; an empty one if there is no module."""
+        if self._module is None or (module := self._module()) is None:
+            return {}
+        table: dict[str, Any] = (
+            module._parameters if self._key in module._parameters else module._buffers
+        )
+        return table
 
     def contains(self, view: View) -> bool:
         ours, theirs = self.view.span, view.span
@@ -97,6 +105,10 @@ class Link:
 
     def is_for(self, entry: torch.Tensor) -> bool:
         return entry is self._entry and (self._is_owner or self._view.is_of(local_of(entry)))
+
+    def is_in_place(self, weight: Weight) -> bool:
+        """Whether the weight that follow() gave is the entry's own memory."""
+        return weight.tensor is self._entry and self.is_for(weight.tensor)
 
     def follow(self) -> Weight:
         if not self.owners:

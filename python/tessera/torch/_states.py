@@ -1,5 +1,6 @@
 """One rank's state dict: what it holds, and its tensors for a run."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -18,6 +19,7 @@ from tessera.torch._layouts import (
 )
 from tessera.torch._memory import memory_of
 from tessera.torch._owners import Follower, Link, Weight
+from tessera.torch._stamps import Stamp
 
 
 class Sharded(NamedTuple):
@@ -44,8 +46,14 @@ class Reading(NamedTuple):
     """A state as it was at the start of a run."""
 
     state: State
-    weights: dict[str, Weight]
+    weights: Mapping[str, Weight]
     links: dict[str, Link]
+
+    def versioned(self) -> list[torch.Tensor]:
+        """The tensors whose version counters a write raises."""
+        if isinstance(self.weights, Stamp):
+            return self.weights.versioned()
+        return [tensor for w in self.weights.values() for tensor in (w.tensor, w.local)]
 
 
 def flatten(
@@ -85,8 +93,19 @@ class Side:
         self._layouts: dict[str, tessera.Layout] = {}  # As _unpack() gave them.
         self._converted: dict[object, tessera.Layout] = {}  # By spec, or a plain tensor's shape.
         self._follower = Follower()
+        self._stamp: Stamp | None = None
+        self._rename: Callable[[str], str] | None = None
         self.ties: dict[str, str] = {}  # From a name to the earlier one with the same memory.
         self.in_sections: set[tuple[str, tuple[int, ...]]] = set()  # As in Inventory, of all ranks.
+
+    def config(self) -> object:
+        """A model's, or None."""
+        return getattr(self._state, "config", None)
+
+    def follow(self, mapping: tessera.Mapping) -> None:
+        """Gives the entries the whole model's names from now on."""
+        side: Any = self._role
+        self._rename = functools.cache(lambda name: mapping.global_name(name, side))
 
     def describe(self) -> Inventory:
         """What this rank holds. Call it before read()."""
@@ -146,6 +165,23 @@ class Side:
                 raise tessera.InvalidError(f"the storage of the {self._role} {name} has been freed")
         return Reading(state, weights, links)
 
+    def recall(self, state: State | None) -> Reading | None:
+        """The memorised reading, if all is as it was. It must be memorised again after its run."""
+        stamp, self._stamp = self._stamp, None
+        if stamp is None or (state is not None and state is not self._state):
+            return None
+        return Reading(self._state, stamp, stamp.links) if stamp.is_current() else None
+
+    def memorise(self, reading: Reading) -> None:
+        """Notes the reading that the executor has last been given."""
+        if isinstance(reading.weights, Stamp):
+            self._stamp = reading.weights
+        elif isinstance(reading.state, Mapping):
+            self._stamp = Stamp.of(reading.state, reading.weights, reading.links)
+
+    def forget(self) -> None:
+        self._stamp = None
+
     def keep(self, reading: Reading) -> None:
         """Makes the reading's state the one for later runs."""
         self._state = reading.state
@@ -176,7 +212,8 @@ class Side:
                 f"returns one, not {type(given).__name__}"
             )
         entries: dict[str, object] = {}
-        for name, entry in flatten(given.items()):
+        for key, entry in flatten(given.items()):
+            name = key if self._rename is None else self._rename(key)
             if name in entries:
                 raise tessera.InvalidError(f"the {self._role} has two entries named {name}")
             entries[name] = entry

@@ -1,35 +1,39 @@
 """WeightSync: a whole state dict moved as one prepared batch."""
 
-from collections.abc import Iterable, Mapping
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 import tessera
-from tessera.torch._census import Inventory, Report
+from tessera._core import LoweredExecutor
+from tessera._mappings import config_text
+from tessera.torch._census import Inventory, Report, Terms
 from tessera.torch._checksums import Comparison, same_bits
 from tessera.torch._layouts import export
 from tessera.torch._matching import Matching
 from tessera.torch._memory import clone_with_strides, memory_of
 from tessera.torch._owners import Weight
 from tessera.torch._sessions import registry
+from tessera.torch._stamps import Stamp
 from tessera.torch._states import Reading, Side, State
 from tessera.torch._vote import Vote
 from tessera.torch._watch import Watch
 
 
-def gather_reports(
-    source: Side, target: Side, strict: bool, group: dist.ProcessGroup | None
-) -> list[Report]:
+def gather_reports(describe: Callable[[], Report], group: dist.ProcessGroup | None) -> list[Report]:
     """Collective. If one rank cannot describe its tensors, all raise."""
     if dist.get_rank(group) < 0:
         raise tessera.InvalidError(f"rank {dist.get_rank()} is not in the group")
     failure = None
     try:
-        own = Report(dist.get_rank(), source.describe(), target.describe(), strict, None)
+        own = describe()
     except Exception as error:
         failure, nothing = error, Inventory({}, {}, set())
-        own = Report(dist.get_rank(), nothing, nothing, strict, str(error))
+        own = Report(dist.get_rank(), nothing, nothing, Terms(False, None, ()), str(error))
     reports = [own] * dist.get_world_size(group)
     dist.all_gather_object(reports, own, group)
     if failure is not None:
@@ -41,14 +45,24 @@ def gather_reports(
 
 
 def take_census(
-    source: Side, target: Side, strict: bool, group: dist.ProcessGroup | None
+    source: Side, target: Side, strict: bool, rules: Any, group: dist.ProcessGroup | None
 ) -> list[Report]:
     """Collective. It takes a second round if some rank knows that the others misread a spec."""
-    reports = gather_reports(source, target, strict, group)
+
+    def describe() -> Report:
+        terms = Terms(strict, None, ())
+        if rules is not None:
+            configs = [config for side in (source, target) if (config := side.config()) is not None]
+            terms = Terms(strict, tessera.Mapping(rules), tuple(map(config_text, configs)))
+            for side in source, target:
+                side.follow(functools.reduce(tessera.Mapping, terms.configs, terms.mapping))
+        return Report(dist.get_rank(), source.describe(), target.describe(), terms, None)
+
+    reports = gather_reports(describe, group)
     source.in_sections = {entry for report in reports for entry in report.source.in_sections}
     target.in_sections = {entry for report in reports for entry in report.target.in_sections}
     if source.in_sections or target.in_sections:
-        return gather_reports(source, target, strict, group)
+        return gather_reports(describe, group)
     return reports
 
 
@@ -56,13 +70,22 @@ def select(weights: Mapping[str, Weight], names: Iterable[str | None]) -> dict[s
     return {name: weights[name] for name in names if name is not None}
 
 
+def arrays_of(
+    weights: Mapping[str, Weight], names: Iterable[str | None], *, written: bool
+) -> list[object] | None:
+    """None for a stamp: the executor still has its addresses from the last run."""
+    if isinstance(weights, Stamp):
+        return None
+    return [None if n is None else export(weights[n].local, written=written) for n in names]
+
+
 class WeightSync:
     """Copies a source's tensors into a target's, in place, as often as it is run.
 
     Making one is collective over `group`; running it, over the ranks that hold a part of a weight.
-    Each target entry takes the source entry of its name, cast to its own dtype. Source entries
-    that no target names are left out. Tied target entries are written once, and their sources must
-    be equal.
+    Each target entry takes the source entry of its name, or those that `mapping` makes it from,
+    cast to its own dtype. Source entries that no target needs are left out. Tied target entries are
+    written once, and their sources must be equal.
 
     An entry is a DTensor, a Sharded, or a plain tensor, which is the whole weight. Ranks that have
     one name on different meshes hold replicas of it. The keys of nested dicts are joined by dots.
@@ -70,6 +93,8 @@ class WeightSync:
     Args:
         source, target: A module, an optimiser or a function that returns a state dict, each of
             which is asked again at every run; or a state dict; or None on a rank that has none.
+        mapping: A tessera.Mapping from the source's form to the target's, or the rules for one,
+            such as "vllm". The `config` of any rank's module gives the parameters that it lacks.
         group: The ranks that call; None for all.
         scratch_limit: A hard cap on each rank's scratch bytes; 0 for none.
         strict: Also refuses a source with no target, a cast from floats to integers, a cast to
@@ -84,6 +109,7 @@ class WeightSync:
         source: State | None,
         target: State | None,
         *,
+        mapping: tessera.Mapping | str | os.PathLike[str] | Mapping[str, Any] | None = None,
         group: dist.ProcessGroup | None = None,
         scratch_limit: int = 0,
         strict: bool = False,
@@ -92,31 +118,45 @@ class WeightSync:
     ) -> None:
         registry.follow_default_group()
         self._source, self._target = Side(source, "source", strict), Side(target, "target", strict)
-        reports = take_census(self._source, self._target, bool(strict), group)
+        reports = take_census(self._source, self._target, bool(strict), mapping, group)
         matching, rank = Matching(reports), dist.get_rank()
-        moves, ranks = matching.moves, matching.ranks()
+        ranks = matching.ranks()
         self._comparison = Comparison(ranks, matching.equal_copies, matching.replicated)
         self._session = session = registry.session((r.rank for r in reports), matching.device_type)
-        self._reads = [m.name if rank in m.source.mesh else None for m in moves]
-        self._writes = [m.name if rank in m.target.mesh else None for m in moves]
+        self._reads, self._writes = (
+            [copy.name if rank in copy.layout.mesh else None for copy in copies]
+            for copies in (matching.sources, matching.targets)
+        )
         held = next(report.source.holdings for report in reports if report.rank == rank)
         self._tied_sources = [pair for pair in matching.tied_sources if pair[0] in held]
-        renumbered = [session.renumber(move) for move in moves]
+        lowering = matching.lower(
+            functools.cache(lambda layout: session.renumber(tessera.Move(layout, layout)).source)
+        )
+        moves = lowering.moves
         with session:
             try:
                 self._plan = tessera.Plan(
-                    renumbered,
+                    moves,
                     scratch_limit=scratch_limit,
                     nodes=session.context.nodes,
                     native_reductions=bool(native_reductions),
                 )
-                sources, targets = self._read(None, None)
-                arrays = self._arrays(sources.weights, targets.weights)
+                sources, targets = self._read_sources(None), self._read_targets(None)
+                read = arrays_of(sources.weights, self._reads, written=False)
+                written = arrays_of(targets.weights, self._writes, written=True)
+                pads = session.is_cuda and any(source is None for source, _ in lowering.pairs)
+                self._zeros = torch.zeros(16, dtype=torch.uint8, device="cpu").cuda() if pads else None
             except Exception as error:
-                session.context.decline(renumbered, str(error))
+                session.context.decline(moves, str(error))
                 raise
-            self._executor = tessera.Executor(
-                session.context, self._plan, *arrays, independent=bool(independent)
+            self._executor = LoweredExecutor(
+                session.context,
+                self._plan,
+                lowering,
+                read or (),
+                written or (),
+                zeros=0 if self._zeros is None else self._zeros.data_ptr(),
+                independent=bool(independent),
             )
         self._source.keep(sources)
         self._target.keep(targets)
@@ -124,7 +164,8 @@ class WeightSync:
         self._vote: Vote | None = None
         # On a GPU, the stream orders a run before whatever changes its tensors.
         if rank in ranks and not session.is_cuda:
-            self._vote = Vote(session, ranks, [str(move.name) for move in moves], bool(independent))
+            names = [copy.name for copy in (*matching.sources, *matching.targets)]
+            self._vote = Vote(session, ranks, names, bool(independent))
         self._comparison.prepare(session)
         self._comparison.run(sources.weights)
 
@@ -138,7 +179,14 @@ class WeightSync:
 
         A source or target given here replaces the earlier one, and must be laid out as that was.
         """
-        self._start(source, target, snapshot=False)
+        self._check_idle()
+        # With thousands of small tensors, reading them again would take longer than moving them.
+        same_sources, same_targets = self._source.recall(source), self._target.recall(target)
+        sources = self._read_sources(source, same_sources)
+        targets = same_targets or self._read_targets(target)
+        self._launch(sources, sources.weights, targets)
+        self._source.memorise(sources)
+        self._target.memorise(targets)
         if not self._session.is_cuda:
             self.wait()
 
@@ -182,24 +230,38 @@ class WeightSync:
         self, source: State | None, target: State | None, snapshot: bool
     ) -> tuple[dict[str, Weight], dict[str, Weight]]:
         """Gives the tensors that the run reads, and those that it writes."""
-        if self._watch is not None and not self.test():
-            raise tessera.InvalidError("the last run is still in flight; call wait() first")
-        sources, targets = self._read(source, target)
+        self._check_idle()
+        self._source.forget()
+        self._target.forget()
+        sources, targets = self._read_sources(source), self._read_targets(target)
         sent = select(sources.weights, self._reads)
         if snapshot:
             sent = {name: Weight.of(clone_with_strides(w.local)) for name, w in sent.items()}
-        arrays = self._arrays(sent, targets.weights)
+        self._launch(sources, sent, targets)
+        return sent, select(targets.weights, self._writes)
+
+    def _check_idle(self) -> None:
+        if self._watch is not None and not self.test():
+            raise tessera.InvalidError("the last run is still in flight; call wait() first")
+
+    def _launch(self, sources: Reading, sent: Mapping[str, Weight], targets: Reading) -> None:
+        read = arrays_of(sent, self._reads, written=False)
+        written = arrays_of(targets.weights, self._writes, written=True)
+        keep: list[object] = []
+        for weights in sent, targets.weights:
+            if isinstance(weights, Stamp):
+                # A GPU's run outlasts the call, and a tensor may get other storage meanwhile.
+                is_cuda = self._session.is_cuda
+                keep += map(torch.Tensor.untyped_storage, weights.locals()) if is_cuda else [weights]
         self._comparison.run(sources.weights)
         with self._session:
-            self._executor.start(*arrays, stream=self._session.stream())
+            self._executor.start(read, written, stream=self._session.stream(), keep=keep)
             if self._vote is not None:
                 self._vote.start()
         self._source.keep(sources)
         self._target.keep(targets)
         # Lets autograd notice that tensors which it saved have changed.
-        written = [tensor for w in targets.weights.values() for tensor in (w.tensor, w.local)]
-        torch.autograd.graph.increment_version(written)
-        return sent, select(targets.weights, self._writes)
+        torch.autograd.graph.increment_version(targets.versioned())
 
     def _conclude(self) -> None:
         watch, self._watch = self._watch, None
@@ -209,17 +271,21 @@ class WeightSync:
         if self._vote is not None:
             self._vote.conclude()
 
-    def _read(self, source: State | None, target: State | None) -> tuple[Reading, Reading]:
+    def _read_targets(self, target: State | None) -> Reading:
         ties = self._target.ties
-        names = [*self._reads, *self._comparison.names()]
-        partners = [name for pair in self._tied_sources for name in pair]
-        sources = self._source.read(source, [n for n in names if n is not None], partners)
-        self._comparison.check_shapes(sources.weights)
         names = [*self._writes, *ties, *ties.values()]
         targets = self._target.read(target, [n for n in names if n is not None])
         for name, first in ties.items():
             if memory_of(targets.weights[name].local) != memory_of(targets.weights[first].local):
                 raise tessera.InvalidError(f"the target {name} is no longer tied to {first}")
+        return targets
+
+    def _read_sources(self, source: State | None, sources: Reading | None = None) -> Reading:
+        if sources is None:
+            names = [*self._reads, *self._comparison.names()]
+            partners = [name for pair in self._tied_sources for name in pair]
+            sources = self._source.read(source, [n for n in names if n is not None], partners)
+            self._comparison.check_shapes(sources.weights)
         for first, name in self._tied_sources:
             if first in sources.weights and name in sources.weights:
                 one, other = sources.weights[first].local, sources.weights[name].local
@@ -228,12 +294,4 @@ class WeightSync:
                         f"the targets {first} and {name} are the same memory, but their sources "
                         "are no longer tied, and differ"
                     )
-        return sources, targets
-
-    def _arrays(
-        self, sources: Mapping[str, Weight], targets: Mapping[str, Weight]
-    ) -> tuple[list[object], list[object]]:
-        return (
-            [None if n is None else export(sources[n].local, written=False) for n in self._reads],
-            [None if n is None else export(targets[n].local, written=True) for n in self._writes],
-        )
+        return sources

@@ -141,3 +141,20 @@ def test_weight_sync(rank):
         sync.run()
         for name in weights:
             assert_local(target[name], expected[name])
+
+
+def test_weight_sync_through_a_mapping():
+    """Padding reads a zero on the device. The second run reuses the addresses of the first."""
+    steps = [{"op": "interleave", "groups": 2}, {"op": "pad"}]
+    rules = {"rules": [{"from": ["a", "b"], "to": "c", "steps": steps}]}
+    a, b, line = values([8, 6], 1), values([4, 6], 2), MESHES[0]
+    wholes = {"a": a, "b": b}
+    source = {n: on_gpu(split(w, mesh_of(line), [Shard(1)]), line) for n, w in wholes.items()}
+    whole = torch.cat([a[:4], b[:2], a[4:], b[2:], torch.zeros(5, 6)])
+    expected = split(whole, mesh_of(line), [Shard(0)])
+    target = on_gpu(expected, line)
+    sync = WeightSync(source, {"c": target}, mapping=rules)
+    for _ in range(2):
+        target.to_local().fill_(9)
+        sync.run()
+        assert_local(target, expected)
