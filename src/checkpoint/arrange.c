@@ -1,0 +1,211 @@
+#include "checkpoint/arrange.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "base/json_write.h"
+#include "base/memory.h"
+#include "base/status.h"
+#include "checkpoint/header.h"
+#include "checkpoint/io.h"
+
+enum {
+    /* The hub's library reads a header of at most 25 MB. */
+    MOST_HEADER_BYTES = 20000000,
+    ENTRY_BYTES = 160, /* About what a tensor takes there, besides its name. */
+    WIDEST_ELEMENT = 8
+};
+
+static tsr_status check_utf8(const char *text, const char *what)
+{
+    json_t *string = tsri_json_new_string(text);
+    if (!string)
+        return tsri_fail(TSR_ERR_NOMEM, "cannot allocate a JSON value");
+    bool is_valid = strcmp(json_string_value(string), text) == 0;
+    json_decref(string);
+    return is_valid ? TSR_OK : tsri_fail(TSR_ERR_INVALID, "%s not UTF-8", what);
+}
+
+/* Saturates. */
+static uint64_t bytes_of(const tsr_tensor_info *info)
+{
+    uint64_t bytes = tsr_dtype_size(info->dtype);
+    for (int d = 0; d < info->ndim; d++)
+        bytes = tsri_saturating_mul(bytes, (uint64_t)info->shape[d]);
+    return bytes;
+}
+
+static tsr_status check_storable(const tsr_tensor_info *info)
+{
+    TSRI_TRY(check_utf8(info->name, "its name is"));
+    if (strcmp(info->name, TSRI_METADATA) == 0)
+        return tsri_fail(TSR_ERR_INVALID, "safetensors keeps that name for itself");
+    if (!tsri_stored_dtype_name(info->dtype))
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "safetensors has no type for %s",
+                         tsr_dtype_name(info->dtype));
+    if (info->dtype == TSR_F4E2M1X2 && !info->ndim)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "safetensors has no scalar of two values");
+    if (bytes_of(info) > INT64_MAX / TSRI_MAX_NAMES)
+        return tsri_fail(TSR_ERR_INVALID, "it is larger than the limit of 8 TiB");
+    return TSR_OK;
+}
+
+/* The end of the file that starts with tensor `begin`. */
+static size_t end_of_file(size_t count, const tsr_tensor_info *infos, size_t begin, uint64_t limit)
+{
+    uint64_t data = 0;
+    size_t header = 0;
+    size_t end = begin;
+    for (; end < count; end++) {
+        data += bytes_of(&infos[end]);
+        header += ENTRY_BYTES + strlen(infos[end].name);
+        if (end > begin && (data > limit || header > MOST_HEADER_BYTES))
+            break;
+    }
+    return end;
+}
+
+/* Wider elements come first, which aligns every tensor. */
+static tsr_status add_tensors(tsr_checkpoint *catalog, size_t count, const tsr_tensor_info *infos)
+{
+    tsri_stored *added;
+    for (size_t size = WIDEST_ELEMENT; size; size /= 2)
+        for (size_t i = 0; i < count; i++)
+            if (tsr_dtype_size(infos[i].dtype) == size)
+                TSRI_TRY(tsri_catalog_add_tensor(catalog, &infos[i], bytes_of(&infos[i]), &added));
+    return TSR_OK;
+}
+
+/* The model has a file even if it has no tensor. */
+static tsr_status add_files(tsr_checkpoint *catalog, size_t count, const tsr_tensor_info *infos,
+                            bool is_extra, uint64_t limit)
+{
+    for (size_t i = 0; i < count; i++) {
+        tsr_status status = check_storable(&infos[i]);
+        if (status != TSR_OK)
+            return tsri_fail(status, "tensor \"%.200s\": %s", infos[i].name, tsr_last_error());
+    }
+    size_t files = 0;
+    for (size_t at = 0; at < count; at = end_of_file(count, infos, at, limit))
+        files++;
+    for (size_t file = 0, at = 0; file < TSRI_MAX(files, (size_t)!is_extra); file++) {
+        char name[TSRI_FILE_NAME_BYTES] = TSRI_SINGLE_FILE;
+        if (is_extra)
+            tsri_extra_file_name(0, file, files, name);
+        else if (files > 1)
+            (void)snprintf(name, sizeof name, "model-%05u-of-%05u.safetensors", (unsigned)file + 1,
+                           (unsigned)files);
+        TSRI_TRY(tsri_catalog_add_file(catalog, name, is_extra));
+        size_t end = end_of_file(count, infos, at, limit);
+        if (end > at)
+            TSRI_TRY(add_tensors(catalog, end - at, infos + at));
+        at = end;
+    }
+    return TSR_OK;
+}
+
+typedef struct arranger {
+    const tsri_arrangement *how;
+    tsr_tensor_info *parts[2]; /* What is stored: of the model, before mapping, and extra. */
+    size_t counts[2];
+    tsri_text ties; /* A list: each tied name, and then its original's. */
+} arranger;
+
+/* A tie is a key of the metadata, and some of those are taken. */
+static bool can_be_key(const char *name)
+{
+    return strcmp(name, "format") != 0 && strncmp(name, TSRI_KEY_PREFIX, strlen(TSRI_KEY_PREFIX)) != 0;
+}
+
+/* A tie that the checkpoint cannot note is stored as a tensor of its own. */
+static tsr_status add_entry(arranger *a, const tsri_entry *entry, const tsri_entry *original)
+{
+    char *names[2] = {0};
+    tsr_status status = TSR_OK;
+    if (entry != original && entry->is_extra == original->is_extra)
+        status = tsri_ties_map(entry->is_extra ? NULL : a->how->mapping, &entry->info,
+                               &original->info, names);
+    if (status == TSR_OK && names[0] && can_be_key(names[0])) {
+        status = check_utf8(names[0], "the name of a tied tensor is");
+        tsri_names_add(&a->ties, names[0]);
+        tsri_names_add(&a->ties, names[1]);
+    } else {
+        a->parts[entry->is_extra][a->counts[entry->is_extra]++] = entry->info;
+    }
+    free(names[0]);
+    free(names[1]);
+    return a->ties.failed ? TSR_ERR_NOMEM : status;
+}
+
+static bool is_wide_float(tsr_dtype dtype)
+{
+    return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32 || dtype == TSR_F64;
+}
+
+static tsr_status add_model(tsr_checkpoint *catalog, const arranger *a, uint64_t limit)
+{
+    size_t count;
+    tsr_tensor_info *infos;
+    TSRI_TRY(tsr_mapping_derive(a->how->mapping, a->counts[0], a->parts[0], &count, &infos));
+    for (size_t i = 0; a->how->dtype && i < count; i++)
+        if (is_wide_float(infos[i].dtype))
+            infos[i].dtype = a->how->dtype;
+    tsr_status status = add_files(catalog, count, infos, false, limit);
+    tsr_tensor_infos_free(infos);
+    return status;
+}
+
+static tsr_status arrange(tsr_checkpoint *catalog, size_t count, const tsri_entry *entries,
+                          arranger *a)
+{
+    tsr_dtype dtype = a->how->dtype;
+    if (dtype && !is_wide_float(dtype) && dtype != TSR_F8E4M3 && dtype != TSR_F8E5M2)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "floats can be stored as f64, f32, f16, bf16, f8e4m3 or f8e5m2, not as %s",
+                         tsr_dtype_name(dtype) ? tsr_dtype_name(dtype) : "an unknown type");
+    for (size_t i = 0; i < count; i++)
+        if (!entries[i].is_repeat)
+            TSRI_TRY(add_entry(a, &entries[i], &entries[entries[i].original]));
+    uint64_t limit = a->how->max_file_bytes ? a->how->max_file_bytes : TSR_DEFAULT_FILE_BYTES;
+    TSRI_TRY(add_model(catalog, a, limit));
+    TSRI_TRY(add_files(catalog, a->counts[1], a->parts[1], true, limit));
+    for (const char *original = NULL, *name; (name = tsri_names_next(&a->ties, original));) {
+        original = tsri_names_next(&a->ties, name);
+        const tsri_stored *stored = tsri_catalog_find(catalog, original);
+        if (!stored)
+            return tsri_fail(TSR_ERR_INVALID,
+                             "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others",
+                             name, original);
+        TSRI_TRY(tsri_catalog_add_tie(catalog, name, stored));
+    }
+    return TSR_OK;
+}
+
+tsr_status tsri_arrange(tsr_checkpoint *catalog, size_t count, const tsri_entry *entries,
+                        const tsri_arrangement *how)
+{
+    arranger a = {how, .parts = {tsri_calloc(count, sizeof(tsr_tensor_info)),
+                                 tsri_calloc(count, sizeof(tsr_tensor_info))}};
+    tsr_status status =
+        a.parts[0] && a.parts[1] ? arrange(catalog, count, entries, &a) : TSR_ERR_NOMEM;
+    free(a.parts[0]);
+    free(a.parts[1]);
+    free(a.ties.data);
+    return status;
+}
+
+tsr_status tsri_arrange_values(tsr_checkpoint *catalog, const char *values)
+{
+    if (!values)
+        return TSR_OK;
+    TSRI_TRY(check_utf8(values, "the values are"));
+    catalog->values = tsri_catalog_text(catalog, values);
+    if (!catalog->values)
+        return TSR_ERR_NOMEM;
+    char name[TSRI_FILE_NAME_BYTES];
+    tsri_extra_file_name(0, 0, 1, name);
+    return catalog->files[catalog->file_count - 1].is_extra
+               ? TSR_OK
+               : tsri_catalog_add_file(catalog, name, true);
+}

@@ -1,0 +1,80 @@
+#include "checkpoint/ranks.h"
+
+#include <string.h>
+
+#include <tessera/checkpoint.h>
+
+#include "base/integer.h"
+#include "comm/caller.h"
+#include "comm/lock.h"
+
+enum {
+    RECORD_VALUES = TSRI_CONTROL_RECORD_BYTES / sizeof(uint64_t)
+};
+
+static tsri_control all_ranks(tsr_context *context)
+{
+    return tsri_control_over(context, context->world, "a checkpoint");
+}
+
+tsr_status tsri_ranks_agree(tsr_context *context, tsr_status status, uint64_t hash)
+{
+    TSRI_LOCK(context);
+    TSRI_TRY(tsri_context_check(context));
+    TSRI_TRY(tsri_check_thread_for(context, context->world));
+    tsri_control voters = all_ranks(context);
+    tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .hash = hash};
+    tsr_status result = tsri_vote(&voters, status, &ballot);
+    if (status == TSR_OK && result == TSR_ERR_MISMATCH && ballot.odd_rank >= 0)
+        return tsri_fail(TSR_ERR_MISMATCH,
+                         "rank %d and rank %d differ in the call, the checkpoint, the options or the "
+                         "list of tensors; every rank gives the whole list, in one order",
+                         ballot.odd_rank, ballot.usual_rank);
+    return result;
+}
+
+tsr_status tsri_ranks_vote(tsr_context *context, tsr_status status)
+{
+    return tsri_ranks_agree(context, status, 0);
+}
+
+tsr_status tsr_checkpoint_decline(tsr_context *context, tsr_status failure)
+{
+    TSRI_REQUIRE(context);
+    if (failure == TSR_OK)
+        return tsri_fail(TSR_ERR_INVALID, "%s: the failure is TSR_OK", __func__);
+    TSRI_LOCK(context);
+    return context->status == TSR_OK ? tsri_ranks_vote(context, failure) : failure;
+}
+
+static void add_records(void *earlier, const void *later)
+{
+    uint64_t sums[RECORD_VALUES];
+    uint64_t terms[RECORD_VALUES];
+    memcpy(sums, earlier, sizeof sums);
+    memcpy(terms, later, sizeof terms);
+    for (size_t i = 0; i < RECORD_VALUES; i++)
+        sums[i] += terms[i];
+    memcpy(earlier, sums, sizeof sums);
+}
+
+tsr_status tsri_ranks_sum(tsr_context *context, size_t count, uint64_t *values)
+{
+    TSRI_LOCK(context);
+    tsri_control control = all_ranks(context);
+    for (size_t at = 0; at < count; at += RECORD_VALUES) {
+        uint64_t record[RECORD_VALUES] = {0};
+        size_t bytes = TSRI_MIN(count - at, RECORD_VALUES) * sizeof *values;
+        memcpy(record, values + at, bytes);
+        TSRI_TRY(tsri_control_reduce(&control, record, sizeof record, add_records));
+        memcpy(values + at, record, bytes);
+    }
+    return TSR_OK;
+}
+
+tsr_status tsri_ranks_hear_first(tsr_context *context, void *data, size_t bytes)
+{
+    TSRI_LOCK(context);
+    tsri_control control = all_ranks(context);
+    return tsri_control_broadcast(&control, 0, data, bytes);
+}

@@ -1,0 +1,33 @@
+/* Reading the pieces of an open checkpoint, and checking their sums. */
+#ifndef TSRI_CHECKPOINT_READER_H
+#define TSRI_CHECKPOINT_READER_H
+
+#include "checkpoint/pieces.h"
+
+/* It keeps one file open at a time. */
+typedef struct tsri_reader {
+    const tsr_checkpoint *catalog;
+    int descriptor;
+    size_t file;
+    uint64_t *sums; /* By stored tensor, of the pieces so far. */
+} tsri_reader;
+
+/* Finish the reader even after a failure. One that is all zeros may be finished too. */
+tsr_status tsri_reader_init(const tsr_checkpoint *catalog, tsri_reader *out);
+void tsri_reader_finish(tsri_reader *reader);
+
+static inline bool tsri_is_verified(const tsr_checkpoint *catalog, const tsri_stored *tensor)
+{
+    return catalog->verifies && tensor->listed.has_checksum;
+}
+
+/* `is_first` adds the piece to its tensor's sum. */
+tsr_status tsri_reader_read(tsri_reader *reader, const tsri_piece *piece, bool is_first, char *data);
+
+/* Compares a tensor's sum, once it has all the pieces, with its checksum. */
+tsr_status tsri_reader_check(const tsri_reader *reader, const tsri_stored *tensor);
+
+/* The failure for a tensor that has no dtype here. */
+tsr_status tsri_unsupported_tensor(const tsr_checkpoint *catalog, const tsri_stored *tensor);
+
+#endif

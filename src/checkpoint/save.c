@@ -1,0 +1,134 @@
+#include "checkpoint/save.h"
+
+#include "base/integer.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "base/status.h"
+#include "checkpoint/ranks.h"
+
+static tsr_status lower(tsri_transfer *t, const tsr_mapping *inverse)
+{
+    bool *chosen = tsri_calloc(t->count, sizeof *chosen);
+    tsr_status status = chosen ? TSR_OK : TSR_ERR_NOMEM;
+    for (int is_extra = 0; status == TSR_OK && is_extra <= 1; is_extra++) {
+        for (size_t i = 0; i < t->count; i++)
+            chosen[i] = (tsri_traits_of(t, i).is_extra != 0) == is_extra;
+        status = tsri_transfer_lower(t, is_extra ? NULL : inverse, is_extra, chosen, false);
+    }
+    free(chosen);
+    return status;
+}
+
+tsr_status tsri_save_prepare(tsr_context *context, const char *folder, size_t count,
+                             const tsr_named_tensor *tensors, const tsr_save_opts *given,
+                             tsr_save_opts *opts, tsri_draft *draft, tsri_transfer *t)
+{
+    tsr_status status = TSRI_READ_OPTIONS(tsr_save_opts, given, opts);
+    *draft = TSRI_DRAFT_INIT;
+    *t = (tsri_transfer){.context = context,
+                         .is_save = true,
+                         .count = count,
+                         .tensors = tensors,
+                         .traits = opts->traits,
+                         .stream = opts->stream,
+                         .scratch_limit = opts->scratch_limit};
+    TSRI_TRY(status);
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_save_opts, opts));
+    TSRI_TRY(tsri_transfer_check(t));
+    tsr_mapping *inverse;
+    TSRI_TRY(tsr_mapping_invert(opts->mapping, &inverse));
+    tsri_arrangement how = {inverse, opts->dtype, opts->max_file_bytes};
+    tsri_entry *entries;
+    if ((status = tsri_transfer_entries(t, &entries)) == TSR_OK &&
+        (status = tsri_draft_arrange(draft, folder, count, entries, &how)) == TSR_OK &&
+        (status = tsri_transfer_cut(t, draft->catalog)) == TSR_OK &&
+        (status = lower(t, inverse)) == TSR_OK)
+        status = tsri_transfer_schedule(t, NULL);
+    free(entries);
+    tsr_mapping_destroy(inverse);
+    return status;
+}
+
+/* Only rank 0 has the values, so only it knows how long the headers are. */
+static tsr_status stage(tsr_context *context, tsri_draft *draft, const char *values)
+{
+    tsri_staging *staging = &draft->staging;
+    size_t files = draft->catalog->file_count;
+    uint64_t *starts = tsri_calloc(files, sizeof *starts);
+    tsr_status status = starts ? TSR_OK : TSR_ERR_NOMEM;
+    if (starts && tsr_context_rank(context) == 0)
+        status = tsri_draft_create(draft, values);
+    for (size_t i = 0; starts && i < files; i++)
+        starts[i] = draft->catalog->files[i].data_start;
+    if ((status = tsri_ranks_vote(context, status)) == TSR_OK &&
+        (status = tsri_ranks_hear_first(context, staging->name, sizeof staging->name)) == TSR_OK)
+        status = tsri_ranks_hear_first(context, starts, files * sizeof *starts);
+    for (size_t i = 0; starts && i < files; i++)
+        draft->catalog->files[i].data_start = starts[i];
+    free(starts);
+    return status;
+}
+
+static tsr_status gather(tsri_draft *draft, tsri_transfer *t, const char *values,
+                         tsri_piece_visit visit, void *user)
+{
+    TSRI_TRY(stage(t->context, draft, values));
+    tsr_status joined = tsr_context_rank(t->context) ? tsri_staging_join(&draft->staging) : TSR_OK;
+    TSRI_TRY(tsri_transfer_run(t, joined, visit, user));
+    return tsri_ranks_sum(t->context, draft->catalog->stored_count, draft->sums);
+}
+
+tsr_status tsri_save_gather(tsri_draft *draft, tsri_transfer *t, tsr_status status,
+                            const char *values, tsri_piece_visit visit, void *user)
+{
+    uint64_t hash = status == TSR_OK ? tsri_hash(tsri_transfer_hash(t), user == draft) : 0;
+    tsr_status agreed = tsri_ranks_agree(t->context, status, hash);
+    if (status != TSR_OK || agreed != TSR_OK)
+        return agreed;
+    status = gather(draft, t, values, visit, user);
+    if (status != TSR_OK)
+        tsri_draft_discard(draft);
+    return status;
+}
+
+tsr_status tsri_save_commit(tsr_context *context, tsri_draft *draft)
+{
+    tsr_status status = tsr_context_rank(context) ? TSR_OK : tsri_staging_commit(&draft->staging);
+    if (status != TSR_OK)
+        tsri_draft_discard(draft);
+    tsri_staging_unlock(&draft->staging);
+    return tsri_ranks_vote(context, status);
+}
+
+static tsr_status write_piece(void *draft, const tsri_piece *piece, char *data)
+{
+    tsri_draft_sum(draft, piece, data);
+    return tsri_draft_write(draft, piece, data);
+}
+
+static tsr_status complete(tsr_context *context, tsri_draft *draft)
+{
+    tsr_status status = tsri_ranks_vote(
+        context, tsr_context_rank(context) ? tsri_draft_sync(draft) : tsri_draft_seal(draft));
+    if (status == TSR_OK)
+        return tsri_save_commit(context, draft);
+    tsri_draft_discard(draft);
+    return status;
+}
+
+tsr_status tsr_checkpoint_save(tsr_context *context, const char *folder, size_t count,
+                               const tsr_named_tensor *tensors, const tsr_save_opts *given)
+{
+    TSRI_REQUIRE(context);
+    tsr_save_opts opts;
+    tsri_draft draft;
+    tsri_transfer transfer;
+    tsr_status status =
+        tsri_save_prepare(context, folder, count, tensors, given, &opts, &draft, &transfer);
+    status = tsri_save_gather(&draft, &transfer, status, opts.values, write_piece, &draft);
+    tsri_transfer_finish(&transfer);
+    if (status == TSR_OK)
+        status = complete(context, &draft);
+    tsri_draft_finish(&draft);
+    return status;
+}

@@ -1,0 +1,105 @@
+/* Moving the pieces of a checkpoint to or from the caller's tensors.
+ *
+ * Each piece has one owner, which alone reads or writes it, and which is if possible a rank that
+ * holds it. The ranks go through their pieces in *rounds*. In each, a rank has a window of pieces in
+ * scratch, and one plan moves all the windows' contents. */
+#ifndef TSRI_CHECKPOINT_TRANSFER_H
+#define TSRI_CHECKPOINT_TRANSFER_H
+
+#include "checkpoint/pieces.h"
+#include "checkpoint/ties.h"
+#include "comm/scratch.h"
+
+#define TSRI_NO_PIECE SIZE_MAX
+
+enum {
+    TSRI_MAX_LOWERINGS = 3,
+    TSRI_ZEROS_BYTES = 64 /* A window starts with these, for padding. */
+};
+
+/* One move of the lowering. Its piece is laid on this rank, whoever will own it. */
+typedef struct tsri_link {
+    const tsr_move *move;
+    const tsr_strides *strides;
+    size_t tensor; /* The caller's, or TSR_PADDING in a save. */
+    size_t piece;  /* TSRI_NO_PIECE for padding in a load. */
+    int64_t tensor_offset;
+    int64_t piece_offset;
+    size_t round;
+    tsr_memory memory;
+} tsri_link;
+
+typedef struct tsri_slot {
+    int owner; /* -1 if the piece is passed over. */
+    size_t round;
+    size_t place; /* In the owner's window. */
+} tsri_slot;
+
+typedef struct tsri_transfer {
+    /* Set by the caller. */
+    tsr_context *context;
+    bool is_save;
+    size_t count;
+    const tsr_named_tensor *tensors;
+    const tsr_tensor_traits *traits; /* May be NULL. */
+    void *stream;
+    size_t scratch_limit;
+
+    bool uses[TSR_MEMORY_CUDA + 1];
+    size_t window_bytes;
+    tsri_pieces pieces;
+    tsr_lowering *lowerings[TSRI_MAX_LOWERINGS];
+    int lowering_count;
+    tsri_link *links;
+    size_t link_count;
+    size_t link_capacity;
+
+    tsri_slot *slots; /* By piece. */
+    size_t round_count;
+    size_t *own; /* This rank's pieces, in the order of their rounds. */
+    size_t own_count;
+    tsri_claim window;
+} tsri_transfer;
+
+static inline tsr_tensor_traits tsri_traits_of(const tsri_transfer *transfer, size_t tensor)
+{
+    return transfer->traits ? transfer->traits[tensor] : (tsr_tensor_traits){0};
+}
+
+/* The layout of a link's slice of the caller's tensor. */
+static inline const tsr_layout *tsri_tensor_side(const tsri_transfer *transfer, const tsri_link *link)
+{
+    return transfer->is_save ? link->move->from : link->move->to;
+}
+
+/* These local steps come in this order. Finish the transfer after any of them. */
+
+/* Refuses tensors that no move could take. */
+tsr_status tsri_transfer_check(tsri_transfer *transfer);
+
+/* Lists the tensors, with their ties resolved. Release `out` with free(), even after a failure. */
+tsr_status tsri_transfer_entries(const tsri_transfer *transfer, tsri_entry **out);
+
+tsr_status tsri_transfer_cut(tsri_transfer *transfer, const tsr_checkpoint *catalog);
+
+/* Adds the links between the `chosen` tensors and the model's pieces, or the extra ones. */
+tsr_status tsri_transfer_lower(tsri_transfer *transfer, const tsr_mapping *mapping, bool is_extra,
+                               const bool *chosen, bool skip_unfilled);
+
+/* Gives an owner and a round to each piece that has a link, and to all those of the stored tensors
+ * that are `whole`; NULL stands for all. Takes the scratch. */
+tsr_status tsri_transfer_schedule(tsri_transfer *transfer, const bool *whole);
+
+/* Of all that the ranks must have in common. */
+uint64_t tsri_transfer_hash(const tsri_transfer *transfer);
+
+/* Fills the window's copy of a piece in a load, and takes it in a save. */
+typedef tsr_status (*tsri_piece_visit)(void *user, const tsri_piece *piece, char *data);
+
+/* Collective. `status` is how this rank has fared since the last vote. It ends with a vote. */
+tsr_status tsri_transfer_run(tsri_transfer *transfer, tsr_status status, tsri_piece_visit visit,
+                             void *user);
+
+void tsri_transfer_finish(tsri_transfer *transfer);
+
+#endif
