@@ -14,6 +14,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(TESSERA_JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(TESSERA_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 if(TESSERA_MPI)
   find_package(MPI COMPONENTS C)
   # In C++, <mpi.h> would otherwise bring in bindings that need a library of their own.
@@ -23,7 +24,8 @@ endif()
 # Each layer adds its sources here. Tests of internals link the objects; the rest link the library.
 add_library(tessera_objects OBJECT)
 target_include_directories(tessera_objects PUBLIC include src)
-target_link_libraries(tessera_objects PUBLIC PkgConfig::TESSERA_JANSSON Threads::Threads m)
+target_link_libraries(tessera_objects PUBLIC
+                      PkgConfig::TESSERA_JANSSON PkgConfig::TESSERA_XXHASH Threads::Threads m)
 
 tessera_library(tessera)
 target_link_libraries(tessera PRIVATE tessera_objects)
@@ -42,6 +44,7 @@ add_subdirectory(src/exec)
 add_subdirectory(src/reshard)
 add_subdirectory(src/collective)
 add_subdirectory(src/mapping)
+add_subdirectory(src/checkpoint)
 
 if(TESSERA_PROGRAM OR TESSERA_TESTS)
   add_subdirectory(src/cli)

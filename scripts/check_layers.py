@@ -22,6 +22,7 @@ BELOW: dict[str, set[str]] = {
     "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec"},
     "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "exec"},
     "mapping": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec", "reshard"},
+    "checkpoint": {"base", "mesh", "placement", "plan", "comm", "reshard", "mapping"},
 }
 
 # The layer that a public header belongs to. Any other is judged by what it includes.
@@ -35,6 +36,7 @@ PUBLIC = {
     "tessera/reshard.h": "reshard",
     "tessera/collective.h": "collective",
     "tessera/mapping.h": "mapping",
+    "tessera/checkpoint.h": "checkpoint",
 }
 
 # Users of the public headers, and the layers that they may reach into.

@@ -128,8 +128,8 @@ static tsr_status add_entry(arranger *a, const tsri_entry *entry, const tsri_ent
                                &original->info, names);
     if (status == TSR_OK && names[0] && can_be_key(names[0])) {
         status = check_utf8(names[0], "the name of a tied tensor is");
-        tsri_names_add(&a->ties, names[0]);
-        tsri_names_add(&a->ties, names[1]);
+        tsri_list_add(&a->ties, names[0]);
+        tsri_list_add(&a->ties, names[1]);
     } else {
         a->parts[entry->is_extra][a->counts[entry->is_extra]++] = entry->info;
     }
@@ -170,8 +170,8 @@ static tsr_status arrange(tsr_checkpoint *catalog, size_t count, const tsri_entr
     uint64_t limit = a->how->max_file_bytes ? a->how->max_file_bytes : TSR_DEFAULT_FILE_BYTES;
     TSRI_TRY(add_model(catalog, a, limit));
     TSRI_TRY(add_files(catalog, a->counts[1], a->parts[1], true, limit));
-    for (const char *original = NULL, *name; (name = tsri_names_next(&a->ties, original));) {
-        original = tsri_names_next(&a->ties, name);
+    for (const char *original = NULL, *name; (name = tsri_list_next(&a->ties, original));) {
+        original = tsri_list_next(&a->ties, name);
         const tsri_stored *stored = tsri_catalog_find(catalog, original);
         if (!stored)
             return tsri_fail(TSR_ERR_INVALID,

@@ -17,8 +17,8 @@ struct tsr_save {
     int ranks;
     pid_t process;
     tsri_draft draft;
-    tsri_piece *pieces; /* This rank's, without their layouts. They lie end to end in the snapshot. */
-    size_t piece_count;
+    tsri_chunk *chunks; /* This rank's, without their layouts. They lie end to end in the snapshot. */
+    size_t chunk_count;
     char *snapshot;
     size_t snapshot_bytes;
 
@@ -35,9 +35,9 @@ static tsr_status allocate_snapshot(tsr_save *save, const tsri_transfer *t)
 {
     size_t bytes = 1;
     for (size_t i = 0; i < t->own_count; i++)
-        bytes += t->pieces.items[t->own[i]].bytes;
-    save->pieces = tsri_calloc(t->own_count, sizeof *save->pieces);
-    if (!save->pieces)
+        bytes += t->chunks.items[t->own[i]].bytes;
+    save->chunks = tsri_calloc(t->own_count, sizeof *save->chunks);
+    if (!save->chunks)
         return TSR_ERR_NOMEM;
     /* Most of the time that a snapshot takes goes on faulting in its pages. */
     size_t alignment = bytes >= TSRI_HUGE_PAGE ? TSRI_HUGE_PAGE : sizeof(void *);
@@ -48,14 +48,14 @@ static tsr_status allocate_snapshot(tsr_save *save, const tsri_transfer *t)
     return TSR_OK;
 }
 
-static tsr_status keep_piece(void *user, const tsri_piece *piece, char *data)
+static tsr_status keep_chunk(void *user, const tsri_chunk *chunk, char *data)
 {
     tsr_save *save = user;
-    tsri_draft_sum(&save->draft, piece, data);
-    memcpy(save->snapshot + save->snapshot_bytes, data, piece->bytes);
-    save->snapshot_bytes += piece->bytes;
-    save->pieces[save->piece_count++] =
-        (tsri_piece){piece->tensor, piece->offset, .bytes = piece->bytes};
+    tsri_draft_sum(&save->draft, chunk, data);
+    memcpy(save->snapshot + save->snapshot_bytes, data, chunk->bytes);
+    save->snapshot_bytes += chunk->bytes;
+    save->chunks[save->chunk_count++] =
+        (tsri_chunk){chunk->tensor, chunk->offset, .bytes = chunk->bytes};
     return TSR_OK;
 }
 
@@ -63,8 +63,8 @@ static tsr_status write_snapshot(tsr_save *save)
 {
     tsri_draft *draft = &save->draft;
     const char *data = save->snapshot;
-    for (size_t i = 0; i < save->piece_count; data += save->pieces[i++].bytes)
-        TSRI_TRY(tsri_draft_write(draft, &save->pieces[i], data));
+    for (size_t i = 0; i < save->chunk_count; data += save->chunks[i++].bytes)
+        TSRI_TRY(tsri_draft_write(draft, &save->chunks[i], data));
     TSRI_TRY(save->rank ? tsri_draft_sync(draft) : tsri_draft_seal(draft));
     TSRI_TRY(tsri_staging_arrive(&draft->staging, save->rank, save->ranks, &save->has_committed));
     return save->has_committed ? tsri_staging_commit(&draft->staging) : TSR_OK;
@@ -100,7 +100,7 @@ static tsr_status take_snapshot(tsr_save *save, const char *folder, size_t count
                                           &save->draft, &transfer);
     if (status == TSR_OK)
         status = allocate_snapshot(save, &transfer);
-    status = tsri_save_gather(&save->draft, &transfer, status, opts.values, keep_piece, save);
+    status = tsri_save_gather(&save->draft, &transfer, status, opts.values, keep_chunk, save);
     tsri_transfer_finish(&transfer);
     return status;
 }
@@ -180,7 +180,7 @@ void tsr_save_destroy(tsr_save *save)
         return;
     join(save);
     tsri_draft_finish(&save->draft);
-    free(save->pieces);
+    free(save->chunks);
     free(save->snapshot);
     free(save);
 }

@@ -1,4 +1,4 @@
-/* From one checkpoint to another, on one rank: each new piece is filled from the old pieces that it
+/* From one checkpoint to another, on one rank: each new chunk is filled from the old chunks that it
  * draws on, one at a time. */
 #include "base/integer.h"
 #include "base/memory.h"
@@ -9,8 +9,8 @@
 
 enum {
     DEFAULT_SCRATCH = 128 << 20,
-    /* A new piece may need only a little of an old one, so those are short. */
-    LONGEST_OLD_PIECE = 4 << 20
+    /* A new chunk may need only a little of an old one, so those are short. */
+    LONGEST_OLD_CHUNK = 4 << 20
 };
 
 typedef struct converter {
@@ -19,10 +19,10 @@ typedef struct converter {
     tsr_context *context;
     tsri_reader reader;
     tsri_draft draft;
-    tsri_pieces old_pieces;
-    tsri_pieces new_pieces;
-    bool *was_read; /* By old piece. */
-    size_t in_hand; /* The old piece in `source`, or SIZE_MAX. */
+    tsri_chunks old_chunks;
+    tsri_chunks new_chunks;
+    bool *was_read; /* By old chunk. */
+    size_t in_hand; /* The old chunk in `source`, or SIZE_MAX. */
     char *source;
     char *target;
     uint64_t done;
@@ -49,11 +49,11 @@ static tsr_status arrange(converter *c, const char *folder)
     return status;
 }
 
-static char *allocate_longest(const tsri_pieces *pieces)
+static char *allocate_longest(const tsri_chunks *chunks)
 {
     size_t bytes = 0;
-    for (size_t i = 0; i < pieces->count; i++)
-        bytes = TSRI_MAX(bytes, pieces->items[i].bytes);
+    for (size_t i = 0; i < chunks->count; i++)
+        bytes = TSRI_MAX(bytes, chunks->items[i].bytes);
     return tsri_calloc(bytes, 1);
 }
 
@@ -63,41 +63,41 @@ static tsr_status prepare(converter *c, const char *folder)
     TSRI_TRY(tsri_check_scratch_limit(c->opts.scratch_limit));
     TSRI_TRY(arrange(c, folder));
     size_t limit = c->opts.scratch_limit ? c->opts.scratch_limit : DEFAULT_SCRATCH;
-    size_t longest_old = TSRI_MIN(limit / 4, LONGEST_OLD_PIECE);
-    TSRI_TRY(tsri_pieces_cut(c->old, 0, longest_old, 1, &c->old_pieces));
-    TSRI_TRY(tsri_pieces_cut(c->draft.catalog, 0, limit - longest_old, 1, &c->new_pieces));
-    for (size_t i = 0; i < c->new_pieces.count; i++)
-        c->total += c->new_pieces.items[i].bytes;
-    c->was_read = tsri_calloc(c->old_pieces.count, sizeof *c->was_read);
-    c->source = allocate_longest(&c->old_pieces);
-    c->target = allocate_longest(&c->new_pieces);
+    size_t longest_old = TSRI_MIN(limit / 4, LONGEST_OLD_CHUNK);
+    TSRI_TRY(tsri_chunks_cut(c->old, 0, longest_old, 1, &c->old_chunks));
+    TSRI_TRY(tsri_chunks_cut(c->draft.catalog, 0, limit - longest_old, 1, &c->new_chunks));
+    for (size_t i = 0; i < c->new_chunks.count; i++)
+        c->total += c->new_chunks.items[i].bytes;
+    c->was_read = tsri_calloc(c->old_chunks.count, sizeof *c->was_read);
+    c->source = allocate_longest(&c->old_chunks);
+    c->target = allocate_longest(&c->new_chunks);
     if (!c->was_read || !c->source || !c->target)
         return TSR_ERR_NOMEM;
     TSRI_TRY(tsri_reader_init(c->old, &c->reader));
     return tsr_context_create_threads(1, NULL, &c->context);
 }
 
-static tsr_status fetch(converter *c, size_t piece)
+static tsr_status fetch(converter *c, size_t chunk)
 {
-    if (c->in_hand != piece)
-        TSRI_TRY(tsri_reader_read(&c->reader, &c->old_pieces.items[piece], !c->was_read[piece],
+    if (c->in_hand != chunk)
+        TSRI_TRY(tsri_reader_read(&c->reader, &c->old_chunks.items[chunk], !c->was_read[chunk],
                                   c->source));
-    c->in_hand = piece;
-    c->was_read[piece] = true;
+    c->in_hand = chunk;
+    c->was_read[chunk] = true;
     return TSR_OK;
 }
 
 /* The model's tensors, or the extra ones. */
 typedef struct part {
-    tsri_named_pieces sources;
-    tsri_named_pieces targets;
+    tsri_named_chunks sources;
+    tsri_named_chunks targets;
     tsr_lowering *lowering;
 } part;
 
 static tsr_status lower(const converter *c, bool is_extra, part *out)
 {
-    TSRI_TRY(tsri_pieces_name(&c->old_pieces, is_extra, true, &out->sources));
-    TSRI_TRY(tsri_pieces_name(&c->new_pieces, is_extra, false, &out->targets));
+    TSRI_TRY(tsri_chunks_name(&c->old_chunks, is_extra, true, &out->sources));
+    TSRI_TRY(tsri_chunks_name(&c->new_chunks, is_extra, false, &out->targets));
     return tsr_mapping_lower(is_extra ? NULL : c->opts.mapping, 0, out->sources.count,
                              out->sources.tensors, out->targets.count, out->targets.tensors, NULL,
                              &out->lowering);
@@ -109,7 +109,7 @@ static tsr_status run_move(converter *c, const part *p, size_t index)
     tsr_slices slices = tsr_lowering_slices(p->lowering)[index];
     tsr_buffers buffers = {zeros, c->target + slices.target_offset};
     if (slices.source != TSR_PADDING) {
-        TSRI_TRY(fetch(c, p->sources.pieces[slices.source]));
+        TSRI_TRY(fetch(c, p->sources.chunks[slices.source]));
         buffers.source = c->source + slices.source_offset;
     }
     tsr_reshard_opts opts = {sizeof opts, .strides = &tsr_lowering_strides(p->lowering)[index]};
@@ -123,12 +123,12 @@ static tsr_status write_part(converter *c, const part *p)
     for (size_t target = 0; target < p->targets.count; target++) {
         for (; move < tsr_lowering_count(p->lowering) && slices[move].target == target; move++)
             TSRI_TRY(run_move(c, p, move));
-        const tsri_piece *piece = &c->new_pieces.items[p->targets.pieces[target]];
-        if (!piece->bytes)
+        const tsri_chunk *chunk = &c->new_chunks.items[p->targets.chunks[target]];
+        if (!chunk->bytes)
             continue;
-        tsri_draft_sum(&c->draft, piece, c->target);
-        TSRI_TRY(tsri_draft_write(&c->draft, piece, c->target));
-        c->done += piece->bytes;
+        tsri_draft_sum(&c->draft, chunk, c->target);
+        TSRI_TRY(tsri_draft_write(&c->draft, chunk, c->target));
+        c->done += chunk->bytes;
         if (c->opts.progress)
             TSRI_TRY(c->opts.progress(c->opts.progress_user, c->done, c->total));
     }
@@ -140,7 +140,7 @@ static tsr_status verify_old(converter *c)
 {
     for (size_t i = 0; i < c->old->stored_count; i++) {
         const tsri_stored *tensor = c->old->tensors[i];
-        for (size_t p = c->old_pieces.first[i]; p < c->old_pieces.first[i + 1]; p++)
+        for (size_t p = c->old_chunks.first[i]; p < c->old_chunks.first[i + 1]; p++)
             if (!c->was_read[p] && tsri_is_verified(c->old, tensor))
                 TSRI_TRY(fetch(c, p));
         TSRI_TRY(tsri_reader_check(&c->reader, tensor));
@@ -174,11 +174,11 @@ tsr_status tsr_checkpoint_convert(const tsr_checkpoint *checkpoint, const char *
     tsr_context_destroy(c.context);
     for (int i = 0; i < 2; i++) {
         tsr_lowering_destroy(parts[i].lowering);
-        tsri_named_pieces_finish(&parts[i].sources);
-        tsri_named_pieces_finish(&parts[i].targets);
+        tsri_named_chunks_finish(&parts[i].sources);
+        tsri_named_chunks_finish(&parts[i].targets);
     }
-    tsri_pieces_finish(&c.old_pieces);
-    tsri_pieces_finish(&c.new_pieces);
+    tsri_chunks_finish(&c.old_chunks);
+    tsri_chunks_finish(&c.new_chunks);
     tsri_reader_finish(&c.reader);
     tsri_draft_finish(&c.draft);
     free(c.was_read);

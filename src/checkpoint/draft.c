@@ -55,9 +55,9 @@ tsr_status tsri_draft_create(tsri_draft *draft, const char *values)
     return TSR_OK;
 }
 
-void tsri_draft_sum(tsri_draft *draft, const tsri_piece *piece, const char *data)
+void tsri_draft_sum(tsri_draft *draft, const tsri_chunk *chunk, const char *data)
 {
-    draft->sums[piece->tensor->index] += tsri_piece_checksum(piece, data);
+    draft->sums[chunk->tensor->index] += tsri_chunk_checksum(chunk, data);
 }
 
 tsr_status tsri_draft_sync(tsri_draft *draft)
@@ -81,15 +81,15 @@ static tsr_status turn_to(tsri_draft *draft, size_t file)
     return draft->descriptor >= 0 ? TSR_OK : blame_file(draft, file, tsri_io_fail("open"));
 }
 
-tsr_status tsri_draft_write(tsri_draft *draft, const tsri_piece *piece, const char *data)
+tsr_status tsri_draft_write(tsri_draft *draft, const tsri_chunk *chunk, const char *data)
 {
-    const tsri_stored *tensor = piece->tensor;
-    uint64_t offset = draft->catalog->files[tensor->file].data_start + tensor->offset + piece->offset;
+    const tsri_stored *tensor = chunk->tensor;
+    uint64_t offset = draft->catalog->files[tensor->file].data_start + tensor->offset + chunk->offset;
     TSRI_TRY(turn_to(draft, tensor->file));
     TSRI_TRY(tsri_catalog_blame(draft->catalog, tensor,
-                                tsri_io_write(draft->descriptor, data, piece->bytes, offset)));
-    /* The disk works while the next pieces are gathered, and the sync finds little left to do. */
-    (void)sync_file_range(draft->descriptor, (off_t)offset, (off_t)piece->bytes,
+                                tsri_io_write(draft->descriptor, data, chunk->bytes, offset)));
+    /* The disk works while the next chunks are gathered, and the sync finds little left to do. */
+    (void)sync_file_range(draft->descriptor, (off_t)offset, (off_t)chunk->bytes,
                           SYNC_FILE_RANGE_WRITE);
     return TSR_OK;
 }

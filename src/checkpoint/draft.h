@@ -3,7 +3,7 @@
 #define TSRI_CHECKPOINT_DRAFT_H
 
 #include "checkpoint/arrange.h"
-#include "checkpoint/pieces.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/staging.h"
 
 typedef struct tsri_draft {
@@ -23,10 +23,10 @@ tsr_status tsri_draft_arrange(tsri_draft *draft, const char *folder, size_t coun
 /* Makes the staged files, at their full lengths, and sets where the data starts in each. */
 tsr_status tsri_draft_create(tsri_draft *draft, const char *values);
 
-/* Adds a piece to its tensor's sum. */
-void tsri_draft_sum(tsri_draft *draft, const tsri_piece *piece, const char *data);
+/* Adds a chunk to its tensor's sum. */
+void tsri_draft_sum(tsri_draft *draft, const tsri_chunk *chunk, const char *data);
 
-tsr_status tsri_draft_write(tsri_draft *draft, const tsri_piece *piece, const char *data);
+tsr_status tsri_draft_write(tsri_draft *draft, const tsri_chunk *chunk, const char *data);
 
 /* Syncs what this rank has written. */
 tsr_status tsri_draft_sync(tsri_draft *draft);

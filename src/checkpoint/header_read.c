@@ -268,7 +268,7 @@ static tsr_status read_extra(const parser *p, const char *text, tsri_origin *ori
     for (tsri_json_cursor at = tsri_json_enter(&list); tsri_json_step(&list, &at, &item);) {
         char *name;
         TSRI_TRY(tsri_json_string(&item, &name));
-        tsri_names_add(&origin->extra, name);
+        tsri_list_add(&origin->extra, name);
         free(name);
         if (++origin->extra_files > TSRI_MAX_FILES)
             return REFUSE("%s: more files than the limit of %d", p->path, TSRI_MAX_FILES);
@@ -363,8 +363,8 @@ static tsr_status read_ties(const parser *p, tsri_text *ties)
             status = tsri_json_string(&value, &original);
         if (status == TSR_OK && (p->is_ours || strchr(name, '.')) &&
             tsri_catalog_find(p->catalog, original)) {
-            tsri_names_add(ties, name);
-            tsri_names_add(ties, original);
+            tsri_list_add(ties, name);
+            tsri_list_add(ties, original);
         }
         free(name);
         free(original);
@@ -421,8 +421,8 @@ static bool is_text(const void *item, const void *key)
 /* `seen` owns the name of each file so far. */
 static tsr_status add_entry(tsri_index *index, tsri_table *seen, const char *name, const char *file)
 {
-    tsri_names_add(&index->entries, name);
-    tsri_names_add(&index->entries, file);
+    tsri_list_add(&index->entries, name);
+    tsri_list_add(&index->entries, file);
     uint64_t hash = tsri_hash_text(0, file);
     if (!tsri_table_find(seen, hash, is_text, file)) {
         if (!stays_inside(file))
@@ -434,8 +434,8 @@ static tsr_status add_entry(tsri_index *index, tsri_table *seen, const char *nam
         if (!copy)
             return TSR_ERR_NOMEM;
         tsri_table_insert(seen, hash, copy);
-        tsri_names_add(&index->files, file);
-        tsri_names_add(&index->files, name);
+        tsri_list_add(&index->files, file);
+        tsri_list_add(&index->files, name);
     }
     return index->entries.failed || index->files.failed ? TSR_ERR_NOMEM : TSR_OK;
 }

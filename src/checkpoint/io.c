@@ -106,21 +106,21 @@ bool tsri_io_exists(int directory, const char *name)
     return fstatat(directory, name, &facts, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
 }
 
-void tsri_names_add(tsri_text *names, const char *name)
+void tsri_list_add(tsri_text *names, const char *name)
 {
     tsri_text_add_bytes(names, name, strlen(name) + 1);
 }
 
-const char *tsri_names_next(const tsri_text *names, const char *name)
+const char *tsri_list_next(const tsri_text *names, const char *name)
 {
     size_t at = name ? (size_t)(name - names->data) + strlen(name) + 1 : 0;
     return at < names->length && memchr(names->data + at, 0, names->length - at) ? names->data + at
                                                                                  : NULL;
 }
 
-bool tsri_names_have(const tsri_text *names, const char *name)
+bool tsri_list_has(const tsri_text *names, const char *name)
 {
-    for (const char *other = NULL; (other = tsri_names_next(names, other));)
+    for (const char *other = NULL; (other = tsri_list_next(names, other));)
         if (strcmp(other, name) == 0)
             return true;
     return false;
@@ -134,7 +134,7 @@ tsr_status tsri_io_list(int directory, const char *pattern, tsri_text *names)
         return tsri_io_fail("list");
     for (int i = 0; i < count; i++) {
         if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
-            tsri_names_add(names, entries[i]->d_name);
+            tsri_list_add(names, entries[i]->d_name);
         free(entries[i]);
     }
     free((void *)entries);

@@ -34,11 +34,11 @@ tsr_status tsri_io_write_file(int directory, const char *name, const tsri_text *
 bool tsri_io_exists(int directory, const char *name);
 
 /* A list of names is a text in which each ends in a zero. */
-void tsri_names_add(tsri_text *names, const char *name);
-bool tsri_names_have(const tsri_text *names, const char *name);
+void tsri_list_add(tsri_text *names, const char *name);
+bool tsri_list_has(const tsri_text *names, const char *name);
 
 /* The name after `name`, or the first after NULL; NULL after the last. */
-const char *tsri_names_next(const tsri_text *names, const char *name);
+const char *tsri_list_next(const tsri_text *names, const char *name);
 
 /* Appends the entries of a directory that match a shell pattern, sorted. Only a dot in the pattern
  * matches a leading one. */

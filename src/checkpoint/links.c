@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/integer.h"
 #include "base/memory.h"
 #include "checkpoint/transfer.h"
 #include "comm/lock.h"
@@ -11,7 +12,7 @@ enum {
     /* Within a node, the windows stay in cache. Other rounds must be worth their latency. */
     NODE_WINDOW_BYTES = 8 << 20,
     WIDE_WINDOW_BYTES = 64 << 20,
-    PIECES_IN_WINDOW = 4
+    CHUNKS_IN_WINDOW = 4
 };
 
 static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor, tsr_memory memory)
@@ -78,8 +79,8 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog)
     t->window_bytes = is_wide ? WIDE_WINDOW_BYTES : NODE_WINDOW_BYTES;
     if (t->scratch_limit) /* The other half is the moves'. */
         t->window_bytes = TSRI_MIN(t->window_bytes, t->scratch_limit / 2);
-    size_t longest = TSRI_MAX(t->window_bytes / PIECES_IN_WINDOW, TSRI_BLOCK_BYTES);
-    return tsri_pieces_cut(catalog, context->rank, longest, context->size, &t->pieces);
+    size_t longest = TSRI_MAX(t->window_bytes / CHUNKS_IN_WINDOW, TSRI_BLOCK_BYTES);
+    return tsri_chunks_cut(catalog, context->rank, longest, context->size, &t->chunks);
 }
 
 /* The chosen tensors, as a lowering takes them. */
@@ -90,7 +91,7 @@ typedef struct choice {
 } choice;
 
 static tsr_status add_links(tsri_transfer *t, const tsr_lowering *lowering, const choice *chosen,
-                            const tsri_named_pieces *named)
+                            const tsri_named_chunks *named)
 {
     size_t count = tsr_lowering_count(lowering);
     tsri_link *links =
@@ -101,13 +102,13 @@ static tsr_status add_links(tsri_transfer *t, const tsr_lowering *lowering, cons
     for (size_t i = 0; i < count; i++) {
         tsr_slices slices = tsr_lowering_slices(lowering)[i];
         size_t tensor = t->is_save ? slices.source : slices.target;
-        size_t piece = t->is_save ? slices.target : slices.source;
+        size_t chunk = t->is_save ? slices.target : slices.source;
         tsri_link link = {.move = &tsr_lowering_moves(lowering)[i],
                           .strides = &tsr_lowering_strides(lowering)[i],
                           .tensor = tensor == TSR_PADDING ? TSR_PADDING : chosen->indices[tensor],
-                          .piece = piece == TSR_PADDING ? TSRI_NO_PIECE : named->pieces[piece],
+                          .chunk = chunk == TSR_PADDING ? TSRI_NO_CHUNK : named->chunks[chunk],
                           .tensor_offset = t->is_save ? slices.source_offset : slices.target_offset,
-                          .piece_offset = t->is_save ? slices.target_offset : slices.source_offset};
+                          .chunk_offset = t->is_save ? slices.target_offset : slices.source_offset};
         if (tensor != TSR_PADDING)
             link.memory = tsri_traits_of(t, link.tensor).memory;
         tsr_move move = *link.move;
@@ -121,7 +122,7 @@ static tsr_status add_links(tsri_transfer *t, const tsr_lowering *lowering, cons
 }
 
 static tsr_status lower(tsri_transfer *t, const tsr_mapping *mapping, const choice *chosen,
-                        const tsri_named_pieces *named, bool skip_unfilled)
+                        const tsri_named_chunks *named, bool skip_unfilled)
 {
     tsr_lowering_opts opts = {sizeof opts, .skip_unfilled = skip_unfilled};
     tsr_lowering **out = &t->lowerings[t->lowering_count++];
@@ -145,11 +146,11 @@ tsr_status tsri_transfer_lower(tsri_transfer *t, const tsr_mapping *mapping, boo
             chosen.indices[chosen.count++] = i;
         }
     }
-    tsri_named_pieces named = {0};
+    tsri_named_chunks named = {0};
     if (status == TSR_OK && chosen.count &&
-        (status = tsri_pieces_name(&t->pieces, is_extra, !t->is_save, &named)) == TSR_OK)
+        (status = tsri_chunks_name(&t->chunks, is_extra, !t->is_save, &named)) == TSR_OK)
         status = lower(t, mapping, &chosen, &named, skip_unfilled);
-    tsri_named_pieces_finish(&named);
+    tsri_named_chunks_finish(&named);
     free(chosen.tensors);
     free(chosen.indices);
     return status;
@@ -157,11 +158,11 @@ tsr_status tsri_transfer_lower(tsri_transfer *t, const tsr_mapping *mapping, boo
 
 uint64_t tsri_transfer_hash(const tsri_transfer *t)
 {
-    uint64_t hash = tsri_hash(tsri_catalog_hash(t->pieces.catalog), t->is_save);
+    uint64_t hash = tsri_hash(tsri_catalog_hash(t->chunks.catalog), t->is_save);
     hash = tsri_hash(tsri_hash(hash, t->scratch_limit), t->window_bytes);
     for (size_t i = 0; i < t->link_count; i++) {
         const tsri_link *link = &t->links[i];
-        hash = tsri_hash(tsri_hash(hash, link->piece), (uint64_t)link->piece_offset);
+        hash = tsri_hash(tsri_hash(hash, link->chunk), (uint64_t)link->chunk_offset);
         hash = tsri_hash(tsri_hash(hash, link->memory), tsri_move_to_dtype(link->move));
         if (link->tensor != TSR_PADDING)
             hash = tsri_hash(tsri_hash_text(hash, t->tensors[link->tensor].name),
@@ -178,8 +179,8 @@ void tsri_transfer_finish(tsri_transfer *t)
     }
     for (int i = 0; i < t->lowering_count; i++)
         tsr_lowering_destroy(t->lowerings[i]);
-    tsri_pieces_finish(&t->pieces);
+    tsri_chunks_finish(&t->chunks);
     free(t->links);
-    free(t->slots);
+    free(t->duties);
     free(t->own);
 }

@@ -107,17 +107,17 @@ static tsr_status prepare(loader *l)
     if (!l->opts.skip_missing)
         TSRI_TRY(refuse_missing(l));
     for (size_t i = 0; i < t->link_count; i++) {
-        if (t->links[i].piece != TSRI_NO_PIECE) {
-            const tsri_stored *stored = t->pieces.items[t->links[i].piece].tensor;
+        if (t->links[i].chunk != TSRI_NO_CHUNK) {
+            const tsri_stored *stored = t->chunks.items[t->links[i].chunk].tensor;
             l->verified[stored->index] = tsri_is_verified(l->catalog, stored);
         }
     }
     return tsri_transfer_schedule(t, l->verified);
 }
 
-static tsr_status read_piece(void *reader, const tsri_piece *piece, char *data)
+static tsr_status read_chunk(void *reader, const tsri_chunk *chunk, char *data)
 {
-    return tsri_reader_read(reader, piece, true, data);
+    return tsri_reader_read(reader, chunk, true, data);
 }
 
 static tsr_status load(loader *l, tsr_status status)
@@ -130,7 +130,7 @@ static tsr_status load(loader *l, tsr_status status)
     tsr_status agreed = tsri_ranks_agree(t->context, status, hash);
     if (status != TSR_OK || agreed != TSR_OK)
         return agreed;
-    TSRI_TRY(tsri_transfer_run(t, TSR_OK, read_piece, &l->reader));
+    TSRI_TRY(tsri_transfer_run(t, TSR_OK, read_chunk, &l->reader));
     if (catalog->verifies)
         TSRI_TRY(tsri_ranks_sum(t->context, catalog->stored_count, l->reader.sums));
     for (size_t i = 0; i < catalog->stored_count; i++)

@@ -135,8 +135,8 @@ static tsr_status check_index(const opener *o, const char *index_name, const tsr
 {
     const tsr_checkpoint *catalog = o->catalog;
     size_t count = 0;
-    for (const char *file = NULL, *name; (name = tsri_names_next(&index->entries, file)); count++) {
-        file = tsri_names_next(&index->entries, name);
+    for (const char *file = NULL, *name; (name = tsri_list_next(&index->entries, file)); count++) {
+        file = tsri_list_next(&index->entries, name);
         const tsri_stored *tensor = tsri_catalog_find(catalog, name);
         if (!tensor || strcmp(tensor->listed.file, file) != 0)
             return tsri_fail(TSR_ERR_INVALID, "%s/%s: tensor \"%.200s\": it is not in %.200s",
@@ -165,8 +165,8 @@ static tsr_status add_indexed_files(opener *o, const char *name)
     tsri_index index = {0};
     tsr_status status = read_index(o, name, &index);
     for (const char *tensor = NULL, *file;
-         status == TSR_OK && (file = tsri_names_next(&index.files, tensor));) {
-        tensor = tsri_names_next(&index.files, file);
+         status == TSR_OK && (file = tsri_list_next(&index.files, tensor));) {
+        tensor = tsri_list_next(&index.files, file);
         status = add_file(o, file, false, tensor);
     }
     if (status == TSR_OK)
@@ -192,12 +192,12 @@ static tsr_status add_loose_files(opener *o, const tsri_text *names)
 {
     const tsr_checkpoint *catalog = o->catalog;
     unsigned long wanted = 0;
-    for (const char *name = NULL; (name = tsri_names_next(names, name));)
+    for (const char *name = NULL; (name = tsri_list_next(names, name));)
         if (!shard_count(name))
             TSRI_TRY(add_file(o, name, false, ""));
     if (catalog->file_count)
         return TSR_OK;
-    for (const char *name = NULL; (name = tsri_names_next(names, name));) {
+    for (const char *name = NULL; (name = tsri_list_next(names, name));) {
         wanted = shard_count(name) > wanted ? shard_count(name) : wanted;
         TSRI_TRY(add_file(o, name, false, ""));
     }
@@ -222,12 +222,12 @@ static tsr_status add_model_files(opener *o)
     tsr_status status = tsri_io_list(o->directory, "*.safetensors.index*.json", &indexes);
     if (status == TSR_OK)
         status = tsri_io_list(o->directory, "*.safetensors", &files);
-    const char *first = tsri_names_next(&indexes, NULL);
+    const char *first = tsri_list_next(&indexes, NULL);
     if (status != TSR_OK)
         status = tsri_io_blame(o->catalog->folder, "", status);
-    else if (first && tsri_names_next(&indexes, first))
+    else if (first && tsri_list_next(&indexes, first))
         status = tsri_fail(TSR_ERR_INVALID, "%s: the folder has both %s and %s; name one of them",
-                           o->catalog->folder, first, tsri_names_next(&indexes, first));
+                           o->catalog->folder, first, tsri_list_next(&indexes, first));
     else
         status = first ? add_indexed_files(o, first) : add_loose_files(o, &files);
     free(indexes.data);
@@ -238,7 +238,7 @@ static tsr_status add_model_files(opener *o)
 static tsr_status add_extra_files(opener *o)
 {
     const char *tensor = NULL;
-    for (size_t i = 0; (tensor = tsri_names_next(&o->origin.extra, tensor)); i++) {
+    for (size_t i = 0; (tensor = tsri_list_next(&o->origin.extra, tensor)); i++) {
         char name[TSRI_FILE_NAME_BYTES];
         tsri_extra_file_name(o->origin.save, i, o->origin.extra_files, name);
         tsr_status status = add_file(o, name, true, tensor);
@@ -252,8 +252,8 @@ static tsr_status add_extra_files(opener *o)
 
 static tsr_status add_ties(opener *o)
 {
-    for (const char *original = NULL, *name; (name = tsri_names_next(&o->ties, original));) {
-        original = tsri_names_next(&o->ties, name);
+    for (const char *original = NULL, *name; (name = tsri_list_next(&o->ties, original));) {
+        original = tsri_list_next(&o->ties, name);
         if (!tsri_catalog_find(o->catalog, name))
             TSRI_TRY(tsri_catalog_add_tie(o->catalog, name, tsri_catalog_find(o->catalog, original)));
     }
@@ -326,7 +326,7 @@ static tsr_status list_extra_files(opener *o, const char *file, tsri_text *names
     for (size_t i = 0; i < o->origin.extra_files; i++) {
         char name[TSRI_FILE_NAME_BYTES];
         tsri_extra_file_name(o->origin.save, i, o->origin.extra_files, name);
-        tsri_names_add(names, name);
+        tsri_list_add(names, name);
     }
     return TSR_OK;
 }
@@ -335,9 +335,9 @@ static tsr_status list_indexed_files(opener *o, tsri_text *names)
 {
     tsri_index index = {0};
     tsr_status status = read_index(o, TSRI_INDEX_FILE, &index);
-    for (const char *file = NULL; status == TSR_OK && (file = tsri_names_next(&index.files, file));
-         file = tsri_names_next(&index.files, file))
-        tsri_names_add(names, file);
+    for (const char *file = NULL; status == TSR_OK && (file = tsri_list_next(&index.files, file));
+         file = tsri_list_next(&index.files, file))
+        tsri_list_add(names, file);
     if (status == TSR_OK && index.files.length)
         status = list_extra_files(o, index.files.data, names);
     tsri_index_finish(&index);
@@ -350,7 +350,7 @@ static tsr_status list_files(int directory, const char *folder, const char *root
 {
     if (!tsri_io_exists(directory, root))
         return TSR_OK;
-    tsri_names_add(names, root);
+    tsri_list_add(names, root);
     opener o = {.directory = directory};
     tsr_status status = tsri_catalog_create(folder, &o.catalog);
     if (status == TSR_OK)

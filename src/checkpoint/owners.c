@@ -1,25 +1,26 @@
-/* Which rank reads or writes each piece, and when. Every rank works out the same answer. */
+/* Which rank reads or writes each chunk, and when. Every rank works out the same answer. */
 #include <string.h>
 
+#include "base/integer.h"
 #include "base/memory.h"
 #include "checkpoint/transfer.h"
 #include "comm/lock.h"
 
 enum {
-    PIECE_ALIGNMENT = 64
+    CHUNK_ALIGNMENT = 64
 };
 
 typedef struct rank_state {
     uint64_t load;  /* The bytes that it owns. */
-    int64_t held;   /* Elements of the piece at hand. */
-    size_t round;   /* The last in which it has a piece, */
+    int64_t held;   /* Elements of the chunk at hand. */
+    size_t round;   /* The last in which it has a chunk, */
     size_t used;    /* and how much of that window is taken. */
 } rank_state;
 
 typedef struct scheduler {
     tsri_transfer *transfer;
     rank_state *ranks;
-    int *holders; /* Of the piece at hand. */
+    int *holders; /* Of the chunk at hand. */
     int holder_count;
     size_t longest_window; /* Of this rank. */
 } scheduler;
@@ -29,13 +30,13 @@ static int compare(size_t a, size_t b)
     return (a > b) - (a < b);
 }
 
-/* The links of one tensor and piece are in one lowering, so the addresses keep their order. */
-static int by_piece(const void *a, const void *b)
+/* The links of one tensor and chunk are in one lowering, so the addresses keep their order. */
+static int by_chunk(const void *a, const void *b)
 {
     const tsri_link *x = a;
     const tsri_link *y = b;
-    if (x->piece != y->piece)
-        return compare(x->piece, y->piece);
+    if (x->chunk != y->chunk)
+        return compare(x->chunk, y->chunk);
     return x->tensor != y->tensor ? compare(x->tensor, y->tensor)
                                   : compare((uintptr_t)x->move, (uintptr_t)y->move);
 }
@@ -46,7 +47,7 @@ static int by_round(const void *a, const void *b)
     const tsri_link *y = b;
     if (x->round != y->round)
         return compare(x->round, y->round);
-    return x->memory != y->memory ? compare(x->memory, y->memory) : by_piece(a, b);
+    return x->memory != y->memory ? compare(x->memory, y->memory) : by_chunk(a, b);
 }
 
 static void add_holders(scheduler *s, const tsr_layout *layout)
@@ -61,7 +62,7 @@ static void add_holders(scheduler *s, const tsr_layout *layout)
     }
 }
 
-/* The least loaded of the ranks that hold about as much of the piece as any does. So replicas share
+/* The least loaded of the ranks that hold about as much of the chunk as any does. So replicas share
  * the work, and a shard stays where it is. */
 static int choose_owner(scheduler *s)
 {
@@ -86,37 +87,37 @@ static void choose_owners(scheduler *s, const bool *whole)
 {
     tsri_transfer *t = s->transfer;
     size_t next = 0;
-    for (size_t i = 0; i < t->pieces.count; i++) {
-        const tsri_piece *piece = &t->pieces.items[i];
-        bool is_wanted = piece->bytes && (!whole || whole[piece->tensor->index]);
-        for (; next < t->link_count && t->links[next].piece == i; next++) {
+    for (size_t i = 0; i < t->chunks.count; i++) {
+        const tsri_chunk *chunk = &t->chunks.items[i];
+        bool is_wanted = chunk->bytes && (!whole || whole[chunk->tensor->index]);
+        for (; next < t->link_count && t->links[next].chunk == i; next++) {
             is_wanted = true;
             if (t->links[next].tensor != TSR_PADDING)
                 add_holders(s, tsri_tensor_side(t, &t->links[next]));
         }
-        t->slots[i].owner = is_wanted ? choose_owner(s) : -1;
+        t->duties[i].owner = is_wanted ? choose_owner(s) : -1;
         if (is_wanted)
-            s->ranks[t->slots[i].owner].load += piece->bytes;
+            s->ranks[t->duties[i].owner].load += chunk->bytes;
     }
 }
 
-static void place_piece(scheduler *s, size_t index)
+static void place_chunk(scheduler *s, size_t index)
 {
     tsri_transfer *t = s->transfer;
-    tsri_slot *slot = &t->slots[index];
-    rank_state *owner = &s->ranks[slot->owner];
-    size_t bytes = tsri_round_up(t->pieces.items[index].bytes, PIECE_ALIGNMENT);
+    tsri_duty *duty = &t->duties[index];
+    rank_state *owner = &s->ranks[duty->owner];
+    size_t bytes = tsri_round_up(t->chunks.items[index].bytes, CHUNK_ALIGNMENT);
     if (TSRI_ZEROS_BYTES + owner->used + bytes > t->window_bytes) {
         owner->round++;
         owner->used = 0;
     }
-    slot->round = owner->round;
-    slot->place = TSRI_ZEROS_BYTES + owner->used;
+    duty->round = owner->round;
+    duty->place = TSRI_ZEROS_BYTES + owner->used;
     owner->used += bytes;
-    t->round_count = TSRI_MAX(t->round_count, slot->round + 1);
-    if (slot->owner == t->context->rank) {
+    t->round_count = TSRI_MAX(t->round_count, duty->round + 1);
+    if (duty->owner == t->context->rank) {
         t->own[t->own_count++] = index;
-        s->longest_window = TSRI_MAX(s->longest_window, slot->place + bytes);
+        s->longest_window = TSRI_MAX(s->longest_window, duty->place + bytes);
     }
 }
 
@@ -124,15 +125,15 @@ static tsr_status schedule(scheduler *s, const bool *whole)
 {
     tsri_transfer *t = s->transfer;
     if (t->link_count)
-        qsort(t->links, t->link_count, sizeof *t->links, by_piece);
+        qsort(t->links, t->link_count, sizeof *t->links, by_chunk);
     choose_owners(s, whole);
     t->round_count = 1;
-    for (size_t i = 0; i < t->pieces.count; i++)
-        if (t->slots[i].owner >= 0)
-            place_piece(s, i);
+    for (size_t i = 0; i < t->chunks.count; i++)
+        if (t->duties[i].owner >= 0)
+            place_chunk(s, i);
     for (size_t i = 0; i < t->link_count; i++)
         t->links[i].round =
-            t->links[i].piece == TSRI_NO_PIECE ? 0 : t->slots[t->links[i].piece].round;
+            t->links[i].chunk == TSRI_NO_CHUNK ? 0 : t->duties[t->links[i].chunk].round;
     if (t->link_count)
         qsort(t->links, t->link_count, sizeof *t->links, by_round);
 
@@ -153,10 +154,10 @@ tsr_status tsri_transfer_schedule(tsri_transfer *t, const bool *whole)
                    .ranks = tsri_calloc(ranks, sizeof *s.ranks),
                    .holders = tsri_calloc(ranks, sizeof *s.holders),
                    .longest_window = TSRI_ZEROS_BYTES};
-    t->slots = tsri_calloc(t->pieces.count, sizeof *t->slots);
-    t->own = tsri_calloc(t->pieces.count, sizeof *t->own);
+    t->duties = tsri_calloc(t->chunks.count, sizeof *t->duties);
+    t->own = tsri_calloc(t->chunks.count, sizeof *t->own);
     tsr_status status =
-        s.ranks && s.holders && t->slots && t->own ? schedule(&s, whole) : TSR_ERR_NOMEM;
+        s.ranks && s.holders && t->duties && t->own ? schedule(&s, whole) : TSR_ERR_NOMEM;
     free(s.ranks);
     free(s.holders);
     return status;

@@ -38,16 +38,16 @@ static tsr_status open_file(tsri_reader *reader, size_t index)
     return tsri_fail(TSR_ERR_INVALID, "the file has changed since the checkpoint was opened");
 }
 
-tsr_status tsri_reader_read(tsri_reader *reader, const tsri_piece *piece, bool is_first, char *data)
+tsr_status tsri_reader_read(tsri_reader *reader, const tsri_chunk *chunk, bool is_first, char *data)
 {
     const tsr_checkpoint *catalog = reader->catalog;
-    const tsri_stored *tensor = piece->tensor;
+    const tsri_stored *tensor = chunk->tensor;
     tsr_status status = open_file(reader, tensor->file);
     if (status == TSR_OK)
-        status = tsri_io_read(reader->descriptor, data, piece->bytes,
-                              catalog->files[tensor->file].data_start + tensor->offset + piece->offset);
+        status = tsri_io_read(reader->descriptor, data, chunk->bytes,
+                              catalog->files[tensor->file].data_start + tensor->offset + chunk->offset);
     if (status == TSR_OK && is_first && tsri_is_verified(catalog, tensor))
-        reader->sums[tensor->index] += tsri_piece_checksum(piece, data);
+        reader->sums[tensor->index] += tsri_chunk_checksum(chunk, data);
     return tsri_catalog_blame(catalog, tensor, status);
 }
 
@@ -75,10 +75,10 @@ static tsr_status verify(tsri_reader *reader, char *buffer, tsr_progress progres
         total += catalog->files[i].data_bytes;
     uint64_t done = 0;
     for (size_t i = 0; i < catalog->stored_count; i++) {
-        for (tsri_piece piece = {.tensor = catalog->tensors[i]};
-             tsri_piece_advance(&piece, VERIFY_BYTES);) {
-            TSRI_TRY(tsri_reader_read(reader, &piece, true, buffer));
-            done += piece.bytes;
+        for (tsri_chunk chunk = {.tensor = catalog->tensors[i]};
+             tsri_chunk_advance(&chunk, VERIFY_BYTES);) {
+            TSRI_TRY(tsri_reader_read(reader, &chunk, true, buffer));
+            done += chunk.bytes;
             if (progress)
                 TSRI_TRY(progress(user, done, total));
         }

@@ -15,7 +15,7 @@ typedef struct batch {
     tsr_move *moves;
     tsr_strides *strides;
     tsr_buffers *buffers;
-    tsr_layout **layouts; /* Of the pieces, on their owners. */
+    tsr_layout **layouts; /* Of the chunks, on their owners. */
     tsr_plan *plan;
 } batch;
 
@@ -41,20 +41,20 @@ static tsr_status add_move(const tsri_transfer *t, const tsri_link *link, batch 
     tsr_move *move = &b->moves[i];
     *move = *link->move;
     b->strides[i] = *link->strides;
-    if (link->piece == TSRI_NO_PIECE) {
+    if (link->chunk == TSRI_NO_CHUNK) {
         b->buffers[i] = (tsr_buffers){window, in_tensor};
         return TSR_OK;
     }
-    const tsri_slot *slot = &t->slots[link->piece];
-    char *in_piece = slot->owner == t->context->rank ? window + slot->place + link->piece_offset : NULL;
-    TSRI_TRY(tsri_layout_on(slot->owner, tsr_layout_ndim(move->to), tsr_layout_shape(move->to),
+    const tsri_duty *duty = &t->duties[link->chunk];
+    char *in_chunk = duty->owner == t->context->rank ? window + duty->place + link->chunk_offset : NULL;
+    TSRI_TRY(tsri_layout_on(duty->owner, tsr_layout_ndim(move->to), tsr_layout_shape(move->to),
                             &b->layouts[i]));
     if (t->is_save)
         move->to = b->layouts[i];
     if (!t->is_save || link->tensor == TSR_PADDING)
         move->from = b->layouts[i];
     b->buffers[i] =
-        t->is_save ? (tsr_buffers){in_tensor, in_piece} : (tsr_buffers){in_piece, in_tensor};
+        t->is_save ? (tsr_buffers){in_tensor, in_chunk} : (tsr_buffers){in_chunk, in_tensor};
     return TSR_OK;
 }
 
@@ -102,7 +102,7 @@ static tsr_status check_interrupt(tsr_context *context)
 
 typedef struct runner {
     const tsri_transfer *transfer;
-    tsri_piece_visit visit;
+    tsri_chunk_visit visit;
     void *user;
     tsr_status status; /* Since the last vote. */
     size_t next_own;
@@ -113,11 +113,11 @@ static void visit_round(runner *r, size_t round)
 {
     const tsri_transfer *t = r->transfer;
     for (; r->status == TSR_OK && r->next_own < t->own_count; r->next_own++) {
-        size_t piece = t->own[r->next_own];
-        if (t->slots[piece].round != round)
+        size_t chunk = t->own[r->next_own];
+        if (t->duties[chunk].round != round)
             break;
-        r->status = r->visit(r->user, &t->pieces.items[piece],
-                             t->window.block->data + t->slots[piece].place);
+        r->status = r->visit(r->user, &t->chunks.items[chunk],
+                             t->window.block->data + t->duties[chunk].place);
     }
     if (r->status == TSR_OK)
         r->status = check_interrupt(t->context);
@@ -144,7 +144,7 @@ static tsr_status move_round(runner *r, size_t round)
     return TSR_OK;
 }
 
-tsr_status tsri_transfer_run(tsri_transfer *t, tsr_status status, tsri_piece_visit visit, void *user)
+tsr_status tsri_transfer_run(tsri_transfer *t, tsr_status status, tsri_chunk_visit visit, void *user)
 {
     runner r = {t, visit, user, .status = status};
     for (size_t round = 0; round < t->round_count; round++) {

@@ -70,7 +70,7 @@ static tsr_status stage(tsr_context *context, tsri_draft *draft, const char *val
 }
 
 static tsr_status gather(tsri_draft *draft, tsri_transfer *t, const char *values,
-                         tsri_piece_visit visit, void *user)
+                         tsri_chunk_visit visit, void *user)
 {
     TSRI_TRY(stage(t->context, draft, values));
     tsr_status joined = tsr_context_rank(t->context) ? tsri_staging_join(&draft->staging) : TSR_OK;
@@ -79,7 +79,7 @@ static tsr_status gather(tsri_draft *draft, tsri_transfer *t, const char *values
 }
 
 tsr_status tsri_save_gather(tsri_draft *draft, tsri_transfer *t, tsr_status status,
-                            const char *values, tsri_piece_visit visit, void *user)
+                            const char *values, tsri_chunk_visit visit, void *user)
 {
     uint64_t hash = status == TSR_OK ? tsri_hash(tsri_transfer_hash(t), user == draft) : 0;
     tsr_status agreed = tsri_ranks_agree(t->context, status, hash);
@@ -100,10 +100,10 @@ tsr_status tsri_save_commit(tsr_context *context, tsri_draft *draft)
     return tsri_ranks_vote(context, status);
 }
 
-static tsr_status write_piece(void *draft, const tsri_piece *piece, char *data)
+static tsr_status write_chunk(void *draft, const tsri_chunk *chunk, char *data)
 {
-    tsri_draft_sum(draft, piece, data);
-    return tsri_draft_write(draft, piece, data);
+    tsri_draft_sum(draft, chunk, data);
+    return tsri_draft_write(draft, chunk, data);
 }
 
 static tsr_status complete(tsr_context *context, tsri_draft *draft)
@@ -125,7 +125,7 @@ tsr_status tsr_checkpoint_save(tsr_context *context, const char *folder, size_t 
     tsri_transfer transfer;
     tsr_status status =
         tsri_save_prepare(context, folder, count, tensors, given, &opts, &draft, &transfer);
-    status = tsri_save_gather(&draft, &transfer, status, opts.values, write_piece, &draft);
+    status = tsri_save_gather(&draft, &transfer, status, opts.values, write_chunk, &draft);
     tsri_transfer_finish(&transfer);
     if (status == TSR_OK)
         status = complete(context, &draft);

@@ -32,7 +32,7 @@ enum {
 };
 
 typedef struct staged_name {
-    char text[32];
+    char text[40];
 } staged_name;
 
 static staged_name name_staged(size_t file)
@@ -71,8 +71,8 @@ static bool remove_journalled(int folder, int directory, const tsri_text *live)
 {
     tsri_text journal = {0};
     bool removed = read_journal(directory, &journal) == TSR_OK;
-    for (const char *name = NULL; removed && (name = tsri_names_next(&journal, name));)
-        if (may_remove(name) && !tsri_names_have(live, name))
+    for (const char *name = NULL; removed && (name = tsri_list_next(&journal, name));)
+        if (may_remove(name) && !tsri_list_has(live, name))
             removed = unlinkat(folder, name, 0) == 0 || errno == ENOENT;
     free(journal.data);
     return removed;
@@ -80,7 +80,7 @@ static bool remove_journalled(int folder, int directory, const tsri_text *live)
 
 static bool is_in_use(const char *directory, const tsri_text *live)
 {
-    for (const char *name = NULL; (name = tsri_names_next(live, name));)
+    for (const char *name = NULL; (name = tsri_list_next(live, name));)
         if (strncmp(name, directory, strlen(directory)) == 0)
             return true;
     return false;
@@ -96,7 +96,7 @@ static void sweep_one(int folder, const char *name, const tsri_text *live)
         (!tsri_io_exists(directory, JOURNAL) ||
          (live && remove_journalled(folder, directory, live) && !is_in_use(name, live))) &&
         tsri_io_list(directory, "*", &files) == TSR_OK) {
-        for (const char *file = NULL; (file = tsri_names_next(&files, file));)
+        for (const char *file = NULL; (file = tsri_list_next(&files, file));)
             (void)unlinkat(directory, file, 0);
         (void)unlinkat(folder, name, AT_REMOVEDIR);
     }
@@ -114,7 +114,7 @@ void tsri_staging_sweep(const tsri_staging *staging)
         /* A commit must be on the disk before the files that it replaced leave it. */
         bool is_known = sync_directory(staging, staging->folder) == TSR_OK &&
                         tsri_checkpoint_files(staging->folder, staging->path, false, &live) == TSR_OK;
-        for (const char *name = NULL; (name = tsri_names_next(&saves, name));)
+        for (const char *name = NULL; (name = tsri_list_next(&saves, name));)
             sweep_one(staging->folder, name, is_known ? &live : NULL);
     }
     free(saves.data);
@@ -205,9 +205,9 @@ tsr_status tsri_staging_seal(const tsri_staging *staging, const tsr_checkpoint *
     }
     tsri_text journal = {0};
     for (size_t i = 0; i < catalog->file_count; i++)
-        tsri_names_add(&journal, catalog->files[i].name);
-    tsri_names_add(&journal, "");
-    tsri_names_add(&journal, TSRI_INDEX_FILE);
+        tsri_list_add(&journal, catalog->files[i].name);
+    tsri_list_add(&journal, "");
+    tsri_list_add(&journal, TSRI_INDEX_FILE);
     /* A damaged checkpoint is replaced too, with as many of its files as are known. */
     journal.failed |=
         tsri_checkpoint_files(staging->folder, staging->path, true, &journal) == TSR_ERR_NOMEM;
@@ -226,7 +226,7 @@ tsr_status tsri_staging_arrive(const tsri_staging *staging, int rank, int ranks,
     (void)close(descriptor);
     tsri_text marks = {0};
     (void)tsri_io_list(staging->directory, "done-*", &marks);
-    for (const char *name = NULL; (name = tsri_names_next(&marks, name));)
+    for (const char *name = NULL; (name = tsri_list_next(&marks, name));)
         ranks--;
     free(marks.data);
     *is_last = ranks == 0 && unlinkat(staging->directory, "done-0", 0) == 0;
@@ -265,7 +265,7 @@ static tsr_status commit_staged(const tsri_staging *staging, const tsri_text *jo
     TSRI_TRY(commit_index(staging, STAGED_INDEX));
     const char *name = NULL;
     for (size_t i = 0; i < shards; i++) {
-        name = tsri_names_next(journal, name);
+        name = tsri_list_next(journal, name);
         (void)unlinkat(staging->folder, name, 0);
         if (linkat(staging->directory, name_staged(i).text, staging->folder, name, 0) != 0)
             return TSR_OK;
@@ -280,7 +280,7 @@ static tsr_status commit(const tsri_staging *staging, const tsri_text *journal)
     bool is_taken = false;
     const char *name = NULL;
     /* An extra file's name says what is in it, so it replaces nothing but its equal. */
-    for (size_t i = 0; (name = tsri_names_next(journal, name)) && *name; i++) {
+    for (size_t i = 0; (name = tsri_list_next(journal, name)) && *name; i++) {
         if (fnmatch("extra-*", name, 0) == 0) {
             TSRI_TRY(move_in(staging, name_staged(i).text, name));
         } else {
@@ -294,7 +294,7 @@ static tsr_status commit(const tsri_staging *staging, const tsri_text *journal)
         return commit_staged(staging, journal, shards);
     name = NULL;
     for (size_t i = 0; i < shards; i++) {
-        name = tsri_names_next(journal, name);
+        name = tsri_list_next(journal, name);
         TSRI_TRY(move_in(staging, name_staged(i).text, name));
     }
     return commit_index(staging, FINAL_INDEX);

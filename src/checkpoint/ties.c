@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
-#include "checkpoint/pieces.h"
+#include "checkpoint/chunks.h"
 
 static bool has_name(const void *entry, const void *name)
 {

@@ -1,39 +1,40 @@
-/* Moving the pieces of a checkpoint to or from the caller's tensors.
+/* Moving the chunks of a checkpoint to or from the caller's tensors.
  *
- * Each piece has one owner, which alone reads or writes it, and which is if possible a rank that
- * holds it. The ranks go through their pieces in *rounds*. In each, a rank has a window of pieces in
+ * Each chunk has one owner, which alone reads or writes it, and which is if possible a rank that
+ * holds it. The ranks go through their chunks in *rounds*. In each, a rank has a window of chunks in
  * scratch, and one plan moves all the windows' contents. */
 #ifndef TSRI_CHECKPOINT_TRANSFER_H
 #define TSRI_CHECKPOINT_TRANSFER_H
 
-#include "checkpoint/pieces.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/ties.h"
 #include "comm/scratch.h"
 
-#define TSRI_NO_PIECE SIZE_MAX
+#define TSRI_NO_CHUNK SIZE_MAX
 
 enum {
     TSRI_MAX_LOWERINGS = 3,
     TSRI_ZEROS_BYTES = 64 /* A window starts with these, for padding. */
 };
 
-/* One move of the lowering. Its piece is laid on this rank, whoever will own it. */
+/* One move of the lowering. Its chunk is laid on this rank, whoever will own it. */
 typedef struct tsri_link {
     const tsr_move *move;
     const tsr_strides *strides;
     size_t tensor; /* The caller's, or TSR_PADDING in a save. */
-    size_t piece;  /* TSRI_NO_PIECE for padding in a load. */
+    size_t chunk;  /* TSRI_NO_CHUNK for padding in a load. */
     int64_t tensor_offset;
-    int64_t piece_offset;
+    int64_t chunk_offset;
     size_t round;
     tsr_memory memory;
 } tsri_link;
 
-typedef struct tsri_slot {
-    int owner; /* -1 if the piece is passed over. */
+/* Who reads or writes a chunk, and when. */
+typedef struct tsri_duty {
+    int owner; /* -1 if the chunk is passed over. */
     size_t round;
     size_t place; /* In the owner's window. */
-} tsri_slot;
+} tsri_duty;
 
 typedef struct tsri_transfer {
     /* Set by the caller. */
@@ -47,16 +48,16 @@ typedef struct tsri_transfer {
 
     bool uses[TSR_MEMORY_CUDA + 1];
     size_t window_bytes;
-    tsri_pieces pieces;
+    tsri_chunks chunks;
     tsr_lowering *lowerings[TSRI_MAX_LOWERINGS];
     int lowering_count;
     tsri_link *links;
     size_t link_count;
     size_t link_capacity;
 
-    tsri_slot *slots; /* By piece. */
+    tsri_duty *duties; /* By chunk. */
     size_t round_count;
-    size_t *own; /* This rank's pieces, in the order of their rounds. */
+    size_t *own; /* This rank's chunks, in the order of their rounds. */
     size_t own_count;
     tsri_claim window;
 } tsri_transfer;
@@ -82,22 +83,22 @@ tsr_status tsri_transfer_entries(const tsri_transfer *transfer, tsri_entry **out
 
 tsr_status tsri_transfer_cut(tsri_transfer *transfer, const tsr_checkpoint *catalog);
 
-/* Adds the links between the `chosen` tensors and the model's pieces, or the extra ones. */
+/* Adds the links between the `chosen` tensors and the model's chunks, or the extra ones. */
 tsr_status tsri_transfer_lower(tsri_transfer *transfer, const tsr_mapping *mapping, bool is_extra,
                                const bool *chosen, bool skip_unfilled);
 
-/* Gives an owner and a round to each piece that has a link, and to all those of the stored tensors
+/* Gives an owner and a round to each chunk that has a link, and to all those of the stored tensors
  * that are `whole`; NULL stands for all. Takes the scratch. */
 tsr_status tsri_transfer_schedule(tsri_transfer *transfer, const bool *whole);
 
 /* Of all that the ranks must have in common. */
 uint64_t tsri_transfer_hash(const tsri_transfer *transfer);
 
-/* Fills the window's copy of a piece in a load, and takes it in a save. */
-typedef tsr_status (*tsri_piece_visit)(void *user, const tsri_piece *piece, char *data);
+/* Fills the window's copy of a chunk in a load, and takes it in a save. */
+typedef tsr_status (*tsri_chunk_visit)(void *user, const tsri_chunk *chunk, char *data);
 
 /* Collective. `status` is how this rank has fared since the last vote. It ends with a vote. */
-tsr_status tsri_transfer_run(tsri_transfer *transfer, tsr_status status, tsri_piece_visit visit,
+tsr_status tsri_transfer_run(tsri_transfer *transfer, tsr_status status, tsri_chunk_visit visit,
                              void *user);
 
 void tsri_transfer_finish(tsri_transfer *transfer);

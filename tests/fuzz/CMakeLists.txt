@@ -7,7 +7,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 add_library(tessera_parsers STATIC ${parser_sources})
 target_include_directories(tessera_parsers PUBLIC
                            ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tessera_parsers PUBLIC PkgConfig::TESSERA_JANSSON m)
+target_link_libraries(tessera_parsers PUBLIC PkgConfig::TESSERA_JANSSON PkgConfig::TESSERA_XXHASH m)
 add_custom_target(fuzzers)
 
 # Builds fuzz_NAME from fuzz_NAME.c and any further sources. scripts/fuzz runs it on seeds/NAME.

@@ -1,4 +1,4 @@
-#include "checkpoint/pieces.h"
+#include "checkpoint/chunks.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -8,7 +8,7 @@
 #include "base/status.h"
 
 enum {
-    LEAST_SHARE_BYTES = 256 << 10 /* A shorter piece is not worth a move of its own. */
+    LEAST_SHARE_BYTES = 256 << 10 /* A shorter chunk is not worth a move of its own. */
 };
 
 /* A tensor seen as lines of rows. A row is one index of `dim`, and a line is all of them. */
@@ -40,20 +40,20 @@ static size_t run_bytes(rows r, int64_t step, uint64_t offset)
     return (size_t)(TSRI_MIN(step, left) * r.bytes);
 }
 
-uint64_t tsri_piece_checksum(const tsri_piece *piece, const char *data)
+uint64_t tsri_chunk_checksum(const tsri_chunk *chunk, const char *data)
 {
-    if (!piece->bytes)
+    if (!chunk->bytes)
         return 0;
-    rows r = find_rows(piece->tensor, TSRI_BLOCK_BYTES);
+    rows r = find_rows(chunk->tensor, TSRI_BLOCK_BYTES);
     uint64_t sum = 0;
-    for (size_t at = 0, bytes; at < piece->bytes; at += bytes) {
-        bytes = run_bytes(r, TSRI_BLOCK_BYTES / r.bytes, piece->offset + at);
-        sum += XXH3_64bits_withSeed(data + at, bytes, piece->offset + at);
+    for (size_t at = 0, bytes; at < chunk->bytes; at += bytes) {
+        bytes = run_bytes(r, TSRI_BLOCK_BYTES / r.bytes, chunk->offset + at);
+        sum += XXH3_64bits_withSeed(data + at, bytes, chunk->offset + at);
     }
     return sum;
 }
 
-/* The rows in each piece: whole blocks, and about as many in each. */
+/* The rows in each chunk: whole blocks, and about as many in each. */
 static int64_t find_step(rows r, size_t longest, int64_t parts)
 {
     int64_t block = TSRI_MAX(TSRI_BLOCK_BYTES / r.bytes, 1);
@@ -62,13 +62,13 @@ static int64_t find_step(rows r, size_t longest, int64_t parts)
     return tsri_ceil_div(tsri_ceil_div(r.count, count), block) * block;
 }
 
-bool tsri_piece_advance(tsri_piece *piece, size_t longest)
+bool tsri_chunk_advance(tsri_chunk *chunk, size_t longest)
 {
-    piece->offset += piece->bytes;
-    if (piece->offset == piece->tensor->listed.bytes)
+    chunk->offset += chunk->bytes;
+    if (chunk->offset == chunk->tensor->listed.bytes)
         return false;
-    rows r = find_rows(piece->tensor, longest);
-    piece->bytes = run_bytes(r, find_step(r, longest, 1), piece->offset);
+    rows r = find_rows(chunk->tensor, longest);
+    chunk->bytes = run_bytes(r, find_step(r, longest, 1), chunk->offset);
     return true;
 }
 
@@ -82,55 +82,55 @@ tsr_status tsri_layout_on(int rank, int ndim, const int64_t *shape, tsr_layout *
     return status;
 }
 
-/* Pieces of one shape mostly follow each other, and then share a layout. */
-static tsr_status add_piece(tsri_pieces *pieces, tsri_piece piece, const int64_t *shape, int rank)
+/* Chunks of one shape mostly follow each other, and then share a layout. */
+static tsr_status add_chunk(tsri_chunks *chunks, tsri_chunk chunk, const int64_t *shape, int rank)
 {
-    tsri_piece *items =
-        tsri_grow(pieces->items, &pieces->capacity, pieces->count + 1, sizeof *items);
+    tsri_chunk *items =
+        tsri_grow(chunks->items, &chunks->capacity, chunks->count + 1, sizeof *items);
     if (!items)
         return TSR_ERR_NOMEM;
-    pieces->items = items;
-    int ndim = piece.tensor->listed.info.ndim;
-    const tsr_layout *last = pieces->count ? items[pieces->count - 1].layout : NULL;
+    chunks->items = items;
+    int ndim = chunk.tensor->listed.info.ndim;
+    const tsr_layout *last = chunks->count ? items[chunks->count - 1].layout : NULL;
     if (last && tsr_layout_ndim(last) == ndim &&
         !memcmp(tsr_layout_shape(last), shape, (size_t)ndim * sizeof *shape))
-        piece.layout = tsr_layout_retain(last);
+        chunk.layout = tsr_layout_retain(last);
     else
-        TSRI_TRY(tsri_layout_on(rank, ndim, shape, &piece.layout));
-    items[pieces->count++] = piece;
+        TSRI_TRY(tsri_layout_on(rank, ndim, shape, &chunk.layout));
+    items[chunks->count++] = chunk;
     return TSR_OK;
 }
 
-static tsr_status cut_tensor(tsri_pieces *pieces, const tsri_stored *tensor, int rank,
+static tsr_status cut_tensor(tsri_chunks *chunks, const tsri_stored *tensor, int rank,
                              size_t longest, int sharers)
 {
     const tsr_tensor_info *info = &tensor->listed.info;
     uint64_t bytes = tensor->listed.bytes;
-    tsri_piece piece = {.tensor = tensor};
+    tsri_chunk chunk = {.tensor = tensor};
     if (!bytes)
-        return add_piece(pieces, piece, info->shape, rank);
+        return add_chunk(chunks, chunk, info->shape, rank);
     rows r = find_rows(tensor, longest);
     int64_t parts = r.dim ? 1 : TSRI_MAX(TSRI_MIN((int64_t)bytes / LEAST_SHARE_BYTES, sharers), 1);
     int64_t step = find_step(r, longest, parts);
-    for (; piece.offset < bytes; piece.offset += piece.bytes) {
-        piece.bytes = run_bytes(r, step, piece.offset);
+    for (; chunk.offset < bytes; chunk.offset += chunk.bytes) {
+        chunk.bytes = run_bytes(r, step, chunk.offset);
         int64_t shape[TSR_MAX_DIMS];
         memcpy(shape, info->shape, sizeof shape);
-        int64_t row = (int64_t)piece.offset / r.bytes;
+        int64_t row = (int64_t)chunk.offset / r.bytes;
         for (int d = r.dim; d >= 0 && info->ndim; d--) {
-            piece.corner[d] = row % info->shape[d];
+            chunk.corner[d] = row % info->shape[d];
             row /= info->shape[d];
-            shape[d] = d == r.dim ? (int64_t)piece.bytes / r.bytes : 1;
+            shape[d] = d == r.dim ? (int64_t)chunk.bytes / r.bytes : 1;
         }
-        TSRI_TRY(add_piece(pieces, piece, shape, rank));
+        TSRI_TRY(add_chunk(chunks, chunk, shape, rank));
     }
     return TSR_OK;
 }
 
-tsr_status tsri_pieces_cut(const tsr_checkpoint *catalog, int rank, size_t longest, int sharers,
-                           tsri_pieces *out)
+tsr_status tsri_chunks_cut(const tsr_checkpoint *catalog, int rank, size_t longest, int sharers,
+                           tsri_chunks *out)
 {
-    *out = (tsri_pieces){catalog, .first = tsri_calloc(catalog->stored_count + 1, sizeof(size_t))};
+    *out = (tsri_chunks){catalog, .first = tsri_calloc(catalog->stored_count + 1, sizeof(size_t))};
     if (!out->first)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < catalog->stored_count; i++) {
@@ -143,51 +143,51 @@ tsr_status tsri_pieces_cut(const tsr_checkpoint *catalog, int rank, size_t longe
     return TSR_OK;
 }
 
-void tsri_pieces_finish(tsri_pieces *pieces)
+void tsri_chunks_finish(tsri_chunks *chunks)
 {
-    for (size_t i = 0; i < pieces->count; i++)
-        tsr_layout_destroy(pieces->items[i].layout);
-    free(pieces->items);
-    free(pieces->first);
-    *pieces = (tsri_pieces){0};
+    for (size_t i = 0; i < chunks->count; i++)
+        tsr_layout_destroy(chunks->items[i].layout);
+    free(chunks->items);
+    free(chunks->first);
+    *chunks = (tsri_chunks){0};
 }
 
-tsr_status tsri_pieces_name(const tsri_pieces *pieces, bool is_extra, bool with_ties,
-                            tsri_named_pieces *out)
+tsr_status tsri_chunks_name(const tsri_chunks *chunks, bool is_extra, bool with_ties,
+                            tsri_named_chunks *out)
 {
-    const tsr_checkpoint *catalog = pieces->catalog;
+    const tsr_checkpoint *catalog = chunks->catalog;
     size_t names = with_ties ? catalog->name_count : catalog->stored_count;
     size_t most = 0;
     for (size_t i = 0; i < names; i++) {
-        const size_t *first = &pieces->first[catalog->tensors[i]->index];
+        const size_t *first = &chunks->first[catalog->tensors[i]->index];
         most += first[1] - first[0];
     }
-    *out = (tsri_named_pieces){.tensors = tsri_calloc(most, sizeof *out->tensors),
-                               .pieces = tsri_calloc(most, sizeof *out->pieces)};
-    if (!out->tensors || !out->pieces)
+    *out = (tsri_named_chunks){.tensors = tsri_calloc(most, sizeof *out->tensors),
+                               .chunks = tsri_calloc(most, sizeof *out->chunks)};
+    if (!out->tensors || !out->chunks)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < names; i++) {
         const tsr_stored_tensor *listed = &catalog->tensors[i]->listed;
-        const size_t *first = &pieces->first[catalog->tensors[i]->index];
+        const size_t *first = &chunks->first[catalog->tensors[i]->index];
         bool is_cut = first[1] - first[0] > 1;
         for (size_t p = first[0]; p < first[1] && (listed->is_extra != 0) == is_extra; p++) {
-            out->pieces[out->count] = p;
+            out->chunks[out->count] = p;
             out->tensors[out->count++] =
                 (tsr_named_tensor){.name = listed->info.name,
-                                   .layout = pieces->items[p].layout,
+                                   .layout = chunks->items[p].layout,
                                    .dtype = listed->info.dtype,
                                    .whole_shape = is_cut ? listed->info.shape : NULL,
-                                   .offset = is_cut ? pieces->items[p].corner : NULL};
+                                   .offset = is_cut ? chunks->items[p].corner : NULL};
         }
     }
     return TSR_OK;
 }
 
-void tsri_named_pieces_finish(tsri_named_pieces *named)
+void tsri_named_chunks_finish(tsri_named_chunks *named)
 {
     free(named->tensors);
-    free(named->pieces);
-    *named = (tsri_named_pieces){0};
+    free(named->chunks);
+    *named = (tsri_named_chunks){0};
 }
 
 tsr_status tsri_check_scratch_limit(size_t limit)
