@@ -5,8 +5,8 @@ if(TARGET tessera::mpi)
   target_compile_definitions(example_launch PRIVATE EXAMPLE_HAVE_MPI)
 endif()
 
-add_executable(weight_sync weight_sync.c safetensors.c)
-target_link_libraries(weight_sync PRIVATE example_launch PkgConfig::TESSERA_JANSSON)
+add_executable(weight_sync weight_sync.c)
+target_link_libraries(weight_sync PRIVATE example_launch)
 
 add_executable(moe moe.c)
 target_link_libraries(moe PRIVATE example_launch)

@@ -3,8 +3,8 @@
  * Every rank loads its FSDP shard of each tensor. The upper half of the ranks then receive them
  * split for tensor parallelism, and compare what they got with the file.
  *
- *     weight_sync model.safetensors                 8 ranks as threads
- *     mpirun -np 6 weight_sync model.safetensors    any number of processes */
+ *     weight_sync MODEL                 8 ranks as threads; MODEL is a safetensors file or folder
+ *     mpirun -np 6 weight_sync MODEL    any number of processes */
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,11 +12,9 @@
 #include <time.h>
 
 #include "launch.h"
-#include "safetensors.h"
 
 enum {
-    HEAD = 64, /* The head size of every GPT-2 model. */
-    MAX_SECTIONS = 3
+    HEAD = 64 /* The head size of every GPT-2 model. */
 };
 
 /* GPT-2 stores matrices as [in, out]; most other models as [out, in]. The first match counts. */
@@ -37,7 +35,7 @@ static const struct rule {
     {"*", 2, {TSR_SHARD, .dim = 0}},
 };
 
-static tsr_placement inference_placement(const stored_tensor *tensor)
+static tsr_placement inference_placement(const tsr_tensor_info *tensor)
 {
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
         if (tensor->ndim == rules[i].ndim && fnmatch(rules[i].pattern, tensor->name, 0) == 0)
@@ -46,19 +44,23 @@ static tsr_placement inference_placement(const stored_tensor *tensor)
 }
 
 typedef struct sync_state {
-    const safetensors *file;
+    const tsr_checkpoint *file;
+    size_t count;
+    uint64_t bytes;
     int rank;
     tsr_mesh *trainers;
     tsr_mesh *servers;
+    tsr_named_tensor *sources;
+    tsr_named_tensor *expected; /* The targets, as the file has them. */
     tsr_move *moves;
     tsr_buffers *buffers;
     tsr_plan *plan;
     tsr_executor *executor;
 } sync_state;
 
-static size_t local_bytes(const sync_state *s, const tsr_layout *layout, tsr_dtype dtype)
+static size_t local_bytes(const sync_state *s, const tsr_named_tensor *tensor)
 {
-    return (size_t)tsr_layout_local_count(layout, s->rank) * tsr_dtype_size(dtype);
+    return (size_t)tsr_layout_local_count(tensor->layout, s->rank) * tsr_dtype_size(tensor->dtype);
 }
 
 static tsr_status allocate(size_t count, size_t size, void **out)
@@ -67,68 +69,37 @@ static tsr_status allocate(size_t count, size_t size, void **out)
     return *out ? TSR_OK : tsr_fail(TSR_ERR_NOMEM, "cannot allocate %zu bytes", count * size);
 }
 
-/* Copies this rank's part of a tensor from the file. The layout splits at most one dimension. */
-static tsr_status load(const sync_state *s, const stored_tensor *tensor, const tsr_layout *layout,
-                       char *out)
+static tsr_status make_tensor(const sync_state *s, const tsr_tensor_info *info, const tsr_mesh *mesh,
+                              tsr_placement placement, tsr_named_tensor *out)
 {
-    const size_t bytes = local_bytes(s, layout, tensor->dtype);
-    if (bytes == tensor->bytes || bytes == 0) {
-        memcpy(out, tensor->data, bytes);
-        return TSR_OK;
-    }
-    tsr_box boxes[MAX_SECTIONS];
-    size_t box_count;
-    TRY(tsr_layout_boxes(layout, s->rank, MAX_SECTIONS, boxes, &box_count));
-    const int split = tsr_layout_placements(layout)[0].dim;
-    size_t slice = tsr_dtype_size(tensor->dtype);
-    for (int dim = split + 1; dim < tensor->ndim; dim++)
-        slice *= (size_t)tensor->shape[dim];
+    tsr_layout *layout;
+    TRY(tsr_layout_create(mesh, info->ndim, info->shape, 1, &placement, NULL, &layout));
+    *out = (tsr_named_tensor){.name = info->name, .layout = layout, .dtype = info->dtype};
+    return allocate(local_bytes(s, out), 1, &out->data);
+}
 
-    for (size_t row = 0; row < tensor->bytes; row += (size_t)tensor->shape[split] * slice) {
-        for (const tsr_box *box = boxes; box < boxes + box_count; box++) {
-            const size_t length = (size_t)box->shape[split] * slice;
-            memcpy(out, tensor->data + row + (size_t)box->offset[split] * slice, length);
-            out += length;
-        }
-    }
+static tsr_status add_move(sync_state *s, size_t index, const tsr_tensor_info *info)
+{
+    tsr_named_tensor *source = &s->sources[index];
+    tsr_named_tensor *expected = &s->expected[index];
+    TRY(make_tensor(s, info, s->trainers, info->ndim > 0 ? tsr_shard(0) : tsr_replicate(), source));
+    TRY(make_tensor(s, info, s->servers, inference_placement(info), expected));
+    s->moves[index] = (tsr_move){source->layout, expected->layout, info->dtype, .name = info->name};
+    s->buffers[index].source = source->data;
+    TRY(allocate(local_bytes(s, expected), 1, &s->buffers[index].target));
+    /* Or a bias of zeros would pass the check without arriving. */
+    memset(s->buffers[index].target, 0xff, local_bytes(s, expected));
     return TSR_OK;
 }
 
-static tsr_status add_move(sync_state *s, size_t index)
+static tsr_status verify(tsr_context *context, const sync_state *s)
 {
-    const stored_tensor *tensor = &s->file->tensors[index];
-    const tsr_placement fsdp = tensor->ndim > 0 ? tsr_shard(0) : tsr_replicate();
-    const tsr_placement tp = inference_placement(tensor);
-    tsr_move *move = &s->moves[index];
-    *move = (tsr_move){.dtype = tensor->dtype, .name = tensor->name};
-    tsr_layout *layout;
-    TRY(tsr_layout_create(s->trainers, tensor->ndim, tensor->shape, 1, &fsdp, NULL, &layout));
-    move->from = layout;
-    TRY(tsr_layout_create(s->servers, tensor->ndim, tensor->shape, 1, &tp, NULL, &layout));
-    move->to = layout;
-
-    void *source;
-    const size_t target_bytes = local_bytes(s, move->to, move->dtype);
-    TRY(allocate(target_bytes, 1, &s->buffers[index].target));
-    /* Or a bias of zeros would pass the check without arriving. */
-    memset(s->buffers[index].target, 0xff, target_bytes);
-    TRY(allocate(local_bytes(s, move->from, move->dtype), 1, &source));
-    s->buffers[index].source = source;
-    return load(s, tensor, move->from, source);
-}
-
-static tsr_status verify(const sync_state *s, size_t index)
-{
-    const tsr_move *move = &s->moves[index];
-    const size_t bytes = local_bytes(s, move->to, move->dtype);
-    void *wanted;
-    TRY(allocate(bytes, 1, &wanted));
-    tsr_status status = load(s, &s->file->tensors[index], move->to, wanted);
-    if (status == TSR_OK && memcmp(wanted, s->buffers[index].target, bytes) != 0)
-        status =
-            tsr_fail(TSR_ERR_MISMATCH, "%s differs from the file on rank %d", move->name, s->rank);
-    free(wanted);
-    return status;
+    TRY(tsr_checkpoint_load(context, s->file, s->count, s->expected, NULL));
+    for (size_t i = 0; i < s->count; i++)
+        if (memcmp(s->expected[i].data, s->buffers[i].target, local_bytes(s, &s->expected[i])) != 0)
+            return tsr_fail(TSR_ERR_MISMATCH, "%s differs from the file on rank %d",
+                            s->moves[i].name, s->rank);
+    return tsr_context_barrier(context);
 }
 
 static tsr_status make_meshes(int size, sync_state *s)
@@ -157,27 +128,31 @@ static tsr_status report(const sync_state *s, double elapsed)
 {
     tsr_cost cost = TSR_COST_INIT;
     TRY(tsr_plan_cost(s->plan, &cost));
-    printf("%zu tensors, %.1f MB: FSDP on %d ranks to tensor-parallel on %d\n", s->file->count,
-           (double)s->file->bytes / 1e6, tsr_mesh_size(s->trainers), tsr_mesh_size(s->servers));
+    printf("%zu tensors, %.1f MB: FSDP on %d ranks to tensor-parallel on %d\n", s->count,
+           (double)s->bytes / 1e6, tsr_mesh_size(s->trainers), tsr_mesh_size(s->servers));
     printf("One plan of %d step(s) took %.1f ms. The busiest rank receives %llu bytes; the floor "
            "is %llu.\n",
            tsr_plan_step_count(s->plan), elapsed * 1e3, (unsigned long long)cost.max_recv_bytes,
            (unsigned long long)cost.floor_bytes);
-    printf("Verified: every shard of all %zu tensors equals the file.\n", s->file->count);
+    printf("Verified: every shard of all %zu tensors equals the file.\n", s->count);
     return TSR_OK;
 }
 
 static tsr_status synchronise(tsr_context *context, sync_state *s)
 {
     TRY(make_meshes(tsr_context_size(context), s));
-    for (size_t i = 0; i < s->file->count; i++)
-        if (add_move(s, i) != TSR_OK)
-            return tsr_fail(TSR_ERR_INVALID, "%s: %s", s->moves[i].name, tsr_last_error());
+    for (size_t i = 0; i < s->count; i++) {
+        const tsr_stored_tensor *stored = tsr_checkpoint_tensor(s->file, i);
+        s->bytes += stored->bytes;
+        if (add_move(s, i, &stored->info) != TSR_OK)
+            return tsr_fail(TSR_ERR_INVALID, "%s: %s", stored->info.name, tsr_last_error());
+    }
+    TRY(tsr_checkpoint_load(context, s->file, s->count, s->sources, NULL));
 
     tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
     opts.scratch_limit = 16 << 20;
     TRY(tsr_context_fill_plan_opts(context, &opts));
-    TRY(tsr_plan_create(s->file->count, s->moves, &opts, &s->plan));
+    TRY(tsr_plan_create(s->count, s->moves, &opts, &s->plan));
     TRY(tsr_executor_create(context, s->plan, NULL, &s->executor));
 
     /* A trainer keeps the executor, and repeats only this run after each step. */
@@ -186,31 +161,35 @@ static tsr_status synchronise(tsr_context *context, sync_state *s)
     TRY(tsr_context_barrier(context));
     const double elapsed = seconds() - start;
 
-    for (size_t i = 0; i < s->file->count; i++)
-        TRY(verify(s, i));
-    TRY(tsr_context_barrier(context));
+    TRY(verify(context, s));
     return s->rank == 0 ? report(s, elapsed) : TSR_OK;
 }
 
 static tsr_status rank_main(tsr_context *context, void *user)
 {
-    const safetensors *file = user;
-    sync_state s = {.file = file,
+    const size_t count = tsr_checkpoint_tensor_count(user);
+    sync_state s = {.file = user,
+                    .count = count,
                     .rank = tsr_context_rank(context),
-                    .moves = calloc(file->count, sizeof *s.moves),
-                    .buffers = calloc(file->count, sizeof *s.buffers)};
-    const bool allocated = s.moves && s.buffers;
+                    .sources = calloc(count + 1, sizeof *s.sources),
+                    .expected = calloc(count + 1, sizeof *s.expected),
+                    .moves = calloc(count + 1, sizeof *s.moves),
+                    .buffers = calloc(count + 1, sizeof *s.buffers)};
+    const bool allocated = s.sources && s.expected && s.moves && s.buffers;
     const tsr_status status =
         allocated ? synchronise(context, &s) : tsr_fail(TSR_ERR_NOMEM, "no memory for the moves");
 
     tsr_executor_destroy(s.executor);
     tsr_plan_destroy(s.plan);
-    for (size_t i = 0; allocated && i < file->count; i++) {
-        tsr_layout_destroy((tsr_layout *)s.moves[i].from);
-        tsr_layout_destroy((tsr_layout *)s.moves[i].to);
-        free((void *)s.buffers[i].source);
+    for (size_t i = 0; allocated && i < count; i++) {
+        tsr_layout_destroy((tsr_layout *)s.sources[i].layout);
+        tsr_layout_destroy((tsr_layout *)s.expected[i].layout);
+        free(s.sources[i].data);
+        free(s.expected[i].data);
         free(s.buffers[i].target);
     }
+    free(s.sources);
+    free(s.expected);
     free(s.moves);
     free(s.buffers);
     tsr_mesh_destroy(s.trainers);
@@ -220,19 +199,19 @@ static tsr_status rank_main(tsr_context *context, void *user)
 
 int main(int argc, char **argv)
 {
-    static const char usage[] = "Usage: weight_sync FILE.safetensors\n";
+    static const char usage[] = "Usage: weight_sync FILE.safetensors | FOLDER\n";
     if (argc == 2 && strcmp(argv[1], "--help") == 0)
         return fputs(usage, stdout) < 0;
     if (argc != 2 || argv[1][0] == '-') {
         fputs(usage, stderr);
         return 2;
     }
-    safetensors file;
+    tsr_checkpoint *file;
     int exit_status = EXIT_FAILURE;
-    if (safetensors_open(argv[1], &file) == TSR_OK)
-        exit_status = launch(8, rank_main, &file);
+    if (tsr_checkpoint_open(argv[1], NULL, &file) == TSR_OK)
+        exit_status = launch(8, rank_main, file);
     else
         fprintf(stderr, "error: %s\n", tsr_last_error());
-    safetensors_close(&file);
+    tsr_checkpoint_close(file);
     return exit_status;
 }

@@ -14,6 +14,7 @@ provided() {
     dpkg-dev) command -v dpkg-shlibdeps ;;
     ninja-build) command -v ninja ;;
     libjansson-dev) pkg-config --exists jansson ;;
+    libxxhash-dev) pkg-config --exists libxxhash ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libopenblas-dev) pkg-config --exists openblas ;;
     libopenmpi-dev) command -v mpicc ;;
@@ -55,7 +56,8 @@ require() {
 
 # What every build needs. A build directory that exists keeps its generator.
 require_toolchain() {
-    require build-essential cmake ninja-build pkg-config libjansson-dev libcmocka-dev python3
+    require build-essential cmake ninja-build pkg-config libjansson-dev libxxhash-dev \
+        libcmocka-dev python3
     export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
 }
 

@@ -1,7 +1,7 @@
 """Gathers on a Debian-like machine what an offline one may lack, and puts it to use there.
 
 bin/pkg-config  this machine's, with its own loader and C library, so it runs under any glibc
-include/, lib/  jansson, cmocka and the reference BLAS, which need nothing but the C library
+include/, lib/  jansson, xxHash, cmocka and the reference BLAS, which need only the C library
 wheels/         what builds and tests the Python package, in pure Python
 """
 
@@ -20,15 +20,21 @@ from gpu_check import PROJECT, SetupError
 
 MOST_BYTES = 40 << 20
 MARK = "gpu-check-bundle"  # A file that holds the processor's name.
-PACKAGES = "binutils pkg-config libjansson-dev libcmocka-dev libblas-dev"
+PACKAGES = "binutils pkg-config libjansson-dev libxxhash-dev libcmocka-dev libblas-dev"
 
 # For each pkg-config module that the build asks for: its name on Debian, and its library.
 MODULES = {
     "jansson": ("jansson", "libjansson.so"),
+    "libxxhash": ("libxxhash", "libxxhash.so"),
     "cmocka": ("cmocka", "libcmocka.so"),
     "cblas": ("blas-netlib", "blas/libblas.so"),  # OpenBLAS alone would fill the bundle.
 }
-HEADERS = {"jansson": "jansson.h", "cmocka": "cmocka.h", "cblas": "cblas-netlib.h"}
+HEADERS = {
+    "jansson": "jansson.h",
+    "libxxhash": "xxhash.h",
+    "cmocka": "cmocka.h",
+    "cblas": "cblas-netlib.h",
+}
 
 PINNED = ("nanobind", "pytest", "scikit-build-core")  # In python/tests/requirements.txt.
 # pip evaluates markers for the running interpreter, so it would leave out what 3.10 needs.
@@ -65,9 +71,10 @@ def gather_module(bundle: Path, name: str) -> None:
         shutil.copy(library, bundle / "lib" / copy)
 
     source = f"#include <stdarg.h>\n#include <setjmp.h>\n#include <{HEADERS[name]}>\n"
+    stem = name.removeprefix("lib")
     for header in map(Path, output_of("cc", "-M", "-xc", "-", given=source).split()):
-        if header.name.startswith(name):
-            copy = f"{name}.h" if header.name == HEADERS[name] else header.name
+        if header.name.startswith(stem):
+            copy = f"{stem}.h" if header.name == HEADERS[name] else header.name
             shutil.copy(header, bundle / "include" / copy)
 
     (bundle / f"lib/pkgconfig/{name}.pc").write_text(

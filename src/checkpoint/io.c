@@ -128,15 +128,40 @@ bool tsri_list_has(const tsri_text *names, const char *name)
 
 tsr_status tsri_io_list(int directory, const char *pattern, tsri_text *names)
 {
-    struct dirent **entries;
-    int count = scandirat(directory, ".", &entries, NULL, versionsort);
-    if (count < 0)
-        return tsri_io_fail("list");
-    for (int i = 0; i < count; i++) {
-        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD) == 0)
-            tsri_list_add(names, entries[i]->d_name);
-        free(entries[i]);
-    }
-    free((void *)entries);
-    return names->failed ? TSR_ERR_NOMEM : TSR_OK;
+    int descriptor = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *stream = descriptor < 0 ? NULL : fdopendir(descriptor);
+    for (const struct dirent *entry; stream && (errno = 0, entry = readdir(stream));)
+        if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
+            tsri_list_add(names, entry->d_name);
+    tsr_status status = !stream || errno ? tsri_io_fail("list") : TSR_OK;
+    if (stream)
+        (void)closedir(stream);
+    else
+        tsri_io_close(descriptor);
+    return names->failed ? TSR_ERR_NOMEM : status;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+tsr_status tsri_list_sort(tsri_text *names)
+{
+    size_t count = 0;
+    for (const char *name = NULL; (name = tsri_list_next(names, name));)
+        count++;
+    const char **order = (const char **)tsri_calloc(count, sizeof *order);
+    if (!order)
+        return TSR_ERR_NOMEM;
+    for (size_t i = 0; i < count; i++)
+        order[i] = tsri_list_next(names, i ? order[i - 1] : NULL);
+    qsort((void *)order, count, sizeof *order, by_name);
+    tsri_text sorted = {0};
+    for (size_t i = 0; i < count; i++)
+        tsri_list_add(&sorted, order[i]);
+    free((void *)order);
+    free(names->data);
+    *names = sorted;
+    return sorted.failed ? TSR_ERR_NOMEM : TSR_OK;
 }

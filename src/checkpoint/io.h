@@ -36,11 +36,12 @@ bool tsri_io_exists(int directory, const char *name);
 /* A list of names is a text in which each ends in a zero. */
 void tsri_list_add(tsri_text *names, const char *name);
 bool tsri_list_has(const tsri_text *names, const char *name);
+tsr_status tsri_list_sort(tsri_text *names);
 
 /* The name after `name`, or the first after NULL; NULL after the last. */
 const char *tsri_list_next(const tsri_text *names, const char *name);
 
-/* Appends the entries of a directory that match a shell pattern, sorted. Only a dot in the pattern
+/* Appends the entries of a directory that match a shell pattern. Only a dot in the pattern
  * matches a leading one. */
 tsr_status tsri_io_list(int directory, const char *pattern, tsri_text *names);
 

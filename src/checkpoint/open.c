@@ -222,6 +222,8 @@ static tsr_status add_model_files(opener *o)
     tsr_status status = tsri_io_list(o->directory, "*.safetensors.index*.json", &indexes);
     if (status == TSR_OK)
         status = tsri_io_list(o->directory, "*.safetensors", &files);
+    if (status == TSR_OK)
+        status = tsri_list_sort(&files);
     const char *first = tsri_list_next(&indexes, NULL);
     if (status != TSR_OK)
         status = tsri_io_blame(o->catalog->folder, "", status);

@@ -4,6 +4,7 @@ add_subdirectory(check)
 add_library(tessera_cli OBJECT main.c plan.c trace.c ../base/file.c ../base/scan.c
             common/files.c common/flags.c common/gpu_work.c common/json_line.c common/print.c
             common/quantities.c common/timing.c
+            checkpoint/bar.c checkpoint/checkpoint.c checkpoint/convert.c
             cases/cases.c cases/from_flags.c cases/outcomes.c
             ranks/launch_threads.c ranks/paths.c ranks/setup.c ranks/storage.c ranks/team.c
             layout/draw.c layout/layout.c layout/shards.c

@@ -13,6 +13,7 @@ int cli_layout(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_infer(int argc, char **argv);
+int cli_checkpoint(int argc, char **argv);
 int cli_trace(int argc, char **argv);
 int cli_bench(int argc, char **argv);
 int cli_bench_check(int argc, char **argv);

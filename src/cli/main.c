@@ -16,6 +16,7 @@ static const struct verb {
     {"plan", cli_plan, "show the steps and bytes of a move, for any number of ranks"},
     {"run", cli_run, "move real data and verify every element"},
     {"infer", cli_infer, "choose the layouts of a matmul, an einsum or a whole model"},
+    {"checkpoint", cli_checkpoint, "show, verify or convert a safetensors checkpoint"},
     {"trace", cli_trace, "say which rank caused a hang or a mismatch"},
     {"bench", cli_bench, "time a collective over a range of sizes, or check such results"},
     {"tune", cli_tune, "find the fastest algorithms on this cluster and save them"},
@@ -27,7 +28,7 @@ static void print_help(FILE *stream)
     fputs("Usage: tessera VERB [FILE] [FLAGS]\n\nShards and reshards distributed tensors.\n\n",
           stream);
     for (const struct verb *verb = verbs; verb->name; verb++)
-        fprintf(stream, "  %-8s%s\n", verb->name, verb->summary);
+        fprintf(stream, "  %-12s%s\n", verb->name, verb->summary);
     fputs("\nFor example:\n"
           "  tessera plan --shape 8x8 --mesh 2x2 --from S0,S1 --to S1,S0\n\n"
           "`tessera VERB --help` lists a verb's flags; `tessera --version` gives the version.\n",

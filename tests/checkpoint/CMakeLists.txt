@@ -1,6 +1,7 @@
-foreach(name layouts)
+foreach(name layouts faults damage)
   tessera_test(checkpoint_${name} test_${name}.c model.c disk.c)
   target_link_options(test_checkpoint_${name} PRIVATE
     LINKER:--wrap=pread,--wrap=pwrite,--wrap=openat,--wrap=ftruncate,--wrap=fsync,--wrap=mkdirat
-    LINKER:--wrap=renameat,--wrap=linkat,--wrap=unlinkat)
+    LINKER:--wrap=renameat,--wrap=linkat,--wrap=unlinkat,--wrap=sync_file_range)
 endforeach()
+tessera_fails_allocations(checkpoint_faults)

@@ -63,6 +63,7 @@ WRAP(pwrite);
 WRAP(openat);
 WRAP(ftruncate);
 WRAP(fsync);
+WRAP(sync_file_range);
 WRAP(mkdirat);
 WRAP(renameat);
 WRAP(linkat);
@@ -119,6 +120,12 @@ int __wrap_fsync(int file)
     is_dirty[file] = false;
     disk.has_unsynced_rename &= !is_directory;
     return end_step(0);
+}
+
+int __wrap_sync_file_range(int file, off_t offset, off_t bytes, unsigned flags)
+{
+    (void)file, (void)offset, (void)bytes, (void)flags;
+    return 0;
 }
 
 int __wrap_mkdirat(int directory, const char *name, mode_t mode)

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
-#include "base/table.h"
 #include "support/layouts.h"
 
 static void encode(tsr_dtype dtype, int value, char *out)
@@ -56,7 +55,9 @@ static void fill(const model *m, size_t index, int version, char *data)
     (void)tsr_layout_local_shape(tensor->layout, m->rank, shape);
     for (int d = 0; d < ndim; d++)
         indices[d] = global_indices(tensor->layout, m->rank, d, shape[d]);
-    uint64_t seed = tsri_hash_text((uint64_t)version, spec->values_of ? spec->values_of : spec->name);
+    uint64_t seed = (uint64_t)version;
+    for (const char *c = spec->values_of ? spec->values_of : spec->name; *c; c++)
+        seed = tsri_hash(seed, (uint64_t)*c);
     for (int64_t i = 0; i < (int64_t)(m->bytes[index] / size); i++) {
         uint64_t hash = seed;
         int64_t place = 0;

@@ -19,6 +19,7 @@ endfunction()
 
 tessera_fuzzer(algorithms)
 tessera_fuzzer(cases)
+tessera_fuzzer(checkpoint)
 tessera_fuzzer(einsum)
 tessera_fuzzer(json)
 tessera_fuzzer(placements)

@@ -118,6 +118,13 @@ static tsr_status read_flag(const flag_group *groups, char ***cursor)
 bool flags_parse(int argc, char **argv, const char *usage, const flag_group *groups,
                  const char **operand, int *exit_status)
 {
+    return flags_parse_operands(argc, argv, usage, groups, 1, operand, exit_status);
+}
+
+bool flags_parse_operands(int argc, char **argv, const char *usage, const flag_group *groups,
+                          int most, const char **operands, int *exit_status)
+{
+    int given = operands[0] != NULL;
     bool flags_ended = false;
     for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
         const char *word = *cursor;
@@ -132,11 +139,11 @@ bool flags_parse(int argc, char **argv, const char *usage, const flag_group *gro
             flags_ended = true;
         else if (is_flag)
             status = read_flag(groups, &cursor);
-        else if (*operand)
-            status =
-                tsr_fail(TSR_ERR_INVALID, "\"%s\" follows \"%s\"; give only one", word, *operand);
+        else if (given == most)
+            status = tsr_fail(TSR_ERR_INVALID, "\"%s\" follows \"%s\"; give only %s", word,
+                              operands[most - 1], most == 1 ? "one" : "two");
         else
-            *operand = word;
+            operands[given++] = word;
         if (status != TSR_OK) {
             *exit_status = flags_misuse(argv[0]);
             return false;

@@ -36,6 +36,10 @@ typedef struct flag_group {
 bool flags_parse(int argc, char **argv, const char *usage, const flag_group *groups,
                  const char **operand, int *exit_status);
 
+/* The same for up to `most` operands, one or two, which are NULL to begin with. */
+bool flags_parse_operands(int argc, char **argv, const char *usage, const flag_group *groups,
+                          int most, const char **operands, int *exit_status);
+
 /* Returns `status`. If that is a failure, its message gains the flag's name. */
 tsr_status flags_blame(const char *name, tsr_status status);
 

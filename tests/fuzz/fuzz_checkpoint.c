@@ -1,0 +1,88 @@
+/* Any header or index is refused with its file's name, or describes data that can be cut into
+ * chunks and that a header of Tessera's describes alike. An input is the length of the data, in
+ * decimal, then a form feed and the text. */
+#include "checkpoint/chunks.h"
+#include "checkpoint/header.h"
+#include "checkpoint/io.h"
+#include "fuzz.h"
+
+/* NULL if the header is refused. */
+static tsr_checkpoint *parse(const char *text, size_t bytes, uint64_t data_bytes, bool verifies)
+{
+    tsr_checkpoint *catalog;
+    CHECK(tsri_catalog_create("folder", &catalog) == TSR_OK);
+    CHECK(tsri_catalog_add_file(catalog, "file", false) == TSR_OK);
+    catalog->verifies = verifies;
+    char *copy = malloc(bytes);
+    CHECK(copy);
+    memcpy(copy, text, bytes);
+    tsri_origin origin;
+    tsri_text ties = {0};
+    tsr_status status = tsri_header_parse(catalog, copy, bytes, data_bytes, &origin, &ties);
+    free(origin.extra.data);
+    free(ties.data);
+    free(copy);
+    if (status == TSR_OK)
+        return catalog;
+    CHECK(strncmp(tsr_last_error(), "folder/file:", 12) == 0);
+    tsr_checkpoint_close(catalog);
+    return NULL;
+}
+
+static void check_catalog(const tsr_checkpoint *catalog, uint64_t data_bytes)
+{
+    tsri_chunks chunks;
+    uint64_t total = 0;
+    bool can_be_written = true;
+    CHECK(tsri_chunks_cut(catalog, 0, 3 * TSRI_BLOCK_BYTES, 3, &chunks) == TSR_OK);
+    for (const tsri_chunk *chunk = chunks.items; chunk && chunk < chunks.items + chunks.count; chunk++) {
+        size_t size = tsr_dtype_size(chunk->tensor->listed.info.dtype);
+        CHECK((size_t)tsr_layout_local_count(chunk->layout, 0) * size == chunk->bytes);
+        total += chunk->bytes;
+    }
+    tsri_chunks_finish(&chunks);
+    for (size_t i = 0; i < catalog->stored_count; i++) {
+        const tsr_tensor_info *info = &catalog->tensors[i]->listed.info;
+        can_be_written &= info->dtype && strcmp(info->name, TSRI_METADATA) != 0;
+    }
+    if (!can_be_written)
+        return;
+    CHECK(total == data_bytes);
+    tsri_text header = {0};
+    CHECK(tsri_header_print(catalog, 0, 1, &header) == TSR_OK);
+    tsr_checkpoint *again =
+        parse(header.data + TSRI_LENGTH_BYTES, header.length - TSRI_LENGTH_BYTES, data_bytes, true);
+    CHECK(again && tsri_catalog_hash(again) == tsri_catalog_hash(catalog));
+    tsr_checkpoint_close(again);
+    free(header.data);
+}
+
+static void check_index(const char *text, size_t bytes)
+{
+    tsri_index index;
+    if (tsri_index_parse(text, bytes, "index", &index) != TSR_OK)
+        CHECK(strncmp(tsr_last_error(), "index:", 6) == 0);
+    for (const char *file = NULL; (file = tsri_list_next(&index.files, file));
+         file = tsri_list_next(&index.files, file))
+        CHECK(*file != '/' && strncmp(file, "../", 3) != 0 && !strstr(file, "/../"));
+    tsri_index_finish(&index);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *feed = memchr(data, '\f', size);
+    if (!feed)
+        return 0;
+    uint64_t data_bytes = 0;
+    for (const char *digit = (const char *)data; digit < feed; digit++)
+        data_bytes = (data_bytes * 10 + (*digit & 15)) % 10000000;
+    size_t bytes = size - (size_t)(feed + 1 - (const char *)data);
+    for (int verifies = 0; verifies <= 1; verifies++) {
+        tsr_checkpoint *catalog = parse(feed + 1, bytes, data_bytes, verifies);
+        if (catalog)
+            check_catalog(catalog, data_bytes);
+        tsr_checkpoint_close(catalog);
+    }
+    check_index(feed + 1, bytes);
+    return 0;
+}
