@@ -1,5 +1,7 @@
 """Tessera for PyTorch: DTensors and state dicts moved over the job's group, and models placed."""
 
+from tessera.torch._checkpoints import PendingSave, async_save, load, save
+from tessera.torch._dcp_sharded import wrap_default_planners as _wrap_default_planners
 from tessera.torch._dtensor import redistribute
 from tessera.torch._layouts import layout_of
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts
@@ -10,12 +12,18 @@ from tessera.torch._weights import WeightSync
 
 __all__ = [
     "ModelLayouts",
+    "PendingSave",
     "Sharded",
     "ShardedModule",
     "WeightSync",
+    "async_save",
     "choose_layouts",
     "init",
     "layout_of",
+    "load",
     "redistribute",
+    "save",
     "shutdown",
 ]
+
+_wrap_default_planners()

@@ -48,6 +48,11 @@ class Reading(NamedTuple):
     links: dict[str, Link]
 
 
+def own_rank() -> int:
+    """A process with no process group is rank 0 of a job of one."""
+    return int(dist.get_rank()) if dist.is_initialized() else 0
+
+
 def flatten(
     children: Iterable[tuple[object, object]], prefix: str = ""
 ) -> list[tuple[str, object]]:
@@ -104,7 +109,7 @@ class Side:
                 refusal = Refusal(type(error), f"{name}: {error}", is_array(entry))
                 inventory.refusals[name] = refusal
                 continue
-            if dist.get_rank() not in layout.mesh:
+            if own_rank() not in layout.mesh:
                 continue
             local = local_of(tensor)
             self._layouts[name] = layout
@@ -209,7 +214,7 @@ class Side:
         key = shape if spec is None else spec
         if (layout := self._converted.get(key)) is None:
             if spec is None:
-                layout = tessera.Layout(tessera.Mesh([1], [dist.get_rank()]), shape)
+                layout = tessera.Layout(tessera.Mesh([1], [own_rank()]), shape)
             else:
                 layout = convert_spec(spec)
                 warn_if_undecidable(spec)

@@ -1,0 +1,96 @@
+"""Which stored tensor fills each of a load's. Every rank finds the same, or raises the same."""
+
+from collections.abc import Callable, Collection, Mapping
+
+import torch
+
+import tessera
+from tessera.torch._census import Copy, join_replicas
+from tessera.torch._job import Census, Entry
+from tessera.torch._reader import StoredTensor
+
+
+def first_parts(names: Collection[str]) -> set[str]:
+    return {name.partition(".")[0] + "." for name in names if "." in name}
+
+
+def across_prefix(census: Census, stored: Mapping[str, StoredTensor]) -> Callable[[str], str]:
+    """A transformers model with a head has its base under a prefix, which a file may have or lack.
+
+    One is assumed only if it alone explains missing names, and just one side uses it.
+    """
+    wanted = census.holders.keys() - census.extra
+    offered = {name for name, tensor in stored.items() if not tensor.is_extra}
+    missing, unused = wanted - stored.keys(), offered - wanted
+    sections = {f"{key}." for keys in census.notes.values() for key in keys}
+    swaps = [(part, "") for part in first_parts(missing) - first_parts(offered) - sections]
+    swaps += [("", part) for part in first_parts(unused) - first_parts(wanted)]
+    found = [
+        (old, new)
+        for old, new in swaps
+        if not (old + new)[:-1].isdigit()
+        and any(name.startswith(old) and new + name[len(old) :] in unused for name in missing)
+    ]
+    if len(found) != 1:
+        return lambda name: name
+    ((old, new),) = found
+    return lambda name: (
+        name if name in stored or name in census.extra else new + name.removeprefix(old)
+    )
+
+
+def aliases_of(census: Census) -> dict[str, list[str]]:
+    """For each tied name, all those that some rank ties it to, or that its model says are tied."""
+    pairs = dict.fromkeys(census.declared_ties.items())
+    for name, holders in census.holders.items():
+        pairs |= {(name, h.memory): None for h in holders.values() if h.memory not in (None, name)}
+    groups: dict[str, list[str]] = {}
+    for alias, source in pairs:
+        joined = list(dict.fromkeys([*groups.get(source, [source]), *groups.get(alias, [alias])]))
+        groups |= dict.fromkeys(joined, joined)
+    return groups
+
+
+def check_fit(copy: Copy, source: str, stored: StoredTensor, folder: str) -> None:
+    if stored.dtype is None:
+        raise tessera.UnsupportedError(f"{source} in {folder} has a type that Tessera cannot hold")
+    if stored.shape != copy.layout.shape:
+        called = "" if source == copy.name else f" as {source}"
+        raise tessera.InvalidError(
+            f"{copy.name} has shape {copy.layout.shape}, but {stored.shape}{called} in {folder}"
+        )
+
+
+def choose_sources(
+    census: Census, stored: Mapping[str, StoredTensor], is_mapped: bool, folder: str
+) -> tuple[list[Entry], list[tuple[Entry, Entry]]]:
+    """Gives the entries to fill, by their stored names; with a mapping, that finds the model's.
+
+    Where tied names are stored apart, each is read, and the pairs that must be equal are given too.
+    """
+    in_file = across_prefix(census, stored) if not is_mapped else lambda name: name
+    aliases = aliases_of(census)
+    entries, twins, missing = [], [], []
+    for names in census.tied_groups():
+        first = names[0]
+        copies = join_replicas("tensor", first, census.holders[first])
+        if is_mapped and first not in census.extra:
+            for entry in map(census.entry, copies):
+                entries += [entry, *(entry._replace(name=n, tied_to=first) for n in names[1:])]
+            continue
+        sources = [name for name in map(in_file, names) if name in stored]
+        sources = sources or [n for n in map(in_file, aliases.get(first, ())) if n in stored][:1]
+        sources = list({stored[name].tied_to or name: name for name in sources}.values())
+        missing += [] if sources else [first]
+        for copy in copies if sources else ():
+            for source in sources:
+                check_fit(copy, source, stored[source], folder)
+            entries.append(entry := census.entry(copy)._replace(name=sources[0]))
+            for source in sources[1:]:
+                spare = None if entry.local is None else torch.empty_like(entry.local)
+                entries.append(entry._replace(name=source, local=spare))
+                twins.append((entry, entries[-1]))
+    if missing:
+        more = f", nor {len(missing) - 1} more, such as {missing[-1]}" if missing[1:] else ""
+        raise tessera.InvalidError(f"{folder} has no tensor {missing[0]}{more}")
+    return entries, twins
