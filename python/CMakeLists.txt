@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
                     binding/arrays.cpp binding/context.cpp binding/cuda.cpp binding/executor.cpp binding/graph.cpp
                     binding/layout.cpp binding/mesh.cpp binding/module.cpp binding/placement.cpp binding/plan.cpp
-                    binding/mapping.cpp binding/progress_thread.cpp binding/transport.cpp)
+                    binding/checkpoint.cpp binding/mapping.cpp binding/progress_thread.cpp binding/transport.cpp)
 target_compile_definitions(_core PRIVATE TESSERA_VERSION="${TESSERA_VERSION}")
 target_link_libraries(_core PRIVATE tessera::tessera ${CMAKE_DL_LIBS})
 # Loading the system's libstdc++ would keep a later import, such as conda's PyTorch, from its own.

@@ -128,5 +128,6 @@ void bind_graphs(nb::module_ &module);
 void bind_mappings(nb::module_ &module);
 void bind_contexts(nb::module_ &module);
 void bind_executors(nb::module_ &module);
+void bind_checkpoints(nb::module_ &module);
 
 #endif

@@ -1,5 +1,14 @@
 #include "mapping.hpp"
 
+/* A shape or an offset that lasts as long as `owners`. */
+static const int64_t *keep_index(nb::list &owners, nb::handle given)
+{
+    auto *index = new std::vector<int64_t>(nb::cast<std::vector<int64_t>>(given));
+    owners.append(nb::capsule(index, [](void *p) noexcept { delete static_cast<std::vector<int64_t> *>(p); }));
+    index->resize(TSR_MAX_DIMS);
+    return index->data();
+}
+
 Lowering::Lowering(const std::optional<Mapping> &given, nb::handle sources, nb::handle targets,
                    bool skip_unfilled)
     : mapping(given.value_or(Mapping{}))
@@ -13,6 +22,10 @@ Lowering::Lowering(const std::optional<Mapping> &given, nb::handle sources, nb::
             tensor.name = nb::cast<const char *>(fields[0]);
             tensor.layout = nb::cast<const Layout &>(fields[1]).get();
             tensor.dtype = read_dtype(fields[2]);
+            if (fields.size() > 3) {
+                tensor.whole_shape = keep_index(owners, fields[3]);
+                tensor.offset = keep_index(owners, fields[4]);
+            }
             tensors[side].push_back(tensor);
         }
     }

@@ -5,7 +5,7 @@
 #include "binding.hpp"
 
 struct Lowering {
-    /* Each tensor is a name, a Layout and a dtype. */
+    /* Each tensor is a name, a Layout and a dtype. A box adds the whole shape, and its offset. */
     Lowering(const std::optional<Mapping> &given, nb::handle sources, nb::handle targets,
              bool skip_unfilled);
 
@@ -14,7 +14,7 @@ struct Lowering {
 
     Mapping mapping;
     tsr_lowering_opts opts = TSR_LOWERING_OPTS_INIT;
-    nb::list owners;                          /* Of the names and the layouts. */
+    nb::list owners;                          /* Of what the tensors point to. */
     std::vector<tsr_named_tensor> tensors[2]; /* By tsr_side. */
     std::shared_ptr<const tsr_lowering> result;
 };

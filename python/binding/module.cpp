@@ -42,4 +42,5 @@ NB_MODULE(_core, module)
     bind_progress_threads(module);
     bind_contexts(module);
     bind_executors(module);
+    bind_checkpoints(module);
 }

@@ -245,11 +245,14 @@ class Mapping:
         self, shapes: abc.Mapping[str, Sequence[int]]
     ) -> dict[str, tuple[int, ...]]: ...
 
+# A tensor that is one box of a whole, with the shape of that and its own offset.
+_Box: TypeAlias = tuple[str, Layout, _Dtype, Sequence[int], Sequence[int]]
+
 class Lowering:
     def __init__(
         self,
         mapping: Mapping | None,
-        sources: Iterable[tuple[str, Layout, _Dtype]],
+        sources: Iterable[tuple[str, Layout, _Dtype] | _Box],
         targets: Iterable[tuple[str, Layout, _Dtype]],
         *,
         skip_unfilled: bool = False,
@@ -299,6 +302,45 @@ class Context:
     def barrier(self) -> None: ...
     def abort(self, reason: str) -> None: ...
     def dump_trace(self, directory: str | PathLike[str] | None = None) -> None: ...
+
+# Each is a name, a Layout, a dtype, an array, whether it is on a GPU and is extra, and its tie.
+_Entries: TypeAlias = Sequence[tuple[str, Layout, _Dtype, object, bool, bool, str | None]]
+
+class Checkpoint:
+    def __init__(self, path: bytes, verify: bool) -> None: ...
+    @property
+    def tensors(self) -> tuple[tuple[str, str | None, tuple[int, ...], bool, str | None], ...]: ...
+    @property
+    def values(self) -> str | None: ...
+    def load(
+        self,
+        context: Context,
+        entries: _Entries,
+        *,
+        mapping: Mapping | None,
+        stream: int,
+        scratch_limit: int,
+    ) -> None: ...
+
+class Save:
+    def __init__(
+        self,
+        context: Context,
+        folder: bytes,
+        entries: _Entries,
+        *,
+        mapping: Mapping | None,
+        stream: int,
+        scratch_limit: int,
+        max_file_bytes: int,
+        values: str | None,
+        dtype: _Dtype | None,
+        background: bool,
+    ) -> None: ...
+    @property
+    def is_written(self) -> bool: ...
+    def wait(self) -> None: ...
+    def close(self) -> None: ...
 
 class Executor:
     def __init__(

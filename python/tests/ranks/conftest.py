@@ -54,6 +54,14 @@ def rank():
 
 
 @pytest.fixture
+def folder(tmp_path):
+    """One that all ranks share, and that does not exist yet."""
+    paths = [tmp_path / "checkpoint"]
+    dist.broadcast_object_list(paths)
+    return paths[0]
+
+
+@pytest.fixture
 def line():
     return mesh_of(MESHES[0])
 

@@ -2,8 +2,10 @@
 
 import functools
 
+import tessera
 import torch
 import torch.distributed as dist
+from tessera.torch import Sharded
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -69,6 +71,29 @@ def assert_same(actual, expected):
         assert local.numel() == 0
     else:
         torch.testing.assert_close(local, expected.to_local(), rtol=0, atol=0)
+
+
+NUMBERED = torch.arange(1.0, 121).view(12, 10)
+OVERLAPPING = tessera.Ranges([[(0, 5)], [(3, 9), (0, 6)], [(3, 9), (4, 10)], [(8, 12)]])
+LAYOUTS = {
+    name: tessera.Layout(tessera.Mesh(*mesh), NUMBERED.shape, placements)
+    for name, (mesh, placements) in {
+        "sections": ([[4]], [tessera.Shard(0, sections=[8, 2, 2], repeat=True)]),
+        "cyclic": ([[2, 2]], [tessera.Shard(0, cyclic=2), tessera.Shard(1, cyclic=3)]),
+        "ragged": ([[4]], [tessera.Shard(1, sizes=[7, 0, 1, 2])]),
+        "overlapping": ([[4]], [OVERLAPPING]),
+        "pair": ([[2], [3, 1]], [tessera.Shard(1, zigzag=True)]),
+    }.items()
+}
+
+
+def shard_of(whole, layout):
+    if dist.get_rank() not in layout.mesh:
+        return Sharded(whole.new_empty(0), layout)
+    for dim in range(whole.ndim):
+        indices = [i for run in layout.ranges(dist.get_rank(), dim) for i in range(*run)]
+        whole = whole.index_select(dim, torch.tensor(indices, dtype=torch.int64))
+    return Sharded(whole, layout)
 
 
 def small_model(seed, sharded=False):

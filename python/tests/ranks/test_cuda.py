@@ -7,6 +7,7 @@ import pytest
 import tessera
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from tensors import (
     MESHES,
     PART_MESHES,
@@ -17,7 +18,7 @@ from tensors import (
     split,
     values,
 )
-from tessera.torch import WeightSync, redistribute
+from tessera.torch import WeightSync, async_save, load, redistribute, save
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -141,3 +142,25 @@ def test_weight_sync(rank):
         sync.run()
         for name in weights:
             assert_local(target[name], expected[name])
+
+
+@pytest.mark.parametrize("writer", ["save", "async_save", "dcp"])
+def test_checkpoints(folder, writer):
+    """As in an optimiser's state, the step stays on the host."""
+    whole, line = values([9, 6]), mesh_of(MESHES[0])
+    rows, columns = (split(whole, line, [Shard(dim)]) for dim in (0, 1))
+    source = on_gpu(rows, MESHES[0])
+    state = {"model": {"w": source}, "step": torch.tensor(3.0)}
+    if writer == "save":
+        save(state, folder)
+    elif writer == "async_save":
+        pending = async_save(state, folder)
+        source.to_local().zero_()
+        pending.wait()
+    else:
+        dcp.save(state | {"model": {"w": rows}}, checkpoint_id=folder)
+    target = on_gpu(split(torch.zeros(9, 6).bfloat16(), line, [Shard(1)]), MESHES[0])
+    step = torch.tensor(0.0)
+    load({"model": {"w": target}, "step": step}, folder)
+    assert_local(target, columns.bfloat16())
+    assert step == 3
