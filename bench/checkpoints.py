@@ -52,7 +52,9 @@ def plain_writes(state: State, folder: Path) -> None:
 
 
 def dcp_merged(state: State, folder: Path) -> None:
-    writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True, enable_consolidation=True)
+    writer = dcp.HuggingFaceStorageWriter(
+        str(folder), save_distributed=True, enable_consolidation=True
+    )
     dcp.save(state, storage_writer=writer)
 
 
@@ -74,7 +76,10 @@ SAVES: dict[str, Contestant] = {
 }
 LOADS: dict[str, tuple[Contestant, str]] = {  # Each with the save whose files it reads.
     "tessera.torch.load": (tessera.torch.load, "tessera.torch.save"),
-    "load, verify=False": (lambda s, f: tessera.torch.load(s, f, verify=False), "tessera.torch.save"),
+    "load, verify=False": (
+        lambda s, f: tessera.torch.load(s, f, verify=False),
+        "tessera.torch.save",
+    ),
     "safetensors' get_slice": (get_slice, "tessera.torch.save"),
     "DCP": (lambda state, folder: dcp.load(state, checkpoint_id=folder), "DCP"),
     "load, from DCP's folder": (tessera.torch.load, "DCP"),

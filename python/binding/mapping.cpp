@@ -4,7 +4,8 @@
 static const int64_t *keep_index(nb::list &owners, nb::handle given)
 {
     auto *index = new std::vector<int64_t>(nb::cast<std::vector<int64_t>>(given));
-    owners.append(nb::capsule(index, [](void *p) noexcept { delete static_cast<std::vector<int64_t> *>(p); }));
+    owners.append(nb::capsule(
+        index, [](void *p) noexcept { delete static_cast<std::vector<int64_t> *>(p); }));
     index->resize(TSR_MAX_DIMS);
     return index->data();
 }

@@ -28,7 +28,13 @@ def test_plain_values_keep_their_types(tmp_path):
         "numbers": [0, -0.0, 0.1, 1.0, 1 << 80, math.inf, -math.inf, math.nan, True, None],
         "text": 'é "\0\n\ud800',
         "keys": {1: "a", "2": (), (3, "b"): {}, None: [(1, [2])], "tuple": {"float": "inf"}},
-        "others": (b"\0\xff", {3}, collections.Counter([5, 5]), torch.bfloat16, torch.device("cpu")),
+        "others": (
+            b"\0\xff",
+            {3},
+            collections.Counter([5, 5]),
+            torch.bfloat16,
+            torch.device("cpu"),
+        ),
     }
     save({"model": {"w": W}} | values, tmp_path)
     state = dict.fromkeys(values)
@@ -65,7 +71,12 @@ def train(state, steps):
 @pytest.mark.parametrize("as_dicts", [False, True])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"lr": torch.tensor(0.1)}, {"kind": torch.optim.NAdam}, {"kind": torch.optim.SGD, "momentum": 0.9}],
+    [
+        {},
+        {"lr": torch.tensor(0.1)},
+        {"kind": torch.optim.NAdam},
+        {"kind": torch.optim.SGD, "momentum": 0.9},
+    ],
     ids=str,
 )
 def test_training_resumes_in_fresh_objects(tmp_path, options, as_dicts):
@@ -172,7 +183,11 @@ def test_transformers_opens_a_bare_state_dict(tmp_path):
 @pytest.mark.parametrize("write", [save, lambda state, path: dcp.save(state, checkpoint_id=path)])
 def test_mappings(tmp_path, write):
     mlp = "model.layers.0.mlp"
-    plain = {f"{mlp}.gate_proj.weight": W, f"{mlp}.up_proj.weight": -W, "model.embed_tokens.weight": W * 2}
+    plain = {
+        f"{mlp}.gate_proj.weight": W,
+        f"{mlp}.up_proj.weight": -W,
+        "model.embed_tokens.weight": W * 2,
+    }
     write({"model": plain, "rng": torch.ones(2)}, tmp_path / "plain")
     table = torch.ones(6, 3)
     fused = {f"{mlp}.gate_up_proj.weight": torch.zeros(8, 3), "lm_head.weight": table}
@@ -197,6 +212,6 @@ def test_autograd_notices_a_load(tmp_path):
 
 
 def test_a_save_is_finished_at_exit(tmp_path):
-    program = "import sys, torch, tessera.torch as t; p = t.async_save({'w': torch.ones(1 << 24)}, sys.argv[1])"
-    subprocess.run([sys.executable, "-c", program, tmp_path], check=True, timeout=120)
+    program = "import torch, tessera.torch as t; p = t.async_save({'w': torch.ones(1 << 24)}, '.')"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, timeout=120)
     assert load_file(tmp_path / "model.safetensors")["w"].sum() == 1 << 24

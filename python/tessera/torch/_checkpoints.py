@@ -188,7 +188,12 @@ def note_for_save(census: Census) -> dict[str, Any]:
     for name in census.contents.extra & census.weights.keys():
         entry, local = census.contents.arrays[name], census.weights[name].local
         is_exact = not (local.is_floating_point() or local.is_complex())
-        if type(entry) is torch.Tensor and local.is_cpu and is_exact and local.nbytes <= SMALL_BYTES:
+        if (
+            type(entry) is torch.Tensor
+            and local.is_cpu
+            and is_exact
+            and local.nbytes <= SMALL_BYTES
+        ):
             digests[name] = zlib.crc32(json.dumps(local.tolist()).encode())
     contents = census.contents
     return {"tree": encode(contents.tree), "digests": digests, "numbered": contents.numbered}

@@ -29,7 +29,11 @@ def is_optimizer(value: object) -> bool:
     """An optimiser, or the state dict of one."""
     if isinstance(value, Mapping):
         groups = value.get("param_groups")
-        if not isinstance(value.get("state"), Mapping) or not isinstance(groups, list) or not groups:
+        if (
+            not isinstance(value.get("state"), Mapping)
+            or not isinstance(groups, list)
+            or not groups
+        ):
             return False
         return all(isinstance(group, Mapping) and "params" in group for group in groups)
     return isinstance(value, Optimizer)
@@ -119,10 +123,10 @@ def parameters_by_id(optimizer: Optimizer, groups: Any) -> dict[Any, torch.Tenso
 
 def laid_out_as(tensor: Any, parameter: object) -> Any:
     """An optimiser's state for a Sharded parameter is a plain tensor, but it is a shard too."""
-    if isinstance(parameter, Sharded) and isinstance(tensor, torch.Tensor):
-        if tensor.ndim and tensor.shape == parameter.local.shape:
-            return Sharded(tensor, parameter.layout)
-    return tensor
+    if not isinstance(parameter, Sharded) or not isinstance(tensor, torch.Tensor):
+        return tensor
+    fits = tensor.ndim and tensor.shape == parameter.local.shape
+    return Sharded(tensor, parameter.layout) if fits else tensor
 
 
 class SavedContents(Contents):

@@ -23,7 +23,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.checkpoint import FileSystemReader, TensorStorageMetadata
 from torch.distributed.checkpoint._traverse import set_element
-from torch.distributed.checkpoint.utils import _create_file_view
 
 import tessera
 from tessera._core import LoweredExecutor, Lowering
@@ -33,7 +32,9 @@ from tessera.torch._layouts import export
 from tessera.torch._reader import StoredTensor, torch_dtypes
 from tessera.torch._values import STORED, Unreadable
 
-STAGED_BYTES = 1 << 30  # For each rank, of the CUDA tensors that are filled through the host at once.
+STAGED_BYTES = (
+    1 << 30
+)  # For each rank, of the CUDA tensors that are filled through the host at once.
 
 
 def is_dcp_folder(path: str | os.PathLike[str]) -> bool:
@@ -119,8 +120,12 @@ class DcpReader:
         candidates = [entry for entry in entries if entry.name in tied]
         chosen: dict[str, str] = {}
         for _, target in self._pairs(candidates, mapping, skip_unfilled=True) if tied else ():
-            chosen.setdefault(candidates[target].tied_to or candidates[target].name, candidates[target].name)
-        return [e for e in entries if e.name == chosen.get(e.tied_to or e.name, e.tied_to or e.name)]
+            chosen.setdefault(
+                candidates[target].tied_to or candidates[target].name, candidates[target].name
+            )
+        return [
+            e for e in entries if e.name == chosen.get(e.tied_to or e.name, e.tied_to or e.name)
+        ]
 
     def _pairs(
         self, entries: Sequence[Entry], mapping: tessera.Mapping | None, skip_unfilled: bool = False
@@ -129,8 +134,12 @@ class DcpReader:
         alone = tessera.Mesh([1])
         held = {name: tensor for name, tensor in self.tensors.items() if tensor.dtype is not None}
         sources = [(name, tessera.Layout(alone, t.shape), t.dtype) for name, t in held.items()]
-        pairs = Lowering(mapping, sources, [e[:3] for e in entries], skip_unfilled=skip_unfilled).pairs
-        return [(None if source is None else sources[source][0], target) for source, target in pairs]
+        pairs = Lowering(
+            mapping, sources, [e[:3] for e in entries], skip_unfilled=skip_unfilled
+        ).pairs
+        return [
+            (None if source is None else sources[source][0], target) for source, target in pairs
+        ]
 
     def _sources_of(self, entries: Sequence[Entry], mapping: tessera.Mapping | None) -> list[Chunk]:
         names: list[str | None] = [entry.name for entry in entries]
@@ -139,7 +148,9 @@ class DcpReader:
         chunks = []
         for name in filter(None, dict.fromkeys(names)):
             count = sum(math.prod(chunk.shape) for chunk in self._chunks[name] if chunk.place)
-            if count != math.prod(self.tensors[name].shape) or not all(c.place for c in self._chunks[name]):
+            if count != math.prod(self.tensors[name].shape) or not all(
+                c.place for c in self._chunks[name]
+            ):
                 raise tessera.InvalidError(
                     f"the shards of {name} in {self._folder / '.metadata'} have {count} elements, "
                     f"but its shape is {self.tensors[name].shape}"
@@ -215,10 +226,7 @@ class DcpReader:
 
     def _view(self, chunk: Chunk) -> torch.Tensor:
         with self._blaming(chunk.place.relative_path, chunk.name):
-            item = self._bytes_of(chunk.place)
-            with open(self._folder / chunk.place.relative_path, "rb") as file:
-                archive = _create_file_view(file, chunk.place.offset, chunk.place.length)
-                like, data = read_archive(archive, item, self._verify)
+            like, data = read_archive(self._bytes_of(chunk.place), self._verify)
             if (like.shape, like.dtype) != (chunk.shape, self.tensors[chunk.name].dtype):
                 raise tessera.InvalidError(f"a shard is {like.dtype} of {tuple(like.shape)}")
             with warnings.catch_warnings():
@@ -227,8 +235,26 @@ class DcpReader:
             return elements.as_strided(like.shape, like.stride(), like.storage_offset())
 
 
-def read_archive(archive: Any, item: memoryview, verify: bool) -> tuple[torch.Tensor, memoryview]:
+class MemoryFile(io.RawIOBase):
+    """BytesIO would copy the whole."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._position = data, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max((0, self._position, len(self._data))[whence] + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._data[self._position :][: len(buffer)]
+        buffer[: len(part)] = part
+        self._position += len(part)
+        return len(part)
+
+
+def read_archive(item: memoryview, verify: bool) -> tuple[torch.Tensor, memoryview]:
     """The tensor of a torch.save() archive, on the meta device, and the bytes of its storage."""
+    archive = MemoryFile(item)
     records = {i.filename.partition("/")[2]: i for i in zipfile.ZipFile(archive).infolist()}
     contents = {}
     for name in ("data.pkl", "data/0"):

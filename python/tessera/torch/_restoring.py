@@ -70,7 +70,10 @@ def empty_state(parameter: Any, stored: StoredTensor) -> Any:
             return DTensor.from_local(
                 local.new_empty(lengths, dtype=stored.dtype),
                 parameter.device_mesh,
-                [Replicate() if getattr(p, "dim", -1) in summed else p for p in parameter.placements],
+                [
+                    Replicate() if getattr(p, "dim", -1) in summed else p
+                    for p in parameter.placements
+                ],
                 shape=torch.Size(shape),
                 stride=torch.empty(shape, device="meta").stride(),
             )
@@ -90,14 +93,18 @@ def check_saved(value: object, saved: object, path: str) -> None:
 
 
 def check_no_copies(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> None:
-    for (name, one), (_, other) in zip(flatten(first.items()), flatten(second.items()), strict=False):
-        tensors = [entry.local if isinstance(entry, Sharded) else entry for entry in (one, other)]
-        if all(isinstance(tensor, torch.Tensor) and tensor.numel() for tensor in tensors):
-            if len({memory_of(local_of(tensor)) for tensor in tensors}) > 1:
-                raise tessera.InvalidError(
-                    f"{name} is a new copy each time that the state is asked, so filling it would "
-                    "change nothing; give the tensor itself, or a view"
-                )
+    def place(entry: object) -> object:
+        tensor = entry.local if isinstance(entry, Sharded) else entry
+        is_held = isinstance(tensor, torch.Tensor) and local_of(tensor).numel()
+        return memory_of(local_of(tensor)) if is_held else None
+
+    again = dict(flatten(second.items()))
+    for name, entry in flatten(first.items()):
+        if place(entry) != place(again.get(name, entry)):
+            raise tessera.InvalidError(
+                f"{name} is a new copy each time that the state is asked, so filling it would "
+                "change nothing; give the tensor itself, or a view"
+            )
 
 
 class LoadedContents(Contents):
@@ -139,7 +146,9 @@ class LoadedContents(Contents):
         elif isinstance(value, Mapping) and not isinstance(value, collections.Counter):
             return self._visit_mapping(value, saved, path, owned)
         elif not is_plain(value) or (isinstance(value, list | tuple) and has_tensors(saved)):
-            items = [self._visit(v, child(saved, i), join(path, i), owned) for i, v in enumerate(value)]
+            items = [
+                self._visit(v, child(saved, i), join(path, i), owned) for i, v in enumerate(value)
+            ]
             if any(map(operator.is_not, items, value)):
                 return items if isinstance(value, list) else tuple(items)
         elif saved is not ABSENT and not has_tensors(saved):
@@ -147,7 +156,9 @@ class LoadedContents(Contents):
         elif value is not None and not (owned and saved is ABSENT):
             if saved is ABSENT and stored_name(path, self._has_model) not in self._stored:
                 raise tessera.InvalidError(f"the checkpoint has no value {path}")
-            raise tessera.InvalidError(f"{path} is a {type(value).__name__}, but a tensor was saved")
+            raise tessera.InvalidError(
+                f"{path} is a {type(value).__name__}, but a tensor was saved"
+            )
         return value
 
     def _visit_mapping(self, value: Any, saved: Any, path: str, owned: bool) -> Any:
@@ -235,10 +246,15 @@ class LoadedContents(Contents):
             for key, value in old.items():
                 check_saved(value, child(saved, key), join(path, key))
         if isinstance(saved, Mapping) and has_tensors(saved):
-            return {k: self._rebuild(v, child(old, k), join(path, k), parameter) for k, v in saved.items()}
+            return {
+                k: self._rebuild(v, child(old, k), join(path, k), parameter)
+                for k, v in saved.items()
+            }
         if isinstance(saved, list | tuple) and has_tensors(saved):
             items = enumerate(saved)
-            return type(saved)(self._rebuild(v, child(old, i), join(path, i), parameter) for i, v in items)
+            return type(saved)(
+                self._rebuild(v, child(old, i), join(path, i), parameter) for i, v in items
+            )
         if saved is not STORED:
             return readable(saved)
         if is_array(old):

@@ -125,7 +125,9 @@ def from_text(text: str | None, path: str) -> Any:
     except (ValueError, TypeError, KeyError, RuntimeError) as error:
         raise tessera.InvalidError(f"the values in {path} cannot be read: {error!r}") from None
     if tree is None:
-        raise tessera.UnsupportedError(f"the values in {path} have version {version}, not {VERSION}")
+        raise tessera.UnsupportedError(
+            f"the values in {path} have version {version}, not {VERSION}"
+        )
     return tree
 
 
@@ -141,7 +143,10 @@ def merge(trees: Mapping[int, Any], name: str = "") -> Any:
         keys = dict.fromkeys(key for tree in values for key in tree)
         kind = dict if all(len(tree) == len(keys) for tree in values) else ByRank
         return kind(
-            (key, merge({r: tree[key] for r, tree in trees.items() if key in tree}, join(name, key)))
+            (
+                key,
+                merge({r: tree[key] for r, tree in trees.items() if key in tree}, join(name, key)),
+            )
             for key in keys
         )
     if all(isinstance(tree, list) for tree in values):

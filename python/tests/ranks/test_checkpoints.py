@@ -42,7 +42,9 @@ def test_any_layout_to_any_other(folder, transport):
     assert_equal(load_file(folder / "model.safetensors"), expected)
 
     names = ["terms", *LAYOUTS][:-1]
-    state = {n: shard_of(NUMBERED.half() * 0, LAYOUTS[k]) for n, k in zip(names, LAYOUTS, strict=True)}
+    state = {
+        n: shard_of(NUMBERED.half() * 0, LAYOUTS[k]) for n, k in zip(names, LAYOUTS, strict=True)
+    }
     again = torch.zeros_like(uneven)
     load(state | {"uneven": again}, folder, scratch_limit=1 << 20)
     assert_same(again, uneven)
@@ -167,7 +169,9 @@ def test_a_fresh_optimiser_is_split_as_its_parameters(folder, kind):
     assert_equal(wholes_of(models[1]), wholes_of(models[0]))
     for whole, sharded in zip(*(model.parameters() for model in models), strict=True):
         for key, value in optimizers[1].state[sharded].items():
-            assert_equal(value if key == "step" else value.full_tensor(), optimizers[0].state[whole][key])
+            assert_equal(
+                value if key == "step" else value.full_tensor(), optimizers[0].state[whole][key]
+            )
 
 
 def test_the_optimiser_of_a_sharded_entry(folder):

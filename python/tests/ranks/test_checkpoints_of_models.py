@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 import transformers
 from huggingface_hub import snapshot_download
-from safetensors import safe_open
+from safetensors.torch import load_file
 from tessera.torch import layout_of, load, save
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
@@ -66,10 +66,12 @@ def test_training_resumes_on_fewer_ranks(folder, rank):
             load(resumed, folder, group=group)
             assert train(resumed, 6) == pytest.approx(losses, rel=1e-5)
 
-    whole, report = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    whole, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, output_loading_info=True
+    )
     assert not any(report.values()), report
     assert whole(TOKENS[2], labels=TOKENS[2]).loss.item() == pytest.approx(losses[0], rel=1e-5)
-    stored = {name for p in folder.glob("model-*.safetensors") for name in safe_open(p, "pt").keys()}  # noqa: SIM118
+    stored = {name for path in folder.glob("model-*.safetensors") for name in load_file(path)}
     assert stored == whole.state_dict().keys() - {"lm_head.weight"}
 
 
