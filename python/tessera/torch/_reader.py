@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -23,7 +23,7 @@ class StoredTensor(NamedTuple):
 
 class Reader(Protocol):
     tensors: dict[str, StoredTensor]
-    tree: Mapping[Any, Any]  # The plain values, and marks for the extra tensors.
+    tree: dict[Any, Any]  # The plain values, and marks for the extra tensors.
 
     def fill(
         self,

@@ -43,7 +43,7 @@ def aliases_of(census: Census) -> dict[str, list[str]]:
     """For each tied name, all those that some rank ties it to, or that its model says are tied."""
     pairs = dict.fromkeys(census.declared_ties.items())
     for name, holders in census.holders.items():
-        pairs |= {(name, h.memory): None for h in holders.values() if h.memory not in (None, name)}
+        pairs |= {(name, h.memory): None for h in holders.values() if h.memory and h.memory != name}
     groups: dict[str, list[str]] = {}
     for alias, source in pairs:
         joined = list(dict.fromkeys([*groups.get(source, [source]), *groups.get(alias, [alias])]))
