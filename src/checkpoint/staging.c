@@ -252,10 +252,11 @@ static tsr_status replace_root(const tsri_staging *staging, const char *staged, 
 static tsr_status commit_index(const tsri_staging *staging, const char *staged)
 {
     TSRI_TRY(replace_root(staging, staged, TSRI_INDEX_FILE));
-    if (unlinkat(staging->folder, TSRI_SINGLE_FILE, 0) == 0)
-        return sync_directory(staging, staging->folder);
-    return errno == ENOENT ? TSR_OK
-                           : tsri_io_blame(staging->path, TSRI_SINGLE_FILE, tsri_io_fail("remove"));
+    if (!tsri_io_exists(staging->folder, TSRI_SINGLE_FILE))
+        return TSR_OK;
+    if (unlinkat(staging->folder, TSRI_SINGLE_FILE, 0) != 0)
+        return tsri_io_blame(staging->path, TSRI_SINGLE_FILE, tsri_io_fail("remove"));
+    return sync_directory(staging, staging->folder);
 }
 
 /* For shards whose names the earlier checkpoint may be using. The save is committed where it lies.
