@@ -184,16 +184,16 @@ static tsr_status fill_from_namesake(lowerer *l, const filling *f)
 /* Runs a match once, for all its targets. */
 static tsr_status fill_from_match(lowerer *l, const tsri_match *match)
 {
-    tsri_shape wanted[TSRI_MAX_PARTS];
+    tsri_hints wanted;
     for (int i = 0; i < TSRI_MAX_PARTS; i++)
-        wanted[i] = (tsri_shape){.ndim = TSRI_UNKNOWN};
+        wanted.shapes[i] = (tsri_shape){.ndim = TSRI_UNKNOWN};
     for (const filling *f = match->user; f; f = f->next)
-        if (wanted[f->pattern].ndim == TSRI_UNKNOWN)
-            wanted[f->pattern] = whole_shape(&l->list.targets[f - l->fillings]);
+        if (wanted.shapes[f->pattern].ndim == TSRI_UNKNOWN)
+            wanted.shapes[f->pattern] = whole_shape(&l->list.targets[f - l->fillings]);
     tsri_grid grid;
     TSRI_TRY(
         blame(l, match->user,
-              tsri_match_run(l->matcher.mapping, match, l->infos, wanted, &l->list.pool, &grid)));
+              tsri_match_run(l->matcher.mapping, match, l->infos, &wanted, &l->list.pool, &grid)));
     for (const filling *f = match->user; f; f = f->next) {
         if (f->row >= grid.rows)
             return tsri_fail(TSR_ERR_INVALID, "the target %s is left unfilled: %s stacks only %zu",

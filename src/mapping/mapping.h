@@ -7,6 +7,7 @@
 
 #include <tessera/mapping.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "mapping/pattern.h"
 
@@ -114,6 +115,9 @@ extern const tsri_builtin tsri_builtins[];
 
 /* `file` names the text in messages. */
 tsr_status tsri_mapping_read(const char *text, size_t bytes, const char *file, tsr_mapping **out);
+
+/* A count, or true or false. */
+tsr_status tsri_parameter_read(const tsri_json *value, int64_t *out);
 
 /* Sets the parameters that have no value from the text of a config. */
 tsr_status tsri_mapping_read_config(tsr_mapping *mapping, const char *text);

@@ -1,4 +1,4 @@
-/* Reading a mapping's document, and a model's config. */
+/* Reading a mapping's document. */
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -402,14 +402,6 @@ static tsr_status read_rules(tsri_rules *rules, const tsri_json *array)
     return rules->text ? TSR_OK : TSR_ERR_NOMEM;
 }
 
-static tsr_status read_count(const tsri_json *value, int64_t *out)
-{
-    if (value->kind != TSRI_JSON_BOOL)
-        return tsri_json_integer(value, 0, INT64_MAX, out);
-    *out = *value->begin == 't';
-    return TSR_OK;
-}
-
 static tsr_status set_parameter(tsr_mapping *mapping, const char *name, int64_t value)
 {
     int index = find_parameter(mapping->rules, (tsri_word){name, strlen(name)});
@@ -431,7 +423,7 @@ static tsr_status read_settings(tsr_mapping *mapping, const tsri_json *object,
     while (tsri_json_step(object, &cursor, &key) && tsri_json_step(object, &cursor, &value)) {
         char *name;
         int64_t count = 0;
-        TSRI_TRY(read_count(&value, &count));
+        TSRI_TRY(tsri_parameter_read(&value, &count));
         TSRI_TRY(tsri_json_string(&key, &name));
         tsr_status status = set(mapping, name, count);
         free(name);
@@ -472,34 +464,4 @@ tsr_status tsri_mapping_read(const char *text, size_t bytes, const char *file, t
     else
         tsr_mapping_destroy(mapping);
     return status;
-}
-
-/* A parameter such as "model_type=mixtral" is 1 if the member has that text, and 0 if another. */
-static tsr_status look_up(const tsri_json *config, const char *parameter, int64_t *out)
-{
-    char key[TSRI_JSON_WORD_BYTES];
-    size_t length = strcspn(parameter, "=");
-    (void)snprintf(key, sizeof key, "%.*s", (int)length, parameter);
-    tsri_json value = tsri_json_find(config, key);
-    if (!value.kind)
-        return TSR_OK;
-    if (!parameter[length])
-        return read_count(&value, out);
-    char word[TSRI_JSON_WORD_BYTES];
-    TSRI_TRY(tsri_json_word(&value, word));
-    *out = strcasecmp(word, parameter + length + 1) == 0;
-    return TSR_OK;
-}
-
-tsr_status tsri_mapping_read_config(tsr_mapping *mapping, const char *text)
-{
-    tsri_json configs[2];
-    TSRI_TRY(tsri_json_parse(text, strlen(text), "config", &configs[0]));
-    TSRI_TRY(tsri_json_expect(&configs[0], TSRI_JSON_OBJECT));
-    configs[1] = tsri_json_find(&configs[0], "text_config"); /* A multimodal model has one. */
-    for (int i = 0; i < mapping->rules->parameter_count; i++)
-        for (int c = 0; c < 2 && mapping->parameters[i] == TSRI_UNSET; c++)
-            TSRI_TRY(
-                look_up(&configs[c], mapping->rules->parameter_names[i], &mapping->parameters[i]));
-    return TSR_OK;
 }

@@ -8,17 +8,12 @@
 #include "base/status.h"
 #include "placement/layout.h"
 
-/* What the targets' shapes say of the tensors after a step. */
-typedef struct hints {
-    tsri_shape shapes[TSRI_MAX_PARTS];
-} hints;
-
 /* One step as it runs. */
 typedef struct action {
     const tsr_mapping *mapping;
     const tsri_match *match;
     const tsri_rule_step *step;
-    const hints *after; /* NULL if there are no targets. */
+    const tsri_hints *after; /* NULL if there are no targets. */
     tsri_piece_pool *pool;
 } action;
 
@@ -37,89 +32,13 @@ const char *tsri_shape_text(const tsri_shape *shape, char text[TSRI_SHAPE_TEXT_B
     return text;
 }
 
-/* The first of `span` dimensions, or -1. A negative `dim` counts the last of them from the end. */
-static int find_dim(int dim, int span, int ndim)
-{
-    dim += dim < 0 ? ndim + 1 - span : 0;
-    return dim >= 0 && dim + span <= ndim ? dim : -1;
-}
-
 static tsr_status require_dim(int dim, int span, int ndim, int *out)
 {
-    *out = find_dim(dim, span, ndim);
+    *out = tsri_find_dim(dim, span, ndim);
     if (*out >= 0)
         return TSR_OK;
     return tsri_fail(TSR_ERR_INVALID, "a tensor of %d dimensions has no dimension %d", ndim,
                      dim < 0 ? dim + 1 - span : dim + span - 1);
-}
-
-/* The shape before a step, as far as the one after it tells. Only a split, a pad or a trim reads a
- * length from the result, and the targets' shapes are checked in the end. */
-static tsri_shape hint_before(const tsr_mapping *mapping, const tsri_rule_step *step,
-                              tsri_shape shape)
-{
-    int span = step->operation == TSRI_RESHAPE ? step->to.count : 1;
-    int dim = find_dim(step->dim, span, shape.ndim + (step->operation == TSRI_UNSTACK));
-    int other = find_dim(step->other_dim, 1, shape.ndim);
-    if (shape.ndim == TSRI_UNKNOWN || dim < 0 || (step->operation == TSRI_TRANSPOSE && other < 0) ||
-        shape.ndim + step->from.count - span >= TSRI_PIECE_DIMS)
-        return (tsri_shape){.ndim = TSRI_UNKNOWN};
-    int64_t length = shape.lengths[dim];
-    switch (step->operation) {
-    case TSRI_TRANSPOSE:
-        shape.lengths[dim] = shape.lengths[other];
-        shape.lengths[other] = length;
-        break;
-    case TSRI_STACK:
-        tsri_shape_remove(&shape, dim);
-        break;
-    case TSRI_UNSTACK:
-        tsri_shape_insert(&shape, dim, TSRI_UNKNOWN);
-        break;
-    case TSRI_RESHAPE:
-        length = 1;
-        for (int i = 0; i < span; i++, tsri_shape_remove(&shape, dim))
-            if (length < 0 || shape.lengths[dim] < 0 ||
-                !tsri_checked_mul(length, shape.lengths[dim], &length))
-                length = TSRI_UNKNOWN;
-        for (int i = 0; i < step->from.count; i++) {
-            int64_t given = TSRI_MAX(tsri_number_value(mapping, &step->from.items[i]), -1);
-            tsri_shape_insert(&shape, dim + i, step->from.count == 1 ? length : given);
-        }
-        break;
-    default:
-        shape.lengths[dim] = TSRI_UNKNOWN;
-    }
-    return shape;
-}
-
-/* A length that the targets give a tensor after the step, or TSRI_UNKNOWN. */
-static int64_t hinted_length(const hints *after, int part, int dim)
-{
-    dim = after ? find_dim(dim, 1, after->shapes[part].ndim) : -1;
-    return dim < 0 ? TSRI_UNKNOWN : after->shapes[part].lengths[dim];
-}
-
-static hints hints_before(const tsr_mapping *mapping, const tsri_rule_step *step,
-                          const hints *after)
-{
-    bool joins = step->operation == TSRI_CONCATENATE || step->operation == TSRI_INTERLEAVE;
-    bool splits = step->operation == TSRI_SPLIT || step->operation == TSRI_DEINTERLEAVE;
-    hints before;
-    for (int i = 0; i < TSRI_MAX_PARTS; i++)
-        before.shapes[i] = hint_before(mapping, step, after->shapes[joins ? 0 : i]);
-    int64_t total = 0;
-    for (int i = 0; splits && i < step->parts; i++) {
-        int64_t length = hinted_length(after, i, step->dim);
-        if (total < 0 || length < 0 || !tsri_checked_add(total, length, &total))
-            total = TSRI_UNKNOWN;
-        if (before.shapes[0].ndim == TSRI_UNKNOWN)
-            before.shapes[0] = before.shapes[i];
-    }
-    int dim = find_dim(step->dim, 1, before.shapes[0].ndim);
-    if (splits && dim >= 0)
-        before.shapes[0].lengths[dim] = total;
-    return before;
 }
 
 static tsr_status new_grid(size_t rows, int width, tsri_piece_pool *pool, tsri_grid *out)
@@ -252,7 +171,7 @@ static tsr_status find_lengths(const action *a, int64_t total, tsri_shape *lengt
     *lengths = (tsri_shape){.ndim = a->step->parts};
     uint64_t sum = 0;
     for (int i = 0; i < lengths->ndim; i++) {
-        lengths->lengths[i] = hinted_length(a->after, i, a->step->dim);
+        lengths->lengths[i] = tsri_hinted_length(a->after, i, a->step->dim);
         if (lengths->lengths[i] == TSRI_UNKNOWN)
             return divide(a, total, lengths);
         sum = tsri_saturating_add(sum, (uint64_t)lengths->lengths[i]);
@@ -293,7 +212,7 @@ static tsr_status stack(const action *a, tsri_grid *grid)
         const tsri_shape each = head->shape;
         int dim;
         TSRI_TRY(require_dim(a->step->dim, 1, each.ndim + 1, &dim));
-        if (hinted_length(a->after, i, a->step->dim) > (int64_t)grid->rows)
+        if (tsri_hinted_length(a->after, i, a->step->dim) > (int64_t)grid->rows)
             return tsri_fail(TSR_ERR_INVALID, "there is no source %s", a->match->missing);
         tsri_assembly_unsqueeze(head, dim);
         TSRI_TRY(check_resized(head->shape, dim, (int64_t)grid->rows));
@@ -350,7 +269,7 @@ static tsr_status pad(const action *a, int part, tsri_assembly *assembly)
     int dim;
     TSRI_TRY(require_dim(a->step->dim, 1, assembly->shape.ndim, &dim));
     int64_t length = assembly->shape.lengths[dim];
-    int64_t padded = hinted_length(a->after, part, a->step->dim);
+    int64_t padded = tsri_hinted_length(a->after, part, a->step->dim);
     if (padded == TSRI_UNKNOWN)
         TSRI_TRY(round_up(a, length, &padded));
     if (padded < length)
@@ -370,7 +289,7 @@ static tsr_status trim(const action *a, int part, tsri_assembly *assembly)
     int dim;
     TSRI_TRY(require_dim(a->step->dim, 1, assembly->shape.ndim, &dim));
     int64_t stated = tsri_number_value(a->mapping, &a->step->length);
-    int64_t length = hinted_length(a->after, part, a->step->dim);
+    int64_t length = tsri_hinted_length(a->after, part, a->step->dim);
     if (length == TSRI_UNKNOWN)
         TSRI_TRY(tsri_number_require(a->mapping, &a->step->length, &length));
     if (length > assembly->shape.lengths[dim])
@@ -492,16 +411,16 @@ static tsr_status run_step(const action *a, tsri_grid *grid)
 }
 
 tsr_status tsri_match_run(const tsr_mapping *mapping, const tsri_match *match,
-                          const tsr_tensor_info *base, const tsri_shape *wanted,
+                          const tsr_tensor_info *base, const tsri_hints *wanted,
                           tsri_piece_pool *pool, tsri_grid *out)
 {
     const tsri_rule *rule = match->rule;
-    hints after[TSRI_MAX_STEPS];
+    tsri_hints after[TSRI_MAX_STEPS];
     for (int s = rule->step_count - 1; wanted && s >= 0; s--) {
         if (s + 1 < rule->step_count)
-            after[s] = hints_before(mapping, &rule->steps[s + 1], &after[s + 1]);
+            after[s] = tsri_hints_before(mapping, &rule->steps[s + 1], &after[s + 1]);
         else
-            memcpy(after[s].shapes, wanted, sizeof after[s].shapes);
+            after[s] = *wanted;
     }
     TSRI_TRY(new_grid(match->rows, rule->sides[TSR_SIDE_SOURCE].count, pool, out));
     for (size_t i = 0; i < out->rows * (size_t)out->width; i++) {

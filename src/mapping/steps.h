@@ -2,11 +2,10 @@
 #ifndef TSRI_MAPPING_STEPS_H
 #define TSRI_MAPPING_STEPS_H
 
+#include "mapping/hints.h"
 #include "mapping/match.h"
-#include "mapping/piece.h"
 
 enum {
-    TSRI_UNKNOWN = -1, /* A shape's `ndim`, or one of its lengths. */
     TSRI_SHAPE_TEXT_BYTES = 200
 };
 
@@ -18,11 +17,10 @@ typedef struct tsri_grid {
     tsri_assembly *cells;
 } tsri_grid;
 
-/* Runs a match's rule. A piece's `source` counts from `base`.
- * `wanted` has TSRI_MAX_PARTS shapes, by target pattern, which may be unknown. They settle what
- * the rule leaves open. If it is NULL, parameters settle that, and the sources get no pieces. */
+/* Runs a match's rule. A piece's `source` counts from `base`. `wanted` is by target pattern. If it
+ * is NULL, parameters settle all that the rule leaves open, and the sources get no pieces. */
 tsr_status tsri_match_run(const tsr_mapping *mapping, const tsri_match *match,
-                          const tsr_tensor_info *base, const tsri_shape *wanted,
+                          const tsr_tensor_info *base, const tsri_hints *wanted,
                           tsri_piece_pool *pool, tsri_grid *out);
 
 bool tsri_shape_equal(const tsri_shape *a, const tsri_shape *b);

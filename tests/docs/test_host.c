@@ -1,6 +1,7 @@
 /* Gives each fragment the variables that it uses, and checks what its page says of it. */
 #include "docs/matrix.h"
 #include <stdio.h>
+#include <stdlib.h>
 
 static void layouts_gives_rank_5_its_box(void **state)
 {
@@ -188,6 +189,34 @@ static void graphs_finds_tensor_then_data_parallelism(void **state)
     search_mlp(262144, tsr_replicate(), tsr_replicate());
 }
 
+#include "mappings_1.inc"
+
+/* The rows of a matrix are the columns of its transpose. */
+static tsr_status sync_transposed(tsr_context *context, void *user)
+{
+    static const int32_t want[2][SHARD_COUNT] = {{0, 4, 1, 5, 2, 6, 3, 7},
+                                                 {8, 12, 9, 13, 10, 14, 11, 15}};
+    const tsr_move move = *(tsr_move *)user;
+    const int rank = tsr_context_rank(context);
+    int32_t result[SHARD_COUNT] = {0};
+    const tsr_named_tensor source = {"a", move.from, TSR_I32, .data = (void *)matrix_rows[rank]};
+    const tsr_named_tensor target = {"b", move.to, TSR_I32, .data = result};
+    tsr_mapping *mapping;
+    tsr_status status = tsr_mapping_from_json(
+        "{\"rules\": [{\"from\": \"a\", \"to\": \"b\", \"steps\": [{\"op\": \"transpose\"}]}]}",
+        &mapping);
+    if (status == TSR_OK)
+        status = sync_weights(context, mapping, 1, &source, 1, &target);
+    tsr_mapping_destroy(mapping);
+    return expect_bytes(status, result, want[rank], sizeof result);
+}
+
+static void mappings_syncs_named_tensors(void **state)
+{
+    (void)state;
+    run_on_two_ranks(sync_transposed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
@@ -196,6 +225,7 @@ int main(void)
                                        cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(overlap_receives_then_sends),
                                        cmocka_unit_test(einsum_finds_a_strategy),
+cmocka_unit_test(mappings_syncs_named_tensors),
                                        cmocka_unit_test(graphs_finds_tensor_then_data_parallelism)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
