@@ -54,7 +54,7 @@ int64_t tsri_hinted_length(const tsri_hints *after, int part, int dim)
 }
 
 tsri_hints tsri_hints_before(const tsr_mapping *mapping, const tsri_rule_step *step,
-                          const tsri_hints *after)
+                             const tsri_hints *after)
 {
     bool joins = step->operation == TSRI_CONCATENATE || step->operation == TSRI_INTERLEAVE;
     bool splits = step->operation == TSRI_SPLIT || step->operation == TSRI_DEINTERLEAVE;

@@ -225,7 +225,7 @@ int main(void)
                                        cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(overlap_receives_then_sends),
                                        cmocka_unit_test(einsum_finds_a_strategy),
-cmocka_unit_test(mappings_syncs_named_tensors),
+                                       cmocka_unit_test(mappings_syncs_named_tensors),
                                        cmocka_unit_test(graphs_finds_tensor_then_data_parallelism)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

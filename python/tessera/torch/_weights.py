@@ -145,7 +145,9 @@ class WeightSync:
                 read = arrays_of(sources.weights, self._reads, written=False)
                 written = arrays_of(targets.weights, self._writes, written=True)
                 pads = session.is_cuda and any(source is None for source, _ in lowering.pairs)
-                self._zeros = torch.zeros(16, dtype=torch.uint8, device="cpu").cuda() if pads else None
+                self._zeros = (
+                    torch.zeros(16, dtype=torch.uint8, device="cpu").cuda() if pads else None
+                )
             except Exception as error:
                 session.context.decline(moves, str(error))
                 raise
@@ -252,7 +254,9 @@ class WeightSync:
             if isinstance(weights, Stamp):
                 # A GPU's run outlasts the call, and a tensor may get other storage meanwhile.
                 is_cuda = self._session.is_cuda
-                keep += map(torch.Tensor.untyped_storage, weights.locals()) if is_cuda else [weights]
+                keep += (
+                    map(torch.Tensor.untyped_storage, weights.locals()) if is_cuda else [weights]
+                )
         self._comparison.run(sources.weights)
         with self._session:
             self._executor.start(read, written, stream=self._session.stream(), keep=keep)

@@ -8,7 +8,6 @@ from unittest import mock
 import pytest
 import tessera
 import torch
-import torch._inductor.compile_fx  # Before it could take the stand-in for Triton.
 import torch.distributed as dist
 import transformers
 from tessera.torch import WeightSync, megatron_state_dict
@@ -19,6 +18,8 @@ if sys.version_info < (3, 12):
 # It imports Triton for GPU kernels that these tests never call, and warns of other GPU packages.
 with warnings.catch_warnings(), contextlib.ExitStack() as stack:
     warnings.simplefilter("ignore")
+    import torch._inductor.compile_fx  # Before it could take the stand-in for Triton.
+
     for name in ("triton", "triton.language"):
         sys.modules[name] = mock.MagicMock(__version__="0")
         stack.callback(sys.modules.pop, name)
