@@ -69,7 +69,8 @@ class Manual(unittest.TestCase):
 
     def test_every_flag_is_described(self):
         page = (DOCS / "program.md").read_text()
-        for verb in "layout", "plan", "run", "infer", "trace", "bench", "bench check", "tune":
+        verbs = ["layout", "plan", "run", "infer", "trace", "bench", "bench check", "tune"]
+        for verb in *verbs, "checkpoint show", "checkpoint convert":
             for flag in re.findall(r"^  (-[-\w]+)", tessera(*verb.split(), "--help").stdout, re.M):
                 self.assertTrue(re.search(f"`{flag}[ `]", page), f"{verb} {flag}")
 

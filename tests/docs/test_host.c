@@ -1,5 +1,6 @@
 /* Gives each fragment the variables that it uses, and checks what its page says of it. */
 #include "docs/matrix.h"
+#include "support/directory.h"
 #include <stdio.h>
 
 static void layouts_gives_rank_5_its_box(void **state)
@@ -148,6 +149,34 @@ static void overlap_receives_then_sends(void **state)
     run_on_two_ranks(receive_then_send);
 }
 
+static test_path checkpoint_folder;
+
+static tsr_status save_then_load(tsr_context *context, void *move)
+{
+    const int rank = tsr_context_rank(context);
+    const char *folder = checkpoint_folder.text;
+    const tsr_layout *rows = ((tsr_move *)move)->from;
+    const tsr_layout *columns = ((tsr_move *)move)->to;
+    int32_t *my_rows = (int32_t *)matrix_rows[rank];
+    int32_t my_columns[SHARD_COUNT] = {0};
+    tsr_status status;
+    {
+#include "checkpoints_1.inc"
+    }
+    if (status != TSR_OK)
+        return status;
+#include "checkpoints_2.inc"
+    return expect_bytes(status, my_columns, matrix_columns[rank], sizeof my_columns);
+}
+
+static void checkpoints_saves_rows_and_loads_columns(void **state)
+{
+    (void)state;
+    checkpoint_folder = test_make_directory();
+    run_on_two_ranks(save_then_load);
+    test_remove_directory(checkpoint_folder.text);
+}
+
 static void einsum_finds_a_strategy(void **state)
 {
     (void)state;
@@ -195,6 +224,7 @@ int main(void)
                                        cmocka_unit_test(collectives_averages_gradients),
                                        cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(overlap_receives_then_sends),
+                                       cmocka_unit_test(checkpoints_saves_rows_and_loads_columns),
                                        cmocka_unit_test(einsum_finds_a_strategy),
                                        cmocka_unit_test(graphs_finds_tensor_then_data_parallelism)};
     return cmocka_run_group_tests(tests, NULL, NULL);
