@@ -383,7 +383,7 @@ static tsr_status make_slice(slicing *s)
     TSRI_TRY(scan_mesh(s));
     if (s->must_cut)
         return TSR_OK;
-    int origins[TSR_MAX_AXES];
+    int origins[TSR_MAX_AXES] = {0};
     tsr_mesh *mesh;
     tsr_layout *layout = NULL;
     TSRI_TRY(merge_mesh(s, origins, &mesh));

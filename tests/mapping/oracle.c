@@ -162,7 +162,7 @@ static void split(draft *d)
     int width = 2 + below(d, 2);
     if (left < width)
         return;
-    int64_t ratio[3];
+    int64_t ratio[3] = {0};
     for (int i = 0; i < width; left -= ratio[i++])
         ratio[i] = i + 1 == width ? left : 1 + below(d, left - (width - 1 - i));
     form next = {.count = d->rows * width};

@@ -53,9 +53,10 @@ def take_census(
         terms = Terms(strict, None, ())
         if rules is not None:
             configs = [config for side in (source, target) if (config := side.config()) is not None]
-            terms = Terms(strict, tessera.Mapping(rules), tuple(map(config_text, configs)))
+            mapping = tessera.Mapping(rules)
+            terms = Terms(strict, mapping, tuple(map(config_text, configs)))
             for side in source, target:
-                side.follow(functools.reduce(tessera.Mapping, terms.configs, terms.mapping))
+                side.follow(functools.reduce(tessera.Mapping, terms.configs, mapping))
         return Report(dist.get_rank(), source.describe(), target.describe(), terms, None)
 
     reports = gather_reports(describe, group)
