@@ -152,7 +152,7 @@ class Census:
         inventory = self._side.describe()
         for refusal in inventory.refusals.values():
             raise refusal.kind(refusal.message)
-        self.weights: dict[str, Weight] = self._side.read(None, inventory.holdings).weights
+        self.weights: dict[str, Weight] = dict(self._side.read(None, inventory.holdings).weights)
         contents = self.contents
         return Report(
             inventory, list(contents.arrays), contents.extra, contents.declared_ties, note(self)

@@ -41,7 +41,7 @@ class Stamp(Mapping[str, Weight]):
     def of(
         state: Mapping[Any, Any], weights: Mapping[str, Weight], links: dict[str, Link]
     ) -> "Stamp | None":
-        """None if an entry has been followed to other memory, or something is of an unusual type."""
+        """None if an entry has been followed to other memory, or some type is unusual."""
         if not all(links[name].is_in_place(weight) for name, weight in weights.items()):
             return None
         tables = (owner.table() for name in weights for owner in links[name].owners)
