@@ -60,7 +60,7 @@ def chunks_of(entry: Sharded) -> dict[torch.Size, torch.Tensor]:
     return {torch.Size(at for at, _ in box): local[tuple(s for _, s in box)] for box in boxes}
 
 
-class Chunked(torch.Tensor):  # type: ignore[misc]
+class Chunked(torch.Tensor):  # type: ignore[misc, unused-ignore]
     """A Sharded as DCP wants it. It has the whole tensor's shape, and no memory of its own."""
 
     entry: Sharded
