@@ -8,6 +8,7 @@ new folder, and each load finds its files in the page cache and is checked.
 """
 
 import argparse
+import mmap
 import os
 import shutil
 import statistics
@@ -104,10 +105,21 @@ def remove(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def touch_free_memory(nbytes: int) -> None:
+    """A virtual machine gives idle pages back to its host, and their next use is many times slower
+    than a write. This takes them back, so that a save does not pay for that by chance."""
+    memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    torch.frombuffer(memory, dtype=torch.uint8)[:: mmap.PAGESIZE] = 1
+    dist.barrier()
+    memory.close()
+
+
 def time_saves(rows: State, root: Path, rounds: int) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in SAVES}
     for _ in range(rounds):
         for name, call in SAVES.items():
+            touch_free_memory(3 * sum(tensor.to_local().nbytes for tensor in rows.values()))
             times[name].append(timed(call, rows, root / name))
             remove(root / name)
     return times
@@ -141,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", help="where to write; the temporary one by default")
     parser.add_argument("--mib", type=int, default=1024)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
     tessera.torch.init()
