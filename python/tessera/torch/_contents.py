@@ -181,8 +181,22 @@ class SavedContents(Contents):
                 }
         before = len(self.arrays)
         tree = self._visit_mapping(state, path, True)
+        added = dict(list(self.arrays.items())[before:])
+        self._refuse_bare_shards(added)
         if any(isinstance(key, int) for key in state["state"]):
-            shapes = set(map(shape_of, list(self.arrays.values())[before:])) - {()}
+            shapes = set(map(shape_of, added.values())) - {()}
             entries = self.model_entries().items()
             self.numbered[path] = sorted(n for n, entry in entries if shape_of(entry) in shapes)
         return tree
+
+    def _refuse_bare_shards(self, state: Mapping[str, Any]) -> None:
+        """They would be taken for whole tensors, and one rank's kept."""
+        model = self.model_entries().values()
+        shapes = {shape_of(entry.local) for entry in model if isinstance(entry, Sharded)}
+        shapes -= set(map(shape_of, model))
+        for name, entry in state.items():
+            if type(entry) is torch.Tensor and shape_of(entry) in shapes:
+                raise tessera.InvalidError(
+                    f"{name} has the shape of a Sharded's local tensor; give it as a Sharded too, "
+                    "or give the optimiser itself and its parameters in the Sharded entries"
+                )

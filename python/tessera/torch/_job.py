@@ -110,10 +110,12 @@ class Census:
     ) -> None:
         """Collective. It takes a second round if some rank knows that the others misread a spec."""
         self._rank = job.rank
-        self._side = Side(lambda: self.contents.arrays, "tensor", strict=False)
+        arrays: dict[str, Any] = {}
+        self._side = Side(lambda: arrays, "tensor", strict=False)  # A dict would be followed.
 
         def first_round() -> Report:
             self.contents: Any = read()
+            arrays.update(self.contents.arrays)
             return self._describe(note)
 
         reports = job.gather(first_round)

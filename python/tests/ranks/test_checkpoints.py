@@ -183,6 +183,8 @@ def test_the_optimiser_of_a_sharded_entry(folder):
     weight, saved = state(NUMBERED, LAYOUTS["cyclic"])
     weight.grad = weight.detach() * 2
     saved["optimizer"].step()
+    with pytest.raises(tessera.InvalidError, match="give it as a Sharded too"):
+        save(saved | {"optimizer": saved["optimizer"].state_dict()}, folder)
     save(saved, folder)
     weight, fresh = state(NUMBERED * 0, LAYOUTS["ragged"])
     load(fresh, folder)
