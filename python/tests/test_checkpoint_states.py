@@ -17,6 +17,7 @@ from torch.optim import lr_scheduler
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 W = torch.arange(1.0, 13).view(4, 3)
+WRITERS = [save, lambda state, path: dcp.save(state, checkpoint_id=path)]
 
 
 def assert_equal(actual, expected):
@@ -46,6 +47,41 @@ def test_what_would_need_a_pickle_is_refused(tmp_path):
     with pytest.raises(TypeError, match=r"hooks\.1: a function cannot be saved"):
         save({"w": W, "hooks": [None, assert_equal]}, tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a\ud800"])
+def test_a_name_that_cannot_be_stored(tmp_path, name):
+    with pytest.raises(tessera.InvalidError, match="cannot be the name"):
+        save({name: W}, tmp_path)
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_every_kind_of_tensor(tmp_path, write):
+    lazy = torch.tensor([1 + 2j, 3j]).conj()
+    state = {"scalar": W[1, 1], "empty": W[:0], "flags": W > 4, "fp8": W.to(torch.float8_e4m3fn)}
+    state |= {"transposed": W.t(), "repeated": W[0].expand(2, 3), "conj": lazy, "neg": lazy.imag}
+    write(state, tmp_path)
+    load(back := {k: torch.zeros(t.shape, dtype=t.dtype) for k, t in state.items()}, tmp_path)
+    assert_equal(back, state)
+
+
+def test_an_object_that_holds_the_whole_state(tmp_path):
+    class Trainer:
+        def __init__(self, seed):
+            self.parts = training_state(seed)
+
+        def state_dict(self):
+            return {key: part.state_dict() for key, part in self.parts.items()}
+
+        def load_state_dict(self, state):
+            for key, part in self.parts.items():
+                part.load_state_dict(state[key])
+
+    trainer, fresh = Trainer(0), Trainer(1)
+    train(trainer.parts, 2)
+    save(trainer, tmp_path)
+    load(fresh, tmp_path)
+    assert_equal(train(fresh.parts, 3), train(trainer.parts, 3))
 
 
 def training_state(seed, kind=torch.optim.AdamW, **options):
@@ -180,7 +216,7 @@ def test_transformers_opens_a_bare_state_dict(tmp_path):
     assert_equal(untied.state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("write", [save, lambda state, path: dcp.save(state, checkpoint_id=path)])
+@pytest.mark.parametrize("write", WRITERS)
 def test_mappings(tmp_path, write):
     mlp = "model.layers.0.mlp"
     plain = {
@@ -201,6 +237,14 @@ def test_mappings(tmp_path, write):
     save(state, tmp_path / "back", mapping="vllm", dtype=torch.bfloat16)
     expected = {name: weight.bfloat16() for name, weight in plain.items()}
     assert_equal(load_file(tmp_path / "back/model.safetensors"), expected)
+
+
+def test_a_value_of_dcp_that_is_not_plain_matters_only_if_it_is_asked_for(tmp_path):
+    dcp.save({"w": W, "path": tmp_path}, checkpoint_id=tmp_path)
+    load(state := {"w": W * 0}, tmp_path)
+    assert_equal(state["w"], W)
+    with pytest.raises(tessera.InvalidError, match="which holds path: cannot be read"):
+        load({"path": None}, tmp_path)
 
 
 def test_autograd_notices_a_load(tmp_path):

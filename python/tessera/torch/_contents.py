@@ -5,6 +5,7 @@ Its tensors are named as in its own state dict. The others are *extra*, and keep
 """
 
 import collections
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -84,6 +85,8 @@ class Contents:
 
     def add(self, path: str, entry: object, *, extra: bool) -> None:
         name = self._name(path, extra)
+        if re.search("[\0\ud800-\udfff]", name):
+            raise tessera.InvalidError(f"{name!r} cannot be the name of a stored tensor")
         if name in self.arrays:
             raise tessera.InvalidError(f"two entries would be stored as {name}")
         local = entry.local if isinstance(entry, Sharded) else entry
@@ -143,7 +146,7 @@ class SavedContents(Contents):
 
     def _visit(self, value: Any, path: str, extra: bool) -> Any:
         extra = extra or (bool(path) and self.is_extra(path))
-        if is_array(value) and not isinstance(value, type):
+        if is_array(value):
             self.add(path, value, extra=extra)
             return STORED
         if is_optimizer(value):

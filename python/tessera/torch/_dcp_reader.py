@@ -232,7 +232,9 @@ class DcpReader:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # That the memory is read-only.
                 elements = torch.frombuffer(data, dtype=like.dtype)
-            return elements.as_strided(like.shape, like.stride(), like.storage_offset())
+            view = elements.as_strided(like.shape, like.stride(), like.storage_offset())
+            view = view.conj() if like.is_conj() else view  # Both marks are saved as marks.
+            return view.neg() if like.is_neg() else view
 
 
 class MemoryFile(io.RawIOBase):

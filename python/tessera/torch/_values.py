@@ -76,6 +76,8 @@ def encode(value: Any, name: str = "") -> Any:
         return {"bytes": base64.b64encode(value).decode()}
     if isinstance(value, torch.dtype | torch.device):
         return {type(value).__name__: str(value).removeprefix("torch.")}
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):  # NumPy's other scalars.
+        return encode(value.item(), name)
     if value is STORED:
         return {"tensor": None}
     raise TypeError(

@@ -8,6 +8,7 @@ import pytest
 import tessera
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 from tensors import (
     LAYOUTS,
@@ -63,6 +64,25 @@ def test_ranks_hold_different_names(folder, rank):
     load(state if rank else None, folder)
     if rank:
         assert_equal(state, {"model": {f"layer{other}": NUMBERED + other}, "step": 5} | per_rank)
+
+
+def test_pipeline_stages_through_a_mapping(folder, rank):
+    stage, mesh = rank // 2, (mesh_of((0, 1)), mesh_of((2, 3)))[rank // 2]
+    mapping = tessera.Mapping("megatron", offsets={"layer": stage})
+    fused = split(NUMBERED + stage, mesh, [_StridedShard(0, split_factor=2)])
+    name = "decoder.layers.0.mlp.linear_fc1"
+    save({f"{name}.weight": fused, f"{name}._extra_state": None}, folder, mapping=mapping)
+    expected = {
+        f"model.layers.{layer}.mlp.{part}_proj.weight": half + layer
+        for layer in (0, 1)
+        for part, half in zip(["gate", "up"], NUMBERED.chunk(2), strict=True)
+    }
+    assert_equal(load_file(folder / "model.safetensors"), expected)
+    dcp.save(expected, checkpoint_id=folder / "dcp")
+    for path in (folder, folder / "dcp"):
+        again = torch.zeros_like(fused)
+        load({f"{name}.weight": again, f"{name}._extra_state": None}, path, mapping=mapping)
+        assert_same(again, fused)
 
 
 def test_a_group_saves_alone(folder, rank):
@@ -152,6 +172,24 @@ def test_moves_go_on_during_a_save(folder, line, transport):
     async_save(state, folder)  # The next call waits for it.
     load(whole := {"model": {"w": torch.zeros(12, 10)}, "seen": None}, folder)
     assert_equal(whole, {"model": {"w": -NUMBERED}, "seen": [1, 2]})
+
+
+def test_a_fresh_optimisers_dict_must_tell_the_layouts(folder, line):
+    def state(dims):
+        weights = [torch.nn.Parameter(split(NUMBERED, line, [Shard(dim)])) for dim in dims]
+        return torch.nn.ParameterList(weights), torch.optim.SGD(weights, momentum=0.9)
+
+    model, optimizer = state([0, 1])
+    for weight in model:
+        weight.grad = weight.detach() * 2
+    optimizer.step()
+    save({"model": model, "optimizer": optimizer}, folder)
+    model, optimizer = state([1, 0])
+    with pytest.raises(tessera.InvalidError, match=r"give load\(\) the optimiser itself"):
+        load({"model": model, "optimizer": optimizer.state_dict()}, folder)
+    model, optimizer = state([1, 1])
+    load({"model": model, "optimizer": (given := optimizer.state_dict())}, folder)
+    assert_same(given["state"][0]["momentum_buffer"], split(NUMBERED * 2, line, [Shard(1)]))
 
 
 @pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.Adafactor])
