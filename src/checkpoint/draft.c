@@ -31,12 +31,9 @@ static tsr_status create_file(const tsri_draft *draft, size_t index)
     int descriptor = tsri_staging_open_file(&draft->staging, index, O_CREAT | O_EXCL);
     if (descriptor < 0)
         return tsri_io_fail("make");
-    off_t bytes = (off_t)(file->data_start + file->data_bytes);
-    tsr_status status = ftruncate(descriptor, bytes) == 0 ? TSR_OK : tsri_io_fail("write");
-    /* Ranks take turns to write one file, and each turn is shorter if its blocks are there. If they
-     * cannot be had, the writes will say so. */
-    if (status == TSR_OK)
-        (void)fallocate(descriptor, 0, 0, bytes);
+    tsr_status status = ftruncate(descriptor, (off_t)(file->data_start + file->data_bytes)) == 0
+                            ? TSR_OK
+                            : tsri_io_fail("write");
     (void)close(descriptor);
     return status;
 }

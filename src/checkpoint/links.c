@@ -10,7 +10,7 @@
 
 enum {
     /* Within a node, the windows stay in cache. Other rounds must be worth their latency. */
-    NODE_WINDOW_BYTES = (4 << 20) + TSRI_ZEROS_BYTES,
+    NODE_WINDOW_BYTES = 8 << 20,
     WIDE_WINDOW_BYTES = 64 << 20,
     CHUNKS_IN_WINDOW = 4
 };
@@ -31,8 +31,8 @@ static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor,
                              tsr_mesh_rank(mesh, position), t->context->size);
     int64_t count = tsr_layout_local_count(tensor->layout, t->context->rank);
     if (count && !tensor->data)
-        return tsri_fail(TSR_ERR_INVALID,
-                         "its data is NULL, but this rank has %" PRId64 " elements", count);
+        return tsri_fail(TSR_ERR_INVALID, "its data is NULL, but this rank has %" PRId64 " elements",
+                         count);
     return count && device->streams ? device->streams->check_buffer(device->self, tensor->data)
                                     : TSR_OK;
 }
@@ -60,8 +60,7 @@ tsr_status tsri_transfer_entries(const tsri_transfer *t, tsri_entry **out)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < t->count; i++) {
         const tsr_named_tensor *tensor = &t->tensors[i];
-        tsr_tensor_info info = {tensor->name, tensor->dtype,
-                                .ndim = tsr_layout_ndim(tensor->layout)};
+        tsr_tensor_info info = {tensor->name, tensor->dtype, .ndim = tsr_layout_ndim(tensor->layout)};
         memcpy(info.shape,
                tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
                (size_t)info.ndim * sizeof *info.shape);
@@ -80,8 +79,7 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog)
     t->window_bytes = is_wide ? WIDE_WINDOW_BYTES : NODE_WINDOW_BYTES;
     if (t->scratch_limit) /* The other half is the moves'. */
         t->window_bytes = TSRI_MIN(t->window_bytes, t->scratch_limit / 2);
-    size_t longest =
-        TSRI_MAX((t->window_bytes - TSRI_ZEROS_BYTES) / CHUNKS_IN_WINDOW, TSRI_BLOCK_BYTES);
+    size_t longest = TSRI_MAX(t->window_bytes / CHUNKS_IN_WINDOW, TSRI_BLOCK_BYTES);
     return tsri_chunks_cut(catalog, context->rank, longest, context->size, &t->chunks);
 }
 

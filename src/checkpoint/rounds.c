@@ -4,7 +4,6 @@
 #include "checkpoint/ranks.h"
 #include "checkpoint/transfer.h"
 #include "comm/lock.h"
-#include "reshard/executor.h"
 
 enum {
     INTERRUPT_NS = 50000000
@@ -81,9 +80,6 @@ static tsr_status run_batch(const tsri_transfer *t, const batch *b, tsr_memory m
     tsr_executor_opts opts = {sizeof opts, b->strides, .memory = memory};
     tsr_executor *executor;
     TSRI_TRY(tsr_executor_create(t->context, b->plan, &opts, &executor));
-    /* The cache is better spent on the windows than on the tensors of a long load. */
-    if (!t->is_save && t->round_count > 1 && executor->run)
-        tsri_run_bypass_cache(executor->run);
     tsr_status status = tsr_executor_run(executor, b->buffers, t->stream);
     if (status != TSR_OK) /* The other ranks may have started. */
         tsr_context_abort(t->context, tsr_last_error());

@@ -153,11 +153,6 @@ void tsri_run_place_scratch(tsri_run *run)
             buffers[i].view.data = scratch + buffers[i].offset;
 }
 
-void tsri_run_bypass_cache(tsri_run *run)
-{
-    run->streaming = true;
-}
-
 bool tsri_run_is_ready(const tsri_run *run)
 {
     return run->ready;

@@ -36,9 +36,6 @@ tsr_status tsri_run_create(tsr_context *context, const tsri_run_spec *spec, tsri
 /* Aborts the context if the host is still in the run, and waits for it if a device is. */
 void tsri_run_destroy(tsri_run *run);
 
-/* Writes the targets as a long run does. For a short one that is one of many. */
-void tsri_run_bypass_cache(tsri_run *run);
-
 /* What the two ends of every channel must have in common. */
 typedef struct tsri_run_config {
     uint32_t chunk_bytes; /* The most that a connection stages at once. */

@@ -98,9 +98,10 @@ class DcpReader:
                     views[id(chunk)] = self._view(chunk)
 
         job.gather(map_own_chunks)
-        for batch, chunks in steps:
+        lowerings = [self._lower(chunks, batch, mapping) for batch, chunks in steps]
+        for (batch, chunks), lowering in zip(steps, lowerings, strict=True):
             sources = [views.get(id(chunk)) for chunk in chunks]
-            run(connection, self._lower(chunks, batch, mapping), sources, batch, scratch_limit)
+            run(connection, lowering, sources, batch, scratch_limit)
 
     def _add_tensor(self, key: str, name: str, item: Any, is_extra: bool) -> None:
         dtype = item.properties.dtype
@@ -120,11 +121,13 @@ class DcpReader:
         candidates = [entry for entry in entries if entry.name in tied]
         chosen: dict[str, str] = {}
         for _, target in self._pairs(candidates, mapping, skip_unfilled=True) if tied else ():
-            chosen.setdefault(
-                candidates[target].tied_to or candidates[target].name, candidates[target].name
-            )
+            entry = candidates[target]
+            chosen.setdefault(entry.tied_to or entry.name, entry.name)
+        firsts = [entry.tied_to or entry.name for entry in entries]
         return [
-            e for e in entries if e.name == chosen.get(e.tied_to or e.name, e.tied_to or e.name)
+            e
+            for e, first in zip(entries, firsts, strict=True)
+            if e.name == chosen.get(first, first)
         ]
 
     def _pairs(
@@ -134,9 +137,8 @@ class DcpReader:
         alone = tessera.Mesh([1])
         held = {name: tensor for name, tensor in self.tensors.items() if tensor.dtype is not None}
         sources = [(name, tessera.Layout(alone, t.shape), t.dtype) for name, t in held.items()]
-        pairs = Lowering(
-            mapping, sources, [e[:3] for e in entries], skip_unfilled=skip_unfilled
-        ).pairs
+        targets = [(entry.name, entry.layout, entry.dtype) for entry in entries]
+        pairs = Lowering(mapping, sources, targets, skip_unfilled=skip_unfilled).pairs
         return [
             (None if source is None else sources[source][0], target) for source, target in pairs
         ]
@@ -147,15 +149,14 @@ class DcpReader:
             names = [name for name, _ in self._pairs(entries, mapping)]
         chunks = []
         for name in filter(None, dict.fromkeys(names)):
-            count = sum(math.prod(chunk.shape) for chunk in self._chunks[name] if chunk.place)
-            if count != math.prod(self.tensors[name].shape) or not all(
-                c.place for c in self._chunks[name]
-            ):
+            placed = [chunk for chunk in self._chunks[name] if chunk.place]
+            count = sum(math.prod(chunk.shape) for chunk in placed)
+            if count != math.prod(self.tensors[name].shape):
                 raise tessera.InvalidError(
                     f"the shards of {name} in {self._folder / '.metadata'} have {count} elements, "
                     f"but its shape is {self.tensors[name].shape}"
                 )
-            chunks += self._chunks[name]
+            chunks += placed
         return chunks
 
     @functools.cached_property
