@@ -22,7 +22,7 @@ BELOW: dict[str, set[str]] = {
     "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec"},
     "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "exec"},
     "mapping": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec", "reshard"},
-    "checkpoint": {"base", "mesh", "placement", "plan", "comm", "reshard", "mapping"},
+    "checkpoint": {"base", "mesh", "placement", "plan", "comm", "exec", "reshard", "mapping"},
 }
 
 # The layer that a public header belongs to. Any other is judged by what it includes.

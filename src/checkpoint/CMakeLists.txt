@@ -1,3 +1,12 @@
 target_sources(tessera_objects PRIVATE
   arrange.c background.c catalog.c chunks.c convert.c draft.c header_read.c header_write.c io.c links.c
   load.c open.c owners.c ranks.c reader.c rounds.c save.c staging.c ties.c)
+
+# Where the library has them, these versions choose the CPU's widest vectors: five times as fast.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::TESSERA_XXHASH)
+check_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h TESSERA_XXHASH_DISPATCHES)
+if(TESSERA_XXHASH_DISPATCHES)
+  set_source_files_properties(chunks.c TARGET_DIRECTORY tessera_objects
+    PROPERTIES COMPILE_DEFINITIONS TSRI_XXHASH_DISPATCHES)
+endif()

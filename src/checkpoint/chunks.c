@@ -2,6 +2,9 @@
 
 #include <string.h>
 #include <xxhash.h>
+#ifdef TSRI_XXHASH_DISPATCHES
+#include <xxh_x86dispatch.h>
+#endif
 
 #include "base/integer.h"
 #include "base/memory.h"

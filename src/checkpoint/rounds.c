@@ -4,6 +4,7 @@
 #include "checkpoint/ranks.h"
 #include "checkpoint/transfer.h"
 #include "comm/lock.h"
+#include "reshard/executor.h"
 
 enum {
     INTERRUPT_NS = 50000000
@@ -80,6 +81,9 @@ static tsr_status run_batch(const tsri_transfer *t, const batch *b, tsr_memory m
     tsr_executor_opts opts = {sizeof opts, b->strides, .memory = memory};
     tsr_executor *executor;
     TSRI_TRY(tsr_executor_create(t->context, b->plan, &opts, &executor));
+    /* A load's targets are too long for the cache, which the window needs; a save's is the window. */
+    if (executor->run)
+        tsri_run_expect_written(executor->run, t->is_save ? 0 : t->round_count * t->window_bytes);
     tsr_status status = tsr_executor_run(executor, b->buffers, t->stream);
     if (status != TSR_OK) /* The other ranks may have started. */
         tsr_context_abort(t->context, tsr_last_error());

@@ -200,3 +200,8 @@ void tsri_run_keep_scratch(const tsri_run *run)
     tsri_scratch_keep(run->context, &run->claim);
     tsri_scratch_keep(run->context, &run->staging_claim);
 }
+
+void tsri_run_expect_written(tsri_run *run, uint64_t bytes)
+{
+    run->streaming = bytes >= TSRI_STREAMING_BYTES;
+}

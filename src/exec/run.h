@@ -123,4 +123,7 @@ tsr_status tsri_run_wait(tsri_run *run);
 /* What the last run has moved so far. A native stage counts as what its phases would move. */
 const tsri_traffic *tsri_run_traffic(const tsri_run *run);
 
+/* For a prepared run that is one of many: it writes as if its targets were `bytes` long. */
+void tsri_run_expect_written(tsri_run *run, uint64_t bytes);
+
 #endif
