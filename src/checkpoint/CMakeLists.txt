@@ -2,7 +2,7 @@ target_sources(tessera_objects PRIVATE
   arrange.c background.c catalog.c chunks.c convert.c draft.c header_read.c header_write.c io.c links.c
   load.c open.c owners.c ranks.c reader.c rounds.c save.c staging.c ties.c)
 
-# Where the library has them, these versions choose the CPU's widest vectors: five times as fast.
+# Where the library has them, these versions choose the CPU's widest vectors.
 include(CheckSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::TESSERA_XXHASH)
 check_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h TESSERA_XXHASH_DISPATCHES)

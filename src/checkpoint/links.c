@@ -9,10 +9,11 @@
 #include "plan/move.h"
 
 enum {
-    /* Within a node, the windows stay in cache. Other rounds must be worth their latency. */
-    NODE_WINDOW_BYTES = 8 << 20,
-    WIDE_WINDOW_BYTES = 64 << 20,
-    CHUNKS_IN_WINDOW = 4
+    /* A few ranks of one node do best with windows that stay in cache. More ranks take longer to
+     * plan a round, and other nodes and devices to start one. */
+    WINDOW_BYTES_PER_RANK = 1 << 20,
+    WIDEST_WINDOW_BYTES = 64 << 20,
+    WINDOW_SLACK = 2 * TSRI_ZEROS_BYTES /* For the zeros, and a chunk's alignment. */
 };
 
 static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor, tsr_memory memory)
@@ -76,11 +77,12 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog)
     bool is_wide = t->uses[TSR_MEMORY_CUDA];
     for (int rank = 0; rank < context->size; rank++)
         is_wide |= context->nodes[rank] != context->nodes[0];
-    t->window_bytes = is_wide ? WIDE_WINDOW_BYTES : NODE_WINDOW_BYTES;
+    size_t bytes = (size_t)TSRI_MAX(context->size, 2) * WINDOW_BYTES_PER_RANK;
+    t->window_bytes = WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
     if (t->scratch_limit) /* The other half is the moves'. */
         t->window_bytes = TSRI_MIN(t->window_bytes, t->scratch_limit / 2);
-    size_t longest = TSRI_MAX(t->window_bytes / CHUNKS_IN_WINDOW, TSRI_BLOCK_BYTES);
-    return tsri_chunks_cut(catalog, context->rank, longest, context->size, &t->chunks);
+    return tsri_chunks_cut(catalog, context->rank, t->window_bytes - WINDOW_SLACK, context->size,
+                           &t->chunks);
 }
 
 /* The chosen tensors, as a lowering takes them. */
