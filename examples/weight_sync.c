@@ -69,8 +69,8 @@ static tsr_status allocate(size_t count, size_t size, void **out)
     return *out ? TSR_OK : tsr_fail(TSR_ERR_NOMEM, "cannot allocate %zu bytes", count * size);
 }
 
-static tsr_status make_tensor(const sync_state *s, const tsr_tensor_info *info, const tsr_mesh *mesh,
-                              tsr_placement placement, tsr_named_tensor *out)
+static tsr_status make_tensor(const sync_state *s, const tsr_tensor_info *info,
+                              const tsr_mesh *mesh, tsr_placement placement, tsr_named_tensor *out)
 {
     tsr_layout *layout;
     TRY(tsr_layout_create(mesh, info->ndim, info->shape, 1, &placement, NULL, &layout));

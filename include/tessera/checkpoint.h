@@ -15,8 +15,6 @@
 
 TSR_BEGIN_DECLS
 
-#define TSR_DEFAULT_FILE_BYTES UINT64_C(5000000000)
-
 /** The headers of a checkpoint. It keeps no file open, only the folder. */
 typedef struct tsr_checkpoint tsr_checkpoint;
 
@@ -100,7 +98,8 @@ typedef struct tsr_save_opts {
     const tsr_mapping *mapping;      /**< As for a load: a save applies its inverse. */
     void *stream;                    /**< A cudaStream_t; ignored for host buffers. */
     size_t scratch_limit;            /**< Hard cap on each rank's scratch bytes; 0 for none. */
-    /** The most data in a file, unless it has only one tensor; 0 for TSR_DEFAULT_FILE_BYTES. */
+    /** The most data in a file, unless it has only one tensor; 0 for an eighth of it all, but at
+     * least 512 MiB and at most 5 GB. */
     uint64_t max_file_bytes;
     /** UTF-8 text to keep with the extra tensors, such as JSON; or NULL. Rank 0's is stored. */
     const char *values;

@@ -51,6 +51,15 @@ static tsr_status check_storable(const tsr_tensor_info *info)
     return TSR_OK;
 }
 
+/* Ranks write faster into several files than into one, so a large model gets several. */
+static uint64_t default_file_bytes(size_t count, const tsr_tensor_info *infos)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += bytes_of(&infos[i]);
+    return TSRI_MIN(TSRI_MAX(total / 8, UINT64_C(512) << 20), UINT64_C(5000000000));
+}
+
 /* The end of the file that starts with tensor `begin`. */
 static size_t end_of_file(size_t count, const tsr_tensor_info *infos, size_t begin, uint64_t limit)
 {
@@ -86,6 +95,7 @@ static tsr_status add_files(tsr_checkpoint *catalog, size_t count, const tsr_ten
         if (status != TSR_OK)
             return tsri_fail(status, "tensor \"%.200s\": %s", infos[i].name, tsr_last_error());
     }
+    limit = limit ? limit : default_file_bytes(count, infos);
     size_t files = 0;
     for (size_t at = 0; at < count; at = end_of_file(count, infos, at, limit))
         files++;
@@ -115,7 +125,8 @@ typedef struct arranger {
 /* A tie is a key of the metadata, and some of those are taken. */
 static bool can_be_key(const char *name)
 {
-    return strcmp(name, "format") != 0 && strncmp(name, TSRI_KEY_PREFIX, strlen(TSRI_KEY_PREFIX)) != 0;
+    return strcmp(name, "format") != 0 &&
+           strncmp(name, TSRI_KEY_PREFIX, strlen(TSRI_KEY_PREFIX)) != 0;
 }
 
 /* A tie that the checkpoint cannot note is stored as a tensor of its own. */
@@ -143,7 +154,7 @@ static bool is_wide_float(tsr_dtype dtype)
     return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32 || dtype == TSR_F64;
 }
 
-static tsr_status add_model(tsr_checkpoint *catalog, const arranger *a, uint64_t limit)
+static tsr_status add_model(tsr_checkpoint *catalog, const arranger *a)
 {
     size_t count;
     tsr_tensor_info *infos;
@@ -151,7 +162,7 @@ static tsr_status add_model(tsr_checkpoint *catalog, const arranger *a, uint64_t
     for (size_t i = 0; a->how->dtype && i < count; i++)
         if (is_wide_float(infos[i].dtype))
             infos[i].dtype = a->how->dtype;
-    tsr_status status = add_files(catalog, count, infos, false, limit);
+    tsr_status status = add_files(catalog, count, infos, false, a->how->max_file_bytes);
     tsr_tensor_infos_free(infos);
     return status;
 }
@@ -167,16 +178,16 @@ static tsr_status arrange(tsr_checkpoint *catalog, size_t count, const tsri_entr
     for (size_t i = 0; i < count; i++)
         if (!entries[i].is_repeat)
             TSRI_TRY(add_entry(a, &entries[i], &entries[entries[i].original]));
-    uint64_t limit = a->how->max_file_bytes ? a->how->max_file_bytes : TSR_DEFAULT_FILE_BYTES;
-    TSRI_TRY(add_model(catalog, a, limit));
-    TSRI_TRY(add_files(catalog, a->counts[1], a->parts[1], true, limit));
+    TSRI_TRY(add_model(catalog, a));
+    TSRI_TRY(add_files(catalog, a->counts[1], a->parts[1], true, a->how->max_file_bytes));
     for (const char *original = NULL, *name; (name = tsri_list_next(&a->ties, original));) {
         original = tsri_list_next(&a->ties, name);
         const tsri_stored *stored = tsri_catalog_find(catalog, original);
         if (!stored)
-            return tsri_fail(TSR_ERR_INVALID,
-                             "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others",
-                             name, original);
+            return tsri_fail(
+                TSR_ERR_INVALID,
+                "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others", name,
+                original);
         TSRI_TRY(tsri_catalog_add_tie(catalog, name, stored));
     }
     return TSR_OK;

@@ -17,7 +17,8 @@ struct tsr_save {
     int ranks;
     pid_t process;
     tsri_draft draft;
-    tsri_chunk *chunks; /* This rank's, without their layouts. They lie end to end in the snapshot. */
+    tsri_chunk
+        *chunks; /* This rank's, without their layouts. They lie end to end in the snapshot. */
     size_t chunk_count;
     char *snapshot;
     size_t snapshot_bytes;
@@ -106,7 +107,8 @@ static tsr_status take_snapshot(tsr_save *save, const char *folder, size_t count
 }
 
 tsr_status tsr_save_start(tsr_context *context, const char *folder, size_t count,
-                          const tsr_named_tensor *tensors, const tsr_save_opts *opts, tsr_save **out)
+                          const tsr_named_tensor *tensors, const tsr_save_opts *opts,
+                          tsr_save **out)
 {
     if (out)
         *out = NULL;

@@ -197,7 +197,7 @@ tsr_status tsri_check_scratch_limit(size_t limit)
 {
     if (limit && limit < TSRI_LEAST_SCRATCH)
         return tsri_fail(TSR_ERR_INVALID,
-                         "the scratch limit is %zu bytes, and a checkpoint needs at least %d", limit,
-                         TSRI_LEAST_SCRATCH);
+                         "the scratch limit is %zu bytes, and a checkpoint needs at least %d",
+                         limit, TSRI_LEAST_SCRATCH);
     return TSR_OK;
 }

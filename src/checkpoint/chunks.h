@@ -1,8 +1,8 @@
 /* Cutting stored tensors into chunks, and their checksums.
  *
  * A *block* is a run of whole rows that is as long as it can be within TSRI_BLOCK_BYTES. A tensor's
- * checksum is the sum of its blocks' hashes, so ranks can take the blocks in any order. A *chunk* is
- * a run of whole blocks: one box of the tensor, and one range of the file. */
+ * checksum is the sum of its blocks' hashes, so ranks can take the blocks in any order. A *chunk*
+ * is a run of whole blocks: one box of the tensor, and one range of the file. */
 #ifndef TSRI_CHECKPOINT_CHUNKS_H
 #define TSRI_CHECKPOINT_CHUNKS_H
 

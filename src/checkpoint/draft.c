@@ -84,7 +84,8 @@ static tsr_status turn_to(tsri_draft *draft, size_t file)
 tsr_status tsri_draft_write(tsri_draft *draft, const tsri_chunk *chunk, const char *data)
 {
     const tsri_stored *tensor = chunk->tensor;
-    uint64_t offset = draft->catalog->files[tensor->file].data_start + tensor->offset + chunk->offset;
+    uint64_t offset =
+        draft->catalog->files[tensor->file].data_start + tensor->offset + chunk->offset;
     TSRI_TRY(turn_to(draft, tensor->file));
     TSRI_TRY(tsri_catalog_blame(draft->catalog, tensor,
                                 tsri_io_write(draft->descriptor, data, chunk->bytes, offset)));
@@ -99,8 +100,8 @@ static tsr_status write_header(tsri_draft *draft, size_t file, uint64_t save)
     tsri_text header = {0};
     tsr_status status = tsri_header_print(draft->catalog, file, save, &header);
     if (status == TSR_OK && (status = turn_to(draft, file)) == TSR_OK)
-        status =
-            blame_file(draft, file, tsri_io_write(draft->descriptor, header.data, header.length, 0));
+        status = blame_file(draft, file,
+                            tsri_io_write(draft->descriptor, header.data, header.length, 0));
     free(header.data);
     return status;
 }

@@ -170,8 +170,8 @@ static tsr_status read_entry(const tsri_json *value, entry *out)
     out->begin = (uint64_t)begin;
     out->end = (uint64_t)end;
     if (end < begin || out->end - out->begin != bytes)
-        return REFUSE("its shape needs %" PRIu64 " bytes, but it has %" PRId64 " to %" PRId64, bytes,
-                      begin, end);
+        return REFUSE("its shape needs %" PRIu64 " bytes, but it has %" PRId64 " to %" PRId64,
+                      bytes, begin, end);
     return TSR_OK;
 }
 
@@ -255,8 +255,9 @@ static tsr_status verify_header(const parser *p, char *text, size_t bytes)
         if (XXH3_64bits(text, bytes) == stored)
             return TSR_OK;
     }
-    return REFUSE("%s: the header does not match its checksum, so it has changed since it was saved",
-                  p->path);
+    return REFUSE(
+        "%s: the header does not match its checksum, so it has changed since it was saved",
+        p->path);
 }
 
 static tsr_status read_extra(const parser *p, const char *text, tsri_origin *origin)

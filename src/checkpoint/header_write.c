@@ -72,7 +72,8 @@ static void print_tensor(const tsri_stored *tensor, tsri_text *out)
     tsri_text_add(out, ":{\"dtype\":\"%s\",\"shape\":[", tsri_stored_dtype_name(info->dtype));
     for (int d = 0; d < info->ndim; d++)
         tsri_text_add(out, "%s%" PRIu64, d ? "," : "",
-                      (uint64_t)info->shape[d] << (info->dtype == TSR_F4E2M1X2 && d == info->ndim - 1));
+                      (uint64_t)info->shape[d]
+                          << (info->dtype == TSR_F4E2M1X2 && d == info->ndim - 1));
     tsri_text_add(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", tensor->offset,
                   tensor->offset + tensor->listed.bytes);
 }
@@ -114,9 +115,9 @@ void tsri_index_print(const tsr_checkpoint *catalog, const char *staging, tsri_t
     uint64_t total = 0;
     for (size_t i = 0; i < catalog->file_count; i++)
         total += catalog->files[i].is_extra ? 0 : catalog->files[i].data_bytes;
-    tsri_text_add(out,
-                  "{\n  \"metadata\": {\n    \"total_size\": %" PRIu64 "\n  },\n  \"weight_map\": {",
-                  total);
+    tsri_text_add(
+        out, "{\n  \"metadata\": {\n    \"total_size\": %" PRIu64 "\n  },\n  \"weight_map\": {",
+        total);
     for (size_t i = 0; i < catalog->stored_count && !catalog->tensors[i]->listed.is_extra; i++) {
         size_t file = catalog->tensors[i]->file;
         print_string(out, i ? ",\n    " : "\n    ", name_of(catalog, i));

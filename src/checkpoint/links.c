@@ -32,8 +32,8 @@ static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor,
                              tsr_mesh_rank(mesh, position), t->context->size);
     int64_t count = tsr_layout_local_count(tensor->layout, t->context->rank);
     if (count && !tensor->data)
-        return tsri_fail(TSR_ERR_INVALID, "its data is NULL, but this rank has %" PRId64 " elements",
-                         count);
+        return tsri_fail(TSR_ERR_INVALID,
+                         "its data is NULL, but this rank has %" PRId64 " elements", count);
     return count && device->streams ? device->streams->check_buffer(device->self, tensor->data)
                                     : TSR_OK;
 }
@@ -61,7 +61,8 @@ tsr_status tsri_transfer_entries(const tsri_transfer *t, tsri_entry **out)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < t->count; i++) {
         const tsr_named_tensor *tensor = &t->tensors[i];
-        tsr_tensor_info info = {tensor->name, tensor->dtype, .ndim = tsr_layout_ndim(tensor->layout)};
+        tsr_tensor_info info = {tensor->name, tensor->dtype,
+                                .ndim = tsr_layout_ndim(tensor->layout)};
         memcpy(info.shape,
                tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
                (size_t)info.ndim * sizeof *info.shape);
@@ -78,7 +79,8 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog)
     for (int rank = 0; rank < context->size; rank++)
         is_wide |= context->nodes[rank] != context->nodes[0];
     size_t bytes = (size_t)TSRI_MAX(context->size, 2) * WINDOW_BYTES_PER_RANK;
-    t->window_bytes = WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
+    t->window_bytes =
+        WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
     if (t->scratch_limit) /* The other half is the moves'. */
         t->window_bytes = TSRI_MIN(t->window_bytes, t->scratch_limit / 2);
     return tsri_chunks_cut(catalog, context->rank, t->window_bytes - WINDOW_SLACK, context->size,

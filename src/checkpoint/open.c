@@ -105,9 +105,9 @@ static tsr_status add_file(opener *o, const char *name, bool is_extra, const cha
     tsri_origin origin = {0};
     file->data_start = TSRI_LENGTH_BYTES + bytes;
     if (status == TSR_OK)
-        status = tsri_header_parse(catalog, text, bytes,
-                                   (uint64_t)file->seen.st_size - file->data_start, &origin,
-                                   &o->ties);
+        status =
+            tsri_header_parse(catalog, text, bytes, (uint64_t)file->seen.st_size - file->data_start,
+                              &origin, &o->ties);
     if (status == TSR_OK)
         status = note_origin(o, &origin);
     free(origin.extra.data);
@@ -202,7 +202,8 @@ static tsr_status add_loose_files(opener *o, const tsri_text *names)
         TSRI_TRY(add_file(o, name, false, ""));
     }
     if (!catalog->file_count)
-        return tsri_fail(TSR_ERR_INVALID, "%s: the folder has no safetensors file", catalog->folder);
+        return tsri_fail(TSR_ERR_INVALID, "%s: the folder has no safetensors file",
+                         catalog->folder);
     if (catalog->file_count < wanted || (o->own_files && catalog->verifies))
         return tsri_fail(TSR_ERR_INVALID,
                          "%s/" TSRI_INDEX_FILE " is missing, and the folder has %zu of %lu files",
@@ -257,7 +258,8 @@ static tsr_status add_ties(opener *o)
     for (const char *original = NULL, *name; (name = tsri_list_next(&o->ties, original));) {
         original = tsri_list_next(&o->ties, name);
         if (!tsri_catalog_find(o->catalog, name))
-            TSRI_TRY(tsri_catalog_add_tie(o->catalog, name, tsri_catalog_find(o->catalog, original)));
+            TSRI_TRY(
+                tsri_catalog_add_tie(o->catalog, name, tsri_catalog_find(o->catalog, original)));
     }
     return TSR_OK;
 }

@@ -11,10 +11,10 @@ enum {
 };
 
 typedef struct rank_state {
-    uint64_t load;  /* The bytes that it owns. */
-    int64_t held;   /* Elements of the chunk at hand. */
-    size_t round;   /* The last in which it has a chunk, */
-    size_t used;    /* and how much of that window is taken. */
+    uint64_t load; /* The bytes that it owns. */
+    int64_t held;  /* Elements of the chunk at hand. */
+    size_t round;  /* The last in which it has a chunk, */
+    size_t used;   /* and how much of that window is taken. */
 } rank_state;
 
 typedef struct scheduler {
@@ -121,16 +121,26 @@ static void place_chunk(scheduler *s, size_t index)
     }
 }
 
+/* A local file system lets only one write into a file at a time. So in a save, each rank starts at
+ * its own point in the checkpoint, and goes round. */
+static void place_chunks(scheduler *s)
+{
+    tsri_transfer *t = s->transfer;
+    size_t stagger = t->is_save ? t->chunks.count / (size_t)t->context->size : 0;
+    t->round_count = 1;
+    for (int is_wrapped = 0; is_wrapped <= 1; is_wrapped++)
+        for (size_t i = 0; i < t->chunks.count; i++)
+            if (t->duties[i].owner >= 0 && (i < stagger * (size_t)t->duties[i].owner) == is_wrapped)
+                place_chunk(s, i);
+}
+
 static tsr_status schedule(scheduler *s, const bool *whole)
 {
     tsri_transfer *t = s->transfer;
     if (t->link_count)
         qsort(t->links, t->link_count, sizeof *t->links, by_chunk);
     choose_owners(s, whole);
-    t->round_count = 1;
-    for (size_t i = 0; i < t->chunks.count; i++)
-        if (t->duties[i].owner >= 0)
-            place_chunk(s, i);
+    place_chunks(s);
     for (size_t i = 0; i < t->link_count; i++)
         t->links[i].round =
             t->links[i].chunk == TSRI_NO_CHUNK ? 0 : t->duties[t->links[i].chunk].round;

@@ -26,10 +26,11 @@ tsr_status tsri_ranks_agree(tsr_context *context, tsr_status status, uint64_t ha
     tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .hash = hash};
     tsr_status result = tsri_vote(&voters, status, &ballot);
     if (status == TSR_OK && result == TSR_ERR_MISMATCH && ballot.odd_rank >= 0)
-        return tsri_fail(TSR_ERR_MISMATCH,
-                         "rank %d and rank %d differ in the call, the checkpoint, the options or the "
-                         "list of tensors; every rank gives the whole list, in one order",
-                         ballot.odd_rank, ballot.usual_rank);
+        return tsri_fail(
+            TSR_ERR_MISMATCH,
+            "rank %d and rank %d differ in the call, the checkpoint, the options or the "
+            "list of tensors; every rank gives the whole list, in one order",
+            ballot.odd_rank, ballot.usual_rank);
     return result;
 }
 

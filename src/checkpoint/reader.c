@@ -44,8 +44,9 @@ tsr_status tsri_reader_read(tsri_reader *reader, const tsri_chunk *chunk, bool i
     const tsri_stored *tensor = chunk->tensor;
     tsr_status status = open_file(reader, tensor->file);
     if (status == TSR_OK)
-        status = tsri_io_read(reader->descriptor, data, chunk->bytes,
-                              catalog->files[tensor->file].data_start + tensor->offset + chunk->offset);
+        status =
+            tsri_io_read(reader->descriptor, data, chunk->bytes,
+                         catalog->files[tensor->file].data_start + tensor->offset + chunk->offset);
     if (status == TSR_OK && is_first && tsri_is_verified(catalog, tensor))
         reader->sums[tensor->index] += tsri_chunk_checksum(chunk, data);
     return tsri_catalog_blame(catalog, tensor, status);
@@ -53,7 +54,8 @@ tsr_status tsri_reader_read(tsri_reader *reader, const tsri_chunk *chunk, bool i
 
 tsr_status tsri_reader_check(const tsri_reader *reader, const tsri_stored *tensor)
 {
-    if (!tsri_is_verified(reader->catalog, tensor) || reader->sums[tensor->index] == tensor->checksum)
+    if (!tsri_is_verified(reader->catalog, tensor) ||
+        reader->sums[tensor->index] == tensor->checksum)
         return TSR_OK;
     tsr_fail(TSR_ERR_INVALID, "its bytes do not match its checksum");
     return tsri_catalog_blame(reader->catalog, tensor, TSR_ERR_INVALID);
@@ -87,7 +89,8 @@ static tsr_status verify(tsri_reader *reader, char *buffer, tsr_progress progres
     return TSR_OK;
 }
 
-tsr_status tsr_checkpoint_verify(const tsr_checkpoint *checkpoint, tsr_progress progress, void *user)
+tsr_status tsr_checkpoint_verify(const tsr_checkpoint *checkpoint, tsr_progress progress,
+                                 void *user)
 {
     TSRI_REQUIRE(checkpoint);
     tsri_reader reader;

@@ -22,7 +22,8 @@ static inline bool tsri_is_verified(const tsr_checkpoint *catalog, const tsri_st
 }
 
 /* `is_first` adds the chunk to its tensor's sum. */
-tsr_status tsri_reader_read(tsri_reader *reader, const tsri_chunk *chunk, bool is_first, char *data);
+tsr_status tsri_reader_read(tsri_reader *reader, const tsri_chunk *chunk, bool is_first,
+                            char *data);
 
 /* Compares a tensor's sum, once it has all the chunks, with its checksum. */
 tsr_status tsri_reader_check(const tsri_reader *reader, const tsri_stored *tensor);

@@ -47,7 +47,8 @@ static tsr_status add_move(const tsri_transfer *t, const tsri_link *link, batch 
         return TSR_OK;
     }
     const tsri_duty *duty = &t->duties[link->chunk];
-    char *in_chunk = duty->owner == t->context->rank ? window + duty->place + link->chunk_offset : NULL;
+    char *in_chunk =
+        duty->owner == t->context->rank ? window + duty->place + link->chunk_offset : NULL;
     TSRI_TRY(tsri_layout_on(duty->owner, tsr_layout_ndim(move->to), tsr_layout_shape(move->to),
                             &b->layouts[i]));
     if (t->is_save)
@@ -81,7 +82,8 @@ static tsr_status run_batch(const tsri_transfer *t, const batch *b, tsr_memory m
     tsr_executor_opts opts = {sizeof opts, b->strides, .memory = memory};
     tsr_executor *executor;
     TSRI_TRY(tsr_executor_create(t->context, b->plan, &opts, &executor));
-    /* A load's targets are too long for the cache, which the window needs; a save's is the window. */
+    /* A load's targets are too long for the cache, which the window needs; a save's is the window.
+     */
     if (executor->run)
         tsri_run_expect_written(executor->run, t->is_save ? 0 : t->round_count * t->window_bytes);
     tsr_status status = tsr_executor_run(executor, b->buffers, t->stream);
@@ -148,7 +150,8 @@ static tsr_status move_round(runner *r, size_t round)
     return TSR_OK;
 }
 
-tsr_status tsri_transfer_run(tsri_transfer *t, tsr_status status, tsri_chunk_visit visit, void *user)
+tsr_status tsri_transfer_run(tsri_transfer *t, tsr_status status, tsri_chunk_visit visit,
+                             void *user)
 {
     runner r = {t, visit, user, .status = status};
     for (size_t round = 0; round < t->round_count; round++) {

@@ -50,7 +50,8 @@ int tsri_staging_open_file(const tsri_staging *staging, size_t file, int flags)
 /* A file system that cannot sync a directory says EINVAL. */
 static tsr_status sync_directory(const tsri_staging *staging, int directory)
 {
-    return fsync(directory) == 0 || errno == EINVAL ? TSR_OK : tsri_file_fail("sync", staging->path);
+    return fsync(directory) == 0 || errno == EINVAL ? TSR_OK
+                                                    : tsri_file_fail("sync", staging->path);
 }
 
 static tsr_status read_journal(int directory, tsri_text *journal)
@@ -112,8 +113,9 @@ void tsri_staging_sweep(const tsri_staging *staging)
     tsri_text live = {0};
     if (tsri_io_list(staging->folder, PREFIX "*", &saves) == TSR_OK && saves.length) {
         /* A commit must be on the disk before the files that it replaced leave it. */
-        bool is_known = sync_directory(staging, staging->folder) == TSR_OK &&
-                        tsri_checkpoint_files(staging->folder, staging->path, false, &live) == TSR_OK;
+        bool is_known =
+            sync_directory(staging, staging->folder) == TSR_OK &&
+            tsri_checkpoint_files(staging->folder, staging->path, false, &live) == TSR_OK;
         for (const char *name = NULL; (name = tsri_list_next(&saves, name));)
             sweep_one(staging->folder, name, is_known ? &live : NULL);
     }
@@ -135,9 +137,8 @@ static tsr_status make_folder(const char *path)
     if (mkdir(path, 0777) != 0 && errno != EEXIST)
         return tsri_file_fail("make the directory", path);
     int above = open(parent, OPEN_DIRECTORY); /* It may be closed to readers. */
-    tsr_status status = above < 0 || fsync(above) == 0 || errno == EINVAL
-                            ? TSR_OK
-                            : tsri_file_fail("sync", parent);
+    tsr_status status =
+        above < 0 || fsync(above) == 0 || errno == EINVAL ? TSR_OK : tsri_file_fail("sync", parent);
     tsri_io_close(above);
     return status;
 }
@@ -261,7 +262,8 @@ static tsr_status commit_index(const tsri_staging *staging, const char *staged)
 
 /* For shards whose names the earlier checkpoint may be using. The save is committed where it lies.
  * Giving it the usual names is then only tidying, which a file system may not allow. */
-static tsr_status commit_staged(const tsri_staging *staging, const tsri_text *journal, size_t shards)
+static tsr_status commit_staged(const tsri_staging *staging, const tsri_text *journal,
+                                size_t shards)
 {
     TSRI_TRY(commit_index(staging, STAGED_INDEX));
     const char *name = NULL;

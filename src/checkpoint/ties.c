@@ -87,10 +87,11 @@ static bool move_alike(const tsr_lowering *a, const tsr_lowering *b)
         const tsr_layout *layout = tsr_lowering_moves(a)[i].to;
         tsr_strides x = tsr_lowering_strides(a)[i];
         tsr_strides y = tsr_lowering_strides(b)[i];
-        alike = tsr_layout_equal(layout, tsr_lowering_moves(b)[i].to) &&
-                !memcmp(tsr_lowering_slices(a) + i, tsr_lowering_slices(b) + i, sizeof(tsr_slices)) &&
-                strides_equal(x.source, y.source, tsr_layout_ndim(layout)) &&
-                strides_equal(x.target, y.target, tsr_layout_ndim(layout));
+        alike =
+            tsr_layout_equal(layout, tsr_lowering_moves(b)[i].to) &&
+            !memcmp(tsr_lowering_slices(a) + i, tsr_lowering_slices(b) + i, sizeof(tsr_slices)) &&
+            strides_equal(x.source, y.source, tsr_layout_ndim(layout)) &&
+            strides_equal(x.target, y.target, tsr_layout_ndim(layout));
     }
     return alike;
 }

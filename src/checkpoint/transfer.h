@@ -1,8 +1,8 @@
 /* Moving the chunks of a checkpoint to or from the caller's tensors.
  *
  * Each chunk has one owner, which alone reads or writes it, and which is if possible a rank that
- * holds it. The ranks go through their chunks in *rounds*. In each, a rank has a window of chunks in
- * scratch, and one plan moves all the windows' contents. */
+ * holds it. The ranks go through their chunks in *rounds*. In each, a rank has a window of chunks
+ * in scratch, and one plan moves all the windows' contents. */
 #ifndef TSRI_CHECKPOINT_TRANSFER_H
 #define TSRI_CHECKPOINT_TRANSFER_H
 
@@ -68,7 +68,8 @@ static inline tsr_tensor_traits tsri_traits_of(const tsri_transfer *transfer, si
 }
 
 /* The layout of a link's slice of the caller's tensor. */
-static inline const tsr_layout *tsri_tensor_side(const tsri_transfer *transfer, const tsri_link *link)
+static inline const tsr_layout *tsri_tensor_side(const tsri_transfer *transfer,
+                                                 const tsri_link *link)
 {
     return transfer->is_save ? link->move->from : link->move->to;
 }

@@ -97,7 +97,8 @@ tsr_status model_make(const tensor_spec *specs, int rank, int version, model *ou
         out->count++;
         out->traits[i] = specs[i].traits;
         out->tensors[i] = (tsr_named_tensor){specs[i].name, layout, .dtype = specs[i].dtype};
-        out->bytes[i] = (size_t)tsr_layout_local_count(layout, rank) * tsr_dtype_size(specs[i].dtype);
+        out->bytes[i] =
+            (size_t)tsr_layout_local_count(layout, rank) * tsr_dtype_size(specs[i].dtype);
         if (!out->bytes[i])
             continue;
         int ndim = tsr_layout_ndim(layout);

@@ -59,8 +59,8 @@ typedef struct job {
     const char *blamed[2];
 } job;
 
-/* Each gives the first cause of a failure, having checked that all ranks fare alike and that the contexts stay
- * usable. A load also checks every element. */
+/* Each gives the first cause of a failure, having checked that all ranks fare alike and that the
+ * contexts stay usable. A load also checks every element. */
 tsr_status job_save(const job *j);
 tsr_status job_load(const job *j);
 

@@ -23,7 +23,8 @@ static const tensor_spec specs[] = {
 
 static void save(const char *folder, int version)
 {
-    assert_ok(job_save(&(job){3, specs, folder, version, .save = {.max_file_bytes = 100, .values = "[7]"}}));
+    assert_ok(job_save(
+        &(job){3, specs, folder, version, .save = {.max_file_bytes = 100, .values = "[7]"}}));
 }
 
 static tsr_status load(const char *folder, const char *file, const char *tensor)
@@ -180,7 +181,8 @@ static void a_file_of_another_save_is_found(void **state)
 
 static void a_wrong_shape_is_refused(void **state)
 {
-    static const tensor_spec wrong[] = {{"large", TSR_F32, "[400, 600]", .layout = ON("3", "'S1'")}, {0}};
+    static const tensor_spec wrong[] = {{"large", TSR_F32, "[400, 600]", .layout = ON("3", "'S1'")},
+                                        {0}};
     save(*state, 1);
     assert_refused(job_load(&(job){3, wrong, *state, 1, .blamed = {SECOND, "large"}}),
                    TSR_ERR_INVALID, "[600, 400]");
@@ -197,7 +199,8 @@ static void a_path_that_leaves_the_folder_is_refused(void **state)
         char index[1024];
         (void)snprintf(index, sizeof index, "{\"weight_map\": {\"small.a\": \"%s\"}}", paths[i]);
         write_text(inner.text, INDEX, index);
-        assert_refused(load(inner.text, INDEX, "\"small.a\""), TSR_ERR_INVALID, "not inside the folder");
+        assert_refused(load(inner.text, INDEX, "\"small.a\""), TSR_ERR_INVALID,
+                       "not inside the folder");
         save(inner.text, 2); /* Nor does a save follow it. */
     }
     assert_ok(load(*state, NULL, NULL));
@@ -211,7 +214,8 @@ static void links_are_followed_and_never_written_through(void **state)
     const char *const names[] = {FIRST, SECOND, INDEX, extra.text};
     assert_int_equal(mkdir(snapshot.text, 0700), 0);
     for (size_t i = 0; i < TSRI_COUNT(names); i++)
-        assert_int_equal(symlink(test_join("..", names[i]).text, test_join(snapshot.text, names[i]).text), 0);
+        assert_int_equal(
+            symlink(test_join("..", names[i]).text, test_join(snapshot.text, names[i]).text), 0);
     assert_ok(load(snapshot.text, NULL, NULL));
     save(snapshot.text, 2);
     assert_ok(load(*state, NULL, NULL));
@@ -247,7 +251,8 @@ static void bad_headers_are_refused(void **state)
         {"{" ENTRY("w", "F4", "3", "0,1") "}", 1, "whole bytes"},
         {"{" ENTRY("w", "F32", "2", "0") "}", 8, "two counts"},
         {"{" ENTRY("w", "F32", "2", "4,12") "}", 12, "leaves a gap"},
-        {"{" ENTRY("v", "U8", "2", "0,2") "," ENTRY("w", "U8", "2", "1,3") "}", 3, "\"w\": it overlaps"},
+        {"{" ENTRY("v", "U8", "2", "0,2") "," ENTRY("w", "U8", "2", "1,3") "}", 3,
+         "\"w\": it overlaps"},
         {"{" ENTRY("w", "U8", "2", "0,2") "," ENTRY("w", "U8", "2", "2,4") "}", 4, "name already"},
         {"{'__metadata__':[]}", 0, "not an object"},
         {"{'__metadata__':{'tessera.save':'0'}}", 0, "does not match its checksum"},
@@ -266,11 +271,13 @@ static void bad_headers_are_refused(void **state)
 static void unusual_headers_are_read(void **state)
 {
     write_file(*state, "a.safetensors",
-               "{" ENTRY("odd", "F32", "", "3,7") "," ENTRY("six", "F6_E2M3", "4", "0,3") ","
-               ENTRY("odd", "F32", "", "3,7") ",'__metadata__':{'head.w':'odd','title':'odd'}}  ", 7);
+               "{" ENTRY("odd", "F32", "", "3,7") "," ENTRY("six", "F6_E2M3", "4", "0,3") "," ENTRY(
+                   "odd", "F32", "", "3,7") ",'__metadata__':{'head.w':'odd','title':'odd'}}  ",
+               7);
     write_file(*state, "b.safetensors",
-               "{'f\\u0034':{'data_offsets':[0,8],'more':{},'shape':[2,8],'dtype':'F4'},"
-               ENTRY("deep", "U8", "1,1,1,1,1,1,1,1,2", "8,10") ",'__metadata__':null}", 10);
+               "{'f\\u0034':{'data_offsets':[0,8],'more':{},'shape':[2,8],'dtype':'F4'}," ENTRY(
+                   "deep", "U8", "1,1,1,1,1,1,1,1,2", "8,10") ",'__metadata__':null}",
+               10);
     write_file(*state, "c.safetensors", "{}", 0);
     assert_ok(verify(*state));
     tsr_checkpoint *checkpoint;
@@ -284,9 +291,11 @@ static void unusual_headers_are_read(void **state)
     static const tensor_spec odd[] = {{"odd", TSR_F64, "[]", .layout = ON("2", "'R'")}, {0}};
     static const tensor_spec six[] = {{"six", TSR_U8, "[3]", .layout = ON("2", "'R'")}, {0}};
     static const tensor_spec cast[] = {{"f4", TSR_F32, "[2, 4]", .layout = ON("2", "'R'")}, {0}};
-    assert_refused(job_load(&(job){2, odd, *state, .version = 0}), TSR_ERR_MISMATCH, "not version 0");
+    assert_refused(job_load(&(job){2, odd, *state, .version = 0}), TSR_ERR_MISMATCH,
+                   "not version 0");
     assert_refused(job_load(&(job){2, six, *state, .version = 0}), TSR_ERR_UNSUPPORTED, "\"six\"");
-    assert_refused(job_load(&(job){2, cast, *state, .version = 0}), TSR_ERR_INVALID, "b.safetensors");
+    assert_refused(job_load(&(job){2, cast, *state, .version = 0}), TSR_ERR_INVALID,
+                   "b.safetensors");
 }
 
 static void numbered_files_with_no_index_must_all_be_there(void **state)

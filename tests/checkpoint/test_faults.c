@@ -113,7 +113,8 @@ static void assert_next_save_tidies(const char *folder, long step)
     assert_ok(job_load(&(job){2, specs, folder, .version = NEXT}));
 }
 
-static tsr_status save_with_fault(const char *folder, const scenario *s, disk_fault fault, long step)
+static tsr_status save_with_fault(const char *folder, const scenario *s, disk_fault fault,
+                                  long step)
 {
     job j = job_for(folder, s->new_files, NEW);
     j.in_background = s->in_background;

@@ -74,9 +74,11 @@ static void any_layout_loads_what_any_other_saved(void **state)
 
 static void names_and_values_are_listed(void **state)
 {
-    job j = {4, on_four, *state, 1, .save = {.values = "{\"lr\": \"\xc3\xa9\\n\"}", .dtype = TSR_BF16}};
+    job j = {4, on_four, *state, 1,
+             .save = {.values = "{\"lr\": \"\xc3\xa9\\n\"}", .dtype = TSR_BF16}};
     assert_ok(job_save(&j));
-    assert_string_equal(list_folder(*state).text, "extra-00001-of-00001.*.tensors model.safetensors ");
+    assert_string_equal(list_folder(*state).text,
+                        "extra-00001-of-00001.*.tensors model.safetensors ");
     tsr_checkpoint *checkpoint;
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
     assert_string_equal(tsr_checkpoint_values(checkpoint), j.save.values);
@@ -204,16 +206,20 @@ static void bad_lists_are_refused_before_any_file_is_made(void **state)
         tensor_spec specs[3];
         const char *message;
     } cases[] = {
-        {{{"a", TSR_U8, "[2]", .layout = ONLY("0")}, {"a", TSR_U8, "[2]", .layout = ONLY("1")}}, "named a"},
+        {{{"a", TSR_U8, "[2]", .layout = ONLY("0")}, {"a", TSR_U8, "[2]", .layout = ONLY("1")}},
+         "named a"},
         {{{"a", TSR_U8, "[2]", .layout = ONLY("2")}}, "only 2 ranks"},
         {{{"\xff", TSR_U8, "[2]", .layout = ONLY("0")}}, "not UTF-8"},
         {{{"__metadata__", TSR_U8, "[2]", .layout = ONLY("0")}}, "keeps that name"},
         {{{"a", TSR_C128, "[0]", .layout = ONLY("0")}}, "no type for c128"},
-        {{{"a", TSR_U8, "[2]", .layout = ONLY("0")}, {"b", TSR_U8, "[2]", ONLY("0"), .traits.tied_to = "c"}},
+        {{{"a", TSR_U8, "[2]", .layout = ONLY("0")},
+          {"b", TSR_U8, "[2]", ONLY("0"), .traits.tied_to = "c"}},
          "not in the list"},
-        {{{"a", TSR_U8, "[2]", .layout = ONLY("0")}, {"b", TSR_U8, "[1]", ONLY("0"), .traits.tied_to = "a"}},
+        {{{"a", TSR_U8, "[2]", .layout = ONLY("0")},
+          {"b", TSR_U8, "[1]", ONLY("0"), .traits.tied_to = "a"}},
          "another shape"},
-        {{{"a", TSR_U8, "[2]", ONLY("0"), .traits.memory = TSR_MEMORY_CUDA}}, "CUDA is not enabled"},
+        {{{"a", TSR_U8, "[2]", ONLY("0"), .traits.memory = TSR_MEMORY_CUDA}},
+         "CUDA is not enabled"},
     };
     for (size_t i = 0; i < TSRI_COUNT(cases); i++) {
         job j = {2, cases[i].specs, *state, 1, .blamed = {cases[i].message}};
@@ -234,7 +240,8 @@ static tsr_status disagree(tsr_context *context, void *folder)
     EXPECT(tsr_checkpoint_save(context, folder, 1, m.tensors + m.rank, NULL) == TSR_ERR_MISMATCH);
     EXPECT(says("the whole list"));
 
-    EXPECT(m.rank ? tsr_checkpoint_decline(context, tsr_fail(TSR_ERR_NOMEM, "no room")) == TSR_ERR_NOMEM
+    EXPECT(m.rank ? tsr_checkpoint_decline(context, tsr_fail(TSR_ERR_NOMEM, "no room")) ==
+                        TSR_ERR_NOMEM
                   : tsr_checkpoint_save(context, folder, 2, m.tensors, NULL) == TSR_ERR_PEER);
     EXPECT(says("no room"));
 
@@ -260,7 +267,8 @@ static tsr_status work_during_a_save(tsr_context *context, void *folder)
     EXPECT(!tsr_save_is_written(save));
     model_fill(&m, 0);
     const tsr_move move = {m.tensors[1].layout, m.tensors[0].layout, .dtype = TSR_F32};
-    TSRI_TRY(tsr_reshard(context, 1, &move, &(tsr_buffers){m.tensors[1].data, m.tensors[0].data}, NULL));
+    TSRI_TRY(
+        tsr_reshard(context, 1, &move, &(tsr_buffers){m.tensors[1].data, m.tensors[0].data}, NULL));
     EXPECT(tsr_checkpoint_save(context, folder, m.count, m.tensors, NULL) != TSR_OK);
     EXPECT(says("another save"));
 
@@ -298,7 +306,8 @@ static const tensor_spec plain[] = {
 static const tensor_spec fused[] = {
     {EMBED, TSR_F32, "[320, 64]", .layout = ON("2", "'S0'")},
     {"lm_head.weight", TSR_F32, "[320, 64]", ON("2", "'S0'"), .traits.tied_to = EMBED},
-    {LAYER "mlp.gate_up_proj.weight", TSR_F32, "[400, 64]", .layout = ON("2", "'S0(split_factor=2)'")},
+    {LAYER "mlp.gate_up_proj.weight", TSR_F32, "[400, 64]",
+     .layout = ON("2", "'S0(split_factor=2)'")},
     {0},
 };
 
@@ -322,7 +331,8 @@ static tsr_status load_fused_and_save(tsr_context *context, void *folder)
         EXPECT(((float *)m.tensors[0].data)[i] == 0);
 
     tsr_save_opts save = {sizeof save, m.traits, mapping, .scratch_limit = 64 << 10};
-    TSRI_TRY(tsr_checkpoint_save(context, test_join(folder, "back").text, m.count, m.tensors, &save));
+    TSRI_TRY(
+        tsr_checkpoint_save(context, test_join(folder, "back").text, m.count, m.tensors, &save));
     tsr_checkpoint_close(checkpoint);
     tsr_mapping_destroy(mapping);
     tsr_mapping_destroy(vllm);
@@ -350,10 +360,12 @@ static void a_conversion_keeps_everything_and_may_be_in_place(void **state)
     tsr_checkpoint *checkpoint;
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
     int calls = 0;
-    tsr_convert_opts opts = {sizeof opts, NULL, 64 << 10, 300000, stop_half_way, &calls, .dtype = TSR_BF16};
+    tsr_convert_opts opts = {sizeof opts,   NULL,   64 << 10,         300000,
+                             stop_half_way, &calls, .dtype = TSR_BF16};
     assert_refused(tsr_checkpoint_convert(checkpoint, *state, &opts), TSR_ERR_SYSTEM, "stopped");
     assert_true(calls > 2);
-    assert_string_equal(list_folder(*state).text, "extra-00001-of-00001.*.tensors model.safetensors ");
+    assert_string_equal(list_folder(*state).text,
+                        "extra-00001-of-00001.*.tensors model.safetensors ");
     opts.progress = NULL;
     assert_ok(tsr_checkpoint_convert(checkpoint, *state, &opts));
     tsr_checkpoint_close(checkpoint);

@@ -26,7 +26,8 @@ static const tensor_spec loaded[] = {
     {0},
 };
 
-static const tensor_spec padded[] = {{EMBED, TSR_F32, "[128, 90]", ON("4", "'S0'"), ON_DEVICE}, {0}};
+static const tensor_spec padded[] = {{EMBED, TSR_F32, "[128, 90]", ON("4", "'S0'"), ON_DEVICE},
+                                     {0}};
 
 /* A model on the host, and the same with its tensors on the device. */
 typedef struct twins {
@@ -79,7 +80,8 @@ static void check_round_trip(const trial_rank *rank, const char *folder, int ver
     size_t limit = version == 1 ? 64 << 10 : 0;
     twins t;
     upload(saved, own, version, &t);
-    tsr_save_opts opts = {sizeof opts, t.host.traits, .stream = rank->stream, .scratch_limit = limit};
+    tsr_save_opts opts = {sizeof opts, t.host.traits, .stream = rank->stream,
+                          .scratch_limit = limit};
     tsr_save *save = NULL;
     expect_ok(version == 1
                   ? tsr_checkpoint_save(rank->context, folder, t.host.count, t.tensors, &opts)

@@ -35,7 +35,8 @@ static void check_catalog(const tsr_checkpoint *catalog, uint64_t data_bytes)
     uint64_t total = 0;
     bool can_be_written = true;
     CHECK(tsri_chunks_cut(catalog, 0, 3 * TSRI_BLOCK_BYTES, 3, &chunks) == TSR_OK);
-    for (const tsri_chunk *chunk = chunks.items; chunk && chunk < chunks.items + chunks.count; chunk++) {
+    for (const tsri_chunk *chunk = chunks.items; chunk && chunk < chunks.items + chunks.count;
+         chunk++) {
         size_t size = tsr_dtype_size(chunk->tensor->listed.info.dtype);
         CHECK((size_t)tsr_layout_local_count(chunk->layout, 0) * size == chunk->bytes);
         total += chunk->bytes;

@@ -51,7 +51,8 @@ static void print_table(const tsr_checkpoint *checkpoint)
     const size_t count = tsr_checkpoint_tensor_count(checkpoint);
     int width = 0;
     for (size_t i = 0; i < count; i++) {
-        const int length = (int)strnlen(tsr_checkpoint_tensor(checkpoint, i)->info.name, WIDEST_COLUMN);
+        const int length =
+            (int)strnlen(tsr_checkpoint_tensor(checkpoint, i)->info.name, WIDEST_COLUMN);
         width = length > width ? length : width;
     }
     const char *heading = "";
@@ -131,8 +132,9 @@ int checkpoint_show(int argc, char **argv)
          "ignore the headers' checksums"},
         {0},
     };
-    static const char usage[] = "Usage: tessera checkpoint show PATH [FLAGS]\n\n"
-                                "Lists the tensors of a safetensors folder or file, from its headers.\n";
+    static const char usage[] =
+        "Usage: tessera checkpoint show PATH [FLAGS]\n\n"
+        "Lists the tensors of a safetensors folder or file, from its headers.\n";
     show_request request = {0};
     const char *path = NULL;
     int exit_status = CLI_EXIT_OK;
@@ -207,8 +209,8 @@ int cli_checkpoint(int argc, char **argv)
         }
     }
     if (strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0) {
-        tsr_fail(TSR_ERR_INVALID, "say show, verify or convert%s%s%s", *word ? ", not \"" : "", word,
-                 *word ? "\"" : "");
+        tsr_fail(TSR_ERR_INVALID, "say show, verify or convert%s%s%s", *word ? ", not \"" : "",
+                 word, *word ? "\"" : "");
         return flags_misuse(argv[0]);
     }
     puts("Usage: tessera checkpoint COMMAND PATH [FLAGS]\n\n"

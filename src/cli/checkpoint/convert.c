@@ -34,7 +34,7 @@ static const flag flags[] = {
     {"--dtype", "TYPE", FLAG_TEXT, offsetof(convert_request, dtype),
      "store the model's floats as this type"},
     {"--max-file-size", "BYTES", FLAG_BYTES, offsetof(convert_request, max_file_bytes),
-     "start a new file beyond this; by default 5e9"},
+     "start a new file beyond this; by default 512M to 5G"},
     {"--scratch", "BYTES", FLAG_BYTES, offsetof(convert_request, scratch),
      "memory for tensors' data; by default 128M"},
     {"--no-verify", NULL, FLAG_SWITCH, offsetof(convert_request, no_verify),
@@ -81,7 +81,8 @@ static tsr_status add_config(const char *path, tsr_mapping **mapping)
 }
 
 /* Destroy `out` even after a failure. */
-static tsr_status open_mapping(const convert_request *request, const char *source, tsr_mapping **out)
+static tsr_status open_mapping(const convert_request *request, const char *source,
+                               tsr_mapping **out)
 {
     tsr_status status = flags_blame("--mapping", tsr_mapping_open(request->mapping, out));
     path_text copy = join(source, "");
@@ -99,7 +100,8 @@ static tsr_status open_mapping(const convert_request *request, const char *sourc
 
 static int is_companion(const struct dirent *entry)
 {
-    return fnmatch("*.@(json|txt|model|jinja|tiktoken)", entry->d_name, FNM_PERIOD | FNM_EXTMATCH) == 0 &&
+    return fnmatch("*.@(json|txt|model|jinja|tiktoken)", entry->d_name,
+                   FNM_PERIOD | FNM_EXTMATCH) == 0 &&
            !strstr(entry->d_name, ".index.");
 }
 
@@ -170,7 +172,8 @@ static tsr_status convert(const convert_request *request, const char *source, co
     return status == TSR_OK && has_type(source, S_IFDIR) ? copy_companions(source, folder) : status;
 }
 
-static tsr_status check_request(const convert_request *request, const char *folder, tsr_dtype *dtype)
+static tsr_status check_request(const convert_request *request, const char *folder,
+                                tsr_dtype *dtype)
 {
     if (!folder)
         return tsr_fail(TSR_ERR_INVALID, "name a checkpoint, and then the folder to save it in");

@@ -7,7 +7,8 @@
 /* The name of a file in messages: "-" is standard input. */
 const char *file_label(const char *path);
 
-/* Reads at most 256 MiB, and leaves room for a zero. Release `text` with free(), even after a failure. */
+/* Reads at most 256 MiB, and leaves room for a zero. Release `text` with free(), even after a
+ * failure. */
 tsr_status file_read(const char *path, char **text, size_t *bytes);
 
 /* The length of the byte-order mark that the text starts with, if any. */
