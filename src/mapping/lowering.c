@@ -157,7 +157,7 @@ static tsr_status clip_to_box(const tsri_piece *piece, tsr_side side,
     return TSR_OK;
 }
 
-/* Adds the moves of a piece from each box of its source, and counts their elements. */
+/* Adds the moves of a piece from each box of its source, which together must cover it. */
 static tsr_status add_from_boxes(tsri_move_list *list, const tsri_piece *piece, size_t target)
 {
     tsri_piece from_box = *piece;

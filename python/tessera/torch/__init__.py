@@ -4,6 +4,7 @@ from tessera.torch._checkpoints import PendingSave, async_save, load, save
 from tessera.torch._dcp_sharded import wrap_default_planners as _wrap_default_planners
 from tessera.torch._dtensor import redistribute
 from tessera.torch._layouts import layout_of
+from tessera.torch._megatron import megatron_state_dict
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts
 from tessera.torch._sessions import init, shutdown
 from tessera.torch._sharded_module import ShardedModule
@@ -21,6 +22,7 @@ __all__ = [
     "init",
     "layout_of",
     "load",
+    "megatron_state_dict",
     "redistribute",
     "save",
     "shutdown",

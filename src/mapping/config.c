@@ -1,0 +1,45 @@
+/* Taking a mapping's parameters from a model's config. */
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/status.h"
+#include "mapping/mapping.h"
+
+tsr_status tsri_parameter_read(const tsri_json *value, int64_t *out)
+{
+    if (value->kind != TSRI_JSON_BOOL)
+        return tsri_json_integer(value, 0, INT64_MAX, out);
+    *out = *value->begin == 't';
+    return TSR_OK;
+}
+
+/* A parameter such as "model_type=mixtral" is 1 if the member has that text, and 0 if another. */
+static tsr_status look_up(const tsri_json *config, const char *parameter, int64_t *out)
+{
+    char key[TSRI_JSON_WORD_BYTES];
+    size_t length = strcspn(parameter, "=");
+    (void)snprintf(key, sizeof key, "%.*s", (int)length, parameter);
+    tsri_json value = tsri_json_find(config, key);
+    if (!value.kind)
+        return TSR_OK;
+    if (!parameter[length])
+        return tsri_parameter_read(&value, out);
+    char word[TSRI_JSON_WORD_BYTES];
+    TSRI_TRY(tsri_json_word(&value, word));
+    *out = strcasecmp(word, parameter + length + 1) == 0;
+    return TSR_OK;
+}
+
+tsr_status tsri_mapping_read_config(tsr_mapping *mapping, const char *text)
+{
+    tsri_json configs[2];
+    TSRI_TRY(tsri_json_parse(text, strlen(text), "config", &configs[0]));
+    TSRI_TRY(tsri_json_expect(&configs[0], TSRI_JSON_OBJECT));
+    configs[1] = tsri_json_find(&configs[0], "text_config"); /* A multimodal model has one. */
+    for (int i = 0; i < mapping->rules->parameter_count; i++)
+        for (int c = 0; c < 2 && mapping->parameters[i] == TSRI_UNSET; c++)
+            TSRI_TRY(
+                look_up(&configs[c], mapping->rules->parameter_names[i], &mapping->parameters[i]));
+    return TSR_OK;
+}
