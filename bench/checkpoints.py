@@ -62,9 +62,10 @@ def dcp_merged(state: State, folder: Path) -> None:
 def get_slice(state: State, folder: Path) -> None:
     width = SHAPE[1] // dist.get_world_size()
     begin = width * dist.get_rank()
-    with safe_open(folder / "model.safetensors", "pt") as file:
-        for name, tensor in state.items():
-            tensor.to_local().copy_(file.get_slice(name)[:, begin : begin + width])
+    for path in sorted(folder.glob("*.safetensors")):
+        with safe_open(path, "pt") as file:
+            for name in file.offset_keys():
+                state[name].to_local().copy_(file.get_slice(name)[:, begin : begin + width])
 
 
 Contestant = Callable[[State, Path], object]

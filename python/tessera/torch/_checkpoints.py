@@ -112,7 +112,7 @@ def save(
         mapping: From the files' names to the model's, as for load(); its inverse is applied.
         group: The ranks that call; None for all, or for a process with no process group.
         scratch_limit: A hard cap on each rank's scratch bytes; 0 for none.
-        max_file_bytes: The most data in a file of several tensors; 0 for 5 GB.
+        max_file_bytes: The most data in a file of several tensors; 0 chooses up to 5 GB.
         dtype: The type in which to store the model's floats of 16 bits or more.
     """
     write(state_dict, folder, mapping, group, scratch_limit, max_file_bytes, dtype, False)
