@@ -9,10 +9,11 @@
 #include "plan/move.h"
 
 enum {
-    /* Within a node, the windows stay in cache. Other rounds must be worth their latency. */
-    NODE_WINDOW_BYTES = 8 << 20,
-    WIDE_WINDOW_BYTES = 64 << 20,
-    CHUNKS_IN_WINDOW = 4
+    /* A few ranks of one node do best with windows that stay in cache. More ranks take longer to
+     * plan a round, and other nodes and devices to start one. */
+    WINDOW_BYTES_PER_RANK = 1 << 20,
+    WIDEST_WINDOW_BYTES = 64 << 20,
+    WINDOW_SLACK = 2 * TSRI_ZEROS_BYTES /* For the zeros, and a chunk's alignment. */
 };
 
 static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor, tsr_memory memory)
@@ -31,8 +32,8 @@ static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor,
                              tsr_mesh_rank(mesh, position), t->context->size);
     int64_t count = tsr_layout_local_count(tensor->layout, t->context->rank);
     if (count && !tensor->data)
-        return tsri_fail(TSR_ERR_INVALID, "its data is NULL, but this rank has %" PRId64 " elements",
-                         count);
+        return tsri_fail(TSR_ERR_INVALID,
+                         "its data is NULL, but this rank has %" PRId64 " elements", count);
     return count && device->streams ? device->streams->check_buffer(device->self, tensor->data)
                                     : TSR_OK;
 }
@@ -60,7 +61,8 @@ tsr_status tsri_transfer_entries(const tsri_transfer *t, tsri_entry **out)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < t->count; i++) {
         const tsr_named_tensor *tensor = &t->tensors[i];
-        tsr_tensor_info info = {tensor->name, tensor->dtype, .ndim = tsr_layout_ndim(tensor->layout)};
+        tsr_tensor_info info = {tensor->name, tensor->dtype,
+                                .ndim = tsr_layout_ndim(tensor->layout)};
         memcpy(info.shape,
                tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
                (size_t)info.ndim * sizeof *info.shape);
@@ -76,11 +78,13 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog)
     bool is_wide = t->uses[TSR_MEMORY_CUDA];
     for (int rank = 0; rank < context->size; rank++)
         is_wide |= context->nodes[rank] != context->nodes[0];
-    t->window_bytes = is_wide ? WIDE_WINDOW_BYTES : NODE_WINDOW_BYTES;
+    size_t bytes = (size_t)TSRI_MAX(context->size, 2) * WINDOW_BYTES_PER_RANK;
+    t->window_bytes =
+        WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
     if (t->scratch_limit) /* The other half is the moves'. */
         t->window_bytes = TSRI_MIN(t->window_bytes, t->scratch_limit / 2);
-    size_t longest = TSRI_MAX(t->window_bytes / CHUNKS_IN_WINDOW, TSRI_BLOCK_BYTES);
-    return tsri_chunks_cut(catalog, context->rank, longest, context->size, &t->chunks);
+    return tsri_chunks_cut(catalog, context->rank, t->window_bytes - WINDOW_SLACK, context->size,
+                           &t->chunks);
 }
 
 /* The chosen tensors, as a lowering takes them. */

@@ -5,6 +5,7 @@ Its tensors are named as in its own state dict. The others are *extra*, and keep
 """
 
 import collections
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -84,6 +85,8 @@ class Contents:
 
     def add(self, path: str, entry: object, *, extra: bool) -> None:
         name = self._name(path, extra)
+        if re.search("[\0\ud800-\udfff]", name):
+            raise tessera.InvalidError(f"{name!r} cannot be the name of a stored tensor")
         if name in self.arrays:
             raise tessera.InvalidError(f"two entries would be stored as {name}")
         local = entry.local if isinstance(entry, Sharded) else entry
@@ -143,7 +146,7 @@ class SavedContents(Contents):
 
     def _visit(self, value: Any, path: str, extra: bool) -> Any:
         extra = extra or (bool(path) and self.is_extra(path))
-        if is_array(value) and not isinstance(value, type):
+        if is_array(value):
             self.add(path, value, extra=extra)
             return STORED
         if is_optimizer(value):
@@ -181,8 +184,22 @@ class SavedContents(Contents):
                 }
         before = len(self.arrays)
         tree = self._visit_mapping(state, path, True)
+        added = dict(list(self.arrays.items())[before:])
+        self._refuse_bare_shards(added)
         if any(isinstance(key, int) for key in state["state"]):
-            shapes = set(map(shape_of, list(self.arrays.values())[before:])) - {()}
+            shapes = set(map(shape_of, added.values())) - {()}
             entries = self.model_entries().items()
             self.numbered[path] = sorted(n for n, entry in entries if shape_of(entry) in shapes)
         return tree
+
+    def _refuse_bare_shards(self, state: Mapping[str, Any]) -> None:
+        """They would be taken for whole tensors, and one rank's kept."""
+        model = self.model_entries().values()
+        shapes = {shape_of(entry.local) for entry in model if isinstance(entry, Sharded)}
+        shapes -= set(map(shape_of, model))
+        for name, entry in state.items():
+            if type(entry) is torch.Tensor and shape_of(entry) in shapes:
+                raise tessera.InvalidError(
+                    f"{name} has the shape of a Sharded's local tensor; give it as a Sharded too, "
+                    "or give the optimiser itself and its parameters in the Sharded entries"
+                )
