@@ -10,7 +10,7 @@ import tessera
 import torch
 import torch.distributed as dist
 import transformers
-from tessera.torch import WeightSync, megatron_state_dict
+from tessera.torch import WeightSync, load, megatron_state_dict, save
 
 if sys.version_info < (3, 12):
     pytest.skip("megatron-core needs Python 3.12", allow_module_level=True)
@@ -131,7 +131,7 @@ def test_logits_and_the_way_back(kind, groups, tied, tp):
     assert_maps_back(model, original)
 
 
-def test_stages_and_local_experts():
+def test_stages_and_local_experts(folder):
     """Two stages, each with its experts on two ranks."""
     config = transformers.Qwen3MoeConfig(
         **SIZES, num_key_value_heads=2, num_experts=4, moe_intermediate_size=6
@@ -153,3 +153,15 @@ def test_stages_and_local_experts():
     mapping = tessera.Mapping("megatron", offsets={"layer": stage, "expert": 2 * half})
     WeightSync(original, experts, mapping=mapping).run()
     assert all(torch.equal(weight, model.get_parameter(n)) for n, weight in experts.items())
+
+    # One argument serves a save as Hugging Face's files, and a load from them.
+    if dist.get_rank() == 0:
+        config.save_pretrained(folder)
+    dist.barrier()
+    save(megatron_state_dict(model), folder, mapping="megatron")
+    opened = transformers.AutoModelForCausalLM.from_pretrained(folder).state_dict()
+    assert all(torch.equal(weight, opened[n]) for n, weight in original.state_dict().items())
+    for parameter in model.parameters():
+        parameter.data.fill_(1)
+    load(megatron_state_dict(model), folder, mapping="megatron")
+    assert_maps_back(model, original)
