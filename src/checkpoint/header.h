@@ -31,8 +31,8 @@ typedef struct tsri_origin {
 tsr_status tsri_header_parse(tsr_checkpoint *catalog, char *text, size_t bytes, uint64_t data_bytes,
                              tsri_origin *origin, tsri_text *ties);
 
-/* What a file starts with. Its length does not depend on `save` or on the checksums. */
-tsr_status tsri_header_print(const tsr_checkpoint *catalog, size_t file, uint64_t save,
+/* What file `index` starts with. Its length does not depend on `save` or on the checksums. */
+tsr_status tsri_header_print(const tsr_checkpoint *catalog, size_t index, uint64_t save,
                              tsri_text *out);
 
 typedef struct tsri_index {

@@ -408,8 +408,8 @@ tsr_status tsri_header_parse(tsr_checkpoint *catalog, char *text, size_t bytes, 
 /* Links are followed, as the hub's cache needs, so only the name is judged. */
 static bool stays_inside(const char *name)
 {
-    for (const char *part = name; part; part = strchr(part, '/') ? strchr(part, '/') + 1 : NULL)
-        if (part[0] == '.' && part[1] == '.' && (!part[2] || part[2] == '/'))
+    for (const char *dots = name; (dots = strstr(dots, "..")); dots++)
+        if ((dots == name || dots[-1] == '/') && (!dots[2] || dots[2] == '/'))
             return false;
     return *name && *name != '/';
 }

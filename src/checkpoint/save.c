@@ -81,7 +81,8 @@ static tsr_status gather(tsri_draft *draft, tsri_transfer *t, const char *values
 tsr_status tsri_save_gather(tsri_draft *draft, tsri_transfer *t, tsr_status status,
                             const char *values, tsri_chunk_visit visit, void *user)
 {
-    uint64_t hash = status == TSR_OK ? tsri_hash(tsri_transfer_hash(t), user == draft) : 0;
+    bool is_in_background = user != draft;
+    uint64_t hash = status == TSR_OK ? tsri_hash(tsri_transfer_hash(t), is_in_background) : 0;
     tsr_status agreed = tsri_ranks_agree(t->context, status, hash);
     if (status != TSR_OK || agreed != TSR_OK)
         return agreed;

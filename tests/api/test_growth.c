@@ -290,6 +290,10 @@ static void none_has_padding(void **state)
     assert_no_padding(tsr_collective_opts);
     assert_no_padding(tsr_algorithm);
     assert_no_padding(tsr_dtensor_opts);
+    assert_no_padding(tsr_checkpoint_opts);
+    assert_no_padding(tsr_load_opts);
+    assert_no_padding(tsr_save_opts);
+    assert_no_padding(tsr_convert_opts);
     assert_no_padding(tsr_path);
     assert_no_padding(tsr_cost);
     assert_no_padding(tsr_traffic);

@@ -9,10 +9,12 @@
 static void encode(tsr_dtype dtype, int value, char *out)
 {
     float single = (float)value;
+    double wide = value;
+    int64_t whole = value;
     if (dtype == TSR_F64)
-        memcpy(out, &(double){value}, 8);
+        memcpy(out, &wide, 8);
     else if (dtype == TSR_I64)
-        memcpy(out, &(int64_t){value}, 8);
+        memcpy(out, &whole, 8);
     else if (dtype == TSR_F32)
         memcpy(out, &single, 4);
     else if (dtype == TSR_BF16)
@@ -194,7 +196,8 @@ static tsr_status rank_main(tsr_context *context, void *user)
 {
     run *r = user;
     model m;
-    TSRI_TRY(model_make(r->job->specs, tsr_context_rank(context), 0, &m));
+    if (model_make(r->job->specs, tsr_context_rank(context), 0, &m) != TSR_OK)
+        abort();
     outcome *own = &r->outcomes[m.rank];
     own->status = (r->saves ? save_model : load_model)(context, r->job, &m);
     own->call_failed = own->status != TSR_OK;

@@ -18,6 +18,16 @@ static const tensor_spec specs[] = {
     {0},
 };
 
+/* The same model, for the saves and loads around the one that fails. */
+static const tensor_spec alone[] = {
+    {"a", TSR_F32, "[10, 10]", .layout = ONLY("0")},
+    {"tied", TSR_F32, "[10, 10]", ONLY("0"), .traits.tied_to = "a"},
+    {"b", TSR_F32, "[10, 10]", .layout = ONLY("0")},
+    {"c", TSR_F32, "[10, 10]", .layout = ONLY("0")},
+    {"moment", TSR_F32, "[10, 10]", ONLY("0"), EXTRA},
+    {0},
+};
+
 #define OTHERS "adapter.safetensors config.json "
 #define EXTRA_FILE "extra-00001-of-00001.*.tensors "
 
@@ -69,6 +79,7 @@ static job job_for(const char *folder, int files, int version)
 static tsr_status save(const char *folder, int files, int version)
 {
     job j = job_for(folder, files, version);
+    j.ranks = 1, j.specs = alone;
     return job_save(&j);
 }
 
@@ -96,12 +107,12 @@ static int version_in(const char *folder, const scenario *s)
     disk_reset((disk_state){0});
     if (!s->old_files && !has(folder, "model.safetensors") &&
         !has(folder, "model.safetensors.index.json")) {
-        assert_int_not_equal(job_load(&(job){2, specs, folder, .version = NEW}), TSR_OK);
+        assert_int_not_equal(job_load(&(job){1, alone, folder, .version = NEW}), TSR_OK);
         return NONE;
     }
-    if (s->old_files && job_load(&(job){2, specs, folder, .version = OLD}) == TSR_OK)
+    if (s->old_files && job_load(&(job){1, alone, folder, .version = OLD}) == TSR_OK)
         return OLD;
-    assert_ok(job_load(&(job){2, specs, folder, .version = NEW}));
+    assert_ok(job_load(&(job){1, alone, folder, .version = NEW}));
     return NEW;
 }
 
@@ -110,7 +121,7 @@ static void assert_next_save_tidies(const char *folder, long step)
     int files = 1 + (int)(step % 3);
     assert_ok(save(folder, files, NEXT));
     assert_string_equal(list_folder(folder).text, forms[files].listing);
-    assert_ok(job_load(&(job){2, specs, folder, .version = NEXT}));
+    assert_ok(job_load(&(job){1, alone, folder, .version = NEXT}));
 }
 
 static tsr_status save_with_fault(const char *folder, const scenario *s, disk_fault fault,
@@ -215,14 +226,6 @@ static void only_the_earlier_weights_are_removed(void **state)
     assert_ok(save(*state, 1, NEW));
     assert_string_equal(list_folder(*state).text, forms[1].listing);
 }
-
-static const tensor_spec alone[] = {
-    {"a", TSR_F32, "[10, 10]", .layout = ONLY("0")},
-    {"tied", TSR_F32, "[10, 10]", ONLY("0"), .traits.tied_to = "a"},
-    {"b", TSR_F32, "[10, 10]", .layout = ONLY("0")},
-    {"moment", TSR_F32, "[10, 10]", ONLY("0"), EXTRA},
-    {0},
-};
 
 typedef struct cycle {
     const char *folder;
