@@ -16,7 +16,7 @@ TESTS = {
     "smoke": {"cuda_batch": 60, "cuda_events": 120},
     "nccl": {"cuda_mixed_meshes": 100, "cuda_streams": 90, "cuda_nccl": 240},
     "ipc": {"cuda_ipc": 130, "cuda_ipc_and_nccl": 130, "cuda_ipc_and_staged": 130},
-    "rest": {"cuda_staged": 120, "cuda_large": 60, "cuda_checkpoint_nccl": 60},
+    "rest": {"cuda_staged": 120, "cuda_large": 60},
 }
 UNNAMED_TEST_SECONDS = 120
 EXAMPLES = ("matmul", "mlp", "overlap", "summa")

@@ -5,3 +5,5 @@ foreach(name layouts faults damage)
     LINKER:--wrap=renameat,--wrap=linkat,--wrap=unlinkat,--wrap=sync_file_range)
 endforeach()
 tessera_fails_allocations(checkpoint_faults)
+# Its thousand saves each wait on two ranks, which other tests' load would slow many times over.
+set_tests_properties(checkpoint_faults PROPERTIES RUN_SERIAL ON)
