@@ -77,7 +77,7 @@ class Connection:
         else:
             (self.context,) = tessera.Context.threads(1)
             if is_cuda:
-                self.context.enable_cuda(torch.cuda.current_device(), transport="staged")
+                self.context.enable_cuda(torch.cuda.current_device())
 
     def exported(self, entries: Sequence[Entry], *, written: bool) -> list[Entry]:
         """As the binding takes them."""
