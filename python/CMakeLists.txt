@@ -4,11 +4,12 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-                    binding/allocator.cpp
-                    binding/arrays.cpp binding/context.cpp binding/cuda.cpp binding/executor.cpp binding/graph.cpp
-                    binding/layout.cpp binding/mesh.cpp binding/module.cpp binding/placement.cpp binding/plan.cpp
-                    binding/progress_thread.cpp binding/transport.cpp
-                    binding/algorithm.cpp binding/group.cpp binding/group_call.cpp binding/request.cpp)
+                    binding/algorithm.cpp binding/allocator.cpp binding/arrays.cpp
+                    binding/checkpoint.cpp binding/context.cpp binding/cuda.cpp binding/executor.cpp
+                    binding/fingerprint.cpp binding/graph.cpp binding/group.cpp
+                    binding/group_call.cpp binding/layout.cpp binding/mapping.cpp binding/mesh.cpp
+                    binding/module.cpp binding/placement.cpp binding/plan.cpp
+                    binding/progress_thread.cpp binding/request.cpp binding/transport.cpp)
 target_compile_definitions(_core PRIVATE TESSERA_VERSION="${TESSERA_VERSION}")
 target_link_libraries(_core PRIVATE tessera::tessera ${CMAKE_DL_LIBS})
 # Loading the system's libstdc++ would keep a later import, such as conda's PyTorch, from its own.

@@ -44,12 +44,14 @@
 #include <tessera/algorithm.h>
 #include <tessera/base.h>
 #include <tessera/cases.h>
+#include <tessera/checkpoint.h>
 #include <tessera/collective.h>
 #include <tessera/context.h>
 #include <tessera/dtensor.h>
 #include <tessera/einsum.h>
 #include <tessera/graph.h>
 #include <tessera/layout.h>
+#include <tessera/mapping.h>
 #include <tessera/mesh.h>
 #include <tessera/placement.h>
 #include <tessera/plan.h>

@@ -259,3 +259,14 @@ Flat Arrays::borrow_flat(nb::handle given, const char *name, bool written)
     owners.push_back(std::move(array));
     return flat;
 }
+
+tsr_status Arrays::borrow_named(tsr_named_tensor &tensor, tsr_side side, int rank, nb::handle given)
+{
+    bool written = side == TSR_SIDE_TARGET;
+    tensor.data = nullptr;
+    tensor.strides = nullptr;
+    tsr_status status = borrow_one(
+        *this, given, {written ? "target" : "source", written, tensor.layout, tensor.dtype}, rank,
+        tensor.data, tensor.strides);
+    return status == TSR_OK ? TSR_OK : tsr_fail(status, "%s: %s", tensor.name, tsr_last_error());
+}

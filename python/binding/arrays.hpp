@@ -21,7 +21,11 @@ struct Arrays {
     /* Adds an array of a collective, or raises. */
     Flat borrow_flat(nb::handle given, const char *name, bool written);
 
+    /* Sets the tensor's `data` and `strides`, which stay NULL if the rank holds none of it. */
+    tsr_status borrow_named(tsr_named_tensor &tensor, tsr_side side, int rank, nb::handle given);
+
     std::vector<nb::ndarray<nb::ro>> owners;
+    nb::object kept; /* Stands for arrays that an earlier run borrowed. */
     std::vector<tsr_buffers> buffers;
     std::vector<tsr_strides> strides;
     tsr_memory memory = TSR_MEMORY_HOST;

@@ -1,4 +1,5 @@
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import abc
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -20,6 +21,7 @@ class _Array(Protocol):
 _Ranks: TypeAlias = Sequence[int] | Sequence[Sequence[Any]] | _Array
 
 def shut_out_progress_threads() -> None: ...
+def fingerprint(containers: list[Any], tensors: list[Any], exchange_api: object) -> bytes: ...
 def advise_huge_pages(address: int, nbytes: int) -> None: ...
 def check_algorithm(
     algorithm: Algorithm, size: int, count: int, nodes: Sequence[int] | None, root: int
@@ -116,7 +118,7 @@ class Layout:
         shape: Sequence[int],
         dims_mapping: Sequence[int | Sequence[int]],
         *,
-        partial: Mapping[int, str] | None = None,
+        partial: abc.Mapping[int, str] | None = None,
         split: _Split = "chunk",
     ) -> Layout: ...
     @staticmethod
@@ -207,7 +209,7 @@ class Graph:
         equation: str,
         inputs: Sequence[str],
         *,
-        sizes: Mapping[str, int] | None = None,
+        sizes: abc.Mapping[str, int] | None = None,
         whole: str | None = None,
         index: str | None = None,
         combine: str = "product",
@@ -231,6 +233,36 @@ class Graph:
         nodes: Sequence[int] = (),
         ranks_per_node: int = 0,
     ) -> Solution: ...
+
+class Mapping:
+    def __init__(
+        self,
+        rules: Mapping | str | PathLike[str] | abc.Mapping[str, Any],
+        config: object = None,
+        *,
+        offsets: abc.Mapping[str, int] | None = None,
+    ) -> None: ...
+    def inverse(self) -> Mapping: ...
+    def to_json(self) -> str: ...
+    def global_name(self, name: str, side: Literal["source", "target"]) -> str: ...
+    def derive(self, shapes: abc.Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]: ...
+
+# A tensor that is one box of a whole, with the shape of that and its own offset.
+_Box: TypeAlias = tuple[str, Layout, _Dtype, Sequence[int], Sequence[int]]
+
+class Lowering:
+    def __init__(
+        self,
+        mapping: Mapping | None,
+        sources: Iterable[tuple[str, Layout, _Dtype] | _Box],
+        targets: Iterable[tuple[str, Layout, _Dtype]],
+        *,
+        skip_unfilled: bool = False,
+    ) -> None: ...
+    @property
+    def moves(self) -> tuple[Move, ...]: ...
+    @property
+    def pairs(self) -> tuple[tuple[int | None, int], ...]: ...
 
 class Context:
     def __init__(self, transport: Transport, options: Options | None = None) -> None: ...
@@ -404,6 +436,45 @@ class Group:
     ) -> Request: ...
     def barrier(self, *, blocking: bool = True) -> Request: ...
 
+# Each is a name, a Layout, a dtype, an array, whether it is on a GPU and is extra, and its tie.
+_Entries: TypeAlias = Sequence[tuple[str, Layout, _Dtype, object, bool, bool, str | None]]
+
+class Checkpoint:
+    def __init__(self, path: bytes, verify: bool) -> None: ...
+    @property
+    def tensors(self) -> tuple[tuple[str, str | None, tuple[int, ...], bool, str | None], ...]: ...
+    @property
+    def values(self) -> str | None: ...
+    def load(
+        self,
+        context: Context,
+        entries: _Entries,
+        *,
+        mapping: Mapping | None,
+        stream: int,
+        scratch_limit: int,
+    ) -> None: ...
+
+class Save:
+    def __init__(
+        self,
+        context: Context,
+        folder: bytes,
+        entries: _Entries,
+        *,
+        mapping: Mapping | None,
+        stream: int,
+        scratch_limit: int,
+        max_file_bytes: int,
+        values: str | None,
+        dtype: _Dtype | None,
+        background: bool,
+    ) -> None: ...
+    @property
+    def is_written(self) -> bool: ...
+    def wait(self) -> None: ...
+    def close(self) -> None: ...
+
 class Executor:
     def __init__(
         self,
@@ -423,3 +494,24 @@ class Executor:
     def traffic(self) -> Traffic: ...
     @property
     def scratch_bytes(self) -> int: ...
+
+class LoweredExecutor(Executor):
+    def __init__(
+        self,
+        context: Context,
+        plan: Plan,
+        lowering: Lowering,
+        sources: _Arrays,
+        targets: _Arrays,
+        *,
+        zeros: int = 0,
+        independent: bool = False,
+    ) -> None: ...
+    def start(
+        self,
+        sources: _Arrays | None,
+        targets: _Arrays | None,
+        *,
+        stream: int = 0,
+        keep: object = None,
+    ) -> None: ...

@@ -4,6 +4,7 @@
 
 #include <tessera/algorithm.h>
 #include <tessera/cases.h>
+#include <tessera/mapping.h>
 #include <tessera/reshard.h>
 
 #include "base/json.h"
@@ -150,6 +151,27 @@ static void a_tuning_keeps_its_links(void **state)
     assert_true(costs.cross_node_cost == 4); /* 12 GB/s against 3. */
 }
 
+static void a_mapping_keeps_its_meaning(void **state)
+{
+    (void)state;
+    const tsr_tensor_info sources[] = {{"m.a.0.bias", TSR_F32, 3, {3, 2, 8}},
+                                       {"m.b.0.bias", TSR_F32, 3, {3, 2, 4}}};
+    tsr_mapping *mapping;
+    tsr_tensor_info *targets;
+    size_t count;
+    char *name;
+    assert_ok(tsr_mapping_open(SAMPLES "../mappings/v1.json", &mapping));
+    assert_ok(tsr_mapping_derive(mapping, 2, sources, &count, &targets));
+    assert_int_equal(count, 1);
+    assert_string_equal(targets->name, "m.whole.bias");
+    assert_memory_equal(targets->shape, ((int64_t[]){1, 16, 6}), 3 * sizeof(int64_t));
+    assert_ok(tsr_mapping_global_name(mapping, TSR_SIDE_SOURCE, "m.b.1.bias", &name));
+    assert_string_equal(name, "m.b.5.bias");
+    tsr_text_free(name);
+    tsr_tensor_infos_free(targets);
+    tsr_mapping_destroy(mapping);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +179,7 @@ int main(void)
         cmocka_unit_test(a_plan_keeps_its_moves_and_options),
         cmocka_unit_test(version_2_keeps_its_meaning),
         cmocka_unit_test(a_tuning_keeps_its_links),
+        cmocka_unit_test(a_mapping_keeps_its_meaning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

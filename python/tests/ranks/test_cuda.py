@@ -7,6 +7,7 @@ import pytest
 import tessera
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from tensors import (
     MESHES,
     PART_MESHES,
@@ -17,7 +18,7 @@ from tensors import (
     split,
     values,
 )
-from tessera.torch import WeightSync, enable, redistribute, report
+from tessera.torch import WeightSync, async_save, enable, load, redistribute, report, save
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -240,3 +241,42 @@ def test_a_groups_collectives(rank):
     group.all_gather(mine, whole, stream=stream)
     assert group.all_reduce(whole, stream=stream, blocking=False).wait()
     assert whole.tolist() == [4.0 * (other + 1) for other in range(4) for _ in range(5)]
+
+
+def test_weight_sync_through_a_mapping():
+    """Padding reads a zero on the device. The second run reuses the addresses of the first."""
+    steps = [{"op": "interleave", "groups": 2}, {"op": "pad"}]
+    rules = {"rules": [{"from": ["a", "b"], "to": "c", "steps": steps}]}
+    a, b, line = values([8, 6], 1), values([4, 6], 2), MESHES[0]
+    wholes = {"a": a, "b": b}
+    source = {n: on_gpu(split(w, mesh_of(line), [Shard(1)]), line) for n, w in wholes.items()}
+    whole = torch.cat([a[:4], b[:2], a[4:], b[2:], torch.zeros(5, 6)])
+    expected = split(whole, mesh_of(line), [Shard(0)])
+    target = on_gpu(expected, line)
+    sync = WeightSync(source, {"c": target}, mapping=rules)
+    for _ in range(2):
+        target.to_local().fill_(9)
+        sync.run()
+        assert_local(target, expected)
+
+
+@pytest.mark.parametrize("writer", ["save", "async_save", "dcp"])
+def test_checkpoints(folder, writer):
+    """As in an optimiser's state, the step stays on the host."""
+    whole, line = values([9, 6]), mesh_of(MESHES[0])
+    rows, columns = (split(whole, line, [Shard(dim)]) for dim in (0, 1))
+    source = on_gpu(rows, MESHES[0])
+    state = {"model": {"w": source}, "step": torch.tensor(3.0)}
+    if writer == "save":
+        save(state, folder)
+    elif writer == "async_save":
+        pending = async_save(state, folder)
+        source.to_local().zero_()
+        pending.wait()
+    else:
+        dcp.save(state | {"model": {"w": rows}}, checkpoint_id=folder)
+    target = on_gpu(split(torch.zeros(9, 6).bfloat16(), line, [Shard(1)]), MESHES[0])
+    step = torch.tensor(0.0)
+    load({"model": {"w": target}, "step": step}, folder)
+    assert_local(target, columns.bfloat16())
+    assert step == 3
