@@ -7,10 +7,13 @@ from functools import cached_property
 import torch
 import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.device_mesh import DeviceMesh
 
 import tessera
 from tessera.torch._layouts import export
 from tessera.torch._sessions import registry
+
+MOST_SEEN = 4096
 
 
 class Pending(dist.Work):  # type: ignore[misc, unused-ignore]
@@ -38,14 +41,23 @@ def timeout_of(group: dist.ProcessGroup, device_type: str) -> float:
 
 
 class Channel:
-    def __init__(self, ranks: Collection[int], device_type: str, group: dist.ProcessGroup) -> None:
-        """Collective over `ranks`. Waits last as long as `group` allows."""
-        timeout = timeout_of(group, device_type)
-        self.session = registry.session(ranks, device_type, for_dtensor=True, timeout=timeout)
+    def __init__(self, ranks: Collection[int], device_type: str, name: str, timeout: float) -> None:
+        """Collective over `ranks`."""
+        self.session = registry.session(ranks, device_type, channel=name, timeout=timeout)
         paths = {self.session.context.path(number).name for number in range(len(ranks))}
         apart = self.session.is_cuda or not paths <= {"local", "shared_memory"}
         self.shares_memory = not self.session.on_any_rank(ranks, [apart])[0]
         self._last: Future[None] | None = None
+        self._seen: set[str] = set()
+
+    def is_new(self, move: str) -> bool:
+        """Whether this is the move's first call. All ranks ask alike, and so they forget alike."""
+        if move in self._seen:
+            return False
+        if len(self._seen) >= MOST_SEEN:
+            self._seen.clear()
+        self._seen.add(move)
+        return True
 
     def run(self, move: tessera.Move, source: torch.Tensor, target: torch.Tensor) -> None:
         """It follows the moves that were started before it."""
@@ -91,12 +103,20 @@ class Channel:
             raise
 
 
-def channel_of(ranks: Collection[int], device_type: str, group: dist.ProcessGroup) -> Channel | str:
-    """Collective over `ranks` the first time. Gives the reason if they can have none."""
-    key = frozenset(ranks), device_type
+def channel_of(ranks: Collection[int], mesh: DeviceMesh, axes: list[int]) -> Channel | str:
+    """Collective over `ranks` the first time. Gives the reason if they can have none.
+
+    A program need not order the moves of two process groups, so each has a channel. Along several
+    axes, no group is known to all the ranks, and the axes' names tell meshes apart.
+    """
+    axes = [axis for axis in axes if mesh.size(axis) > 1] or axes
+    group, device_type = mesh.get_group(axes[0]), mesh.device_type
+    name = f"group {group.group_name}" if len(axes) == 1 else f"mesh {mesh.mesh_dim_names}"
+    key = frozenset(ranks), device_type, name
     if key not in registry.channels:
         try:
-            registry.channels[key] = Channel(ranks, device_type, group)
+            timeout = timeout_of(group, device_type)
+            registry.channels[key] = Channel(ranks, device_type, name, timeout)
         except tessera.UnsupportedError as error:  # Such as a build without NCCL.
             registry.channels[key] = str(error)
     channel: Channel | str = registry.channels[key]

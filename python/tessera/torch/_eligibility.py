@@ -9,13 +9,14 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.utils._python_dispatch import _disable_current_modes
 
 import tessera
 from tessera.torch._layouts import convert_mesh, convert_placement, is_strided_unevenly
 from tessera.torch._specs import axes_by_dim, split_shape
 from tessera.torch._torch_plan import TorchPlan
 
-BACK_ENDS = {"cpu": ("gloo", "mpi", "tessera", "ucc"), "cuda": ("nccl",)}
+BACK_ENDS = {"cpu": ("gloo", "tessera", "ucc"), "cuda": ("nccl",)}
 REDUCTIONS = "sum", "avg", "max", "min", "product"
 LOCAL = "no communication"
 
@@ -23,6 +24,13 @@ LOCAL = "no communication"
 def back_end_of(mesh: DeviceMesh) -> str | None:
     pairs = (pair.split(":") for pair in dist.get_backend_config(mesh.get_group(0)).split(","))
     return next((name for device, name in pairs if device == mesh.device_type), None)
+
+
+def is_ascending(mesh: DeviceMesh) -> bool:
+    """A process group sorts its ranks, and DTensor's collectives take that order for the mesh's."""
+    with _disable_current_modes():  # The ranks are a real tensor, and no part of a graph.
+        ranks = mesh.mesh
+        return all(ranks.equal(ranks.sort(axis).values) for axis in range(ranks.ndim))
 
 
 def fault_of_placements(source: DTensorSpec, target: DTensorSpec) -> str | None:
@@ -57,6 +65,8 @@ def reason_to_leave(source: DTensorSpec, target: DTensorSpec, dtype: torch.dtype
         return fault
     if not (plan := TorchPlan(source, target)).collectives:
         return LOCAL
+    if not all(map(is_ascending, plan.meshes)):
+        return "a mesh whose ranks do not ascend"
     if reduced_axes(source, target) and (dtype.itemsize == 1 or dtype.is_complex):
         return f"a reduction of {dtype}"  # Back ends differ on what these mean.
     if (back_end := back_end_of(mesh)) not in BACK_ENDS.get(mesh.device_type, ()):

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 import tessera
 from tessera.torch._eligibility import reason_to_leave
 from tessera.torch._operators import define_operator, specs_for
+from tessera.torch._recompute import is_tracing_region
 from tessera.torch._spec_text import write_specs
 from tessera.torch._specs import like, local_sizes
 from tessera.torch._substitute import fault_of_tensor, substitute_for
@@ -74,6 +75,9 @@ operator = define_operator(
 
 
 def is_traced_as_operator(local: torch.Tensor, source: DTensorSpec, target: DTensorSpec) -> bool:
+    # An exported program must run without Tessera, and regions mishandle an ordered effect.
+    if torch.compiler.is_exporting() or is_tracing_region():
+        return False
     if is_traceable_wrapper_subclass(local) and not isinstance(local, AsyncCollectiveTensor):
         return False
     if fault_of_tensor(local, source.mesh.device_type) or reason_to_leave(

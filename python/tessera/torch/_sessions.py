@@ -132,7 +132,7 @@ class Registry:
         self.options = tessera.Options()
         self.cuda_transport: CudaTransport = "auto"
         self.generation = 0  # Calls of shutdown(), which keep a new context from old messages.
-        self.sessions: dict[tuple[tuple[int, ...], str, bool], Session] = {}
+        self.sessions: dict[tuple[tuple[int, ...], str, str], Session] = {}
         self.routes: dict[Any, Any] = {}  # These and the channels hold sessions.
         self.channels: dict[Any, Any] = {}
 
@@ -157,37 +157,38 @@ class Registry:
         ranks: Iterable[int],
         device_type: str,
         *,
-        for_dtensor: bool = False,
+        channel: str = "",
         timeout: float = 0,
     ) -> Session:
         """Collective over `ranks` the first time.
 
-        DTensor's own moves have contexts apart from the rest, since a program need not order them
-        with Tessera's calls. They stay with PyTorch if there is no NCCL. `timeout` is a default.
+        DTensor's own moves name a `channel`, and have contexts apart from the rest, since a program
+        need not order them with Tessera's calls. They stay with PyTorch if there is no NCCL.
+        `timeout` is a default.
         """
         self.follow_default_group()
         members = tuple(sorted(set(ranks)))
-        if (session := self.sessions.get((members, device_type, for_dtensor))) is not None:
+        if (session := self.sessions.get((members, device_type, channel))) is not None:
             return session
         size = dist.get_world_size()
         if members[-1] >= size:
             raise tessera.InvalidError(f"a mesh names rank {members[-1]}, but there are {size}")
         if device_type not in ("cpu", "cuda"):
             raise tessera.UnsupportedError(f"cannot move tensors on {device_type} devices")
-        user = "tessera-dtensor" if for_dtensor else "tessera"
+        user = f"tessera-dtensor/{channel}" if channel else "tessera"
         label = f"{user}/{self.generation}/{device_type}/{','.join(map(str, members))}"
         options = dataclasses.replace(
             self.options,
             plan_cache_size=self.options.plan_cache_size or CACHED_PLANS,
             timeout=self.options.timeout or timeout,
         )
-        if options.trace_dir is not None and (for_dtensor or len(members) != size):
+        if options.trace_dir is not None and (channel or len(members) != size):
             name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
             options = dataclasses.replace(options, trace_dir=os.path.join(options.trace_dir, name))
-        cuda_transport: CudaTransport = "nccl" if for_dtensor else self.cuda_transport
+        cuda_transport: CudaTransport = "nccl" if channel else self.cuda_transport
         session = Session(members, device_type, options, label, cuda_transport)
         # The session is kept first, since a filter may turn the warning into an error.
-        self.sessions[members, device_type, for_dtensor] = session
+        self.sessions[members, device_type, channel] = session
         warn_of_fallback(session.context, device_type, members)
         return session
 

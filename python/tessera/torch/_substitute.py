@@ -18,7 +18,8 @@ from tessera.torch._eligibility import (
 )
 from tessera.torch._layouts import PLAIN_TYPES, dtype_name
 from tessera.torch._memory import allocate
-from tessera.torch._report import Kind, tally_of
+from tessera.torch._recompute import policy_modes
+from tessera.torch._report import Kind, Tally, tally_of
 from tessera.torch._routes import remember
 from tessera.torch._sessions import registry
 from tessera.torch._specs import like
@@ -56,6 +57,7 @@ class Substitute:
         self._reason = reason_to_leave(source, target, dtype)
         self._pytorch_bytes = 0 if self._reason == LOCAL else None
         self._channel: Channel | None = None
+        self._left: dict[str, Tally] = {}
 
     def run(self, local: torch.Tensor, async_op: bool) -> torch.Tensor | str:
         """Gives the new local tensor, or else the reason why PyTorch is to make the move."""
@@ -69,16 +71,23 @@ class Substitute:
             return fault
         if local.is_cuda and torch.cuda.is_current_stream_capturing():
             return "a CUDA graph is being captured"
+        if policy_modes():
+            return "selective checkpointing"
         if self._channel is None:
             self._reason = self._prepare(local.dtype)
             return self.run(local, async_op)
+        if not self._channel.shares_memory and self._channel.is_new(self._text):
+            # A shape may never come again, and a later capture needs PyTorch's communicators.
+            return "the first of its shape"
         return self._move(self._channel, local, async_op and self._may_return_early)
 
     def count_pytorch(self, local: torch.Tensor, reason: str) -> None:
         """After PyTorch has made the move, so that it has had the first word on a bad one."""
         if self._pytorch_bytes is None:
             self._pytorch_bytes = TorchPlan(*self._specs).recv_bytes(local.shape, local.itemsize)
-        tally_of(self._kind, reason).add(self._pytorch_bytes, self._pytorch_bytes)
+        if reason not in self._left:
+            self._left[reason] = tally_of(self._kind, reason)
+        self._left[reason].add(self._pytorch_bytes, self._pytorch_bytes)
 
     def _prepare(self, dtype: torch.dtype) -> str | None:
         """Collective if the ranks have no context yet. All get the same reason to leave, if any."""
@@ -89,7 +98,7 @@ class Substitute:
         except (tessera.InvalidError, tessera.UnsupportedError) as error:
             return str(error)
         ranks, rank, theirs = move.source.mesh.ranks, dist.get_rank(), TorchPlan(*self._specs)
-        channel = channel_of(ranks, self._device_type, self._specs[0].mesh.get_group(axes[0]))
+        channel = channel_of(ranks, self._specs[0].mesh, axes)
         if isinstance(channel, str):
             return channel
         if self._device_type == "cpu" and not channel.shares_memory:
@@ -99,6 +108,7 @@ class Substitute:
                 return "little to save across hosts"
         self._shapes = move.source.local_shape(rank), move.target.local_shape(rank)
         self._renumbered = channel.session.renumber(move)
+        self._text = repr(self._renumbered)
         self._reduces = any(isinstance(p, tessera.Partial) for p in move.source.placements)
         self._may_return_early = theirs.may_return_early
         self._pytorch_bytes = theirs.recv_bytes(self._shapes[0], dtype.itemsize)
@@ -133,7 +143,9 @@ class Substitute:
 def substitute_for(local: torch.Tensor, source: DTensorSpec, target: DTensorSpec) -> Substitute:
     registry.follow_default_group()
     # A target's spec is new at each call, and these parts are far quicker to look up.
-    key = source, target.mesh, target.placements, target.shard_order, local.dtype
+    # Equal meshes may have different groups.
+    groups = tuple(getattr(source.mesh, "_dim_group_names", ()))
+    key = source, groups, target.mesh, target.placements, target.shard_order, local.dtype
     found: Substitute = registry.routes.get(key) or remember(
         key, Substitute(source, like(source, target), local.dtype)
     )

@@ -30,6 +30,11 @@ class TorchPlan:
         return sum(map(is_collective, self._steps))
 
     @property
+    def meshes(self) -> set[Any]:
+        """The specs' mesh, and any flattened ones that the steps use."""
+        return {self._mesh, *map(self._mesh_of, self._steps)}
+
+    @property
     def is_one_collective(self) -> bool:
         """Whether that is all, with no slicing afterward to throw received data away."""
         return self.collectives == 1 and is_collective(self._steps[-1])

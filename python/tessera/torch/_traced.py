@@ -10,6 +10,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 
 from tessera.torch._memory import allocate
 from tessera.torch._operators import define_operator, specs_for
+from tessera.torch._recompute import never_recomputed
 from tessera.torch._routes import Route, Settings, check_out, remember
 from tessera.torch._sessions import registry
 from tessera.torch._spec_text import write_specs
@@ -49,7 +50,8 @@ def move(
     local: torch.Tensor, source: DTensorSpec, target: DTensorSpec, sizes: Any, settings: Settings
 ) -> torch.Tensor:
     text = write_specs(source, target)
-    return operator(local.detach(), text, source.shape, sizes, dtype_of(target), *settings)
+    with never_recomputed():
+        return operator(local.detach(), text, source.shape, sizes, dtype_of(target), *settings)
 
 
 class Redistribute(torch.autograd.Function):  # type: ignore[misc, unused-ignore]

@@ -8,8 +8,9 @@ import torch.distributed as dist
 from tensors import MESHES, WHOLE, assert_same, mesh_of, random_dtensor, split, values, whole_of
 from tessera.torch import disable, enable, redistribute, report
 from torch._dynamo.utils import counters
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -148,6 +149,38 @@ def test_the_enabled_path_under_inductor_and_from_its_cache():
             assert_same(*pair)
         assert calls_by_tessera() >= 3 if enabled else not calls_by_tessera()
         assert counters["aot_autograd"]["autograd_cache_hit"] == stored
+
+
+@pytest.mark.parametrize("selective", [False, True])
+@pytest.mark.parametrize("move", [redistribute, DTensor.redistribute])
+def test_activation_checkpointing_in_a_graph(rows, line, move, selective):
+    def contexts():
+        return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+
+    def region(x):
+        return move(x * x, line, [Shard(1)]).square()
+
+    options = {"context_fn": contexts} if selective else {}
+
+    def function(x):
+        return checkpoint(region, x, use_reentrant=False, **options)
+
+    enable()
+    assert_like_eager(whole_graph(function), function, rows)
+
+
+def test_a_nested_region_keeps_pytorchs_collectives(line, rank):
+    @torch.compiler.nested_compile_region
+    def region(x):
+        return DTensor.from_local(x * x, line, [Partial()]).full_tensor() + 1
+
+    def function(x):
+        return region(region(x))
+
+    local = values([3], rank)
+    expected = with_gradient(function, local)
+    with enable():
+        torch.testing.assert_close(with_gradient(whole_graph(function), local), expected)
 
 
 def test_a_compiled_graph_follows_the_switch(rows, columns, line):

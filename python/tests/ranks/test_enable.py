@@ -3,6 +3,8 @@
 import datetime
 import itertools
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tessera
@@ -22,9 +24,10 @@ from tensors import (
 )
 from tessera.torch import disable, enable, report
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 
 @pytest.fixture(autouse=True)
@@ -179,6 +182,50 @@ def test_what_stays_with_pytorch(line, rank):
         assert torch.equal(*pair) and set(paths()) == {reason}
 
 
+@pytest.mark.parametrize("ranks", [(2, 0, 3, 1), ((0, 3), (2, 1))])
+def test_ranks_that_do_not_ascend(ranks):
+    """distribute_tensor scatters in the group's order, which only PyTorch's gather undoes."""
+    mesh = mesh_of(ranks)
+    rows = distribute_tensor(values([8, 4]), mesh, [Shard(0)] * mesh.ndim)
+    assert torch.equal(*both_ways(rows.full_tensor))
+    assert paths() == ["a mesh whose ranks do not ascend"]
+
+
+def test_a_gather_that_only_an_axis_of_one_rank_calls_for():
+    mesh = mesh_of(MESHES[2])
+    source = split(WHOLE, mesh, [Shard(0), Shard(0)])
+    assert_same(*both_ways(lambda: source.redistribute(mesh, [Replicate(), Shard(0)])))
+
+
+def test_selective_checkpointing_keeps_its_policy(line, rank):
+    def gradient():
+        local = values([2, 4], rank).requires_grad_()
+        result = checkpoint(
+            lambda x: DTensor.from_local(x, line, [Shard(0)]).full_tensor().square(),
+            local,
+            use_reentrant=False,
+            context_fn=lambda: create_selective_checkpoint_contexts(lambda *_, **__: True),
+        )
+        return torch.autograd.grad(result.sum(), local)[0]
+
+    assert torch.equal(*both_ways(gradient))
+    assert set(paths()) == {"selective checkpointing", "no communication"}
+
+
+def test_threads_with_groups_of_their_own(line, rank):
+    """The meshes are equal, and the ranks reach them in different orders."""
+
+    def add_up(mesh, term):
+        time.sleep(0.1 * ((rank + term) % 2))
+        return DTensor.from_local(torch.tensor(term), mesh, [Partial()]).full_tensor().item()
+
+    meshes = line, dist.DeviceMesh.from_group(dist.new_group(), "cpu")
+    with enable(), ThreadPoolExecutor(2) as pool:
+        for _ in range(2):
+            assert list(pool.map(add_up, meshes, [1, 2])) == [4, 8]
+    assert set(paths()) == {"tessera"}
+
+
 def test_one_misfit_sends_every_rank_to_pytorch(line, rank):
     local = values([2, 3], rank)
     local = local.view(3, 2) if rank == 1 else local
@@ -260,9 +307,9 @@ def test_across_hosts_only_large_savings_are_taken(line):
         (small, Shard(1), "little to save across hosts"),
         (large, Shard(1), "tessera"),
     ]:
-        for _ in range(2):
+        for expected in "the first of its shape" if path == "tessera" else path, path, path:
             assert_same(*both_ways(lambda s=source, t=target: s.redistribute(line, [t])))
-        assert paths() == [path] * 2
+            assert paths() == [expected]
     mesh = mesh_of(MESHES[1])
     within = split(WHOLE, mesh, [Shard(0), Shard(1)])
     assert_same(*both_ways(lambda: within.redistribute(mesh, [Shard(0), Replicate()])))
