@@ -152,7 +152,7 @@ def test_the_enabled_path_under_inductor_and_from_its_cache():
 
 
 @pytest.mark.parametrize("selective", [False, True])
-@pytest.mark.parametrize("move", [redistribute, DTensor.redistribute])
+@pytest.mark.parametrize("move", [redistribute, lambda x, *target: x.redistribute(*target)])
 def test_activation_checkpointing_in_a_graph(rows, line, move, selective):
     def contexts():
         return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
@@ -169,6 +169,7 @@ def test_activation_checkpointing_in_a_graph(rows, line, move, selective):
     assert_like_eager(whole_graph(function), function, rows)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="regions refuse DTensors")
 def test_a_nested_region_keeps_pytorchs_collectives(line, rank):
     @torch.compiler.nested_compile_region
     def region(x):
