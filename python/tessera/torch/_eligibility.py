@@ -3,6 +3,8 @@
 The answers follow from the specs alone, so the ranks agree on them with no communication.
 """
 
+from typing import NamedTuple, cast
+
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
@@ -13,6 +15,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import tessera
 from tessera.torch._layouts import convert_mesh, convert_placement, is_strided_unevenly
+from tessera.torch._routes import remember
+from tessera.torch._sessions import registry
 from tessera.torch._specs import axes_by_dim, split_shape
 from tessera.torch._torch_plan import TorchPlan
 
@@ -26,11 +30,21 @@ def back_end_of(mesh: DeviceMesh) -> str | None:
     return next((name for device, name in pairs if device == mesh.device_type), None)
 
 
-def is_ascending(mesh: DeviceMesh) -> bool:
+class Ranks(NamedTuple):
+    mesh: tessera.Mesh
+    ascend: bool
     """A process group sorts its ranks, and DTensor's collectives take that order for the mesh's."""
-    with _disable_current_modes():  # The ranks are a real tensor, and no part of a graph.
-        ranks = mesh.mesh
-        return all(ranks.equal(ranks.sort(axis).values) for axis in range(ranks.ndim))
+
+
+def ranks_of(mesh: DeviceMesh) -> Ranks:
+    """Through the cache, since PyTorch takes longer to list them than Tessera does to plan."""
+    registry.follow_default_group()
+    if (found := registry.routes.get((Ranks, mesh))) is None:
+        with _disable_current_modes():  # The ranks are a real tensor, and no part of a graph.
+            ranks = mesh.mesh
+            ascend = all(ranks.equal(ranks.sort(axis).values) for axis in range(ranks.ndim))
+            found = remember((Ranks, mesh), Ranks(convert_mesh(mesh), ascend))
+    return cast(Ranks, found)
 
 
 def fault_of_placements(source: DTensorSpec, target: DTensorSpec) -> str | None:
@@ -65,7 +79,7 @@ def reason_to_leave(source: DTensorSpec, target: DTensorSpec, dtype: torch.dtype
         return fault
     if not (plan := TorchPlan(source, target)).collectives:
         return LOCAL
-    if not all(map(is_ascending, plan.meshes)):
+    if not all(ranks_of(used).ascend for used in plan.meshes):
         return "a mesh whose ranks do not ascend"
     if reduced_axes(source, target) and (dtype.itemsize == 1 or dtype.is_complex):
         return f"a reduction of {dtype}"  # Back ends differ on what these mean.
@@ -101,7 +115,7 @@ def layouts_along(
     source: DTensorSpec, target: DTensorSpec, axes: list[int]
 ) -> tuple[tessera.Layout, tessera.Layout]:
     """The two sides of the move among the ranks that differ from this one only on `axes`."""
-    mesh = convert_mesh(source.mesh).along(dist.get_rank(), *axes)
+    mesh = ranks_of(source.mesh).mesh.along(dist.get_rank(), *axes)
     outer = [[axis for axis in order if axis not in axes] for order in split_orders(source)]
     shape = split_shape(source.shape, source.mesh, outer)
 
