@@ -53,6 +53,8 @@ def make_llama(mesh: DeviceMesh, hidden: int, layers: int, backend: str | None) 
         "lm_head": ColwiseParallel(output_layouts=Replicate()),
     }
     parallelize_module(model, tp, plan)
+    # PyTorch 2.13 loses the gradient of a compiled graph's input if that is still in flight.
+    model.model.embed_tokens.register_forward_hook(lambda _, inputs, output: output.clone())
     for layer in model.model.layers:
         if backend is not None:
             layer.forward = torch.compile(layer.forward, backend=backend, fullgraph=True)
@@ -115,6 +117,9 @@ def main() -> None:
     shape = dist.get_world_size() // 2, 2
     mesh = init_device_mesh("cpu", shape, mesh_dim_names=("dp", "tp"))
     trainers = train(mesh, "inductor", **arguments)
+    torch.testing.assert_close(
+        trainers["compiled", True].losses, trainers["eager", True].losses, rtol=1e-4, atol=0
+    )
     for mode in "eager", "compiled":
         stock, enabled = trainers[mode, False], trainers[mode, True]
         if stock.losses != enabled.losses:

@@ -1,9 +1,10 @@
-"""enable() and disable() in a lone process: the hooks, their checks, and which moves are left."""
+"""enable() and disable(): the hooks, their checks, and which moves are left."""
 
 import pytest
 import tessera
 import torch
 import torch.distributed as dist
+from jobs import run_job
 from tessera.torch import _eligibility, _specs, disable, enable, report
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import (
@@ -99,3 +100,16 @@ def test_cuda_keeps_plain_collectives_on_its_group(fake_job, monkeypatch, before
     meta = _specs.row_major_meta(torch.Size([8, 8]), torch.float32)
     specs = (DTensorSpec(mesh, tuple(placements), meta) for placements in (before, after))
     assert _eligibility.reason_to_leave(*specs, torch.float32) == reason
+
+
+def move_on_the_back_end(rank):
+    mesh = DeviceMesh("cpu", [0, 1])
+    terms = DTensor.from_local(torch.eye(2) * (rank + 1), mesh, [Partial()])
+    with enable():
+        whole = terms.redistribute(mesh, [Shard(0)]).redistribute(mesh, [Shard(1)]).full_tensor()
+    return whole.tolist(), sorted(move.reason for move in report().moves)
+
+
+def test_tesseras_back_end_keeps_plain_reductions(tmp_path):
+    results = run_job(tmp_path, 2, move_on_the_back_end, backend="tessera")
+    assert results == [([[3, 0], [0, 3]], ["", "", "one collective"])] * 2

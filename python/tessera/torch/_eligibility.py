@@ -85,7 +85,9 @@ def reason_to_leave(source: DTensorSpec, target: DTensorSpec, dtype: torch.dtype
         return f"a reduction of {dtype}"  # Back ends differ on what these mean.
     if (back_end := back_end_of(mesh)) not in BACK_ENDS.get(mesh.device_type, ()):
         return f"{mesh.device_type} tensors on the back end {back_end}"
-    if mesh.device_type == "cuda" and plan.is_one_collective:
+    # Tessera's back end reduces as quickly, and needs no thread to do so beside the caller.
+    is_as_quick = back_end == "nccl" or (back_end == "tessera" and reduced_axes(source, target))
+    if is_as_quick and plan.is_one_collective:
         return "one collective"
     return None
 

@@ -47,6 +47,13 @@ pytorch_move: Callable[..., torch.Tensor] = getattr(CALLERS[0], NAME, None)  # t
 def move_eagerly(
     local: torch.Tensor, source: DTensorSpec, target: DTensorSpec, options: dict[str, Any]
 ) -> torch.Tensor:
+    # DTensor asks for many moves that change nothing.
+    if (
+        source.placements == target.placements
+        and source.shard_order == target.shard_order
+        and source.mesh is target.mesh
+    ):
+        return local
     substitute = substitute_for(local, source, target)
     outcome = substitute.run(local, options.get("async_op", False))
     if not isinstance(outcome, str):

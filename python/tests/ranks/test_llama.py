@@ -92,5 +92,6 @@ def test_training_has_the_same_losses_when_enabled(monkeypatch):
         stock, enabled = trainers[mode, False], trainers[mode, True]
         assert enabled.losses == stock.losses and enabled.norms == stock.norms
         assert stock.losses[-1] < stock.losses[0] and min(stock.norms) > MAX_NORM
+    assert trainers["compiled", True].losses == pytest.approx(trainers["eager", True].losses, 1e-5)
     reasons = {move.reason for move in report().moves}
     assert {"", "_MaskPartial is PyTorch's own", "_NormPartial is PyTorch's own"} <= reasons
