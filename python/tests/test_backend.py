@@ -179,6 +179,14 @@ def objects_and_odd_tensors(rank):
     dist.group.WORLD.monitored_barrier(datetime.timedelta(seconds=60))
 
 
+def default_options(rank):
+    """Rank 0 leaves them out, and must still meet the others."""
+    group, x, joined = dist.group.WORLD, torch.ones(1), torch.empty(SIZE)
+    group.reduce([x], *[dist.ReduceOptions()][:rank]).wait()
+    group._allgather_base(joined, x, *[dist.distributed_c10d.AllgatherOptions()][:rank]).wait()
+    assert joined.tolist() == [3, 1, 1]
+
+
 def tracing(rank):
     def total(x):
         dist.all_reduce(copy := x.detach().clone())
@@ -226,7 +234,7 @@ def transfers(rank):
 
 def test_calls_have_gloos_results(tmp_path):
     bodies = every_call, every_reduction, who_moves_the_data, objects_and_odd_tensors
-    run(tmp_path, SIZE, *bodies, tracing, transfers)
+    run(tmp_path, SIZE, *bodies, default_options, tracing, transfers)
 
 
 def with_nobody_waiting(rank):
@@ -272,8 +280,31 @@ def groups_in_different_orders(rank):
     assert all(work.wait() and work.result()[0].eq(2).all() for work in works)
 
 
+def waiting_in_another_thread(rank):
+    """Rank 1 starts nothing until rank 0 has started both."""
+    store, first, second = dist.group.WORLD.get_group_store(), torch.ones(1), torch.ones(1)
+    if rank == 1:
+        store.wait(["both"], datetime.timedelta(seconds=30))
+    work = dist.all_reduce(first, async_op=True)
+    (waiter := threading.Thread(target=work.wait)).start()
+    time.sleep(0.05)
+    assert rank == 1 or not work.is_completed()
+    later = dist.all_reduce(second, async_op=True)
+    store.set("both", "")
+    waiter.join()
+    assert later.wait() and first == second == 2
+
+
+def a_wait_completes_the_future(rank):
+    for _ in range(500):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        future = work.get_future()
+        assert work.wait() and future.done()
+
+
 def test_work_is_asynchronous(tmp_path):
-    run(tmp_path, 2, with_nobody_waiting, futures_and_dropped_work, groups_in_different_orders)
+    bodies = with_nobody_waiting, futures_and_dropped_work, groups_in_different_orders
+    run(tmp_path, 2, *bodies, waiting_in_another_thread, a_wait_completes_the_future)
 
 
 def lose_rank_2(rank):
@@ -281,6 +312,11 @@ def lose_rank_2(rank):
     if rank == 0:
         with pytest.raises(dist.DistBackendError, match="timed out after 2 s"):
             dist.all_reduce(torch.ones(1), group=slow)
+    aborted = dist.new_group()
+    if rank == 1:
+        aborted.abort()
+    with pytest.raises(dist.DistBackendError, match="was aborted"):
+        dist.all_reduce(torch.ones(1), group=aborted)
     dist.barrier()
     if rank == 2:
         time.sleep(0.1)

@@ -59,15 +59,19 @@ def collective(options_type: type, *, between_hosts: bool = False) -> Callable[[
     """
 
     def decorate(start: Method) -> Method:
-        name = start.__name__
+        name, arity = start.__name__, start.__code__.co_argcount - 1
+        takes_lists = Tensor not in start.__annotations__.values()
 
         @functools.wraps(start)
         def method(self: "ProcessGroupTessera", *args: Any, **keywords: Any) -> dist.Work:
             if len(keywords) == 1 and "opts" in keywords:
                 args += (keywords.pop("opts"),)
             if keywords or not args or type(args[-1]) is not options_type:
-                # One of PyTorch's short forms. It makes the options, and calls again.
-                return Relayed(getattr(dist.ProcessGroup, name)(self, *args, **keywords))
+                is_short = takes_lists and any(isinstance(arg, Tensor) for arg in args)
+                if keywords or is_short or len(args) != arity - 1:
+                    # PyTorch makes the full form. It calls again with some, and gives Gloo others.
+                    return Relayed(getattr(dist.ProcessGroup, name)(self, *args, **keywords))
+                args += (options_type(),)
             is_ours = self._group and (between_hosts or self._on_one_host) and not is_tracing()
             try:
                 work = start(self, *args) if is_ours else None
@@ -136,9 +140,10 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
             del self.context, self._lane
 
     def abort(self) -> None:
+        """The context stays, to refuse later calls. In Gloo they would wait for the others."""
         if self._group:
             self.context.abort("the process group was aborted")
-            self.shutdown()
+            self._lane.close()
 
     @collective(c10d.AllreduceOptions)
     def allreduce(self, tensors: Tensors, opts: Any) -> Work | None:

@@ -2,6 +2,7 @@
 
 import atexit
 import collections
+import contextlib
 import datetime
 import math
 import queue
@@ -42,7 +43,7 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def __init__(self, lane: "Lane", results: Sequence[torch.Tensor]) -> None:
         super().__init__()
-        self._lane, self.results = lane, results
+        self._lane, self.results, self._starter = lane, results, threading.get_ident()
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def output(self, tensor: torch.Tensor, *, read: bool = False) -> object:
@@ -62,8 +63,9 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def wait(self, timeout: datetime.timedelta = NO_LIMIT) -> bool:
         limit = timeout.total_seconds() or self.limit
-        # A wait with no timeout keeps the context to itself, and would hold up earlier futures.
-        if not self.advance(limit or (math.inf if self._lane.watched else None)):
+        # A wait with no timeout is the quickest, but it keeps other threads from the context.
+        is_shared = self._lane.watched or threading.get_ident() != self._starter
+        if not self.advance(limit or (math.inf if is_shared else None)):
             raise dist.DistBackendError(f"the collective timed out after {limit:g} s")
         if self._future is not None:
             self.complete_future()
@@ -128,6 +130,9 @@ class Work(dist.Work):  # type: ignore[misc]
             trigger, self._trigger = self._trigger, None
         if trigger is not None:
             trigger.set_result(None)
+        else:  # Another thread has taken it, and may not have set it yet.
+            with contextlib.suppress(RuntimeError):
+                self._future.wait()
 
     def _outcome(self) -> list[torch.Tensor]:
         if self._error is not None:
