@@ -47,14 +47,21 @@ class Request
     {
         Flight &flight = *flight_;
         reap_orphans();
-        context_->call(
-            [&] {
-                tsr_status status = body(blocking ? nullptr : &flight.handle);
-                return flight.handle ? status : flight.settle(status);
-            },
-            &arrays);
-        if (!flight.settled)
-            flight.arrays = std::move(arrays);
+        flight.arrays = std::move(arrays);
+        try {
+            context_->call(
+                [&] {
+                    tsr_status status = body(blocking ? nullptr : &flight.handle);
+                    return flight.handle ? status : flight.settle(status);
+                },
+                &flight.arrays);
+        } catch (...) {
+            if (!flight.handle) /* A callback's interrupt is raised even if the call started. */
+                flight.arrays = {};
+            throw;
+        }
+        if (flight.settled)
+            flight.arrays = {};
     }
 
     bool test();

@@ -47,6 +47,8 @@ def tune(
     in `path`, for Context.load_tuning(), and keeps whatever else the file has. An algorithm that
     differs from one_shot raises MismatchError.
     """
+    collectives = [collectives] if isinstance(collectives, str) else collectives
+    min_bytes, max_bytes = int(min_bytes), int(max_bytes)
     chosen = list(BLOCK_SIDES if collectives is None else collectives)
     if unknown := set(chosen) - set(BLOCK_SIDES):
         raise InvalidError(f"{min(unknown)!r} is not one of {', '.join(BLOCK_SIDES)}")

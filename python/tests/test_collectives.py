@@ -154,6 +154,26 @@ def test_a_request_holds_its_arrays_even_if_it_is_deleted():
         assert alive() is None
 
 
+def test_a_start_that_is_interrupted_holds_its_arrays():
+    def interrupt(call):
+        raise KeyboardInterrupt
+
+    contexts, mine, theirs = Context.threads(2, OPTIONS), np.ones(9), np.ones(9)
+    for context, accepts in zip(contexts, [interrupt, bool], strict=True):
+        context.add_algorithm(dataclasses.replace(EXCHANGE, accepts=accepts, max_bytes=100))
+        context.add_algorithm(Algorithm("chosen", "all_reduce", exchange, max_bytes=100))
+    with pytest.raises(KeyboardInterrupt):
+        contexts[0].group().all_reduce(mine, blocking=False)
+    alive = weakref.ref(mine)
+    del mine
+    assert alive() is not None
+    request = contexts[1].group().all_reduce(theirs, blocking=False)
+    barriers = [context.group().barrier(blocking=False) for context in contexts]
+    while not all([barrier.test() for barrier in barriers]):
+        pass
+    assert request.wait() and theirs.tolist() == [2] * 9
+
+
 def test_a_wait_with_a_timeout_lets_other_threads_in():
     @on_ranks(2)
     def _(context, group):
@@ -292,6 +312,6 @@ def test_tuning_refuses(tmp_path):
                 tessera.tune(context, path)
         context.add_algorithm(wrong)
         with pytest.raises(tessera.MismatchError, match='"wrong"'):
-            tessera.tune(context, tmp_path / "new.json", collectives=["all_reduce"], max_bytes=256)
+            tessera.tune(context, tmp_path / "new.json", collectives="all_reduce", max_bytes=3e2)
 
     assert list(tmp_path.iterdir()) == [notes] and notes.read_text() == "no tuning"
