@@ -237,6 +237,21 @@ def test_calls_have_gloos_results(tmp_path):
     run(tmp_path, SIZE, *bodies, default_options, tracing, transfers)
 
 
+def earlier_names(rank):
+    """They are all that PyTorch 2.11 has. Complex halves, and calls between hosts, reach Gloo."""
+    for group in dist.group.WORLD, dist.new_group(pg_options=tessera.Options(ranks_per_node=1)):
+        dist.all_gather_into_tensor(x := torch.empty(2), torch.tensor([rank + 1.0]), group)
+        dist.all_to_all_single(y := torch.empty(2), x, group=group)
+        dist.reduce_scatter_tensor(z := torch.empty(1).chalf(), y.chalf(), group=group)
+        with dist._coalescing_manager(group):
+            dist.all_gather_into_tensor(x, z.real.float(), group)
+        assert x.tolist() == [3, 3] and y.tolist() == [rank + 1] * 2
+
+
+def test_earlier_names(tmp_path):
+    run(tmp_path, 2, earlier_names)
+
+
 def with_nobody_waiting(rank):
     """Rank 0 calls nothing between starting and hearing, by the store, that rank 1 has finished."""
     store, x = dist.group.WORLD.get_group_store(), torch.ones(1 << 21)

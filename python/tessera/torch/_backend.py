@@ -41,6 +41,14 @@ CPU = torch.device("cpu")
 PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
 Tensors = list[Tensor]
 Method = Callable[..., Any]
+# PyTorch 2.11 has only these names for the methods.
+EARLIER_NAMES = {
+    "all_gather_single": "_allgather_base",
+    "all_gather_single_coalesced": "allgather_into_tensor_coalesced",
+    "reduce_scatter_single": "_reduce_scatter_base",
+    "reduce_scatter_single_coalesced": "reduce_scatter_tensor_coalesced",
+    "all_to_all_single": "alltoall_base",
+}
 
 
 def is_tracing() -> bool:
@@ -60,6 +68,7 @@ def collective(options_type: type, *, between_hosts: bool = False) -> Callable[[
 
     def decorate(start: Method) -> Method:
         name, arity = start.__name__, start.__code__.co_argcount - 1
+        name = name if hasattr(dist.ProcessGroup, name) else EARLIER_NAMES[name]
         takes_lists = Tensor not in start.__annotations__.values()
 
         @functools.wraps(start)
@@ -307,13 +316,6 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         work.request = self._group.barrier(blocking=False)
         return work
 
-    # PyTorch's earlier names.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
-
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
         """Gloo makes all transfers: a sender cannot know that it meets a receive from any rank."""
         dense = [tensor if is_dense(tensor) else dense_copy(tensor) for tensor in tensors]
@@ -373,4 +375,6 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         return self._one_for_each_rank(blocks)
 
 
+for current, earlier in EARLIER_NAMES.items():
+    setattr(ProcessGroupTessera, earlier, getattr(ProcessGroupTessera, current))
 dist.Backend.register_backend(NAME, ProcessGroupTessera, extended_api=True, devices=["cpu"])
