@@ -44,9 +44,13 @@ def settings_of(config: Any) -> dict[str, object]:
 
 
 def config_text(config: object) -> str:
-    if isinstance(config, str) and is_json(config):
-        return config
+    """Python reads the text, since transformers may have written Infinity, which is not JSON."""
     if isinstance(config, str | os.PathLike):
-        path = Path(config)
-        return (path / "config.json" if path.is_dir() else path).read_text(encoding="utf-8")
+        if not (isinstance(config, str) and is_json(config)):
+            path = Path(config)
+            config = (path / "config.json" if path.is_dir() else path).read_text(encoding="utf-8")
+        try:
+            config = dict(json.loads(config.lstrip("\ufeff")).items())
+        except (ValueError, AttributeError):
+            return str(config)  # The library says what is wrong with it.
     return json.dumps(settings_of(config))

@@ -1,7 +1,6 @@
 """save(), async_save() and load()."""
 
 import atexit
-import json
 import operator
 import os
 import zlib
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
+from torch.distributed.tensor import DTensor
 
 import tessera
 from tessera._core import Save
@@ -19,10 +19,11 @@ from tessera.torch._checksums import same_bits
 from tessera.torch._contents import SavedContents
 from tessera.torch._dcp_reader import DcpReader, is_dcp_folder
 from tessera.torch._job import Census, Connection, Entry, Job
+from tessera.torch._matching import essence
 from tessera.torch._reader import Reader, SafetensorsReader
 from tessera.torch._restoring import LoadedContents
 from tessera.torch._sources import choose_sources
-from tessera.torch._states import State
+from tessera.torch._states import Sharded, State
 from tessera.torch._values import decode, differ, encode, merge, to_text
 
 Folder: TypeAlias = str | os.PathLike[str]
@@ -85,12 +86,15 @@ def configured(job: Job, mapping: MappingLike, folder: Folder) -> tessera.Mappin
     return made[0]
 
 
-def check_arguments(folder: Folder, **sizes: int) -> None:
-    if b"\0" in os.fsencode(folder):
+def terms_of(call: str, folder: Folder, mapping: MappingLike, **sizes: int) -> dict[str, object]:
+    """Checks the arguments, and gives those that the ranks must agree on."""
+    if "\0" in str(Path(folder)):
         raise tessera.InvalidError(f"{folder!r} is not a path")
     for name, size in sizes.items():
         if not 0 <= operator.index(size) < 1 << 63:
             raise tessera.InvalidError(f"{name} cannot be {size}")
+    rules = None if mapping is None else tessera.Mapping(mapping)
+    return {"the function that they call": call, "the mapping": essence(rules), **sizes}
 
 
 def save(
@@ -145,11 +149,14 @@ def write(
     dtype: torch.dtype | None,
     background: bool,
 ) -> PendingSave:
-    def read() -> SavedContents:
-        check_arguments(folder, scratch_limit=scratch_limit, max_file_bytes=max_file_bytes)
+    def read() -> tuple[SavedContents, dict[str, object]]:
+        call = "async_save" if background else "save"
+        terms = terms_of(
+            call, folder, mapping, scratch_limit=scratch_limit, max_file_bytes=max_file_bytes
+        )
         if dtype is not None and not isinstance(dtype, torch.dtype):
             raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
-        return SavedContents(state, global_names(mapping))
+        return SavedContents(state, global_names(mapping)), terms | {"dtype": str(dtype)}
 
     job = begin(group)
     census = Census(job, read, note_for_save)
@@ -182,26 +189,32 @@ def is_small_and_whole(copy: Copy) -> bool:
     return size <= SMALL_BYTES and all(p == tessera.Replicate() for p in copy.layout.placements)
 
 
+def digest_of(local: torch.Tensor, is_extra: bool) -> int | None:
+    """What the ranks compare of a plain tensor, of which each may have a different one by mistake.
+
+    That is some elements of a large one, which may be a shard, and the whole of small integers
+    outside the model, which may be a generator's state.
+    """
+    if local.nbytes > SMALL_BYTES:
+        local = local[tuple(slice(None, None, -(-length // 4)) for length in local.shape)]
+    elif not is_extra or not local.is_cpu or local.is_floating_point() or local.is_complex():
+        return None
+    return zlib.crc32(repr(local.tolist()).encode())
+
+
 def note_for_save(census: Census) -> dict[str, Any]:
-    """Integers outside the model, such as a generator's state, are compared among the ranks."""
-    digests = {}
-    for name in census.contents.extra & census.weights.keys():
-        entry, local = census.contents.arrays[name], census.weights[name].local
-        is_exact = not (local.is_floating_point() or local.is_complex())
-        if (
-            type(entry) is torch.Tensor
-            and local.is_cpu
-            and is_exact
-            and local.nbytes <= SMALL_BYTES
-        ):
-            digests[name] = zlib.crc32(json.dumps(local.tolist()).encode())
+    digests = {
+        name: digest_of(weight.local, name in census.contents.extra)
+        for name, weight in census.weights.items()
+        if dist.is_initialized() and not isinstance(census.contents.arrays[name], DTensor | Sharded)
+    }
     contents = census.contents
     return {"tree": encode(contents.tree), "digests": digests, "numbered": contents.numbered}
 
 
 def check_own_names(census: Census) -> None:
     """Refuses one name for things that differ from rank to rank, of which one would be kept."""
-    digests: dict[str, tuple[int, int]] = {}
+    digests: dict[str, tuple[int, int | None]] = {}
     numbered: dict[str, tuple[int, list[str]]] = {}
     for rank, note in census.notes.items():
         for name, digest in note["digests"].items():
@@ -262,16 +275,18 @@ def load(
     """
     readers: list[Reader] = []
 
-    def read() -> LoadedContents:
-        check_arguments(folder, scratch_limit=scratch_limit)
+    def read() -> tuple[LoadedContents, dict[str, object]]:
+        terms = terms_of("load", folder, mapping, scratch_limit=scratch_limit)
         reader = (DcpReader if is_dcp_folder(folder) else SafetensorsReader)(folder, bool(verify))
         readers.append(reader)
-        return LoadedContents(state_dict, global_names(mapping), reader.tree, reader.tensors)
+        listing = repr((type(reader), reader.tensors)).encode()
+        terms["the checkpoint that they see"] = zlib.crc32(listing)
+        return LoadedContents(state_dict, global_names(mapping), reader.tree, reader.tensors), terms
 
     job = begin(group)
     census = Census(job, read, lambda census: census.contents.sections)
     rules = configured(job, mapping, folder)
-    entries, twins = choose_sources(census, readers[0].tensors, rules is not None, str(folder))
+    entries, twins = choose_sources(census, readers[0].tensors, rules, str(folder))
     connection = Connection(job, entries)
     try:
         readers[0].fill(job, connection, entries, rules, scratch_limit)
@@ -280,7 +295,7 @@ def load(
         torch.autograd.graph.increment_version([t for w in weights for t in (w.tensor, w.local)])
     if twins:
         job.gather(lambda: check_twins(twins))
-    census.contents.commit()
+    job.gather(census.contents.commit)
 
 
 def check_twins(twins: list[tuple[Entry, Entry]]) -> None:

@@ -29,12 +29,11 @@ from tessera._core import LoweredExecutor, Lowering
 from tessera.torch._contents import MODEL, stored_name
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._layouts import export
-from tessera.torch._reader import StoredTensor, torch_dtypes
+from tessera.torch._reader import StoredTensor, mapped_sources, torch_dtypes
 from tessera.torch._values import STORED, Unreadable
 
-STAGED_BYTES = (
-    1 << 30
-)  # For each rank, of the CUDA tensors that are filled through the host at once.
+# For each rank, of the CUDA tensors that are filled through the host at once.
+STAGED_BYTES = 1 << 30
 
 
 def is_dcp_folder(path: str | os.PathLike[str]) -> bool:
@@ -85,7 +84,7 @@ class DcpReader:
         scratch_limit: int,
     ) -> None:
         self._ranks, self._renumber = job.ranks, connection.renumber
-        entries = self._untied(entries, mapping)
+        entries = [entry for entry in entries if 0 not in entry.layout.shape]
         steps = [
             (batch, self._sources_of(batch, mapping))
             for batch in batches(entries, (scratch_limit or STAGED_BYTES) * len(job.ranks))
@@ -104,6 +103,8 @@ class DcpReader:
             run(connection, lowering, sources, batch, scratch_limit)
 
     def _add_tensor(self, key: str, name: str, item: Any, is_extra: bool) -> None:
+        if name in self.tensors:
+            raise tessera.InvalidError(f"two tensors in {self._folder} would be loaded as {name}")
         dtype = item.properties.dtype
         held = dtype if dtype in torch_dtypes().values() else None
         self.tensors[name] = StoredTensor(held, tuple(item.size), is_extra)
@@ -114,41 +115,13 @@ class DcpReader:
             if 0 not in shape
         ]
 
-    def _untied(self, entries: Sequence[Entry], mapping: tessera.Mapping | None) -> list[Entry]:
-        """Of tied entries, the first that the checkpoint can fill. Empty ones need nothing."""
-        entries = [entry for entry in entries if 0 not in entry.layout.shape]
-        tied = {name for entry in entries if entry.tied_to for name in (entry.name, entry.tied_to)}
-        candidates = [entry for entry in entries if entry.name in tied]
-        chosen: dict[str, str] = {}
-        for _, target in self._pairs(candidates, mapping, skip_unfilled=True) if tied else ():
-            entry = candidates[target]
-            chosen.setdefault(entry.tied_to or entry.name, entry.name)
-        firsts = [entry.tied_to or entry.name for entry in entries]
-        return [
-            e
-            for e, first in zip(entries, firsts, strict=True)
-            if e.name == chosen.get(first, first)
-        ]
-
-    def _pairs(
-        self, entries: Sequence[Entry], mapping: tessera.Mapping | None, skip_unfilled: bool = False
-    ) -> list[tuple[str | None, int]]:
-        """The name of each source that the mapping reads, and the index of its target."""
-        alone = tessera.Mesh([1])
-        held = {name: tensor for name, tensor in self.tensors.items() if tensor.dtype is not None}
-        sources = [(name, tessera.Layout(alone, t.shape), t.dtype) for name, t in held.items()]
-        targets = [(entry.name, entry.layout, entry.dtype) for entry in entries]
-        pairs = Lowering(mapping, sources, targets, skip_unfilled=skip_unfilled).pairs
-        return [
-            (None if source is None else sources[source][0], target) for source, target in pairs
-        ]
-
     def _sources_of(self, entries: Sequence[Entry], mapping: tessera.Mapping | None) -> list[Chunk]:
-        names: list[str | None] = [entry.name for entry in entries]
+        names = [entry.name for entry in entries]
         if mapping is not None:
-            names = [name for name, _ in self._pairs(entries, mapping)]
+            found = mapped_sources(self.tensors, entries, mapping, skip_unfilled=False)
+            names = list(itertools.chain.from_iterable(found.values()))
         chunks = []
-        for name in filter(None, dict.fromkeys(names)):
+        for name in dict.fromkeys(names):
             placed = [chunk for chunk in self._chunks[name] if chunk.place]
             count = sum(math.prod(chunk.shape) for chunk in placed)
             if count != math.prod(self.tensors[name].shape):

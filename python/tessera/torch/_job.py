@@ -100,25 +100,39 @@ class Report(NamedTuple):
     extra: set[str]
     declared_ties: dict[str, str]
     note: Any  # Whatever else the caller compares.
+    terms: dict[str, object]
 
 
 class Census:
     """Every rank's tensors, the same on each; and this rank's `contents` and their `weights`."""
 
     def __init__(
-        self, job: Job, read: Callable[[], Contents], note: Callable[[Any], object]
+        self,
+        job: Job,
+        read: Callable[[], tuple[Contents, dict[str, object]]],
+        note: Callable[[Any], object],
     ) -> None:
-        """Collective. It takes a second round if some rank knows that the others misread a spec."""
+        """Collective. It takes a second round if some rank knows that the others misread a spec.
+
+        `read` also gives the terms that the ranks must agree on, or they would part ways.
+        """
         self._rank = job.rank
+        self.contents: Any
         arrays: dict[str, Any] = {}
         self._side = Side(lambda: arrays, "tensor", strict=False)  # A dict would be followed.
 
         def first_round() -> Report:
-            self.contents: Any = read()
+            self.contents, self._terms = read()
             arrays.update(self.contents.arrays)
             return self._describe(note)
 
         reports = job.gather(first_round)
+        for rank, report in reports.items():
+            for what, term in reports[job.ranks[0]].terms.items():
+                if report.terms.get(what) != term:
+                    raise tessera.MismatchError(
+                        f"rank {job.ranks[0]} and rank {rank} differ in {what}"
+                    )
         self._side.in_sections = {e for r in reports.values() for e in r.inventory.in_sections}
         if self._side.in_sections:
             reports = job.gather(lambda: self._describe(note))
@@ -156,6 +170,6 @@ class Census:
             raise refusal.kind(refusal.message)
         self.weights: Mapping[str, Weight] = dict(self._side.read(None, inventory.holdings).weights)
         contents = self.contents
-        return Report(
-            inventory, list(contents.arrays), contents.extra, contents.declared_ties, note(self)
+        names, ties = list(contents.arrays), contents.declared_ties
+        return Report(inventory, names, contents.extra, ties, note(self), self._terms
         )

@@ -22,16 +22,16 @@ def check_cast(source: Copy, target: Copy) -> None:
         )
 
 
+def essence(mapping: tessera.Mapping | None) -> object:
+    """What the ranks' mappings must have in common."""
+    return mapping and json.loads(mapping.to_json()) | {"offsets": None}
+
+
 def agree_on_mapping(reports: Sequence[Report]) -> tessera.Mapping | None:
     """The ranks' one mapping, with the numbers of the configs that any of them has."""
-
-    def essence(report: Report) -> object:
-        mapping = report.terms.mapping
-        return mapping and json.loads(mapping.to_json()) | {"offsets": None}
-
-    first = essence(reports[0])
+    first = essence(reports[0].terms.mapping)
     for report in reports[1:]:
-        if essence(report) != first:
+        if essence(report.terms.mapping) != first:
             raise tessera.MismatchError(
                 f"rank {reports[0].rank} and rank {report.rank} differ in the mapping's rules, "
                 "parameters or direction"

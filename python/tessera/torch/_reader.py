@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 
 import tessera
-from tessera._core import Checkpoint
+from tessera._core import Checkpoint, Lowering
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._values import DTYPES, from_text
 
@@ -45,6 +45,24 @@ def torch_dtypes() -> dict[str | None, torch.dtype]:
         with contextlib.suppress(tessera.Error):
             found[tessera.Move(scalar, scalar, dtype).dtype] = dtype
     return found
+
+
+def mapped_sources(
+    stored: Mapping[str, StoredTensor],
+    entries: Sequence[Entry],
+    mapping: tessera.Mapping,
+    *,
+    skip_unfilled: bool,
+) -> dict[str, list[str]]:
+    """The stored tensors that the mapping makes each entry from."""
+    alone = tessera.Mesh([1])
+    sources = [(n, tessera.Layout(alone, t.shape), t.dtype) for n, t in stored.items() if t.dtype]
+    targets = [(entry.name, entry.layout, entry.dtype) for entry in entries]
+    found: dict[str, dict[str, None]] = {}
+    for source, target in Lowering(mapping, sources, targets, skip_unfilled=skip_unfilled).pairs:
+        if source is not None:
+            found.setdefault(entries[target].name, {})[sources[source][0]] = None
+    return {name: list(names) for name, names in found.items()}
 
 
 class SafetensorsReader:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
@@ -28,7 +29,7 @@ from tessera.torch._layouts import local_of
 from tessera.torch._memory import memory_of
 from tessera.torch._reader import StoredTensor
 from tessera.torch._states import Sharded, flatten, is_array
-from tessera.torch._values import STORED, has_tensors, join, readable
+from tessera.torch._values import STORED, ByRank, has_tensors, join, readable
 
 ABSENT = object()
 
@@ -40,6 +41,25 @@ def child(tree: Any, key: object) -> Any:
     if isinstance(tree, list | tuple) and not is_array(tree) and isinstance(key, int):
         return tree[key] if key < len(tree) else ABSENT
     return ABSENT
+
+
+def keyed_as(value: Any, saved: Any) -> Any:
+    """`saved`, with integers for the keys that DCP has made strings of, where `value` has those."""
+    if isinstance(value, list) and isinstance(saved, list):
+        return [keyed_as(child(value, index), item) for index, item in enumerate(saved)]
+    if not isinstance(value, Mapping) or type(saved) is not dict:
+        return saved
+    if set(map(type, value)) == {int} and all(type(k) is str and k.isdecimal() for k in saved):
+        saved = {int(key): item for key, item in saved.items()}
+    items = {key: keyed_as(child(value, key), item) for key, item in saved.items()}
+    return collections.Counter(items) if isinstance(value, collections.Counter) else items
+
+
+def is_filled_by_key(value: object, saved: object) -> bool:
+    """Any other dict is a plain value, and is replaced whole."""
+    if not isinstance(value, Mapping) or isinstance(value, collections.Counter):
+        return False
+    return saved is ABSENT or isinstance(saved, Mapping) or not is_plain(value)
 
 
 def is_plain(value: object) -> bool:
@@ -78,6 +98,15 @@ def empty_state(parameter: Any, stored: StoredTensor) -> Any:
                 stride=torch.empty(shape, device="meta").stride(),
             )
     return torch.empty(shape, dtype=stored.dtype, device="cpu")
+
+
+def in_order_of(own: Mapping[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """A saved group of an optimiser that was given the same named parameters in any order."""
+    names = own.get("param_names", [])
+    ids = dict(zip(saved.get("param_names", ()), saved["params"], strict=False))
+    if not names or sorted(names) != sorted(ids):
+        return saved
+    return saved | {"params": [ids[name] for name in names], "param_names": names}
 
 
 def placing_of(entry: Any) -> object:
@@ -143,23 +172,43 @@ class LoadedContents(Contents):
             self._optimizers.append((value, saved, path))
         elif is_stateful(value):
             self._visit_object(unwrapped(value), saved, path)
-        elif isinstance(value, Mapping) and not isinstance(value, collections.Counter):
+        elif self._lacks_tensors(value, saved, path):
+            raise tessera.InvalidError(
+                f"{path} was saved with tensors that this {type(value).__name__} does not have; "
+                "give tensors to fill, or leave it out"
+            )
+        elif is_filled_by_key(value, saved):
             return self._visit_mapping(value, saved, path, owned)
-        elif not is_plain(value) or (isinstance(value, list | tuple) and has_tensors(saved)):
+        elif not is_plain(value):
             items = [
                 self._visit(v, child(saved, i), join(path, i), owned) for i, v in enumerate(value)
             ]
             if any(map(operator.is_not, items, value)):
                 return items if isinstance(value, list) else tuple(items)
-        elif saved is not ABSENT and not has_tensors(saved):
-            return readable(saved)
-        elif value is not None and not (owned and saved is ABSENT):
-            if saved is ABSENT and stored_name(path, self._has_model) not in self._stored:
-                raise tessera.InvalidError(f"the checkpoint has no value {path}")
-            raise tessera.InvalidError(
-                f"{path} is a {type(value).__name__}, but a tensor was saved"
-            )
+        elif saved is not ABSENT:
+            return keyed_as(value, readable(saved))
+        elif value is not None and not owned:
+            raise tessera.InvalidError(f"the checkpoint has no value {path}")
         return value
+
+    def _lacks_tensors(self, value: Any, saved: Any, path: str) -> bool:
+        """A dict may ask for a part of what was saved. Nothing else may, nor an empty dict."""
+        if is_filled_by_key(value, saved):
+            if value or hasattr(value, "_metadata") or isinstance(saved, ByRank):
+                return False
+        elif not is_plain(value):
+            return isinstance(saved, list | tuple) and len(saved) > len(value)
+        if path in ("", MODEL):  # This rank has no part of the model.
+            return False
+        if self.is_extra(path) or not (saved is ABSENT or isinstance(saved, Mapping)):
+            return has_tensors(saved)
+        return has_tensors(saved) or stored_name(path, self._has_model) in self._model_paths
+
+    @functools.cached_property
+    def _model_paths(self) -> set[str]:
+        """Those that lead to the model's stored tensors, which have no mark in the tree."""
+        names = (name.split(".") for name, tensor in self._stored.items() if not tensor.is_extra)
+        return {path for parts in names for path in itertools.accumulate(parts, join)}
 
     def _visit_mapping(self, value: Any, saved: Any, path: str, owned: bool) -> Any:
         if not path:  # A model alone loads from a whole state, and the reverse.
@@ -177,7 +226,7 @@ class LoadedContents(Contents):
         if type(saved) is dict and (path or (owned and is_plain(value))) and not is_closed:
             known = set(map(str, value))
             new_keys = [key for key in saved if str(key) not in known]
-            changed |= {key: readable(saved[key]) for key in new_keys if is_value(saved[key])}
+            changed |= keyed_as(value, {k: readable(saved[k]) for k in new_keys if is_value(saved[k])})
         if changed and not isinstance(value, MutableMapping):
             raise tessera.InvalidError(f"{join(path, next(iter(changed)))} cannot be assigned to")
         self._changes += [functools.partial(operator.setitem, value, *c) for c in changed.items()]
@@ -188,7 +237,7 @@ class LoadedContents(Contents):
         if saved is ABSENT and state and is_plain(state):
             raise tessera.InvalidError(f"the checkpoint has no value {path}")
         self.note_ties(path, value)
-        self._visit(state, saved, path, True)
+        state = self._visit(state, saved, path, True)
         if hasattr(value, "load_state_dict"):
             self._handovers.append(functools.partial(value.load_state_dict, state))
         else:
@@ -239,7 +288,7 @@ class LoadedContents(Contents):
             raise tessera.InvalidError(
                 f"{what} has groups of {lengths[0]} parameters, but was saved with {lengths[1]}"
             )
-        return list(saved)
+        return list(map(in_order_of, own, saved))
 
     def _rebuild(self, saved: Any, old: Any, path: str, parameter: Any) -> Any:
         if isinstance(saved, Mapping) and isinstance(old, Mapping):

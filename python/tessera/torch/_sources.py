@@ -7,7 +7,7 @@ import torch
 import tessera
 from tessera.torch._census import Copy, join_replicas
 from tessera.torch._job import Census, Entry
-from tessera.torch._reader import StoredTensor
+from tessera.torch._reader import StoredTensor, mapped_sources
 
 
 def first_parts(names: Collection[str]) -> set[str]:
@@ -34,9 +34,8 @@ def across_prefix(census: Census, stored: Mapping[str, StoredTensor]) -> Callabl
     if len(found) != 1:
         return lambda name: name
     ((old, new),) = found
-    return lambda name: (
-        name if name in stored or name in census.extra else new + name.removeprefix(old)
-    )
+    renamed = {name: new + name[len(old) :] for name in missing if name.startswith(old)}
+    return lambda name: renamed[name] if renamed.get(name) in unused else name
 
 
 def aliases_of(census: Census) -> dict[str, list[str]]:
@@ -61,30 +60,42 @@ def check_fit(copy: Copy, source: str, stored: StoredTensor, folder: str) -> Non
         )
 
 
+def distinct_through(
+    mapping: tessera.Mapping, names: list[str], entry: Entry, stored: Mapping[str, StoredTensor]
+) -> list[str]:
+    """Of tied names, one for each set of stored tensors that the mapping can make them from."""
+    candidates = [entry._replace(name=name) for name in names]
+    found = mapped_sources(stored, candidates, mapping, skip_unfilled=True) if names[1:] else {}
+    by_sources = {tuple(stored[s].tied_to or s for s in found[name]): name for name in found}
+    return list(by_sources.values()) or names[:1]
+
+
 def choose_sources(
-    census: Census, stored: Mapping[str, StoredTensor], is_mapped: bool, folder: str
+    census: Census,
+    stored: Mapping[str, StoredTensor],
+    mapping: tessera.Mapping | None,
+    folder: str,
 ) -> tuple[list[Entry], list[tuple[Entry, Entry]]]:
     """Gives the entries to fill, by their stored names; with a mapping, that finds the model's.
 
     Where tied names are stored apart, each is read, and the pairs that must be equal are given too.
     """
-    in_file = across_prefix(census, stored) if not is_mapped else lambda name: name
+    in_file = across_prefix(census, stored) if mapping is None else lambda name: name
     aliases = aliases_of(census)
     entries, twins, missing = [], [], []
     for names in census.tied_groups():
         first = names[0]
         copies = join_replicas("tensor", first, census.holders[first])
-        if is_mapped and first not in census.extra:
-            for entry in map(census.entry, copies):
-                entries += [entry, *(entry._replace(name=n, tied_to=first) for n in names[1:])]
-            continue
-        sources = [name for name in map(in_file, names) if name in stored]
-        sources = sources or [n for n in map(in_file, aliases.get(first, ())) if n in stored][:1]
-        sources = list({stored[name].tied_to or name: name for name in sources}.values())
+        if mapping is not None and first not in census.extra:
+            sources = distinct_through(mapping, names, census.entry(copies[0]), stored)
+        else:
+            sources = [name for name in map(in_file, names) if name in stored]
+            sources = sources or [n for n in map(in_file, aliases.get(first, ())) if n in stored][:1]
+            sources = list({stored[name].tied_to or name: name for name in sources}.values())
+            for source in sources:
+                check_fit(copies[0], source, stored[source], folder)
         missing += [] if sources else [first]
         for copy in copies if sources else ():
-            for source in sources:
-                check_fit(copy, source, stored[source], folder)
             entries.append(entry := census.entry(copy)._replace(name=sources[0]))
             for source in sources[1:]:
                 spare = None if entry.local is None else torch.empty_like(entry.local)

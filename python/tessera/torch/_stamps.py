@@ -4,6 +4,7 @@ Reading an entry takes some microseconds of Python, and a stamp takes no Python 
 holds no alias, so storage that a model gives up is freed.
 """
 
+import collections
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,8 @@ from tessera.torch._layouts import PLAIN_TYPES
 from tessera.torch._owners import Link, Weight
 
 LOCAL_OF, SPEC_OF = operator.attrgetter("_local_tensor"), operator.attrgetter("_spec")
+# A subclass may give other entries than those that it holds.
+CONTAINERS = dict, collections.OrderedDict, collections.defaultdict, list
 
 
 def containers_in(value: Any) -> Iterator[Any]:
@@ -47,7 +50,7 @@ class Stamp(Mapping[str, Weight]):
         tables = (owner.table() for name in weights for owner in links[name].owners)
         containers = [*containers_in(state), *{id(t): t for t in tables if t}.values()]
         tensors = {id(t): t for weight in weights.values() for t in (weight.tensor, *weight.owners)}
-        if all(isinstance(c, dict | list) for c in containers) and all(
+        if all(type(c) in CONTAINERS for c in containers) and all(
             map(is_simple, tensors.values())
         ):
             return Stamp(weights, links, containers, list(tensors.values()))

@@ -165,5 +165,6 @@ def merge(trees: Mapping[int, Any], name: str = "") -> Any:
 def differ(name: str, rank: int, other: int) -> tessera.MismatchError:
     return tessera.MismatchError(
         f"rank {rank} and rank {other} differ in {name}, and a checkpoint has one value for each "
-        "name; put what each rank has of its own under a key of its own"
+        "name; give a shard as a DTensor or a Sharded, and put what each rank has of its own under "
+        "a key of its own"
     )
