@@ -5,6 +5,7 @@ import copy
 import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import tessera
@@ -173,6 +174,64 @@ def test_only_what_is_asked_for_is_read(tmp_path):
         load(lambda: {"w": W.clone()}, tmp_path)
 
 
+@pytest.mark.parametrize("model", [{}, {"model": {"w": W}}])
+@pytest.mark.parametrize(
+    ("saved", "given"),
+    [(W, None), (W, 0), ({"a": W}, {}), ({"a": W, "n": 1}, None), ([W], []), ([W, -W], [W * 0])],
+)
+def test_saved_tensors_with_nothing_to_fill_are_an_error(tmp_path, model, saved, given):
+    save(copy.deepcopy(model) | {"cache": saved}, tmp_path)
+    with pytest.raises(tessera.InvalidError, match="cache was saved with tensors"):
+        load(copy.deepcopy(model) | {"cache": given}, tmp_path)
+
+
+@pytest.mark.parametrize(("saved", "fresh"), [([1, 2], []), (7, 0), (None, {"a": 1})])
+def test_an_objects_state_may_be_any_plain_value(tmp_path, saved, fresh):
+    restored = []
+    save({"sampler": SimpleNamespace(state_dict=lambda: saved)}, tmp_path)
+    sampler = SimpleNamespace(state_dict=lambda: fresh, load_state_dict=restored.append)
+    load({"sampler": sampler}, tmp_path)
+    assert restored == [saved]
+
+
+def test_integer_keys_come_back_from_dcp(tmp_path):
+    state, fresh = training_state(0), training_state(1)
+    train(state, 2)
+    parts = {key: value.state_dict() for key, value in state.items()}
+    dcp.save(parts | {"seen": {1: 10, 2: 20}}, checkpoint_id=tmp_path)
+    load(fresh | {"seen": (seen := {1: 0})}, tmp_path)
+    assert seen == {1: 10, 2: 20}
+    assert_equal(train(fresh, 4), train(state, 4))  # Past the scheduler's milestone.
+
+
+def test_names_of_dcp_that_collide(tmp_path):
+    dcp.save({"model": {"step": W}, "step": -W}, checkpoint_id=tmp_path)
+    with pytest.raises(tessera.InvalidError, match="would be loaded as step"):
+        load({"model": {"step": W * 0}}, tmp_path)
+
+
+def test_named_parameters_may_come_in_another_order(tmp_path):
+    weights = {name: nn.Parameter(W.clone()) for name in "ab"}
+    weights["a"].grad, weights["b"].grad = W, -W
+    (optimizer := torch.optim.SGD(weights.items(), momentum=0.9)).step()
+    save(optimizer, tmp_path)
+    load(fresh := torch.optim.SGD(reversed(weights.items()), momentum=0.9), tmp_path)
+    assert_equal([fresh.state[weight]["momentum_buffer"] for weight in weights.values()], [W, -W])
+
+
+def test_a_type_that_cannot_be_moved_is_named(tmp_path):
+    with pytest.raises(tessera.UnsupportedError, match="bits: cannot move tensors of uint4"):
+        save({"bits": torch.empty(2, dtype=torch.uint4)}, tmp_path)
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_tied_weights_that_differ_through_a_mapping(tmp_path, write):
+    names = ["model.embed_tokens.weight", "lm_head.weight"]
+    write(dict(zip(names, [W, -W], strict=True)), tmp_path)
+    with pytest.raises(tessera.InvalidError, match="are the same memory, but differ"):
+        load(dict.fromkeys(names, torch.zeros(6, 3)), tmp_path, mapping="vllm")
+
+
 def test_tied_weights(tmp_path):
     save({"lm_head.weight": W, "embed.weight": W}, tmp_path)
     assert list(load_file(tmp_path / "model.safetensors")) == ["embed.weight"]
@@ -195,6 +254,9 @@ def test_a_prefix_is_assumed_only_if_it_is_the_only_one(tmp_path):
     save({"encoder.h.w": W, "decoder.h.w": -W}, tmp_path)
     with pytest.raises(tessera.InvalidError, match=r"no tensor h\.w"):
         load({"h.w": W * 0}, tmp_path)
+    save({"w": W, "v": -W}, tmp_path)
+    with pytest.raises(tessera.InvalidError, match=r"no tensor a\.w"):  # w is another's.
+        load({name: W * 0 for name in ("a.v", "a.w", "w")}, tmp_path)
 
 
 def test_transformers_opens_a_bare_state_dict(tmp_path):
@@ -233,7 +295,7 @@ def test_mappings(tmp_path, write):
     assert_equal([table, state["rng"]], [torch.cat([W * 2, torch.zeros(2, 3)]), torch.ones(2)])
 
     (tmp_path / "back").mkdir()
-    (tmp_path / "back/config.json").write_text('{"vocab_size": 4, "intermediate_size": 4}')
+    (tmp_path / "back/config.json").write_text('{"vocab_size": 4, "limit": [0, Infinity]}')
     save(state, tmp_path / "back", mapping="vllm", dtype=torch.bfloat16)
     expected = {name: weight.bfloat16() for name, weight in plain.items()}
     assert_equal(load_file(tmp_path / "back/model.safetensors"), expected)

@@ -199,7 +199,8 @@ def digest_of(local: torch.Tensor, is_extra: bool) -> int | None:
         local = local[tuple(slice(None, None, -(-length // 4)) for length in local.shape)]
     elif not is_extra or not local.is_cpu or local.is_floating_point() or local.is_complex():
         return None
-    return zlib.crc32(repr(local.tolist()).encode())
+    values = local.view(torch.uint8) if local.itemsize == 1 else local  # Python has no fp4.
+    return zlib.crc32(repr(values.tolist()).encode())
 
 
 def note_for_save(census: Census) -> dict[str, Any]:
@@ -279,7 +280,7 @@ def load(
         terms = terms_of("load", folder, mapping, scratch_limit=scratch_limit)
         reader = (DcpReader if is_dcp_folder(folder) else SafetensorsReader)(folder, bool(verify))
         readers.append(reader)
-        listing = repr((type(reader), reader.tensors)).encode()
+        listing = repr((reader.identity, reader.tensors)).encode()
         terms["the checkpoint that they see"] = zlib.crc32(listing)
         return LoadedContents(state_dict, global_names(mapping), reader.tree, reader.tensors), terms
 

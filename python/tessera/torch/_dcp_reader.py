@@ -29,8 +29,8 @@ from tessera._core import LoweredExecutor, Lowering
 from tessera.torch._contents import MODEL, stored_name
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._layouts import export
-from tessera.torch._reader import StoredTensor, mapped_sources, torch_dtypes
-from tessera.torch._values import STORED, Unreadable
+from tessera.torch._reader import StoredTensor, mapped_sources
+from tessera.torch._values import STORED, Unreadable, torch_dtypes
 
 # For each rank, of the CUDA tensors that are filled through the host at once.
 STAGED_BYTES = 1 << 30
@@ -63,6 +63,7 @@ class DcpReader:
                 (index.fqn, None if index.offset is None else tuple(index.offset)): place
                 for index, place in metadata.storage_data.items()
             }
+            self.identity: object = getattr(metadata.storage_meta, "save_id", None)
             paths = metadata.planner_data or {}
             items = [(k, paths.get(k, (k,)), v) for k, v in metadata.state_dict_metadata.items()]
         has_model = any(len(path) > 1 and path[0] == MODEL for _, path, _ in items)

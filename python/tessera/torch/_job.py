@@ -15,6 +15,7 @@ from tessera.torch._layouts import export
 from tessera.torch._owners import Weight
 from tessera.torch._sessions import Session, registry
 from tessera.torch._states import Side, own_rank
+from tessera.torch._values import torch_dtypes
 
 T = TypeVar("T")
 
@@ -160,6 +161,8 @@ class Census:
         name, form = copy.name, copy.form
         if form.device_type not in ("cpu", "cuda"):
             raise tessera.UnsupportedError(f"{name}: cannot move tensors on {form.device_type}")
+        if getattr(torch, form.dtype) not in torch_dtypes().values():
+            raise tessera.UnsupportedError(f"{name}: cannot move tensors of {form.dtype}")
         local = self.weights[name].local if self._rank in copy.layout.mesh else None
         is_cuda = form.device_type == "cuda"
         return Entry(name, copy.layout, form.dtype, local, is_cuda, name in self.extra)
@@ -171,5 +174,4 @@ class Census:
         self.weights: Mapping[str, Weight] = dict(self._side.read(None, inventory.holdings).weights)
         contents = self.contents
         names, ties = list(contents.arrays), contents.declared_ties
-        return Report(inventory, names, contents.extra, ties, note(self), self._terms
-        )
+        return Report(inventory, names, contents.extra, ties, note(self), self._terms)

@@ -1,7 +1,5 @@
 """What a load asks of a checkpoint, and the answers of a safetensors one."""
 
-import contextlib
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +9,7 @@ import torch
 import tessera
 from tessera._core import Checkpoint, Lowering
 from tessera.torch._job import Connection, Entry, Job
-from tessera.torch._values import DTYPES, from_text
+from tessera.torch._values import from_text, torch_dtypes
 
 
 class StoredTensor(NamedTuple):
@@ -24,6 +22,7 @@ class StoredTensor(NamedTuple):
 class Reader(Protocol):
     tensors: dict[str, StoredTensor]
     tree: dict[Any, Any]  # The plain values, and marks for the extra tensors.
+    identity: object  # Tells two checkpoints of one model apart, unless fill() does.
 
     def fill(
         self,
@@ -34,17 +33,6 @@ class Reader(Protocol):
         scratch_limit: int,
     ) -> None:
         """Collective."""
-
-
-@functools.cache
-def torch_dtypes() -> dict[str | None, torch.dtype]:
-    """By Tessera's names."""
-    scalar = tessera.Layout(tessera.Mesh([1]), [])
-    found: dict[str | None, torch.dtype] = {}
-    for dtype in set(DTYPES.values()):
-        with contextlib.suppress(tessera.Error):
-            found[tessera.Move(scalar, scalar, dtype).dtype] = dtype
-    return found
 
 
 def mapped_sources(
@@ -66,6 +54,8 @@ def mapped_sources(
 
 
 class SafetensorsReader:
+    identity: object = None
+
     def __init__(self, path: str | os.PathLike[str], verify: bool) -> None:
         self._checkpoint = Checkpoint(os.fsencode(path), verify)
         self.tensors = {

@@ -226,7 +226,9 @@ class LoadedContents(Contents):
         if type(saved) is dict and (path or (owned and is_plain(value))) and not is_closed:
             known = set(map(str, value))
             new_keys = [key for key in saved if str(key) not in known]
-            changed |= keyed_as(value, {k: readable(saved[k]) for k in new_keys if is_value(saved[k])})
+            changed |= keyed_as(
+                value, {k: readable(saved[k]) for k in new_keys if is_value(saved[k])}
+            )
         if changed and not isinstance(value, MutableMapping):
             raise tessera.InvalidError(f"{join(path, next(iter(changed)))} cannot be assigned to")
         self._changes += [functools.partial(operator.setitem, value, *c) for c in changed.items()]

@@ -90,7 +90,9 @@ def choose_sources(
             sources = distinct_through(mapping, names, census.entry(copies[0]), stored)
         else:
             sources = [name for name in map(in_file, names) if name in stored]
-            sources = sources or [n for n in map(in_file, aliases.get(first, ())) if n in stored][:1]
+            sources = (
+                sources or [n for n in map(in_file, aliases.get(first, ())) if n in stored][:1]
+            )
             sources = list({stored[name].tied_to or name: name for name in sources}.values())
             for source in sources:
                 check_fit(copies[0], source, stored[source], folder)

@@ -50,9 +50,7 @@ class Stamp(Mapping[str, Weight]):
         tables = (owner.table() for name in weights for owner in links[name].owners)
         containers = [*containers_in(state), *{id(t): t for t in tables if t}.values()]
         tensors = {id(t): t for weight in weights.values() for t in (weight.tensor, *weight.owners)}
-        if all(type(c) in CONTAINERS for c in containers) and all(
-            map(is_simple, tensors.values())
-        ):
+        if all(type(c) in CONTAINERS for c in containers) and all(map(is_simple, tensors.values())):
             return Stamp(weights, links, containers, list(tensors.values()))
         return None
 

@@ -5,6 +5,8 @@ What JSON lacks is an object with one key that names the type: {"tuple": [0.9, 0
 
 import base64
 import collections
+import contextlib
+import functools
 import json
 import math
 import numbers
@@ -103,6 +105,17 @@ DECODERS: dict[str, Callable[[Any], object]] = {
     "device": torch.device,
     "tensor": lambda _: STORED,
 }
+
+
+@functools.cache
+def torch_dtypes() -> dict[str | None, torch.dtype]:
+    """By Tessera's names."""
+    scalar = tessera.Layout(tessera.Mesh([1]), [])
+    found: dict[str | None, torch.dtype] = {}
+    for dtype in set(DTYPES.values()):
+        with contextlib.suppress(tessera.Error):
+            found[tessera.Move(scalar, scalar, dtype).dtype] = dtype
+    return found
 
 
 def decode(document: Any) -> Any:

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tessera
@@ -104,6 +105,7 @@ def test_one_name_cannot_stand_for_different_things(folder, rank):
     for extra, message in [
         ({"loader": {"seen": rank // 3}}, "rank 0 and rank 3 differ in loader.seen"),
         ({"rng": torch.Generator().manual_seed(rank).get_state()}, "rank 1 differ in rng"),
+        ({"shard": torch.full([300, 300], rank // 2 / 2)}, "rank 2 differ in shard"),
         ({"optimizer": optimizer}, "rank 0 and rank 2 hold different parts of the model"),
     ]:
         with pytest.raises(tessera.MismatchError, match=message):
@@ -142,6 +144,35 @@ def test_one_ranks_mistake_is_everyones_error(folder, line, rank, wrong, message
     assert not state["a"].to_local().any() and given["step"] == 0
     load(state, folder)
     assert_equal(state["a"].full_tensor(), NUMBERED)
+
+
+def test_ranks_that_call_differently_all_raise(folder, rank):
+    state, odd = {"w": NUMBERED.clone()}, rank == 2
+    save(state, folder / "a")
+    save({"v": NUMBERED}, folder / "b")
+    for name in "cd":
+        dcp.save(state, checkpoint_id=folder / name)
+    for call, what in [
+        (lambda: save(state, folder, mapping="vllm" if odd else None), "the mapping"),
+        (lambda: save(state, folder, dtype=torch.qint8 if odd else None), "dtype"),
+        (lambda: (load if odd else save)(state, folder / "a"), "the function"),
+        (lambda: load(state, folder / "ab"[odd]), "the checkpoint"),
+        (lambda: load(state, folder / "cd"[odd]), "the checkpoint"),
+        (lambda: load(state, folder / "c", scratch_limit=odd), "scratch_limit"),
+    ]:
+        with pytest.raises(tessera.MismatchError, match=f"rank 0 and rank 2 differ in {what}"):
+            call()
+    picky = SimpleNamespace(state_dict=dict, load_state_dict=lambda _: 1 / (not odd))
+    with pytest.raises((ZeroDivisionError, tessera.PeerError), match="division by zero"):
+        load(state | {"picky": picky}, folder / "a")
+
+
+def test_equal_copies_of_large_tensors_are_saved(folder):
+    state = {"nan": torch.full([1 << 15], torch.nan), "lazy": torch.full([99, 99], 1j).conj()}
+    state["fp4"] = torch.ones(300, 300, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    save(state, folder)
+    load(back := {"lazy": torch.zeros(99, 99, dtype=torch.complex64)}, folder)
+    assert_equal(back["lazy"], state["lazy"])
 
 
 def test_a_changed_byte_is_everyones_error(folder, line, rank):

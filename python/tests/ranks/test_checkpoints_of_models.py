@@ -5,7 +5,7 @@ import tessera
 import torch
 import torch.distributed as dist
 import transformers
-from huggingface_hub import snapshot_download
+from published import DISTILGPT2, T5_SMALL, cached
 from safetensors.torch import load_file
 from tessera.torch import layout_of, load, save
 from torch.distributed.device_mesh import DeviceMesh
@@ -75,24 +75,18 @@ def test_training_resumes_on_fewer_ranks(folder, rank):
     assert stored == whole.state_dict().keys() - {"lm_head.weight"}
 
 
-def published(name):
-    paths = [None]
-    if dist.get_rank() == 0:
-        paths = [snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])]
-    dist.broadcast_object_list(paths)
-    return paths[0]
-
-
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        ("distilbert/distilgpt2", "GPT2LMHeadModel"),
-        ("distilbert/distilgpt2", "GPT2Model"),
-        ("google-t5/t5-small", "T5ForConditionalGeneration"),
+        (DISTILGPT2, "GPT2LMHeadModel"),
+        (DISTILGPT2, "GPT2Model"),
+        (T5_SMALL, "T5ForConditionalGeneration"),
     ],
 )
 def test_published_files_load_into_shards(line, rank, name, kind):
-    path, kind = published(name), getattr(transformers, kind)
+    path, kind = cached(name), getattr(transformers, kind)
+    if path is None:
+        pytest.skip(f"run python/tests/ranks/published.py to download {name}")
     with torch.device("meta"):
         model = kind(kind.config_class.from_pretrained(path))
     fully_shard(model, mesh=line).to_empty(device="cpu")

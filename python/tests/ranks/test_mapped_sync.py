@@ -180,3 +180,16 @@ def test_each_change_is_seen_by_a_later_run(monkeypatch):
     check()
     layer.weight = torch.nn.Parameter(values([3, 3], 2))
     check()
+
+
+def test_a_dict_that_computes_its_entries_is_asked_at_every_run():
+    class Doubled(dict):
+        def items(self):
+            return [(name, 2 * tensor) for name, tensor in super().items()]
+
+    source, target = Doubled(w=torch.ones(3)), {"w": torch.zeros(3)}
+    sync = WeightSync(source, target)
+    for step in range(2, 5):
+        source["w"] += 1
+        sync.run()
+        assert target["w"].tolist() == [2 * step] * 3
