@@ -1,17 +1,15 @@
 """What a load asks of a checkpoint, and the answers of a safetensors one."""
 
-import contextlib
-import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 
 import tessera
-from tessera._core import Checkpoint
+from tessera._core import Checkpoint, Lowering
 from tessera.torch._job import Connection, Entry, Job
-from tessera.torch._values import DTYPES, from_text
+from tessera.torch._values import from_text, torch_dtypes
 
 
 class StoredTensor(NamedTuple):
@@ -24,6 +22,7 @@ class StoredTensor(NamedTuple):
 class Reader(Protocol):
     tensors: dict[str, StoredTensor]
     tree: dict[Any, Any]  # The plain values, and marks for the extra tensors.
+    identity: object  # Tells two checkpoints of one model apart, unless fill() does.
 
     def fill(
         self,
@@ -36,18 +35,27 @@ class Reader(Protocol):
         """Collective."""
 
 
-@functools.cache
-def torch_dtypes() -> dict[str | None, torch.dtype]:
-    """By Tessera's names."""
-    scalar = tessera.Layout(tessera.Mesh([1]), [])
-    found: dict[str | None, torch.dtype] = {}
-    for dtype in set(DTYPES.values()):
-        with contextlib.suppress(tessera.Error):
-            found[tessera.Move(scalar, scalar, dtype).dtype] = dtype
-    return found
+def mapped_sources(
+    stored: Mapping[str, StoredTensor],
+    entries: Sequence[Entry],
+    mapping: tessera.Mapping,
+    *,
+    skip_unfilled: bool,
+) -> dict[str, list[str]]:
+    """The stored tensors that the mapping makes each entry from."""
+    alone = tessera.Mesh([1])
+    sources = [(n, tessera.Layout(alone, t.shape), t.dtype) for n, t in stored.items() if t.dtype]
+    targets = [(entry.name, entry.layout, entry.dtype) for entry in entries]
+    found: dict[str, dict[str, None]] = {}
+    for source, target in Lowering(mapping, sources, targets, skip_unfilled=skip_unfilled).pairs:
+        if source is not None:
+            found.setdefault(entries[target].name, {})[sources[source][0]] = None
+    return {name: list(names) for name, names in found.items()}
 
 
 class SafetensorsReader:
+    identity: object = None
+
     def __init__(self, path: str | os.PathLike[str], verify: bool) -> None:
         self._checkpoint = Checkpoint(os.fsencode(path), verify)
         self.tensors = {

@@ -5,6 +5,8 @@ What JSON lacks is an object with one key that names the type: {"tuple": [0.9, 0
 
 import base64
 import collections
+import contextlib
+import functools
 import json
 import math
 import numbers
@@ -105,6 +107,17 @@ DECODERS: dict[str, Callable[[Any], object]] = {
 }
 
 
+@functools.cache
+def torch_dtypes() -> dict[str | None, torch.dtype]:
+    """By Tessera's names."""
+    scalar = tessera.Layout(tessera.Mesh([1]), [])
+    found: dict[str | None, torch.dtype] = {}
+    for dtype in set(DTYPES.values()):
+        with contextlib.suppress(tessera.Error):
+            found[tessera.Move(scalar, scalar, dtype).dtype] = dtype
+    return found
+
+
 def decode(document: Any) -> Any:
     if isinstance(document, dict):
         ((kind, content),) = document.items()
@@ -165,5 +178,6 @@ def merge(trees: Mapping[int, Any], name: str = "") -> Any:
 def differ(name: str, rank: int, other: int) -> tessera.MismatchError:
     return tessera.MismatchError(
         f"rank {rank} and rank {other} differ in {name}, and a checkpoint has one value for each "
-        "name; put what each rank has of its own under a key of its own"
+        "name; give a shard as a DTensor or a Sharded, and put what each rank has of its own under "
+        "a key of its own"
     )
