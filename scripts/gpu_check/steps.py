@@ -92,12 +92,12 @@ def install_package(machine: Machine) -> bool:
     return prepare("install", install) and prepare("linked to NCCL", libraries, expect="libnccl")
 
 
-def python(machine: Machine) -> None:
-    """The Python package, on PyTorch's CUDA tensors"""
+def run_python_tests(machine: Machine, selection: str) -> None:
+    """`selection` is an expression for pytest's -k."""
     runner = machine.runner
     if not install_package(machine):
         return
-    collect = [sys.executable, "-m", "pytest", "--collect-only", "--quiet"]
+    collect = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", "-k", selection]
     if not runner.prepare("collect", [*collect, "python/tests/ranks/test_cuda.py"], 90):
         return
     tests = re.findall(r"^python/\S+::.+", runner.output, re.M)
@@ -115,6 +115,16 @@ def python(machine: Machine) -> None:
     # This tells a fault of the launch, or of this version of PyTorch, from one of the GPU path.
     on_host = "python/tests/ranks/test_weight_sync.py::test_new_state_dicts_and_overlap"
     runner.check("the same launch, on host tensors", [*torchrun, on_host], 90, expect="1 passed")
+
+
+def python(machine: Machine) -> None:
+    """The Python package, on PyTorch's CUDA tensors"""
+    run_python_tests(machine, "not enabled and not compile")
+
+
+def dtensor(machine: Machine) -> None:
+    """DTensor's own moves under enable(), and torch.compile"""
+    run_python_tests(machine, "enabled or compile")
 
 
 def timings(machine: Machine) -> None:
@@ -195,5 +205,5 @@ def rest(machine: Machine) -> None:
 
 
 STEPS: dict[str, Callable[[Machine], None]] = {
-    step.__name__: step for step in (smoke, nccl, python, timings, ipc, sanitizer, rest)
+    step.__name__: step for step in (smoke, nccl, python, dtensor, timings, ipc, sanitizer, rest)
 }
