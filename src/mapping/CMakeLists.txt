@@ -14,5 +14,5 @@ ${arrays}const tsri_builtin tsri_builtins[] = {${entries}{NULL, NULL}};
 ]])
 
 target_sources(tessera_objects PRIVATE
-  config.c derive.c hints.c lower.c lowering.c mapping.c match.c pattern.c piece.c read.c slice.c
-  steps.c ${CMAKE_CURRENT_BINARY_DIR}/builtins.c)
+  boxes.c config.c derive.c hints.c lower.c lowering.c mapping.c match.c pattern.c piece.c read.c
+  slice.c steps.c ${CMAKE_CURRENT_BINARY_DIR}/builtins.c)

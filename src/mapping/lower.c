@@ -21,7 +21,6 @@ typedef struct lowerer {
     tsri_matcher matcher;
     tsri_move_list list;
     tsr_tensor_info *infos; /* By source: the whole tensor. */
-    size_t *next_box;
     filling *fillings; /* By target. */
 } lowerer;
 
@@ -58,15 +57,6 @@ static tsr_status check_tensor(const tsr_mapping *mapping, const tsr_named_tenso
     return TSR_OK;
 }
 
-static bool are_disjoint_boxes(const tsr_named_tensor *a, const tsr_named_tensor *b)
-{
-    for (int d = 0; a->offset && b->offset && d < a->layout->ndim; d++)
-        if (TSRI_MAX(a->offset[d], b->offset[d]) >=
-            TSRI_MIN(a->offset[d] + a->layout->shape[d], b->offset[d] + b->layout->shape[d]))
-            return true;
-    return false;
-}
-
 static tsr_status add_source(lowerer *l, size_t index)
 {
     const tsr_named_tensor *source = &l->list.sources[index];
@@ -77,19 +67,13 @@ static tsr_status add_source(lowerer *l, size_t index)
     memcpy(info->shape, shape.lengths, sizeof info->shape);
     const tsr_tensor_info *first;
     TSRI_TRY(tsri_names_add(&l->matcher.sources, info, &first));
-    if (!first)
-        return TSR_OK;
-    if (first->ndim != info->ndim || memcmp(first->shape, info->shape, sizeof info->shape) != 0)
+    size_t tensor = first ? (size_t)(first - l->infos) : index;
+    if (first &&
+        (first->ndim != info->ndim || memcmp(first->shape, info->shape, sizeof info->shape) != 0))
         return tsri_fail(TSR_ERR_INVALID, "two sources named %s differ in shape", source->name);
-    size_t box = (size_t)(first - l->infos);
-    for (;; box = l->next_box[box]) {
-        if (!are_disjoint_boxes(source, &l->list.sources[box]))
-            return tsri_fail(TSR_ERR_INVALID, "two sources named %s overlap", source->name);
-        if (!l->next_box[box])
-            break;
-    }
-    l->next_box[box] = index;
-    return TSR_OK;
+    if (first && !(source->offset && l->list.sources[tensor].offset))
+        return tsri_fail(TSR_ERR_INVALID, "two sources named %s overlap", source->name);
+    return source->offset ? tsri_boxes_add(&l->list.boxes, l->list.sources, tensor, index) : TSR_OK;
 }
 
 static tsr_status filled_twice(const char *name, const char *one, const char *other)
@@ -212,12 +196,12 @@ static tsr_status lower(lowerer *l, size_t source_count, size_t target_count,
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_lowering_opts, given, &opts));
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_lowering_opts, &opts));
     l->infos = tsri_calloc(source_count, sizeof *l->infos);
-    l->list.next_box = l->next_box = tsri_calloc(source_count, sizeof *l->next_box);
     l->fillings = tsri_calloc(target_count, sizeof *l->fillings);
-    if (!l->infos || !l->next_box || !l->fillings)
+    if (!l->infos || !l->fillings)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < source_count; i++)
         TSRI_TRY(add_source(l, i));
+    TSRI_TRY(tsri_boxes_sort(&l->list.boxes, l->list.sources));
     for (size_t i = 0; i < target_count; i++) {
         const tsr_named_tensor *target = &l->list.targets[i];
         TSRI_TRY(check_tensor(l->matcher.mapping, target));
@@ -255,7 +239,6 @@ tsr_status tsr_mapping_lower(const tsr_mapping *mapping, int rank, size_t source
                  .list = {.sources = sources, .targets = targets, .slicer.rank = rank}};
     tsr_status status = lower(&l, source_count, target_count, opts);
     free(l.infos);
-    free(l.next_box);
     free(l.fillings);
     tsri_matcher_finish(&l.matcher);
     return tsri_move_list_finish(&l.list, status, out);

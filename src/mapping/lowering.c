@@ -145,6 +145,10 @@ static tsr_status clip_to_box(const tsri_piece *piece, tsr_side side,
     int ndim = tensor->offset ? tensor->layout->ndim : 0;
     if (ndim == 0)
         return tsri_pieces_add(out, piece, pool);
+    for (int d = 0; d < ndim; d++) /* Most pieces of a stack miss any one box. */
+        if (piece->offset[side][d] >= tensor->offset[d] + tensor->layout->shape[d] ||
+            tsri_piece_last(piece, side, d) < tensor->offset[d])
+            return TSR_OK;
     tsri_piece first = *piece;
     first.next = NULL;
     const tsri_piece *parts = &first;
@@ -165,15 +169,21 @@ static tsr_status add_from_boxes(tsri_move_list *list, const tsri_piece *piece, 
     if (piece->source == TSR_PADDING || !list->sources[piece->source].offset)
         return add_pieces(list, &from_box, target);
     int64_t lacking = tsri_piece_volume(piece);
-    do {
+    const tsri_arena_mark mark = list->pool.arena.top;
+    const size_t count = list->pool.count;
+    size_t box;
+    size_t end;
+    for (tsri_boxes_find(&list->boxes, list->sources, piece, &box, &end); box < end; box++) {
+        from_box.source = list->boxes.items[box].source;
         tsri_pieces parts;
         TSRI_TRY(clip_to_box(&from_box, TSR_SIDE_SOURCE, &list->sources[from_box.source],
                              &list->pool, &parts));
         for (const tsri_piece *part = parts.first; part; part = part->next)
             lacking -= tsri_piece_volume(part);
         TSRI_TRY(add_pieces(list, parts.first, target));
-        from_box.source = list->next_box[from_box.source];
-    } while (from_box.source);
+        tsri_arena_rewind(&list->pool.arena, mark);
+        list->pool.count = count;
+    }
     if (lacking)
         return tsri_fail(TSR_ERR_INVALID,
                          "%" PRId64 " of its elements are in no box of the source %s", lacking,
@@ -249,6 +259,7 @@ tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsr_lo
         release_contents(&lowering);
     tsri_slicer_finish(&list->slicer);
     (void)tsri_arena_finish(&list->pool.arena);
+    free(list->boxes.items);
     free(list->items);
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef TSRI_MAPPING_LOWERING_H
 #define TSRI_MAPPING_LOWERING_H
 
+#include "mapping/boxes.h"
 #include "mapping/slice.h"
 
 struct tsr_lowering {
@@ -23,7 +24,7 @@ typedef struct tsri_lowered_move {
 /* Collects moves, for the targets in any order. */
 typedef struct tsri_move_list {
     const tsr_named_tensor *sources;
-    const size_t *next_box; /* By source: the next of the same name, or 0. */
+    tsri_boxes boxes;
     const tsr_named_tensor *targets;
     tsri_piece_pool pool;
     tsri_slicer slicer;

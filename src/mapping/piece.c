@@ -84,6 +84,15 @@ int64_t tsri_piece_reach(const tsri_piece *piece, tsr_side side, int count, cons
     return reach;
 }
 
+int64_t tsri_piece_last(const tsri_piece *piece, tsr_side side, int dim)
+{
+    int64_t last = piece->offset[side][dim];
+    for (int i = 0; i < piece->loop_count; i++)
+        if (piece->loops[i].dim[side] == dim)
+            last += (piece->loops[i].length - 1) * piece->loops[i].stride[side];
+    return last;
+}
+
 int64_t tsri_piece_volume(const tsri_piece *piece)
 {
     int64_t volume = 1;

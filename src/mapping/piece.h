@@ -68,6 +68,9 @@ int tsri_piece_loops_of(const tsri_piece *piece, tsr_side side, int dim, int *lo
 /* How far the listed loops advance together. */
 int64_t tsri_piece_reach(const tsri_piece *piece, tsr_side side, int count, const int *loops);
 
+/* The highest index that the piece has in one dimension. */
+int64_t tsri_piece_last(const tsri_piece *piece, tsr_side side, int dim);
+
 int64_t tsri_piece_volume(const tsri_piece *piece);
 
 /* The part in which one loop runs from `begin` up to `end`. Later loops may be renumbered. */

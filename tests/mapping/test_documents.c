@@ -221,6 +221,48 @@ static void a_source_in_boxes_must_be_complete(void **state)
     job_free(&j);
 }
 
+/* Columns interleave in row-major order, and rows do not. Both are given last to first. */
+static void many_boxes_are_found_and_checked(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *box;
+        const char *whole;
+        int dim;
+    } cuts[] = {{"[1, 2]", "[140000, 2]", 0}, {"[3, 1]", "[3, 100]", 1}};
+    for (int c = 0; c < 2; c++) {
+        job j = job_of("vllm", "{}", (spelling[]){T("a", cuts[c].box), {0}},
+                       (spelling[]){T("a", cuts[c].whole), {0}});
+        const tsr_named_tensor *target = &j.tensors[1][0];
+        const int dim = cuts[c].dim;
+        const size_t count = (size_t)tsr_layout_shape(target->layout)[dim];
+        tsr_named_tensor *boxes = calloc(count, sizeof *boxes);
+        int64_t *offsets = calloc(2 * count, sizeof *offsets);
+        assert_true(boxes && offsets);
+        for (size_t i = 0; i < count; i++) {
+            boxes[i] = j.tensors[0][0];
+            boxes[i].whole_shape = tsr_layout_shape(target->layout);
+            boxes[i].offset = &offsets[2 * i];
+            offsets[2 * i + (size_t)dim] = (int64_t)(count - 1 - i);
+        }
+        tsr_lowering *lowering;
+        assert_ok(tsr_mapping_lower(NULL, 0, count, boxes, 1, target, NULL, &lowering));
+        assert_int_equal(tsr_lowering_count(lowering), count);
+        for (size_t i = 0; i < count; i++) {
+            tsr_slices slices = tsr_lowering_slices(lowering)[i];
+            assert_int_equal(slices.target_offset, (count - 1 - slices.source) * (dim ? 1 : 2) *
+                                                       tsr_dtype_size(target->dtype));
+        }
+        tsr_lowering_destroy(lowering);
+        offsets[dim] = 7;
+        assert_refused(tsr_mapping_lower(NULL, 0, count, boxes, 1, target, NULL, &lowering),
+                       TSR_ERR_INVALID, "named a overlap");
+        free(offsets);
+        free(boxes);
+        job_free(&j);
+    }
+}
+
 static void a_tensor_that_scatters_too_far_is_refused(void **state)
 {
     (void)state;
@@ -337,6 +379,7 @@ int main(void)
         cmocka_unit_test(offsets_and_direction_survive_being_written),
         cmocka_unit_test(bad_tensors_are_refused_by_name),
         cmocka_unit_test(a_source_in_boxes_must_be_complete),
+        cmocka_unit_test(many_boxes_are_found_and_checked),
         cmocka_unit_test(a_tensor_that_scatters_too_far_is_refused),
         cmocka_unit_test(fused_heads_become_three_moves),
         cmocka_unit_test(a_fine_interleave_stays_two_moves),
