@@ -67,18 +67,6 @@ static bool may_remove(const char *name)
            !fnmatch("extra-*.tensors", name, FNM_PATHNAME) || !strcmp(name, TSRI_INDEX_FILE);
 }
 
-/* False if some file had to stay. */
-static bool remove_journalled(int folder, int directory, const tsri_text *live)
-{
-    tsri_text journal = {0};
-    bool removed = read_journal(directory, &journal) == TSR_OK;
-    for (const char *name = NULL; removed && (name = tsri_list_next(&journal, name));)
-        if (may_remove(name) && !tsri_list_has(live, name))
-            removed = unlinkat(folder, name, 0) == 0 || errno == ENOENT;
-    free(journal.data);
-    return removed;
-}
-
 static bool is_in_use(const char *directory, const tsri_text *live)
 {
     for (const char *name = NULL; (name = tsri_list_next(live, name));)
@@ -87,15 +75,43 @@ static bool is_in_use(const char *directory, const tsri_text *live)
     return false;
 }
 
-/* `live` is NULL if it is not known which files are in use. A save that has no journal has touched
- * nothing outside its directory. */
+/* Whether a save has put its single file or an index in the folder. */
+static bool has_moved_root(int directory, const tsri_text *journal)
+{
+    if (strcmp(journal->data, TSRI_SINGLE_FILE) == 0)
+        return !tsri_io_exists(directory, name_staged(0).text);
+    return !tsri_io_exists(directory, FINAL_INDEX) || !tsri_io_exists(directory, STAGED_INDEX);
+}
+
+/* Removes what a save has put in the folder or replaced, unless it is `live`; NULL stands for any
+ * file. Until the root has moved, a name in the journal may still be someone else's file. False if
+ * the staging directory must stay. */
+static bool remove_journalled(int folder, const char *save, int directory, const tsri_text *live)
+{
+    tsri_text journal = {0};
+    bool is_done = read_journal(directory, &journal) == TSR_OK;
+    bool has_replaced = is_done && has_moved_root(directory, &journal);
+    size_t file = 0;
+    for (const char *name = NULL;
+         is_done && (name = tsri_list_next(&journal, name)) && (*name || has_replaced); file++) {
+        if (may_remove(name) &&
+            (has_replaced || !tsri_io_exists(directory, name_staged(file).text)))
+            is_done = live && (tsri_list_has(live, name) || unlinkat(folder, name, 0) == 0 ||
+                               errno == ENOENT);
+    }
+    free(journal.data);
+    return is_done && (!has_replaced || (live && !is_in_use(save, live)));
+}
+
+/* A save that has no journal has nothing outside its directory. The journal goes first, since it is
+ * read by which of the staged files are gone. */
 static void sweep_one(int folder, const char *name, const tsri_text *live)
 {
     int directory = openat(folder, name, OPEN_DIRECTORY | O_NOFOLLOW);
     tsri_text files = {0};
     if (directory >= 0 &&
-        (!tsri_io_exists(directory, JOURNAL) ||
-         (live && remove_journalled(folder, directory, live) && !is_in_use(name, live))) &&
+        (!tsri_io_exists(directory, JOURNAL) || (remove_journalled(folder, name, directory, live) &&
+                                                 unlinkat(directory, JOURNAL, 0) == 0)) &&
         tsri_io_list(directory, "*", &files) == TSR_OK) {
         for (const char *file = NULL; (file = tsri_list_next(&files, file));)
             (void)unlinkat(directory, file, 0);
@@ -277,6 +293,16 @@ static tsr_status commit_staged(const tsri_staging *staging, const tsri_text *jo
     return TSR_OK;
 }
 
+/* With no index, readers take all the numbered files, so new ones must not appear among them. */
+static bool has_loose_shards(int folder)
+{
+    tsri_text names = {0};
+    bool found = !tsri_io_exists(folder, TSRI_INDEX_FILE) &&
+                 (tsri_io_list(folder, "*-of-*.safetensors", &names) != TSR_OK || names.length);
+    free(names.data);
+    return found;
+}
+
 static tsr_status commit(const tsri_staging *staging, const tsri_text *journal)
 {
     size_t shards = 0;
@@ -293,7 +319,7 @@ static tsr_status commit(const tsri_staging *staging, const tsri_text *journal)
     }
     if (shards == 1)
         return replace_root(staging, name_staged(0).text, TSRI_SINGLE_FILE);
-    if (is_taken)
+    if (is_taken || has_loose_shards(staging->folder))
         return commit_staged(staging, journal, shards);
     name = NULL;
     for (size_t i = 0; i < shards; i++) {

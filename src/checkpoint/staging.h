@@ -3,8 +3,8 @@
  * The new files are written in a staging directory inside the folder, with a journal of the names
  * that they will take and of the files that they replace. Readers start from the single file, or
  * else the index, so one rename or removal of those commits the save. A sweep then removes whatever
- * a journal names and the folder's checkpoint does not use, so it serves after a commit, a failure
- * and a kill alike. */
+ * a save has moved in or replaced and the folder's checkpoint does not use, so it serves after a
+ * commit, a failure and a kill alike. */
 #ifndef TSRI_CHECKPOINT_STAGING_H
 #define TSRI_CHECKPOINT_STAGING_H
 

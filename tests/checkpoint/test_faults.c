@@ -227,6 +227,52 @@ static void only_the_earlier_weights_are_removed(void **state)
     assert_string_equal(list_folder(*state).text, forms[1].listing);
 }
 
+/* Shards with no index have the names that the new ones will take. A single file may hide an index
+ * that another writer has made since. */
+static void start_with_unlisted_files(const char *folder, bool is_hidden)
+{
+    start_afresh(folder, &(scenario){.old_files = is_hidden});
+    write_text(folder, "model-00001-of-00002.safetensors", "theirs");
+    write_text(folder, "model-00002-of-00002.safetensors", "theirs");
+    if (is_hidden)
+        write_text(folder, "model.safetensors.index.json",
+                   "{\"weight_map\": {\"a\": \"model-00001-of-00002.safetensors\"}}");
+}
+
+static void a_failed_save_keeps_files_that_no_root_lists(void **state)
+{
+    for (int is_hidden = 0; is_hidden <= 1; is_hidden++) {
+        const scenario s = {.new_files = is_hidden ? 1 : 2};
+        int failures = 0;
+        start_with_unlisted_files(*state, is_hidden);
+        assert_ok(save_with_fault(*state, &s, DISK_SOUND, 0));
+        for (long step = 1, steps = disk_now().steps; step <= steps; step++) {
+            start_with_unlisted_files(*state, is_hidden);
+            test_path before = list_folder(*state);
+            if (save_with_fault(*state, &s, DISK_FAILS_ONCE, step) != TSR_OK &&
+                !strstr(tsr_last_error(), "cannot sync /")) {
+                failures++;
+                assert_string_equal(list_folder(*state).text, before.text);
+            }
+        }
+        assert_true(failures >= 15);
+    }
+}
+
+static void a_kill_leaves_shards_that_have_no_index_readable(void **state)
+{
+    const scenario s = {.old_files = 3, .new_files = 2};
+    bool was_killed = true;
+    for (long step = 1; was_killed; step++) {
+        start_afresh(*state, &s);
+        assert_int_equal(unlink(test_join(*state, "adapter.safetensors").text), 0);
+        assert_int_equal(unlink(test_join(*state, "model.safetensors.index.json").text), 0);
+        was_killed = kill_at(*state, &s, step);
+        int version = has(*state, "model.safetensors.index.json") ? NEW : OLD;
+        assert_ok(job_load(&(job){1, alone, *state, version, .no_verify = true}));
+    }
+}
+
 typedef struct cycle {
     const char *folder;
     model model;
@@ -288,6 +334,8 @@ int main(void)
         FOLDER_TEST(an_error_at_any_step_is_reported_or_harmless),
         FOLDER_TEST(all_is_synced_before_it_is_relied_on),
         FOLDER_TEST(only_the_earlier_weights_are_removed),
+        FOLDER_TEST(a_failed_save_keeps_files_that_no_root_lists),
+        FOLDER_TEST(a_kill_leaves_shards_that_have_no_index_readable),
         FOLDER_TEST(a_failed_allocation_loses_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
