@@ -163,7 +163,8 @@ typedef struct tsr_convert_opts {
 
 #define TSR_CONVERT_OPTS_INIT TSR_STRUCT_INIT(tsr_convert_opts)
 
-/** Saves a checkpoint anew, with its ties, extra tensors and values. `folder` may be its own. */
+/** Saves a checkpoint anew, with its ties, extra tensors and values. `folder` may be its own,
+ * unless only some of the files there were opened and the rest would be lost. */
 TSR_API tsr_status tsr_checkpoint_convert(const tsr_checkpoint *checkpoint, const char *folder,
                                           const tsr_convert_opts *opts);
 

@@ -42,6 +42,7 @@ struct tsr_checkpoint {
     const char *path;   /* As the caller gave it. */
     const char *folder; /* For messages. */
     int directory;      /* The folder, or -1. */
+    bool is_of_file;    /* The path names a file or an index, and not the folder. */
     bool verifies;
     const char *values;
 

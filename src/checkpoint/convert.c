@@ -5,6 +5,8 @@
 #include "base/options.h"
 #include "base/status.h"
 #include "checkpoint/draft.h"
+#include "checkpoint/io.h"
+#include "checkpoint/open.h"
 #include "checkpoint/reader.h"
 
 enum {
@@ -57,11 +59,38 @@ static char *allocate_longest(const tsri_chunks *chunks)
     return tsri_calloc(bytes, 1);
 }
 
+/* Saving one shard, or the model without its extra files, over the whole would lose the rest. */
+static tsr_status refuse_part_over_whole(const tsr_checkpoint *old, const char *folder)
+{
+    struct stat from;
+    struct stat to;
+    if (!old->is_of_file || fstat(old->directory, &from) != 0 || stat(folder, &to) != 0 ||
+        from.st_dev != to.st_dev || from.st_ino != to.st_ino)
+        return TSR_OK;
+    tsri_text read = {0};
+    tsri_text replaced = {0};
+    tsri_list_add(&read, TSRI_INDEX_FILE);
+    for (size_t i = 0; i < old->file_count; i++)
+        tsri_list_add(&read, old->files[i].name);
+    tsr_status status = tsri_checkpoint_files(old->directory, folder, true, &replaced);
+    status = read.failed || status == TSR_ERR_NOMEM ? TSR_ERR_NOMEM : TSR_OK;
+    for (const char *name = NULL; status == TSR_OK && (name = tsri_list_next(&replaced, name));)
+        if (!tsri_list_has(&read, name) && tsri_io_exists(old->directory, name))
+            status = tsri_fail(TSR_ERR_INVALID,
+                               "saving %s into its own folder would lose %.200s; convert the whole "
+                               "folder, or into another",
+                               old->path, name);
+    free(read.data);
+    free(replaced.data);
+    return status;
+}
+
 static tsr_status prepare(converter *c, const char *folder)
 {
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_convert_opts, &c->opts));
     TSRI_TRY(tsri_check_scratch_limit(c->opts.scratch_limit));
     TSRI_TRY(arrange(c, folder));
+    TSRI_TRY(refuse_part_over_whole(c->old, folder));
     size_t limit = c->opts.scratch_limit ? c->opts.scratch_limit : DEFAULT_SCRATCH;
     size_t longest_old = TSRI_MIN(limit / 4, LONGEST_OLD_CHUNK);
     TSRI_TRY(tsri_chunks_cut(c->old, 0, longest_old, 1, &c->old_chunks));

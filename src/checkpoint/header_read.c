@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -379,7 +380,10 @@ static tsr_status parse(parser *p, char *text, size_t bytes, uint64_t data_bytes
                         tsri_origin *origin, tsri_text *ties)
 {
     tsri_json header;
-    if (!bytes || *text != '{')
+    size_t start = 0;
+    while (start < bytes && isspace((unsigned char)text[start]))
+        start++;
+    if (start == bytes || text[start] != '{')
         return REFUSE("%s: not a safetensors file: its header is not a JSON object", p->path);
     TSRI_TRY(tsri_json_parse(text, bytes, p->path, &header));
     TSRI_TRY(read_entries(p, &header));

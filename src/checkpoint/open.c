@@ -288,6 +288,7 @@ static tsr_status read_catalog(opener *o)
     const char *name = NULL;
     TSRI_TRY(open_folder(o->catalog, &name));
     o->directory = o->catalog->directory;
+    o->catalog->is_of_file = name != NULL;
     const char *suffix = name ? strrchr(name, '.') : NULL;
     if (suffix && strcmp(suffix, ".json") == 0) {
         TSRI_TRY(add_indexed_files(o, name));

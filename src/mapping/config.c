@@ -3,6 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/integer.h"
+#include "base/memory.h"
 #include "base/status.h"
 #include "mapping/mapping.h"
 
@@ -31,7 +33,21 @@ static tsr_status look_up(const tsri_json *config, const char *parameter, int64_
     return TSR_OK;
 }
 
-tsr_status tsri_mapping_read_config(tsr_mapping *mapping, const char *text)
+/* Python writes these though JSON lacks them, and some published configs have them. Each becomes an
+ * empty list, which is an error only where a parameter is wanted. */
+static void blank_non_finite_numbers(char *text)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (bool in_string = false; *text; text++) {
+        in_string ^= *text == '"';
+        text += *text == '\\' && text[1];
+        for (size_t i = 0; !in_string && i < TSRI_COUNT(words); i++)
+            if (strncmp(text, words[i], strlen(words[i])) == 0)
+                memcpy(text, "[]       ", strlen(words[i]));
+    }
+}
+
+static tsr_status read_config(tsr_mapping *mapping, const char *text)
 {
     tsri_json configs[2];
     TSRI_TRY(tsri_json_parse(text, strlen(text), "config", &configs[0]));
@@ -42,4 +58,15 @@ tsr_status tsri_mapping_read_config(tsr_mapping *mapping, const char *text)
             TSRI_TRY(
                 look_up(&configs[c], mapping->rules->parameter_names[i], &mapping->parameters[i]));
     return TSR_OK;
+}
+
+tsr_status tsri_mapping_read_config(tsr_mapping *mapping, const char *text)
+{
+    char *copy = tsri_strdup(text);
+    if (!copy)
+        return TSR_ERR_NOMEM;
+    blank_non_finite_numbers(copy);
+    tsr_status status = read_config(mapping, copy);
+    free(copy);
+    return status;
 }

@@ -21,7 +21,7 @@ typedef struct lowerer {
     tsri_matcher matcher;
     tsri_move_list list;
     tsr_tensor_info *infos; /* By source: the whole tensor. */
-    filling *fillings; /* By target. */
+    filling *fillings;      /* By target. */
 } lowerer;
 
 static tsri_shape whole_shape(const tsr_named_tensor *tensor)

@@ -101,13 +101,14 @@ class Checkpoint(unittest.TestCase):
 
     def test_convert_writes_the_documented_format(self):
         (self.old / "config.json").write_text("{}")
+        (self.old / "modeling.py").write_text("")
         (self.old / "pytorch_model.bin").write_text("stale")
         self.run_well("convert", self.old, self.new, "--max-file-size", "100K", "--scratch", "64K")
         self.assertEqual(read(self.new), self.tensors)
         index = json.loads((self.new / "model.safetensors.index.json").read_text())
         self.assertEqual(index["weight_map"].keys(), self.tensors.keys())
         shards = [f"model-0000{i}-of-00003.safetensors" for i in (1, 2, 3)]
-        wanted = ["config.json", *shards, "model.safetensors.index.json"]
+        wanted = ["config.json", *shards, "model.safetensors.index.json", "modeling.py"]
         self.assertEqual(sorted(os.listdir(self.new)), wanted)
 
     def test_convert_maps_there_and_back(self):
@@ -117,6 +118,16 @@ class Checkpoint(unittest.TestCase):
         self.assertEqual(fused, ("BF16", [600, 70], b"".join(halves)))
         self.run_well("convert", self.new, self.new, "--mapping", "vllm", "--inverse")
         self.assertEqual(read(self.new), self.tensors)
+
+    def test_a_config_may_have_pythons_infinities(self):
+        write(self.old / "model.safetensors", {"lm_head.weight": noise("U8", 3, 1)})
+        config = {'"NaN': [-math.inf, math.inf, math.nan], "vocab_multiple": 5}
+        (self.old / "config.json").write_text(json.dumps(config))
+        words = "convert", self.old, self.new, "--mapping", "vllm"
+        self.run_well(*words)
+        self.assertEqual(read(self.new)["lm_head.weight"][1], [5, 1])
+        (self.old / "config.json").write_text(json.dumps({"vocab_multiple": math.inf}))
+        self.assertIn("vocab_multiple: expected", tessera("checkpoint", *words).stderr)
 
     def test_convert_casts_only_floats(self):
         values = struct.pack("<2f", 1.5, -2)
@@ -148,6 +159,25 @@ class Checkpoint(unittest.TestCase):
         self.run_well("convert", SAMPLE, self.new, "--max-file-size", "24")
         before, after = ({p.name: p.read_bytes() for p in f.iterdir()} for f in (SAMPLE, self.new))
         self.assertEqual(after, before)
+
+    def test_a_part_does_not_replace_the_whole(self):
+        shutil.copytree(SAMPLE, self.new)
+        index = self.new / "model.safetensors.index.json"
+        shard = self.new / "model-00001-of-00002.safetensors"
+        for part, lost in (shard, "model-00002"), (index, "extra-00001"):
+            done = tessera("checkpoint", "convert", part, self.new / ".")
+            self.assertEqual(done.returncode, 2)
+            self.assertIn(f"would lose {lost}", done.stderr)
+        self.assertEqual(sorted(os.listdir(self.new)), sorted(os.listdir(SAMPLE)))
+        next(self.new.glob("extra-*")).unlink()
+        self.run_well("convert", index, self.new)
+        self.run_well("verify", self.new)
+
+    def test_a_header_may_start_with_spaces(self):
+        text = b' \n{"a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+        (self.old / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + b"x")
+        self.run_well("convert", self.old, self.new)
+        self.assertEqual(read(self.new), {"a": ("U8", [1], b"x")})
 
     def test_progress_and_memory_on_a_large_tensor(self):
         write(self.old / "model.safetensors", {"w": ("F32", [8192, 8192], b"")})  # Sparse.

@@ -100,7 +100,7 @@ static tsr_status open_mapping(const convert_request *request, const char *sourc
 
 static int is_companion(const struct dirent *entry)
 {
-    return fnmatch("*.@(json|txt|model|jinja|tiktoken)", entry->d_name,
+    return fnmatch("*.@(json|txt|model|spm|jinja|tiktoken|py)", entry->d_name,
                    FNM_PERIOD | FNM_EXTMATCH) == 0 &&
            !strstr(entry->d_name, ".index.");
 }
