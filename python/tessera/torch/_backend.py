@@ -41,6 +41,14 @@ CPU = torch.device("cpu")
 PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
 Tensors = list[Tensor]
 Method = Callable[..., Any]
+# PyTorch 2.11 has only these names for the methods.
+EARLIER_NAMES = {
+    "all_gather_single": "_allgather_base",
+    "all_gather_single_coalesced": "allgather_into_tensor_coalesced",
+    "reduce_scatter_single": "_reduce_scatter_base",
+    "reduce_scatter_single_coalesced": "reduce_scatter_tensor_coalesced",
+    "all_to_all_single": "alltoall_base",
+}
 
 
 def is_tracing() -> bool:
@@ -59,15 +67,20 @@ def collective(options_type: type, *, between_hosts: bool = False) -> Callable[[
     """
 
     def decorate(start: Method) -> Method:
-        name = start.__name__
+        name, arity = start.__name__, start.__code__.co_argcount - 1
+        name = name if hasattr(dist.ProcessGroup, name) else EARLIER_NAMES[name]
+        takes_lists = Tensor not in start.__annotations__.values()
 
         @functools.wraps(start)
         def method(self: "ProcessGroupTessera", *args: Any, **keywords: Any) -> dist.Work:
             if len(keywords) == 1 and "opts" in keywords:
                 args += (keywords.pop("opts"),)
             if keywords or not args or type(args[-1]) is not options_type:
-                # One of PyTorch's short forms. It makes the options, and calls again.
-                return Relayed(getattr(dist.ProcessGroup, name)(self, *args, **keywords))
+                is_short = takes_lists and any(isinstance(arg, Tensor) for arg in args)
+                if keywords or is_short or len(args) != arity - 1:
+                    # PyTorch makes the full form. It calls again with some, and gives Gloo others.
+                    return Relayed(getattr(dist.ProcessGroup, name)(self, *args, **keywords))
+                args += (options_type(),)
             is_ours = self._group and (between_hosts or self._on_one_host) and not is_tracing()
             try:
                 work = start(self, *args) if is_ours else None
@@ -136,9 +149,10 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
             del self.context, self._lane
 
     def abort(self) -> None:
+        """The context stays, to refuse later calls. In Gloo they would wait for the others."""
         if self._group:
             self.context.abort("the process group was aborted")
-            self.shutdown()
+            self._lane.close()
 
     @collective(c10d.AllreduceOptions)
     def allreduce(self, tensors: Tensors, opts: Any) -> Work | None:
@@ -302,13 +316,6 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         work.request = self._group.barrier(blocking=False)
         return work
 
-    # PyTorch's earlier names.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
-
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
         """Gloo makes all transfers: a sender cannot know that it meets a receive from any rank."""
         dense = [tensor if is_dense(tensor) else dense_copy(tensor) for tensor in tensors]
@@ -368,4 +375,6 @@ class ProcessGroupTessera(dist.ProcessGroup):  # type: ignore[misc]
         return self._one_for_each_rank(blocks)
 
 
+for current, earlier in EARLIER_NAMES.items():
+    setattr(ProcessGroupTessera, earlier, getattr(ProcessGroupTessera, current))
 dist.Backend.register_backend(NAME, ProcessGroupTessera, extended_api=True, devices=["cpu"])
