@@ -28,10 +28,8 @@ def rules_text(rules: object) -> str:
 def settings_of(config: Any) -> dict[str, object]:
     """The entries that can be parameters. Others, such as a dtype or infinity, are not JSON."""
     if not isinstance(config, Mapping):
-        aliases = {
-            name: getattr(config, name, None) for name in getattr(config, "attribute_map", ())
-        }
-        config = aliases | vars(config)
+        of_its_class = "model_type", *getattr(config, "attribute_map", ())
+        config = {name: getattr(config, name, None) for name in of_its_class} | vars(config)
     settings: dict[str, object] = {}
     for name, value in config.items():
         if isinstance(value, str | bool):

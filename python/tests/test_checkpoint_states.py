@@ -278,6 +278,21 @@ def test_transformers_opens_a_bare_state_dict(tmp_path):
     assert_equal(untied.state_dict(), model.state_dict())
 
 
+def test_a_mapping_takes_the_models_config(tmp_path):
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    sizes = {"vocab_size": 20, "hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = MixtralConfig(num_local_experts=2, tie_word_embeddings=True, **sizes)
+    model = MixtralForCausalLM(config)
+    save(model, tmp_path, mapping="transformers")
+    with torch.device("meta"):
+        untied = MixtralForCausalLM(config)
+    load(untied.to_empty(device="cpu"), tmp_path, mapping="transformers")
+    assert_equal(untied.state_dict(), model.state_dict())
+    config.save_pretrained(tmp_path)
+    assert_equal(model.from_pretrained(tmp_path).state_dict(), model.state_dict())
+
+
 @pytest.mark.parametrize("write", WRITERS)
 def test_mappings(tmp_path, write):
     mlp = "model.layers.0.mlp"

@@ -1,6 +1,7 @@
 """save(), async_save() and load()."""
 
 import atexit
+import functools
 import operator
 import os
 import zlib
@@ -14,6 +15,7 @@ from torch.distributed.tensor import DTensor
 
 import tessera
 from tessera._core import Save
+from tessera._mappings import config_text
 from tessera.torch._census import Copy, join_replicas
 from tessera.torch._checksums import same_bits
 from tessera.torch._contents import SavedContents
@@ -76,14 +78,21 @@ def global_names(mapping: MappingLike) -> Callable[[str], str]:
     return lambda name: rules.global_name(name, "target")
 
 
-def configured(job: Job, mapping: MappingLike, folder: Folder) -> tessera.Mapping | None:
-    """Collective. The folder's config.json gives the numbers that the mapping still lacks."""
+def configured(
+    job: Job, mapping: MappingLike, folder: Folder, census: Census
+) -> tessera.Mapping | None:
+    """Collective. The folder's config.json, then any rank's model, give what a mapping lacks."""
     if mapping is None:
         return None
     path, made = Path(folder), []
     config = (path.parent if path.is_file() else path) / "config.json"
-    job.gather(lambda: made.append(tessera.Mapping(mapping, config if config.exists() else None)))
-    return made[0]
+
+    def read() -> list[str]:
+        made.append(tessera.Mapping(mapping, config if config.exists() else None))
+        return list(map(config_text, census.contents.configs))
+
+    texts = dict.fromkeys(text for own in job.gather(read).values() for text in own)
+    return functools.reduce(tessera.Mapping, texts, made[0])
 
 
 def terms_of(call: str, folder: Folder, mapping: MappingLike, **sizes: int) -> dict[str, object]:
@@ -163,7 +172,7 @@ def write(
     check_own_names(census)
     tree = merge({rank: decode(note["tree"]) for rank, note in census.notes.items()})
     entries = entries_to_save(census)
-    rules = configured(job, mapping, folder)
+    rules = configured(job, mapping, folder, census)
     pending = PendingSave()
     pending._connection = connection = Connection(job, entries)
     with connection.guard:
@@ -286,7 +295,7 @@ def load(
 
     job = begin(group)
     census = Census(job, read, lambda census: census.contents.sections)
-    rules = configured(job, mapping, folder)
+    rules = configured(job, mapping, folder, census)
     entries, twins = choose_sources(census, readers[0].tensors, rules, str(folder))
     connection = Connection(job, entries)
     try:

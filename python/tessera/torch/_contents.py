@@ -76,6 +76,7 @@ class Contents:
         self.arrays: dict[str, Any] = {}
         self.extra: set[str] = set()
         self.declared_ties: dict[str, str] = {}  # From an alias, as a transformers model says.
+        self.configs: list[object] = []  # Of the model's modules.
         self._rename = rename
         self._has_model = False  # Known once the top level has been seen.
         self._layouts: dict[object, tessera.Layout] = {}  # Of Sharded entries, by their memory.
@@ -98,8 +99,10 @@ class Contents:
         if isinstance(entry, Sharded) and isinstance(local, torch.Tensor):
             self._layouts[memory_of(local_of(local))] = entry.layout
 
-    def note_ties(self, path: str, module: object) -> None:
+    def note_module(self, path: str, module: object) -> None:
         extra = self.is_extra(path)
+        if not extra and (config := getattr(module, "config", None)) is not None:
+            self.configs.append(config)
         for pair in (getattr(module, "all_tied_weights_keys", None) or {}).items():
             alias, source = (self._name(join(path, name), extra) for name in pair)
             self.declared_ties[alias] = source
@@ -153,7 +156,7 @@ class SavedContents(Contents):
             self._optimizers.append((path, value, {}))
             return self._optimizers[-1][2]
         if is_stateful(value):
-            self.note_ties(path, unwrapped(value))
+            self.note_module(path, unwrapped(value))
             return self._visit(unwrapped(value).state_dict(), path, extra)
         if isinstance(value, Mapping):
             return self._visit_mapping(value, path, extra)

@@ -238,7 +238,7 @@ class LoadedContents(Contents):
         state = value.state_dict()
         if saved is ABSENT and state and is_plain(state):
             raise tessera.InvalidError(f"the checkpoint has no value {path}")
-        self.note_ties(path, value)
+        self.note_module(path, value)
         state = self._visit(state, saved, path, True)
         if hasattr(value, "load_state_dict"):
             self._handovers.append(functools.partial(value.load_state_dict, state))
