@@ -50,7 +50,7 @@ class Waiter(threading.Thread):
 
     @property
     def is_idle(self) -> bool:
-        return self._last is None or self._last.done()
+        return (last := self._last) is None or last.done()
 
     def add(self, tag: int, work: dist.Work) -> Future[None]:
         self.tag, self._last = tag, Future()
@@ -66,16 +66,19 @@ class Waiter(threading.Thread):
             else:
                 request.set_result(None)
             del work  # It holds the message's memory.
+        # These may be the back end's last holders, and stop_waiters() finds only a running thread.
+        self._backend = self._last = None
 
     def stop(self) -> None:
         self._transfers.put(None)
 
     def stop_now(self) -> None:
         """Ends an abandoned wait too. The only way is a time-out, which closes the group."""
+        backend = self._backend
         self.stop()
-        if not self.is_idle:
+        if backend is not None and not self.is_idle:
             with contextlib.suppress(RuntimeError):
-                never = self._backend.recv([torch.empty(1)], self._peer, FIRST_TAG - 1)
+                never = backend.recv([torch.empty(1)], self._peer, FIRST_TAG - 1)
                 never.wait(datetime.timedelta(milliseconds=1))
         self.join(timeout=5)
 
