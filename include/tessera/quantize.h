@@ -1,0 +1,58 @@
+/** @file
+ * Quantisation schemes. docs/quantization.md has their tensors and formulas.
+ *
+ * A weight is [..., N, K]: outputs by inputs. It is held as narrow *values*, and one *scale* for
+ * each *block* of its elements.
+ */
+#ifndef TESSERA_QUANTIZE_H
+#define TESSERA_QUANTIZE_H
+
+#include <tessera/base.h>
+
+TSR_BEGIN_DECLS
+
+typedef enum tsr_scheme_kind {
+    TSR_SCHEME_NONE = 0,
+    TSR_SCHEME_FP8_TENSOR = 1,
+    TSR_SCHEME_FP8_CHANNEL = 2,
+    TSR_SCHEME_FP8_BLOCK = 3,
+    TSR_SCHEME_INT8_CHANNEL = 4,
+    TSR_SCHEME_MXFP8 = 5,
+    TSR_SCHEME_MXFP4 = 6,
+    TSR_SCHEME_NVFP4 = 7,
+    /* These are moved and dequantised, but never made: calibration chooses their values. */
+    TSR_SCHEME_INT4 = 8, /**< As compressed-tensors packs it. */
+    TSR_SCHEME_GPTQ = 9,
+    TSR_SCHEME_AWQ = 10
+} tsr_scheme_kind;
+
+/** How a block's largest magnitude becomes a scale that is a power of two. */
+typedef enum tsr_scale_rule {
+    /** An MX scheme rounds the magnitude down, as the OCP does. Other scales are any float. */
+    TSR_SCALE_DEFAULT = 0,
+    TSR_SCALE_POW2 = 1, /**< "pow2": the least that clips nothing. For the fp8 and MX schemes. */
+    TSR_SCALE_EVEN = 2  /**< "even": rounds the magnitude as a value first. For the MX schemes. */
+} tsr_scale_rule;
+
+/** Closed. */
+typedef struct tsr_scheme {
+    tsr_scheme_kind kind;
+    tsr_scale_rule rule;
+    /** A block's rows and columns, for fp8-block, or its columns for the int4 schemes; 0 for 128.
+     * The other schemes have their own. */
+    int32_t block[2];
+    /** Nonzero, for nvfp4: the global scale is stored as its reciprocal, and divides. */
+    int32_t reciprocal;
+    int32_t reserved; /**< Zero. */
+} tsr_scheme;
+
+/** Reads a name and options, with commas between: "mxfp4", "fp8-block,pow2", "int4,group=32",
+ * "fp8-block,block=1x128" or "nvfp4,reciprocal". */
+TSR_API tsr_status tsr_scheme_from_text(const char *text, tsr_scheme *out);
+
+/** Equal schemes have equal texts. Release with tsr_text_free(). */
+TSR_API tsr_status tsr_scheme_to_text(const tsr_scheme *scheme, char **out);
+
+TSR_END_DECLS
+
+#endif
