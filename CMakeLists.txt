@@ -44,6 +44,7 @@ add_subdirectory(src/exec)
 add_subdirectory(src/reshard)
 add_subdirectory(src/collective)
 add_subdirectory(src/mapping)
+add_subdirectory(src/sync)
 add_subdirectory(src/checkpoint)
 
 if(TESSERA_PROGRAM OR TESSERA_TESTS)

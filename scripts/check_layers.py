@@ -22,8 +22,9 @@ BELOW: dict[str, set[str]] = {
     "reshard": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec"},
     "collective": {"base", "mesh", "placement", "kernels", "trace", "comm", "exec"},
     "mapping": {"base", "mesh", "placement", "plan", "kernels", "trace", "comm", "exec", "reshard"},
-    "checkpoint": {"base", "mesh", "placement", "plan", "comm", "exec", "reshard", "mapping"},
 }
+BELOW["sync"] = BELOW["mapping"] | {"mapping"}
+BELOW["checkpoint"] = BELOW["sync"] - {"kernels", "trace"} | {"sync"}
 
 # The layer that a public header belongs to. Any other is judged by what it includes.
 PUBLIC = {
@@ -36,6 +37,8 @@ PUBLIC = {
     "tessera/reshard.h": "reshard",
     "tessera/collective.h": "collective",
     "tessera/mapping.h": "mapping",
+    "tessera/quantize.h": "base",  # Kernels take a scheme. Its layouts are opaque to them.
+    "tessera/sync.h": "sync",
     "tessera/checkpoint.h": "checkpoint",
 }
 

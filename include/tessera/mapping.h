@@ -11,6 +11,7 @@
 #ifndef TESSERA_MAPPING_H
 #define TESSERA_MAPPING_H
 
+#include <tessera/quantize.h>
 #include <tessera/reshard.h>
 
 TSR_BEGIN_DECLS
@@ -82,7 +83,18 @@ typedef struct tsr_named_tensor {
      * They are then the shape of the whole, and the index at which the box begins. */
     const int64_t *whole_shape;
     const int64_t *offset;
+    /** NULL, unless the tensor is the values of a quantised weight. `name`, `whole_shape` and
+     * `offset` are then the weight's. */
+    const struct tsr_quantization *quantization;
 } tsr_named_tensor;
+
+/** What a quantised weight has besides its values. These tensors need no names. Closed. */
+typedef struct tsr_quantization {
+    tsr_scheme scheme;
+    const tsr_named_tensor *scales;
+    const tsr_named_tensor *global_scale; /**< The second level of nvfp4; or NULL. */
+    const tsr_named_tensor *zero_points;  /**< Of the int4 schemes; NULL if symmetric. */
+} tsr_quantization;
 
 /** The moves that fill some targets from some sources. */
 typedef struct tsr_lowering tsr_lowering;
@@ -103,7 +115,8 @@ typedef struct tsr_lowering_opts {
  * @param rank The rank that `strides` describe, and that the offsets and strides are made for.
  *             `data` is not read.
  * @retval TSR_ERR_INVALID     A target is left unfilled, is filled twice or has the wrong shape.
- * @retval TSR_ERR_UNSUPPORTED A layout or a reshape scatters a tensor past the limits. */
+ * @retval TSR_ERR_UNSUPPORTED A layout or a reshape scatters a tensor past the limits; or a tensor
+ *                             is quantised, which takes <tessera/sync.h>. */
 TSR_API tsr_status tsr_mapping_lower(const tsr_mapping *mapping, int rank, size_t source_count,
                                      const tsr_named_tensor *sources, size_t target_count,
                                      const tsr_named_tensor *targets, const tsr_lowering_opts *opts,

@@ -55,7 +55,9 @@
 #include <tessera/mesh.h>
 #include <tessera/placement.h>
 #include <tessera/plan.h>
+#include <tessera/quantize.h>
 #include <tessera/reshard.h>
+#include <tessera/sync.h>
 #include <tessera/trace.h>
 
 #endif

@@ -153,6 +153,11 @@ void tsri_run_place_scratch(tsri_run *run)
             buffers[i].view.data = scratch + buffers[i].offset;
 }
 
+void tsri_run_forgo_groups(tsri_run *run)
+{
+    run->offer.native_steps = run->offer.group_steps = 0;
+}
+
 bool tsri_run_is_ready(const tsri_run *run)
 {
     return run->ready;

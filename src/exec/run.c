@@ -62,6 +62,16 @@ static tsr_status advance(tsri_job *job, bool *progressed)
     return TSR_OK;
 }
 
+static tsr_status compute(tsri_job *job, bool *progressed)
+{
+    tsri_run *run = (tsri_run *)job;
+    TSRI_TRY(run->spec.compute(run->spec.compute_user, run->stream, &job->done));
+    if (job->done && job->turn_count)
+        tsri_record_completed(&run->context->recorder, &run->ticket);
+    *progressed = true;
+    return TSR_OK;
+}
+
 static void list_awaited(const tsri_job *job, tsri_awaited *awaited)
 {
     const tsri_run *run = (const tsri_run *)job;
@@ -95,6 +105,7 @@ static void abandon(tsri_job *job)
 static inline void begin(tsri_run *run, tsri_run_id id, void *stream)
 {
     static const tsri_job_ops ops = {advance, list_awaited, describe, abandon};
+    static const tsri_job_ops computing_ops = {compute, list_awaited, describe, abandon};
     if (run->claim.link || run->staging_claim.link)
         tsri_run_place_scratch(run);
     run->started = true;
@@ -105,7 +116,7 @@ static inline void begin(tsri_run *run, tsri_run_id id, void *stream)
     run->traffic = (tsri_traffic){0};
     run->unsettled = run->event != NULL; /* The run before may still be using the staging. */
     tsri_attach_tuner_next(&run->tuner);
-    run->job.ops = &ops;
+    run->job.ops = run->spec.compute ? &computing_ops : &ops;
 }
 
 /* Puts the whole run on a device's stream. */

@@ -27,6 +27,10 @@ typedef struct tsri_run_spec {
     tsri_group_lane *lane; /* The run is a job of this lane, and has its mailboxes and scratch. */
     bool is_transfer;      /* It has the mailboxes and tags of transfers, whose lanes are open. */
     bool never_shares;     /* Its scratch is its own, since any other run may overlap it. */
+    /* Optional, for a run with an empty schedule: gives the device some of the run's tasks. It is
+     * called until it sets `done`, and counts from 0 again after that. */
+    tsr_status (*compute)(void *user, void *stream, bool *done);
+    void *compute_user;
 } tsri_run_spec;
 
 /* Local. Takes over the schedule, even after a failure. */
@@ -57,6 +61,9 @@ static inline tsri_run_config tsri_run_config_from(uint32_t chunk_bytes, uint32_
 
 /* The best that this rank can do. The ranks take the shortest chunk and the common flags. */
 tsri_run_config tsri_run_propose(const tsri_run *run);
+
+/* Makes the run propose sends on the communicator of all ranks, so that it needs no other. */
+void tsri_run_forgo_groups(tsri_run *run);
 
 /* Collective over the groups that the configuration uses: gets their communicators. A failure
  * fails the context. */

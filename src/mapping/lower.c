@@ -52,6 +52,10 @@ static tsr_status check_tensor(const tsr_mapping *mapping, const tsr_named_tenso
         return tsri_fail(TSR_ERR_INVALID, "%s: the layout is NULL", tensor->name);
     if (!tsr_dtype_size(tensor->dtype))
         return tsri_fail(TSR_ERR_INVALID, "%s: %d is not a dtype", tensor->name, tensor->dtype);
+    if (tensor->quantization)
+        return tsri_fail(TSR_ERR_UNSUPPORTED,
+                         "%s is quantised, so it takes more than moves; use tsr_sync_create()",
+                         tensor->name);
     if (check_box(tensor) != TSR_OK)
         return tsri_fail(TSR_ERR_INVALID, "%s: %s", tensor->name, tsr_last_error());
     return TSR_OK;
@@ -224,6 +228,25 @@ static tsr_status lower(lowerer *l, size_t source_count, size_t target_count,
     return TSR_OK;
 }
 
+static void finish(lowerer *l)
+{
+    free(l->infos);
+    free(l->fillings);
+    tsri_matcher_finish(&l->matcher);
+}
+
+tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
+                              const tsr_named_tensor *sources, size_t target_count,
+                              const tsr_named_tensor *targets, tsri_piece_visit visit, void *user)
+{
+    lowerer l = {.matcher.mapping = mapping,
+                 .list = {.visit = visit, .user = user, .sources = sources, .targets = targets}};
+    tsr_status status = lower(&l, source_count, target_count, NULL);
+    finish(&l);
+    tsri_move_list_free(&l.list);
+    return status;
+}
+
 tsr_status tsr_mapping_lower(const tsr_mapping *mapping, int rank, size_t source_count,
                              const tsr_named_tensor *sources, size_t target_count,
                              const tsr_named_tensor *targets, const tsr_lowering_opts *opts,
@@ -238,8 +261,6 @@ tsr_status tsr_mapping_lower(const tsr_mapping *mapping, int rank, size_t source
     lowerer l = {.matcher.mapping = mapping,
                  .list = {.sources = sources, .targets = targets, .slicer.rank = rank}};
     tsr_status status = lower(&l, source_count, target_count, opts);
-    free(l.infos);
-    free(l.fillings);
-    tsri_matcher_finish(&l.matcher);
+    finish(&l);
     return tsri_move_list_finish(&l.list, status, out);
 }

@@ -45,6 +45,8 @@ static tsr_status keep_strides(tsri_move_list *list, int count, const int64_t *s
 
 tsr_status tsri_move_list_add_whole(tsri_move_list *list, size_t source, size_t target)
 {
+    if (list->visit)
+        return list->visit(list->user, NULL, source, target);
     const tsr_named_tensor *from = &list->sources[source];
     const tsr_named_tensor *to = &list->targets[target];
     tsri_lowered_move move = {.slices = {source, target, 0, 0}};
@@ -55,10 +57,9 @@ tsr_status tsri_move_list_add_whole(tsri_move_list *list, size_t source, size_t 
     return add_move(list, move);
 }
 
-/* Where this rank's part of a slice lies in the tensor's memory. */
-static tsr_status locate(tsri_move_list *list, const tsr_named_tensor *tensor,
+tsr_status tsri_move_list_locate(tsri_move_list *list, const tsr_named_tensor *tensor,
                          const tsri_piece *piece, tsr_side side, const tsri_slice *slice,
-                         int64_t *offset, const int64_t **out)
+                         int64_t *offset, const int64_t **strides)
 {
     if (!tsr_layout_local_count(slice->layout, list->slicer.rank))
         return TSR_OK;
@@ -75,12 +76,12 @@ static tsr_status locate(tsri_move_list *list, const tsr_named_tensor *tensor,
                 tsri_checked_add(*offset, skipped, offset);
     }
     fits &= tsri_checked_mul(*offset, (int64_t)tsr_dtype_size(tensor->dtype), offset);
-    int64_t strides[TSR_MAX_DIMS];
+    int64_t steps[TSR_MAX_DIMS];
     for (int i = 0; i < piece->loop_count; i++)
-        fits &= tsri_checked_mul(own[piece->loops[i].dim[side]], slice->step[i], &strides[i]);
+        fits &= tsri_checked_mul(own[piece->loops[i].dim[side]], slice->step[i], &steps[i]);
     if (!fits)
         return tsri_fail(TSR_ERR_INVALID, "the strides of %s overflow 64 bits", tensor->name);
-    return keep_strides(list, piece->loop_count, strides, out);
+    return keep_strides(list, piece->loop_count, steps, strides);
 }
 
 /* Adds a piece's move, or else gives the slice that says where to cut it. */
@@ -102,10 +103,10 @@ static tsr_status try_piece(tsri_move_list *list, const tsri_piece *piece, size_
     tsri_lowered_move move = {.move = {.from = read->layout, .to = written->layout},
                               .strides.source = pads ? no_strides : NULL,
                               .slices = {piece->source, target, 0, 0}};
-    TSRI_TRY(locate(list, to, piece, TSR_SIDE_TARGET, written, &move.slices.target_offset,
+    TSRI_TRY(tsri_move_list_locate(list, to, piece, TSR_SIDE_TARGET, written, &move.slices.target_offset,
                     &move.strides.target));
     if (!pads)
-        TSRI_TRY(locate(list, from, piece, TSR_SIDE_SOURCE, read, &move.slices.source_offset,
+        TSRI_TRY(tsri_move_list_locate(list, from, piece, TSR_SIDE_SOURCE, read, &move.slices.source_offset,
                         &move.strides.source));
     return add_move(list, move);
 }
@@ -118,21 +119,27 @@ static tsr_status add_pieces(tsri_move_list *list, tsri_piece *piece, size_t tar
         if (piece->loop_count > TSR_MAX_DIMS)
             return tsri_fail(TSR_ERR_UNSUPPORTED, "a slice would have more than %d dimensions",
                              TSR_MAX_DIMS);
-        const tsri_slice *refused;
-        TSRI_TRY(try_piece(list, piece, target, &refused));
+        const tsri_slice *refused = NULL;
+        TSRI_TRY(list->visit ? list->visit(list->user, piece, piece->source, target)
+                             : try_piece(list, piece, target, &refused));
         if (!refused) {
             piece = piece->next;
             continue;
         }
-        int loop = refused->cut_loop;
-        tsri_piece rest =
-            tsri_piece_narrow(piece, loop, refused->cut_at, piece->loops[loop].length);
-        tsri_pieces made = {0};
-        TSRI_TRY(tsri_pieces_add(&made, &rest, &list->pool));
-        made.first->next = piece->next;
-        *piece = tsri_piece_narrow(piece, loop, 0, refused->cut_at);
-        piece->next = made.first;
+        TSRI_TRY(tsri_piece_cut(piece, refused->cut_loop, refused->cut_at, &list->pool));
     }
+    return TSR_OK;
+}
+
+tsr_status tsri_move_list_add_piece(tsri_move_list *list, const tsri_piece *piece, size_t target)
+{
+    const tsri_arena_mark mark = list->pool.arena.top;
+    const size_t count = list->pool.count;
+    tsri_piece alone = *piece;
+    alone.next = NULL;
+    TSRI_TRY(add_pieces(list, &alone, target));
+    tsri_arena_rewind(&list->pool.arena, mark);
+    list->pool.count = count;
     return TSR_OK;
 }
 
@@ -248,19 +255,28 @@ static void release_contents(tsr_lowering *lowering)
     (void)tsri_arena_finish(&lowering->arena);
 }
 
+void tsri_move_list_free(tsri_move_list *list)
+{
+    tsri_table_free(&list->slicer.layouts, release_layout);
+    tsri_slicer_finish(&list->slicer);
+    (void)tsri_arena_finish(&list->arena);
+    (void)tsri_arena_finish(&list->pool.arena);
+    free(list->boxes.items);
+    free(list->items);
+}
+
 tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsr_lowering **out)
 {
     tsr_lowering lowering = {.layouts = list->slicer.layouts, .arena = list->arena};
+    list->slicer.layouts = (tsri_table){0};
+    list->arena = (tsri_arena){0};
     if (status == TSR_OK)
         status = copy_moves(list, &lowering);
     if (status == TSR_OK && !(*out = tsri_duplicate(&lowering, 1, sizeof lowering)))
         status = TSR_ERR_NOMEM;
     if (status != TSR_OK)
         release_contents(&lowering);
-    tsri_slicer_finish(&list->slicer);
-    (void)tsri_arena_finish(&list->pool.arena);
-    free(list->boxes.items);
-    free(list->items);
+    tsri_move_list_free(list);
     return status;
 }
 

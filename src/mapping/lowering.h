@@ -21,8 +21,15 @@ typedef struct tsri_lowered_move {
     size_t number; /* In the order of making. */
 } tsri_lowered_move;
 
+/* Is given what fills a target: a piece, or NULL for all of a source of the same shape. Indices
+ * count from the tensors' boxes. */
+typedef tsr_status (*tsri_piece_visit)(void *user, const tsri_piece *piece, size_t source,
+                                       size_t target);
+
 /* Collects moves, for the targets in any order. */
 typedef struct tsri_move_list {
+    tsri_piece_visit visit; /* Optional: it gets the pieces, and no move is made. */
+    void *user;
     const tsr_named_tensor *sources;
     tsri_boxes boxes;
     const tsr_named_tensor *targets;
@@ -39,6 +46,23 @@ tsr_status tsri_move_list_add_whole(tsri_move_list *list, size_t source, size_t 
 
 /* Adds the moves that fill a target from an assembly of its whole shape. */
 tsr_status tsri_move_list_add(tsri_move_list *list, const tsri_assembly *assembly, size_t target);
+
+/* Adds the moves of one piece, whose indices count from the tensors' boxes. */
+tsr_status tsri_move_list_add_piece(tsri_move_list *list, const tsri_piece *piece, size_t target);
+
+/* Where this rank's part of a slice lies in the tensor's memory: its offset in bytes, and a stride
+ * for each loop. Both are left as they are if the rank has no part. */
+tsr_status tsri_move_list_locate(tsri_move_list *list, const tsr_named_tensor *tensor,
+                                 const tsri_piece *piece, tsr_side side, const tsri_slice *slice,
+                                 int64_t *offset, const int64_t **strides);
+
+/* Runs tsr_mapping_lower() only as far as its pieces. */
+tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
+                              const tsr_named_tensor *sources, size_t target_count,
+                              const tsr_named_tensor *targets, tsri_piece_visit visit, void *user);
+
+/* Frees what the list holds. */
+void tsri_move_list_free(tsri_move_list *list);
 
 /* Releases the list. If `status` is TSR_OK, its moves become a lowering. */
 tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsr_lowering **out);

@@ -119,6 +119,17 @@ tsri_piece tsri_piece_narrow(const tsri_piece *piece, int loop, int64_t begin, i
     return part;
 }
 
+tsr_status tsri_piece_cut(tsri_piece *piece, int loop, int64_t at, tsri_piece_pool *pool)
+{
+    tsri_piece rest = tsri_piece_narrow(piece, loop, at, piece->loops[loop].length);
+    tsri_pieces made = {0};
+    TSRI_TRY(tsri_pieces_add(&made, &rest, pool));
+    made.first->next = piece->next;
+    *piece = tsri_piece_narrow(piece, loop, 0, at);
+    piece->next = made.first;
+    return TSR_OK;
+}
+
 static bool continues(const tsri_piece_loop *outer, const tsri_piece_loop *inner, int side)
 {
     return outer->dim[side] == inner->dim[side] && outer->stride[side] % inner->length == 0 &&

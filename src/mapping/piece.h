@@ -76,6 +76,9 @@ int64_t tsri_piece_volume(const tsri_piece *piece);
 /* The part in which one loop runs from `begin` up to `end`. Later loops may be renumbered. */
 tsri_piece tsri_piece_narrow(const tsri_piece *piece, int loop, int64_t begin, int64_t end);
 
+/* Leaves in a listed piece the turns of a loop below `at`, and inserts the rest after it. */
+tsr_status tsri_piece_cut(tsri_piece *piece, int loop, int64_t at, tsri_piece_pool *pool);
+
 /* Puts the loops in the target's order, and merges those that one can replace. */
 void tsri_piece_simplify(tsri_piece *piece);
 
