@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "comm/nccl_rules.h"
+#include "kernels/schemes.h"
 
 static tsr_status add(void *self, const tsri_task *task, void *stream)
 {
@@ -11,6 +12,24 @@ static tsr_status add(void *self, const tsri_task *task, void *stream)
                      tsr_dtype_size(task->out_dtype);
     for (int d = 0; d < task->ndim; d++)
         bytes = tsri_saturating_mul(bytes, (uint64_t)task->extent[d]);
+    counter->kernel_bytes = tsri_saturating_add(counter->kernel_bytes, bytes);
+    counter->has_tasks = true;
+    return TSR_OK;
+}
+
+/* Counts the elements and the values, beside which scales and maxima are few. */
+static tsr_status add_blocks(void *self, const tsri_block_task *task, void *stream)
+{
+    (void)stream;
+    tsri_counting_device *counter = self;
+    const tsri_code code = tsri_code_of(task->scheme.kind);
+    const uint64_t count =
+        tsri_saturating_mul((uint64_t)task->extent[0], (uint64_t)task->extent[1]);
+    uint64_t bytes =
+        tsri_saturating_mul(count, task->op == TSRI_RESCALE ? 2 : tsr_dtype_size(task->wide_dtype));
+    if (task->op == TSRI_QUANTIZE || task->op == TSRI_DEQUANTIZE)
+        bytes = tsri_saturating_add(
+            bytes, code == TSRI_CODE_E2M1 || code == TSRI_CODE_INT4 ? count / 2 : count);
     counter->kernel_bytes = tsri_saturating_add(counter->kernel_bytes, bytes);
     counter->has_tasks = true;
     return TSR_OK;
@@ -142,5 +161,6 @@ tsri_device tsri_counting_device_init(tsri_counting_device *counter)
                          .streams = &streams,
                          .net = &counter->net,
                          .quantum = SIZE_MAX,
-                         .add = add};
+                         .add = add,
+                         .add_blocks = add_blocks};
 }

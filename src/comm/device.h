@@ -5,7 +5,7 @@
 
 #include "comm/net.h"
 #include "comm/shm/peers.h"
-#include "kernels/kernel.h"
+#include "kernels/block_task.h"
 
 /* What a device needs in order to choose between exposing data and having it packed. */
 typedef struct tsri_send_source {
@@ -65,6 +65,8 @@ typedef struct tsri_device {
 
     /* Tasks added between two flushes are independent. The task is not kept. */
     tsr_status (*add)(void *self, const tsri_task *task, void *stream);
+    /* Likewise, except that tasks of TSRI_FIND_MAXIMA may share entries. */
+    tsr_status (*add_blocks)(void *self, const tsri_block_task *task, void *stream);
 
     /* Lets a peer read the source in place, by setting the view's address and key. If it returns
      * false, the data is packed. */

@@ -36,6 +36,13 @@ static tsr_status add(void *self, const tsri_task *task, void *stream)
     return TSR_OK;
 }
 
+static tsr_status add_blocks(void *self, const tsri_block_task *task, void *stream)
+{
+    (void)stream;
+    tsri_host_run_blocks(((tsr_context *)self)->kernels, task);
+    return TSR_OK;
+}
+
 static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *source,
                    tsri_remote_view *view)
 {
@@ -84,6 +91,7 @@ void tsri_host_device_init(tsr_context *context)
                       .allocate = allocate,
                       .release = release,
                       .add = add,
+                      .add_blocks = add_blocks,
                       .expose = expose,
                       .resolve = resolve};
 }

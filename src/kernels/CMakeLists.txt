@@ -1,4 +1,5 @@
-target_sources(tessera_objects PRIVATE copy.c host.c reduce.c reference.c reference_copy.c)
+target_sources(tessera_objects PRIVATE
+  blocks.c copy.c host.c reduce.c reference.c reference_blocks.c reference_copy.c)
 
 # Only these files may use the newer instructions; host.c asks the CPU before it calls them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

@@ -1,5 +1,5 @@
 /* The operations between a matrix of floats and its quantised form. Every device gives the same
- * bits, which docs/quantization.md states.
+ * bits, which docs/arithmetic.md states.
  *
  * A *maximum* is the f32 bits of a largest magnitude, as a uint32_t. So integers compare maxima,
  * and NaN is the greatest. */
@@ -24,7 +24,8 @@ typedef enum tsri_block_op {
     TSRI_DEQUANTIZE,
     /* Multiplies the E4M3 numbers in `values` by `*global_scale` over the largest of `factors`, in
      * place; by the least of them over `*global_scale` under `reciprocal`. If the two are equal the
-     * bits are kept. It writes that largest or least to `global_out`, if there is one. */
+     * bits are kept. It writes that largest or least to `global_out`, if there is one,
+     * which is not an input. The extent counts those numbers, whatever the scheme. */
     TSRI_RESCALE
 } tsri_block_op;
 

@@ -4,7 +4,7 @@
 #ifndef TSRI_KERNELS_HOST_H
 #define TSRI_KERNELS_HOST_H
 
-#include "kernels/kernel.h"
+#include "kernels/block_task.h"
 
 enum {
     TSRI_CACHE_LINE = 64,
@@ -69,6 +69,9 @@ tsri_rows_kernel tsri_reference_copy_rows;
 void tsri_reference_copy_plane(const tsri_plane *plane);
 void tsri_reference_fold(const tsri_fold *fold);
 void tsri_reference_cast(const tsri_fold *cast);
+
+/* Any task but TSRI_RESCALE. It leaves `global_out` alone. */
+void tsri_reference_run_blocks(const tsri_block_task *task);
 
 /* The three kinds of task. A cast is a reduction of one term. */
 void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task);

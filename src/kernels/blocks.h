@@ -1,0 +1,68 @@
+/* Where a block task's elements lie in its blocks and matrices. Compiles as C11, C++ and CUDA
+ * device code. Rows and columns count from the corner of the box. */
+#ifndef TSRI_KERNELS_BLOCKS_H
+#define TSRI_KERNELS_BLOCKS_H
+
+#include "kernels/block_task.h"
+#include "kernels/schemes.h"
+
+/* NULL if the matrix is absent. */
+TSRI_INLINE char *tsri_matrix_at(const tsri_matrix *matrix, int64_t row, int64_t column)
+{
+    return matrix->data ? matrix->data + row * matrix->stride[0] + column * matrix->stride[1]
+                        : NULL;
+}
+
+/* Reads the task's global maximum or global scale, so it runs where those are. */
+TSRI_INLINE tsri_formula tsri_formula_of(const tsri_block_task *task)
+{
+    tsri_formula formula = {task->scheme.kind, task->scheme.rule, task->scale_dtype,
+                            task->scheme.reciprocal != 0, 1};
+    if (task->op == TSRI_QUANTIZE && task->global_maximum)
+        formula.global = tsri_global_scale(formula.reciprocal, *task->global_maximum);
+    if ((task->op == TSRI_DEQUANTIZE || task->op == TSRI_RESCALE) && task->global_scale)
+        formula.global = tsri_float_load(TSR_F32, task->global_scale);
+    return formula;
+}
+
+/* The block that holds a row or a column, counted from the first that the box meets. */
+TSRI_INLINE int64_t tsri_block_index(const tsri_block_task *task, int dim, int64_t at)
+{
+    return (task->origin[dim] % task->block[dim] + at) / task->block[dim];
+}
+
+/* Where that block ends, or the box if that is sooner. */
+TSRI_INLINE int64_t tsri_block_end(const tsri_block_task *task, int dim, int64_t at)
+{
+    const int64_t left = task->block[dim] - (task->origin[dim] + at) % task->block[dim];
+    return left < task->extent[dim] - at ? at + left : task->extent[dim];
+}
+
+/* Likewise, the entry of a matrix that packs 2^shift rows or columns into each. */
+TSRI_INLINE int64_t tsri_entry_index(const tsri_block_task *task, int dim, int shift, int64_t at)
+{
+    return ((task->origin[dim] + at) >> shift) - (task->origin[dim] >> shift);
+}
+
+TSRI_INLINE char *tsri_values_at(const tsri_block_task *task, int64_t row, int64_t column)
+{
+    const tsr_scheme_kind kind = task->scheme.kind;
+    return tsri_matrix_at(&task->values, tsri_entry_index(task, 0, tsri_entry_shift(kind, 0), row),
+                          tsri_entry_index(task, 1, tsri_entry_shift(kind, 1), column));
+}
+
+/* Where TSRI_QUANTIZE writes the scale of a block, given its indices; NULL if it does not. */
+TSRI_INLINE char *tsri_scale_out(const tsri_block_task *task, int64_t i, int64_t j)
+{
+    i -= task->origin[0] % task->block[0] != 0;
+    j -= task->origin[1] % task->block[1] != 0;
+    return i < 0 || j < 0 ? NULL : tsri_matrix_at(&task->scales, i, j);
+}
+
+TSRI_INLINE void tsri_raise_maximum(char *entry, uint32_t maximum)
+{
+    if (tsri_bits_load(TSR_U32, entry) < maximum)
+        tsri_bits_store(TSR_U32, entry, maximum);
+}
+
+#endif
