@@ -3,13 +3,11 @@
 
 #include "kernels/host.h"
 
-/* Returns the common scale. */
-static float rescale(const tsri_block_task *task, tsri_formula formula)
+static void rescale(const tsri_block_task *task)
 {
-    const float common = tsri_common_scale(formula.reciprocal, task->factors, task->factor_count);
-    const float ratio = tsri_rescale_ratio(formula, common);
+    const float ratio = tsri_rescale_ratio(task);
     if (ratio == 1)
-        return common;
+        return;
     uint8_t table[256];
     for (uint32_t code = 0; code < sizeof table; code++)
         table[code] = (uint8_t)tsri_rescale(code, ratio);
@@ -22,18 +20,14 @@ static float rescale(const tsri_block_task *task, tsri_formula formula)
             *code = table[*code];
         }
     }
-    return common;
 }
 
 void tsri_host_run_blocks(const tsri_host_kernels *kernels, const tsri_block_task *task)
 {
     (void)kernels;
-    const tsri_formula formula = tsri_formula_of(task);
-    float global = formula.global;
     if (task->op == TSRI_RESCALE)
-        global = rescale(task, formula);
+        rescale(task);
     else
         tsri_reference_run_blocks(task);
-    if (task->global_out && (task->op == TSRI_QUANTIZE || task->op == TSRI_RESCALE))
-        tsri_bits_store(TSR_F32, task->global_out, tsri_f32_canonical(global));
+    tsri_write_global_scale(task);
 }

@@ -20,7 +20,7 @@ TSRI_INLINE tsri_formula tsri_formula_of(const tsri_block_task *task)
                             task->scheme.reciprocal != 0, 1};
     if (task->op == TSRI_QUANTIZE && task->global_maximum)
         formula.global = tsri_global_scale(formula.reciprocal, *task->global_maximum);
-    if ((task->op == TSRI_DEQUANTIZE || task->op == TSRI_RESCALE) && task->global_scale)
+    if (task->op == TSRI_DEQUANTIZE && task->global_scale)
         formula.global = tsri_float_load(TSR_F32, task->global_scale);
     return formula;
 }
@@ -57,6 +57,46 @@ TSRI_INLINE char *tsri_scale_out(const tsri_block_task *task, int64_t i, int64_t
     i -= task->origin[0] % task->block[0] != 0;
     j -= task->origin[1] % task->block[1] != 0;
     return i < 0 || j < 0 ? NULL : tsri_matrix_at(&task->scales, i, j);
+}
+
+/* `j` is the index of the element's block among the columns. */
+TSRI_INLINE void tsri_dequantize_element(const tsri_block_task *task, int64_t row, int64_t column,
+                                         int64_t j, float multiplier)
+{
+    const float value =
+        tsri_decode(task->scheme.kind, tsri_values_at(task, row, column),
+                    tsri_matrix_at(&task->zero_points, tsri_entry_index(task, 0, 3, row), j),
+                    (uint32_t)(task->origin[0] + row), (uint32_t)(task->origin[1] + column));
+    tsri_bits_store(task->wide_dtype, tsri_matrix_at(&task->wide, row, column),
+                    tsri_float_round(task->wide_dtype, TSRI_F32_MUL(value, multiplier)));
+}
+
+/* The largest of a rescale's factors, or the least under `reciprocal`. A NaN wins. */
+TSRI_INLINE float tsri_common_scale(const tsri_block_task *task)
+{
+    float common = tsri_float_load(TSR_F32, task->factors);
+    for (int64_t i = 1; i < task->factor_count; i++)
+        common = tsri_f32_combine(task->scheme.reciprocal ? TSR_MIN : TSR_MAX, common,
+                                  tsri_float_load(TSR_F32, task->factors + i));
+    return common;
+}
+
+TSRI_INLINE float tsri_rescale_ratio(const tsri_block_task *task)
+{
+    const float own = tsri_float_load(TSR_F32, task->global_scale);
+    const float common = tsri_common_scale(task);
+    if (own == common)
+        return 1;
+    return task->scheme.reciprocal ? common / own : own / common;
+}
+
+TSRI_INLINE void tsri_write_global_scale(const tsri_block_task *task)
+{
+    if (!task->global_out || (task->op != TSRI_QUANTIZE && task->op != TSRI_RESCALE))
+        return;
+    const float scale =
+        task->op == TSRI_RESCALE ? tsri_common_scale(task) : tsri_formula_of(task).global;
+    tsri_bits_store(TSR_F32, task->global_out, tsri_f32_canonical(scale));
 }
 
 TSRI_INLINE void tsri_raise_maximum(char *entry, uint32_t maximum)

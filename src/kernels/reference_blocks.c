@@ -50,17 +50,9 @@ static void dequantize(const tsri_block_task *task, tsri_formula formula, const 
 {
     const char *stored = tsri_matrix_at(&task->scales, b->index[0], b->index[1]);
     const float multiplier = tsri_multiplier(formula, tsri_bits_load(task->scale_dtype, stored));
-    for (int64_t row = b->begin[0]; row < b->end[0]; row++) {
-        const char *zero_points =
-            tsri_matrix_at(&task->zero_points, tsri_entry_index(task, 0, 3, row), b->index[1]);
-        for (int64_t column = b->begin[1]; column < b->end[1]; column++) {
-            const float value = tsri_decode(formula.kind, tsri_values_at(task, row, column),
-                                            zero_points, (uint32_t)(task->origin[0] + row),
-                                            (uint32_t)(task->origin[1] + column));
-            tsri_bits_store(task->wide_dtype, tsri_matrix_at(&task->wide, row, column),
-                            tsri_float_round(task->wide_dtype, value * multiplier));
-        }
-    }
+    for (int64_t row = b->begin[0]; row < b->end[0]; row++)
+        for (int64_t column = b->begin[1]; column < b->end[1]; column++)
+            tsri_dequantize_element(task, row, column, b->index[1], multiplier);
 }
 
 void tsri_reference_run_blocks(const tsri_block_task *task)

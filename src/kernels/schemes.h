@@ -288,29 +288,8 @@ TSRI_INLINE float tsri_decode(tsr_scheme_kind kind, const char *values, const ch
     return (float)(tsri_nibble(kind, tsri_bits_load(TSR_U32, values), index) - zero);
 }
 
-/* Rescaling. */
-
-/* The largest of the factors, or the least under `reciprocal`. A NaN wins. */
-TSRI_INLINE float tsri_common_scale(bool reciprocal, const float *factors, int64_t count)
-{
-    float common = tsri_float_load(TSR_F32, factors);
-    for (int64_t i = 1; i < count; i++)
-        common = tsri_f32_combine(reciprocal ? TSR_MIN : TSR_MAX, common,
-                                  tsri_float_load(TSR_F32, factors + i));
-    return common;
-}
-
-TSRI_INLINE float tsri_rescale_ratio(tsri_formula formula, float common)
-{
-    if (formula.global == common)
-        return 1;
-    return formula.reciprocal ? common / formula.global : formula.global / common;
-}
-
 TSRI_INLINE uint32_t tsri_rescale(uint32_t code, float ratio)
 {
-    if (ratio == 1)
-        return code;
     return tsri_narrow_from_f32(TSR_F8E4M3,
                                 TSRI_F32_MUL(tsri_f32_from_narrow(TSR_F8E4M3, code), ratio));
 }

@@ -1,6 +1,7 @@
 /* Grids of blocks of threads. A fiber runs one thread after another until one stops at a barrier
  * or sleeps; only then does the next thread need a fiber of its own. */
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <list>
 
@@ -16,10 +17,21 @@ namespace emu
 namespace
 {
 
+constexpr unsigned warp_threads = 32;
+
+enum class Stop {
+    asleep,
+    at_barrier,
+    at_shuffle,
+    shuffled
+};
+
 struct StoppedThread {
     Fiber *fiber;
     uint3 index;
-    bool at_barrier;
+    Stop stop;
+    unsigned value; /* What it gives to a shuffle, and then what it gets. */
+    unsigned distance;
 };
 
 struct Block {
@@ -67,7 +79,7 @@ struct Grid {
 
 Grid *grid;
 Block *block;
-bool stopped_at_barrier;
+StoppedThread current; /* Passes the reason and the value between a thread and the scheduler. */
 
 void run_threads()
 {
@@ -83,26 +95,55 @@ bool resume(Fiber *fiber)
     set_kernel_stack(fiber->stack);
     if (fiber_resume(fiber))
         return true;
-    block->stopped.push_back({fiber, threadIdx, stopped_at_barrier});
-    return stopped_at_barrier;
+    block->stopped.push_back({fiber, threadIdx, current.stop, current.value, current.distance});
+    return current.stop != Stop::asleep;
 }
 
-/* Resumes the sleepers or, if there are none, opens the barrier. Returns whether any got on. */
+/* Exchanges the values of each warp whose threads are all at a shuffle. */
+void complete_shuffles(std::vector<StoppedThread> &threads)
+{
+    std::array<std::array<StoppedThread *, warp_threads>, 1024 / warp_threads> warps = {};
+    for (StoppedThread &t : threads) {
+        unsigned rank = t.index.x + blockDim.x * (t.index.y + blockDim.y * t.index.z);
+        if (t.stop == Stop::at_shuffle)
+            warps[rank / warp_threads][rank % warp_threads] = &t;
+    }
+    for (auto &warp : warps) {
+        if (std::find(warp.begin(), warp.end(), nullptr) != warp.end())
+            continue;
+        unsigned values[warp_threads];
+        for (unsigned lane = 0; lane < warp_threads; lane++)
+            values[lane] = warp[lane ^ warp[lane]->distance]->value;
+        for (unsigned lane = 0; lane < warp_threads; lane++) {
+            warp[lane]->value = values[lane];
+            warp[lane]->stop = Stop::shuffled;
+        }
+    }
+}
+
+/* Resumes the sleepers and the warps that have shuffled or, if there are none, opens the barrier.
+ * Returns whether any got on. */
 bool resume_stopped_threads()
 {
     std::vector<StoppedThread> threads;
     threads.swap(block->stopped);
-    bool open = std::all_of(threads.begin(), threads.end(), [](auto &t) { return t.at_barrier; });
+    complete_shuffles(threads);
+    auto waits = [](auto &t) { return t.stop == Stop::at_barrier || t.stop == Stop::at_shuffle; };
+    bool open = std::all_of(threads.begin(), threads.end(), waits);
     if (open) {
+        if (std::any_of(threads.begin(), threads.end(),
+                        [](auto &t) { return t.stop == Stop::at_shuffle; }))
+            fatal("a part of a warp never reaches a shuffle");
         block->last_votes = block->votes;
         block->votes = 0;
     }
     bool advanced = open;
     for (const StoppedThread &thread : threads) {
         threadIdx = thread.index;
-        if (thread.at_barrier && !open)
+        current = thread;
+        if (waits(thread) && !open)
             block->stopped.push_back(thread);
-        else if (resume(thread.fiber))
+        else if (resume(thread.fiber) || thread.stop == Stop::shuffled)
             advanced = true;
     }
     return advanced;
@@ -180,14 +221,23 @@ cudaError_t launch(const cudaLaunchConfig_t &config, void (*entry)(const void *)
 int block_barrier(bool vote)
 {
     block->votes += vote;
-    stopped_at_barrier = true;
+    current.stop = Stop::at_barrier;
     fiber_suspend();
     return block->last_votes;
 }
 
+unsigned shuffle_xor(unsigned mask, unsigned value, int distance)
+{
+    if (mask != ~0U || static_cast<unsigned>(distance) >= warp_threads)
+        fatal("only shuffles of a whole warp are emulated");
+    current = {nullptr, {}, Stop::at_shuffle, value, static_cast<unsigned>(distance)};
+    fiber_suspend();
+    return current.value;
+}
+
 void yield_thread()
 {
-    stopped_at_barrier = false;
+    current.stop = Stop::asleep;
     fiber_suspend();
 }
 

@@ -18,6 +18,10 @@ cudaError_t launch(const cudaLaunchConfig_t &config, void (*entry)(const void *)
 /* Waits for the block's other live threads; returns how many of them all voted. */
 int block_barrier(bool vote);
 
+/* Waits for all 32 threads of the warp; returns the value of the one whose lane differs by the bits
+ * of `distance`. */
+unsigned shuffle_xor(unsigned mask, unsigned value, int distance);
+
 /* Lets other threads, blocks and streams run. A loop that waits for one of them must call it. */
 void yield_thread();
 

@@ -17,6 +17,7 @@
 #include <string.h>
 
 #include <type_traits>
+#include <utility>
 
 #include <cuda_runtime.h>
 
@@ -57,6 +58,7 @@ constexpr int warpSize = 32;
 inline void __syncthreads() { emu::block_barrier(false); }
 inline int __syncthreads_or(int vote) { return emu::block_barrier(vote) != 0; }
 inline int __syncthreads_and(int vote) { return emu::block_barrier(!vote) == 0; }
+inline unsigned __shfl_xor_sync(unsigned m, unsigned x, int d) { return emu::shuffle_xor(m, x, d); }
 inline void __nanosleep(unsigned) { emu::yield_thread(); }
 inline void __threadfence() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_system() { __sync_synchronize(); }
@@ -67,6 +69,7 @@ template <class T> T __ldcs(const T *from) { return *from; }
 template <class T> void __stcg(T *to, T value) { *to = value; }
 template <class T> void __stcs(T *to, T value) { *to = value; }
 template <class T> T atomicAdd(T *to, T value) { return __sync_fetch_and_add(to, value); }
+inline unsigned atomicMax(unsigned *to, unsigned x) { return std::exchange(*to, *to < x ? x : *to); }
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }

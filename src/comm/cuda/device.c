@@ -127,6 +127,14 @@ static tsr_status add(void *self, const tsri_task *task, void *stream)
     return tsri_cuda_batch_add(&gpu->batch, task);
 }
 
+static tsr_status add_blocks(void *self, const tsri_block_task *task, void *stream)
+{
+    tsri_gpu *gpu = self;
+    (void)stream;
+    TSRI_TRY(tsri_ipc_flush(gpu->ipc, true));
+    return tsri_cuda_batch_add_blocks(&gpu->batch, task);
+}
+
 static tsr_status flush(void *self, void *stream)
 {
     tsri_gpu *gpu = self;
@@ -286,6 +294,7 @@ void tsri_gpu_init_device(tsri_gpu *gpu)
                                 .allocate = allocate,
                                 .release = release,
                                 .add = add,
+                                .add_blocks = add_blocks,
                                 .abort = abort_gpu,
                                 .close = close_gpu};
 }

@@ -9,14 +9,21 @@ void tsri_cuda_batch_begin(tsri_cuda_batch *batch, cudaStream_t stream)
 {
     memset(batch, 0, offsetof(tsri_cuda_batch, storage));
     batch->stream = stream;
+    batch->blocks.count = 0;
 }
 
 tsr_status tsri_cuda_batch_flush(tsri_cuda_batch *batch)
 {
-    if (batch->box_count == 0)
-        return TSR_OK;
-    const tsr_status status = tsri_cuda_launch(batch);
-    const int64_t launch_count = batch->launch_count + (status == TSR_OK);
+    tsr_status status = TSR_OK;
+    int64_t launch_count = batch->launch_count;
+    if (batch->box_count > 0) {
+        status = tsri_cuda_launch(batch);
+        launch_count += status == TSR_OK;
+    }
+    if (batch->blocks.count > 0 && status == TSR_OK) {
+        status = tsri_cuda_launch_blocks(&batch->blocks, batch->stream);
+        launch_count += status == TSR_OK;
+    }
     tsri_cuda_batch_begin(batch, batch->stream);
     batch->launch_count = launch_count;
     return status;

@@ -5,7 +5,7 @@
 
 #include <driver_types.h>
 
-#include "kernels/kernel.h"
+#include "kernels/cuda/block_table.h"
 
 TSR_BEGIN_DECLS
 
@@ -23,6 +23,7 @@ typedef struct tsri_cuda_batch {
     uint32_t record_bytes;
     bool computes;
     uint64_t storage[TSRI_CUDA_TABLE_BYTES / 8];
+    tsri_cuda_block_table blocks; /* These take a launch of their own. */
 } tsri_cuda_batch;
 
 /* Empties the batch, in constant time. It launches on the device that is current at the time. */
@@ -35,6 +36,9 @@ void tsri_cuda_batch_begin(tsri_cuda_batch *batch, cudaStream_t stream);
  * More than TSRI_CUDA_MAX_INPUTS inputs give TSR_ERR_UNSUPPORTED and change nothing. A failed
  * launch empties the batch. */
 tsr_status tsri_cuda_batch_add(tsri_cuda_batch *batch, const tsri_task *task);
+
+/* Likewise, with the bits of tsri_host_run_blocks(). Tasks may share the maxima that they raise. */
+tsr_status tsri_cuda_batch_add_blocks(tsri_cuda_batch *batch, const tsri_block_task *task);
 
 /* Launches what waits, if anything does, and leaves the batch empty and ready for more. */
 tsr_status tsri_cuda_batch_flush(tsri_cuda_batch *batch);

@@ -69,6 +69,30 @@ template <tsr_dtype Type> TSRI_DEVICE uint32_t round_pair(float low, float high)
 #endif
 }
 
+/* Two values as f8e4m3. The hardware saturates as the host does, and has the same NaN. */
+TSRI_DEVICE uint32_t round_e4m3_pair(float low, float high)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return tsri_narrow_from_f32(TSR_F8E4M3, low) | tsri_narrow_from_f32(TSR_F8E4M3, high) << 8;
+#endif
+}
+
+/* One of two f8e4m3 values. */
+TSRI_DEVICE float widen_e4m3(uint16_t pair, int which)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+    return widen_half<TSR_F16>(halves, which);
+#else
+    return tsri_f32_from_narrow(TSR_F8E4M3, pair >> 8 * which & 0xff);
+#endif
+}
+
 } // namespace tsri
 
 #endif

@@ -106,5 +106,5 @@ tsr_status tsri_cuda_preload_kernels(void)
     for (const void *kernel : kernels)
         TSRI_TRY(
             tsri_cuda_status(cudaFuncGetAttributes(&attributes, kernel), "load the GPU kernels"));
-    return TSR_OK;
+    return tsri_cuda_preload_block_kernel();
 }

@@ -1,0 +1,55 @@
+/* The block tasks of one launch, each with the way that threads share it. To avoid confusion with
+ * the blocks of a weight, a block of threads is called a CTA here. */
+#ifndef TSRI_KERNELS_CUDA_BLOCK_TABLE_H
+#define TSRI_KERNELS_CUDA_BLOCK_TABLE_H
+
+#include <driver_types.h>
+
+#include "kernels/block_task.h"
+
+TSR_BEGIN_DECLS
+
+enum {
+    TSRI_CUDA_BLOCK_TASKS = 32,
+    TSRI_CUDA_CTA_THREADS = 256,
+    TSRI_CUDA_WARP = 32,
+    /* A unit is so many adjacent columns. A warp's threads take adjacent units. */
+    TSRI_CUDA_UNIT = 8,
+    TSRI_CUDA_STRIP_ROWS = 4,
+    TSRI_CUDA_HELD_BYTES = 128 /* Of a tile, in the registers of one thread. */
+};
+
+/* A tile is a block, or a piece of one if its maximum is in memory. A team of threads takes it. */
+typedef struct tsri_cuda_tiling {
+    int64_t size[2];    /* Of a piece. */
+    int64_t pieces[2];  /* In a block. */
+    int64_t count[2];   /* Of tiles in the box. */
+    int64_t rounds;     /* How often a team must fill its registers to see a tile. */
+    uint8_t team_shift; /* The team has 2 to this power of threads. */
+    uint8_t row_shift;  /* A row of a tile has at most 2 to this power of units. */
+} tsri_cuda_tiling;
+
+/* A task that is not tiled is cut into strips, in which every unit has a scale of its own. A warp
+ * takes a strip, which is 32 units wide and has TSRI_CUDA_STRIP_ROWS rows. */
+typedef struct tsri_cuda_block_record {
+    tsri_block_task task;
+    int64_t lead[2]; /* How far into its block the box begins. */
+    int64_t strips_across;
+    tsri_cuda_tiling tiling;
+    bool tiled;
+    /* A whole unit lies in one block, and is contiguous and aligned in every matrix. */
+    bool vectors;
+} tsri_cuda_block_record;
+
+typedef struct tsri_cuda_block_table {
+    uint32_t count;
+    uint32_t end_cta[TSRI_CUDA_BLOCK_TASKS]; /* One past each record's last. */
+    tsri_cuda_block_record records[TSRI_CUDA_BLOCK_TASKS];
+} tsri_cuda_block_table;
+
+tsr_status tsri_cuda_launch_blocks(const tsri_cuda_block_table *table, cudaStream_t stream);
+tsr_status tsri_cuda_preload_block_kernel(void);
+
+TSR_END_DECLS
+
+#endif
