@@ -58,8 +58,8 @@ tsr_status tsri_move_list_add_whole(tsri_move_list *list, size_t source, size_t 
 }
 
 tsr_status tsri_move_list_locate(tsri_move_list *list, const tsr_named_tensor *tensor,
-                         const tsri_piece *piece, tsr_side side, const tsri_slice *slice,
-                         int64_t *offset, const int64_t **strides)
+                                 const tsri_piece *piece, tsr_side side, const tsri_slice *slice,
+                                 int64_t *offset, const int64_t **strides)
 {
     if (!tsr_layout_local_count(slice->layout, list->slicer.rank))
         return TSR_OK;
@@ -103,11 +103,11 @@ static tsr_status try_piece(tsri_move_list *list, const tsri_piece *piece, size_
     tsri_lowered_move move = {.move = {.from = read->layout, .to = written->layout},
                               .strides.source = pads ? no_strides : NULL,
                               .slices = {piece->source, target, 0, 0}};
-    TSRI_TRY(tsri_move_list_locate(list, to, piece, TSR_SIDE_TARGET, written, &move.slices.target_offset,
-                    &move.strides.target));
+    TSRI_TRY(tsri_move_list_locate(list, to, piece, TSR_SIDE_TARGET, written,
+                                   &move.slices.target_offset, &move.strides.target));
     if (!pads)
-        TSRI_TRY(tsri_move_list_locate(list, from, piece, TSR_SIDE_SOURCE, read, &move.slices.source_offset,
-                        &move.strides.source));
+        TSRI_TRY(tsri_move_list_locate(list, from, piece, TSR_SIDE_SOURCE, read,
+                                       &move.slices.source_offset, &move.strides.source));
     return add_move(list, move);
 }
 

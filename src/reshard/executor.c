@@ -113,21 +113,22 @@ tsr_status tsri_executor_new(tsr_context *context, const tsr_plan *plan,
     return build(*out, opts);
 }
 
-tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
-                               const tsr_executor_opts *given, tsr_executor **out)
+tsr_status tsri_executor_create(tsr_context *context, const tsr_plan *plan,
+                                const tsr_executor_opts *given, bool forgoes_groups,
+                                tsr_executor **out)
 {
-    if (out)
-        *out = NULL;
-    TSRI_REQUIRE(context);
     TSRI_LOCK(context);
     TSRI_TRY(tsri_context_check(context));
     tsr_executor_opts opts;
     tsr_executor *executor = NULL;
     tsr_status status = TSRI_READ_OPTIONS(tsr_executor_opts, given, &opts);
     if (!plan || !out)
-        status = tsri_fail(TSR_ERR_INVALID, "%s: %s is NULL", __func__, plan ? "out" : "plan");
+        status =
+            tsri_fail(TSR_ERR_INVALID, "tsr_executor_create: %s is NULL", plan ? "out" : "plan");
     if (status == TSR_OK)
         status = tsri_executor_new(context, plan, &opts, &executor);
+    if (status == TSR_OK && forgoes_groups && executor->run)
+        tsri_run_forgo_groups(executor->run);
     status = tsri_executor_agree(context, executor, status, plan ? plan->move_count : 0,
                                  plan ? plan->moves : NULL);
     if (status == TSR_OK && executor && executor->group)
@@ -137,6 +138,15 @@ tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
     else
         tsr_executor_destroy(executor);
     return status;
+}
+
+tsr_status tsr_executor_create(tsr_context *context, const tsr_plan *plan,
+                               const tsr_executor_opts *opts, tsr_executor **out)
+{
+    if (out)
+        *out = NULL;
+    TSRI_REQUIRE(context);
+    return tsri_executor_create(context, plan, opts, false, out);
 }
 
 void tsri_executor_free(tsr_executor *executor)

@@ -135,7 +135,7 @@ static tsr_status list_shards(coarsener *c)
         if (tsri_tiling_cell_id(&c->tiling, position) != position)
             continue;
         shard *next = &c->shards[c->shard_count++];
-        *next = (shard){position};
+        *next = (shard){.position = position};
         for (int d = 0; d < layout->ndim; d++)
             next->corner[d] = c->spans[d][position]->hull.begin;
     }

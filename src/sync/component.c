@@ -23,6 +23,17 @@ tsri_piece tsri_piece_of_box(int ndim, const tsri_range_box *box)
     return piece;
 }
 
+tsri_piece tsri_piece_on_target(const tsri_piece *piece)
+{
+    tsri_piece same = *piece;
+    memcpy(same.offset[SOURCE], same.offset[TARGET], sizeof same.offset[SOURCE]);
+    for (tsri_piece_loop *l = same.loops; l < same.loops + same.loop_count; l++) {
+        l->stride[SOURCE] = l->stride[TARGET];
+        l->dim[SOURCE] = l->dim[TARGET];
+    }
+    return same;
+}
+
 tsri_range_box tsri_box_of_piece(int ndim, const tsri_piece *piece, tsr_side side)
 {
     tsri_range_box box = {0};
@@ -134,7 +145,9 @@ tsr_status tsri_cut_into_boxes(tsri_program *p, const tsri_boxing *how, const ts
     return TSR_OK;
 }
 
-tsr_status tsri_component_beside(tsri_program *p, const tsri_wide_box *box,
+/* Describes the entries of `model` for a box, without an array. The layout is NULL if there are
+ * none. */
+static tsr_status lay_out_beside(tsri_program *p, const tsri_wide_box *box,
                                  const tsri_component *model, bool outward, tsri_component *out,
                                  const tsr_layout **layout)
 {
@@ -166,7 +179,8 @@ tsri_piece tsri_piece_of_entries(const tsri_piece *piece, const tsri_component *
         const tsri_component *c = sides[side];
         for (int d = 0; d < c->ndim; d++)
             if (c->dim[d] >= 0)
-                entries.offset[side][c->dim[d]] = piece->offset[side][d] / c->divisor[d] - c->first[d];
+                entries.offset[side][c->dim[d]] =
+                    piece->offset[side][d] / c->divisor[d] - c->first[d];
     }
     for (int i = 0; i < piece->loop_count; i++) {
         tsri_piece_loop loop = piece->loops[i];
@@ -203,6 +217,65 @@ tsr_status tsri_holding_of(const tsri_program *p, const tsri_component *componen
     return arena->failed ? TSR_ERR_NOMEM : TSR_OK;
 }
 
+/* If the entries already lie as `layout` has them, gives a view of them. */
+static tsr_status find_in_place(tsri_program *p, size_t array, const tsri_piece *entries,
+                                tsr_side side, const tsr_layout *layout, size_t *out)
+{
+    const tsr_named_tensor whole = p->arrays[array];
+    const tsri_slice *slice;
+    TSRI_TRY(tsri_slicer_find(&p->list.slicer, whole.layout, entries, side, &slice));
+    if (slice->layout != layout)
+        return TSR_OK;
+    tsr_named_tensor view = {.name = whole.name, .layout = layout, .dtype = whole.dtype};
+    tsri_address home = {array, 0};
+    TSRI_TRY(
+        tsri_move_list_locate(&p->list, &whole, entries, side, slice, &home.offset, &view.strides));
+    return tsri_program_add_array(p, &view, home, out);
+}
+
+/* The loops follow the dimensions of the box's array, so that the entries' slice does too. */
+static tsri_piece piece_beside(const tsri_wide_box *box, const tsri_component *beside)
+{
+    tsri_range_box range = box->box;
+    for (int d = 0; d < beside->ndim; d++)
+        range.begin[d] = TSRI_MAX(range.begin[d], beside->first[d] * beside->divisor[d]);
+    tsri_piece piece = tsri_piece_of_box(beside->ndim, &range);
+    for (int i = 1; i < piece.loop_count; i++) {
+        for (tsri_piece_loop *l = &piece.loops[i];
+             l > piece.loops && beside->dim[l->dim[SOURCE]] < beside->dim[l[-1].dim[SOURCE]]; l--) {
+            tsri_piece_loop earlier = l[-1];
+            l[-1] = *l;
+            *l = earlier;
+        }
+    }
+    return piece;
+}
+
+tsr_status tsri_stage_beside(tsri_program *p, const tsri_wide_box *box,
+                             const tsri_component *component, tsr_side side, tsri_sync_step step,
+                             tsri_arena *arena, tsri_holding *out)
+{
+    const bool is_source = side == TSR_SIDE_SOURCE;
+    tsri_component beside;
+    const tsr_layout *layout = NULL;
+    *out = (tsri_holding){.is_empty = true};
+    if (component->array)
+        TSRI_TRY(lay_out_beside(p, box, component, is_source, &beside, &layout));
+    if (!layout)
+        return TSR_OK;
+    tsri_piece entries = piece_beside(box, &beside);
+    entries = is_source ? tsri_piece_of_entries(&entries, component, &beside)
+                        : tsri_piece_of_entries(&entries, &beside, component);
+    TSRI_TRY(find_in_place(p, component->array, &entries, side, layout, &beside.array));
+    if (!beside.array) {
+        const tsr_named_tensor whole = p->arrays[component->array];
+        TSRI_TRY(tsri_program_stage(p, whole.name, layout, whole.dtype, &beside.array));
+        TSRI_TRY(tsri_program_move(p, step, &entries, is_source ? component->array : beside.array,
+                                   is_source ? beside.array : component->array));
+    }
+    return tsri_holding_of(p, &beside, arena, out);
+}
+
 tsri_address tsri_holding_at(const tsri_holding *holding, const int64_t *index, tsri_matrix *matrix)
 {
     const tsri_component *c = &holding->component;
@@ -212,7 +285,8 @@ tsri_address tsri_holding_at(const tsri_holding *holding, const int64_t *index, 
             continue;
         int64_t entry = index[d] / c->divisor[d] - c->first[d];
         int64_t stride = holding->stride[c->dim[d]];
-        offset += (uint64_t)tsri_spans_below(&holding->region.dim[c->dim[d]], entry) * (uint64_t)stride;
+        offset +=
+            (uint64_t)tsri_spans_below(&holding->region.dim[c->dim[d]], entry) * (uint64_t)stride;
         if (matrix && d >= c->ndim - 2)
             matrix->stride[d - (c->ndim - 2)] = stride;
     }
@@ -229,17 +303,23 @@ tsri_box_walk tsri_walk_of(const tsri_component *component, const tsri_spans *sh
     return walk;
 }
 
+size_t tsri_edge_before(size_t count, const int64_t *edges, int64_t index)
+{
+    size_t low = 0;
+    for (size_t high = count; low + 1 < high;) {
+        size_t middle = low + (high - low) / 2;
+        *(edges[middle] <= index ? &low : &high) = middle;
+    }
+    return low;
+}
+
 static void enter(tsri_box_walk *walk, int dim, int64_t position)
 {
     tsri_interval interval = tsri_spans_interval_at(&walk->held[dim], position);
     int64_t begin = interval.begin + walk->first[dim];
-    int64_t end = walk->by_matrix && dim < walk->ndim - 2 ? begin + 1 : interval.end + walk->first[dim];
-    size_t low = 0;
-    for (size_t high = walk->edge_count[dim]; low + 1 < high;) {
-        size_t middle = low + (high - low) / 2;
-        *(walk->edges[dim][middle] <= begin ? &low : &high) = middle;
-    }
-    walk->edge[dim] = low;
+    int64_t end =
+        walk->by_matrix && dim < walk->ndim - 2 ? begin + 1 : interval.end + walk->first[dim];
+    size_t low = tsri_edge_before(walk->edge_count[dim], walk->edges[dim], begin);
     walk->position[dim] = position;
     walk->box.begin[dim] = begin;
     walk->box.end[dim] = walk->edge_count[dim] ? TSRI_MIN(end, walk->edges[dim][low + 1]) : end;

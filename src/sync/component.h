@@ -37,6 +37,9 @@ typedef struct tsri_wide_boxes {
 /* The piece that copies a box onto itself. */
 tsri_piece tsri_piece_of_box(int ndim, const tsri_range_box *box);
 
+/* The piece from its own target side onto itself. */
+tsri_piece tsri_piece_on_target(const tsri_piece *piece);
+
 /* The box that a piece with plain loops has on one side. */
 tsri_range_box tsri_box_of_piece(int ndim, const tsri_piece *piece, tsr_side side);
 
@@ -59,13 +62,6 @@ typedef struct tsri_boxing {
 tsr_status tsri_cut_into_boxes(tsri_program *program, const tsri_boxing *how,
                                const tsri_piece *piece, tsri_wide_boxes *boxes);
 
-/* The entries of `model` for a box, laid out where the box's elements are: all those that cover
- * the box if `outward`, and otherwise those that begin in it. Gives the component, without its
- * array, and the layout, which is NULL if there is no such entry. */
-tsr_status tsri_component_beside(tsri_program *program, const tsri_wide_box *box,
-                                 const tsri_component *model, bool outward, tsri_component *out,
-                                 const tsr_layout **layout);
-
 /* The piece between the entries that cover the two sides of `piece`. Where an entry has several
  * elements, the piece has one loop at most, with a stride of 1. */
 tsri_piece tsri_piece_of_entries(const tsri_piece *piece, const tsri_component *from,
@@ -82,6 +78,14 @@ typedef struct tsri_holding {
 tsr_status tsri_holding_of(const tsri_program *program, const tsri_component *component,
                            tsri_arena *arena, tsri_holding *out);
 
+/* Gives a box's entries of a component a place beside the box's elements, and adds the moves
+ * between the two places. The component is on `side` of those moves. A source gives every entry
+ * that covers the box, and a target takes those that begin in it. `out` has no array if there are
+ * none. */
+tsr_status tsri_stage_beside(tsri_program *program, const tsri_wide_box *box,
+                             const tsri_component *component, tsr_side side, tsri_sync_step step,
+                             tsri_arena *arena, tsri_holding *out);
+
 /* Where the entry for an index of the weight is, and the strides of the last two dimensions. The
  * rank holds it. With no array, the address is all zeros. `matrix` may be NULL. */
 tsri_address tsri_holding_at(const tsri_holding *holding, const int64_t *index,
@@ -97,16 +101,17 @@ typedef struct tsri_box_walk {
     const int64_t *edges[TSR_MAX_DIMS];
     size_t edge_count[TSR_MAX_DIMS];
 
-    /* The current box, and the last edge that is not after its beginning. */
-    tsri_range_box box;
-    size_t edge[TSR_MAX_DIMS];
+    tsri_range_box box; /* The current one. */
     int64_t position[TSR_MAX_DIMS];
     bool has_begun;
 } tsri_box_walk;
 
-/* Over a component with an entry for each element. `shard` is by the array's dimension. */
+/* Its boxes count entries. `shard` is by the array's dimension. */
 tsri_box_walk tsri_walk_of(const tsri_component *component, const tsri_spans *shard);
 
 bool tsri_walk_next(tsri_box_walk *walk);
+
+/* The last of some ascending edges that is not after `index`. */
+size_t tsri_edge_before(size_t count, const int64_t *edges, int64_t index);
 
 #endif

@@ -73,8 +73,10 @@ static tsr_status keep_description(tsri_program *p, tsr_named_tensor *array)
 tsr_status tsri_program_add_array(tsri_program *p, const tsr_named_tensor *tensor,
                                   tsri_address home, size_t *out)
 {
-    tsr_named_tensor array = {
-        .name = tensor->name, .layout = tensor->layout, .dtype = tensor->dtype, .strides = tensor->strides};
+    tsr_named_tensor array = {.name = tensor->name,
+                              .layout = tensor->layout,
+                              .dtype = tensor->dtype,
+                              .strides = tensor->strides};
     if (array.layout)
         TSRI_TRY(keep_description(p, &array));
     size_t count = p->array_count + 1;
@@ -94,6 +96,12 @@ static uint64_t aligned_bytes(uint64_t count, tsr_dtype dtype)
 {
     uint64_t bytes = tsri_saturating_mul(count, tsr_dtype_size(dtype));
     return tsri_round_up(TSRI_MIN(bytes, UINT64_C(1) << 62), ALIGNMENT);
+}
+
+uint64_t tsri_program_local_bytes(const tsri_program *p, size_t array)
+{
+    return aligned_bytes((uint64_t)tsr_layout_local_count(p->arrays[array].layout, p->rank),
+                         p->arrays[array].dtype);
 }
 
 tsr_status tsri_program_stage(tsri_program *p, const char *name, const tsr_layout *layout,
@@ -147,7 +155,8 @@ tsr_status tsri_program_add_task(tsri_program *p, const tsri_sync_task *task)
     if (p->task_count == MOST_TASKS)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "the layouts scatter the weights into over %d boxes",
                          MOST_TASKS);
-    tsri_sync_task *grown = tsri_grow(p->tasks, &p->task_capacity, p->task_count + 1, sizeof *grown);
+    tsri_sync_task *grown =
+        tsri_grow(p->tasks, &p->task_capacity, p->task_count + 1, sizeof *grown);
     if (!grown)
         return TSR_ERR_NOMEM;
     p->tasks = grown;
@@ -177,7 +186,7 @@ static size_t choose_wave(tsri_program *p)
     for (int i = 0; i < p->unit_rank_count; i++) {
         tsri_wave_use *use = &p->uses[p->unit_ranks[i]];
         uint64_t before = use->wave == wave ? use->bytes : 0;
-        *use = (tsri_wave_use){wave, tsri_saturating_add(before, use->pending)};
+        *use = (tsri_wave_use){.wave = wave, .bytes = tsri_saturating_add(before, use->pending)};
     }
     return wave;
 }
@@ -193,9 +202,7 @@ tsr_status tsri_program_end_unit(tsri_program *p)
         if (p->homes[i].array != TSRI_STAGING_AREA)
             continue;
         p->homes[i].offset = (int64_t)p->staged[wave];
-        uint64_t count = (uint64_t)tsr_layout_local_count(p->arrays[i].layout, p->rank);
-        p->staged[wave] =
-            tsri_saturating_add(p->staged[wave], aligned_bytes(count, p->arrays[i].dtype));
+        p->staged[wave] = tsri_saturating_add(p->staged[wave], tsri_program_local_bytes(p, i));
     }
     p->staging_bytes = TSRI_MAX(p->staging_bytes, p->staged[wave]);
     for (size_t i = p->first_move; i < p->list.count; i++)

@@ -108,6 +108,16 @@ void tsri_program_finish(tsri_program *program);
 tsr_status tsri_program_add_array(tsri_program *program, const tsr_named_tensor *tensor,
                                   tsri_address home, size_t *out);
 
+/* NULL if the array has no address. */
+static inline char *tsri_program_address(const tsri_program *program, tsri_address address)
+{
+    uintptr_t base = (uintptr_t)program->arrays[address.array].data;
+    return base ? (char *)(base + (uintptr_t)address.offset) : NULL;
+}
+
+/* The room that this rank's part of a row-major array takes in scratch. */
+uint64_t tsri_program_local_bytes(const tsri_program *program, size_t array);
+
 /* Adds a row-major array in the staging area, to the open unit. */
 tsr_status tsri_program_stage(tsri_program *program, const char *name, const tsr_layout *layout,
                               tsr_dtype dtype, size_t *out);

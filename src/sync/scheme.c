@@ -170,7 +170,8 @@ tsr_status tsr_scheme_weight_shape(const tsr_scheme *scheme, int ndim, const int
     const int64_t last[2] = {values_shape[ndim - 2], values_shape[ndim - 1]};
     memmove(shape, values_shape, (size_t)ndim * sizeof *shape);
     for (int i = 0; i < 2; i++)
-        if (!tsri_checked_mul(last[i ^ own->is_transposed], own->packing[i], &shape[ndim - 2 + i]) ||
+        if (!tsri_checked_mul(last[i ^ own->is_transposed], own->packing[i],
+                              &shape[ndim - 2 + i]) ||
             shape[ndim - 2 + i] >= TSRI_WHOLE)
             return tsri_fail(TSR_ERR_INVALID, "the weight's size overflows");
     return TSR_OK;

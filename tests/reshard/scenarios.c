@@ -8,6 +8,7 @@
 #include "collective/scenarios.h"
 #include "reshard/random_move.h"
 #include "reshard/trial.h"
+#include "sync/trials.h"
 
 enum {
     LARGEST_BATCH = 24
@@ -392,4 +393,5 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"collectives of every type and reduction", try_every_type},
     {"coalesced collectives and transfers", try_coalescing_and_transfers},
     {"all-to-alls with changing counts, and in place", try_dynamic_all_to_alls},
+    {"quantised syncs", try_quantized_syncs},
 };

@@ -1,10 +1,13 @@
 #include "reshard/team.h"
 
+#include <stdlib.h>
+
 #include "support/test.h"
 
 int team_run_tests(size_t count, const team_setup *setups, void (*test)(void **state))
 {
     int failures = 0;
+    cmocka_set_test_filter(getenv("TESSERA_TEST_SCENARIO"));
     for (const team_setup *setup = setups; setup < setups + count; setup++) {
         team_test states[TRIAL_SCENARIOS];
         struct CMUnitTest tests[TRIAL_SCENARIOS];

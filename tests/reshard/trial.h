@@ -51,7 +51,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 19,
+    TRIAL_SCENARIOS = 20,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 
