@@ -1,5 +1,7 @@
-add_executable(bench_kernels kernels.c)
-target_link_libraries(bench_kernels PRIVATE tessera_objects)
+foreach(name kernels block_kernels)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE tessera_objects)
+endforeach()
 
 if(TESSERA_HAVE_CUDA)
   add_executable(bench_cuda_kernels cuda_kernels.c)

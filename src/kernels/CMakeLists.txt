@@ -6,7 +6,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_sources(tessera_objects PRIVATE x86/avx2.c x86/avx512.c)
   set_source_files_properties(host.c TARGET_DIRECTORY tessera_objects
     PROPERTIES COMPILE_DEFINITIONS TSRI_X86_KERNELS)
-  # The loops of simd/cast.h vectorise only if a conversion may run before its range check.
+  # The loops of simd/cast.h and simd/scales.h vectorise only if a conversion may run before its
+  # range check.
   set(vectorise -ftree-vectorize -fno-trapping-math -mf16c)
   set_source_files_properties(x86/avx2.c TARGET_DIRECTORY tessera_objects
     PROPERTIES COMPILE_OPTIONS "${vectorise};-mavx2")

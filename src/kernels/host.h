@@ -1,14 +1,17 @@
-/* What an instruction set supplies. copy.c and reduce.c cut boxes into the two-dimensional pieces
- * that these kernels take. A tuned kernel handles the cases it is good at and passes the rest to
- * the reference, whose bits it must match. */
+/* What an instruction set supplies. copy.c, reduce.c and blocks.c cut boxes into the
+ * two-dimensional pieces that these kernels take. A tuned kernel handles the cases it is good at
+ * and passes the rest to the reference, whose bits it must match. */
 #ifndef TSRI_KERNELS_HOST_H
 #define TSRI_KERNELS_HOST_H
 
 #include "kernels/block_task.h"
+#include "kernels/schemes.h"
 
 enum {
     TSRI_CACHE_LINE = 64,
-    TSRI_FOLD_INPUTS = 8 /* More streams than this defeat the prefetchers. */
+    TSRI_FOLD_INPUTS = 8, /* More streams than this defeat the prefetchers. */
+    TSRI_PANEL_BLOCKS = 256,
+    TSRI_PANEL_WIDTH = 16
 };
 
 /* Copies `rows` runs of `bytes` bytes; a step leads from the start of one run to the next. */
@@ -48,6 +51,25 @@ typedef struct tsri_fold {
     } in[TSRI_FOLD_INPUTS];
 } tsri_fold;
 
+/* A part of a block task: up to TSRI_PANEL_BLOCKS blocks side by side, of `rows` by `width`
+ * elements each. If there are several, `width` is a power of two, and at least TSRI_PANEL_WIDTH.
+ * The rows of `wide` and `values` are contiguous, and the latter begin on a byte. */
+typedef struct tsri_panel {
+    tsri_block_op op;
+    tsri_formula formula;
+    tsr_dtype wide_dtype;
+    int64_t rows;
+    int64_t width;
+    int64_t blocks;
+    tsri_matrix wide;
+    tsri_matrix values;
+    tsri_matrix scales;
+    tsri_matrix maxima;
+    tsri_matrix zero_points;
+    uint32_t row;  /* In the weight, which chooses among packed zero points. */
+    int64_t ahead; /* From an element of `wide` to one that is worth prefetching. */
+} tsri_panel;
+
 /* A kernel that uses streaming stores fences them before it returns. */
 struct tsri_host_kernels {
     const char *name;
@@ -59,6 +81,7 @@ struct tsri_host_kernels {
     /* Optional. Runs a fold or a cast that has no carry and whose rows are shorter than a vector.
      * Returns false, having done nothing, if the caller must pack the rows first. */
     bool (*fold_short_rows)(const tsri_fold *fold);
+    void (*run_panel)(const tsri_panel *panel); /* Optional. */
 };
 
 extern const tsri_host_kernels tsri_reference_kernels;

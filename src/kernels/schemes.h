@@ -270,8 +270,16 @@ TSRI_INLINE int tsri_nibble(tsr_scheme_kind kind, uint32_t word, uint32_t index)
     return (int)(word >> 4 * place & 15);
 }
 
+/* `entry` is NULL if the scheme is symmetric. */
+TSRI_INLINE int tsri_zero_point(tsr_scheme_kind kind, const char *entry, uint32_t row)
+{
+    if (!entry)
+        return 8;
+    return tsri_nibble(kind, tsri_bits_load(TSR_U32, entry), row) + (kind == TSR_SCHEME_GPTQ);
+}
+
 /* The value at a row and a column of the weight, from the entries that cover it. Only the low three
- * bits of each index matter. `zero_points` is NULL if the scheme is symmetric. */
+ * bits of each index matter. */
 TSRI_INLINE float tsri_decode(tsr_scheme_kind kind, const char *values, const char *zero_points,
                               uint32_t row, uint32_t column)
 {
@@ -281,9 +289,7 @@ TSRI_INLINE float tsri_decode(tsr_scheme_kind kind, const char *values, const ch
         return (float)*(const int8_t *)values;
     if (tsri_code_of(kind) == TSRI_CODE_E2M1)
         return tsri_f32_from_e2m1(tsri_bits_load(TSR_U8, values) >> 4 * (column & 1));
-    const int zero = zero_points ? tsri_nibble(kind, tsri_bits_load(TSR_U32, zero_points), row) +
-                                       (kind == TSR_SCHEME_GPTQ)
-                                 : 8;
+    const int zero = tsri_zero_point(kind, zero_points, row);
     const uint32_t index = kind == TSR_SCHEME_AWQ ? row : column;
     return (float)(tsri_nibble(kind, tsri_bits_load(TSR_U32, values), index) - zero);
 }

@@ -11,6 +11,8 @@ foreach(name exhaustive boxes bounds means)
   tessera_test(kernel_${name} test_${name}.c compare.c oracle.c)
   target_link_libraries(test_kernel_${name} PRIVATE tessera_generic_kernels)
 endforeach()
+tessera_test(kernel_blocks test_blocks.c block_cases.c)
+target_link_libraries(test_kernel_blocks PRIVATE tessera_generic_kernels)
 
 if(TESSERA_HAVE_CUDA)
   add_subdirectory(cuda)

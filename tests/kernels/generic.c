@@ -44,6 +44,13 @@ TSRI_INLINE vec vec_unzip_lanes(bool odd, vec a, vec b)
     return odd ? b : a;
 }
 
+TSRI_INLINE vec vec_unzip_words(bool odd, vec a, vec b)
+{
+    const vec_u32 x = (vec_u32)a;
+    const vec_u32 y = (vec_u32)b;
+    return (vec)(vec_u32){x[odd], x[2 + odd], y[odd], y[2 + odd]};
+}
+
 TSRI_INLINE vec vec_interleave(int64_t size, bool high, vec a, vec b)
 {
     vec_u8 result = {0};
@@ -178,4 +185,5 @@ const tsri_host_kernels generic_kernels = {
     .copy_plane = vector_copy_plane,
     .fold = vector_fold,
     .cast = vector_cast,
+    .run_panel = vector_run_panel,
 };

@@ -38,6 +38,9 @@ TSRI_INLINE vec vec_unzip_halves(vec x);
 /* The even or the odd lanes of `a`, then those of `b`. */
 TSRI_INLINE vec vec_unzip_lanes(bool odd, vec a, vec b);
 
+/* The even or the odd 32-bit items of `a`, then those of `b`. */
+TSRI_INLINE vec vec_unzip_words(bool odd, vec a, vec b);
+
 /* In each lane, takes items from the low or the high halves of `a` and `b` in turn. `size` is 1, 2,
  * 4 or 8. */
 TSRI_INLINE vec vec_interleave(int64_t size, bool high, vec a, vec b);
@@ -45,7 +48,7 @@ TSRI_INLINE vec vec_interleave(int64_t size, bool high, vec a, vec b);
 /* In each lane, the bytes of `x` at the given indices, which are below 16. */
 TSRI_INLINE vec vec_shuffle_bytes(vec x, vec indices);
 
-/* Integers. `size` is 1 or 2, and vec_min_unsigned() also takes 4. */
+/* Integers. `size` is 1 or 2, and the unsigned minimum and maximum also take 4. */
 
 TSRI_INLINE vec vec_min_signed(int size, vec a, vec b);
 TSRI_INLINE vec vec_max_signed(int size, vec a, vec b);

@@ -6,6 +6,7 @@
 #include "kernels/simd/cast.h"
 #include "kernels/simd/copy.h"
 #include "kernels/simd/fold.h"
+#include "kernels/simd/panel.h"
 #include "kernels/simd/transpose.h"
 
 #endif

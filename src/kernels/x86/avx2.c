@@ -12,4 +12,5 @@ const tsri_host_kernels tsri_avx2_kernels = {
     .copy_plane = vector_copy_plane,
     .fold = vector_fold,
     .cast = vector_cast,
+    .run_panel = vector_run_panel,
 };

@@ -17,5 +17,6 @@ const tsri_host_kernels tsri_avx512_kernels = {
     .copy_plane = vector_copy_plane,
     .fold = vector_fold,
     .cast = vector_cast,
+    .run_panel = vector_run_panel,
     .fold_short_rows = row_gather_fold,
 };

@@ -40,6 +40,12 @@ TSRI_INLINE vec vec_unzip_lanes(bool odd, vec a, vec b)
     return odd ? _mm512_shuffle_i32x4(a, b, 0xdd) : _mm512_shuffle_i32x4(a, b, 0x88);
 }
 
+TSRI_INLINE vec vec_unzip_words(bool odd, vec a, vec b)
+{
+    const vec_u32 even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_epi32(a, (vec)(even + (uint32_t)odd), b);
+}
+
 TSRI_INLINE vec vec_shift_left_16(vec x, vec places)
 {
     return _mm512_sllv_epi16(x, places);
@@ -86,6 +92,12 @@ TSRI_INLINE vec vec_unzip_halves(vec x)
 TSRI_INLINE vec vec_unzip_lanes(bool odd, vec a, vec b)
 {
     return odd ? _mm256_permute2x128_si256(a, b, 0x31) : _mm256_permute2x128_si256(a, b, 0x20);
+}
+
+TSRI_INLINE vec vec_unzip_words(bool odd, vec a, vec b)
+{
+    return vec_unzip_halves((vec)(odd ? _mm256_shuffle_ps((__m256)a, (__m256)b, 0xdd)
+                                      : _mm256_shuffle_ps((__m256)a, (__m256)b, 0x88)));
 }
 
 TSRI_INLINE vec vec_shift_left_16(vec x, vec places)
@@ -145,7 +157,7 @@ TSRI_INLINE vec vec_min_unsigned(int size, vec a, vec b)
 
 TSRI_INLINE vec vec_max_unsigned(int size, vec a, vec b)
 {
-    return BY_SIZE(size, max_epu, a, b);
+    return size == 4 ? INTRINSIC(max_epu32)(a, b) : BY_SIZE(size, max_epu, a, b);
 }
 
 TSRI_INLINE vec vec_subtract_saturating(int size, vec a, vec b)
