@@ -139,7 +139,7 @@ TSRI_INLINE float tsri_global_scale(bool reciprocal, uint32_t maximum)
     if (maximum >= TSRI_F32_INFINITY)
         return reciprocal && maximum > TSRI_F32_INFINITY ? 1 : tsri_f32_from_bits(TSRI_F32_NAN);
     if (!reciprocal)
-        return magnitude / 2688 < 0x1p-121F ? 1 : magnitude / 2688;
+        return magnitude / 2688 <= 0x1p-122F ? 1 : magnitude / 2688;
     const float scale = TSRI_F32_MUL(1 / magnitude, 2688.0F);
     return tsri_f32_bits(scale) == TSRI_F32_INFINITY ? 1 : scale;
 }

@@ -37,11 +37,11 @@ TSRI_INLINE vec vec_round_to_e2m1(vec x)
     return vec_min_unsigned(4, low, high) | (vec)((vec_u32)x >> 28 & 8);
 }
 
-/* Stores the codes of one step. A NaN gives any code. */
+/* Stores the codes of one step. A NaN gives any code. For E4M3, `x` is already scaled by 2^-8. */
 TSRI_INLINE void vec_encode(tsri_code code, vec x[4], char *out)
 {
     if (code == TSRI_CODE_E4M3) {
-        vec_store(out, vec_round_to_fp8(TSR_F8E4M3, (value_hints){0}, x));
+        vec_store(out, vec_round_to_fp8(TSR_F8E4M3, (value_hints){.round_trip = true}, x));
         return;
     }
     UNROLLED

@@ -10,7 +10,7 @@ enum {
     MOST_FACTORS = TSRI_PANEL_BLOCKS + STEP / TSRI_PANEL_WIDTH /* A last step may run over. */
 };
 
-/* Whole steps of one row. */
+/* Whole steps of one row, at least one. */
 typedef struct step_run {
     char *wide;
     char *values;
@@ -28,26 +28,45 @@ TSRI_INLINE int packing_shift(tsri_code code)
     return code == TSRI_CODE_E2M1 || code == TSRI_CODE_INT4;
 }
 
-TSRI_INLINE void encode_run(tsr_dtype dtype, tsri_code code, bool divides, step_run r)
+/* The block of vector `k` of the step at `column`. */
+TSRI_INLINE int64_t block_of(const step_run *r, int64_t column, int k)
+{
+    return (r->first + column + k * FLOATS / TSRI_PANEL_WIDTH * TSRI_PANEL_WIDTH) >> r->block_shift;
+}
+
+TSRI_INLINE void load_scaled(tsr_dtype dtype, tsri_code code, const step_run *r, int64_t column,
+                             vec x[4])
 {
     const int size = tsri_dtype_size(dtype);
-    for (int64_t column = 0; column < r.count; column += STEP) {
-        const char *in = r.wide + column * size;
-        UNROLLED
-        for (int at = 0; at < STEP * size; at += TSRI_CACHE_LINE)
-            prefetch_to_second_level(in + r.ahead + at);
-        vec x[4];
-        vec_widen(dtype, (value_hints){0}, in, 4, x);
-        UNROLLED
-        for (int k = 0; k < 4; k++) {
-            const int offset = k * FLOATS / TSRI_PANEL_WIDTH * TSRI_PANEL_WIDTH;
-            const float factor = r.factors[(r.first + column + offset) >> r.block_shift];
-            x[k] = (vec)(divides ? (vec_f32)x[k] / factor : (vec_f32)x[k] * factor);
-            if (divides && code == TSRI_CODE_E2M1) /* That formula drops -0. */
-                x[k] = (vec)((vec_f32)x[k] + 0.0F);
-        }
-        vec_encode(code, x, r.values + (column >> packing_shift(code)));
+    const char *in = r->wide + column * size;
+    UNROLLED
+    for (int at = 0; at < STEP * size; at += TSRI_CACHE_LINE)
+        prefetch_to_second_level(in + r->ahead + at);
+    vec_widen(dtype, (value_hints){0}, in, 4, x);
+    UNROLLED
+    for (int k = 0; k < 4; k++) {
+        const float factor = r->factors[block_of(r, column, k)];
+        x[k] = (vec)(r->divides ? (vec_f32)x[k] / factor : (vec_f32)x[k] * factor);
+        if (r->divides && code == TSRI_CODE_E2M1) /* That formula drops -0. */
+            x[k] = (vec)((vec_f32)x[k] + 0.0F);
     }
+}
+
+/* Starts each step's divisions before it encodes the last step, so that they have time to finish.
+ */
+TSRI_INLINE void encode_run(tsr_dtype dtype, tsri_code code, step_run r)
+{
+    vec x[4];
+    load_scaled(dtype, code, &r, 0, x);
+    for (int64_t column = STEP; column < r.count; column += STEP) {
+        vec next[4];
+        load_scaled(dtype, code, &r, column, next);
+        vec_encode(code, x, r.values + ((column - STEP) >> packing_shift(code)));
+        UNROLLED
+        for (int k = 0; k < 4; k++)
+            x[k] = next[k];
+    }
+    vec_encode(code, x, r.values + ((r.count - STEP) >> packing_shift(code)));
 }
 
 TSRI_INLINE void decode_run(tsr_dtype dtype, tsri_code code, step_run r)
@@ -58,8 +77,7 @@ TSRI_INLINE void decode_run(tsr_dtype dtype, tsri_code code, step_run r)
         vec_decode(code, r.values + (column >> packing_shift(code)), x);
         UNROLLED
         for (int k = 0; k < 4; k++) {
-            const int offset = k * FLOATS / TSRI_PANEL_WIDTH * TSRI_PANEL_WIDTH;
-            const int64_t j = (r.first + column + offset) >> r.block_shift;
+            const int64_t j = block_of(&r, column, k);
             if (code == TSRI_CODE_INT8 || code == TSRI_CODE_INT4)
                 x[k] =
                     (vec)((vec_f32)x[k] - (code == TSRI_CODE_INT8 ? INTEGER_OFFSET : r.offsets[j]));
@@ -82,11 +100,11 @@ TSRI_INLINE void convert_run_of(tsr_dtype dtype, tsri_block_op op, tsri_code cod
     else if (op == TSRI_DEQUANTIZE)
         decode_run(dtype, TSRI_CODE_INT4, *r);
     else if (code == TSRI_CODE_INT8)
-        encode_run(dtype, TSRI_CODE_INT8, r->divides, *r);
+        encode_run(dtype, TSRI_CODE_INT8, *r);
     else if (code == TSRI_CODE_E4M3)
-        encode_run(dtype, TSRI_CODE_E4M3, r->divides, *r);
+        encode_run(dtype, TSRI_CODE_E4M3, *r);
     else
-        encode_run(dtype, TSRI_CODE_E2M1, r->divides, *r);
+        encode_run(dtype, TSRI_CODE_E2M1, *r);
 }
 
 static __attribute__((noinline)) void convert_run(const tsri_panel *panel, tsri_code code,
@@ -140,10 +158,19 @@ static void convert_rows(const tsri_panel *panel, float *factors, float *offsets
     for (int64_t row = 0; row < panel->rows; row++) {
         r.wide = panel->wide.data + row * panel->wide.stride[0];
         r.values = panel->values.data + row * panel->values.stride[0];
-        convert_run(panel, code, &r);
+        if (r.count > 0)
+            convert_run(panel, code, &r);
         if (r.count < columns)
             convert_rest(panel, code, r, columns - r.count);
     }
+}
+
+/* Lets the factors take on the 2^-8 that vec_encode() wants. None overflows or loses a bit. */
+static void bias_for_e4m3(const tsri_panel *panel, float *factors)
+{
+    const float bias = tsri_formula_divides(panel->formula) ? 0x1p8F : 0x1p-8F;
+    for (int64_t j = 0; j < panel->blocks; j++)
+        factors[j] *= bias;
 }
 
 static void clear_nan_blocks(const tsri_panel *panel, const float *factors)
@@ -176,6 +203,8 @@ static void vector_run_panel(const tsri_panel *panel)
         make_scales(panel, maxima, factors);
         if (panel->scales.data)
             store_scales(panel, maxima);
+        if (tsri_code_of(panel->formula.kind) == TSRI_CODE_E4M3)
+            bias_for_e4m3(panel, factors);
         convert_rows(panel, factors, offsets);
         clear_nan_blocks(panel, factors);
     } else {
