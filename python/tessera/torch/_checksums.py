@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
-import torch.distributed as dist
 
 import tessera
 from tessera.torch._census import Copy
@@ -142,20 +141,24 @@ class Comparison:
     """Checks that pairs of copies are equal, and that the replicas within copies are."""
 
     def __init__(
-        self, ranks: Sequence[int], pairs: Sequence[tuple[Copy, Copy]], replicated: Sequence[Copy]
+        self,
+        rank: int,
+        ranks: Sequence[int],
+        pairs: Sequence[tuple[Copy, Copy]],
+        replicated: Sequence[Copy],
     ) -> None:
         for one, other in pairs:
             if meaning_of(one) != meaning_of(other):
                 raise difference(one, other, "shape, dtype or Partial placements")
-        self._ranks, self._pairs = ranks, pairs
+        self._rank, self._ranks, self._pairs = rank, ranks, pairs
         self._replicated = dict.fromkeys(c for c in replicated if has_replicas(c.layout))
         self._copies = list(dict.fromkeys([*itertools.chain(*pairs), *self._replicated]))
         # Each rank's checksums, in the order in which they are gathered.
         self._cells: dict[int, list[tuple[int, Cell, tuple[slice, ...]]]] = {r: [] for r in ranks}
         for index, copy in enumerate(self._copies):
-            for rank, cells in cells_of(copy.layout).items():
-                self._cells[rank] += [(index, cell, place) for cell, place in cells.items()]
-        self._own = self._cells.get(dist.get_rank(), [])
+            for holder, cells in cells_of(copy.layout).items():
+                self._cells[holder] += [(index, cell, place) for cell, place in cells.items()]
+        self._own = self._cells.get(self._rank, [])
         self._executor: tessera.Executor | None = None
 
     def names(self) -> list[str]:
@@ -164,7 +167,7 @@ class Comparison:
 
     def check_shapes(self, sources: Mapping[str, Weight]) -> None:
         """The executor does not see the sources that are only compared."""
-        rank = dist.get_rank()
+        rank = self._rank
         for copy in {self._copies[index] for index, _, _ in self._own}:
             shape, expected = tuple(sources[copy.name].local.shape), copy.layout.local_shape(rank)
             if shape != expected:
@@ -176,7 +179,7 @@ class Comparison:
     def prepare(self, session: Session) -> None:
         """Collective."""
         counts = [len(cells) for cells in self._cells.values()]
-        if dist.get_rank() not in self._cells or not any(counts):
+        if self._rank not in self._cells or not any(counts):
             return
         mesh, shape = tessera.Mesh([len(counts)], self._ranks), [sum(counts)]
         parts = tessera.Layout(mesh, shape, [tessera.Shard(0, sizes=counts)])

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
-import torch.distributed as dist
 
 import tessera
 from tessera._core import Lowering
@@ -51,8 +50,9 @@ def outline(name: str, holders: Holders) -> tuple[str, tessera.Layout, str]:
 class Matching:
     """Pairs each target with its sources, or raises on every rank."""
 
-    def __init__(self, reports: Sequence[Report]) -> None:
-        self._reports = reports
+    def __init__(self, reports: Sequence[Report], rank: int) -> None:
+        """Local. `rank` is the caller's, and decides only whose fault an error calls its own."""
+        self._reports, self._rank = reports, rank
         self._sources = by_name((report.rank, report.source.holdings) for report in reports)
         self._targets = by_name((report.rank, report.target.holdings) for report in reports)
         self._strict = reports[0].terms.strict
@@ -90,6 +90,9 @@ class Matching:
         layouts = {copy.layout for copy in (*self.sources, *self.targets, *compared)}
         return sorted({rank for layout in layouts for rank in layout.mesh.ranks})
 
+    def tied_sources_on(self, rank: int) -> list[tuple[str, str]]:
+        return [pair for pair in self.tied_sources if rank in self._sources[pair[0]]]
+
     def _find_needs(self) -> dict[str, list[str]]:
         if self._mapping is None:
             return {name: [name] for name in self._targets if name in self._sources}
@@ -118,7 +121,7 @@ class Matching:
                 raise tessera.MismatchError(
                     f"rank {reports[0].rank} and rank {report.rank} differ in strict"
                 )
-        for report in sorted(reports, key=lambda report: report.rank != dist.get_rank()):
+        for report in sorted(reports, key=lambda report: report.rank != self._rank):
             needed = [
                 refusal
                 for name, refusal in report.target.refusals.items()
@@ -128,7 +131,7 @@ class Matching:
                 for name, refusal in report.source.refusals.items()
                 if name in self._targets or name in read or (self._strict and refusal.is_array)
             ]
-            if needed and report.rank == dist.get_rank():
+            if needed and report.rank == self._rank:
                 raise needed[0].kind(needed[0].message)
             if needed:
                 raise tessera.PeerError(f"rank {report.rank} failed: {needed[0].message}")

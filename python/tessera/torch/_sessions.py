@@ -36,7 +36,7 @@ def allocate_scratch(nbytes: int, memory: str) -> torch.Tensor:
 
 
 class Session:
-    """A context, and the ranks of the default group that its ranks 0, 1, 2, ... stand for.
+    """A context, and the job's ranks that its ranks 0, 1, 2, ... stand for.
 
     Every call that may move data is made `with session`. That checks the tensors of the runs in
     flight first, advances those of other contexts meanwhile, and makes the library's errors say
@@ -45,22 +45,24 @@ class Session:
 
     def __init__(
         self,
+        transport: tessera.Transport,
         members: tuple[int, ...],
+        job_size: int,
         device_type: str,
         options: tessera.Options,
-        label: str,
         cuda_transport: CudaTransport,
     ) -> None:
-        """Collective over the members. `label` is the same on each, and this context's alone."""
+        """Collective over the members, which are the transport's ranks in order."""
+        self.rank = members[transport.rank]
         self._numbers = {rank: number for number, rank in enumerate(members)}
-        self._renumbered = len(members) != dist.get_world_size()
+        self._renumbered = len(members) != job_size
         self._drivers: list[Driver] = []
         self.is_cuda = device_type == "cuda"
         self.has_progress_thread = options.progress_thread
         if self.is_cuda and options.allocator is None:
             options = dataclasses.replace(options, allocator=allocate_scratch)
         with self:
-            self.context = tessera.Context(GroupTransport(members, label), options)
+            self.context = tessera.Context(transport, options)
             if self.is_cuda:
                 self.context.enable_cuda(torch.cuda.current_device(), transport=cuda_transport)
 
@@ -186,7 +188,8 @@ class Registry:
             name = f"ranks-{members[0]}-{members[-1]}-{zlib.crc32(label.encode()):08x}"
             options = dataclasses.replace(options, trace_dir=os.path.join(options.trace_dir, name))
         cuda_transport: CudaTransport = "nccl" if channel else self.cuda_transport
-        session = Session(members, device_type, options, label, cuda_transport)
+        transport = GroupTransport(members, label)
+        session = Session(transport, members, size, device_type, options, cuda_transport)
         # The session is kept first, since a filter may turn the warning into an error.
         self.sessions[members, device_type, channel] = session
         warn_of_fallback(session.context, device_type, members)

@@ -170,6 +170,14 @@ class Side:
                 raise tessera.InvalidError(f"the storage of the {self._role} {name} has been freed")
         return Reading(state, weights, links)
 
+    def read_tied(self, state: State | None, names: Collection[str]) -> Reading:
+        """As read(), for a target, whose tied entries are written once and so must stay tied."""
+        reading = self.read(state, [*names, *self.ties, *self.ties.values()])
+        for name, first in self.ties.items():
+            if memory_of(reading.weights[name].local) != memory_of(reading.weights[first].local):
+                raise tessera.InvalidError(f"the target {name} is no longer tied to {first}")
+        return reading
+
     def recall(self, state: State | None) -> Reading | None:
         """The memorised reading, if all is as it was. It must be memorised again after its run."""
         stamp, self._stamp = self._stamp, None

@@ -9,23 +9,22 @@ import torch
 import torch.distributed as dist
 
 import tessera
-from tessera._core import LoweredExecutor
 from tessera._mappings import config_text
 from tessera.torch._census import Inventory, Report, Terms
-from tessera.torch._checksums import Comparison, same_bits
-from tessera.torch._layouts import export
 from tessera.torch._matching import Matching
-from tessera.torch._memory import clone_with_strides, memory_of
+from tessera.torch._memory import clone_with_strides
 from tessera.torch._owners import Weight
 from tessera.torch._sessions import registry
-from tessera.torch._stamps import Stamp
-from tessera.torch._states import Reading, Side, State
+from tessera.torch._states import Reading, Side, State, own_rank
+from tessera.torch._transfer import Transfer, Weights
 from tessera.torch._vote import Vote
 from tessera.torch._watch import Watch
 
 
 def gather_reports(describe: Callable[[], Report], group: dist.ProcessGroup | None) -> list[Report]:
     """Collective. If one rank cannot describe its tensors, all raise."""
+    if not dist.is_initialized():
+        return [describe()]
     if dist.get_rank(group) < 0:
         raise tessera.InvalidError(f"rank {dist.get_rank()} is not in the group")
     failure = None
@@ -57,7 +56,7 @@ def take_census(
             terms = Terms(strict, mapping, tuple(map(config_text, configs)))
             for side in source, target:
                 side.follow(functools.reduce(tessera.Mapping, terms.configs, mapping))
-        return Report(dist.get_rank(), source.describe(), target.describe(), terms, None)
+        return Report(own_rank(), source.describe(), target.describe(), terms, None)
 
     reports = gather_reports(describe, group)
     source.in_sections = {entry for report in reports for entry in report.source.in_sections}
@@ -67,17 +66,8 @@ def take_census(
     return reports
 
 
-def select(weights: Mapping[str, Weight], names: Iterable[str | None]) -> dict[str, Weight]:
-    return {name: weights[name] for name in names if name is not None}
-
-
-def arrays_of(
-    weights: Mapping[str, Weight], names: Iterable[str | None], *, written: bool
-) -> list[object] | None:
-    """None for a stamp: the executor still has its addresses from the last run."""
-    if isinstance(weights, Stamp):
-        return None
-    return [None if n is None else export(weights[n].local, written=written) for n in names]
+def select(weights: Weights, names: Iterable[str]) -> dict[str, Weight]:
+    return {name: weights[name] for name in names}
 
 
 class WeightSync:
@@ -120,47 +110,24 @@ class WeightSync:
         registry.follow_default_group()
         self._source, self._target = Side(source, "source", strict), Side(target, "target", strict)
         reports = take_census(self._source, self._target, bool(strict), mapping, group)
-        matching, rank = Matching(reports), dist.get_rank()
+        rank = dist.get_rank()
+        matching = Matching(reports, rank)
         ranks = matching.ranks()
-        self._comparison = Comparison(ranks, matching.equal_copies, matching.replicated)
         self._session = session = registry.session((r.rank for r in reports), matching.device_type)
-        self._reads, self._writes = (
-            [copy.name if rank in copy.layout.mesh else None for copy in copies]
-            for copies in (matching.sources, matching.targets)
+        self._transfer = Transfer(matching, session)
+        readings: list[Reading] = []
+
+        def read() -> tuple[Weights, Weights]:
+            readings.extend((self._read_sources(None), self._read_targets(None)))
+            return readings[0].weights, readings[1].weights
+
+        self._transfer.prepare(
+            read,
+            scratch_limit=scratch_limit,
+            native_reductions=bool(native_reductions),
+            independent=bool(independent),
         )
-        held = next(report.source.holdings for report in reports if report.rank == rank)
-        self._tied_sources = [pair for pair in matching.tied_sources if pair[0] in held]
-        lowering = matching.lower(
-            functools.cache(lambda layout: session.renumber(tessera.Move(layout, layout)).source)
-        )
-        moves = lowering.moves
-        with session:
-            try:
-                self._plan = tessera.Plan(
-                    moves,
-                    scratch_limit=scratch_limit,
-                    nodes=session.context.nodes,
-                    native_reductions=bool(native_reductions),
-                )
-                sources, targets = self._read_sources(None), self._read_targets(None)
-                read = arrays_of(sources.weights, self._reads, written=False)
-                written = arrays_of(targets.weights, self._writes, written=True)
-                pads = session.is_cuda and any(source is None for source, _ in lowering.pairs)
-                self._zeros = (
-                    torch.zeros(16, dtype=torch.uint8, device="cpu").cuda() if pads else None
-                )
-            except Exception as error:
-                session.context.decline(moves, str(error))
-                raise
-            self._executor = LoweredExecutor(
-                session.context,
-                self._plan,
-                lowering,
-                read or (),
-                written or (),
-                zeros=0 if self._zeros is None else self._zeros.data_ptr(),
-                independent=bool(independent),
-            )
+        sources, targets = readings
         self._source.keep(sources)
         self._target.keep(targets)
         self._watch: Watch | None = None  # Of a run that start() began.
@@ -169,13 +136,12 @@ class WeightSync:
         if rank in ranks and not session.is_cuda:
             names = [copy.name for copy in (*matching.sources, *matching.targets)]
             self._vote = Vote(session, ranks, names, bool(independent))
-        self._comparison.prepare(session)
-        self._comparison.run(sources.weights)
+        self._transfer.compare(sources.weights)
 
     @property
     def plan(self) -> tessera.Plan:
         """The moves and their cost. Over part of the job, its ranks may be numbered from 0."""
-        return self._plan
+        return self._transfer.plan
 
     def run(self, source: State | None = None, target: State | None = None) -> None:
         """Collective. With CUDA tensors it returns once the work is on the current stream.
@@ -216,7 +182,8 @@ class WeightSync:
     def test(self) -> bool:
         """Makes progress without waiting, and says whether the run is complete."""
         with self._session:
-            done = self._executor.test() and (self._vote is None or self._vote.executor.test())
+            done = self._transfer.executor.test()
+            done = done and (self._vote is None or self._vote.executor.test())
         if done:
             self._conclude()
         return done
@@ -224,7 +191,7 @@ class WeightSync:
     def wait(self) -> None:
         """Waits until the targets are written and the sources are free."""
         with self._session:
-            self._executor.wait()
+            self._transfer.executor.wait()
             if self._vote is not None:
                 self._vote.executor.wait()
         self._conclude()
@@ -237,31 +204,20 @@ class WeightSync:
         self._source.forget()
         self._target.forget()
         sources, targets = self._read_sources(source), self._read_targets(target)
-        sent = select(sources.weights, self._reads)
+        sent = select(sources.weights, self._transfer.sent)
         if snapshot:
             sent = {name: Weight.of(clone_with_strides(w.local)) for name, w in sent.items()}
         self._launch(sources, sent, targets)
-        return sent, select(targets.weights, self._writes)
+        return sent, select(targets.weights, self._transfer.written)
 
     def _check_idle(self) -> None:
         if self._watch is not None and not self.test():
             raise tessera.InvalidError("the last run is still in flight; call wait() first")
 
-    def _launch(self, sources: Reading, sent: Mapping[str, Weight], targets: Reading) -> None:
-        read = arrays_of(sent, self._reads, written=False)
-        written = arrays_of(targets.weights, self._writes, written=True)
-        keep: list[object] = []
-        for weights in sent, targets.weights:
-            if isinstance(weights, Stamp):
-                # A GPU's run outlasts the call, and a tensor may get other storage meanwhile.
-                is_cuda = self._session.is_cuda
-                keep += (
-                    map(torch.Tensor.untyped_storage, weights.locals()) if is_cuda else [weights]
-                )
-        self._comparison.run(sources.weights)
-        with self._session:
-            self._executor.start(read, written, stream=self._session.stream(), keep=keep)
-            if self._vote is not None:
+    def _launch(self, sources: Reading, sent: Weights, targets: Reading) -> None:
+        self._transfer.start(sources.weights, sent, targets.weights)
+        if self._vote is not None:
+            with self._session:
                 self._vote.start()
         self._source.keep(sources)
         self._target.keep(targets)
@@ -276,26 +232,12 @@ class WeightSync:
             self._vote.conclude()
 
     def _read_targets(self, target: State | None) -> Reading:
-        ties = self._target.ties
-        names = [*self._writes, *ties, *ties.values()]
-        targets = self._target.read(target, [n for n in names if n is not None])
-        for name, first in ties.items():
-            if memory_of(targets.weights[name].local) != memory_of(targets.weights[first].local):
-                raise tessera.InvalidError(f"the target {name} is no longer tied to {first}")
-        return targets
+        return self._target.read_tied(target, self._transfer.written)
 
     def _read_sources(self, source: State | None, sources: Reading | None = None) -> Reading:
+        transfer = self._transfer
         if sources is None:
-            names = [*self._reads, *self._comparison.names()]
-            partners = [name for pair in self._tied_sources for name in pair]
-            sources = self._source.read(source, [n for n in names if n is not None], partners)
-            self._comparison.check_shapes(sources.weights)
-        for first, name in self._tied_sources:
-            if first in sources.weights and name in sources.weights:
-                one, other = sources.weights[first].local, sources.weights[name].local
-                if one.numel() and memory_of(one) != memory_of(other) and not same_bits(one, other):
-                    raise tessera.InvalidError(
-                        f"the targets {first} and {name} are the same memory, but their sources "
-                        "are no longer tied, and differ"
-                    )
+            sources = self._source.read(source, [*transfer.sent, *transfer.compared], transfer.tied)
+            transfer.check_shapes(sources.weights)
+        transfer.check_ties(sources.weights)
         return sources
