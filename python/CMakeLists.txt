@@ -8,8 +8,9 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
                     binding/checkpoint.cpp binding/context.cpp binding/cuda.cpp binding/executor.cpp
                     binding/fingerprint.cpp binding/graph.cpp binding/group.cpp
                     binding/group_call.cpp binding/layout.cpp binding/mapping.cpp binding/mesh.cpp
-                    binding/module.cpp binding/placement.cpp binding/plan.cpp
-                    binding/progress_thread.cpp binding/request.cpp binding/transport.cpp)
+                    binding/module.cpp binding/named.cpp binding/placement.cpp binding/plan.cpp
+                    binding/prepared.cpp binding/progress_thread.cpp binding/request.cpp
+                    binding/sync.cpp binding/transport.cpp)
 target_compile_definitions(_core PRIVATE TESSERA_VERSION="${TESSERA_VERSION}")
 target_link_libraries(_core PRIVATE tessera::tessera ${CMAKE_DL_LIBS})
 # Loading the system's libstdc++ would keep a later import, such as conda's PyTorch, from its own.

@@ -55,8 +55,12 @@ TSR_API tsr_status tsr_sync_wait(tsr_sync *sync);
 TSR_API tsr_status tsr_sync_traffic(const tsr_sync *sync, tsr_traffic *traffic);
 TSR_API size_t tsr_sync_scratch_bytes(const tsr_sync *sync);
 
-/** All the moves of a run as one batch, for their cost. It lives as long as the sync. */
-TSR_API const tsr_plan *tsr_sync_plan(const tsr_sync *sync);
+/** Checks the lists as tsr_sync_create() does, and plans all the moves of a run as one batch, for
+ * their cost. It needs no context, and reads no tensor's `data` or `strides`. */
+TSR_API tsr_status tsr_sync_plan(const tsr_mapping *mapping, size_t source_count,
+                                 const tsr_named_tensor *sources, size_t target_count,
+                                 const tsr_named_tensor *targets, const tsr_plan_opts *opts,
+                                 tsr_plan **out);
 
 TSR_END_DECLS
 

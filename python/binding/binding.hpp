@@ -129,6 +129,7 @@ void bind_fingerprints(nb::module_ &module);
 void bind_mappings(nb::module_ &module);
 void bind_contexts(nb::module_ &module);
 void bind_executors(nb::module_ &module);
+void bind_syncs(nb::module_ &module);
 void bind_checkpoints(nb::module_ &module);
 
 #endif

@@ -107,6 +107,7 @@ void Connection::sweep()
             std::lock_guard<std::mutex> guard(mutex_, std::adopt_lock);
             user_ = std::this_thread::get_id();
             tsr_executor_destroy(garbage.executor);
+            tsr_sync_destroy(garbage.sync);
             if (garbage.buffer && !transport.abandoned)
                 (void)tsr_buffer_free(handle, TSR_MEMORY_HOST, garbage.buffer);
             user_ = std::thread::id();

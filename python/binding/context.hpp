@@ -14,7 +14,8 @@
 struct Garbage {
     tsr_executor *executor;
     void *buffer;
-    Arrays arrays; /* Of the executor's run. */
+    Arrays arrays; /* Of the executor's run, or the sync's. */
+    tsr_sync *sync = nullptr;
 };
 
 struct Retained;

@@ -1,52 +1,23 @@
-#include "mapping.hpp"
-
-/* A shape or an offset that lasts as long as `owners`. */
-static const int64_t *keep_index(nb::list &owners, nb::handle given)
-{
-    auto *index = new std::vector<int64_t>(nb::cast<std::vector<int64_t>>(given));
-    owners.append(nb::capsule(
-        index, [](void *p) noexcept { delete static_cast<std::vector<int64_t> *>(p); }));
-    index->resize(TSR_MAX_DIMS);
-    return index->data();
-}
-
-Lowering::Lowering(const std::optional<Mapping> &given, nb::handle sources, nb::handle targets,
-                   bool skip_unfilled)
-    : mapping(given.value_or(Mapping{}))
-{
-    opts.skip_unfilled = skip_unfilled;
-    for (tsr_side side : {TSR_SIDE_SOURCE, TSR_SIDE_TARGET}) {
-        for (nb::handle item : side == TSR_SIDE_SOURCE ? sources : targets) {
-            nb::tuple fields(item);
-            owners.append(fields);
-            tsr_named_tensor tensor = {};
-            tensor.name = nb::cast<const char *>(fields[0]);
-            tensor.layout = nb::cast<const Layout &>(fields[1]).get();
-            if (tsr_status status =
-                    tsr_dtype_from_text(nb::str(nb::object(fields[2])).c_str(), &tensor.dtype))
-                check(tsr_fail(status, "%s: %s", tensor.name, tsr_last_error()));
-            if (fields.size() > 3) {
-                tensor.whole_shape = keep_index(owners, fields[3]);
-                tensor.offset = keep_index(owners, fields[4]);
-            }
-            tensors[side].push_back(tensor);
-        }
-    }
-    check(lower(-1, result));
-}
-
-tsr_status Lowering::lower(int rank, std::shared_ptr<const tsr_lowering> &out) const
-{
-    const auto &[sources, targets] = tensors;
-    tsr_lowering *lowering = nullptr;
-    tsr_status status = tsr_mapping_lower(mapping.get(), rank, sources.size(), sources.data(),
-                                          targets.size(), targets.data(), &opts, &lowering);
-    out.reset(lowering, tsr_lowering_destroy);
-    return status;
-}
+#include "named.hpp"
 
 namespace
 {
+
+struct Lowering {
+    Lowering(const std::optional<Mapping> &mapping, nb::handle sources, nb::handle targets,
+             bool skip_unfilled)
+    {
+        const NamedTensors from(sources);
+        const NamedTensors to(targets);
+        tsr_lowering_opts opts = TSR_LOWERING_OPTS_INIT;
+        opts.skip_unfilled = skip_unfilled;
+        result = handle_of(tsr_lowering_destroy, tsr_mapping_lower,
+                           mapping ? mapping->get() : nullptr, -1, from.tensors.size(),
+                           from.tensors.data(), to.tensors.size(), to.tensors.data(), &opts);
+    }
+
+    std::shared_ptr<const tsr_lowering> result;
+};
 
 template <typename Function, typename... Arguments>
 Mapping mapping_of(Function function, Arguments... arguments)

@@ -43,5 +43,6 @@ NB_MODULE(_core, module)
     bind_progress_threads(module);
     bind_contexts(module);
     bind_executors(module);
+    bind_syncs(module);
     bind_checkpoints(module);
 }

@@ -248,14 +248,29 @@ class Mapping:
     def derive(self, shapes: abc.Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]: ...
 
 # A tensor that is one box of a whole, with the shape of that and its own offset.
-_Box: TypeAlias = tuple[str, Layout, _Dtype, Sequence[int], Sequence[int]]
+# A name, a Layout and a dtype. A box adds its whole shape and its offset. Quantised values add,
+# last, a tuple of the scheme and, for each other part, a Layout and a dtype or None.
+_Tensors: TypeAlias = Iterable[tuple[Any, ...]]
+
+def scheme_text(scheme: str) -> str: ...
+def weight_shape(scheme: str, values_shape: Sequence[int]) -> tuple[int, ...]: ...
+def scheme_layouts(scheme: str, weight: Layout) -> tuple[tuple[Layout, str], ...]: ...
+def plan_sync(
+    sources: _Tensors,
+    targets: _Tensors,
+    *,
+    mapping: Mapping | None = None,
+    scratch_limit: int = 0,
+    nodes: Sequence[int] = (),
+    native_reductions: bool = False,
+) -> Plan: ...
 
 class Lowering:
     def __init__(
         self,
         mapping: Mapping | None,
-        sources: Iterable[tuple[str, Layout, _Dtype] | _Box],
-        targets: Iterable[tuple[str, Layout, _Dtype]],
+        sources: _Tensors,
+        targets: _Tensors,
         *,
         skip_unfilled: bool = False,
     ) -> None: ...
@@ -495,18 +510,29 @@ class Executor:
     @property
     def scratch_bytes(self) -> int: ...
 
-class LoweredExecutor(Executor):
+class Sync:
     def __init__(
         self,
         context: Context,
-        plan: Plan,
-        lowering: Lowering,
-        sources: _Arrays,
-        targets: _Arrays,
+        sources: _Tensors,
+        targets: _Tensors,
+        source_arrays: _Arrays,
+        target_arrays: _Arrays,
         *,
-        zeros: int = 0,
+        mapping: Mapping | None = None,
+        scratch_limit: int = 0,
+        on_cuda: bool = False,
+        native_reductions: bool = False,
         independent: bool = False,
     ) -> None: ...
+    @staticmethod
+    def decline(context: Context, reason: str) -> None: ...
+    def test(self) -> bool: ...
+    def wait(self) -> None: ...
+    @property
+    def traffic(self) -> Traffic: ...
+    @property
+    def scratch_bytes(self) -> int: ...
     def start(
         self,
         sources: _Arrays | None,

@@ -68,7 +68,7 @@ static int compare_fills(const void *a, const void *b)
     return (x->number > y->number) - (x->number < y->number);
 }
 
-static tsr_status mark_ranks(lowerer *l, const tsri_weight *weight, bool *used)
+static tsr_status mark_ranks(lowerer *l, const tsri_weight *weight)
 {
     for (tsri_role role = 0; weight && role < TSRI_ROLES; role++) {
         const tsr_layout *layout = l->program->arrays[weight->components[role].array].layout;
@@ -76,21 +76,21 @@ static tsr_status mark_ranks(lowerer *l, const tsri_weight *weight, bool *used)
             continue;
         TSRI_TRY(tsri_table_add(&l->marked, (uintptr_t)layout, layout));
         for (int position = 0; position < layout->mesh->size; position++)
-            used[tsri_mesh_rank(layout->mesh, position)] = true;
+            l->program->takes_part[tsri_mesh_rank(layout->mesh, position)] = true;
     }
     return TSR_OK;
 }
 
 static tsr_status add_target(lowerer *l, const tsri_weight *target, size_t count,
-                             const tsri_fill *fills, bool *used)
+                             const tsri_fill *fills)
 {
     tsri_program *p = l->program;
     bool can_carry = true;
     bool has_source = false;
     p->list.slicer.work_left = TSRI_MAX_SLICE_WORK;
-    TSRI_TRY(mark_ranks(l, target, used));
+    TSRI_TRY(mark_ranks(l, target));
     for (const tsri_fill *f = fills; f < fills + count; f++) {
-        TSRI_TRY(mark_ranks(l, f->source, used));
+        TSRI_TRY(mark_ranks(l, f->source));
         has_source |= f->source != NULL;
         can_carry &= !f->source || tsri_can_carry(p, f->source, target);
         if (!target->scheme.kind)
@@ -108,7 +108,7 @@ static tsr_status add_target(lowerer *l, const tsri_weight *target, size_t count
     return tsri_add_quantized(p, &l->teams, target, count, fills);
 }
 
-static tsr_status add_targets(lowerer *l, bool *used)
+static tsr_status add_targets(lowerer *l)
 {
     if (!l->fills)
         return TSR_OK;
@@ -118,7 +118,7 @@ static tsr_status add_targets(lowerer *l, bool *used)
         while (end < last && end->target == first->target)
             end++;
         const tsri_weight *target = &l->weights[l->source_count + first->target];
-        tsr_status status = add_target(l, target, (size_t)(end - first), first, used);
+        tsr_status status = add_target(l, target, (size_t)(end - first), first);
         if (status != TSR_OK)
             return tsri_fail(status, "the target %s: %s", target->name, tsr_last_error());
     }
@@ -127,7 +127,7 @@ static tsr_status add_targets(lowerer *l, bool *used)
 
 tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, size_t source_count,
                            const tsr_named_tensor *sources, size_t target_count,
-                           const tsr_named_tensor *targets, bool *used)
+                           const tsr_named_tensor *targets)
 {
     size_t count = source_count + target_count;
     lowerer l = {.program = program,
@@ -141,7 +141,7 @@ tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, si
         status = tsri_mapping_visit(mapping, source_count, l.shapes, target_count,
                                     l.shapes + source_count, note_fill, &l);
     if (status == TSR_OK)
-        status = add_targets(&l, used);
+        status = add_targets(&l);
     status = tsri_teams_close(program, &l.teams, status);
     free(l.weights);
     free(l.shapes);

@@ -5,10 +5,9 @@
 
 #include "sync/maxima.h"
 
-/* Also marks, in `used`, the ranks that hold a part of a target or of a source that it needs. */
 tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, size_t source_count,
                            const tsr_named_tensor *sources, size_t target_count,
-                           const tsr_named_tensor *targets, bool *used);
+                           const tsr_named_tensor *targets);
 
 /* Fills a part of a plain array, which takes the target's place. `step` is that of the moves. */
 tsr_status tsri_add_plain(tsri_program *program, const tsri_fill *fill, size_t array,

@@ -9,6 +9,7 @@
 enum {
     ALIGNMENT = 16,
     ZEROS_BYTES = 16,
+    WAVE_BYTES = 64 << 20,
     MOST_TASKS = 1 << 22
 };
 
@@ -27,16 +28,18 @@ static tsr_status reach_wave(tsri_program *p, size_t wave)
     return TSR_OK;
 }
 
-tsr_status tsri_program_init(tsri_program *p, int rank, int rank_count, uint64_t wave_bytes)
+tsr_status tsri_program_init(tsri_program *p, int rank, int rank_count, size_t limit)
 {
     *p = (tsri_program){.rank = rank,
                         .rank_count = rank_count,
-                        .wave_bytes = wave_bytes,
+                        .scratch_limit = limit,
+                        .wave_bytes = limit ? TSRI_MIN(limit / 8 * 3, WAVE_BYTES) : WAVE_BYTES,
+                        .takes_part = tsri_calloc((size_t)rank_count, sizeof(bool)),
                         .list.slicer.rank = rank,
                         .cleared_bytes = ZEROS_BYTES,
                         .unit_ranks = tsri_calloc((size_t)rank_count, sizeof(int)),
                         .uses = tsri_calloc((size_t)rank_count, sizeof(tsri_wave_use))};
-    if (!p->unit_ranks || !p->uses)
+    if (!p->takes_part || !p->unit_ranks || !p->uses)
         return TSR_ERR_NOMEM;
     for (size_t array = 0; p->array_count < TSRI_FIRST_CALLER_ARRAY;)
         TSRI_TRY(tsri_program_add_array(p, &(tsr_named_tensor){0}, (tsri_address){0}, &array));
@@ -45,6 +48,7 @@ tsr_status tsri_program_init(tsri_program *p, int rank, int rank_count, uint64_t
 
 void tsri_program_finish(tsri_program *p)
 {
+    free(p->takes_part);
     free(p->arrays);
     free(p->homes);
     free(p->tasks);
@@ -55,6 +59,25 @@ void tsri_program_finish(tsri_program *p)
     tsri_move_list_free(&p->list);
     tsri_table_free(&p->coarsened, NULL);
     (void)tsri_arena_finish(&p->arena);
+}
+
+bool tsri_program_computes(const tsri_program *p)
+{
+    return p->wave_count > 1 || p->task_steps[0] & ~(1U << TSRI_CLEAR_STEP);
+}
+
+uint64_t tsri_program_area_bytes(const tsri_program *p)
+{
+    return tsri_saturating_add(2 * p->cleared_bytes, p->staging_bytes);
+}
+
+/* The areas get half. Waves keep to 3/8, which leaves room for the maxima. */
+size_t tsri_program_limit_of_moves(const tsri_program *p)
+{
+    size_t limit = p->scratch_limit;
+    size_t rest = tsri_program_computes(p) ? limit / 2 : limit - TSRI_MIN(limit, 2 * ZEROS_BYTES);
+    return p->task_steps[0] || p->wave_count > 1 ? TSRI_MAX(rest - rest % ALIGNMENT, limit > 0)
+                                                 : limit;
 }
 
 static tsr_status keep_description(tsri_program *p, tsr_named_tensor *array)

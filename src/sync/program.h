@@ -67,7 +67,9 @@ typedef struct tsri_wave_use {
 typedef struct tsri_program {
     int rank;
     int rank_count;
+    size_t scratch_limit;
     uint64_t wave_bytes; /* The staging that a wave should stay within. */
+    bool *takes_part;    /* By rank: it holds some of a target, or of a source that one needs. */
 
     /* An array is the caller's, or lies at an address in an earlier one. */
     tsr_named_tensor *arrays;
@@ -100,9 +102,18 @@ typedef struct tsri_program {
     tsri_arena arena;
 } tsri_program;
 
-/* Finish the program even after a failure. */
-tsr_status tsri_program_init(tsri_program *program, int rank, int rank_count, uint64_t wave_bytes);
+/* A `rank` of -1 holds nothing. Finish the program even after a failure. */
+tsr_status tsri_program_init(tsri_program *program, int rank, int rank_count, size_t scratch_limit);
 void tsri_program_finish(tsri_program *program);
+
+/* Whether any rank has tasks, other than clearing the source of padding. */
+bool tsri_program_computes(const tsri_program *program);
+
+/* The scratch that the areas take on this rank. */
+uint64_t tsri_program_area_bytes(const tsri_program *program);
+
+/* The part of the scratch limit that is left for the moves, on every rank. */
+size_t tsri_program_limit_of_moves(const tsri_program *program);
 
 /* Keeps the tensor's layout, name and strides. `home` is all zeros for the caller's. */
 tsr_status tsri_program_add_array(tsri_program *program, const tsr_named_tensor *tensor,

@@ -7,7 +7,6 @@
 #include "sync/lower.h"
 
 enum {
-    WAVE_BYTES = 64 << 20,
     ELEMENTS_AT_ONCE = 1 << 22, /* On the host, between chances for other jobs and interrupts. */
     LEAST_BYTES_FOR_A_PEER = 2 * TSRI_CHUNKS_IN_FLIGHT * TSRI_MIN_CHUNK_BYTES
 };
@@ -122,8 +121,9 @@ static tsr_status list_steps(tsr_sync *sync)
     return status;
 }
 
-static tsr_status find_everyone(tsr_sync *sync, const bool *used)
+static tsr_status find_everyone(tsr_sync *sync)
 {
+    const bool *used = sync->program.takes_part;
     tsr_context *context = sync->context;
     int *ranks = tsri_calloc((size_t)context->size, sizeof *ranks);
     if (!ranks)
@@ -156,26 +156,16 @@ static void list_moves(tsr_sync *sync, size_t first, size_t count)
     sync->strides[count] = (tsr_strides){0};
 }
 
-static bool computes(const tsri_program *p)
-{
-    return p->wave_count > 1 || p->task_steps[0] & ~(1U << TSRI_CLEAR_STEP);
-}
-
-static uint64_t own_bytes(const tsri_program *p)
-{
-    return tsri_saturating_add(2 * p->cleared_bytes, p->staging_bytes);
-}
-
-/* Under a limit, half is the executors'. Waves keep to 3/8, which leaves room for the maxima. */
 static tsr_status check_limit(const tsr_sync *sync)
 {
     const tsri_program *p = &sync->program;
     uint64_t limit = sync->opts.scratch_limit;
     uint64_t least = (uint64_t)(sync->everyone->mesh->size - 1) * LEAST_BYTES_FOR_A_PEER;
-    if (!limit || !computes(p) || TSRI_MAX(own_bytes(p), least) <= limit / 2)
+    if (!limit || !tsri_program_computes(p) ||
+        TSRI_MAX(tsri_program_area_bytes(p), least) <= tsri_program_limit_of_moves(p))
         return TSR_OK;
-    uint64_t enough =
-        TSRI_MAX(tsri_saturating_mul(2, TSRI_MAX(own_bytes(p), least)), 16 * p->cleared_bytes);
+    uint64_t enough = TSRI_MAX(tsri_saturating_mul(2, TSRI_MAX(tsri_program_area_bytes(p), least)),
+                               16 * p->cleared_bytes);
     return tsri_fail(TSR_ERR_INVALID,
                      "the scratch limit of %" PRIu64 " bytes is too low to quantise or dequantise "
                      "these tensors; %" PRIu64 " would do for rank %d",
@@ -192,22 +182,17 @@ static tsr_status plan_steps(tsr_sync *sync)
         return TSR_ERR_NOMEM;
     tsr_plan_opts opts = TSR_PLAN_OPTS_INIT;
     TSRI_TRY(tsr_context_fill_plan_opts(sync->context, &opts));
-    opts.scratch_limit = sync->opts.scratch_limit;
-    if (computes(&sync->program))
-        opts.scratch_limit -= opts.scratch_limit / 2;
+    opts.scratch_limit = tsri_program_limit_of_moves(&sync->program);
     opts.reproducible = sync->opts.reproducible;
     opts.native_reductions = sync->opts.native_reductions;
-    list_moves(sync, 0, total);
-    TSRI_TRY(tsr_plan_create(total, sync->moves, &opts, &sync->plan));
     for (tsri_step *step = sync->steps; step < sync->steps + sync->step_count; step++) {
-        if (!sync->everyone)
-            step->plan = tsri_plan_share(sync->plan);
-        if (!sync->everyone || !has_moves(step->kind))
+        if (!has_moves(step->kind))
             continue;
         list_moves(sync, step->first, step->count);
-        TSRI_TRY(tsr_plan_create(step->count + 1, sync->moves, &opts, &step->plan));
+        TSRI_TRY(tsr_plan_create(step->count + (sync->everyone != NULL), sync->moves, &opts,
+                                 &step->plan));
         tsr_cost cost = TSR_COST_INIT;
-        if (opts.scratch_limit)
+        if (opts.scratch_limit && sync->everyone)
             TSRI_TRY(tsr_plan_cost(step->plan, &cost));
         sync->workspace_bytes = TSRI_MAX(sync->workspace_bytes, cost.scratch_bytes);
     }
@@ -219,7 +204,8 @@ static tsr_status take_scratch(tsr_sync *sync)
     tsri_program *p = &sync->program;
     uint64_t offset = tsri_round_up(sync->workspace_bytes, TSRI_SCRATCH_ALIGNMENT);
     TSRI_TRY(tsri_scratch_claim(sync->context, NULL, sync->opts.memory,
-                                tsri_saturating_add(offset, own_bytes(p)), &sync->scratch));
+                                tsri_saturating_add(offset, tsri_program_area_bytes(p)),
+                                &sync->scratch));
     for (size_t area = TSRI_CLEARED_AREA; area <= TSRI_STAGING_AREA; area++) {
         p->arrays[area].data = sync->scratch.block->data + offset;
         offset += p->cleared_bytes;
@@ -245,11 +231,17 @@ static tsr_status create_runs(tsr_sync *sync)
     return TSR_OK;
 }
 
-static tsr_status plan_all(tsr_sync *sync, const bool *used)
+tsr_status tsri_steps_plan(tsr_sync *sync, const tsr_named_tensor *sources,
+                           const tsr_named_tensor *targets)
 {
+    TSRI_TRY(tsri_program_init(&sync->program, sync->context->rank, sync->context->size,
+                               sync->opts.scratch_limit));
+    TSRI_TRY(tsri_sync_lower(&sync->program, sync->opts.mapping,
+                             sync->tensor_counts[TSR_SIDE_SOURCE], sources,
+                             sync->tensor_counts[TSR_SIDE_TARGET], targets));
     TSRI_TRY(list_steps(sync));
     if (sync->step_count > 1 || (sync->step_count && !has_moves(sync->steps->kind))) {
-        TSRI_TRY(find_everyone(sync, used));
+        TSRI_TRY(find_everyone(sync));
         TSRI_TRY(check_limit(sync));
     }
     TSRI_TRY(plan_steps(sync));
@@ -259,32 +251,14 @@ static tsr_status plan_all(tsr_sync *sync, const bool *used)
     return create_runs(sync);
 }
 
-tsr_status tsri_steps_plan(tsr_sync *sync, const tsr_named_tensor *sources,
-                           const tsr_named_tensor *targets)
-{
-    const tsr_context *context = sync->context;
-    size_t limit = sync->opts.scratch_limit;
-    TSRI_TRY(tsri_program_init(&sync->program, context->rank, context->size,
-                               limit ? TSRI_MIN(limit / 8 * 3, WAVE_BYTES) : WAVE_BYTES));
-    bool *used = tsri_calloc((size_t)context->size, sizeof *used);
-    if (!used)
-        return TSR_ERR_NOMEM;
-    tsr_status status =
-        tsri_sync_lower(&sync->program, sync->opts.mapping, sync->tensor_counts[TSR_SIDE_SOURCE],
-                        sources, sync->tensor_counts[TSR_SIDE_TARGET], targets, used);
-    if (status == TSR_OK)
-        status = plan_all(sync, used);
-    free(used);
-    return status;
-}
-
 uint64_t tsri_steps_hash(const tsr_sync *sync)
 {
-    uint64_t hash = tsri_members_hash(sync->plan->member_count, sync->plan->members);
-    hash = tsri_hash(tsri_hash(hash, sync->program.hash), tsr_layout_hash(sync->everyone));
-    for (size_t i = 0; i < sync->step_count; i++)
-        hash = tsri_hash(hash, sync->steps[i].kind);
-    return hash;
+    uint64_t hash = sync->program.hash;
+    for (const tsri_step *step = sync->steps; step < sync->steps + sync->step_count; step++) {
+        const tsr_plan *plan = step->plan;
+        hash = tsri_hash(hash, plan ? tsri_members_hash(plan->member_count, plan->members) : 0);
+    }
+    return tsri_hash(hash, tsr_layout_hash(sync->everyone));
 }
 
 tsr_status tsri_steps_prepare(tsr_sync *sync)

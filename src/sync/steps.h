@@ -30,7 +30,6 @@ struct tsr_sync {
 
     tsri_step *steps;
     size_t step_count;
-    tsr_plan *plan; /* Of all the moves. */
     /* If there are several steps, each plan ends with an empty move in this layout. All then have
      * the same ranks, so they fail together and share a queue. */
     tsr_layout *everyone;

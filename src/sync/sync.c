@@ -123,7 +123,6 @@ void tsr_sync_destroy(tsr_sync *sync)
     tsri_scratch_drop(context, &sync->scratch);
     tsri_checker_finish(&sync->checker);
     tsri_program_finish(&sync->program);
-    tsr_plan_destroy(sync->plan);
     tsr_layout_destroy(sync->everyone);
     free(sync->roles);
     free(sync->steps);
@@ -259,9 +258,4 @@ size_t tsr_sync_scratch_bytes(const tsr_sync *sync)
     for (size_t i = 0; sync && !sync->workspace_bytes && i < sync->step_count; i++)
         shared = TSRI_MAX(shared, tsr_executor_scratch_bytes(sync->steps[i].executor));
     return shared + (sync ? sync->scratch.bytes : 0);
-}
-
-const tsr_plan *tsr_sync_plan(const tsr_sync *sync)
-{
-    return sync ? sync->plan : NULL;
 }

@@ -58,6 +58,7 @@ typedef struct trial {
     const trial_rank *rank;
     random_moves random;
     tsr_mapping *mapping;
+    size_t scratch_limit;
     size_t count;
     whole_weight sources[MOST_SOURCES];
     whole_weight target;
@@ -142,6 +143,7 @@ static tsr_status create(trial *t, const tsr_named_tensor *tensors, tsr_sync **s
                           .memory = t->rank->memory->kind};
     opts.independent = below(t, 4) == 0 && opts.memory == TSR_MEMORY_HOST;
     for (;; opts.scratch_limit *= 2) {
+        t->scratch_limit = opts.scratch_limit;
         tsr_status status = tsr_sync_create(t->rank->context, t->count, tensors, 1,
                                             &tensors[t->count], &opts, sync);
         if (status != TSR_OK && opts.scratch_limit && strstr(tsr_last_error(), "too low to"))
@@ -154,13 +156,20 @@ static tsr_status create(trial *t, const tsr_named_tensor *tensors, tsr_sync **s
     }
 }
 
-static tsr_status check_traffic(const trial *t, const tsr_sync *sync)
+static tsr_status check_traffic(const trial *t, const tsr_named_tensor *tensors,
+                                const tsr_sync *sync)
 {
     tsr_traffic counted = TSR_TRAFFIC_INIT;
     tsr_traffic planned = TSR_TRAFFIC_INIT;
+    tsr_plan_opts opts = {.struct_size = sizeof opts, .scratch_limit = t->scratch_limit};
+    tsr_plan *plan;
     const int rank = tsr_context_rank(t->rank->context);
     TSRI_TRY(tsr_sync_traffic(sync, &counted));
-    TSRI_TRY(tsr_plan_rank_traffic(tsr_sync_plan(sync), rank, &planned));
+    TSRI_TRY(tsr_context_fill_plan_opts(t->rank->context, &opts));
+    TSRI_TRY(tsr_sync_plan(t->mapping, t->count, tensors, 1, &tensors[t->count], &opts, &plan));
+    tsr_status status = tsr_plan_rank_traffic(plan, rank, &planned);
+    tsr_plan_destroy(plan);
+    TSRI_TRY(status);
     if (counted.recv_bytes != planned.recv_bytes)
         return tsr_fail(TSR_ERR_MISMATCH, "rank %d received %" PRIu64 " bytes, not %" PRIu64, rank,
                         counted.recv_bytes, planned.recv_bytes);
@@ -193,7 +202,7 @@ static tsr_status run(trial *t)
             status = check_weight(t->rank, &weights[i]);
     }
     if (status == TSR_OK)
-        status = check_traffic(t, sync);
+        status = check_traffic(t, tensors, sync);
     tsr_sync_destroy(sync);
     for (size_t i = 0; i <= t->count; i++)
         release_weight(t->rank, &weights[i]);

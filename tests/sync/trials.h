@@ -7,7 +7,7 @@
 /* Random schemes, mappings and layouts, against the same work done step by step on one rank.
  *
  * TESSERA_TEST_SYNCS is their number. If TESSERA_TEST_ORACLE names a file, the weights and the
- * results come from there instead: python/tests/oracles.py writes it with other libraries. */
+ * results come from there instead: python/tests/ranks/oracles.py writes it with other libraries. */
 tsr_status try_quantized_syncs(const trial_rank *rank);
 
 #endif

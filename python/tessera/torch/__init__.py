@@ -5,6 +5,7 @@ from tessera.torch import _backend, _traced  # noqa: F401
 from tessera.torch._checkpoints import PendingSave, async_save, load, save
 from tessera.torch._dcp_sharded import wrap_default_planners as _wrap_default_planners
 from tessera.torch._dtensor import redistribute
+from tessera.torch._entries import Quantized, Sharded
 from tessera.torch._hook import disable, enable
 from tessera.torch._layouts import layout_of
 from tessera.torch._megatron import megatron_state_dict
@@ -12,7 +13,6 @@ from tessera.torch._model_layouts import ModelLayouts, choose_layouts
 from tessera.torch._report import MoveCount, MoveReport, report
 from tessera.torch._sessions import init, shutdown
 from tessera.torch._sharded_module import ShardedModule
-from tessera.torch._states import Sharded
 from tessera.torch._weights import WeightSync
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "MoveCount",
     "MoveReport",
     "PendingSave",
+    "Quantized",
     "Sharded",
     "ShardedModule",
     "WeightSync",

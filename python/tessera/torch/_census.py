@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 
 import tessera
+from tessera._core import weight_shape
+from tessera.torch._entries import ROLES, part_name
 from tessera.torch._layouts import dtype_name, on_mesh
 
 
@@ -16,6 +18,9 @@ class Form(NamedTuple):
     layout: str  # JSON, on ranks 0, 1, 2, ...
     dtype: str
     device_type: str
+    # For each part of a Quantized: its scheme, and a digest of the forms of all its parts.
+    scheme: str = ""
+    family: str = ""
 
 
 @functools.lru_cache(maxsize=64)
@@ -80,6 +85,11 @@ class Copy(NamedTuple):
     name: str
     layout: tessera.Layout
     form: Form
+    others: "tuple[Copy | None, ...]" = ()  # Of quantised values: the parts in each of the ROLES.
+
+    def parts(self) -> "list[Copy]":
+        """Each array that it has, with itself first."""
+        return [self, *filter(None, self.others)]
 
 
 Holders = dict[int, Holding]  # By rank.
@@ -93,7 +103,37 @@ def by_name(holdings: Iterable[tuple[int, dict[str, Holding]]]) -> dict[str, Hol
     return holders
 
 
-def join_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
+def shape_of(copy: Copy) -> tuple[int, ...]:
+    """The weight's, which packed values do not have."""
+    if not copy.form.scheme:
+        return copy.layout.shape
+    try:
+        return weight_shape(copy.form.scheme, copy.layout.shape)
+    except tessera.InvalidError as error:
+        raise tessera.InvalidError(f"{copy.name}: {error}") from None
+
+
+def split_off_parts(holders: dict[str, Holders]) -> dict[str, Holders]:
+    """Removes, and gives, the parts of Quantized entries other than their values."""
+    names = (name for name, own in holders.items() if any(h.form.scheme for h in own.values()))
+    parts = [part_name(name, role) for name in names for role in ROLES]
+    return {name: holders.pop(name) for name in parts if name in holders}
+
+
+def with_parts(role: str, values: Copy, parts: dict[str, Holders]) -> Copy:
+    if not values.form.scheme:
+        return values
+    others = []
+    for name in (part_name(values.name, role) for role in ROLES):
+        own = {r: h for r, h in parts.get(name, {}).items() if h.form.family == values.form.family}
+        found = stack_replicas(role, name, own)
+        if len(found) > 1:
+            raise tessera.MismatchError(f"ranks differ in the layout or dtype of the {role} {name}")
+        others.append(found[0] if found else None)
+    return values._replace(others=tuple(others))
+
+
+def stack_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
     """One copy for each form, with its meshes stacked along a Replicate axis."""
     what = f"the {role} {name}"
     stacks: dict[Form, list[int]] = {}
@@ -108,13 +148,21 @@ def join_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
                 )
         if first is holding:
             stacks.setdefault(holding.form, []).extend(holding.ranks)
-    copies = [Copy(name, stacked(form, tuple(ranks)), form) for form, ranks in stacks.items()]
+    return [Copy(name, stacked(form, tuple(ranks)), form) for form, ranks in stacks.items()]
+
+
+def join_replicas(
+    role: str, name: str, holders: Holders, parts: dict[str, Holders] | None = None
+) -> list[Copy]:
+    """The copies of one weight. `parts` is what split_off_parts() gave."""
+    copies = [with_parts(role, c, parts or {}) for c in stack_replicas(role, name, holders)]
     for copy in copies[1:]:
-        one, two = copies[0].layout, copy.layout
-        if one.shape != two.shape:
+        one, two = shape_of(copies[0]), shape_of(copy)
+        if one != two:
+            ranks = copies[0].layout.mesh.ranks[0], copy.layout.mesh.ranks[0]
             raise tessera.MismatchError(
-                f"{what} has shape {one.shape} on rank {one.mesh.ranks[0]}, but {two.shape} on "
-                f"rank {two.mesh.ranks[0]}; give a shard as a DTensor or a Sharded"
+                f"the {role} {name} has shape {one} on rank {ranks[0]}, but {two} on rank "
+                f"{ranks[1]}; give a shard as a DTensor or a Sharded"
             )
     return copies
 

@@ -20,12 +20,13 @@ from tessera.torch._census import Copy, join_replicas
 from tessera.torch._checksums import same_bits
 from tessera.torch._contents import SavedContents
 from tessera.torch._dcp_reader import DcpReader, is_dcp_folder
+from tessera.torch._entries import Sharded
 from tessera.torch._job import Census, Connection, Entry, Job
 from tessera.torch._matching import essence
 from tessera.torch._reader import Reader, SafetensorsReader
 from tessera.torch._restoring import LoadedContents
 from tessera.torch._sources import choose_sources
-from tessera.torch._states import Sharded, State
+from tessera.torch._states import State
 from tessera.torch._values import decode, differ, encode, merge, to_text
 
 Folder: TypeAlias = str | os.PathLike[str]

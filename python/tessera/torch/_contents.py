@@ -14,9 +14,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 import tessera
+from tessera.torch._entries import Sharded
 from tessera.torch._layouts import local_of
 from tessera.torch._memory import memory_of
-from tessera.torch._states import Sharded, is_array
+from tessera.torch._states import is_array
 from tessera.torch._values import STORED, join
 
 MODEL = "model"

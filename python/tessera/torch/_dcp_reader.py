@@ -25,7 +25,7 @@ from torch.distributed.checkpoint import FileSystemReader, TensorStorageMetadata
 from torch.distributed.checkpoint._traverse import set_element
 
 import tessera
-from tessera._core import LoweredExecutor, Lowering
+from tessera._core import Lowering, Sync
 from tessera.torch._contents import MODEL, stored_name
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._layouts import export
@@ -34,6 +34,9 @@ from tessera.torch._values import STORED, Unreadable, torch_dtypes
 
 # For each rank, of the CUDA tensors that are filled through the host at once.
 STAGED_BYTES = 1 << 30
+Tensors = tuple[
+    Sequence[tuple[Any, ...]], Sequence[tuple[Any, ...]]
+]  # The sources and the targets.
 
 
 def is_dcp_folder(path: str | os.PathLike[str]) -> bool:
@@ -98,10 +101,12 @@ class DcpReader:
                     views[id(chunk)] = self._view(chunk)
 
         job.gather(map_own_chunks)
-        lowerings = [self._lower(chunks, batch, mapping) for batch, chunks in steps]
-        for (batch, chunks), lowering in zip(steps, lowerings, strict=True):
+        described = [self._describe(chunks, batch) for batch, chunks in steps]
+        for tensors in described[1:]:  # No batch is filled unless all can be.
+            Lowering(mapping, *tensors)
+        for (batch, chunks), tensors in zip(steps, described, strict=True):
             sources = [views.get(id(chunk)) for chunk in chunks]
-            run(connection, lowering, sources, batch, scratch_limit)
+            run(connection, tensors, mapping, sources, batch, scratch_limit)
 
     def _add_tensor(self, key: str, name: str, item: Any, is_extra: bool) -> None:
         if name in self.tensors:
@@ -146,9 +151,7 @@ class DcpReader:
         begin, end = (n * len(self._ranks) // files for n in (number, number + 1))
         return self._ranks[begin + zlib.crc32(b"%d" % chunk.place.offset) % max(end - begin, 1)]
 
-    def _lower(
-        self, chunks: Sequence[Chunk], entries: Sequence[Entry], mapping: tessera.Mapping | None
-    ) -> Lowering:
+    def _describe(self, chunks: Sequence[Chunk], entries: Sequence[Entry]) -> Tensors:
         @functools.cache
         def layout(rank: int, shape: tuple[int, ...]) -> tessera.Layout:
             return self._renumber(tessera.Layout(tessera.Mesh([1], [rank]), shape))
@@ -159,7 +162,7 @@ class DcpReader:
             box = layout(self._reader_of(chunk), chunk.shape)
             sources.append((chunk.name, box, whole.dtype, whole.shape, chunk.offset))
         targets = [(entry.name, self._renumber(entry.layout), entry.dtype) for entry in entries]
-        return Lowering(mapping, sources, targets)
+        return sources, targets
 
     @contextlib.contextmanager
     def _blaming(self, file: str, name: str | None = None) -> Iterator[None]:
@@ -258,7 +261,8 @@ def batches(entries: Sequence[Entry], limit: int) -> list[list[Entry]]:
 
 def run(
     connection: Connection,
-    lowering: Lowering,
+    tensors: Tensors,
+    mapping: tessera.Mapping | None,
     sources: Sequence[torch.Tensor | None],
     entries: Sequence[Entry],
     scratch_limit: int,
@@ -275,11 +279,10 @@ def run(
             [None if local is None else export(local, written=True) for local in staged],
         )
 
-    plan = tessera.Plan(lowering.moves, scratch_limit=scratch_limit, nodes=context.nodes)
     with connection.guard:
-        executor = LoweredExecutor(context, plan, lowering, *arrays())
-        executor.start(*arrays())
-        executor.wait()
+        sync = Sync(context, *tensors, *arrays(), mapping=mapping, scratch_limit=scratch_limit)
+        sync.start(*arrays())
+        sync.wait()
     for entry, local in zip(entries, staged, strict=True):
         if entry.local is not None and entry.is_cuda:
             entry.local.copy_(local)

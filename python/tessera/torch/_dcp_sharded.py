@@ -20,8 +20,8 @@ from torch.distributed.checkpoint.metadata import (
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 
 import tessera
+from tessera.torch._entries import Sharded, own_rank
 from tessera.torch._layouts import local_of
-from tessera.torch._states import Sharded, own_rank
 
 
 def runs_of(layout: tessera.Layout, dim: int) -> list[tuple[int, slice]]:

@@ -8,6 +8,8 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
+from tessera.torch._entries import Quantized
+from tessera.torch._quantized import redistribute_quantized
 from tessera.torch._routes import Route, Settings, remember
 from tessera.torch._sessions import registry
 from tessera.torch._specs import gradient_spec, target_spec
@@ -37,19 +39,23 @@ class Redistribute(torch.autograd.Function):  # type: ignore[misc, unused-ignore
 
 
 def redistribute(
-    dtensor: DTensor,
+    dtensor: DTensor | Quantized,
     device_mesh: DeviceMesh | None = None,
     placements: Sequence[Placement] | None = None,
     *,
-    out: torch.Tensor | None = None,
+    out: torch.Tensor | Quantized | None = None,
     dtype: torch.dtype | None = None,
     native_reductions: bool = False,
     check_once: bool = False,
-) -> DTensor:
+) -> Any:
     """Gives a DTensor with the same value on any mesh, with any placements. Differentiable.
 
     Collective over the ranks of both meshes. A rank outside the target mesh gets a DTensor whose
     local tensor is empty. With CUDA tensors, the work is enqueued on the current stream.
+
+    A Quantized gives a Quantized of DTensors, or with `dtype` a DTensor of what it stands for. With
+    a Quantized as `out`, the result is quantised into that. Neither is differentiable or cached,
+    and both wait for the result.
 
     Args:
         device_mesh: The target mesh; None for the DTensor's own.
@@ -61,6 +67,9 @@ def redistribute(
         check_once: Only the first such call waits for the ranks to agree. A bad argument, or a
             difference that is found later, fails the context.
     """
+    if isinstance(dtensor, Quantized) or isinstance(out, Quantized):
+        native = bool(native_reductions)
+        return redistribute_quantized(dtensor, device_mesh, placements, out, dtype, native)
     if not isinstance(dtensor, DTensor):
         raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
     mesh = dtensor.device_mesh if device_mesh is None else device_mesh

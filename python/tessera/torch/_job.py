@@ -11,10 +11,11 @@ import torch.distributed as dist
 import tessera
 from tessera.torch._census import Copy, Holders, Inventory, by_name
 from tessera.torch._contents import Contents
+from tessera.torch._entries import own_rank
 from tessera.torch._layouts import export
 from tessera.torch._owners import Weight
 from tessera.torch._sessions import Session, registry
-from tessera.torch._states import Side, own_rank
+from tessera.torch._states import Side
 from tessera.torch._values import torch_dtypes
 
 T = TypeVar("T")

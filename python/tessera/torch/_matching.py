@@ -1,17 +1,30 @@
 """From every rank's report to the moves and the checks of a WeightSync, the same on every rank."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 
 import tessera
-from tessera._core import Lowering
-from tessera.torch._census import Copy, Holders, Report, by_name, join_replicas, stacked
+from tessera._core import Lowering, plan_sync
+from tessera.torch._census import (
+    Copy,
+    Holders,
+    Report,
+    by_name,
+    join_replicas,
+    shape_of,
+    split_off_parts,
+    stacked,
+)
 
 
 def check_cast(source: Copy, target: Copy) -> None:
     """Refuses a cast that takes a scale to keep a weight's values."""
+    if source.form.scheme or target.form.scheme:
+        return
     before, after = (getattr(torch, copy.form.dtype) for copy in (source, target))
     was_float, is_float = (d.is_floating_point or d.is_complex for d in (before, after))
     if before != after and (after.itemsize == 1 if is_float else was_float):
@@ -44,7 +57,38 @@ def agree_on_mapping(reports: Sequence[Report]) -> tessera.Mapping | None:
 def outline(name: str, holders: Holders) -> tuple[str, tessera.Layout, str]:
     """Enough to choose a rule. The real dtype may be unknown, which matters only if it is used."""
     form, ranks, _ = next(iter(holders.values()))
-    return name, stacked(form, ranks), "u8"
+    layout = stacked(form, ranks)
+    if form.scheme:
+        layout = tessera.Layout(layout.mesh, shape_of(Copy(name, layout, form)))
+    return name, layout, "u8"
+
+
+@functools.cache
+def check_dtype(dtype: str) -> None:
+    scalar = tessera.Layout(tessera.Mesh([1]), [])
+    tessera.Move(scalar, scalar, dtype)
+
+
+def describe(copy: Copy, renumber: Callable[[tessera.Layout], tessera.Layout]) -> tuple[Any, ...]:
+    """As the binding takes a tensor."""
+    for part in copy.parts():
+        try:
+            check_dtype(part.form.dtype)
+        except tessera.InvalidError as error:
+            raise tessera.InvalidError(f"{part.name}: {error}") from None
+    values = copy.name, renumber(copy.layout), copy.form.dtype
+    others = [part and (renumber(part.layout), part.form.dtype) for part in copy.others]
+    return (*values, (copy.form.scheme, *others)) if others else values
+
+
+def paired(one: Copy, other: Copy) -> list[tuple[Copy, Copy]]:
+    """The arrays that must be equal for two copies to be."""
+    if (one.form.scheme, len(one.parts())) != (other.form.scheme, len(other.parts())):
+        raise tessera.MismatchError(
+            f"the sources {one.name} on rank {one.layout.mesh.ranks[0]} and {other.name} on rank "
+            f"{other.layout.mesh.ranks[0]} must be equal, but are quantised differently"
+        )
+    return list(zip(one.parts(), other.parts(), strict=True))
 
 
 class Matching:
@@ -55,13 +99,18 @@ class Matching:
         self._reports, self._rank = reports, rank
         self._sources = by_name((report.rank, report.source.holdings) for report in reports)
         self._targets = by_name((report.rank, report.target.holdings) for report in reports)
+        self._source_parts = split_off_parts(self._sources)
+        self._target_parts = split_off_parts(self._targets)
         self._strict = reports[0].terms.strict
-        self._mapping = agree_on_mapping(reports)
+        self.mapping = agree_on_mapping(reports)
         self._needs = self._find_needs()  # The sources of each target that has any.
         read = dict.fromkeys(name for names in self._needs.values() for name in names)
         self._check_reports(reports, read)
         # The first copy is the one that is sent.
-        self._copies = {name: join_replicas("source", name, self._sources[name]) for name in read}
+        self._copies = {
+            name: join_replicas("source", name, self._sources[name], self._source_parts)
+            for name in read
+        }
         self._writers = self._choose_writers()
         self.targets = [copy for name in self._targets for copy in self._copies_to_write(name)]
         sent = dict.fromkeys(name for t in self.targets for name in self._needs.get(t.name, ()))
@@ -74,27 +123,31 @@ class Matching:
         self._pair_sources_of_ties()
         self.replicated: list[Copy] = []  # Those whose ranks must agree where they overlap.
         for first, *others in self._copies.values() if self._strict else ():
-            self.replicated += [first, *others]
-            self.equal_copies += [(first, other) for other in others]
+            self.replicated += [part for copy in (first, *others) for part in copy.parts()]
+            self.equal_copies += [pair for other in others for pair in paired(first, other)]
 
-    def lower(self, renumber: Callable[[tessera.Layout], tessera.Layout]) -> Lowering:
-        sources, targets = (
-            [(copy.name, renumber(copy.layout), copy.form.dtype) for copy in copies]
-            for copies in (self.sources, self.targets)
-        )
-        return Lowering(self._mapping, sources, targets)
+    def tensors(
+        self, renumber: Callable[[tessera.Layout], tessera.Layout]
+    ) -> list[list[tuple[Any, ...]]]:
+        """The sources and the targets, as the binding takes them."""
+        return [[describe(c, renumber) for c in copies] for copies in (self.sources, self.targets)]
+
+    def check(self) -> None:
+        """Local. Refuses what preparing the sync would, apart from the ranks' strides."""
+        plan_sync(*self.tensors(lambda layout: layout), mapping=self.mapping)
 
     def ranks(self) -> list[int]:
         """Those that take part in a run."""
         compared = [*self.replicated, *(copy for pair in self.equal_copies for copy in pair)]
-        layouts = {copy.layout for copy in (*self.sources, *self.targets, *compared)}
+        layouts = {p.layout for c in (*self.sources, *self.targets, *compared) for p in c.parts()}
         return sorted({rank for layout in layouts for rank in layout.mesh.ranks})
 
     def tied_sources_on(self, rank: int) -> list[tuple[str, str]]:
-        return [pair for pair in self.tied_sources if rank in self._sources[pair[0]]]
+        holders = self._sources | self._source_parts
+        return [pair for pair in self.tied_sources if rank in holders[pair[0]]]
 
     def _find_needs(self) -> dict[str, list[str]]:
-        if self._mapping is None:
+        if self.mapping is None:
             return {name: [name] for name in self._targets if name in self._sources}
         sources, targets = list(self._sources), list(self._targets)
         found: dict[int, set[int]] = {}
@@ -106,7 +159,7 @@ class Matching:
         sources = [outline(name, holders) for name, holders in self._sources.items()]
         targets = [outline(name, self._targets[name]) for name in names]
         try:
-            return Lowering(self._mapping, sources, targets, skip_unfilled=skip_unfilled)
+            return Lowering(self.mapping, sources, targets, skip_unfilled=skip_unfilled)
         except tessera.InvalidError as error:
             for report in self._reports:  # The source that it misses may be one that was refused.
                 for name, refusal in report.source.refusals.items():
@@ -160,11 +213,11 @@ class Matching:
                 answers.add(self._writers.get((rank, holding.memory), name) != name)
         unwritten = {r: h for r, h in holders.items() if covered[h.ranks] != {True}}
         if unwritten and name not in self._needs:
-            if self._mapping is None:
+            if self.mapping is None:
                 raise tessera.InvalidError(f"no rank has a source for {name}")
             self._try_mapping([name], skip_unfilled=False)  # It raises, unless the target is empty.
             return []
-        copies = join_replicas("target", name, unwritten)
+        copies = join_replicas("target", name, unwritten, self._target_parts)
         for target in copies if self._strict else ():
             for source in self._needs[name]:
                 check_cast(self._copies[source][0], target)
@@ -173,7 +226,8 @@ class Matching:
     def _device_type(self) -> str:
         firsts: dict[str, str] = {}
         for copy in (*self.sources, *self.targets):
-            firsts.setdefault(copy.form.device_type, copy.name)
+            for part in copy.parts():
+                firsts.setdefault(part.form.device_type, part.name)
         if len(firsts) > 1:
             places = " and ".join(f"{name} is on {kind}" for kind, name in firsts.items())
             raise tessera.UnsupportedError(f"all tensors must be on one device type, but {places}")
@@ -194,7 +248,8 @@ class Matching:
             for one, other in zip(self._needs[writer], self._needs[name], strict=True):
                 if one == other:
                     continue
+                pairs = paired(self._copies[one][0], self._copies[other][0])
                 if self._sources[one] == self._sources[other]:
-                    self.tied_sources.append((one, other))
+                    self.tied_sources += [(a.name, b.name) for a, b in pairs]
                 else:
-                    self.equal_copies.append((self._copies[one][0], self._copies[other][0]))
+                    self.equal_copies += pairs

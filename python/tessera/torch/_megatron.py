@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch.nn import Module
 
 import tessera
-from tessera.torch._states import Sharded
+from tessera.torch._entries import Sharded
 
 
 def layout_of(module: Any, parameter: Any, is_gated: bool) -> tessera.Layout:

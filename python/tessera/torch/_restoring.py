@@ -25,10 +25,11 @@ from tessera.torch._contents import (
     stored_name,
     unwrapped,
 )
+from tessera.torch._entries import Sharded
 from tessera.torch._layouts import local_of
 from tessera.torch._memory import memory_of
 from tessera.torch._reader import StoredTensor
-from tessera.torch._states import Sharded, flatten, is_array
+from tessera.torch._states import flatten, is_array
 from tessera.torch._values import STORED, ByRank, has_tensors, join, readable
 
 ABSENT = object()

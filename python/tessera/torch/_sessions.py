@@ -87,11 +87,11 @@ class Session:
 
     def renumber(self, move: tessera.Move) -> tessera.Move:
         """The move in the context's ranks."""
-        source, target = (
-            on_mesh(side, self._mesh(side.mesh.shape, side.mesh.ranks, side.mesh.names))
-            for side in (move.source, move.target)
-        )
+        source, target = map(self.renumber_layout, (move.source, move.target))
         return tessera.Move(source, target, move.dtype, move.to_dtype, name=move.name)
+
+    def renumber_layout(self, layout: tessera.Layout) -> tessera.Layout:
+        return on_mesh(layout, self._mesh(layout.mesh.shape, layout.mesh.ranks, layout.mesh.names))
 
     def executor(
         self, move: tessera.Move, source: object, target: object, *, independent: bool = False

@@ -1,15 +1,17 @@
 """One rank's state dict: what it holds, and its tensors for a run."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
-import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 
 import tessera
-from tessera.torch._census import Holding, Inventory, Refusal, shared_ranks
+from tessera._core import scheme_text
+from tessera.torch._census import Holding, Inventory, Refusal, shared_form, shared_ranks
+from tessera.torch._entries import ROLES, Quantized, Sharded, own_rank, parts_of
 from tessera.torch._layouts import (
     convert_spec,
     local_of,
@@ -21,18 +23,8 @@ from tessera.torch._memory import memory_of
 from tessera.torch._owners import Follower, Link, Weight
 from tessera.torch._stamps import Stamp
 
-
-class Sharded(NamedTuple):
-    """This rank's local tensor of a layout, in ranks of the default group.
-
-    It describes what a DTensor cannot: fused sections, whole heads, ragged shards.
-    """
-
-    local: torch.Tensor
-    layout: tessera.Layout
-
-
-ARRAYS = torch.Tensor, Sharded
+Held: TypeAlias = dict[str, tuple[torch.Tensor, tessera.Layout]]  # An entry's local arrays.
+ARRAYS = torch.Tensor, Sharded, Quantized
 
 
 class Stateful(Protocol):
@@ -54,11 +46,6 @@ class Reading(NamedTuple):
         if isinstance(self.weights, Stamp):
             return self.weights.versioned()
         return [tensor for w in self.weights.values() for tensor in (w.tensor, w.local)]
-
-
-def own_rank() -> int:
-    """A process with no process group is rank 0 of a job of one."""
-    return int(dist.get_rank()) if dist.is_initialized() else 0
 
 
 def flatten(
@@ -85,6 +72,34 @@ def is_array(entry: object) -> bool:
     return isinstance(entry, ARRAYS) or hasattr(entry, "__dlpack__")
 
 
+def arrays_in(entries: Mapping[str, object]) -> dict[str, object]:
+    """The entries, with the parts of each Quantized in its place."""
+    arrays: dict[str, object] = {}
+    for name, entry in entries.items():
+        arrays |= parts_of(name, entry) if isinstance(entry, Quantized) else {name: entry}
+    return arrays
+
+
+def check_scheme(entry: Quantized) -> str:
+    if not isinstance(entry.scheme, str):
+        raise TypeError(f"a scheme is a str, not {type(entry.scheme).__name__}")
+    return entry.scheme
+
+
+def schemes_of(entries: Mapping[str, object]) -> dict[str, str]:
+    """All that a Quantized says besides its arrays, for people."""
+    return {
+        name: f"{entry.scheme} with {', '.join(r for r in ROLES if getattr(entry, r) is not None)}"
+        for name, entry in entries.items()
+        if isinstance(entry, Quantized)
+    }
+
+
+def family_of(held: Held) -> str:
+    forms = [shared_form(layout, local.dtype, local.device.type) for local, layout in held.values()]
+    return hashlib.sha256(repr(forms).encode()).hexdigest()[:16]
+
+
 class Side:
     """The source or the target of a WeightSync. It remembers how the first state dict was laid out.
 
@@ -95,6 +110,7 @@ class Side:
         self._state: State = {} if state is None else state
         self._role, self._strict = role, strict
         self._arrays: set[str] = set()  # The names of all those that it had at first.
+        self._schemes: dict[str, str] = {}
         self._layouts: dict[str, tessera.Layout] = {}  # As _unpack() gave them.
         self._converted: dict[object, tessera.Layout] = {}  # By spec, or a plain tensor's shape.
         self._follower = Follower()
@@ -120,29 +136,50 @@ class Side:
         entries = self._entries(self._state)
         again = self._entries(self._state) if self._is_asked_target(self._state) else entries
         self._arrays = {name for name, entry in entries.items() if is_array(entry)}
+        self._schemes = schemes_of(entries)
         for name, entry in entries.items():
             try:
-                tensor, layout = self._unpack(entry)
-                self._check_no_copy(tensor, self._unpack(again.get(name, entry))[0])
+                held = self._hold(name, entry, again.get(name, entry), inventory)
+                scheme = scheme_text(check_scheme(entry)) if isinstance(entry, Quantized) else ""
             except (TypeError, tessera.Error) as error:
                 refusal = Refusal(type(error), f"{name}: {error}", is_array(entry))
                 inventory.refusals[name] = refusal
                 continue
-            if own_rank() not in layout.mesh:
-                continue
+            # A Quantized is tied to another only if all their parts are.
+            place = [(memory_of(local), layout) for local, layout in held.values()]
+            family = family_of(held) if scheme else ""
+            for index, (part, (local, layout)) in enumerate(held.items()):
+                if own_rank() not in layout.mesh:
+                    continue
+                first = firsts.setdefault((index, scheme, *place), part) if local.numel() else None
+                if first is not None and first != part:
+                    self.ties[part] = first
+                holding = Holding.of(layout, local, first)
+                if scheme:
+                    form = holding.form._replace(scheme=scheme, family=family)
+                    holding = holding._replace(form=form)
+                inventory.holdings[part] = holding
+        return inventory
+
+    def _hold(self, name: str, entry: object, again: object, inventory: Inventory) -> Held:
+        held: Held = {}
+        copies = arrays_in({name: again})
+        for part, array in arrays_in({name: entry}).items():
+            tensor, layout = self._unpack(array)
+            self._check_no_copy(tensor, self._unpack(copies.get(part, array))[0])
             local = local_of(tensor)
-            self._layouts[name] = layout
-            if isinstance(entry, DTensor):
-                place = name, shared_ranks(layout.mesh)
-                if local.shape == telltale_shape(entry._spec):
+            self._layouts[part] = layout
+            if isinstance(array, DTensor) and own_rank() in layout.mesh:
+                place = part, shared_ranks(layout.mesh)
+                if local.shape == telltale_shape(array._spec):
                     inventory.in_sections.add(place)
                 if place in self.in_sections:
-                    layout = convert_spec(entry._spec, in_sections=True)
-            first = firsts.setdefault((memory_of(local), layout), name) if local.numel() else None
-            if first is not None and first != name:
-                self.ties[name] = first
-            inventory.holdings[name] = Holding.of(layout, local, first)
-        return inventory
+                    layout = convert_spec(array._spec, in_sections=True)
+            elif held and not isinstance(array, DTensor | Sharded):
+                # A plain part is whole on the ranks of the values, and means nothing on others.
+                layout = tessera.Layout(held[name][1].mesh, layout.shape)
+            held[part] = local, layout
+        return held
 
     def read(
         self, state: State | None, names: Collection[str], optional: Collection[str] = ()
@@ -156,6 +193,9 @@ class Side:
                     raise tessera.InvalidError(
                         f"the {self._role} has gained {name}; make a new WeightSync"
                     )
+        if self._schemes or any(isinstance(entry, Quantized) for entry in entries.values()):
+            self._check_schemes(entries, names)
+            entries = arrays_in(entries)
         wanted = [*names, *(name for name in optional if name in entries)]
         tensors = {name: self._tensor(entries, name) for name in wanted}
         links = self._follower.link(tensors) if isinstance(state, Mapping) else {}
@@ -199,6 +239,14 @@ class Side:
         """Makes the reading's state the one for later runs."""
         self._state = reading.state
         self._follower.keep(reading.links)
+
+    def _check_schemes(self, entries: Mapping[str, object], names: Collection[str]) -> None:
+        schemes = schemes_of(entries)
+        for name in names:
+            if name in entries and (now := schemes.get(name)) != (was := self._schemes.get(name)):
+                raise tessera.InvalidError(
+                    f"the {self._role} {name} is {now or 'plain'}, but was {was or 'plain'}"
+                )
 
     def _is_asked_target(self, state: State) -> bool:
         """The caller does not see the dict of a module, an optimiser or a function."""

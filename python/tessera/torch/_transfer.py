@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
 import tessera
-from tessera._core import LoweredExecutor
+from tessera._core import Sync, plan_sync
 from tessera.torch._checksums import Comparison, same_bits
 from tessera.torch._layouts import export
 from tessera.torch._matching import Matching
@@ -41,13 +41,12 @@ class Transfer:
             rank, matching.ranks(), matching.equal_copies, matching.replicated
         )
         self._reads, self._writes = (
-            [copy.name if rank in copy.layout.mesh else None for copy in copies]
+            [p.name if rank in p.layout.mesh else None for copy in copies for p in copy.parts()]
             for copies in (matching.sources, matching.targets)
         )
         self._tied_sources = matching.tied_sources_on(rank)
-        self._lowering = matching.lower(
-            functools.cache(lambda layout: session.renumber(tessera.Move(layout, layout)).source)
-        )
+        self._mapping = matching.mapping
+        self._tensors = matching.tensors(functools.cache(session.renumber_layout))
         # The names of this rank's tensors, by what a run does with them.
         self.sent = [name for name in self._reads if name is not None]
         self.written = [name for name in self._writes if name is not None]
@@ -63,36 +62,36 @@ class Transfer:
         independent: bool = False,
     ) -> None:
         """Collective. `read` gives the sources and the targets; if it raises, so do the others."""
-        session, lowering = self._session, self._lowering
-        moves = lowering.moves
+        session = self._session
+        self._options: dict[str, Any] = {
+            "mapping": self._mapping,
+            "scratch_limit": scratch_limit,
+            "native_reductions": native_reductions,
+        }
         with session:
             try:
-                self.plan = tessera.Plan(
-                    moves,
-                    scratch_limit=scratch_limit,
-                    nodes=session.context.nodes,
-                    native_reductions=native_reductions,
-                )
                 sources, targets = read()
                 sent = arrays_of(sources, self._reads, written=False)
                 written = arrays_of(targets, self._writes, written=True)
-                pads = session.is_cuda and any(source is None for source, _ in lowering.pairs)
-                self._zeros = (
-                    torch.zeros(16, dtype=torch.uint8, device="cpu").cuda() if pads else None
-                )
             except Exception as error:
-                session.context.decline(moves, str(error))
+                Sync.decline(session.context, str(error))
                 raise
-            self.executor = LoweredExecutor(
+            self.executor = Sync(
                 session.context,
-                self.plan,
-                lowering,
+                self._tensors[0],
+                self._tensors[1],
                 sent or (),
                 written or (),
-                zeros=0 if self._zeros is None else self._zeros.data_ptr(),
+                on_cuda=session.is_cuda,
                 independent=independent,
+                **self._options,
             )
         self._comparison.prepare(session)
+
+    @functools.cached_property
+    def plan(self) -> tessera.Plan:
+        sources, targets = self._tensors
+        return plan_sync(sources, targets, nodes=self._session.context.nodes, **self._options)
 
     def check_shapes(self, sources: Weights) -> None:
         """Local. Checks the sources that are only compared, which the executor does not see."""

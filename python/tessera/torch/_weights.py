@@ -11,11 +11,12 @@ import torch.distributed as dist
 import tessera
 from tessera._mappings import config_text
 from tessera.torch._census import Inventory, Report, Terms
+from tessera.torch._entries import own_rank
 from tessera.torch._matching import Matching
 from tessera.torch._memory import clone_with_strides
 from tessera.torch._owners import Weight
 from tessera.torch._sessions import registry
-from tessera.torch._states import Reading, Side, State, own_rank
+from tessera.torch._states import Reading, Side, State
 from tessera.torch._transfer import Transfer, Weights
 from tessera.torch._vote import Vote
 from tessera.torch._watch import Watch
@@ -78,8 +79,9 @@ class WeightSync:
     cast to its own dtype. Source entries that no target needs are left out. Tied target entries are
     written once, and their sources must be equal.
 
-    An entry is a DTensor, a Sharded, or a plain tensor, which is the whole weight. Ranks that have
-    one name on different meshes hold replicas of it. The keys of nested dicts are joined by dots.
+    An entry is a DTensor, a Sharded, a plain tensor, which is the whole weight, or a Quantized of
+    those. Ranks that have one name on different meshes hold replicas of it. The keys of nested
+    dicts are joined by dots.
 
     Args:
         source, target: A module, an optimiser or a function that returns a state dict, each of
@@ -134,7 +136,9 @@ class WeightSync:
         self._vote: Vote | None = None
         # On a GPU, the stream orders a run before whatever changes its tensors.
         if rank in ranks and not session.is_cuda:
-            names = [copy.name for copy in (*matching.sources, *matching.targets)]
+            names = [
+                p.name for copy in (*matching.sources, *matching.targets) for p in copy.parts()
+            ]
             self._vote = Vote(session, ranks, names, bool(independent))
         self._transfer.compare(sources.weights)
 
@@ -142,6 +146,11 @@ class WeightSync:
     def plan(self) -> tessera.Plan:
         """The moves and their cost. Over part of the job, its ranks may be numbered from 0."""
         return self._transfer.plan
+
+    @property
+    def traffic(self) -> tessera.Traffic:
+        """What this rank has sent and received in the current or last run, counted as it moved."""
+        return self._transfer.executor.traffic
 
     def run(self, source: State | None = None, target: State | None = None) -> None:
         """Collective. With CUDA tensors it returns once the work is on the current stream.
