@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "block_cases.h"
 #include "kernels/cuda/batch.h"
 
 enum {
@@ -27,6 +28,7 @@ typedef struct bench {
     tsri_task task;
     tsri_view inputs[MAX_INPUTS];
     tsri_reduction reduction;
+    tsri_block_task blocks;
     tsri_cuda_batch batch;
 } bench;
 
@@ -199,6 +201,45 @@ static void print_other_tasks(bench *b)
     }
 }
 
+static void run_blocks(bench *b)
+{
+    tsri_cuda_batch_begin(&b->batch, b->stream);
+    check_status(tsri_cuda_batch_add_blocks(&b->batch, &b->blocks));
+    check_status(tsri_cuda_batch_flush(&b->batch));
+}
+
+/* The bytes of the matrices that the task reads or writes. */
+static double block_bytes(const tsri_block_task *task)
+{
+    const int64_t blocks = tsri_ceil_div(task->extent[0], task->block[0]);
+    if (task->op == TSRI_FIND_MAXIMA)
+        return BOX_BYTES + (double)(blocks * task->maxima.stride[0]);
+    return BOX_BYTES +
+           (double)(task->extent[0] * task->values.stride[0] + blocks * task->scales.stride[0]);
+}
+
+static void print_block_tasks(bench *b)
+{
+    const block_buffers buffers = {b->in, b->in + BOX_BYTES, b->in + (size_t)2 * BOX_BYTES,
+                                   b->in + (size_t)3 * BOX_BYTES};
+    printf("the aim is 80%%              maxima quantise dequantise\n");
+    for (const block_case *c = block_cases; c < block_cases + TSRI_COUNT(block_cases); c++) {
+        printf("%-26s", c->name);
+        check(cudaMemsetAsync(buffers.maxima, 0, BOX_BYTES, b->stream));
+        for (tsri_block_op op = TSRI_FIND_MAXIMA; op <= TSRI_DEQUANTIZE; op++) {
+            b->blocks = block_case_task(c, op, buffers, BOX_BYTES, 4096);
+            if (op == TSRI_DEQUANTIZE)
+                b->blocks.wide.data = b->out;
+            if (c->kind == TSR_SCHEME_INT4 && op != TSRI_DEQUANTIZE)
+                printf(" %7s ", "-");
+            else
+                printf(" %6.0f%% ", 100 * block_bytes(&b->blocks) /
+                                        seconds(b, run_blocks, RUNS_PER_SAMPLE) / b->copy_rate);
+        }
+        printf("\n");
+    }
+}
+
 static void print_small_steps(bench *b)
 {
     printf("boxes of 4 KiB in a step    kernel  cudaMemcpy2DAsync for each (microseconds)\n");
@@ -244,6 +285,8 @@ int main(void)
     print_other_tasks(&b);
     printf("\n");
     print_small_steps(&b);
+    printf("\n");
+    print_block_tasks(&b);
     check(cudaFree(b.out));
     return 0;
 }

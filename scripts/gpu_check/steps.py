@@ -13,7 +13,7 @@ from gpu_check.runner import Command, Verdict
 # The tests that each step must find, and their limits in seconds. CMake leaves tests out if it
 # finds no MPI or NCCL, which must not pass. The step `rest` also runs any that are not named here.
 TESTS = {
-    "smoke": {"cuda_batch": 60, "cuda_events": 120},
+    "smoke": {"cuda_batch": 60, "cuda_blocks": 60, "cuda_events": 120},
     "nccl": {"cuda_mixed_meshes": 100, "cuda_streams": 90, "cuda_nccl": 240},
     "ipc": {"cuda_ipc": 130, "cuda_ipc_and_nccl": 130, "cuda_ipc_and_staged": 130},
     "rest": {"cuda_staged": 120, "cuda_large": 60},
@@ -178,6 +178,7 @@ def sanitizer(machine: Machine) -> None:
     batch = tessera(machine, "run tests/cli/data/fused.jsonl --device cuda --batch")
     checks: dict[str, Command] = {
         "compute-sanitizer, kernels": [machine.build / "tests/kernels/cuda/test_cuda_batch"],
+        "compute-sanitizer, blocks": [machine.build / "tests/kernels/cuda/test_cuda_blocks"],
         "compute-sanitizer, threads": ["--leak-check=full", *batch],
     }
     # Some sandboxes refuse the tool. Only one that finds a planted fault has really started.

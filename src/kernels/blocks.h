@@ -59,6 +59,21 @@ TSRI_INLINE char *tsri_scale_out(const tsri_block_task *task, int64_t i, int64_t
     return i < 0 || j < 0 ? NULL : tsri_matrix_at(&task->scales, i, j);
 }
 
+TSRI_INLINE float tsri_element(const tsri_block_task *task, int64_t row, int64_t column)
+{
+    return tsri_float_load(task->wide_dtype, tsri_matrix_at(&task->wide, row, column));
+}
+
+/* Writes the byte of values that begins at this column. */
+TSRI_INLINE void tsri_quantize_entry(const tsri_block_task *task, int64_t row, int64_t column,
+                                     tsri_formula formula, float factor)
+{
+    uint32_t byte = tsri_encode(formula, factor, tsri_element(task, row, column));
+    if (tsri_code_of(formula.kind) == TSRI_CODE_E2M1)
+        byte |= tsri_encode(formula, factor, tsri_element(task, row, column + 1)) << 4;
+    tsri_bits_store(TSR_U8, tsri_values_at(task, row, column), byte);
+}
+
 /* `j` is the index of the element's block among the columns. */
 TSRI_INLINE void tsri_dequantize_element(const tsri_block_task *task, int64_t row, int64_t column,
                                          int64_t j, float multiplier)

@@ -19,7 +19,7 @@ TSRI_INLINE float tsri_division_boost(float divisor)
 TSRI_INLINE float tsri_corrected_quotient(float value, float divisor, float reciprocal)
 {
     const float estimate = TSRI_F32_MUL(value, reciprocal);
-    return fmaf(-fmaf(estimate, divisor, -value), reciprocal, estimate);
+    return fmaf(fmaf(estimate, divisor, -value), -reciprocal, estimate);
 }
 
 #endif

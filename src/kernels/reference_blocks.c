@@ -9,17 +9,12 @@ typedef struct block {
     int64_t end[2];
 } block;
 
-static float element(const tsri_block_task *task, int64_t row, int64_t column)
-{
-    return tsri_float_load(task->wide_dtype, tsri_matrix_at(&task->wide, row, column));
-}
-
 static uint32_t find_maximum(const tsri_block_task *task, const block *b)
 {
     uint32_t maximum = 0;
     for (int64_t row = b->begin[0]; row < b->end[0]; row++) {
         for (int64_t column = b->begin[1]; column < b->end[1]; column++) {
-            const uint32_t own = tsri_maximum_of(element(task, row, column));
+            const uint32_t own = tsri_maximum_of(tsri_element(task, row, column));
             maximum = own > maximum ? own : maximum;
         }
     }
@@ -36,14 +31,9 @@ static void quantize(const tsri_block_task *task, tsri_formula formula, const bl
         tsri_bits_store(task->scale_dtype, stored, scale.stored);
 
     const int per_byte = 1 << tsri_entry_shift(formula.kind, 1);
-    for (int64_t row = b->begin[0]; row < b->end[0]; row++) {
-        for (int64_t column = b->begin[1]; column < b->end[1]; column += per_byte) {
-            uint32_t byte = 0;
-            for (int k = 0; k < per_byte; k++)
-                byte |= tsri_encode(formula, scale.factor, element(task, row, column + k)) << 4 * k;
-            tsri_bits_store(TSR_U8, tsri_values_at(task, row, column), byte);
-        }
-    }
+    for (int64_t row = b->begin[0]; row < b->end[0]; row++)
+        for (int64_t column = b->begin[1]; column < b->end[1]; column += per_byte)
+            tsri_quantize_entry(task, row, column, formula, scale.factor);
 }
 
 static void dequantize(const tsri_block_task *task, tsri_formula formula, const block *b)

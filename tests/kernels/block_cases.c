@@ -104,6 +104,9 @@ static void choose_box(block_arena *arena, tsri_block_task *task, int64_t elemen
         task->origin[1] &= ~1;
         task->extent[1] += task->extent[1] & 1;
     }
+    for (int dim = 0; dim < 2; dim++) /* A block that covers the weight may be just as large. */
+        if (task->block[dim] > 1000 && pick(arena, 2))
+            task->block[dim] = task->origin[dim] + task->extent[dim];
 }
 
 /* `few_bits` makes ties likely. One value in `rarity` is special. */

@@ -36,9 +36,28 @@ static bool suits_strips(const tsri_cuda_block_record *record)
     const tsri_block_task *task = &record->task;
     if (task->op != TSRI_QUANTIZE)
         return task->op != TSRI_FIND_MAXIMA;
-    return record->vectors && !task->maxima.data && task->block[0] == 1 && record->lead[1] == 0 &&
-           TSRI_CUDA_WARP * TSRI_CUDA_UNIT % task->block[1] == 0 &&
-           (task->block[1] | task->extent[1]) % TSRI_CUDA_UNIT == 0;
+    const int shift = tsri_entry_shift(task->scheme.kind, 1);
+    return record->vectors && is_aligned(&task->values, 1, TSRI_CUDA_PAIR >> shift) &&
+           task->scheme.kind != TSR_SCHEME_INT8_CHANNEL && !task->maxima.data &&
+           task->block[0] == 1 && TSRI_CUDA_WARP * TSRI_CUDA_PAIR % task->block[1] == 0 &&
+           (task->block[1] | task->extent[1]) % TSRI_CUDA_PAIR == 0;
+}
+
+/* Arranges a team so that it takes a tile in the fewest rounds, with `held` units each. */
+static void shape_team(tsri_cuda_tiling *tiling, int32_t held)
+{
+    const int64_t units = tsri_ceil_div(tiling->size[1], TSRI_CUDA_UNIT);
+    const uint8_t most = ceil_log2(TSRI_CUDA_CTA_THREADS);
+    const int dim = tiling->size[0] == 1; /* Along which a thread's units lie. */
+    const uint8_t across = ceil_log2(dim == 1 ? tsri_ceil_div(units, held) : units);
+    const uint8_t down = ceil_log2(tsri_ceil_div(tiling->size[0], held));
+    tiling->row_shift = TSRI_MIN(across, most);
+    tiling->team_shift = (uint8_t)TSRI_MIN(across + down, most);
+    tiling->round_step[0] = 1 << (tiling->team_shift - tiling->row_shift);
+    tiling->round_step[1] = TSRI_CUDA_UNIT << tiling->row_shift;
+    tiling->step[dim] = tiling->round_step[dim];
+    tiling->step_shift = ceil_log2(tiling->step[dim]);
+    tiling->round_step[dim] *= held;
 }
 
 /* The next two return the number of threads. */
@@ -46,7 +65,8 @@ static bool suits_strips(const tsri_cuda_block_record *record)
 static uint64_t cut_strips(tsri_cuda_block_record *record)
 {
     const int64_t *extent = record->task.extent;
-    record->strips_across = tsri_ceil_div(extent[1], TSRI_CUDA_WARP * TSRI_CUDA_UNIT);
+    const int64_t width = record->task.op == TSRI_QUANTIZE ? TSRI_CUDA_PAIR : TSRI_CUDA_UNIT;
+    record->strips_across = tsri_ceil_div(extent[1], TSRI_CUDA_WARP * width);
     return tsri_saturating_mul((uint64_t)record->strips_across * TSRI_CUDA_WARP,
                                (uint64_t)tsri_ceil_div(extent[0], TSRI_CUDA_STRIP_ROWS));
 }
@@ -55,23 +75,19 @@ static uint64_t cut_tiles(tsri_cuda_block_record *record)
 {
     const tsri_block_task *task = &record->task;
     tsri_cuda_tiling *tiling = &record->tiling;
-    const int64_t held = TSRI_CUDA_HELD_BYTES / TSRI_CUDA_UNIT / tsri_dtype_size(task->wide_dtype);
-    const int64_t most_units = held * TSRI_CUDA_CTA_THREADS;
+    const int32_t held = TSRI_CUDA_HELD_BYTES / TSRI_CUDA_UNIT / tsri_dtype_size(task->wide_dtype);
     const int64_t span[2] = {TSRI_MIN(task->block[0], task->extent[0]),
                              TSRI_MIN(task->block[1], task->extent[1])};
-    const bool whole = !task->maxima.data;
-
-    tiling->size[1] = whole ? span[1] : TSRI_MIN(span[1], most_units * TSRI_CUDA_UNIT);
-    tiling->row_shift = ceil_log2(tsri_ceil_div(tiling->size[1], TSRI_CUDA_UNIT));
-    tiling->size[0] = whole ? span[0] : TSRI_MIN(span[0], most_units >> tiling->row_shift);
+    memcpy(tiling->size, span, sizeof span);
+    shape_team(tiling, held);
     for (int dim = 0; dim < 2; dim++) {
-        const int64_t blocks = tsri_block_index(task, dim, task->extent[dim] - 1) + 1;
+        if (task->maxima.data)
+            tiling->size[dim] = TSRI_MIN(span[dim], tiling->round_step[dim]);
+        tiling->rounds[dim] = tsri_ceil_div(tiling->size[dim], tiling->round_step[dim]);
         tiling->pieces[dim] = tsri_ceil_div(span[dim], tiling->size[dim]);
-        tiling->count[dim] = blocks * tiling->pieces[dim];
+        tiling->count[dim] =
+            (tsri_block_index(task, dim, task->extent[dim] - 1) + 1) * tiling->pieces[dim];
     }
-    const int64_t units = tiling->size[0] << tiling->row_shift;
-    tiling->team_shift = ceil_log2(tsri_ceil_div(TSRI_MIN(units, most_units), held));
-    tiling->rounds = tsri_ceil_div(units, most_units);
     return tsri_saturating_mul((uint64_t)tiling->count[0],
                                (uint64_t)tiling->count[1] << tiling->team_shift);
 }

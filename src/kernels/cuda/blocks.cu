@@ -8,8 +8,15 @@
 namespace tsri
 {
 
-/* Three CTAs fit on a multiprocessor, so that one loads while another computes. */
-__global__ void __launch_bounds__(TSRI_CUDA_CTA_THREADS, 3)
+/* CTAs on a multiprocessor, so that one loads while another computes. sm_100 would spill at three.
+ */
+#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900)
+constexpr int resident_ctas = 3;
+#else
+[[maybe_unused]] constexpr int resident_ctas = 2;
+#endif
+
+__global__ void __launch_bounds__(TSRI_CUDA_CTA_THREADS, resident_ctas)
     block_kernel(const tsri_cuda_block_table __grid_constant__ table)
 {
     uint32_t index = 0;

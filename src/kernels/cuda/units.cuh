@@ -13,31 +13,24 @@ namespace tsri
 using Record = tsri_cuda_block_record;
 using Floats = float[TSRI_CUDA_UNIT];
 
+TSRI_DEVICE void multiply(Floats &x, float factor)
+{
+    TSRI_UNROLL
+    for (int i = 0; i < TSRI_CUDA_UNIT; i++)
+        x[i] = TSRI_F32_MUL(x[i], factor);
+}
+
 /* The bits of elements of `Size` bytes. */
 template <int Size> struct WideUnit {
     static constexpr int word_count = TSRI_CUDA_UNIT * Size / 4;
     uint32_t words[word_count] = {};
 
-    TSRI_DEVICE void load_vector(const char *address)
+    TSRI_DEVICE void load(const char *address)
     {
         TSRI_UNROLL
         for (int k = 0; k < word_count; k += 4) {
             const uint4 x = *global<uint4>(const_cast<char *>(address) + 4 * k);
             words[k] = x.x, words[k + 1] = x.y, words[k + 2] = x.z, words[k + 3] = x.w;
-        }
-    }
-
-    /* Shifts elements into an empty unit, the last first, since registers cannot be indexed. */
-    TSRI_DEVICE void load_elements(const char *address, int64_t stride, int count)
-    {
-        TSRI_NO_UNROLL
-        for (int i = count - 1; i >= 0; i--) {
-            const uint32_t bits =
-                tsri_bits_load(Size == 2 ? TSR_U16 : TSR_U32, address + i * stride);
-            TSRI_UNROLL
-            for (int k = word_count - 1; k > 0; k--)
-                words[k] = Size == 2 ? words[k] << 16 | words[k - 1] >> 16 : words[k - 1];
-            words[0] = Size == 2 ? words[0] << 16 | bits : bits;
         }
     }
 
@@ -73,71 +66,44 @@ TSRI_DEVICE uint32_t maximum_of_key(tsr_dtype dtype, uint32_t key)
     return tsri_maximum_of(tsri_f32_from_bits(dtype == TSR_F32 ? key >> 1 : key >> 17 << 16));
 }
 
-/* The greatest key among `lanes` neighbours, a power of two. The whole warp must call it. */
-TSRI_DEVICE uint32_t greatest_in_warp(uint32_t key, uint32_t lanes)
+/* The greatest among `lanes` neighbours, a power of two. The whole warp must call it. */
+TSRI_DEVICE uint32_t greatest_in_warp(uint32_t value, uint32_t lanes)
 {
     TSRI_NO_UNROLL
     for (uint32_t distance = 1; distance < lanes; distance *= 2)
-        key = max(key, __shfl_xor_sync(0xffffffffU, key, static_cast<int>(distance)));
-    return key;
+        value = max(value, __shfl_xor_sync(0xffffffffU, value, static_cast<int>(distance)));
+    return value;
 }
 
-/* Applies a block's factor to its units. */
-struct Scaler {
-    float factor;
-    float divisor = 1;
-    float reciprocal = 1;
-    bool divides;
-
-    TSRI_DEVICE Scaler(tsri_formula formula, tsri_scale scale)
-        : factor(scale.factor), divides(tsri_formula_divides(formula))
-    {
-        if (!divides)
-            return;
-        factor = tsri_division_boost(scale.factor);
-        divisor = TSRI_F32_MUL(scale.factor, factor);
-        reciprocal = 1 / divisor;
-    }
-
-    TSRI_DEVICE void apply(Floats &x) const
-    {
-        TSRI_UNROLL
-        for (float &value : x)
-            value = TSRI_F32_MUL(value, factor);
-        if (!divides)
-            return;
-        TSRI_UNROLL
-        for (float &value : x)
-            value = tsri_corrected_quotient(value, divisor, reciprocal);
-    }
-};
-
-/* The code is the least of three lines through the values of E2M1. The adder rounds each. */
-TSRI_DEVICE uint32_t round_to_e2m1(float value)
+/* 2^23 plus the code of the magnitude, which is the least of three lines through the values of
+ * E2M1. The adder rounds each. */
+TSRI_DEVICE float round_to_e2m1(float value)
 {
     const float x = fabsf(value);
-    const float code = fminf(fminf(fmaf(x, 2, 0x1p23F), x + (0x1p23F + 2)),
-                             fminf(fmaf(x, 0.5F, 0x1p23F + 4), 0x1p23F + 7));
-    return (tsri_f32_bits(code) & 7) | (tsri_f32_bits(value) >> 28 & 8);
+    return fminf(fminf(fmaf(x, 2, 0x1p23F), x + (0x1p23F + 2)),
+                 fminf(fmaf(x, 0.5F, 0x1p23F + 4), 0x1p23F + 7));
 }
 
 /* The codes, packed as in memory. */
-TSRI_DEVICE uint64_t encode(tsri_code code, bool drops_zero_sign, const Floats &x)
+template <tsri_code Code> TSRI_DEVICE uint64_t encode(const Floats &x)
 {
     uint32_t words[2] = {};
-    if (code == TSRI_CODE_E4M3) {
+    if constexpr (Code == TSRI_CODE_E2M1) {
+        uint32_t signs = 0;
         TSRI_UNROLL
-        for (int i = 0; i < TSRI_CUDA_UNIT; i += 2)
-            words[i / 4] |= round_e4m3_pair(x[i], x[i + 1]) << i % 4 * 8;
-    } else if (code == TSRI_CODE_INT8) {
-        TSRI_UNROLL
-        for (int i = 0; i < TSRI_CUDA_UNIT; i++)
-            words[i / 4] |= tsri_int8_from_f32(x[i]) << i % 4 * 8;
+        for (int i = TSRI_CUDA_UNIT - 1; i >= 0; i--) {
+            words[0] = words[0] * 16 + (tsri_f32_bits(round_to_e2m1(x[i])) - 0x4b000000U);
+            signs = signs << 4 | tsri_f32_bits(x[i]) >> 28;
+        }
+        words[0] |= signs & 0x88888888U;
     } else {
-        const float zero = drops_zero_sign ? 0.0F : -0.0F;
         TSRI_UNROLL
-        for (int i = 0; i < TSRI_CUDA_UNIT; i++)
-            words[0] |= round_to_e2m1(x[i] + zero) << 4 * i;
+        for (int i = 0; i < TSRI_CUDA_UNIT; i += 2) {
+            const uint32_t pair = Code == TSRI_CODE_E4M3 ? round_e4m3_pair(x[i], x[i + 1])
+                                                         : tsri_int8_from_f32(x[i]) |
+                                                               tsri_int8_from_f32(x[i + 1]) << 8;
+            words[i / 4] |= pair << i % 4 * 8;
+        }
     }
     return words[0] | uint64_t{words[1]} << 32;
 }
@@ -165,26 +131,41 @@ TSRI_DEVICE void decode(tsri_code code, uint64_t codes, Floats &x)
     }
 }
 
-template <int Size>
-TSRI_DEVICE uint64_t quantize_unit(const tsri_block_task &task, const Scaler &scaler,
-                                   const WideUnit<Size> &unit)
-{
-    if (tsri_f32_is_nan(TSRI_F32_MUL(scaler.factor, scaler.reciprocal)))
-        return 0;
-    Floats x;
-    unit.widen(task.wide_dtype, x);
-    scaler.apply(x);
-    return encode(tsri_code_of(task.scheme.kind), task.scheme.reciprocal != 0, x);
-}
+/* Quantises the units of one block. */
+struct Quantizer {
+    float factor;
+    float divisor = 1;
+    float reciprocal = 1;
+    bool divides;
+    bool is_nan;
 
-/* `shift` is 1 for two codes to a byte, else 0. */
-TSRI_DEVICE void store_codes(char *address, int shift, uint64_t codes)
-{
-    if (shift == 0)
-        *global<uint64_t>(address) = codes;
-    else
-        *global<uint32_t>(address) = static_cast<uint32_t>(codes);
-}
+    TSRI_DEVICE Quantizer(tsri_formula formula, tsri_scale scale)
+        : factor(scale.factor), divides(tsri_formula_divides(formula)), is_nan(factor != factor)
+    {
+        if (!divides)
+            return;
+        factor = tsri_division_boost(scale.factor);
+        divisor = TSRI_F32_MUL(scale.factor, factor);
+        reciprocal = 1 / divisor;
+    }
+
+    template <tsri_code Code, int Size>
+    TSRI_DEVICE uint64_t codes(tsr_dtype dtype, const WideUnit<Size> &unit) const
+    {
+        Floats x;
+        unit.widen(dtype, x);
+        multiply(x, factor);
+        if (divides) {
+            TSRI_UNROLL
+            for (int i = 0; i < TSRI_CUDA_UNIT; i++) {
+                x[i] = tsri_corrected_quotient(x[i], divisor, reciprocal);
+                if (Code == TSRI_CODE_E2M1) /* That formula drops -0. */
+                    x[i] += 0.0F;
+            }
+        }
+        return is_nan ? 0 : encode<Code>(x);
+    }
+};
 
 TSRI_DEVICE void store_floats(char *address, tsr_dtype dtype, const Floats &x)
 {

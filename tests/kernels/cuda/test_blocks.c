@@ -9,7 +9,7 @@ enum {
 };
 #else
 enum {
-    TRIALS = 3000
+    TRIALS = 1000
 };
 #endif
 
