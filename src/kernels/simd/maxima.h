@@ -21,18 +21,18 @@ TSRI_INLINE vec vec_merge_words(int size, vec a, vec b)
 /* One word for each of the FLOATS blocks, of `words` words each, that lie end to end at `in`. */
 TSRI_INLINE vec vec_merge_blocks(int size, int words, const char *in)
 {
-    vec x[16];
+    const int half = words / 2;
+    vec x[32];
     UNROLLED
-    for (int k = 0; k < words / 2; k++)
+    for (int k = 0; k < half; k++)
         x[k] = vec_merge_words(size, vec_load_magnitudes(size, in + 2 * k * VECTOR_BYTES),
                                vec_load_magnitudes(size, in + (2 * k + 1) * VECTOR_BYTES));
+    /* A binary tree, level by level: each merge takes the two oldest results. */
+    const int merges = half - 1;
     UNROLLED
-    for (int level = 2; level <= __builtin_ctz((unsigned)words); level++) {
-        UNROLLED
-        for (int k = 0; k < words >> level; k++)
-            x[k] = vec_merge_words(size, x[2 * k], x[2 * k + 1]);
-    }
-    return x[0];
+    for (int k = 0; k < merges; k++)
+        x[half + k] = vec_merge_words(size, x[2 * k], x[2 * k + 1]);
+    return x[words - 2];
 }
 
 /* For one row of at least FLOATS blocks, of 16 or 32 columns. */
