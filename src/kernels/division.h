@@ -22,4 +22,11 @@ TSRI_INLINE float tsri_corrected_quotient(float value, float divisor, float reci
     return fmaf(fmaf(estimate, divisor, -value), -reciprocal, estimate);
 }
 
+/* Negative if the true quotient is, and does not round to zero. The corrected one may underflow
+ * differently, which matters to the one formula that drops the sign of a zero. */
+TSRI_INLINE float tsri_sign_unless_zero(float value, float divisor)
+{
+    return fmaf(value, 0x1p100F, TSRI_F32_MUL(divisor, 0x1p-50F));
+}
+
 #endif

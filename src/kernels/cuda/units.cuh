@@ -158,9 +158,10 @@ struct Quantizer {
         if (divides) {
             TSRI_UNROLL
             for (int i = 0; i < TSRI_CUDA_UNIT; i++) {
-                x[i] = tsri_corrected_quotient(x[i], divisor, reciprocal);
-                if (Code == TSRI_CODE_E2M1) /* That formula drops -0. */
-                    x[i] += 0.0F;
+                const float quotient = tsri_corrected_quotient(x[i], divisor, reciprocal);
+                x[i] = Code == TSRI_CODE_E2M1
+                           ? copysignf(quotient, tsri_sign_unless_zero(x[i], divisor))
+                           : quotient;
             }
         }
         return is_nan ? 0 : encode<Code>(x);

@@ -71,6 +71,41 @@ static void rescales(void **state)
     check_random_tasks(*state, TSRI_RESCALE, TRIALS / 2);
 }
 
+/* Under `reciprocal` a quotient loses its sign just where it underflows to zero. */
+static void keeps_the_sign_of_the_least_quotients(void **state)
+{
+    enum {
+        ROWS = 256
+    };
+    struct operands {
+        uint32_t wide[ROWS][16];
+        uint8_t values[ROWS][8];
+        uint32_t maximum;
+    };
+    test_rig *rig = *state;
+    struct operands *o = (struct operands *)rig->host;
+    for (uint32_t trial = 0; trial < 8; trial++) {
+        block_arena arena = {.data = rig->host, .used = sizeof *o};
+        memset(o, 0, sizeof *o);
+        o->maximum = tsri_f32_bits(2688 / (float)(1 + trial));
+        for (uint32_t row = 0; row < ROWS; row++)
+            for (uint32_t k = 0; k < 16; k++)
+                o->wide[row][k] = k == 0 ? tsri_f32_bits((float)row) : TSRI_F32_SIGN | k;
+        const tsri_block_task task = {.op = TSRI_QUANTIZE,
+                                      .scheme = {.kind = TSR_SCHEME_NVFP4, .reciprocal = 1},
+                                      .extent = {ROWS, 16},
+                                      .block = {1, 16},
+                                      .wide = {(char *)o->wide, {64, 4}},
+                                      .values = {(char *)o->values, {8, 1}},
+                                      .wide_dtype = TSR_F32,
+                                      .scale_dtype = TSR_F8E4M3,
+                                      .global_maximum = &o->maximum};
+        upload(rig, &arena);
+        enqueue(rig, &task, 1);
+        compare(rig, &arena, &task, 1);
+    }
+}
+
 static void raises_shared_maxima_from_many_tasks(void **state)
 {
     test_rig *rig = *state;
@@ -135,6 +170,7 @@ int main(void)
         TEST(quantizes),
         TEST(dequantizes),
         TEST(rescales),
+        TEST(keeps_the_sign_of_the_least_quotients),
         TEST(raises_shared_maxima_from_many_tasks),
         TEST(replays_full_tables_from_a_graph),
         TEST(refuses_more_blocks_than_a_grid_holds),
