@@ -30,7 +30,7 @@ typedef enum tsr_scheme_kind {
 typedef enum tsr_scale_rule {
     /** An MX scheme rounds the magnitude down, as the OCP does. Other scales are any float. */
     TSR_SCALE_DEFAULT = 0,
-    TSR_SCALE_POW2 = 1, /**< "pow2": the least that clips nothing. For the fp8 and MX schemes. */
+    TSR_SCALE_POW2 = 1, /**< "pow2": rounds up, so nothing clips. For the fp8 and MX schemes. */
     TSR_SCALE_EVEN = 2  /**< "even": rounds the magnitude as a value first. For the MX schemes. */
 } tsr_scale_rule;
 

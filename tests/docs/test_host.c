@@ -1,6 +1,7 @@
 /* Gives each fragment the variables that it uses, and checks what its page says of it. */
 #include "docs/matrix.h"
 #include "support/directory.h"
+#include "support/layouts.h"
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -246,6 +247,31 @@ static void mappings_syncs_named_tensors(void **state)
     run_on_two_ranks(sync_transposed);
 }
 
+#include "quantization_1.inc"
+
+/* Each rank has half of a row, and gets the whole row. Rank 1 has its largest magnitude. */
+static tsr_status send_row_as_fp8(tsr_context *context, void *user)
+{
+    const tsr_move *move = user;
+    float halves[2][2] = {{2, -4}, {896, 0}};
+    const tsr_named_tensor source = {"w", move->from, TSR_F32, .data = halves[tsr_context_rank(context)]};
+    uint8_t values[4] = {0};
+    float scale = 0;
+    tsr_status status = send_as_fp8(context, &source, move->to, values, &scale);
+    status = expect_bytes(status, &scale, &(float){2}, sizeof scale);
+    return expect_bytes(status, values, (uint8_t[]){0x38, 0xc0, 0x7e, 0}, sizeof values);
+}
+
+static void quantization_sends_a_weight_as_fp8(void **state)
+{
+    (void)state;
+    tsr_layout *from = layout_of("[1, 4]", "'mesh': [2], 'placements': ['S1']");
+    tsr_layout *to = layout_of("[1, 4]", "'mesh': [2]");
+    assert_ok(tsr_launch_threads(2, NULL, send_row_as_fp8, &(tsr_move){.from = from, .to = to}));
+    tsr_layout_destroy(from);
+    tsr_layout_destroy(to);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
@@ -256,6 +282,7 @@ int main(void)
                                        cmocka_unit_test(checkpoints_saves_rows_and_loads_columns),
                                        cmocka_unit_test(einsum_finds_a_strategy),
                                        cmocka_unit_test(mappings_syncs_named_tensors),
+        cmocka_unit_test(quantization_sends_a_weight_as_fp8),
                                        cmocka_unit_test(graphs_finds_tensor_then_data_parallelism)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

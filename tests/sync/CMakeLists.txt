@@ -1,0 +1,3 @@
+tessera_test(sync_rules test_rules.c)
+target_link_libraries(test_sync_rules PRIVATE tessera_trials)
+tessera_fails_allocations(sync_rules)

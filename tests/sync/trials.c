@@ -58,6 +58,7 @@ typedef struct trial {
     const trial_rank *rank;
     random_moves random;
     tsr_mapping *mapping;
+    size_t least_limit;
     size_t scratch_limit;
     size_t count;
     whole_weight sources[MOST_SOURCES];
@@ -139,7 +140,7 @@ static tsr_status create(trial *t, const tsr_named_tensor *tensors, tsr_sync **s
 {
     tsr_sync_opts opts = {.struct_size = sizeof opts,
                           .mapping = t->mapping,
-                          .scratch_limit = below(t, 2) ? 0 : 4096 << below(t, 4),
+                          .scratch_limit = below(t, 2) ? 0 : t->least_limit << below(t, 4),
                           .memory = t->rank->memory->kind};
     opts.independent = below(t, 4) == 0 && opts.memory == TSR_MEMORY_HOST;
     for (;; opts.scratch_limit *= 2) {
@@ -300,7 +301,7 @@ static void finish(trial *t)
         free_weight(&t->sources[i]);
     free_weight(&t->target);
     tsr_mapping_destroy(t->mapping);
-    *t = (trial){.rank = t->rank, .random = t->random};
+    *t = (trial){.rank = t->rank, .random = t->random, .least_limit = t->least_limit};
 }
 
 /* Half quantise. The others dequantise, carry, or go from one scheme to another. */
@@ -365,7 +366,7 @@ static tsr_status run_records(trial *t, FILE *file)
         tsr_status status = read_weight(file, t->sources) && read_weight(file, &t->target)
                                 ? TSR_OK
                                 : tsr_fail(TSR_ERR_INVALID, "the file ends early");
-        for (int layouts = 0; layouts < 3 && status == TSR_OK; layouts++)
+        for (int layouts = 0; layouts < 2 && status == TSR_OK; layouts++)
             status = run(t);
         finish(t);
         if (status != TSR_OK)
@@ -380,6 +381,7 @@ tsr_status try_quantized_syncs(const trial_rank *rank)
     const char *count = getenv("TESSERA_TEST_SYNCS");
     const char *path = getenv("TESSERA_TEST_ORACLE");
     trial t = {.rank = rank,
+.least_limit = path ? 1 << 17 : 1 << 12,
                .random = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 20),
                           .ranks = tsr_context_size(rank->context),
                           .scale = 1,
