@@ -254,7 +254,8 @@ static tsr_status send_row_as_fp8(tsr_context *context, void *user)
 {
     const tsr_move *move = user;
     float halves[2][2] = {{2, -4}, {896, 0}};
-    const tsr_named_tensor source = {"w", move->from, TSR_F32, .data = halves[tsr_context_rank(context)]};
+    const tsr_named_tensor source = {"w", move->from, TSR_F32,
+                                     .data = halves[tsr_context_rank(context)]};
     uint8_t values[4] = {0};
     float scale = 0;
     tsr_status status = send_as_fp8(context, &source, move->to, values, &scale);
@@ -282,7 +283,7 @@ int main(void)
                                        cmocka_unit_test(checkpoints_saves_rows_and_loads_columns),
                                        cmocka_unit_test(einsum_finds_a_strategy),
                                        cmocka_unit_test(mappings_syncs_named_tensors),
-        cmocka_unit_test(quantization_sends_a_weight_as_fp8),
+                                       cmocka_unit_test(quantization_sends_a_weight_as_fp8),
                                        cmocka_unit_test(graphs_finds_tensor_then_data_parallelism)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -37,7 +37,8 @@ static void schemes_are_read_as_people_type_them(void **state)
         assert_text(same[i][1], tsr_scheme_to_text, &scheme);
     }
     for (size_t i = 0; i < TSRI_COUNT(refused); i++)
-        assert_refused(tsr_scheme_from_text(refused[i][0], &scheme), TSR_ERR_INVALID, refused[i][1]);
+        assert_refused(tsr_scheme_from_text(refused[i][0], &scheme), TSR_ERR_INVALID,
+                       refused[i][1]);
 }
 
 /* A weight named "w". */
@@ -147,7 +148,7 @@ static void maxima_stay_among_the_ranks_that_share_them(void **state)
     describe(&source, "bf16", "[7168, 7168]", trainer, NULL, NULL);
     describe(&target, "fp8-block", "[7168, 7168]", server, "[56, 56]", server);
     assert_ok(plan(NULL, &source, &target, &cost));
-    assert_in_range(cost.total_bytes, 7168 * 7168, 7168 * 7168 * 101 / 100);
+    assert_in_range(cost.total_bytes, 7168 * 7168, 7168 * 7168 / 100 * 101);
 }
 
 typedef struct job {
@@ -183,26 +184,30 @@ static tsr_status fuse(void *user)
             tsr_layout_destroy(weight);
         }
         for (int role = 0; role < 2; role++)
-            tensors[i + 4 * role] = (tsr_named_tensor){names[i], parts[role].layout, parts[role].dtype,
-                                                       .data = bytes[i + 4 * role]};
+            tensors[i + 4 * role] = (tsr_named_tensor){
+                names[i], parts[role].layout, parts[role].dtype, .data = bytes[i + 4 * role]};
         quantizations[i].scales = &tensors[i + 4];
         tensors[i].quantization = form ? &quantizations[i] : NULL;
     }
     status = status != TSR_OK ? status : tsr_mapping_open("vllm", &mapping);
     status = status != TSR_OK ? status : tsr_context_create_threads(1, NULL, &context);
     const tsr_sync_opts opts = {sizeof opts, mapping, .scratch_limit = j->scratch_limit};
-    status = status != TSR_OK ? status : tsr_sync_create(context, 3, tensors, 1, tensors + 3, &opts, &sync);
+    status = status != TSR_OK ? status
+                              : tsr_sync_create(context, 3, tensors, 1, tensors + 3, &opts, &sync);
     long before = allocations_by_this_thread();
     status = status != TSR_OK ? status : tsr_sync_start(sync, tensors, tensors + 3, NULL);
     status = status != TSR_OK ? status : tsr_sync_wait(sync);
     assert_int_equal(allocations_by_this_thread(), before);
     if (status == TSR_OK && j->tries_bad_buffers) {
         tensors[7].data = bytes[0] + 8;
-        assert_refused(tsr_sync_start(sync, tensors, tensors + 3, NULL), TSR_ERR_INVALID, "overlaps");
+        assert_refused(tsr_sync_start(sync, tensors, tensors + 3, NULL), TSR_ERR_INVALID,
+                       "overlaps");
         tensors[7].data = NULL;
-        assert_refused(tsr_sync_start(sync, tensors, tensors + 3, NULL), TSR_ERR_INVALID, "is NULL");
+        assert_refused(tsr_sync_start(sync, tensors, tensors + 3, NULL), TSR_ERR_INVALID,
+                       "is NULL");
         tensors[3].quantization = NULL;
-        assert_refused(tsr_sync_start(sync, tensors, tensors + 3, NULL), TSR_ERR_INVALID, "lost scales");
+        assert_refused(tsr_sync_start(sync, tensors, tensors + 3, NULL), TSR_ERR_INVALID,
+                       "lost scales");
     }
     tsr_sync_destroy(sync);
     tsr_context_destroy(context);
@@ -251,11 +256,14 @@ static tsr_status disagree(tsr_context *context, void *user)
         describe(&source, "bf16", "[64, 64]", ROWS, NULL, NULL);
         describe(&target, differs ? other : "mxfp8", "[64, 64]", COLUMNS, "[64, 2]", COLUMNS);
         tsr_sync *sync;
-        tsr_status status = tsr_sync_create(context, 1, &source.values, 1, &target.values, NULL, &sync);
+        tsr_status status =
+            tsr_sync_create(context, 1, &source.values, 1, &target.values, NULL, &sync);
         tsr_sync_destroy(sync);
         forget(&source);
         forget(&target);
-        tsr_status failure = strchr(other, ',') ? TSR_ERR_MISMATCH : rank ? TSR_ERR_INVALID : TSR_ERR_PEER;
+        tsr_status failure = strchr(other, ',') ? TSR_ERR_MISMATCH
+                             : rank             ? TSR_ERR_INVALID
+                                                : TSR_ERR_PEER;
         if (status != (agrees ? TSR_OK : failure))
             return tsr_fail(TSR_ERR_SYSTEM, "status %d: %s", status, tsr_last_error());
     }

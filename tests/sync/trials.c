@@ -381,7 +381,7 @@ tsr_status try_quantized_syncs(const trial_rank *rank)
     const char *count = getenv("TESSERA_TEST_SYNCS");
     const char *path = getenv("TESSERA_TEST_ORACLE");
     trial t = {.rank = rank,
-.least_limit = path ? 1 << 17 : 1 << 12,
+               .least_limit = path ? 1 << 17 : 1 << 12,
                .random = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 20),
                           .ranks = tsr_context_size(rank->context),
                           .scale = 1,

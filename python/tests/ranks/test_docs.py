@@ -7,7 +7,14 @@ import torch
 def test_the_code_in_the_manual(monkeypatch, rank):
     monkeypatch.setattr("torch.distributed.init_process_group", lambda backend: None)  # Done.
     names = {}
-    for page in ["python.md", "dtensor.md", "frameworks.md", "models.md", "mappings.md", "quantization.md"]:
+    for page in [
+        "python.md",
+        "dtensor.md",
+        "frameworks.md",
+        "models.md",
+        "mappings.md",
+        "quantization.md",
+    ]:
         for block in re.findall(
             r"```python\n(.*?)```",
             (Path(__file__).parents[3] / "docs" / page).read_text(),
