@@ -102,6 +102,12 @@ void tsri_builder_begin_phase(tsri_builder *builder, uint32_t serial, bool reduc
     builder->tails[1] = &builder->phase.outbound;
 }
 
+void tsri_builder_pipeline(tsri_builder *builder, int spread, int longest_delay)
+{
+    builder->phase.spread = (uint16_t)spread;
+    builder->phase.beats = (uint32_t)(spread + longest_delay);
+}
+
 tsri_part *tsri_builder_new_part(tsri_builder *builder, const tsri_part *model, int64_t **boxes)
 {
     size_t map_bytes = tsri_part_is_scattered(model) ? sizeof(tsri_index_map) : 0;

@@ -47,6 +47,9 @@ tsri_stage *tsri_builder_begin_stage(tsri_builder *builder, const tsri_stage *mo
 void tsri_builder_begin_phase(tsri_builder *builder, uint32_t serial, bool reduces);
 void tsri_builder_end_phase(tsri_builder *builder);
 
+/* Makes the open phase a pipelined one. Its parts need a timing, with at most that delay. */
+void tsri_builder_pipeline(tsri_builder *builder, int spread, int longest_delay);
+
 /* A copy of `model` with room for its boxes and any maps, which the caller writes from `*boxes` on.
  * It sets `wire_size`. NULL after a failure. */
 tsri_part *tsri_builder_new_part(tsri_builder *builder, const tsri_part *model, int64_t **boxes);

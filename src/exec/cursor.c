@@ -9,21 +9,33 @@ static int64_t box_volume(const tsri_part *part, uint32_t box)
     return volume;
 }
 
-void tsri_cursor_skip(tsri_cursor *cursor, int64_t count)
+/* Finds the box of the element that is `count` after the cursor. */
+static void find_box(tsri_cursor *cursor, int64_t count)
 {
-    cursor->done += count;
-    if (cursor->done == cursor->part->count) {
-        *cursor = (tsri_cursor){.part = cursor->part, .repetition = cursor->repetition};
-        tsri_cursor_next(cursor);
-        return;
+    if (!cursor->done) {
+        cursor->box = 0;
+        cursor->done_in_box = cursor->part->skipped;
     }
     cursor->done_in_box += count;
     while (cursor->done_in_box >= box_volume(cursor->part, cursor->box))
         cursor->done_in_box -= box_volume(cursor->part, cursor->box++);
 }
 
+void tsri_cursor_skip(tsri_cursor *cursor, int64_t count)
+{
+    if (count == tsri_cursor_left(cursor)) {
+        *cursor = (tsri_cursor){.part = cursor->part, .repetition = cursor->repetition};
+        tsri_cursor_next(cursor);
+        return;
+    }
+    find_box(cursor, count);
+    cursor->done += count;
+}
+
 void tsri_cursor_take_some(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
 {
+    if (cursor->part->skipped)
+        find_box(cursor, 0);
     int ndim = cursor->part->ndim;
     const int64_t *extent = tsri_box_extent(cursor->part, cursor->box);
     int64_t offset = cursor->done_in_box;
@@ -42,6 +54,7 @@ void tsri_cursor_take_some(tsri_cursor *cursor, int64_t limit, tsri_slice *slice
         slice->starts[1][d] = extent[2 * ndim + d] + index;
     }
     slice->count = count;
+    slice->box = cursor->box;
     slice->from = slice->starts[0];
     slice->to = slice->starts[1];
     tsri_cursor_skip(cursor, count);

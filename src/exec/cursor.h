@@ -8,13 +8,14 @@ typedef struct tsri_cursor {
     const tsri_part *part; /* NULL at the end of the channel. */
     size_t repetition;
     int64_t done;        /* Elements of this repetition. */
-    int64_t done_in_box; /* Elements of its current box. */
+    int64_t done_in_box; /* Elements of its current box, once some are done. */
     uint32_t box;
 } tsri_cursor;
 
 /* A box of consecutive elements of the stream. */
 typedef struct tsri_slice {
     int64_t count;
+    uint32_t box;                    /* Of the part, in which it lies. */
     int64_t *extent;                 /* The caller points this at room for the extent. */
     const int64_t *from;             /* Its start in the sender's buffer. */
     const int64_t *to;               /* Its start in the receiver's buffer. */
@@ -42,13 +43,14 @@ void tsri_cursor_take_some(tsri_cursor *cursor, int64_t limit, tsri_slice *slice
 static inline void tsri_cursor_take(tsri_cursor *cursor, int64_t limit, tsri_slice *slice)
 {
     const tsri_part *part = cursor->part;
-    if (cursor->done || part->box_count > 1 || part->count > limit) {
+    if (cursor->done || part->box_count > 1 || part->count > limit || part->is_cut) {
         tsri_cursor_take_some(cursor, limit, slice);
         return;
     }
     for (int d = 0; d < part->ndim; d++)
         slice->extent[d] = part->boxes[d];
     slice->count = part->count;
+    slice->box = 0;
     slice->from = part->boxes + part->ndim;
     slice->to = slice->from + part->ndim;
     tsri_cursor_next(cursor);

@@ -26,6 +26,11 @@ static void open_pipeline(tsri_run *run, tsri_pipeline *pipeline, const tsri_cha
 
 void tsri_phase_begin(tsri_run *run)
 {
+    if (run->phase->beats) {
+        run->beats.whole = run->phase;
+        run->beats.next = 0;
+        (void)tsri_beats_next(run); /* Every part has a piece, so there is a first beat. */
+    }
     const tsri_phase *phase = run->phase;
     char *staging = run->staging;
     run->send_count = run->recv_count = run->recv_channel_count = 0;

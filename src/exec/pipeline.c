@@ -125,7 +125,7 @@ static char *place_in_tensor(const tsri_cursor *cursor, const tsri_view *tensor,
     tsri_view box;
     tsri_view_at(tensor->data, tensor->stride, part->ndim,
                  part->boxes + (size_t)(outbound ? 1 : 2) * part->ndim, &box);
-    return box.data + cursor->done * part->wire_size;
+    return box.data + (part->skipped + cursor->done) * part->wire_size;
 }
 
 tsri_message tsri_chunk_next(tsri_chunk *chunk, const tsri_pipeline *pipeline, const tsri_run *run)

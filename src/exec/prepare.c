@@ -64,6 +64,8 @@ void tsri_run_destroy(tsri_run *run)
     free(run->recvs);
     free(run->recv_channels);
     free(run->inputs);
+    free(run->beats.parts);
+    free(run->beats.channels);
     free(run);
 }
 

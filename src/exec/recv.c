@@ -223,10 +223,9 @@ static tsr_status write_stretch(tsri_recv_channel *channel, tsri_run *run, const
     a.task.reduction = part->reduction;
     a.task.streaming = run->streaming;
     for (a.offset = 0; a.offset < s->count; a.offset += a.slice.count) {
-        uint32_t box = channel->cursor.box;
         tsri_cursor_take(&channel->cursor, s->count - a.offset, &a.slice);
         TSRI_TRY(tsri_part_is_scattered(part)
-                     ? tsri_slice_scatter(part, box, &a.slice, write_strided_box, &a)
+                     ? tsri_slice_scatter(part, &a.slice, write_strided_box, &a)
                      : write_box(&a, NULL, &a.task));
     }
     return TSR_OK;
@@ -254,10 +253,10 @@ static tsr_status write_from_peers(tsri_recv_channel *channel, tsri_run *run, co
     return status == TSR_OK ? check_senders(channel) : status;
 }
 
-static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, size_t bytes, bool part_ended)
+static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, const tsri_part *part, size_t bytes, bool part_ended)
 {
     run->traffic.recv_bytes += bytes;
-    run->traffic.recv_parts += part_ended;
+    run->traffic.recv_parts += part_ended && !part->skipped;
     if (conn->state == TSRI_RECV_EXPOSED) {
         if (part_ended)
             conn->view = conn->next_view++;
@@ -296,7 +295,7 @@ tsr_status tsri_recv_drain(tsri_recv_channel *channel, tsri_run *run, size_t bud
         size_t bytes = (size_t)s.count * s.part->wire_size;
         for (tsri_recv_conn *conn = channel->conns; conn < channel->conns + channel->count; conn++)
             if (conn->state != TSRI_RECV_LOCAL)
-                TSRI_TRY(consume(conn, run, bytes, !channel->cursor.done));
+                TSRI_TRY(consume(conn, run, s.part, bytes, !channel->cursor.done));
         budget -= TSRI_MIN(budget, bytes);
         run->progressed = true;
     }

@@ -9,6 +9,10 @@
  * that are native. */
 static tsr_status next_phase(tsri_run *run)
 {
+    if (run->beats.whole && tsri_beats_next(run)) {
+        tsri_phase_begin(run);
+        return TSR_OK;
+    }
     const tsri_phase *phase = run->phase ? run->phase->next : NULL;
     bool in_stage = run->phase != NULL;
     if (in_stage && run->stage->variable) {

@@ -106,18 +106,18 @@ static tsr_status walk_stretch(walk *w, int dim, stretch s)
     return TSR_OK;
 }
 
-tsr_status tsri_slice_scatter(const tsri_part *part, uint32_t index, const tsri_slice *slice,
+tsr_status tsri_slice_scatter(const tsri_part *part, const tsri_slice *slice,
                               tsri_strided_box_visit *visit, void *user)
 {
     walk w; /* Zeroing it would cost as much as a small copy. */
-    w.maps = tsri_box_maps(part, index);
+    w.maps = tsri_box_maps(part, slice->box);
     w.extent = slice->extent;
     w.visit = visit;
     w.user = user;
     w.box.ndim = part->ndim;
     w.box.loop_count = 0;
     for (int d = 0; d < part->ndim; d++)
-        w.first[d] = slice->from[d] - tsri_box_extent(part, index)[part->ndim + d];
+        w.first[d] = slice->from[d] - tsri_box_extent(part, slice->box)[part->ndim + d];
     return walk_dim(&w, part->ndim - 1);
 }
 

@@ -23,9 +23,9 @@ typedef struct tsri_strided_box {
 
 typedef tsr_status tsri_strided_box_visit(void *user, const tsri_strided_box *box);
 
-/* Visits strided boxes that make up a slice of box `index` of a scattered part. Stops at the first
+/* Visits strided boxes that make up a slice of a scattered part. Stops at the first
  * failure. */
-tsr_status tsri_slice_scatter(const tsri_part *part, uint32_t index, const tsri_slice *slice,
+tsr_status tsri_slice_scatter(const tsri_part *part, const tsri_slice *slice,
                               tsri_strided_box_visit *visit, void *user);
 
 /* Gives a task the dimensions of a strided box. */

@@ -48,6 +48,15 @@ typedef struct tsri_map_entry {
     tsri_index_map inner;
 } tsri_map_entry;
 
+/* When a part of a pipelined phase travels. All its repetitions are cut into equal pieces, and piece
+ * i goes in beat `delay + (i * spread + offset) / pieces`. So a part may read what another writes,
+ * if it has the same boxes, pieces and offset, and a longer delay. */
+typedef struct tsri_timing {
+    uint32_t delay;
+    uint16_t pieces; /* From 1 to the phase's spread. */
+    uint16_t offset; /* Below the spread. */
+} tsri_timing;
+
 /* What a channel carries of one tensor: boxes, each in row-major order.
  *
  * Equal tensors share a part. It is carried `repeat` times, and repetition i uses the buffers at
@@ -60,6 +69,8 @@ typedef struct tsri_part {
     size_t from_buffer;              /* Read if this rank is a sender. */
     size_t to_buffer;                /* Written if this rank is the receiver. */
     size_t repeat;
+    int64_t skipped; /* The elements of the boxes that come before those of a part that is cut. */
+    tsri_timing timing;
     uint32_t box_count;
     uint8_t ndim;
 
@@ -75,6 +86,7 @@ typedef struct tsri_part {
     /* Both ends expect that neither need pack it, as they do if their buffers are row-major. */
     bool expected_in_place;
     bool scattered[2]; /* By tsri_side: some box's indices are not consecutive. See scatter.h. */
+    bool is_cut;       /* It belongs to a beat, and `count` is less than its boxes have. */
 } tsri_part;
 
 /* A box is three arrays of `ndim`: its extent, its start in the sender's buffer, and its start in
@@ -139,12 +151,15 @@ static inline void tsri_channel_append(tsri_channel *channel, tsri_part *part)
         (uint32_t)tsri_hash(channel->signature, (uint64_t)part->count << 8 | part->wire_dtype);
 }
 
-/* Nothing that a phase writes is read in it. */
+/* Nothing that a phase writes is read in it, unless it is pipelined. It then runs in beats, each of
+ * which may read what earlier ones wrote, and each of its channels has one peer. */
 typedef struct tsri_phase {
     struct tsri_phase *next;
     tsri_channel *inbound;
     tsri_channel *outbound;
     uint32_t serial; /* The same on every rank, although ranks leave out their idle phases. */
+    uint32_t beats;  /* 0 unless it is pipelined. */
+    uint16_t spread; /* The beats over which the pieces of one part are spread. */
     bool reduces;    /* Some rank reduces in it. */
 } tsri_phase;
 

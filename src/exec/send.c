@@ -6,7 +6,7 @@
 
 static void count_sent(tsri_run *run, const tsri_cursor *cursor, int64_t count)
 {
-    run->traffic.send_parts += cursor->done == 0;
+    run->traffic.send_parts += !cursor->done && !cursor->part->skipped;
     run->traffic.send_bytes += (uint64_t)count * cursor->part->wire_size;
 }
 
@@ -42,13 +42,12 @@ static tsr_status pack(tsri_cursor *cursor, tsri_run *run, char *data, size_t ca
     while (count) {
         tsri_slice slice;
         slice.extent = task.extent;
-        uint32_t box = cursor->box;
         tsri_cursor_take(cursor, count, &slice);
         tsri_view_at(tensor->data, tensor->stride, part->ndim, slice.from, &input);
         tsri_view_packed(data + *end, part->ndim, slice.extent, part->wire_size, &task.out);
         TSRI_TRY(
             part->scattered[TSRI_SENDER]
-                ? tsri_slice_scatter(part, box, &slice, pack_strided_box, &(packing){run, &task})
+                ? tsri_slice_scatter(part, &slice, pack_strided_box, &(packing){run, &task})
                 : tsri_run_add_task(run, &task));
         *end += (size_t)slice.count * part->wire_size;
         count -= slice.count;

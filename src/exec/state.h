@@ -10,6 +10,21 @@ enum {
     TSRI_STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
 };
 
+/* The pipelined phase that a run is in, and room for any beat of any such phase. */
+typedef struct tsri_beats {
+    const tsri_phase *whole; /* NULL in any other phase. */
+    uint32_t next;
+    tsri_phase phase; /* The current beat. */
+    tsri_part *parts;
+    tsri_part *free_part;
+    char *channels;
+    char *free_channel;
+} tsri_beats;
+
+enum {
+    TSRI_BEAT_CHANNEL_BYTES = sizeof(tsri_channel) + sizeof(uint64_t) /* With one peer, aligned. */
+};
+
 struct tsri_run {
     tsri_job job;
     tsr_context *context;
@@ -41,6 +56,8 @@ struct tsri_run {
     tsri_recv_conn *recvs;
     tsri_recv_channel *recv_channels;
     tsri_view *inputs; /* For the terms of one task. */
+
+    tsri_beats beats;
 
     /* Fixed by creating it. */
     tsri_schedule schedule;
@@ -143,6 +160,16 @@ size_t tsri_variable_staging(const tsri_run *run, const struct tsri_variable_pha
 /* Has the current stage, a variable one, filled. Sets the run's phase, to NULL at its end. If that
  * ends the run, the current stage becomes the last. */
 tsr_status tsri_variable_next(tsri_run *run);
+
+/* Allocates the room for beats, if the schedule has any. */
+tsr_status tsri_beats_make_room(tsri_run *run);
+
+/* The most that a channel of a pipelined phase stages in one beat. */
+uint64_t tsri_beats_most_staged(tsri_run *run, const tsri_stage *stage, const tsri_phase *phase,
+                                const tsri_channel *channel, bool outbound);
+
+/* Makes the next beat in which this rank has work the run's phase. False after the last. */
+bool tsri_beats_next(tsri_run *run);
 
 /* Points the buffers and the staging at the scratch, which another run may have moved. */
 void tsri_run_place_scratch(tsri_run *run);

@@ -29,6 +29,8 @@ static void measure_net_channel(tsri_run *run, const tsri_stage *stage, const ts
     run->uses_net = true;
     tsri_channel_measure_staging(run->device, channel, run->schedule.buffers + stage->first_buffer,
                                  outbound);
+    if (phase->beats)
+        channel->staged_bytes = tsri_beats_most_staged(run, stage, phase, channel, outbound);
     run->offer.as_expected &= !channel->stages_unexpectedly;
     for (int i = 0; run->offer.group_steps && i < channel->peer_count; i++)
         if (uses_net(run, phase, channel->peers[i]) &&
@@ -55,15 +57,17 @@ static tsr_status measure_channels(tsri_run *run, const tsri_stage *stage, const
     return TSR_OK;
 }
 
-/* With no configuration, every channel has chunks of `longest`, which is the worst case. */
+/* With no configuration, every channel has chunks of `longest`, which is the worst case. So may
+ * those of any beat. */
 static size_t staging(const tsri_run *run, const tsri_phase *phase, const tsri_run_config *config,
                       size_t longest)
 {
     size_t bytes = 0;
     for (int outbound = 0; outbound < 2; outbound++) {
         for (const tsri_channel *c = outbound ? phase->outbound : phase->inbound; c; c = c->next) {
-            size_t chunk =
-                config ? tsri_channel_chunk_bytes(run->device->net, c, *config) : longest;
+            size_t chunk = config && !phase->beats
+                               ? tsri_channel_chunk_bytes(run->device->net, c, *config)
+                               : longest;
             bytes += net_peers(run, phase, c) *
                      tsri_channel_staging(c, chunk, config && config->as_expected);
         }
@@ -73,7 +77,7 @@ static size_t staging(const tsri_run *run, const tsri_phase *phase, const tsri_r
 
 size_t tsri_phase_staging(const tsri_run *run, const tsri_phase *phase)
 {
-    return run->uses_net ? staging(run, phase, &run->config, 0) : 0;
+    return run->uses_net ? staging(run, phase, &run->config, run->config.chunk_bytes) : 0;
 }
 
 static size_t round_down(uint64_t bytes)
@@ -130,6 +134,7 @@ tsr_status tsri_run_survey(tsri_run *run)
     phase_size in = {0};
     phase_size out = {0};
     begin_offer(run);
+    TSRI_TRY(tsri_beats_make_room(run));
     for (const tsri_stage *stage = run->schedule.stages; stage; stage = stage->next) {
         if (stage->send_group && is_all_peers(run, stage->send_group))
             run->offer.group_steps &= ~(1U << stage->step);

@@ -86,6 +86,9 @@ static tsr_status add_route(totals *t, const tsr_plan *plan, const tsri_shared_r
     }
     /* A part to and from each peer may be padded. */
     uint64_t peers = (uint64_t)move->from->mesh->size + (uint64_t)move->to->mesh->size;
+    for (int h = 0; h < route->hop_count; h++)
+        if (tsri_hop_is_pipelined(&route->hops[h])) /* Each is passed on apart from the others. */
+            peers *= (uint64_t)(plan->topology->most_ranks + route->hops[h].fan_out);
     tsri_load_add(&t->padding, 2 * peers * TSRI_PART_ALIGNMENT, shared->uses);
     return TSR_OK;
 }

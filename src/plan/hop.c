@@ -1,10 +1,20 @@
 #include "plan/hop.h"
 
+#include "base/dtype.h"
 #include "plan/refine.h"
 
 enum {
     MOST_EXTRA_MESSAGES = 8 /* Even sharing may multiply the messages by at most this. */
 };
+
+tsr_dtype tsri_hop_relay_dtype(const tsri_hop *hop)
+{
+    tsr_dtype from = hop->from_dtype;
+    tsr_dtype to = hop->to_dtype;
+    bool reversible = tsri_dtype_is_complex(from) == tsri_dtype_is_complex(to) &&
+                      (tsri_dtype_is_inexact(to) || !tsri_dtype_is_inexact(from));
+    return reversible && tsr_dtype_size(from) < tsr_dtype_size(to) ? from : to;
+}
 
 uint64_t tsri_hop_missing(const tsri_hop *hop, int rank, tsri_arena *arena)
 {
@@ -121,6 +131,9 @@ static int count_importers(const tsri_hop *hop)
  * more replicas than receivers, each sends a slice. */
 static void share_sending(tsri_hop *hop)
 {
+    hop->senders = hop->from;
+    hop->own_axes = hop->spread_axes = 0;
+    tsri_tiling_drop_repeats(&hop->senders);
     bool aligned = tsri_aligned(&hop->from, &hop->to);
     bool all_own = tsri_hop_reduces(hop) || hop->pattern.kind != TSR_STEP_EXCHANGE;
     int receivers = 1;
@@ -133,7 +146,7 @@ static void share_sending(tsri_hop *hop)
             receivers *= axis->cut.parts;
         }
     }
-    receivers = TSRI_MAX(receivers / hop->importers, 1);
+    receivers = hop->twins ? 1 : TSRI_MAX(receivers / hop->importers, 1);
 
     tsri_strides replicas = {0};
     tsri_strides own = {0};
@@ -162,8 +175,15 @@ void tsri_hop_finish(tsri_hop *hop, tsri_arena *arena)
     hop->relays = hop->topology && !tsri_hop_reduces(hop) && hop->to_store == TSRI_TARGET &&
                   (tsri_tiling_replica_count(&hop->to) > 1 || tsri_tiling_repeats(&hop->to));
     hop->importers = hop->relays ? count_importers(hop) : 1;
-    hop->senders = hop->from;
-    hop->own_axes = hop->spread_axes = 0;
-    tsri_tiling_drop_repeats(&hop->senders);
+    hop->twins = NULL;
+    hop->fan_out = 0;
+    hop->overlaps = false;
+    hop->link_bytes = 0;
+    share_sending(hop);
+}
+
+void tsri_hop_use_trees(tsri_hop *hop, int fan_out)
+{
+    hop->fan_out = fan_out;
     share_sending(hop);
 }

@@ -42,6 +42,12 @@ typedef struct tsri_hop {
     uint32_t own_axes;    /* Bit i: a receiver stays at its own coordinate of senders.axes[i]. */
     uint32_t spread_axes; /* Bit i: receivers along to.axes[i] use different replicas. */
     int importers;        /* Receivers of one node that together fetch one copy of a cell. */
+
+    /* These are set by tsri_plan_relays(). */
+    const struct tsri_twins *twins; /* NULL unless nodes pass their imports on to each other. */
+    int fan_out;                    /* Of their trees. */
+    bool overlaps;                  /* Importers forward within their node while they import. */
+    double link_bytes;              /* Its share of the bytes through the batch's busiest link. */
 } tsri_hop;
 
 static inline bool tsri_hop_reduces(const tsri_hop *hop)
@@ -57,6 +63,15 @@ static inline tsr_dtype tsri_hop_wire_dtype(const tsri_hop *hop)
     return narrows && !tsri_hop_reduces(hop) ? hop->to_dtype : hop->from_dtype;
 }
 
+/* The type in which a target's elements are passed on. A cast that widened them is undone, if that
+ * is possible and casting again is sure to give the same bits. */
+tsr_dtype tsri_hop_relay_dtype(const tsri_hop *hop);
+
+static inline bool tsri_hop_is_pipelined(const tsri_hop *hop)
+{
+    return hop->twins || hop->overlaps;
+}
+
 /* The elements, counting each term, that a rank must get from others. Saturates. */
 uint64_t tsri_hop_missing(const tsri_hop *hop, int rank, tsri_arena *arena);
 
@@ -65,5 +80,8 @@ const uint64_t *tsri_hop_all_missing(const tsri_hop *hop, tsri_arena *arena);
 
 /* Finds the collective that the hop is, if any, and decides which replicas send. */
 void tsri_hop_finish(tsri_hop *hop, tsri_arena *arena);
+
+/* For a hop with twins. The source's replicas then share the sending to the roots alone. */
+void tsri_hop_use_trees(tsri_hop *hop, int fan_out);
 
 #endif

@@ -1,6 +1,7 @@
 #include "plan/load.h"
 
 #include "plan/pair_tally.h"
+#include "plan/relay_tree.h"
 #include "plan/routing.h"
 #include "plan/tally.h"
 
@@ -19,6 +20,7 @@ typedef struct counting {
     tsri_pair_tally pairs;
     uint64_t wire_bytes; /* Per element, times the number of runs. */
     uint64_t relay_bytes;
+    int depth; /* Of the deepest tree. */
     bool relayed;
 } counting;
 
@@ -49,6 +51,13 @@ static void count_receiver(counting *c, const tsri_node *node, const tsri_node_m
     tsri_load_add(&own->recv, count, c->wire_bytes);
     if (hop->topology)
         tsri_load_add(&own->imported, count, c->wire_bytes);
+    int depth = count ? tsri_relay_depth(hop, receiver->position) : 0;
+    c->depth = TSRI_MAX(c->depth, depth);
+    if (depth) {
+        tsri_load_add(&c->loads[tsri_relay_parent(hop, receiver->position)].send, count,
+                      c->wire_bytes);
+        return;
+    }
     int offset = tsri_import_replica(hop, receiver->position);
     int replica = tsri_tiling_replica_index(&hop->senders, offset);
     for (const tsri_regions *part = receiver->imports; part; part = part->next) {
@@ -126,7 +135,7 @@ tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *a
                   .loads = loads,
                   .method = choose_method(hop),
                   .wire_bytes = times * tsr_dtype_size(tsri_hop_wire_dtype(hop)),
-                  .relay_bytes = times * tsr_dtype_size(hop->to_dtype)};
+                  .relay_bytes = times * tsr_dtype_size(tsri_hop_relay_dtype(hop))};
     tsri_arena_mark mark = arena->top;
     tsr_status status =
         c.method == BY_EDGES ? tsri_tally_open(&c.imports, &hop->senders, arena) : TSR_OK;
@@ -139,7 +148,7 @@ tsr_status tsri_hop_add_loads(const tsri_hop *hop, uint64_t times, tsri_arena *a
         for (int position = 0; position < hop->from.mesh->size; position++)
             tsri_load_add(&loads[tsri_mesh_rank(hop->from.mesh, position)].send,
                           exported(&c, position, arena), c.wire_bytes);
-        *rounds = 1 + c.relayed;
+        *rounds = 1 + c.depth + c.relayed;
     }
     tsri_tally_close(&c.imports);
     tsri_arena_rewind(arena, mark);

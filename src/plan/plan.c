@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "base/status.h"
+#include "plan/relay.h"
 
 enum {
     DEFAULT_WAVE_BYTES = 64 << 20
@@ -154,6 +155,7 @@ static tsr_status build_plan(tsr_plan *plan, size_t count, const tsr_move *moves
     if (!plan->route_of || !plan->routes || !plan->wave_ends)
         return TSR_ERR_NOMEM;
     TSRI_TRY(find_routes(plan));
+    TSRI_TRY(tsri_plan_relays(plan));
     name_steps(plan);
     return divide_scratch(plan);
 }
@@ -189,6 +191,7 @@ void tsr_plan_destroy(tsr_plan *plan)
         tsr_layout_destroy((tsr_layout *)plan->moves[i].to);
         free((char *)plan->moves[i].name);
     }
+    tsri_table_free(&plan->twins, free);
     free(plan->moves);
     free(plan->route_of);
     free(plan->routes);

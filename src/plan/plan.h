@@ -3,6 +3,7 @@
 #define TSRI_PLAN_PLAN_H
 
 #include "base/staging.h"
+#include "base/table.h"
 #include "plan/move.h"
 #include "plan/route.h"
 
@@ -28,6 +29,7 @@ struct tsr_plan {
     size_t *route_of; /* By move: an index into `routes`. */
     size_t route_count;
     tsri_shared_route *routes;
+    tsri_table twins; /* Those that the hops share: see relay_tree.h. */
     int rank_limit; /* One more than the highest rank. */
     int member_count;
     int *members; /* The ranks of all the meshes, ascending. */

@@ -4,8 +4,7 @@
 #include "plan/routing.h"
 #include "plan/search.h"
 
-/* The default model of a cluster, in the time that one byte takes inside a node. */
-static const double byte_between_nodes = 8;
+/* The default, in the time that one byte takes inside a node. */
 static const double round_latency = 1024;
 
 static double received(tsri_search *search, const tsri_chain *chain, int rank)
@@ -133,7 +132,7 @@ static double score_cluster(tsri_search *search, const tsri_chain *chain, double
         const tsri_route_opts *opts = &search->opts;
         time =
             rounds * (opts->round_cost > 0 ? opts->round_cost : round_latency) + worst_rank +
-            worst_node * (opts->cross_node_cost > 0 ? opts->cross_node_cost : byte_between_nodes);
+            worst_node * (opts->cross_node_cost > 0 ? opts->cross_node_cost : TSRI_CROSS_NODE_COST);
         for (int r = 0; r < count && time < bound; r++) {
             double more = fmax(received(search, chain, ranks[r]) - worst_rank, 0);
             worst_rank += more;

@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "plan/cost.h"
+#include "plan/relay_tree.h"
 
 enum {
     MOST_MOVES_LISTED = 12
@@ -53,6 +54,25 @@ static void add_detail(tsri_text *text, const tsr_plan *plan, int step)
     }
 }
 
+/* Names the largest tree along which nodes pass on what a step brings them. */
+static void add_relay(tsri_text *text, const tsr_plan *plan, int step)
+{
+    const tsri_hop *largest = NULL;
+    for (size_t r = 0; r < plan->route_count; r++) {
+        const tsri_route *route = plan->routes[r].route;
+        for (int h = 0; h < route->hop_count; h++) {
+            const tsri_hop *hop = &route->hops[h];
+            if (plan->hop_steps[h] == step && hop->twins &&
+                (!largest || hop->twins->most > largest->twins->most))
+                largest = hop;
+        }
+    }
+    if (largest)
+        tsri_text_add(text, ", relayed %s of %d nodes",
+                      largest->fan_out == 1 ? "along a chain" : "down a tree",
+                      largest->twins->most);
+}
+
 static void add_traffic(tsri_text *text, const tsr_plan *plan, const tsr_cost *cost)
 {
     add_bytes(text, ": a rank receives at most ", cost->max_recv_bytes);
@@ -74,6 +94,7 @@ static tsr_status add_steps(tsri_text *text, const tsr_plan *plan)
                       tsr_step_kind_name(tsr_plan_step_kind(plan, step)));
         if (plan->move_count == 1)
             add_detail(text, plan, step);
+        add_relay(text, plan, step);
         add_traffic(text, plan, &cost);
     }
     if (!plan->step_count) {

@@ -50,6 +50,8 @@ static void list_ranks(tsri_topology *topology)
 {
     for (int rank = 0; rank < topology->rank_count; rank++)
         topology->first[topology->node_of[rank]]++;
+    for (int node = 0; node < topology->node_count; node++)
+        topology->most_ranks = TSRI_MAX(topology->most_ranks, topology->first[node]);
     for (int node = 1; node <= topology->node_count; node++)
         topology->first[node] += topology->first[node - 1];
     for (int rank = topology->rank_count - 1; rank >= 0; rank--)

@@ -4,10 +4,15 @@
 
 #include <tessera/plan.h>
 
+enum {
+    TSRI_CROSS_NODE_COST = 8 /* The default time of a byte between nodes, in bytes within one. */
+};
+
 /* Nodes are numbered from 0 in the order of their lowest ranks. */
 typedef struct tsri_topology {
     int rank_count;
     int node_count;
+    int most_ranks; /* On one node. */
     int *node_of; /* By rank. */
     int *first;   /* Node n has ranks[first[n]] to ranks[first[n + 1] - 1], ascending. */
     int *ranks;

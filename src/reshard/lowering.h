@@ -4,6 +4,7 @@
 
 #include "exec/builder.h"
 #include "plan/in_place.h"
+#include "plan/relay.h"
 #include "plan/store.h"
 #include "reshard/tensors.h"
 
@@ -47,6 +48,7 @@ typedef struct tsri_lowering {
     int rank;
     tsri_arena scratch; /* For regions. Each function rewinds what it takes. */
     uint32_t phase_count;
+    tsri_pace pace; /* Of the open phase. */
     bool has_native; /* The device has a net with collectives of its own. */
 
     /* These four are NULL if only the traffic is wanted. */
@@ -89,10 +91,15 @@ static inline tsri_view tsri_byte_view(void)
 /* Whether one wave's stages can serve the other. */
 bool tsri_waves_equal(const tsri_schedule *schedule, const tsri_wave *a, const tsri_wave *b);
 
-/* Adds to the open phase what this rank receives and sends in the first round of a hop, for one
- * window, or in its relay round. */
+/* The rounds of a hop. Each adds to the open phase what this rank receives and sends in it. */
+typedef enum tsri_round {
+    TSRI_FROM_SOURCE,
+    TSRI_PIPELINED, /* All that is passed on while it arrives, in the same phase. */
+    TSRI_FAN_OUT    /* What is left to forward within nodes afterwards. */
+} tsri_round;
+
 void tsri_lower_hop(tsri_lowering *lowering, const tsri_move_set *set, int hop, int window,
-                    bool relay);
+                    tsri_round round);
 
 /* Adds to the open phase the identities of a Partial target. */
 void tsri_lower_fills(tsri_lowering *lowering, const tsri_move_set *set, int window);

@@ -22,6 +22,29 @@ static uint64_t signature(const tsri_hop *hop)
 static void begin_phase(tsri_lowering *l, bool reduces)
 {
     tsri_builder_begin_phase(&l->builder, l->phase_count++, reduces);
+    l->pace = (tsri_pace){0};
+}
+
+/* Makes the open phase, which has one hop's copies, a pipeline if any of them is relayed in one. */
+static void set_pace(tsri_lowering *l, const tsri_wave *wave, int h)
+{
+    tsri_relay_work work = {0};
+    for (const tsri_move_set *set = wave->sets; set < wave->sets + wave->set_count; set++) {
+        int windows = l->in_place ? l->in_place->routes[set->route_index].window_count : 1;
+        if (h < set->route->hop_count)
+            tsri_relay_work_add(&work, l->plan, &set->route->hops[h], (double)set->count / windows);
+    }
+    l->pace =
+        tsri_relay_pace(l->plan, &work, l->device && tsri_net_is_stream_ordered(l->device->net));
+    if (l->pace.beats)
+        tsri_builder_pipeline(&l->builder, l->pace.beats, work.depth + 1);
+}
+
+static void add_hop(tsri_lowering *l, const tsri_move_set *set, int h, int window)
+{
+    tsri_lower_hop(l, set, h, window, TSRI_FROM_SOURCE);
+    if (tsri_hop_is_pipelined(&set->route->hops[h]))
+        tsri_lower_hop(l, set, h, window, TSRI_PIPELINED);
 }
 
 typedef struct pending_hop {
@@ -29,7 +52,7 @@ typedef struct pending_hop {
     uint64_t signature;
 } pending_hop;
 
-/* One phase for each signature, and then one in which ranks relay what they have imported. */
+/* One phase for each signature, and then one in which ranks forward the rest of their imports. */
 void tsri_lower_wave_hop(tsri_lowering *l, const tsri_wave *wave, int h, int window)
 {
     const tsri_move_set *end = wave->sets + wave->set_count;
@@ -43,9 +66,11 @@ void tsri_lower_wave_hop(tsri_lowering *l, const tsri_wave *wave, int h, int win
         uint64_t wanted = pending[0].signature;
         size_t left = 0;
         begin_phase(l, wanted != 0);
+        if (!wanted)
+            set_pace(l, wave, h);
         for (size_t i = 0; i < count && !tsri_lowering_failed(l); i++) {
             if (pending[i].signature == wanted)
-                tsri_lower_hop(l, pending[i].set, h, window, false);
+                add_hop(l, pending[i].set, h, window);
             else
                 pending[left++] = pending[i];
         }
@@ -54,8 +79,8 @@ void tsri_lower_wave_hop(tsri_lowering *l, const tsri_wave *wave, int h, int win
     tsri_arena_rewind(&l->scratch, mark);
     begin_phase(l, false);
     for (const tsri_move_set *set = wave->sets; set < end && !tsri_lowering_failed(l); set++)
-        if (h < set->route->hop_count && set->route->hops[h].relays)
-            tsri_lower_hop(l, set, h, window, true);
+        if (h < set->route->hop_count && set->route->hops[h].relays && !set->route->hops[h].overlaps)
+            tsri_lower_hop(l, set, h, window, TSRI_FAN_OUT);
 }
 
 /* Runs every window but window 0, which goes with the hops of the other moves. */
@@ -64,7 +89,7 @@ static void add_other_windows(tsri_lowering *l, const tsri_move_set *set)
     for (int window = 1; window < set->route->windows.count && !tsri_lowering_failed(l); window++) {
         for (int h = 0; h < TSRI_WINDOW_HOPS; h++) {
             begin_phase(l, tsri_hop_reduces(&set->route->hops[h]));
-            tsri_lower_hop(l, set, h, window, false);
+            tsri_lower_hop(l, set, h, window, TSRI_FROM_SOURCE);
         }
     }
 }

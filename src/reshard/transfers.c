@@ -1,4 +1,5 @@
 /* What one rank sends, receives and fills in a hop. */
+#include "plan/relay_tree.h"
 #include "plan/routing.h"
 #include "reshard/lowering.h"
 
@@ -12,7 +13,8 @@ typedef struct hop_round {
     const tsri_hop *hop;
     tsri_store from_store;
     int window;
-    bool relay;
+    bool relay;      /* It reads the targets. */
+    int delay;       /* Of the parts that are being added to a pipeline. */
     bool windowed;   /* It fills or drains a store that has windows. */
     tsri_node node;  /* This rank's. */
     tsri_part model; /* What all its parts have in common. */
@@ -67,8 +69,43 @@ static bool may_travel_in_place(const hop_round *r, const tsri_part *part,
     bool is_box = part && r->lowering->has_native && !regions->next;
     for (int d = 0; is_box && d < part->ndim; d++)
         is_box = !regions->region.dim[d].list;
-    return is_box && !part->reduction && !r->windowed && part->from_dtype == part->to_dtype &&
+    return is_box && !part->reduction && !r->windowed && part->from_dtype == part->wire_dtype &&
+           part->to_dtype == part->wire_dtype &&
            tsri_part_bytes(part) >= r->lowering->device->net->large_bytes;
+}
+
+/* A fraction of 2^64 that spreads neighbouring blocks of a tensor, and unlike tensors, evenly. */
+static uint64_t stagger(const hop_round *r, const tsri_region *region)
+{
+    const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t blocks = r->set->route_index;
+    for (int d = 0; d < r->model.ndim; d++)
+        blocks += (uint64_t)(region->dim[d].hull.begin / region->dim[d].length);
+    return blocks * golden;
+}
+
+/* A part is passed on as it came, so its pieces depend on nothing but its regions. What comes from
+ * a store with windows is only a window of what is passed on, and so comes first. */
+static tsri_timing timing_of(const hop_round *r, const tsri_part *part, const tsri_regions *regions)
+{
+    const tsri_pace *pace = &r->lowering->pace;
+    if (r->windowed && !r->lowering->in_place)
+        return (tsri_timing){.pieces = 1};
+    uint64_t bytes = tsri_saturating_mul(
+        (uint64_t)part->count, part->repeat * tsr_dtype_size(tsri_hop_wire_dtype(r->hop)));
+    uint64_t beats = (uint64_t)pace->beats;
+    return (tsri_timing){.delay = (uint32_t)r->delay,
+                         .pieces = (uint16_t)TSRI_MAX(TSRI_MIN(bytes / pace->piece_bytes, beats), 1),
+                         .offset = (uint16_t)((stagger(r, &regions->region) >> 32) * beats >> 32)};
+}
+
+static tsri_part *new_part(const hop_round *r, const tsri_regions *regions, const tsri_region *from,
+                           const tsri_region *to)
+{
+    tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, from, to);
+    if (part && r->lowering->pace.beats)
+        part->timing = timing_of(r, part, regions);
+    return part;
 }
 
 /* Adds one part that comes from each of the `count` holders. */
@@ -84,7 +121,7 @@ static void receive(const hop_round *r, const delivery *holders, int count, cons
         return;
     for (int i = 0; i < count; i++)
         peers[i] = holders[i].rank;
-    tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, &theirs, own);
+    tsri_part *part = new_part(r, regions, &theirs, own);
     if (may_travel_in_place(r, part, regions))
         part->expected_in_place = is_contiguous_in(part, &theirs) && is_contiguous_in(part, own);
     tsri_builder_receive(&r->lowering->builder, part, count, peers);
@@ -96,7 +133,7 @@ static void send(const hop_round *r, int peer, const tsri_regions *regions, cons
         regions = in_window(r, regions, r->rank, peer);
     if (!regions)
         return;
-    tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, own, NULL);
+    tsri_part *part = new_part(r, regions, own, NULL);
     tsri_region theirs;
     if (may_travel_in_place(r, part, regions) && store_cell(r, r->hop->to_store, peer, &theirs))
         part->expected_in_place = is_contiguous_in(part, own) && is_contiguous_in(part, &theirs);
@@ -141,13 +178,22 @@ static int compare_terms(const void *left, const void *right)
     return a->cell != b->cell ? a->cell - b->cell : (int)(a->term - b->term);
 }
 
+/* The ids of the senders' cells in which a member's imports may lie. */
+static const int *import_cells(const hop_round *r, const tsri_node_member *member, int *count)
+{
+    const tsri_regions *imports = member->imports;
+    *count = 0;
+    if (!imports)
+        return NULL;
+    return tsri_tiling_cells_within(
+        &r->hop->senders, imports->next ? &member->wanted : &imports->region, r->scratch, count);
+}
+
 static void deliver_imports(const hop_round *r, deliveries *list, const tsri_node_member *self)
 {
     const tsri_tiling *senders = &r->hop->senders;
-    const tsri_regions *imports = self->imports;
     int count;
-    const int *cells = tsri_tiling_cells_within(
-        senders, imports->next ? &self->wanted : &imports->region, r->scratch, &count);
+    const int *cells = import_cells(r, self, &count);
     int replica = tsri_import_replica(r->hop, self->position);
     for (int i = 0; i < count; i++) {
         tsri_arena_mark mark = r->scratch->top;
@@ -169,7 +215,7 @@ static void add_receives(const hop_round *r, const tsri_node_member *self)
     for (const tsri_nearby *near = tsri_node_sources(&r->node, self, r->relay, r->scratch); near;
          near = near->next)
         deliver(r, &list, near->rank, near->regions);
-    if (self->imports && !r->relay)
+    if (!r->relay && tsri_relay_parent(r->hop, self->position) < 0)
         deliver_imports(r, &list, self);
     if (list.count && !r->scratch->failed) {
         size_t terms = (size_t)r->hop->from.shape[tsri_term_dim(&r->hop->from)];
@@ -212,7 +258,8 @@ static void add_exports(const hop_round *r, const tsri_region *own)
     for (int k = 0; k < replicas && count; k++) {
         int offset = tsri_tiling_replica_offset(&hop->to, k);
         for (int i = 0; i < count; i++) {
-            if (tsri_import_replica(hop, cells[i] + offset) != replica)
+            if (tsri_import_replica(hop, cells[i] + offset) != replica ||
+                tsri_relay_parent(hop, cells[i] + offset) >= 0)
                 continue;
             tsri_arena_mark mark = r->scratch->top;
             send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),
@@ -224,9 +271,66 @@ static void add_exports(const hop_round *r, const tsri_region *own)
     tsri_builder_note(&r->lowering->builder, tsri_arena_finish(&memo.arena));
 }
 
-void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, int window,
-                    bool relay)
+/* Whether two members forward their imports to each other in the pipeline. */
+static bool overlap(const hop_round *r, const tsri_node_member *a, const tsri_node_member *b)
 {
+    return r->hop->overlaps && a != b && a->wanted_id == b->wanted_id;
+}
+
+/* Adds this rank's share in passing on some of an importer's imports. */
+static void pass_on(hop_round *r, const tsri_node_member *self, const tsri_node_member *importer,
+                    const tsri_regions *regions, const tsri_region *own)
+{
+    int depth = tsri_relay_depth(r->hop, importer->position);
+    int parent = importer == self ? tsri_relay_parent(r->hop, self->position) : importer->rank;
+    r->delay = depth + (importer != self);
+    if (parent >= 0)
+        receive(r, &(delivery){.regions = regions, .rank = parent}, 1, own);
+    if (importer != self)
+        return;
+    r->delay = depth + 1;
+    for (int i = 0, child; (child = tsri_relay_child(r->hop, self->position, i)) >= 0; i++)
+        send(r, child, regions, own);
+    for (const tsri_node_member *m = r->node.members; m < r->node.members + r->node.count; m++)
+        if (overlap(r, self, m))
+            send(r, m->rank, regions, own);
+}
+
+/* Imports are passed on in the parts in which the source sent them, each a beat later. */
+static void add_pipelined(hop_round *r, const tsri_node_member *self)
+{
+    tsri_region own;
+    if (self->position < 0 || !store_cell(r, r->from_store, r->rank, &own))
+        return;
+    for (const tsri_node_member *m = r->node.members; m < r->node.members + r->node.count; m++) {
+        int count = 0;
+        const int *cells = m == self || overlap(r, self, m) ? import_cells(r, m, &count) : NULL;
+        for (int i = 0; i < count; i++) {
+            tsri_arena_mark mark = r->scratch->top;
+            tsri_region cell;
+            tsri_tiling_cell(&r->hop->senders, cells[i], r->scratch, &cell);
+            pass_on(r, self, m, tsri_member_imports(r->hop, m, &cell, r->scratch), &own);
+            tsri_arena_rewind(r->scratch, mark);
+        }
+    }
+}
+
+static void add_transfers(const hop_round *r, const tsri_node_member *self)
+{
+    if (self)
+        add_receives(r, self);
+    tsri_region own;
+    if (r->hop->pattern.kind == TSR_STEP_LOCAL || !store_cell(r, r->from_store, r->rank, &own))
+        return;
+    add_sends_within_node(r, &own);
+    if (!r->relay)
+        add_exports(r, &own);
+}
+
+void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, int window,
+                    tsri_round round)
+{
+    bool relay = round != TSRI_FROM_SOURCE;
     const tsri_route *route = set->route;
     const tsri_hop *hop = &route->hops[hop_index];
     tsri_store from_store = relay ? hop->to_store : hop->from_store;
@@ -247,21 +351,17 @@ void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, i
                              .repeat = set->count,
                              .ndim = (uint8_t)hop->from.ndim,
                              .from_dtype = relay ? hop->to_dtype : hop->from_dtype,
-                             .wire_dtype = relay ? hop->to_dtype : tsri_hop_wire_dtype(hop),
+                             .wire_dtype = relay ? tsri_hop_relay_dtype(hop) : tsri_hop_wire_dtype(hop),
                              .result_dtype = hop->result_dtype,
                              .to_dtype = hop->to_dtype,
                              .mixed_strides = set->mixed_strides}};
     tsri_arena_mark mark = l->scratch.top;
     r.node = tsri_node_of(hop, l->rank, r.scratch);
     const tsri_node_member *self = tsri_node_find(&r.node, l->rank);
-    if (self)
-        add_receives(&r, self);
-    tsri_region own;
-    if (hop->pattern.kind != TSR_STEP_LOCAL && store_cell(&r, from_store, l->rank, &own)) {
-        add_sends_within_node(&r, &own);
-        if (!relay)
-            add_exports(&r, &own);
-    }
+    if (round != TSRI_PIPELINED)
+        add_transfers(&r, self);
+    else if (self)
+        add_pipelined(&r, self);
     tsri_arena_rewind(&l->scratch, mark);
 }
 

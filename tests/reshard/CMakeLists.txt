@@ -7,7 +7,7 @@ tessera_fails_allocations(sharing)
 target_link_options(test_sharing PRIVATE LINKER:--wrap=memcmp)
 
 # The conformance suite. It takes the library from whichever form its user links.
-add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
+add_library(tessera_trials STATIC random_move.c relay_trials.c scenarios.c team.c trial.c
             ../collective/dynamic_trials.c ../collective/scenarios.c)
 target_include_directories(tessera_trials PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_trials PUBLIC tessera_check PkgConfig::CMOCKA)

@@ -49,15 +49,15 @@ static void factor(random_moves *r, draft *mesh)
     }
 }
 
-static draft random_mesh(random_moves *r)
+static draft random_mesh(random_moves *r, int ranks)
 {
-    draft mesh = {.size = one_in(r, 2) ? r->ranks : 1 + random_below(&r->state, r->ranks)};
-    int first = random_below(&r->state, r->ranks - mesh.size + 1);
+    draft mesh = {.size = one_in(r, 2) ? ranks : 1 + random_below(&r->state, ranks)};
+    int first = random_below(&r->state, ranks - mesh.size + 1);
     factor(r, &mesh);
     for (int i = 0; i < mesh.size; i++)
         mesh.ranks[i] = first + i;
     if (one_in(r, 3))
-        shuffle(r, r->ranks, mesh.ranks);
+        shuffle(r, ranks, mesh.ranks);
     return mesh;
 }
 
@@ -202,8 +202,20 @@ static tsr_layout *random_target(random_moves *r, draft mesh, int ndim, const in
     if (relation == 0)
         factor(r, &mesh);
     else if (relation <= 2)
-        mesh = random_mesh(r);
+        mesh = random_mesh(r, r->ranks);
     return random_layout(r, &mesh, ndim, shape, op, relation > 2 ? source : NULL);
+}
+
+static tsr_layout *replicated_target(random_moves *r, int ndim, const int64_t *shape, tsr_op op)
+{
+    for (;;) {
+        draft mesh = random_mesh(r, r->ranks);
+        tsr_layout *layout = random_layout(r, &mesh, ndim, shape, op, NULL);
+        for (int axis = 0; layout && axis < mesh.axis_count; axis++)
+            if (tsr_layout_placements(layout)[axis].kind == TSR_REPLICATE && mesh.shape[axis] > 1)
+                return layout;
+        tsr_layout_destroy(layout);
+    }
 }
 
 static tsr_op random_op(random_moves *r)
@@ -239,9 +251,9 @@ static tsr_move draw_move(random_moves *r)
                                            : (tsr_dtype)(1 + random_below(&r->state, TSR_C128))};
     move.to_dtype = random_cast(r, move.dtype);
 
-    draft mesh = random_mesh(r);
+    draft mesh = random_mesh(r, r->to_replicas ? r->ranks / 3 : r->ranks);
     move.from = random_layout(r, &mesh, ndim, shape, op, NULL);
-    move.to = random_target(r, mesh, ndim, shape, op, move.from);
+    move.to = r->to_replicas ? replicated_target(r, ndim, shape, op) : random_target(r, mesh, ndim, shape, op, move.from);
     return move;
 }
 

@@ -12,6 +12,7 @@ typedef struct random_moves {
     bool no_cast;
     bool often_fused; /* Half the shards have sections, and most of those repeat blocks. */
     bool often_dealt; /* Most shards are cyclic, zigzag or explicit ranges. */
+    bool to_replicas; /* From the first few ranks to a layout that has a Replicate axis. */
 } random_moves;
 
 int random_below(uint64_t *state, int bound);

@@ -7,6 +7,7 @@
 #include "collective/dynamic_trials.h"
 #include "collective/scenarios.h"
 #include "reshard/random_move.h"
+#include "reshard/relay_trials.h"
 #include "reshard/trial.h"
 
 enum {
@@ -386,6 +387,8 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"windows in a batch", windows_in_a_batch},
     {"random moves in place", random_in_place},
     {"collectives in place", collectives_in_place},
+    {"random relays", try_random_relays},
+    {"long relays", try_long_relays},
     {"plans in flight", plans_in_flight},
     {"reproducible sums", reproducible_sums},
     {"every collective algorithm", try_every_algorithm},

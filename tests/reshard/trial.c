@@ -182,6 +182,9 @@ static tsr_status check_accounts(const trial *t, const tsr_plan *plan, const tsr
     /* A back end's own all-reduce may divide the work in another way. */
     bool exact = t->rank->memory->kind == TSR_MEMORY_HOST ||
                  tsr_plan_step_kind(plan, 0) != TSR_STEP_ALL_REDUCE;
+    if (exact && !t->opts->in_place && (planned.recv_pieces != counted.recv_pieces ||
+                  planned.send_pieces != counted.send_pieces))
+        return tsri_fail(TSR_ERR_MISMATCH, "the pieces that were counted are not those planned");
     if (exact &&
         (planned.recv_bytes != counted.recv_bytes || planned.send_bytes != counted.send_bytes))
         return tsri_fail(
@@ -286,6 +289,7 @@ static tsr_status try_limit(const trial_rank *rank, size_t count, const tsr_move
                                    opts->ranks_per_node ? NULL : tsr_context_nodes(rank->context),
                                .nodes_length = tsr_context_size(rank->context),
                                .ranks_per_node = opts->ranks_per_node,
+                               .round_cost = opts->round_cost,
                                .reproducible = opts->reproducible,
                                .native_reductions = opts->native_reductions};
     tsr_plan *plan;

@@ -27,6 +27,7 @@ typedef struct trial_opts {
     uint64_t seed;
     size_t scratch_limit;
     int ranks_per_node; /* 0 for the context's own nodes. */
+    double round_cost;  /* A low one has small tensors relayed in many beats. Excludes `eager`. */
     bool reproducible;
     bool native_reductions;
     bool check_once;
@@ -51,7 +52,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 19,
+    TRIAL_SCENARIOS = 21,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 
