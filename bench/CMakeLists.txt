@@ -27,6 +27,8 @@ if(TARGET tessera::mpi)
     add_executable(bench_${name} ${name}.c)
     target_link_libraries(bench_${name} PRIVATE bench_pair)
   endforeach()
+  add_executable(bench_relay relay.c)
+  target_link_libraries(bench_relay PRIVATE tessera::tessera tessera::mpi)
 endif()
 
 foreach(name in_place planner schedule)

@@ -1,7 +1,7 @@
 /* Times tsr_executor_create() for a weight sync of 45,182 tensors: a model of 58 layers with 256
  * experts each, from FSDP to replicas of TP 8, with 8 ranks a node. No data moves.
  *
- *     bench_schedule [RANKS_ON_EACH_SIDE]
+ *     bench_schedule [SERVER_RANKS [TRAINER_RANKS]]    With fewer trainers, the servers relay.
  *
  * Each rank is measured in a process of its own, whose peak resident memory is reported. The other
  * ranks do not exist: the transport answers every control message with a copy of it. */
@@ -111,10 +111,10 @@ static tsr_layout *make_layout(const tsr_mesh *mesh, int ndim, const int64_t *sh
 }
 
 /* Every tensor has layout objects of its own, as a framework would make them. */
-static tsr_move *list_moves(int side, size_t *count)
+static tsr_move *list_moves(int trainers, int side, size_t *count)
 {
-    tsr_mesh *trainer = make_mesh(1, &side, 0, side);
-    tsr_mesh *servers = make_mesh(2, (int[]){side / TP, TP}, side, side);
+    tsr_mesh *trainer = make_mesh(1, &trainers, 0, trainers);
+    tsr_mesh *servers = make_mesh(2, (int[]){side / TP, TP}, trainers, side);
     size_t per_layer = 0;
     for (size_t k = 0; k < sizeof kinds / sizeof *kinds; k++)
         per_layer += (size_t)kinds[k].per_layer;
@@ -131,18 +131,18 @@ static tsr_move *list_moves(int side, size_t *count)
 }
 
 /* The process ends afterwards, so nothing is released. */
-static void measure(int side, int rank)
+static void measure(int trainers, int side, int rank)
 {
     const void *last_sent = NULL;
     tsr_transport echo = {sizeof echo,       rank,
-                          2 * side,          (void *)&last_sent,
+                          trainers + side,   (void *)&last_sent,
                           .send = echo_send, .receive = echo_receive,
                           .test = echo_test};
     tsr_context_opts opts = {sizeof opts, .no_peer_memory = true, .ranks_per_node = RANKS_PER_NODE};
     tsr_context *context;
     require(tsr_context_create(&echo, &opts, &context));
     size_t count;
-    const tsr_move *moves = list_moves(side, &count);
+    const tsr_move *moves = list_moves(trainers, side, &count);
 
     tsr_plan_opts plan_opts = TSR_PLAN_OPTS_INIT;
     tsr_plan *plan;
@@ -157,7 +157,7 @@ static void measure(int side, int rank)
     getrusage(RUSAGE_SELF, &usage);
     tsr_traffic traffic = TSR_TRAFFIC_INIT;
     require(tsr_plan_rank_traffic(plan, rank, &traffic));
-    printf("%-8s %6d %8zu %12llu %8.3f %11.3f %9.0f %12.0f\n", rank < side ? "trainer" : "server",
+    printf("%-8s %6d %8zu %12llu %8.3f %11.3f %9.0f %12.0f\n", rank < trainers ? "trainer" : "server",
            rank, count, (unsigned long long)traffic.send_pieces + traffic.recv_pieces,
            planned - start, prepared - planned, (double)usage.ru_maxrss / 1024,
            (double)tsr_executor_scratch_bytes(executor) / (1 << 20));
@@ -166,19 +166,20 @@ static void measure(int side, int rank)
 int main(int argc, char **argv)
 {
     long side = argc > 1 ? strtol(argv[1], NULL, 10) : 4096;
-    if (side < 32 || side > 1 << 16 || side % 16) {
-        (void)fprintf(stderr, "usage: bench_schedule [a multiple of 16, from 32 to 65536]\n");
+    long trainers = argc > 2 ? strtol(argv[2], NULL, 10) : side;
+    if (side < 32 || side > 1 << 16 || side % 16 || trainers < 32 || trainers > 1 << 16 || trainers % 16) {
+        (void)fprintf(stderr, "usage: bench_schedule [two multiples of 16, from 32 to 65536]\n");
         return 2;
     }
     printf("%-8s %6s %8s %12s %8s %11s %9s %12s\n", "side", "rank", "tensors", "transfers",
            "plan s", "executor s", "peak MiB", "scratch MiB");
     /* A rank whose number is a multiple of 16 would wait for others before it sends. */
-    const long ranks[] = {1, side / 2 - 1, side + 1, 2 * side - 1};
+    const long ranks[] = {1, trainers / 2 - 1, trainers + 1, trainers + side - 1};
     for (size_t i = 0; i < sizeof ranks / sizeof *ranks; i++) {
         (void)fflush(stdout);
         pid_t child = fork();
         if (child == 0) {
-            measure((int)side, (int)ranks[i]);
+            measure((int)trainers, (int)side, (int)ranks[i]);
             return EXIT_SUCCESS;
         }
         int status;

@@ -16,6 +16,11 @@ if(TARGET tessera::mpi)
   target_compile_definitions(moe PRIVATE EXAMPLE_HAVE_MPI)
 endif()
 
+if(TARGET tessera::mpi)
+  add_executable(two_jobs two_jobs.c)
+  target_link_libraries(two_jobs PRIVATE tessera::tessera tessera::mpi)
+endif()
+
 add_executable(transformer transformer.c trainer.c kernels.c)
 target_link_libraries(transformer PRIVATE example_launch m)
 

@@ -14,6 +14,19 @@ if(TARGET tessera::mpi)
   tessera_uses_mpi(weight_sync_mpi)
   # The benchmarks verify each variant before they time it.
   tessera_mpi_test(bench_reshard_verifies 2 $<TARGET_FILE:bench_reshard> 32-)
+  add_test(NAME bench_relay_verifies COMMAND ${PROJECT_SOURCE_DIR}/scripts/bench-relay 2 2 256)
+  tessera_uses_mpi(bench_relay_verifies)
+  set_property(TEST bench_relay_verifies APPEND PROPERTY
+               ENVIRONMENT BUILD_DIR=${PROJECT_BINARY_DIR} REPLICAS=3 RATE=10gbit)
+  set_tests_properties(bench_relay_verifies PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+find_program(OMPI_SERVER ompi-server)
+if(TARGET two_jobs AND OMPI_SERVER)
+  add_test(NAME two_jobs
+           COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_two_jobs.py
+                   ${OMPI_SERVER} ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:two_jobs>)
+  tessera_uses_mpi(two_jobs)
 endif()
 
 # It fails unless the two results have the same bits.

@@ -27,6 +27,10 @@ target_compile_definitions(test_plan PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DI
 tessera_test(order test_order.c ../support/thread_transport.c)
 target_link_libraries(test_order PRIVATE tessera_trials)
 
+tessera_test(relay test_relay.c ../support/thread_transport.c)
+target_link_libraries(test_relay PRIVATE tessera_trials)
+tessera_fails_allocations(relay)
+
 tessera_test(threads test_threads.c team_threads.c)
 target_link_libraries(test_threads PRIVATE tessera_trials)
 if(TARGET tessera::mpi)
