@@ -246,7 +246,7 @@ int main(int argc, char **argv)
         tsr_layout_destroy(j.layouts[SERVER][t]);
         free(j.shards[t]);
     }
-    MPI_Comm_disconnect(&j.both);
+    MPI_Comm_free(&j.both);
     MPI_Finalize();
     return status == TSR_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 OMPI_SERVER, MPIRUN, PROGRAM = sys.argv[1:]
 SECONDS = 60
@@ -29,8 +32,12 @@ def start(stack, *command):
 def run_both(servers, *arguments):
     """Returns the exit status and the output of the trainer and of the server."""
     with ExitStack() as stack:
-        uri = start(stack, OMPI_SERVER, "--no-daemonize", "--report-uri", "-").stdout.readline()
-        launch = [MPIRUN, "--ompi-server", uri.strip(), "-n"]
+        uri = Path(stack.enter_context(TemporaryDirectory())) / "uri"
+        meeting = start(stack, OMPI_SERVER, "--no-daemonize", "--report-uri", uri)
+        while not (uri.exists() and uri.read_text()):
+            assert meeting.poll() is None, meeting.stdout.read()
+            time.sleep(0.01)
+        launch = [MPIRUN, "--ompi-server", f"file:{uri}", "-n"]
         trainer = start(stack, *launch, "2", PROGRAM, "trainer")
         port = trainer.stdout.readline().strip()
         server = start(stack, *launch, str(servers), PROGRAM, "server", port, *arguments)
