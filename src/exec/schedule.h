@@ -69,8 +69,10 @@ typedef struct tsri_part {
     size_t from_buffer;              /* Read if this rank is a sender. */
     size_t to_buffer;                /* Written if this rank is the receiver. */
     size_t repeat;
-    int64_t skipped; /* The elements of the boxes that come before those of a part that is cut. */
-    tsri_timing timing;
+    union {
+        tsri_timing timing; /* In a pipelined phase, whose parts never run as they are. */
+        int64_t skipped;    /* Otherwise: the elements of its boxes that earlier beats carried. */
+    };
     uint32_t box_count;
     uint8_t ndim;
 

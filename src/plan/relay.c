@@ -8,8 +8,10 @@
 /* Times are in bytes through a link between nodes. */
 enum {
     DEFAULT_BEAT_COST = 32 << 10,
-    LAUNCH_BEATS = 32,   /* A beat on a stream costs this many on the host. */
-    OVERLAP_MARGIN = 8,  /* With no tree, beats hide only time within nodes, so they are longer. */
+    /* A beat counts this many times if it is a launch on a stream. It also does where there is no
+     * tree, since it then has only the time within nodes to gain. */
+    LONG_BEAT = 32,
+    LONG_TRANSFER = 8,   /* In the costs of a beat. */
     PIECES_IN_BEAT = 16, /* With fewer, the beats would be uneven. */
     MOST_BEATS = 4096,
     TREE_FAN_OUT = 2
@@ -146,29 +148,34 @@ static link_load busiest_links(const batch *b)
     return rank;
 }
 
-/* Returns 0 if it is quickest for the sources to send to every node. */
+static double busiest_bytes(link_load links, int fan_out)
+{
+    return fmax(fan_out * links.imported, links.to_roots);
+}
+
+static double tree_time(const batch *b, link_load links, int fan_out)
+{
+    return pipeline_time(busiest_bytes(links, fan_out), tsri_tree_depth(b->most_twins, fan_out),
+                         beat_cost(b->plan));
+}
+
+/* Returns 0 if it is quickest for the sources to send to every node. A tree takes twice as much of
+ * a link from whatever else uses it, so it must save a quarter of a chain's time. */
 static int choose_fan_out(const batch *b, link_load links)
 {
-    double cost = beat_cost(b->plan);
-    double best = pipeline_time(fmax(links.imported, links.to_all), 0, cost);
-    int chosen = 0;
-    for (int fan_out = 1; fan_out <= TREE_FAN_OUT; fan_out++) {
-        double time = pipeline_time(fmax(fan_out * links.imported, links.to_roots),
-                                    tsri_tree_depth(b->most_twins, fan_out), cost);
-        chosen = time < best ? fan_out : chosen;
-        best = fmin(best, time);
-    }
-    return chosen;
+    double direct = pipeline_time(fmax(links.imported, links.to_all), 0, beat_cost(b->plan));
+    int fan_out = tree_time(b, links, TREE_FAN_OUT) < 0.75 * tree_time(b, links, 1) ? TREE_FAN_OUT : 1;
+    return tree_time(b, links, fan_out) < direct ? fan_out : 0;
 }
 
 /* To fan out as it imports, a rank needs a transfer for each source and each other importer. That
  * pays only if they are long. Where cells overlap, those transfers would differ from the imports. */
 static bool overlaps_fan_out(const tsr_plan *plan, const tsri_hop *hop, double bytes)
 {
-    double cost = OVERLAP_MARGIN * beat_cost(plan);
+    double cost = beat_cost(plan);
     return hop->importers > 1 && !tsri_tiling_repeats(&hop->to) &&
-           bytes / hop->from.mesh->size >= cost &&
-           (hop->twins || best_beats(fan_out_time(plan, hop, bytes), cost) > 1);
+           bytes / hop->from.mesh->size >= LONG_TRANSFER * cost &&
+           (hop->twins || best_beats(fan_out_time(plan, hop, bytes), LONG_BEAT * cost) > 1);
 }
 
 static void settle(const batch *b)
@@ -183,7 +190,7 @@ static void settle(const batch *b)
         hop->link_bytes = bytes;
         if (hop->twins && fan_out) {
             tsri_hop_use_trees(hop, fan_out);
-            hop->link_bytes *= fmax(fan_out * links.imported, links.to_roots) / b->imported;
+            hop->link_bytes *= busiest_bytes(links, fan_out) / b->imported;
         } else {
             hop->twins = NULL;
         }
@@ -234,9 +241,7 @@ tsri_pace tsri_relay_pace(const tsr_plan *plan, const tsri_relay_work *work, boo
 {
     if (!work->is_pipelined)
         return (tsri_pace){0};
-    double cost = beat_cost(plan) * (in_stream_order ? LAUNCH_BEATS
-                                     : work->depth   ? 1
-                                                     : OVERLAP_MARGIN);
+    double cost = beat_cost(plan) * (in_stream_order || !work->depth ? LONG_BEAT : 1);
     int beats = best_beats(work->link_bytes * work->depth + work->hidden_bytes, cost);
     double piece = fmax(work->link_bytes / beats / PIECES_IN_BEAT, cost / 2);
     return (tsri_pace){beats, (uint64_t)fmin(ceil(piece), 1e18)};

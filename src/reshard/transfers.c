@@ -259,7 +259,7 @@ static void add_exports(const hop_round *r, const tsri_region *own)
         int offset = tsri_tiling_replica_offset(&hop->to, k);
         for (int i = 0; i < count; i++) {
             if (tsri_import_replica(hop, cells[i] + offset) != replica ||
-                tsri_relay_parent(hop, cells[i] + offset) >= 0)
+                (hop->twins && tsri_relay_parent(hop, cells[i] + offset) >= 0))
                 continue;
             tsri_arena_mark mark = r->scratch->top;
             send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),

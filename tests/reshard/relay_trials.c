@@ -107,7 +107,7 @@ tsr_status try_long_relays(const trial_rank *rank)
         {{on_grid(0, 1, 1, rows), on_grid(2, 2, 2, copies), TSR_F32, TSR_F32, "fanned out"},
          {.ranks_per_node = 2, .least_rounds = 3, .scratch_limit = 1 << 18}},
         {{on_grid(0, 1, 6, rows), on_grid(0, 1, 6, copies), TSR_F32, TSR_F32, "gathered"},
-         {.ranks_per_node = 3, .least_rounds = 2, .round_cost = 2048}},
+         {.ranks_per_node = 3, .least_rounds = 2, .round_cost = 512}},
         {{on_grid(0, 1, 2, terms), on_grid(2, 4, 1, rows), TSR_F32, TSR_BF16, "from windows"},
          {.ranks_per_node = 1, .least_rounds = 2, .scratch_limit = 1 << 20}},
     };

@@ -192,7 +192,7 @@ static void a_node_fans_out_while_it_imports(void **state)
     weight_sync s = {NULL, 4096, 14336, "R,S0", "R,R", 8, 1, 8, 8, .layers = 1};
     schedule_size large = size_of(&s, 9);
     assert_int_equal(large.phases, 1);
-    assert_true(large.beats > 4);
+    assert_true(large.beats >= 3);
     s.rows = s.columns = 256;
     assert_int_equal(size_of(&s, 9).phases, 2);
     assert_int_equal(size_of(&s, 9).beats, 0);
