@@ -46,7 +46,8 @@ static tsr_layout *make_layout(const model *m, int first_rank, int size, tsr_pla
     tsr_mesh *mesh;
     tsr_layout *layout;
     require(tsr_mesh_create(1, &size, ranks, NULL, &mesh));
-    require(tsr_layout_create(mesh, 2, (int64_t[]){m->rows, COLUMNS}, 1, &placement, NULL, &layout));
+    require(
+        tsr_layout_create(mesh, 2, (int64_t[]){m->rows, COLUMNS}, 1, &placement, NULL, &layout));
     tsr_mesh_destroy(mesh);
     return layout;
 }

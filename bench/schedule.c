@@ -157,9 +157,10 @@ static void measure(int trainers, int side, int rank)
     getrusage(RUSAGE_SELF, &usage);
     tsr_traffic traffic = TSR_TRAFFIC_INIT;
     require(tsr_plan_rank_traffic(plan, rank, &traffic));
-    printf("%-8s %6d %8zu %12llu %8.3f %11.3f %9.0f %12.0f\n", rank < trainers ? "trainer" : "server",
-           rank, count, (unsigned long long)traffic.send_pieces + traffic.recv_pieces,
-           planned - start, prepared - planned, (double)usage.ru_maxrss / 1024,
+    printf("%-8s %6d %8zu %12llu %8.3f %11.3f %9.0f %12.0f\n",
+           rank < trainers ? "trainer" : "server", rank, count,
+           (unsigned long long)traffic.send_pieces + traffic.recv_pieces, planned - start,
+           prepared - planned, (double)usage.ru_maxrss / 1024,
            (double)tsr_executor_scratch_bytes(executor) / (1 << 20));
 }
 
@@ -167,7 +168,8 @@ int main(int argc, char **argv)
 {
     long side = argc > 1 ? strtol(argv[1], NULL, 10) : 4096;
     long trainers = argc > 2 ? strtol(argv[2], NULL, 10) : side;
-    if (side < 32 || side > 1 << 16 || side % 16 || trainers < 32 || trainers > 1 << 16 || trainers % 16) {
+    if (side < 32 || side > 1 << 16 || side % 16 || trainers < 32 || trainers > 1 << 16 ||
+        trainers % 16) {
         (void)fprintf(stderr, "usage: bench_schedule [two multiples of 16, from 32 to 65536]\n");
         return 2;
     }

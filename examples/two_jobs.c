@@ -3,8 +3,9 @@
  *     mpirun -np 2 two_jobs trainer                   prints a port, and waits there
  *     mpirun -np 4 two_jobs server PORT TP [LAYOUT]   replicas of TP ranks each
  *
- * LAYOUT, in JSON, replaces that of the server's first tensor. Open MPI 4 needs both jobs to name one
- * ompi-server. Each job tells the other its layouts as JSON, and neither takes them on trust. */
+ * LAYOUT, in JSON, replaces that of the server's first tensor. Open MPI 4 needs both jobs to name
+ * one ompi-server. Each job tells the other its layouts as JSON, and neither takes them on trust.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -5,7 +5,8 @@
 #include "exec/state.h"
 
 enum {
-    CUT_ELEMENTS = 64, /* Cuts within a tensor are multiples of this, so that kernels stay aligned. */
+    CUT_ELEMENTS =
+        64, /* Cuts within a tensor are multiples of this, so that kernels stay aligned. */
     PARTS_OF_PIECE = 3 /* The end of a repetition, whole ones, and the start of one. */
 };
 

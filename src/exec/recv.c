@@ -253,7 +253,8 @@ static tsr_status write_from_peers(tsri_recv_channel *channel, tsri_run *run, co
     return status == TSR_OK ? check_senders(channel) : status;
 }
 
-static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, const tsri_part *part, size_t bytes, bool part_ended)
+static tsr_status consume(tsri_recv_conn *conn, tsri_run *run, const tsri_part *part, size_t bytes,
+                          bool part_ended)
 {
     run->traffic.recv_bytes += bytes;
     run->traffic.recv_parts += part_ended && !part->skipped;

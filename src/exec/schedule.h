@@ -48,9 +48,9 @@ typedef struct tsri_map_entry {
     tsri_index_map inner;
 } tsri_map_entry;
 
-/* When a part of a pipelined phase travels. All its repetitions are cut into equal pieces, and piece
- * i goes in beat `delay + (i * spread + offset) / pieces`. So a part may read what another writes,
- * if it has the same boxes, pieces and offset, and a longer delay. */
+/* When a part of a pipelined phase travels. All its repetitions are cut into equal pieces, and
+ * piece i goes in beat `delay + (i * spread + offset) / pieces`. So a part may read what another
+ * writes, if it has the same boxes, pieces and offset, and a longer delay. */
 typedef struct tsri_timing {
     uint32_t delay;
     uint16_t pieces; /* From 1 to the phase's spread. */

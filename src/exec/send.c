@@ -45,10 +45,9 @@ static tsr_status pack(tsri_cursor *cursor, tsri_run *run, char *data, size_t ca
         tsri_cursor_take(cursor, count, &slice);
         tsri_view_at(tensor->data, tensor->stride, part->ndim, slice.from, &input);
         tsri_view_packed(data + *end, part->ndim, slice.extent, part->wire_size, &task.out);
-        TSRI_TRY(
-            part->scattered[TSRI_SENDER]
-                ? tsri_slice_scatter(part, &slice, pack_strided_box, &(packing){run, &task})
-                : tsri_run_add_task(run, &task));
+        TSRI_TRY(part->scattered[TSRI_SENDER]
+                     ? tsri_slice_scatter(part, &slice, pack_strided_box, &(packing){run, &task})
+                     : tsri_run_add_task(run, &task));
         *end += (size_t)slice.count * part->wire_size;
         count -= slice.count;
     }

@@ -30,7 +30,7 @@ struct tsr_plan {
     size_t route_count;
     tsri_shared_route *routes;
     tsri_table twins; /* Those that the hops share: see relay_tree.h. */
-    int rank_limit; /* One more than the highest rank. */
+    int rank_limit;   /* One more than the highest rank. */
     int member_count;
     int *members; /* The ranks of all the meshes, ascending. */
 

@@ -164,12 +164,14 @@ static double tree_time(const batch *b, link_load links, int fan_out)
 static int choose_fan_out(const batch *b, link_load links)
 {
     double direct = pipeline_time(fmax(links.imported, links.to_all), 0, beat_cost(b->plan));
-    int fan_out = tree_time(b, links, TREE_FAN_OUT) < 0.75 * tree_time(b, links, 1) ? TREE_FAN_OUT : 1;
+    int fan_out =
+        tree_time(b, links, TREE_FAN_OUT) < 0.75 * tree_time(b, links, 1) ? TREE_FAN_OUT : 1;
     return tree_time(b, links, fan_out) < direct ? fan_out : 0;
 }
 
 /* To fan out as it imports, a rank needs a transfer for each source and each other importer. That
- * pays only if they are long. Where cells overlap, those transfers would differ from the imports. */
+ * pays only if they are long. Where cells overlap, those transfers would differ from the imports.
+ */
 static bool overlaps_fan_out(const tsr_plan *plan, const tsri_hop *hop, double bytes)
 {
     double cost = beat_cost(plan);

@@ -13,8 +13,8 @@ typedef struct tsri_topology {
     int rank_count;
     int node_count;
     int most_ranks; /* On one node. */
-    int *node_of; /* By rank. */
-    int *first;   /* Node n has ranks[first[n]] to ranks[first[n + 1] - 1], ascending. */
+    int *node_of;   /* By rank. */
+    int *first;     /* Node n has ranks[first[n]] to ranks[first[n + 1] - 1], ascending. */
     int *ranks;
     uint64_t hash;
 } tsri_topology;

@@ -48,7 +48,7 @@ typedef struct tsri_lowering {
     int rank;
     tsri_arena scratch; /* For regions. Each function rewinds what it takes. */
     uint32_t phase_count;
-    tsri_pace pace; /* Of the open phase. */
+    tsri_pace pace;  /* Of the open phase. */
     bool has_native; /* The device has a net with collectives of its own. */
 
     /* These four are NULL if only the traffic is wanted. */

@@ -79,7 +79,8 @@ void tsri_lower_wave_hop(tsri_lowering *l, const tsri_wave *wave, int h, int win
     tsri_arena_rewind(&l->scratch, mark);
     begin_phase(l, false);
     for (const tsri_move_set *set = wave->sets; set < end && !tsri_lowering_failed(l); set++)
-        if (h < set->route->hop_count && set->route->hops[h].relays && !set->route->hops[h].overlaps)
+        if (h < set->route->hop_count && set->route->hops[h].relays &&
+            !set->route->hops[h].overlaps)
             tsri_lower_hop(l, set, h, window, TSRI_FAN_OUT);
 }
 

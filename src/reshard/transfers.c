@@ -95,7 +95,8 @@ static tsri_timing timing_of(const hop_round *r, const tsri_part *part, const ts
         (uint64_t)part->count, part->repeat * tsr_dtype_size(tsri_hop_wire_dtype(r->hop)));
     uint64_t beats = (uint64_t)pace->beats;
     return (tsri_timing){.delay = (uint32_t)r->delay,
-                         .pieces = (uint16_t)TSRI_MAX(TSRI_MIN(bytes / pace->piece_bytes, beats), 1),
+                         .pieces =
+                             (uint16_t)TSRI_MAX(TSRI_MIN(bytes / pace->piece_bytes, beats), 1),
                          .offset = (uint16_t)((stagger(r, &regions->region) >> 32) * beats >> 32)};
 }
 
@@ -334,27 +335,28 @@ void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, i
     const tsri_route *route = set->route;
     const tsri_hop *hop = &route->hops[hop_index];
     tsri_store from_store = relay ? hop->to_store : hop->from_store;
-    hop_round r = {.lowering = l,
-                   .rank = l->rank,
-                   .scratch = &l->scratch,
-                   .set = set,
-                   .route = route,
-                   .hop = hop,
-                   .from_store = from_store,
-                   .window = window,
-                   .relay = relay,
-                   .windowed = l->in_place || tsri_store_has_windows(route, from_store) ||
-                               tsri_store_has_windows(route, hop->to_store),
-                   .model = {.reduction = tsri_hop_reduces(hop) ? &hop->reduction : NULL,
-                             .from_buffer = set->buffers[from_store],
-                             .to_buffer = set->buffers[hop->to_store],
-                             .repeat = set->count,
-                             .ndim = (uint8_t)hop->from.ndim,
-                             .from_dtype = relay ? hop->to_dtype : hop->from_dtype,
-                             .wire_dtype = relay ? tsri_hop_relay_dtype(hop) : tsri_hop_wire_dtype(hop),
-                             .result_dtype = hop->result_dtype,
-                             .to_dtype = hop->to_dtype,
-                             .mixed_strides = set->mixed_strides}};
+    hop_round r = {
+        .lowering = l,
+        .rank = l->rank,
+        .scratch = &l->scratch,
+        .set = set,
+        .route = route,
+        .hop = hop,
+        .from_store = from_store,
+        .window = window,
+        .relay = relay,
+        .windowed = l->in_place || tsri_store_has_windows(route, from_store) ||
+                    tsri_store_has_windows(route, hop->to_store),
+        .model = {.reduction = tsri_hop_reduces(hop) ? &hop->reduction : NULL,
+                  .from_buffer = set->buffers[from_store],
+                  .to_buffer = set->buffers[hop->to_store],
+                  .repeat = set->count,
+                  .ndim = (uint8_t)hop->from.ndim,
+                  .from_dtype = relay ? hop->to_dtype : hop->from_dtype,
+                  .wire_dtype = relay ? tsri_hop_relay_dtype(hop) : tsri_hop_wire_dtype(hop),
+                  .result_dtype = hop->result_dtype,
+                  .to_dtype = hop->to_dtype,
+                  .mixed_strides = set->mixed_strides}};
     tsri_arena_mark mark = l->scratch.top;
     r.node = tsri_node_of(hop, l->rank, r.scratch);
     const tsri_node_member *self = tsri_node_find(&r.node, l->rank);

@@ -22,7 +22,11 @@ os.environ.update(
 
 def start(stack, *command):
     process = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
     stack.enter_context(process)
     stack.callback(process.terminate)
@@ -30,7 +34,7 @@ def start(stack, *command):
 
 
 def run_both(servers, *arguments):
-    """Returns the exit status and the output of the trainer and of the server."""
+    """Returns the output and the exit status of the trainer and of the server."""
     with ExitStack() as stack:
         uri = Path(stack.enter_context(TemporaryDirectory())) / "uri"
         meeting = start(stack, OMPI_SERVER, "--no-daemonize", "--report-uri", uri)
@@ -41,8 +45,7 @@ def run_both(servers, *arguments):
         trainer = start(stack, *launch, "2", PROGRAM, "trainer")
         port = trainer.stdout.readline().strip()
         server = start(stack, *launch, str(servers), PROGRAM, "server", port, *arguments)
-        outputs = [job.communicate(timeout=SECONDS)[0] for job in (trainer, server)]
-        return list(zip((trainer.returncode, server.returncode), outputs))
+        return [(job.communicate(timeout=SECONDS)[0], job.returncode) for job in (trainer, server)]
 
 
 def layout(shape=(1024, 256), rank=2):
@@ -51,12 +54,12 @@ def layout(shape=(1024, 256), rank=2):
 
 
 def check_sync():
-    for status, output in run_both(4, "2"):
+    for output, status in run_both(4, "2"):
         assert status == 0 and output.count("has verified its shards") == 3, output
 
 
 def check_refusal(text, reason):
-    for status, output in run_both(1, "1", text):
+    for output, status in run_both(1, "1", text):
         assert status != 0 and "verified" not in output, output
         assert f'error: the server\'s layout of "up": {reason}' in output, output
 

@@ -253,7 +253,8 @@ static tsr_move draw_move(random_moves *r)
 
     draft mesh = random_mesh(r, r->to_replicas ? r->ranks / 3 : r->ranks);
     move.from = random_layout(r, &mesh, ndim, shape, op, NULL);
-    move.to = r->to_replicas ? replicated_target(r, ndim, shape, op) : random_target(r, mesh, ndim, shape, op, move.from);
+    move.to = r->to_replicas ? replicated_target(r, ndim, shape, op)
+                             : random_target(r, mesh, ndim, shape, op, move.from);
     return move;
 }
 

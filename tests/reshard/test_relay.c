@@ -27,7 +27,7 @@ typedef struct weight_sync {
     int trainers, replicas, tp, ranks_per_node, layers;
     tsr_dtype to_dtype;
     const char *relay; /* What the text says, or NULL for a direct exchange. */
-    int most_sent; /* In floors. */
+    int most_sent;     /* In floors. */
     int copies_sent;   /* By all the trainers together. */
 } weight_sync;
 
@@ -52,7 +52,8 @@ static const weight_sync syncs[] = {
     {"no topology", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 0, 1, 0, NULL, 16, 32},
 };
 
-static tsr_layout *on_grid(const weight_sync *s, int first_rank, int rows, int columns, const char *text)
+static tsr_layout *on_grid(const weight_sync *s, int first_rank, int rows, int columns,
+                           const char *text)
 {
     int ranks[MOST_RANKS];
     for (int i = 0; i < rows * columns; i++)
@@ -228,7 +229,8 @@ static bool visit_shard(const tsr_layout *layout, int rank, uint16_t *data, bool
     return right;
 }
 
-static tsr_status run_and_check(run *r, tsr_context *context, tsr_executor *executor, uint16_t *data)
+static tsr_status run_and_check(run *r, tsr_context *context, tsr_executor *executor,
+                                uint16_t *data)
 {
     int rank = tsr_context_rank(context);
     const tsr_move *move = tsr_plan_move(r->plan, 0);
@@ -254,7 +256,8 @@ static tsr_status run_rank(tsr_context *context, void *user)
     const tsr_move *move = tsr_plan_move(r->plan, 0);
     tsr_executor *executor;
     TSRI_TRY(tsr_executor_create(context, r->plan, NULL, &executor));
-    int64_t count = tsr_layout_local_count(move->from, rank) + tsr_layout_local_count(move->to, rank);
+    int64_t count =
+        tsr_layout_local_count(move->from, rank) + tsr_layout_local_count(move->to, rank);
     uint16_t *data = calloc((size_t)count, sizeof *data);
     tsr_status status = rank == r->stalled ? TSR_OK : run_and_check(r, context, executor, data);
     if (r->stalled >= 0) {
@@ -304,8 +307,8 @@ static void a_stalled_relay_is_named_all_along_the_chain(void **state)
     tsr_plan *plan = plan_of(&s);
     static run r;
     r = (run){&s, plan, .stalled = 3};
-    assert_ok(tsr_launch_threads(6, &(tsr_context_opts){sizeof(tsr_context_opts), .timeout_seconds = 1},
-                                 run_rank, &r));
+    assert_ok(tsr_launch_threads(
+        6, &(tsr_context_opts){sizeof(tsr_context_opts), .timeout_seconds = 1}, run_rank, &r));
     for (int rank = 0; rank < 6; rank++)
         if (rank != r.stalled && !strstr(r.errors[rank], "waiting for rank 3"))
             fail_msg("rank %d: %s", rank, r.errors[rank]);
@@ -326,7 +329,8 @@ static tsr_status plan_and_preview(void *user)
 static void any_allocation_may_fail(void **state)
 {
     (void)state;
-    tsr_move move = move_of(&(weight_sync){NULL, 4096, 4096, "R,S0", "R,R", 2, 3, 2, .layers = 1}, 2);
+    tsr_move move =
+        move_of(&(weight_sync){NULL, 4096, 4096, "R,S0", "R,R", 2, 3, 2, .layers = 1}, 2);
     assert_survives_each_failed_allocation(plan_and_preview, &move);
     destroy_move(&move);
 }

@@ -182,8 +182,8 @@ static tsr_status check_accounts(const trial *t, const tsr_plan *plan, const tsr
     /* A back end's own all-reduce may divide the work in another way. */
     bool exact = t->rank->memory->kind == TSR_MEMORY_HOST ||
                  tsr_plan_step_kind(plan, 0) != TSR_STEP_ALL_REDUCE;
-    if (exact && !t->opts->in_place && (planned.recv_pieces != counted.recv_pieces ||
-                  planned.send_pieces != counted.send_pieces))
+    if (exact && !t->opts->in_place &&
+        (planned.recv_pieces != counted.recv_pieces || planned.send_pieces != counted.send_pieces))
         return tsri_fail(TSR_ERR_MISMATCH, "the pieces that were counted are not those planned");
     if (exact &&
         (planned.recv_bytes != counted.recv_bytes || planned.send_bytes != counted.send_bytes))
