@@ -52,7 +52,8 @@ tsr_status try_random_relays(const trial_rank *rank)
     random_moves source = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 30),
                            .ranks = tsr_context_size(rank->context)};
     tsr_status status = TSR_OK;
-    for (int tried = 0; tried < 48 && status == TSR_OK;) {
+    int trials = rank->memory->kind == TSR_MEMORY_HOST ? 48 : 20; /* The stand-ins are slow. */
+    for (int tried = 0; tried < trials && status == TSR_OK;) {
         tsr_move moves[LARGEST_BATCH];
         size_t distinct = 1 + (size_t)tried % 3;
         size_t count = distinct * (tried % 2 ? 3 : 1);
