@@ -4,12 +4,17 @@
 
 #include <tessera/plan.h>
 
+enum {
+    TSRI_CROSS_NODE_COST = 8 /* The default time of a byte between nodes, in bytes within one. */
+};
+
 /* Nodes are numbered from 0 in the order of their lowest ranks. */
 typedef struct tsri_topology {
     int rank_count;
     int node_count;
-    int *node_of; /* By rank. */
-    int *first;   /* Node n has ranks[first[n]] to ranks[first[n + 1] - 1], ascending. */
+    int most_ranks; /* On one node. */
+    int *node_of;   /* By rank. */
+    int *first;     /* Node n has ranks[first[n]] to ranks[first[n + 1] - 1], ascending. */
     int *ranks;
     uint64_t hash;
 } tsri_topology;
