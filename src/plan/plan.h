@@ -53,10 +53,14 @@ static inline const tsri_route *tsri_plan_route(const tsr_plan *plan, size_t mov
 }
 
 /* Enough to stream to and from every other rank at once. */
+static inline uint64_t tsri_least_staging(int ranks)
+{
+    return (uint64_t)TSRI_MAX(ranks - 1, 0) * 2 * TSRI_CHUNKS_IN_FLIGHT * TSRI_MIN_CHUNK_BYTES;
+}
+
 static inline uint64_t tsri_plan_least_staging(const tsr_plan *plan)
 {
-    return (uint64_t)TSRI_MAX(plan->member_count - 1, 0) * 2 * TSRI_CHUNKS_IN_FLIGHT *
-           TSRI_MIN_CHUNK_BYTES;
+    return tsri_least_staging(plan->member_count);
 }
 
 /* Adds a reference. Release it with tsr_plan_destroy(). */

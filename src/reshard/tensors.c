@@ -187,9 +187,14 @@ static tsr_status check_overlap(const tsri_tensors *tensors, size_t target, size
                                               &tensors->locals[other], &tensors->views[other]);
     if (found == TSRI_OVERLAP_NONE)
         return TSR_OK;
+    const char *name = tensors->named[other / 2].name;
     if (target / 2 == other / 2)
         tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the source at %p",
                  (void *)tensors->views[target].data, (void *)tensors->views[other].data);
+    else if (name)
+        tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the %s of tensor \"%.100s\" at %p",
+                 (void *)tensors->views[target].data, side_name(other), name,
+                 (void *)tensors->views[other].data);
     else
         tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the %s of tensor %zu at %p",
                  (void *)tensors->views[target].data, side_name(other), other / 2,

@@ -61,7 +61,6 @@ int tsri_piece_scattering_loop(const tsri_piece *piece, tsr_side side, unsigned 
 static int choose_window(const tsri_boxing *how, const tsri_piece *piece, const tsr_layout *layout,
                          int64_t *at)
 {
-    uint64_t held = 1;
     int best = -1;
     int best_score = 0;
     for (int i = 0; i < piece->loop_count; i++) {
@@ -73,14 +72,13 @@ static int choose_window(const tsri_boxing *how, const tsri_piece *piece, const 
         int64_t begin = piece->offset[how->side][dim];
         int64_t edge = (begin + length / 2) / unit * unit - begin;
         int score = edge > 0 ? 1 + (longest == length) + 2 * has_blocks : 0;
-        held *= (uint64_t)longest;
         if (score > best_score) {
             best = i;
             best_score = score;
             *at = edge;
         }
     }
-    return held > how->most ? best : -1;
+    return best;
 }
 
 static tsr_status add_box(tsri_program *p, const tsri_boxing *how, const tsri_piece *piece,
@@ -131,7 +129,10 @@ tsr_status tsri_cut_into_boxes(tsri_program *p, const tsri_boxing *how, const ts
             TSRI_TRY(tsri_slicer_find(&p->list.slicer, p->arrays[how->array].layout, piece,
                                       !how->side, &slice));
             at = slice->cut_at;
-            loop = slice->layout ? choose_window(how, piece, slice->layout, &at) : slice->cut_loop;
+            loop = slice->layout ? -1 : slice->cut_loop;
+            uint64_t held = slice->layout ? tsri_longest_shard(slice->layout) : 0;
+            if (held > how->most && (loop = choose_window(how, piece, slice->layout, &at)) >= 0)
+                TSRI_TRY(tsri_program_add_window(p, held / TSRI_MAX(how->most, 1)));
         }
         if (loop < 0) {
             TSRI_TRY(add_box(p, how, piece, slice, boxes));

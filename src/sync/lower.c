@@ -125,9 +125,9 @@ static tsr_status add_targets(lowerer *l)
     return TSR_OK;
 }
 
-tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, size_t source_count,
-                           const tsr_named_tensor *sources, size_t target_count,
-                           const tsr_named_tensor *targets)
+static tsr_status lower(tsri_program *program, const tsr_mapping *mapping, size_t source_count,
+                        const tsr_named_tensor *sources, size_t target_count,
+                        const tsr_named_tensor *targets)
 {
     size_t count = source_count + target_count;
     lowerer l = {.program = program,
@@ -150,4 +150,34 @@ tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, si
     tsri_table_free(&l.marked, NULL);
     (void)tsri_arena_finish(&l.arena);
     return status;
+}
+
+/* Windows and waves change with the limit, so only lowering again shows that a limit would do. */
+tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, size_t source_count,
+                           const tsr_named_tensor *sources, size_t target_count,
+                           const tsr_named_tensor *targets)
+{
+    tsr_status status = lower(program, mapping, source_count, sources, target_count, targets);
+    if (status != TSR_OK && !program->is_cramped)
+        return status;
+    size_t enough = 0;
+    for (size_t next = tsri_program_better_limit(program); next;) {
+        tsri_program trial;
+        enough = TSRI_MAX(next, tsri_saturating_add(enough, enough / 4));
+        if (enough == SIZE_MAX)
+            return tsri_fail(TSR_ERR_UNSUPPORTED, "the scratch that these tensors need overflows");
+        status = tsri_program_init(&trial, -1, program->rank_count, enough);
+        if (status == TSR_OK)
+            status = lower(&trial, mapping, source_count, sources, target_count, targets);
+        status = trial.is_cramped ? TSR_OK : status;
+        next = status == TSR_OK ? tsri_program_better_limit(&trial) : 0;
+        tsri_program_finish(&trial);
+        TSRI_TRY(status);
+    }
+    if (!enough)
+        return TSR_OK;
+    return tsri_fail(
+        TSR_ERR_INVALID,
+        "the scratch limit of %zu bytes is too low to sync these tensors; %zu would do",
+        program->scratch_limit, enough);
 }

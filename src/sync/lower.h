@@ -5,6 +5,7 @@
 
 #include "sync/maxima.h"
 
+/* If the program's scratch limit is too low for any rank, the message gives one that does. */
 tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, size_t source_count,
                            const tsr_named_tensor *sources, size_t target_count,
                            const tsr_named_tensor *targets);

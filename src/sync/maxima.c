@@ -351,6 +351,9 @@ static tsr_status add_move(tsri_program *p, const team *t)
         TSRI_TRY(tsri_program_move(p, TSRI_SHARE_STEP, NULL, t->terms, t->result));
     }
     p->cleared_bytes += tsri_program_local_bytes(p, t->result);
+    for (const int *rank = t->ranks; rank < t->ranks + t->size; rank++)
+        p->uses[*rank].maxima = tsri_saturating_add(
+            p->uses[*rank].maxima, tsri_staged_bytes((uint64_t)t->length, TSR_U32));
     return TSR_OK;
 }
 

@@ -3,14 +3,17 @@
 #include <string.h>
 
 #include "base/status.h"
-#include "mapping/pattern.h"
 #include "placement/geometry.h"
+#include "plan/plan.h"
 
 enum {
     ALIGNMENT = 16,
     ZEROS_BYTES = 16,
     WAVE_BYTES = 64 << 20,
-    MOST_TASKS = 1 << 22
+    MOST_TASKS = 1 << 22,
+    /* Under a limit that shortens the waves. Each wave takes executors and tags. */
+    MOST_WAVES = 1 << 12,
+    MOST_WINDOWS = 1 << 16
 };
 
 static tsr_status reach_wave(tsri_program *p, size_t wave)
@@ -38,7 +41,7 @@ tsr_status tsri_program_init(tsri_program *p, int rank, int rank_count, size_t l
                         .list.slicer.rank = rank,
                         .cleared_bytes = ZEROS_BYTES,
                         .unit_ranks = tsri_calloc((size_t)rank_count, sizeof(int)),
-                        .uses = tsri_calloc((size_t)rank_count, sizeof(tsri_wave_use))};
+                        .uses = tsri_calloc((size_t)rank_count, sizeof(tsri_rank_use))};
     if (!p->takes_part || !p->unit_ranks || !p->uses)
         return TSR_ERR_NOMEM;
     for (size_t array = 0; p->array_count < TSRI_FIRST_CALLER_ARRAY;)
@@ -71,13 +74,58 @@ uint64_t tsri_program_area_bytes(const tsri_program *p)
     return tsri_saturating_add(2 * p->cleared_bytes, p->staging_bytes);
 }
 
+static bool has_areas(const tsri_program *p)
+{
+    return p->task_steps[0] || p->wave_count > 1;
+}
+
 /* The areas get half. Waves keep to 3/8, which leaves room for the maxima. */
 size_t tsri_program_limit_of_moves(const tsri_program *p)
 {
     size_t limit = p->scratch_limit;
     size_t rest = tsri_program_computes(p) ? limit / 2 : limit - TSRI_MIN(limit, 2 * ZEROS_BYTES);
-    return p->task_steps[0] || p->wave_count > 1 ? TSRI_MAX(rest - rest % ALIGNMENT, limit > 0)
-                                                 : limit;
+    return has_areas(p) ? TSRI_MAX(rest - rest % ALIGNMENT, limit > 0) : limit;
+}
+
+size_t tsri_program_better_limit(const tsri_program *p)
+{
+    const uint64_t limit = p->scratch_limit;
+    if (p->is_cramped)
+        return limit * 4;
+    if (!limit || !has_areas(p))
+        return 0;
+    uint64_t areas = 0;
+    uint64_t cleared = 0;
+    int members = 0;
+    for (int rank = 0; rank < p->rank_count; rank++) {
+        uint64_t own = tsri_saturating_add(ZEROS_BYTES, p->uses[rank].maxima);
+        members += p->takes_part[rank];
+        cleared = TSRI_MAX(cleared, own);
+        areas = TSRI_MAX(areas,
+                         tsri_saturating_add(tsri_saturating_mul(2, own), p->uses[rank].fullest));
+    }
+    const uint64_t moves = TSRI_MAX(tsri_least_staging(members), ALIGNMENT);
+    uint64_t enough =
+        tsri_program_computes(p) ? tsri_saturating_mul(2, TSRI_MAX(areas, moves)) : areas + moves;
+    if (enough <= limit)
+        return 0;
+    /* Fuller waves will take 3/8 of the new limit, so the maxima must fit in 1/8. */
+    return tsri_program_computes(p) ? TSRI_MAX(enough, tsri_saturating_mul(16, cleared)) : enough;
+}
+
+static tsr_status check_room(tsri_program *p, bool is_too_many)
+{
+    p->is_cramped = is_too_many && p->wave_bytes < WAVE_BYTES;
+    return p->is_cramped ? tsri_fail(TSR_ERR_INVALID, "the scratch limit is too low") : TSR_OK;
+}
+
+tsr_status tsri_program_add_window(tsri_program *p, uint64_t expected)
+{
+    TSRI_TRY(check_room(p, expected > MOST_WAVES || ++p->window_count > MOST_WINDOWS));
+    if (expected > MOST_WINDOWS)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "a shard would be cut into more than %d windows",
+                         MOST_WINDOWS);
+    return TSR_OK;
 }
 
 static tsr_status keep_description(tsri_program *p, tsr_named_tensor *array)
@@ -89,7 +137,9 @@ static tsr_status keep_description(tsri_program *p, tsr_named_tensor *array)
     size_t bytes = (size_t)array->layout->ndim * sizeof(int64_t);
     int64_t *strides = array->strides ? tsri_arena_alloc(&p->arena, bytes) : NULL;
     array->strides = strides ? memcpy(strides, array->strides, bytes) : NULL;
-    array->name = tsri_word_copy((tsri_word){array->name, strlen(array->name)}, &p->arena);
+    bytes = strlen(array->name) + 1;
+    char *name = tsri_arena_alloc(&p->arena, bytes);
+    array->name = name ? memcpy(name, array->name, bytes) : NULL;
     return p->arena.failed ? TSR_ERR_NOMEM : TSR_OK;
 }
 
@@ -115,7 +165,7 @@ tsr_status tsri_program_add_array(tsri_program *p, const tsr_named_tensor *tenso
     return TSR_OK;
 }
 
-static uint64_t aligned_bytes(uint64_t count, tsr_dtype dtype)
+uint64_t tsri_staged_bytes(uint64_t count, tsr_dtype dtype)
 {
     uint64_t bytes = tsri_saturating_mul(count, tsr_dtype_size(dtype));
     return tsri_round_up(TSRI_MIN(bytes, UINT64_C(1) << 62), ALIGNMENT);
@@ -123,23 +173,29 @@ static uint64_t aligned_bytes(uint64_t count, tsr_dtype dtype)
 
 uint64_t tsri_program_local_bytes(const tsri_program *p, size_t array)
 {
-    return aligned_bytes((uint64_t)tsr_layout_local_count(p->arrays[array].layout, p->rank),
-                         p->arrays[array].dtype);
+    return tsri_staged_bytes((uint64_t)tsr_layout_local_count(p->arrays[array].layout, p->rank),
+                             p->arrays[array].dtype);
+}
+
+uint64_t tsri_longest_shard(const tsr_layout *layout)
+{
+    uint64_t count = 1;
+    for (int d = 0; d < layout->ndim; d++)
+        count *= (uint64_t)tsri_layout_lengths(layout, d).longest;
+    return count;
 }
 
 tsr_status tsri_program_stage(tsri_program *p, const char *name, const tsr_layout *layout,
                               tsr_dtype dtype, size_t *out)
 {
     /* All ranks must choose the same waves, so each is charged the longest shard. */
-    uint64_t longest = 1;
-    for (int d = 0; d < layout->ndim; d++)
-        longest *= (uint64_t)tsri_layout_lengths(layout, d).longest;
+    const uint64_t longest = tsri_longest_shard(layout);
     for (int position = 0; longest && position < layout->mesh->size; position++) {
         int rank = tsri_mesh_rank(layout->mesh, position);
-        tsri_wave_use *use = &p->uses[rank];
+        tsri_rank_use *use = &p->uses[rank];
         if (!use->pending)
             p->unit_ranks[p->unit_rank_count++] = rank;
-        use->pending = tsri_saturating_add(use->pending, aligned_bytes(longest, dtype));
+        use->pending = tsri_saturating_add(use->pending, tsri_staged_bytes(longest, dtype));
     }
     tsr_named_tensor tensor = {.name = name, .layout = layout, .dtype = dtype};
     return tsri_program_add_array(p, &tensor, (tsri_address){TSRI_STAGING_AREA, 0}, out);
@@ -202,14 +258,16 @@ static size_t choose_wave(tsri_program *p)
 {
     size_t wave = 0;
     for (int i = 0; i < p->unit_rank_count; i++) {
-        const tsri_wave_use *use = &p->uses[p->unit_ranks[i]];
+        const tsri_rank_use *use = &p->uses[p->unit_ranks[i]];
         bool is_full = use->bytes && tsri_saturating_add(use->bytes, use->pending) > p->wave_bytes;
         wave = TSRI_MAX(wave, use->wave + is_full);
     }
     for (int i = 0; i < p->unit_rank_count; i++) {
-        tsri_wave_use *use = &p->uses[p->unit_ranks[i]];
-        uint64_t before = use->wave == wave ? use->bytes : 0;
-        *use = (tsri_wave_use){.wave = wave, .bytes = tsri_saturating_add(before, use->pending)};
+        tsri_rank_use *use = &p->uses[p->unit_ranks[i]];
+        use->bytes = tsri_saturating_add(use->wave == wave ? use->bytes : 0, use->pending);
+        use->fullest = TSRI_MAX(use->fullest, use->bytes);
+        use->wave = wave;
+        use->pending = 0;
     }
     return wave;
 }
@@ -219,6 +277,7 @@ tsr_status tsri_program_end_unit(tsri_program *p)
     if (--p->depth)
         return TSR_OK;
     size_t wave = choose_wave(p);
+    TSRI_TRY(check_room(p, wave >= MOST_WAVES));
     TSRI_TRY(reach_wave(p, wave));
     p->task_steps[wave] |= p->unit_steps;
     for (size_t i = p->first_array; i < p->array_count; i++) {

@@ -57,12 +57,14 @@ typedef struct tsri_sync_task {
     size_t step; /* Counted through all the waves. */
 } tsri_sync_task;
 
-/* How full a rank's latest wave is. */
-typedef struct tsri_wave_use {
-    size_t wave;
-    uint64_t bytes;
+/* What a rank is charged. Every rank computes the same for it. */
+typedef struct tsri_rank_use {
+    size_t wave;      /* Its latest. */
+    uint64_t bytes;   /* Staged in that wave. */
     uint64_t pending; /* Of the open unit. */
-} tsri_wave_use;
+    uint64_t fullest; /* The most that any wave stages. */
+    uint64_t maxima;  /* Their bytes in the cleared area. */
+} tsri_rank_use;
 
 typedef struct tsri_program {
     int rank;
@@ -86,7 +88,9 @@ typedef struct tsri_program {
     size_t wave_capacity;
     uint64_t cleared_bytes;
     uint64_t staging_bytes;
-    uint64_t hash; /* Of the tasks of all ranks. */
+    size_t window_count;
+    bool is_cramped; /* The limit made too many windows or waves, so lowering gave up. */
+    uint64_t hash;   /* Of the tasks of all ranks. */
 
     /* The open unit. */
     int depth;
@@ -94,7 +98,7 @@ typedef struct tsri_program {
     uint8_t unit_steps;
     int *unit_ranks;
     int unit_rank_count;
-    tsri_wave_use *uses; /* By rank. */
+    tsri_rank_use *uses; /* By rank. */
     uint64_t *staged;    /* By wave: this rank's bytes. */
     size_t staged_capacity;
 
@@ -115,6 +119,12 @@ uint64_t tsri_program_area_bytes(const tsri_program *program);
 /* The part of the scratch limit that is left for the moves, on every rank. */
 size_t tsri_program_limit_of_moves(const tsri_program *program);
 
+/* 0 if every rank keeps within the scratch limit. Otherwise a higher one, which is worth trying. */
+size_t tsri_program_better_limit(const tsri_program *program);
+
+/* Counts a cut of a box that needs about `expected` windows. It fails if they are too many. */
+tsr_status tsri_program_add_window(tsri_program *program, uint64_t expected);
+
 /* Keeps the tensor's layout, name and strides. `home` is all zeros for the caller's. */
 tsr_status tsri_program_add_array(tsri_program *program, const tsr_named_tensor *tensor,
                                   tsri_address home, size_t *out);
@@ -126,8 +136,14 @@ static inline char *tsri_program_address(const tsri_program *program, tsri_addre
     return base ? (char *)(base + (uintptr_t)address.offset) : NULL;
 }
 
+/* The room that so many elements take in scratch. */
+uint64_t tsri_staged_bytes(uint64_t count, tsr_dtype dtype);
+
 /* The room that this rank's part of a row-major array takes in scratch. */
 uint64_t tsri_program_local_bytes(const tsri_program *program, size_t array);
+
+/* No rank has more elements than this. */
+uint64_t tsri_longest_shard(const tsr_layout *layout);
 
 /* Adds a row-major array in the staging area, to the open unit. */
 tsr_status tsri_program_stage(tsri_program *program, const char *name, const tsr_layout *layout,

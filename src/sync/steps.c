@@ -1,14 +1,12 @@
 #include "sync/steps.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/options.h"
 #include "sync/lower.h"
 
 enum {
-    ELEMENTS_AT_ONCE = 1 << 22, /* On the host, between chances for other jobs and interrupts. */
-    LEAST_BYTES_FOR_A_PEER = 2 * TSRI_CHUNKS_IN_FLIGHT * TSRI_MIN_CHUNK_BYTES
+    ELEMENTS_AT_ONCE = 1 << 22 /* On the host, between chances for other jobs and interrupts. */
 };
 
 static void bind_task(const tsri_program *p, tsri_sync_task *t)
@@ -156,22 +154,6 @@ static void list_moves(tsr_sync *sync, size_t first, size_t count)
     sync->strides[count] = (tsr_strides){0};
 }
 
-static tsr_status check_limit(const tsr_sync *sync)
-{
-    const tsri_program *p = &sync->program;
-    uint64_t limit = sync->opts.scratch_limit;
-    uint64_t least = (uint64_t)(sync->everyone->mesh->size - 1) * LEAST_BYTES_FOR_A_PEER;
-    if (!limit || !tsri_program_computes(p) ||
-        TSRI_MAX(tsri_program_area_bytes(p), least) <= tsri_program_limit_of_moves(p))
-        return TSR_OK;
-    uint64_t enough = TSRI_MAX(tsri_saturating_mul(2, TSRI_MAX(tsri_program_area_bytes(p), least)),
-                               16 * p->cleared_bytes);
-    return tsri_fail(TSR_ERR_INVALID,
-                     "the scratch limit of %" PRIu64 " bytes is too low to quantise or dequantise "
-                     "these tensors; %" PRIu64 " would do for rank %d",
-                     limit, enough, p->rank);
-}
-
 static tsr_status plan_steps(tsr_sync *sync)
 {
     const size_t total = sync->program.list.count;
@@ -240,10 +222,8 @@ tsr_status tsri_steps_plan(tsr_sync *sync, const tsr_named_tensor *sources,
                              sync->tensor_counts[TSR_SIDE_SOURCE], sources,
                              sync->tensor_counts[TSR_SIDE_TARGET], targets));
     TSRI_TRY(list_steps(sync));
-    if (sync->step_count > 1 || (sync->step_count && !has_moves(sync->steps->kind))) {
+    if (sync->step_count > 1 || (sync->step_count && !has_moves(sync->steps->kind)))
         TSRI_TRY(find_everyone(sync));
-        TSRI_TRY(check_limit(sync));
-    }
     TSRI_TRY(plan_steps(sync));
     if (!sync->group)
         return TSR_OK;

@@ -85,6 +85,9 @@ static tsr_status match_shape(const tsri_weight *weight, tsri_role role, const t
     }
     for (; next < layout->ndim; next++)
         matches &= layout->shape[next] == 1;
+    /* A weight with no elements needs no scale, even for its whole matrix. */
+    for (int d = 0; d < ndim; d++)
+        matches |= !weight->shape[d] && !layout->element_count;
     if (matches)
         return TSR_OK;
     char texts[3][TSRI_SHAPE_TEXT_BYTES];

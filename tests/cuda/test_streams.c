@@ -10,6 +10,7 @@
 #include "comm/context.h"
 #include "cuda/exercise.h"
 #include "support/test.h"
+#include "sync/weights.h"
 
 #define succeeds(call) assert_int_equal((call), 0)
 
@@ -63,6 +64,89 @@ static void replays_mix_with_runs(void **state)
         exercise_close(&e);
     }
     tsr_context_destroy(context);
+}
+
+/* Cuts the values in dimension `dim`, and replicates the other arrays. */
+static void place(const trial_rank *rank, const whole_weight *whole, int dim, local_weight *out)
+{
+    tsr_mesh *mesh;
+    tsr_layout *layouts[ROLES] = {0};
+    const tsr_placement cut = tsr_shard(dim);
+    assert_ok(tsr_mesh_create(1, &ranks, NULL, NULL, &mesh));
+    for (int role = 0; role < ROLES; role++) {
+        const whole_array *a = &whole->arrays[role];
+        if (a->dtype)
+            assert_ok(tsr_layout_create(mesh, a->ndim, a->shape, role == VALUES, &cut, NULL,
+                                        &layouts[role]));
+    }
+    place_weight(rank, whole, layouts, dim == 0, false, out);
+    tsr_mesh_destroy(mesh);
+}
+
+/* A source whose rows cut the blocks, and the target that the host makes of it. */
+static void place_pair(const trial_rank *rank, const char *const *forms, float size,
+                       local_weight *pair)
+{
+    const int64_t shape[] = {200, 512};
+    whole_weight wholes[] = {new_weight("w", "f32", 2, shape), new_weight("w", forms[0], 2, shape),
+                             new_weight("w", forms[1], 2, shape)};
+    float *numbers = (float *)(void *)wholes->arrays->data;
+    for (int64_t i = 0; i < shape[0] * shape[1]; i++)
+        numbers[i] = size * (float)((i * 7919 % 2001 - 1000) * (1 + i / 3000));
+    for (int i = 0; i < 2; i++) {
+        assert_ok(sync_alone(NULL, 1, &wholes[i], &wholes[i + 1]));
+        place(rank, &wholes[i + 1], i, &pair[i]);
+    }
+    for (size_t i = 0; i < TSRI_COUNT(wholes); i++)
+        free_weight(&wholes[i]);
+}
+
+/* The weights shrink, so a maximum that a replay did not clear would show. */
+static void replay_sync(const trial_rank *rank, const char *const *forms, size_t scratch_limit)
+{
+    local_weight own[2];
+    place_pair(rank, forms, 1, own);
+    const tsr_sync_opts opts = {sizeof opts, .scratch_limit = scratch_limit,
+                                .memory = TSR_MEMORY_CUDA};
+    tsr_sync *sync;
+    cudaGraph_t graph;
+    cudaGraphExec_t replay;
+    assert_ok(tsr_sync_create(rank->context, 1, own[0].tensors, 1, own[1].tensors, &opts, &sync));
+    succeeds(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal));
+    assert_ok(tsr_sync_start(sync, own[0].tensors, own[1].tensors, streams[0]));
+    assert_ok(tsr_sync_wait(sync));
+    succeeds(cudaStreamEndCapture(streams[0], &graph));
+    succeeds(cudaGraphInstantiate(&replay, graph, 0));
+    succeeds(cudaGraphDestroy(graph));
+    for (int round = 1; round <= 3; round++) {
+        local_weight next[2];
+        place_pair(rank, forms, 1.0F / (float)(round * round * 9), next);
+        for (int role = 0; role < ROLES && next[0].bytes[role]; role++)
+            gpu_memory.copy(own[0].tensors[role].data, next[0].expected[role], next[0].bytes[role]);
+        if (round == 2) /* A run between the replays. */
+            assert_ok(tsr_sync_start(sync, own[0].tensors, own[1].tensors, streams[0]));
+        else
+            succeeds(cudaGraphLaunch(replay, streams[0]));
+        assert_ok(tsr_context_wait_stream(rank->context, streams[0]));
+        local_weight written = own[1];
+        memcpy(written.expected, next[1].expected, sizeof written.expected);
+        assert_ok(check_weight(rank, &written));
+        release_weight(rank, &next[0]);
+        release_weight(rank, &next[1]);
+    }
+    succeeds(cudaGraphExecDestroy(replay));
+    tsr_sync_destroy(sync);
+    release_weight(rank, &own[0]);
+    release_weight(rank, &own[1]);
+}
+
+static void quantised_syncs_replay(void **state)
+{
+    const trial_rank rank = {open_context(*(tsr_cuda_opts *)*state, 60), .memory = &gpu_memory};
+    replay_sync(&rank, (const char *[]){"bf16", "fp8-block"}, 0);
+    replay_sync(&rank, (const char *[]){"f32", "nvfp4+"}, 1 << 15); /* In several waves. */
+    replay_sync(&rank, (const char *[]){"mxfp4", "fp8-channel"}, 0);
+    tsr_context_destroy(rank.context);
 }
 
 /* Two runs share an executor's scratch, and nothing of the caller's orders their streams. */
@@ -240,6 +324,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         {"replays over NCCL", replays_mix_with_runs, NULL, NULL, &nccl},
         {"replays over IPC", replays_mix_with_runs, NULL, NULL, &ipc},
+        {"quantised replays over NCCL", quantised_syncs_replay, NULL, NULL, &nccl},
+        {"quantised replays over IPC", quantised_syncs_replay, NULL, NULL, &ipc},
         {"two streams over NCCL", runs_on_two_streams_take_turns, NULL, NULL, &nccl},
         {"two streams over IPC", runs_on_two_streams_take_turns, NULL, NULL, &ipc},
         {"two streams through staging", runs_on_two_streams_take_turns, NULL, NULL, &staged},

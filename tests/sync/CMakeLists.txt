@@ -1,3 +1,5 @@
 tessera_test(sync_rules test_rules.c)
 target_link_libraries(test_sync_rules PRIVATE tessera_trials)
 tessera_fails_allocations(sync_rules)
+tessera_test(sync_boxes test_boxes.c)
+target_link_libraries(test_sync_boxes PRIVATE tessera_trials)

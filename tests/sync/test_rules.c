@@ -224,13 +224,97 @@ static void bad_buffers_start_nothing(void **state)
     assert_ok(fuse(&(job){.to = "fp8-block", .tries_bad_buffers = true}));
 }
 
+static size_t suggested_limit(void)
+{
+    assert_non_null(strstr(tsr_last_error(), "would do"));
+    return strtoull(strchr(tsr_last_error(), ';') + 1, NULL, 10);
+}
+
 static void a_low_limit_is_refused_with_one_that_does(void **state)
 {
     (void)state;
     job j = {"mxfp8", "nvfp4", .scratch_limit = 4096};
-    assert_refused(fuse(&j), TSR_ERR_INVALID, "would do");
-    j.scratch_limit = strtoull(strchr(tsr_last_error(), ';') + 1, NULL, 10);
+    assert_refused(fuse(&j), TSR_ERR_INVALID, "too low");
+    j.scratch_limit = suggested_limit();
     assert_ok(fuse(&j));
+}
+
+/* Rank 1 has most of the target, and so needs the most scratch. */
+static tsr_status follow_the_suggestion(tsr_context *context, void *user)
+{
+    described source;
+    described target;
+    describe(&source, "mxfp8", "[1024, 256]", COLUMNS, "[1024, 8]", COLUMNS);
+    describe(&target, "fp8-block", "[1024, 256]",
+             "'mesh': [2], 'placements': ['S(0, sizes=[128, 896])']", "[8, 2]", WHOLE);
+    tsr_sync_opts opts = {sizeof opts, .scratch_limit = 4096};
+    tsr_sync *sync;
+    tsr_status status =
+        tsr_sync_create(context, 1, &source.values, 1, &target.values, &opts, &sync);
+    if (status == TSR_ERR_INVALID) {
+        ((size_t *)user)[tsr_context_rank(context)] = opts.scratch_limit = suggested_limit();
+        status = tsr_sync_create(context, 1, &source.values, 1, &target.values, &opts, &sync);
+    }
+    if (status == TSR_OK && tsr_sync_scratch_bytes(sync) > opts.scratch_limit)
+        status = tsr_fail(TSR_ERR_SYSTEM, "it takes %zu bytes", tsr_sync_scratch_bytes(sync));
+    tsr_sync_destroy(sync);
+    forget(&source);
+    forget(&target);
+    return status;
+}
+
+static void all_ranks_suggest_one_limit(void **state)
+{
+    (void)state;
+    size_t limits[2] = {0, 1};
+    assert_ok(tsr_launch_threads(2, NULL, follow_the_suggestion, limits));
+    assert_int_equal(limits[0], limits[1]);
+}
+
+/* The first limit would make millions of windows. In the second case a rank has every other
+ * column, so it stages twice the bytes that its windows were sized for. In the third it only pads.
+ */
+static void a_suggested_limit_does_at_once(void **state)
+{
+    (void)state;
+    static const char cyclic[] = "'mesh': [2], 'placements': ['S1(cyclic=1)']";
+    static const struct {
+        const char *from, *from_shape, *from_scales, *to, *to_shape, *to_layout, *to_scales;
+    } cases[] = {{"bf16", "[8192, 8192]", NULL, "fp8-block", "[8192, 8192]", COLUMNS, "[64, 64]"},
+                 {"mxfp4", "[8192, 512]", "[8192, 32]", "bf16", "[8192, 1024]", cyclic, NULL},
+                 {"bf16", "[8000, 64]", NULL, "bf16", "[8192, 64]", COLUMNS, NULL}};
+    tsr_mapping *mapping;
+    assert_ok(tsr_mapping_from_json(
+        requoted("{'rules': [{'from': 'w', 'to': 'w', 'steps': [{'op': 'pad'}]}]}"), &mapping));
+    for (size_t i = 0; i < TSRI_COUNT(cases); i++) {
+        described from;
+        described to;
+        describe(&from, cases[i].from, cases[i].from_shape, ROWS, cases[i].from_scales, WHOLE);
+        describe(&to, cases[i].to, cases[i].to_shape, cases[i].to_layout, cases[i].to_scales,
+                 WHOLE);
+        tsr_plan_opts opts = {sizeof opts, .scratch_limit = 1};
+        tsr_plan *made;
+        assert_refused(tsr_sync_plan(mapping, 1, &from.values, 1, &to.values, &opts, &made),
+                       TSR_ERR_INVALID, "too low");
+        opts.scratch_limit = suggested_limit();
+        assert_in_range(opts.scratch_limit, 2, 1 << 20);
+        assert_ok(tsr_sync_plan(mapping, 1, &from.values, 1, &to.values, &opts, &made));
+        tsr_plan_destroy(made);
+        forget(&from);
+        forget(&to);
+    }
+    tsr_mapping_destroy(mapping);
+}
+
+static void huge_weights_are_refused(void **state)
+{
+    (void)state;
+    static const char shape[] = "[1073741824, 1073741824]";
+    described source;
+    described target;
+    describe(&source, "bf16", shape, ROWS, NULL, NULL);
+    describe(&target, "fp8-tensor", shape, COLUMNS, "[]", WHOLE);
+    assert_refused(plan(NULL, &source, &target, NULL), TSR_ERR_UNSUPPORTED, "windows");
 }
 
 static void every_allocation_may_fail(void **state)
@@ -286,6 +370,9 @@ int main(void)
         cmocka_unit_test(maxima_stay_among_the_ranks_that_share_them),
         cmocka_unit_test(bad_buffers_start_nothing),
         cmocka_unit_test(a_low_limit_is_refused_with_one_that_does),
+        cmocka_unit_test(all_ranks_suggest_one_limit),
+        cmocka_unit_test(a_suggested_limit_does_at_once),
+        cmocka_unit_test(huge_weights_are_refused),
         cmocka_unit_test(every_allocation_may_fail),
         cmocka_unit_test(ranks_that_differ_fail_together),
     };

@@ -143,8 +143,10 @@ def stack_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
             if other not in holders:
                 raise tessera.MismatchError(f"rank {rank} has {what}, but rank {other} does not")
             if holders[other][:2] != holding[:2]:
+                is_plain = not holding.form.scheme and not holders[other].form.scheme
+                traits = "layout, dtype or device" if is_plain else "scheme, layouts or dtypes"
                 raise tessera.MismatchError(
-                    f"rank {rank} and rank {other} differ in the layout, dtype or device of {what}"
+                    f"rank {rank} and rank {other} differ in the {traits} of {what}"
                 )
         if first is holding:
             stacks.setdefault(holding.form, []).extend(holding.ranks)

@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
 from tessera.torch._entries import Quantized
-from tessera.torch._quantized import redistribute_quantized
+from tessera.torch._quantized import Request, redistribute_quantized
 from tessera.torch._routes import Route, Settings, remember
 from tessera.torch._sessions import registry
 from tessera.torch._specs import gradient_spec, target_spec
@@ -68,8 +68,8 @@ def redistribute(
             difference that is found later, fails the context.
     """
     if isinstance(dtensor, Quantized) or isinstance(out, Quantized):
-        native = bool(native_reductions)
-        return redistribute_quantized(dtensor, device_mesh, placements, out, dtype, native)
+        request = Request(dtensor, device_mesh, placements, out, dtype)
+        return redistribute_quantized(request, native_reductions=bool(native_reductions))
     if not isinstance(dtensor, DTensor):
         raise TypeError(f"expected a DTensor, not {type(dtensor).__name__}")
     mesh = dtensor.device_mesh if device_mesh is None else device_mesh

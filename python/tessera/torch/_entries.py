@@ -25,6 +25,12 @@ def torch_dtype(name: str) -> torch.dtype:
     return known.get(name, torch.float32)
 
 
+def check_scheme(scheme: object) -> str:
+    if not isinstance(scheme, str):
+        raise TypeError(f"a scheme is a str, not {type(scheme).__name__}")
+    return scheme
+
+
 class Sharded(NamedTuple):
     """This rank's local tensor of a layout, in ranks of the default group.
 
@@ -65,10 +71,14 @@ class Quantized(NamedTuple):
             layout, device = weight.layout, device or weight.local.device
         elif isinstance(weight, DTensor):
             layout, device = layout_of(weight), device or weight.device
-        else:
+        elif isinstance(weight, torch.Tensor):
             layout = tessera.Layout(tessera.Mesh([1], [own_rank()]), weight.shape)
             device = device or weight.device
-        described = list(scheme_layouts(scheme, layout))
+        else:
+            raise TypeError(
+                f"expected a tensor, a Sharded or a Layout, not {type(weight).__name__}"
+            )
+        described = list(scheme_layouts(check_scheme(scheme), layout))
         if described[1][1] == "f8e4m3":
             described.append((tessera.Layout(layout.mesh, layout.shape[:-2]), "f32"))
         parts: list[Part] = []

@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor
 import tessera
 from tessera._core import scheme_text
 from tessera.torch._census import Holding, Inventory, Refusal, shared_form, shared_ranks
-from tessera.torch._entries import ROLES, Quantized, Sharded, own_rank, parts_of
+from tessera.torch._entries import ROLES, Quantized, Sharded, check_scheme, own_rank, parts_of
 from tessera.torch._layouts import (
     convert_spec,
     local_of,
@@ -80,10 +80,9 @@ def arrays_in(entries: Mapping[str, object]) -> dict[str, object]:
     return arrays
 
 
-def check_scheme(entry: Quantized) -> str:
-    if not isinstance(entry.scheme, str):
-        raise TypeError(f"a scheme is a str, not {type(entry.scheme).__name__}")
-    return entry.scheme
+def scheme_of(entry: object) -> str:
+    """In its one spelling; empty if the entry is plain."""
+    return scheme_text(check_scheme(entry.scheme)) if isinstance(entry, Quantized) else ""
 
 
 def schemes_of(entries: Mapping[str, object]) -> dict[str, str]:
@@ -140,7 +139,7 @@ class Side:
         for name, entry in entries.items():
             try:
                 held = self._hold(name, entry, again.get(name, entry), inventory)
-                scheme = scheme_text(check_scheme(entry)) if isinstance(entry, Quantized) else ""
+                scheme = scheme_of(entry)
             except (TypeError, tessera.Error) as error:
                 refusal = Refusal(type(error), f"{name}: {error}", is_array(entry))
                 inventory.refusals[name] = refusal

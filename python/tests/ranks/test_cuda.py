@@ -19,7 +19,16 @@ from tensors import (
     split,
     values,
 )
-from tessera.torch import WeightSync, async_save, enable, load, redistribute, report, save
+from tessera.torch import (
+    Quantized,
+    WeightSync,
+    async_save,
+    enable,
+    load,
+    redistribute,
+    report,
+    save,
+)
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -124,6 +133,37 @@ def test_weight_sync_replays_in_a_graph():
         graph.replay()
         assert (out == value).all()
     del graph  # Before the executor that it refers to.
+
+
+@pytest.mark.parametrize("scheme", ["fp8-block", "int8-channel", "mxfp4", "nvfp4"])
+def test_a_quantised_sync_gives_the_hosts_bits(scheme):
+    """The rows cut the blocks. The weights shrink, so a maximum that was kept would show."""
+    line = MESHES[0]
+    weight = torch.randn(200, 512, generator=torch.Generator().manual_seed(0)).bfloat16()
+    on_host = split(weight, mesh_of(line), [Shard(0)])
+    source, columns = on_gpu(on_host, line), tessera.Layout(tessera.Mesh([4]), weight.shape, "S1")
+    actual, expected = (Quantized.empty(columns, scheme, device=d) for d in ("cuda", "cpu"))
+    sync, host_sync = (
+        WeightSync({"w": source}, {"w": actual}),
+        WeightSync({"w": on_host}, {"w": expected}),
+    )
+    sync.run()  # NCCL connects at the first use.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        sync.run()
+    for run in sync.run, graph.replay, graph.replay:
+        source.to_local().copy_(on_host.to_local().div_(3))
+        run()
+        host_sync.run()
+        for part, wanted in zip(actual, expected, strict=True):
+            if isinstance(part, tessera.torch.Sharded):
+                ours, theirs = (p.local.flatten().view(torch.uint8) for p in (part, wanted))
+                assert torch.equal(ours.cpu(), theirs)
+    del graph  # Before the sync that it refers to.
+    assert_local(
+        redistribute(actual, mesh_of(line, "cuda"), [Shard(0)], dtype=torch.bfloat16),
+        redistribute(expected, mesh_of(line), [Shard(0)], dtype=torch.bfloat16),
+    )
 
 
 @pytest.fixture

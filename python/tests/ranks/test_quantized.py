@@ -11,7 +11,8 @@ from oracles import SCHEMES, VARIANTS, arrays_of, as_bytes, random_weight, refer
 from published import DISTILGPT2, cached
 from tensors import MESHES, PART_MESHES, mesh_of, random_placements, split
 from tessera.torch import Quantized, Sharded, WeightSync, redistribute
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
 
 LINE = tessera.Mesh([4])
 
@@ -190,6 +191,53 @@ def test_a_layout_that_cuts_a_packed_byte_is_refused():
         Quantized.empty(torch.empty(4, 33), "mxfp4")
     with pytest.raises(tessera.InvalidError, match="holds 33 columns.*are 32 and 64"):
         Quantized.empty(cut((4, 132), 1, 1), "mxfp4")
+
+
+@pytest.mark.parametrize("scheme", ["fp8-tensor", "fp8-channel", "nvfp4"])
+def test_weights_with_no_elements_stand_beside_others(line, scheme):
+    weights = {i: random_weight(shape) for i, shape in enumerate([(0, 64), (64, 0), (2, 32)])}
+    target = {i: Quantized.empty(cut(w.shape, 0), scheme) for i, w in weights.items()}
+    WeightSync({i: split(w, line, [Shard(0)]) for i, w in weights.items()}, target).run()
+    assert_holds(target[2], reference(weights[2], scheme)[0])
+    assert redistribute(target[0], line, dtype=torch.float32).shape == (0, 64)
+
+
+@pytest.mark.parametrize("mistake", [{"scheme": "fp7"}, {"scales": 1.0}, {"scales": None}])
+def test_one_ranks_mistake_in_a_reshard_reaches_all(line, rank, mistake):
+    source, out = split(random_weight((512, 128)), line, [Shard(1)]), fp8_target(line)
+    own = tessera.InvalidError, TypeError
+    with pytest.raises(own if rank == 1 else tessera.PeerError, match="scheme|float|no scales"):
+        redistribute(source, out=out._replace(**mistake) if rank == 1 else out)
+    redistribute(source, out=out)
+
+
+def test_out_may_be_local_and_must_agree_with_the_other_arguments(line):
+    weight = random_weight((512, 128))
+    source, out = split(weight, line, [Shard(1)]), fp8_target(line)
+    with pytest.raises(tessera.InvalidError, match="out is laid out as"):
+        redistribute(source, line, [Shard(1)], out=out)
+    with pytest.raises(tessera.InvalidError, match="but out is quantised"):
+        redistribute(source, out=out, dtype=torch.float32)
+    redistribute(source, line, [Shard(0)], out=out)
+    local = torch.empty(512, 32)
+    result = redistribute(out, line, [Shard(1)], out=local)
+    assert result.to_local().data_ptr() == local.data_ptr()
+    assert torch.equal(result.full_tensor(), reference(weight, "fp8-block")[1])
+
+
+def test_a_reshard_reads_strided_shards_as_they_were_split():
+    weight, grid = random_weight((10, 32)), mesh_of(MESHES[1])
+    source = distribute_tensor(weight, grid, [_StridedShard(0, split_factor=2), Shard(0)])
+    out = Quantized.empty(cut(weight.shape, 0, 1), "mxfp8")
+    assert_holds(redistribute(source, out=out), reference(weight, "mxfp8")[0])
+
+
+def test_targets_that_share_only_values_are_refused_by_name():
+    weight = random_weight((32, 32))
+    one = Quantized.empty(weight, "mxfp8")
+    other = one._replace(scales=one.scales.clone())
+    with pytest.raises(tessera.InvalidError, match='"[ab]".*overlaps the target of tensor "[ab]"'):
+        WeightSync({"a": weight, "b": weight}, {"a": one, "b": other}).run()
 
 
 def linear_gpt2():
