@@ -54,12 +54,39 @@ static const struct rule {
     {3, "\"w.{e}\", \"steps\": [{\"op\": \"stack\", \"over\": \"e\"}]"},
 };
 
+typedef struct task {
+    const char *from;
+    const char *to;
+    int rule;
+    int ndim;
+    int64_t rows;
+    int64_t columns;
+    int dealt_dim; /* 0, or the dimension from the end that the sources deal out in sevens. */
+} task;
+
+/* What random choices seldom reach. */
+static const task rare_tasks[] = {
+    /* Shards end inside a packed byte, and then sources meet inside one. */
+    {"bf16", "mxfp4", 0, 2, 8, 70, -1},
+    {"f16", "nvfp4+", 2, 2, 70, 8, -2},
+    {"f32", "nvfp4*", 5, 3, 4, 70, -1},
+    {"f32", "nvfp4+", 6, 2, 8, 21, 0},
+    /* Padding begins inside a block, or is quantised with what is gathered. */
+    {"fp8-block,block=8x8", "fp8-block,block=8x8", 3, 2, 20, 24, 0},
+    {"fp8-block", "fp8-block", 3, 2, 40, 24, 0},
+    {"mxfp8", "fp8-tensor", 3, 2, 20, 64, 0},
+    /* The scales of a stack's matrices are kept, or are merged. */
+    {"fp8-tensor", "fp8-tensor", 8, 2, 8, 16, 0},
+    {"fp8-tensor", "fp8-tensor*", 0, 3, 8, 16, 0},
+    {"nvfp4+", "nvfp4+", 7, 3, 8, 32, 0}};
+
 typedef struct trial {
     const trial_rank *rank;
     random_moves random;
     tsr_mapping *mapping;
     size_t least_limit;
     size_t scratch_limit;
+    int dealt_dim;
     size_t count;
     whole_weight sources[MOST_SOURCES];
     whole_weight target;
@@ -91,6 +118,17 @@ static tsr_layout *random_layout(trial *t, const whole_array *array, bool may_be
     (void)tsr_layout_create(mesh, array->ndim, array->shape, axes, placements, &opts, &partial);
     tsr_layout_destroy(layout);
     return partial;
+}
+
+static tsr_layout *dealt_layout(const whole_array *array, int dim)
+{
+    tsr_mesh *mesh = NULL;
+    tsr_layout *layout = NULL;
+    const tsr_placement dealt = tsr_shard_cyclic(array->ndim + dim, 7);
+    if (tsr_mesh_create(1, (int[]){TRIAL_RANKS}, NULL, NULL, &mesh) == TSR_OK && array->dtype)
+        (void)tsr_layout_create(mesh, array->ndim, array->shape, 1, &dealt, NULL, &layout);
+    tsr_mesh_destroy(mesh);
+    return layout;
 }
 
 /* A target's values are cut between blocks. Its other arrays are beside them, or whole. */
@@ -188,8 +226,9 @@ static tsr_status run(trial *t)
         if (!is_source && whole->scheme.kind)
             aligned_layouts(t, layouts);
         for (int role = 0; role < ROLES && (is_source || !whole->scheme.kind); role++)
-            layouts[role] =
-                random_layout(t, &whole->arrays[role], is_source && !whole->scheme.kind);
+            layouts[role] = t->dealt_dim ? dealt_layout(&whole->arrays[role], t->dealt_dim)
+                                         : random_layout(t, &whole->arrays[role],
+                                                         is_source && !whole->scheme.kind);
         place_weight(t->rank, whole, layouts, is_source, below(t, 4) == 0, &weights[i]);
         tensors[i] = weights[i].tensors[VALUES];
     }
@@ -262,8 +301,9 @@ static tsr_status expect(trial *t, int ndim, const int64_t *shape, const tsr_ten
         status = sync_alone(t->mapping, t->count, t->sources, &t->target);
         *is_refused = status == TSR_ERR_INVALID && strstr(tsr_last_error(), "the mapping");
     }
-    bool rescales = t->count > 1 && (t->target.scheme.kind == TSR_SCHEME_FP8_TENSOR ||
-                                     t->target.arrays[GLOBAL_SCALE].dtype);
+    const int role = t->target.scheme.kind == TSR_SCHEME_FP8_TENSOR ? SCALES : GLOBAL_SCALE;
+    const bool rescales =
+        array_bytes(&t->target.arrays[role]) < t->count * array_bytes(&t->sources->arrays[role]);
     if (status == TSR_OK && carries && !rescales)
         status = sync_alone(NULL, 1, &t->target, &carried);
     if (status == TSR_OK && carries && !rescales && !are_equal_numbers(&mapped, &carried))
@@ -305,22 +345,35 @@ static void finish(trial *t)
 }
 
 /* Half quantise. The others dequantise, carry, or go from one scheme to another. */
-static tsr_status run_random(trial *t, int number)
+static task random_task(trial *t)
 {
     const int way = below(t, 8);
     const char *from = way < 4 ? plain_forms[below(t, 3)] : forms[below(t, TSRI_COUNT(forms))];
     const char *to = way == 4  ? plain_forms[below(t, 3)]
                      : way > 5 ? from
                                : forms[below(t, MADE_FORMS)];
-    const bool is_related = way > 4 && strncmp(from, to, 5) == 0;
-    to = is_related ? from : to;
-    const int longest = strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34 : 10;
-    const int ndim = 2 + (below(t, 4) == 0);
-    int64_t lengths[] = {2, 8 + 8 * below(t, longest), 8 + 8 * below(t, longest)};
-    const struct rule *rule = &rules[below(t, TSRI_COUNT(rules))];
+    task made = {from, .to = way > 4 && strncmp(from, to, 5) == 0 ? from : to};
+    const bool has_large_blocks = strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0;
+    made.ndim = 2 + (below(t, 4) == 0);
+    made.rows = 8 + 8 * below(t, has_large_blocks ? 34 : 10);
+    made.columns = 8 + 8 * below(t, has_large_blocks ? 34 : 10);
+    made.rule = below(t, TSRI_COUNT(rules));
+    const struct rule *rule = &rules[made.rule];
     if (way < 4 && rule->sources == 2) /* Then its sources may meet inside a packed byte. */
-        lengths[2] -= strstr(rule->text, "concatenate") && below(t, 2);
+        made.columns -= strstr(rule->text, "concatenate") && below(t, 2);
+    return made;
+}
+
+/* A mapping may be refused if it cuts the blocks that are to be carried, unless `must_run`. */
+static tsr_status run_task(trial *t, task given, int number, bool must_run)
+{
+    const char *from = given.from;
+    const char *to = given.to;
+    const int ndim = given.ndim;
+    const int64_t lengths[] = {2, given.rows, given.columns};
     const int64_t *shape = lengths + 3 - ndim;
+    const struct rule *rule = &rules[given.rule];
+    t->dealt_dim = given.dealt_dim;
     tsr_tensor_info derived;
     TSRI_TRY(open_rule(t, rule, ndim, shape, &derived));
     tsr_status status = TSR_OK;
@@ -331,11 +384,11 @@ static tsr_status run_random(trial *t, int number)
     t->target = new_weight("t", to, derived.ndim, derived.shape);
     bool is_refused = false;
     if (status == TSR_OK)
-        status = expect(t, ndim, shape, &derived, is_related, &is_refused);
+        status = expect(t, ndim, shape, &derived, strncmp(from, to, 5) == 0, &is_refused);
     if (status == TSR_OK)
         status = run(t);
     finish(t);
-    if (status == TSR_OK || is_refused)
+    if (status == TSR_OK || (is_refused && !must_run))
         return TSR_OK;
     return tsr_fail(status, "trial %d, %s of %" PRId64 "x%" PRId64 " to %s by rule %td: %s", number,
                     from, lengths[1], lengths[2], to, rule - rules, tsr_last_error());
@@ -395,7 +448,9 @@ tsr_status try_quantized_syncs(const trial_rank *rank)
         (void)fclose(file);
         return status;
     }
-    for (int number = 0; number < (count ? strtol(count, NULL, 10) : 40); number++)
-        TSRI_TRY(run_random(&t, number));
+    for (int number = 0; number < (count ? strtol(count, NULL, 10) : 32); number++)
+        TSRI_TRY(run_task(&t, random_task(&t), number, false));
+    for (size_t i = 0; i < TSRI_COUNT(rare_tasks); i++)
+        TSRI_TRY(run_task(&t, rare_tasks[i], -1 - (int)i, true));
     return TSR_OK;
 }

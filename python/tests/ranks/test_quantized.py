@@ -11,7 +11,7 @@ from oracles import SCHEMES, VARIANTS, arrays_of, as_bytes, random_weight, refer
 from published import DISTILGPT2, cached
 from tensors import MESHES, PART_MESHES, mesh_of, random_placements, split
 from tessera.torch import Quantized, Sharded, WeightSync, redistribute
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 LINE = tessera.Mesh([4])
@@ -226,8 +226,8 @@ def test_out_may_be_local_and_must_agree_with_the_other_arguments(line):
 
 
 def test_a_reshard_reads_strided_shards_as_they_were_split():
-    weight, grid = random_weight((10, 32)), mesh_of(MESHES[1])
-    source = distribute_tensor(weight, grid, [_StridedShard(0, split_factor=2), Shard(0)])
+    weight, grid = random_weight((5, 32)), mesh_of(MESHES[1])
+    source = split(weight, grid, [_StridedShard(0, split_factor=2), Shard(0)])
     out = Quantized.empty(cut(weight.shape, 0, 1), "mxfp8")
     assert_holds(redistribute(source, out=out), reference(weight, "mxfp8")[0])
 
