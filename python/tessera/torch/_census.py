@@ -115,9 +115,13 @@ def shape_of(copy: Copy) -> tuple[int, ...]:
 
 def split_off_parts(holders: dict[str, Holders]) -> dict[str, Holders]:
     """Removes, and gives, the parts of Quantized entries other than their values."""
-    names = (name for name, own in holders.items() if any(h.form.scheme for h in own.values()))
-    parts = [part_name(name, role) for name in names for role in ROLES]
-    return {name: holders.pop(name) for name in parts if name in holders}
+    endings = tuple(part_name("", role) for role in ROLES)
+    parts = [
+        name
+        for name, own in holders.items()
+        if name.endswith(endings) and any(holding.form.scheme for holding in own.values())
+    ]
+    return {name: holders.pop(name) for name in parts}
 
 
 def with_parts(role: str, values: Copy, parts: dict[str, Holders]) -> Copy:
@@ -138,18 +142,19 @@ def stack_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
     what = f"the {role} {name}"
     stacks: dict[Form, list[int]] = {}
     for rank, holding in holders.items():
-        first = holders.get(holding.ranks[0])
-        for other in holding.ranks if first is holding else holding.ranks[:1]:
-            if other not in holders:
+        form, ranks, _ = holding
+        first = holders.get(ranks[0])
+        for other in ranks if first is holding else ranks[:1]:
+            if (theirs := holders.get(other)) is None:
                 raise tessera.MismatchError(f"rank {rank} has {what}, but rank {other} does not")
-            if holders[other][:2] != holding[:2]:
-                is_plain = not holding.form.scheme and not holders[other].form.scheme
+            if theirs.form != form or theirs.ranks != ranks:
+                is_plain = not form.scheme and not theirs.form.scheme
                 traits = "layout, dtype or device" if is_plain else "scheme, layouts or dtypes"
                 raise tessera.MismatchError(
                     f"rank {rank} and rank {other} differ in the {traits} of {what}"
                 )
         if first is holding:
-            stacks.setdefault(holding.form, []).extend(holding.ranks)
+            stacks.setdefault(form, []).extend(ranks)
     return [Copy(name, stacked(form, tuple(ranks)), form) for form, ranks in stacks.items()]
 
 

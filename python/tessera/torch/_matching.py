@@ -205,7 +205,7 @@ class Matching:
 
     def _copies_to_write(self, name: str) -> list[Copy]:
         holders = self._targets[name]
-        join_replicas("target", name, holders)
+        copies = join_replicas("target", name, holders, self._target_parts)
         covered: dict[tuple[int, ...], set[bool]] = {}  # By mesh: whether another name writes it.
         for rank, holding in holders.items():
             answers = covered.setdefault(holding.ranks, set())
@@ -217,7 +217,8 @@ class Matching:
                 raise tessera.InvalidError(f"no rank has a source for {name}")
             self._try_mapping([name], skip_unfilled=False)  # It raises, unless the target is empty.
             return []
-        copies = join_replicas("target", name, unwritten, self._target_parts)
+        if len(unwritten) < len(holders):
+            copies = join_replicas("target", name, unwritten, self._target_parts)
         for target in copies if self._strict else ():
             for source in self._needs[name]:
                 check_cast(self._copies[source][0], target)

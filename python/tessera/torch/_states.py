@@ -130,7 +130,7 @@ class Side:
     def describe(self) -> Inventory:
         """What this rank holds. Call it before read()."""
         inventory = Inventory({}, {}, set())
-        self.ties = {}
+        self.ties, rank = {}, own_rank()
         firsts: dict[object, str] = {}
         entries = self._entries(self._state)
         again = self._entries(self._state) if self._is_asked_target(self._state) else entries
@@ -148,7 +148,7 @@ class Side:
             place = [(memory_of(local), layout) for local, layout in held.values()]
             family = family_of(held) if scheme else ""
             for index, (part, (local, layout)) in enumerate(held.items()):
-                if own_rank() not in layout.mesh:
+                if rank not in layout.mesh:
                     continue
                 first = firsts.setdefault((index, scheme, *place), part) if local.numel() else None
                 if first is not None and first != part:
@@ -162,10 +162,11 @@ class Side:
 
     def _hold(self, name: str, entry: object, again: object, inventory: Inventory) -> Held:
         held: Held = {}
-        copies = arrays_in({name: again})
+        copies = {} if again is entry else arrays_in({name: again})
         for part, array in arrays_in({name: entry}).items():
             tensor, layout = self._unpack(array)
-            self._check_no_copy(tensor, self._unpack(copies.get(part, array))[0])
+            if part in copies:
+                self._check_no_copy(tensor, self._unpack(copies[part])[0])
             local = local_of(tensor)
             self._layouts[part] = layout
             if isinstance(array, DTensor) and own_rank() in layout.mesh:
