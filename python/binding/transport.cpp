@@ -86,20 +86,12 @@ tsr_status test_request(void *user, void *request, bool *done)
     });
 }
 
-/* The request is never released: that could free what the transfer still uses. */
-bool cancel_request(void *user, void *)
+/* For a callback that cannot fail. What its method raises may be a signal's exception, so it is
+ * never dropped: the next transfer fails with it, or else the call that is under way. */
+template <typename Body> void call_deferring(Transport &transport, Body body) noexcept
 {
-    static_cast<Transport *>(user)->abandoned = true;
-    return false;
-}
-
-/* What a notice's method raises may be a signal's exception, so it is never dropped: the next
- * transfer fails with it, or else the call that is under way. */
-template <typename Body> void call_for_notice(void *user, Body body) noexcept
-{
-    Transport &transport = *static_cast<Transport *>(user);
     CallbackScope scope;
-    if (!transport.is_used || scope.is_refused())
+    if (scope.is_refused())
         return;
     WithGil locked;
     try {
@@ -107,8 +99,32 @@ template <typename Body> void call_for_notice(void *user, Body body) noexcept
     } catch (const nb::python_error &error) {
         if (!transport.deferred)
             transport.deferred = nb::borrow(error.value());
-    } catch (const std::exception &) { /* A notice may be lost. */
+    } catch (const std::exception &) { /* A notice may be lost, and a request kept. */
     }
+}
+
+/* A request that is not cancelled is never released: that could free what the transfer uses. */
+bool cancel_request(void *user, void *request)
+{
+    Transport &transport = *static_cast<Transport *>(user);
+    bool cancelled = false;
+    if (transport.can_cancel)
+        call_deferring(transport, [&](nb::handle object) {
+            nb::handle given(static_cast<PyObject *>(request));
+            cancelled = bool(nb::bool_(call_method(object, "cancel", given)));
+            if (cancelled)
+                given.dec_ref();
+        });
+    if (!cancelled)
+        transport.abandoned = true;
+    return cancelled;
+}
+
+template <typename Body> void call_for_notice(void *user, Body body) noexcept
+{
+    Transport &transport = *static_cast<Transport *>(user);
+    if (transport.is_used)
+        call_deferring(transport, body);
 }
 
 void send_notice(void *user, int peer, const void *notice)
@@ -148,6 +164,7 @@ tsr_transport Transport::callbacks()
         nb::raise_type_error("a transport needs both `send_notice` and `take_notice`, or neither");
     transport.send_notice = has_notices ? send_notice : nullptr;
     transport.take_notice = has_notices ? take_notice : nullptr;
+    can_cancel = nb::hasattr(object, "cancel");
     transport.user = this;
     transport.send = start_send;
     transport.receive = start_receive;

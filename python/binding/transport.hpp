@@ -13,7 +13,8 @@ struct Transport {
     nb::object object;
     nb::object peer_error; /* tessera.PeerError. */
     nb::object error;      /* What a method raised, until it is reported. */
-    nb::object deferred;   /* The same for a notice's method, whose callback cannot fail. */
+    nb::object deferred;   /* The same for a method whose callback cannot fail. */
+    bool can_cancel = false;
     std::atomic<bool> is_used{
         true}; /* Some rank is reached this way, or the context is still being made. */
     std::atomic<bool> abandoned{false}; /* A transfer was given up, and may yet touch its memory. */

@@ -234,6 +234,9 @@ class Transport(Protocol):
     Two more methods are optional, as a pair: `send_notice(peer, notice)` sends some bytes apart
     from the messages, and `take_notice()` returns those from any rank, or None. Notices may be
     lost. Through them, ranks learn of a failure at once and find the rank that holds up a wait.
+
+    `cancel(request)` is optional too. It gives up a transfer of a failed context, and says whether
+    its `data` will never be touched again. Otherwise that memory is never freed.
     """
 
     @property

@@ -9,6 +9,8 @@ from tessera.torch._hook import disable, enable
 from tessera.torch._layouts import layout_of
 from tessera.torch._megatron import megatron_state_dict
 from tessera.torch._model_layouts import ModelLayouts, choose_layouts
+from tessera.torch._pubsub.publisher import Delivery, Publisher
+from tessera.torch._pubsub.subscriber import Subscriber
 from tessera.torch._report import MoveCount, MoveReport, report
 from tessera.torch._sessions import init, shutdown
 from tessera.torch._sharded_module import ShardedModule
@@ -16,12 +18,15 @@ from tessera.torch._states import Sharded
 from tessera.torch._weights import WeightSync
 
 __all__ = [
+    "Delivery",
     "ModelLayouts",
     "MoveCount",
     "MoveReport",
     "PendingSave",
+    "Publisher",
     "Sharded",
     "ShardedModule",
+    "Subscriber",
     "WeightSync",
     "async_save",
     "choose_layouts",

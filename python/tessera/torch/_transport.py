@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import queue
 import threading
+import time
 import weakref
 import zlib
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ FIRST_TAG = 1 << 30  # Far from the tags that a program chooses.
 # The context keeps the deadline. The group's own would close the group, which the program shares.
 NO_TIMEOUT = datetime.timedelta(days=3650)
 FIRST_NOTICE_TAG = 1 << 29  # Each context has one tag between this and FIRST_TAG.
+UNUSED_TAG = FIRST_TAG - 1
+EXIT_SECONDS = 5  # The longest that the exit waits for a thread.
 SLOT_BYTES = NOTICE_BYTES + 1  # The last byte becomes 1 when a notice has arrived.
 SLOTS_PER_PEER = 2  # A rank that times out asks a question, and then says that it has failed.
 
@@ -39,9 +42,10 @@ class Waiter(threading.Thread):
     Gloo cannot be asked whether a transfer is done, only waited for.
     """
 
-    def __init__(self, backend: Any, peer: int) -> None:
+    def __init__(self, backend: Any, peer: int, limit: datetime.timedelta) -> None:
         super().__init__(name=f"tessera-peer-{peer}", daemon=True)
-        self._backend, self._peer = backend, peer
+        self._backend, self._peer, self._limit = backend, peer, limit
+        self._expiry = 0.0  # Of its latest wait.
         self._transfers: queue.SimpleQueue[tuple[dist.Work, Future[None]] | None]
         self._transfers = queue.SimpleQueue()
         self._last: Future[None] | None = None
@@ -60,9 +64,12 @@ class Waiter(threading.Thread):
     def run(self) -> None:
         for work, request in iter(self._transfers.get, None):
             try:
-                work.wait(NO_TIMEOUT)
+                if self._backend is None:
+                    raise RuntimeError("the connection is closed")
+                self._expiry = time.monotonic() + self._limit.total_seconds()
+                work.wait(self._limit)
             except Exception as error:
-                request.set_exception(error)
+                request.set_exception(error.with_traceback(None))
             else:
                 request.set_result(None)
             del work  # It holds the message's memory.
@@ -72,15 +79,23 @@ class Waiter(threading.Thread):
     def stop(self) -> None:
         self._transfers.put(None)
 
+    def abandon(self) -> None:
+        """Call it once the connection is closed.
+
+        Gloo never ends the wait for a message that was half sent, so that one runs to its limit.
+        """
+        self._backend = None
+
     def stop_now(self) -> None:
         """Ends an abandoned wait too. The only way is a time-out, which closes the group."""
         backend = self._backend
         self.stop()
         if backend is not None and not self.is_idle:
             with contextlib.suppress(RuntimeError):
-                never = backend.recv([torch.empty(1)], self._peer, FIRST_TAG - 1)
+                never = backend.recv([torch.empty(1)], self._peer, UNUSED_TAG)
                 never.wait(datetime.timedelta(milliseconds=1))
-        self.join(timeout=5)
+        is_stuck = backend is None and self._expiry > time.monotonic() + EXIT_SECONDS
+        self.join(timeout=0.2 if is_stuck else EXIT_SECONDS + 1)
 
 
 @atexit.register
@@ -106,6 +121,8 @@ def notices_of(group: dist.ProcessGroup) -> set[dist.Work]:
 
 class GlooTransport:
     """Messages among `peers`, which are ranks of a Gloo back end. This one is `peers[rank]`."""
+
+    wait_limit = NO_TIMEOUT  # For one transfer.
 
     def __init__(
         self, backend: Any, rank: int, peers: Sequence[int], label: str, notices: set[dist.Work]
@@ -172,7 +189,7 @@ class GlooTransport:
         for waiter in waiters:
             if waiter.tag == tag or waiter.is_idle:
                 return waiter
-        waiters.append(Waiter(self._backend, self._peers[peer]))
+        waiters.append(Waiter(self._backend, self._peers[peer], self.wait_limit))
         return waiters[-1]
 
     def _post(self, method: str, peer: int, tag: int, data: memoryview) -> Any:

@@ -48,17 +48,24 @@ void tsri_segment_create(size_t bytes, tsri_segment_address *address)
         close(fd);
 }
 
-static int open_segment(const tsri_segment_address *address)
+/* The address comes from another process, so nothing is opened but a segment of that name. One
+ * that is too short would raise a signal when it is used. */
+static int open_segment(const tsri_segment_address *address, size_t least_bytes)
 {
     char path[NAME_BYTES];
     char name[NAME_BYTES];
+    char expected[2 * NAME_BYTES];
     char target[2 * NAME_BYTES] = "";
     (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", address->pid, address->fd);
     name_segment(address->nonce, name);
-    if (readlink(path, target, sizeof target - 1) < 0)
+    int length = snprintf(expected, sizeof expected, "/memfd:%s", name);
+    struct stat file;
+    if (readlink(path, target, sizeof target - 1) < 0 || stat(path, &file) != 0)
         return -1;
     errno = ESRCH; /* The id names another process here. */
-    return strstr(target, name) ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    if (strncmp(target, expected, (size_t)length) != 0 || (size_t)file.st_size < least_bytes)
+        return -1;
+    return open(path, O_RDWR | O_CLOEXEC);
 }
 
 static void *map(int fd, size_t offset, size_t bytes, int protection)
@@ -73,7 +80,7 @@ static void *map(int fd, size_t offset, size_t bytes, int protection)
 bool tsri_segment_map(const tsri_segment_address *address, size_t bytes, size_t heap_offset,
                       bool own, tsri_peer *peer)
 {
-    int fd = open_segment(address);
+    int fd = open_segment(address, heap_offset);
     if (fd < 0)
         return false;
     peer->segment = map(fd, 0, bytes, PROT_READ | PROT_WRITE);
