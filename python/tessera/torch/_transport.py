@@ -95,7 +95,7 @@ class Waiter(threading.Thread):
                 never = backend.recv([torch.empty(1)], self._peer, UNUSED_TAG)
                 never.wait(datetime.timedelta(milliseconds=1))
         is_stuck = backend is None and self._expiry > time.monotonic() + EXIT_SECONDS
-        self.join(timeout=0.2 if is_stuck else EXIT_SECONDS + 1)
+        self.join(timeout=1 if is_stuck else EXIT_SECONDS + 1)
 
 
 @atexit.register

@@ -188,7 +188,7 @@ class Publication:
         self._board.call(lambda: [self._survey_trainer(), *(s.pulses.refresh() for s in servers)])
         for server in servers:
             fault = server.pulses.fault()
-            if server.has_left():
+            if server.pulses.has_left():
                 if server in self._pending:
                     self._drop(server, "it has closed")
                 self._servers.forget(server)

@@ -169,6 +169,8 @@ class Trainer(Member):
     def _check_leader(self) -> None:
         self._check_in_charge()
         self._leader.refresh()
+        if self._leader.has_left():
+            raise tessera.PeerError("the trainer's rank 0 has closed")
         if (fault := self._leader.fault()) is not None:
             raise tessera.PeerError(f"the trainer's {fault}")
 

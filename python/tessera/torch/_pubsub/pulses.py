@@ -73,6 +73,10 @@ class Pulses:
         faults = (f"rank {r} {pulse.fault}" for r, pulse in enumerate(self.ranks) if pulse.fault)
         return next(faults, None)
 
+    def has_left(self) -> bool:
+        """A rank that closes deletes its status."""
+        return any(pulse.is_missing and pulse.beats for pulse in self.ranks)
+
     def beating(self) -> int:
         """The number of ranks that have been heard from lately."""
         return sum(pulse.silence < self.grace for pulse in self.ranks)

@@ -51,9 +51,6 @@ class Server:
         self.excuse: str | None = None  # Why it is not waited for, until it is in receive() again.
         self.alone_until = 0  # The call from which it may share a round again.
 
-    def has_left(self) -> bool:
-        return any(pulse.is_missing and pulse.beats for pulse in self.pulses.ranks)
-
     def is_receiving(self) -> bool:
         return self.pulses.beating() == self.size and all(s.in_call for s in self.pulses.statuses())
 

@@ -1,0 +1,93 @@
+"""Lets Python exit while a Publisher or a Subscriber is in each of its states.
+
+    python python/tests/exits.py [REPEATS]
+
+Every job is a fork of this process that goes through Python's own finalisation.
+"""
+
+import faulthandler
+import os
+import random
+import signal
+import sys
+import threading
+import time
+
+import tessera
+import torch
+from fleet import host_store, open_store
+from tessera.torch import Publisher, Subscriber
+
+KEPT = []
+
+
+def forever(call):
+    while True:
+        try:
+            call()
+        except tessera.PeerError:
+            pass
+        except (tessera.InvalidError, tessera.DeadlineError):  # It has been closed.
+            return
+
+
+def act(role, how, port, options, delay):
+    weights = {"w": torch.ones(1 << 22)}
+    if role == "trainer":
+        end = Publisher(weights, open_store(port), timeout=2, options=options)
+        call = lambda: end.publish(1, 1, snapshot=how == "return", wait=2)  # noqa: E731
+    else:
+        end = Subscriber(weights, open_store(port), timeout=2)
+        call = lambda: end.receive(wait=2)  # noqa: E731
+    KEPT.append(end)
+    if how == "thread":
+        threading.Thread(target=forever, args=(call,), daemon=True).start()
+        time.sleep(delay)
+    elif how == "return":
+        try:
+            call()
+        except (tessera.PeerError, tessera.DeadlineError):
+            pass
+    else:
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        forever(call)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def fork(function, *arguments):
+    if pid := os.fork():
+        return pid
+    faulthandler.dump_traceback_later(40, exit=True)
+    function(*arguments)
+    sys.exit(0)
+
+
+def keep_store(pipe):
+    store = host_store()
+    os.write(pipe, b"%d" % store.port)
+    signal.pause()
+
+
+def main(repeats):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    rng, hows = random.Random(1), ["thread", "return", "signal"]
+    for index in range(3 * repeats):
+        reader, writer = os.pipe()
+        store = fork(keep_store, writer)
+        port = int(os.read(reader, 16))
+        options = tessera.Options(peer_memory=index % 2 == 0)
+        jobs = [("trainer", hows[index % 3]), *(("server", how) for how in hows)]
+        pids = [fork(act, *job, port, options, rng.uniform(0.01, 0.8)) for job in jobs]
+        if index % 4 == 2:
+            time.sleep(rng.uniform(0.5, 1))
+            os.kill(store, rng.choice([signal.SIGKILL, signal.SIGSTOP]))
+        codes = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+        os.kill(store, signal.SIGKILL)
+        os.waitpid(store, 0)
+        os.close(reader), os.close(writer)
+        assert not any(codes), (index, jobs, codes)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 30)
