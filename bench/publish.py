@@ -116,7 +116,8 @@ def main() -> None:
             )
             for count in (1, size - 1)
         }
-    compare(state, is_trainer, syncs, 5)
+    # On one host, an executor spends its first five runs on finding the faster way to copy.
+    compare(state, is_trainer, syncs, 15 if arguments.what == "gloo" else 3)
     syncs.clear()  # Closes them while rank 0 still has the store.
     dist.barrier()
     dist.destroy_process_group()

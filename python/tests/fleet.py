@@ -1,7 +1,9 @@
 """Trainers and servers as separate jobs of real processes, which a test can kill and stop."""
 
 import contextlib
+import ctypes
 import datetime
+import functools
 import itertools
 import os
 import signal
@@ -32,10 +34,14 @@ POINTS = {
 }
 
 
+@functools.cache
+def pattern(rows, columns):
+    return (torch.arange(rows * columns).view(rows, columns) % 61).float()
+
+
 def whole(name, version):
     """Every element differs from one version to the next."""
-    shape = SHAPES[name]
-    return (torch.arange(shape[0] * shape[1]).view(shape) % 61 + version % 128).float()
+    return pattern(*SHAPES[name]) + version % 128
 
 
 def part(name, version, layout, rank):
@@ -59,6 +65,7 @@ def open_store(address):
 
 
 def usage():
+    ctypes.CDLL(None).malloc_trim(0)  # What the checks' own temporaries have left.
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "megabytes": pages * os.sysconf("SC_PAGESIZE") >> 20,

@@ -62,7 +62,8 @@ static tsr_status advance(tsri_job *job, bool *progressed)
         tsri_scratch_end_use(run->context, &run->claim);
     *progressed = run->progressed || finished;
     if (began_ns && *progressed)
-        run->tuner.busy_ns += tsri_now_ns() - began_ns;
+        tsri_attach_tuner_count(&run->tuner, began_ns, tsri_now_ns(),
+                                job->done && !run->traffic.recv_bytes);
     return TSR_OK;
 }
 
