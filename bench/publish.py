@@ -93,7 +93,7 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["gloo", "replicas"])
-    parser.add_argument("layers", type=int, nargs="?", default=6)
+    parser.add_argument("layers", type=int, nargs="?", default=12)
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
     rank, size = dist.get_rank(), dist.get_world_size()

@@ -80,8 +80,23 @@ class Dispatcher:
             self.member.keep_links([n for n, link in self.member.links.items() if self._lasts(link)])
         result = dataclasses.replace(result, links=list(self.member.links))
         board.write(job_key(self.member.id, "result"), result)
-        publication.linger()
         return result
+
+    def linger(self) -> None:
+        """Lets the others read their verdicts, since the store may end with this process."""
+        limit, pace = time.monotonic() + self.trainer.grace, Pace()
+        call = self.member.board.status.call
+
+        def is_busy(pulses: Pulses) -> bool:
+            pulses.refresh()
+            live = [p.status for p in pulses.ranks if not p.is_missing and not p.fault]
+            if pulses is self.trainer:
+                return any(status.in_call and status.call == call for status in live)
+            return any(status.round for status in live)
+
+        busy = [self.trainer, *(server.pulses for server in self.servers.known.values())]
+        while (busy := list(filter(is_busy, busy))) and time.monotonic() < limit:
+            pace.pause()
 
     def _lasts(self, link: Link) -> bool:
         return link.is_prepared and all(server in self.servers.known for server in link.servers)
@@ -105,6 +120,7 @@ class Publication:
 
     def await_trainer(self, wait: float) -> None:
         limit = time.monotonic() + wait
+        self._call_roll()
         while late := [r for r, s in enumerate(self._survey_trainer()) if s != self._call]:
             if time.monotonic() > limit:
                 raise tessera.DeadlineError(f"rank {late[0]} did not call publish() in {wait:g} s")
@@ -117,7 +133,6 @@ class Publication:
 
     def await_subscribers(self, least: int, wait: float) -> None:
         limit = time.monotonic() + wait
-        self._call_roll()
         while True:
             self._dropped |= self._servers.admit()
             self._survey(list(self._servers.known.values()))
@@ -147,23 +162,6 @@ class Publication:
                 self._survey(list(self._pending))
                 self._drop_latecomers()
         return Result(self._call, [server.name for server in self._served], self._dropped)
-
-    def linger(self) -> None:
-        """Lets the others read their verdicts, since the store may end with this process."""
-        limit = time.monotonic() + self._trainer.grace
-
-        def is_busy(pulses: Pulses) -> bool:
-            pulses.refresh()
-            if pulses is self._trainer:
-                return any(s.in_call and s.call == self._call for s in pulses.statuses()[1:])
-            return any(p.status.round and not p.is_missing for p in pulses.ranks)
-
-        busy = [self._trainer, *(server.pulses for server in self._served)]
-        with contextlib.suppress(tessera.Error):
-            while busy := self._board.call(lambda: list(filter(is_busy, busy))):
-                if time.monotonic() > limit:
-                    break
-                self._pace.pause()
 
     def _call_roll(self) -> None:
         self._roll = new_id()

@@ -16,12 +16,13 @@ from tessera.torch._census import Inventory
 from tessera.torch._pubsub.board import BEAT_SECONDS, Board
 from tessera.torch._pubsub.description import Description, match
 from tessera.torch._pubsub.link import Link
-from tessera.torch._pubsub.pulses import Pulses, grace_of
+from tessera.torch._pubsub.pulses import Pulses
 from tessera.torch._pubsub.records import Announcement, Order, encode, keys_of, reason_of
 from tessera.torch._transfer import Weights
 
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_WAIT = 600.0
+CLOSING_SECONDS = 3  # The longest that close() waits for the store.
 
 # Errors that another rank may have caused. Any other is this rank's own fault.
 SHARED_ERRORS = (
@@ -204,7 +205,7 @@ class Member:
         with self._turn:
             if self in OPEN:
                 OPEN.remove(self)
-                self.board.close(self._withdraw, grace_of(DEFAULT_TIMEOUT))
+                self.board.close(self._withdraw, CLOSING_SECONDS)
                 self.keep_links(())
 
     def _withdraw(self) -> None:

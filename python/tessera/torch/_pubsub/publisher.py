@@ -143,6 +143,8 @@ class Trainer(Member):
             super().close()
 
     def _withdraw(self) -> None:
+        if self._dispatcher is not None:
+            self._dispatcher.linger()
         if self.id and self.rank == 0:
             self.board.swap(TRAINER_KEY, encode(self.announcement), b"")
         super()._withdraw()
