@@ -1,5 +1,6 @@
 """Publisher and Subscriber, between jobs of real processes."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -211,7 +212,7 @@ def test_ctrl_c(fleet):
     for job, call in (trainer, ("publish", 1, 1)), (server, ("receive",)):
         job.call("interrupt_in", 0.2)
         assert_all_raise(job.start(*call), KeyboardInterrupt, "")
-    for point in "gloo", "transfer":
+    for point in "address", "transfer":
         server.call("arm", point, signal.SIGINT)
         server.start("receive"), other.start("receive")
         assert trainer.call("publish", 2, 2).dropped == {"one": "rank 0 failed: KeyboardInterrupt"}
@@ -221,8 +222,6 @@ def test_ctrl_c(fleet):
 
 
 def break_gloo(own):
-    import os
-
     os.environ["GLOO_SOCKET_IFNAME"] = "no-such-link"
 
 

@@ -1,11 +1,14 @@
-"""What a Publisher and a Subscriber do with bad arguments, and with bad records in the store."""
+"""Publisher and Subscriber in one process: mappings, bad arguments, and bad records."""
 
 import copy
 import json
 import pickle
 import random
+import re
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import tessera
@@ -222,3 +225,22 @@ def test_deleting_leaves(store):
     Subscriber(weights(), store)
     with Publisher(weights(), store) as publisher:
         assert publisher.publish(1).dropped == {}
+
+
+def test_the_code_in_the_manual(store):
+    page = (Path(__file__).parents[2] / "docs/weight-sync.md").read_text()
+    trainer, server = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    model, engine, seen = weights(), weights(), []
+
+    def train(model):
+        torch._foreach_add_(list(model.values()), 1)
+
+    def generate(engine, version):
+        seen.append((version, engine["mlp.gate_proj.weight"].mean().item()))
+        if version == 2:
+            sys.exit()
+
+    with ThreadPoolExecutor() as pool:
+        serving = pool.submit(exec, server, {"engine": engine, "store": store, "generate": generate})
+        exec(trainer, {"model": model, "store": store, "train": train})
+    assert isinstance(serving.exception(), SystemExit) and seen == [(0, 1), (1, 2), (2, 3)]

@@ -143,3 +143,23 @@ def test_notices_need_both_methods():
     mail.send_notice = print
     with pytest.raises(TypeError, match="both `send_notice` and `take_notice`"):
         Context(mail)
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_transfer_is_forgotten_only_if_it_is_cancelled(cancels):
+    class Request(list):
+        pass
+
+    class Cancelling(Mail):
+        def receive(self, peer, tag, data):
+            request = Request(super().receive(peer, tag, data))
+            self.last = weakref.ref(request)
+            return request
+
+        def cancel(self, request):
+            return cancels
+
+    mail = Cancelling(0, collections.defaultdict(collections.deque))
+    with pytest.raises(tessera.DeadlineError):
+        Context(mail, Options(timeout=0.05))
+    assert (mail.last() is None) == cancels

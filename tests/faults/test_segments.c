@@ -1,6 +1,8 @@
 /* Shared segments are private to their user, and have no name that could outlive a killed rank. */
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -38,6 +40,22 @@ static void a_segment_is_private(void **state)
     assert_int_equal(info.st_mode & 0777, 0600);
     assert_true(child_can_map(&address, getuid()));
     assert_false(child_can_map(&address, getuid() == NOBODY ? NOBODY - 1 : NOBODY));
+    close(address.fd);
+}
+
+static void only_a_whole_segment_is_mapped(void **state)
+{
+    (void)state;
+    tsri_segment_address address;
+    tsri_segment_create(SEGMENT_BYTES / 2, &address);
+    assert_false(child_can_map(&address, getuid()));
+    close(address.fd);
+
+    char name[64];
+    (void)snprintf(name, sizeof name, "not-tessera-%016" PRIx64, address.nonce);
+    address.fd = memfd_create(name, MFD_CLOEXEC);
+    assert_int_equal(ftruncate(address.fd, SEGMENT_BYTES), 0);
+    assert_false(child_can_map(&address, getuid()));
     close(address.fd);
 }
 
@@ -84,6 +102,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_killed_rank_leaves_nothing),
         cmocka_unit_test(a_segment_is_private),
+        cmocka_unit_test(only_a_whole_segment_is_mapped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,7 +19,18 @@ from tensors import (
     split,
     values,
 )
-from tessera.torch import WeightSync, async_save, enable, load, redistribute, report, save
+from tessera.torch import (
+    Publisher,
+    Sharded,
+    Subscriber,
+    WeightSync,
+    async_save,
+    enable,
+    load,
+    redistribute,
+    report,
+    save,
+)
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -295,3 +306,24 @@ def test_checkpoints(folder, writer):
     load({"model": {"w": target}, "step": step}, folder)
     assert_local(target, columns.bfloat16())
     assert step == 3
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_publish_and_subscribe(rank, folder, snapshot):
+    """Ranks that share a GPU go through host memory, and others through NCCL."""
+    groups, is_trainer = [dist.new_group([0, 1]), dist.new_group([2, 3])], rank < 2
+    mesh = tessera.Mesh([2], [0, 1] if is_trainer else [2, 3])
+    layout = tessera.Layout(mesh, [9, 6], "S0" if is_trainer else "S1")
+    dtype = torch.float32 if is_trainer else torch.bfloat16
+    local = torch.zeros(layout.local_shape(rank), dtype=dtype, device="cuda")
+    state, store = {"w": Sharded(local, layout)}, dist.FileStore(str(folder))
+    with (Publisher if is_trainer else Subscriber)(state, store, group=groups[rank // 2]) as end:
+        for version in range(3):
+            expected = values([9, 6], version)[layout.boxes(rank)[0].slices].to(dtype)
+            if is_trainer:
+                local.copy_(expected)
+                outcome = end.publish(version, 1, snapshot=snapshot)
+                local.zero_()
+                assert len((outcome.result() if snapshot else outcome).served) == 1
+            else:
+                assert end.receive() == version and torch.equal(local.cpu(), expected)

@@ -248,8 +248,8 @@ class Publication:
             self._board.call(lambda: [self._board.write(key, order) for key in keys])
             is_whole = member.take_part(round, self._sources, {}, self._watch(cohort, order)) is None
         finally:
-            member.leave_round()
             verdicts = self._board.call(lambda: [member.settle(k, order, is_whole) for k in keys])
+            member.leave_round()
         done = [server for server, verdict in zip(cohort, verdicts[1:], strict=True) if verdict]
         self._served += done
         self._pending = [server for server in self._pending if server not in done]

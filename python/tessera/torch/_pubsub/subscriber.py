@@ -113,6 +113,13 @@ class Receiver(Member):
         edit_roster(self.board, lambda sizes: sizes | {self.id: len(self._description.ranks)})
 
     def _withdraw(self) -> None:
+        """First lets the trainer finish the last round, and read its verdict."""
+        if (trainer := self._trainer) is not None and (held := self.board.status.held) is not None:
+            leader, limit = trainer.leader, time.monotonic() + trainer.leader.grace
+            leader.refresh()
+            while leader.statuses()[0].round == held and time.monotonic() < limit:
+                time.sleep(0.002)
+                leader.refresh()
         super()._withdraw()
         if self.id and self.rank == 0:
             strike_off(self.board, self.id)
