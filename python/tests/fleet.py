@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import datetime
 import functools
+import gc
 import itertools
 import os
 import signal
@@ -177,6 +178,7 @@ def run_rank(path, rank, size, pipe):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     signal.signal(signal.SIGINT, signal.default_int_handler)
     torch.set_num_threads(1)
+    gc.freeze()  # A full collection would copy the forked heap, and outlast a short timeout.
     if size > 1:
         dist.init_process_group("gloo", store=dist.FileStore(path), rank=rank, world_size=size)
     own = Rank(rank, size, pipe)
