@@ -22,12 +22,46 @@ from typing import Any
 import tessera
 import torch
 import torch.distributed as dist
-from tessera.torch import Publisher, Subscriber
+from tessera.torch import Publisher, Quantized, Sharded, Subscriber
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from weight_sync import Server
 
 PROMPT = torch.arange(100, 116).unsqueeze(0)
+BLOCK = 128
+
+
+def is_quantised(name: str) -> bool:
+    return name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight"))
+
+
+def spread(scales: torch.Tensor) -> torch.Tensor:
+    """A scale for each element."""
+    return scales.repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
+
+
+def rounded(weight: torch.Tensor) -> torch.Tensor:
+    """The numbers that fp8-block keeps of a weight, found with PyTorch alone."""
+    blocks = weight.abs().unflatten(1, (-1, BLOCK)).unflatten(0, (-1, BLOCK))
+    scales = spread(blocks.amax((1, 3)) / 448)
+    return (weight / scales).to(torch.float8_e4m3fn).float() * scales
+
+
+class Fp8Server(Server):
+    """It keeps its layers' matrices in fp8, and widens each as it uses it."""
+
+    def __init__(self, model: Any, mesh: tessera.Mesh, group: Any) -> None:
+        super().__init__(model, mesh, group)
+        weights: dict[str, Any] = self.weights
+        for name in filter(is_quantised, weights):
+            weights[name] = Quantized.empty(weights[name], "fp8-block")
+
+    def local(self, name: str) -> torch.Tensor:
+        if not is_quantised(name):
+            return super().local(name)
+        values, scales = self.weights[f"transformer.{name}"][:2]
+        assert isinstance(values, Sharded) and isinstance(scales, Sharded)
+        return values.local.float() * spread(scales.local)
 
 
 def train(model: Any, store: dist.Store, steps: int) -> None:
@@ -40,8 +74,10 @@ def train(model: Any, store: dist.Store, steps: int) -> None:
 
     def compute_logits() -> None:
         whole = {name: weight.full_tensor() for name, weight in model.state_dict().items()}
-        reference.load_state_dict(whole)
-        logits["logits.f32"] = reference(PROMPT).logits.detach()
+        narrow = {name: rounded(w) if is_quantised(name) else w for name, w in whole.items()}
+        for kind, weights in ("f32", whole), ("fp8", narrow):
+            reference.load_state_dict(weights)
+            logits[f"logits.{kind}"] = reference(PROMPT).logits.detach()
 
     compute_logits()
     with Publisher(lambda: model.state_dict() | logits, store) as publisher:
@@ -65,7 +101,8 @@ def die_in_transfer(subscriber: Subscriber) -> None:
 
 def serve(model: Any, store: dist.Store, steps: int, kind: str, dies: bool = False) -> None:
     rank = dist.get_rank()
-    server = Server(model, tessera.Mesh([dist.get_world_size()]), None)
+    mesh = tessera.Mesh([dist.get_world_size()])
+    server = (Fp8Server if kind == "fp8" else Server)(model, mesh, None)
     state: dict[str, object] = dict(server.weights)
     state[f"logits.{kind}"] = expected = torch.empty(*PROMPT.shape, model.config.vocab_size)
     with Subscriber(state, store, name=kind) as subscriber:
@@ -104,13 +141,13 @@ def expect(ranks: list[Any], code: int) -> None:
             sys.exit(f"a rank ended with {process.exitcode}, not {code}")
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     from transformers import GPT2LMHeadModel
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", nargs="?", default="distilbert/distilgpt2")
     parser.add_argument("--steps", type=int, default=4)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     if (steps := arguments.steps) < 3:
         parser.error("this takes at least 3 steps")
     torch.set_num_threads(1)  # A pool of threads would not survive a fork.
@@ -119,10 +156,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         lasting = launch(folder, 2, train, model, steps)
         lasting += launch(folder, 3, serve, model, steps, "f32")
-        expect(launch(folder, 2, serve, model, steps, "f32", True), -signal.SIGKILL)
+        expect(launch(folder, 2, serve, model, steps, "fp8", True), -signal.SIGKILL)
         print("  fp8 was killed in mid-transfer, and starts again")
-        expect(lasting + launch(folder, 2, serve, model, steps, "f32"), 0)
+        expect(lasting + launch(folder, 2, serve, model, steps, "fp8"), 0)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

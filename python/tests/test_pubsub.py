@@ -12,6 +12,7 @@ import pytest
 import tessera
 import torch
 from fleet import Fleet, host_store
+from jobs import PROCESSES
 from tessera import DeadlineError, MismatchError, PeerError
 
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
@@ -237,6 +238,30 @@ def test_a_live_replica_that_cannot_connect_harms_only_itself(fleet):
 
 def test_random_kills_stalls_and_joins(tmp_path):
     chaos.run(tmp_path, events=6, seed=3)
+
+
+def run_example(model, log):
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    from publish_subscribe import main
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    torch.set_num_threads(1)
+    config = GPT2Config(vocab_size=1000, n_positions=16, n_embd=256, n_layer=2, n_head=8)
+    GPT2LMHeadModel(config).save_pretrained(model)
+    main([model])
+
+
+def test_the_example(tmp_path):
+    process = PROCESSES.Process(target=run_example, args=(str(tmp_path), tmp_path / "log"))
+    process.start()
+    process.join(120)
+    process.kill()
+    log = (tmp_path / "log").read_text()
+    assert process.exitcode == 0, log
+    assert "served ['f32'], dropped {'fp8': 'rank" in log
+    assert log.count("f32 has version") == 4 and "fp8 has version 3" in log
 
 
 def test_the_interpreter_exits_cleanly_in_every_state():

@@ -14,7 +14,7 @@ import pytest
 import tessera
 import torch
 import torch.distributed as dist
-from tessera.torch import Publisher, Subscriber
+from tessera.torch import Publisher, Quantized, Subscriber
 from tessera.torch._pubsub import description, records
 
 PREFIX = "tessera-weights/"
@@ -59,6 +59,26 @@ def test_the_trainers_mapping_and_config_serve_a_server_that_has_none(store):
     with Publisher(model, store, mapping=rules) as publisher, Subscriber(target, store) as server:
         sync(publisher, 1, server)
     assert torch.equal(target["w"].flatten(), model.weight.flatten())
+
+
+def test_replicas_are_quantised_and_a_quantised_source_is_dequantised(store):
+    """A block's largest value is 448 times a power of two, so nothing is rounded."""
+    weight = torch.tensor([896.0, -3, 0.5, 40]).repeat(256, 32)
+    targets = [{"w": Quantized.empty(weight, "fp8-block")} for _ in range(2)]
+    with (
+        Publisher({"w": weight}, store) as publisher,
+        Subscriber(targets[0], store) as one,
+        Subscriber(targets[1], store) as other,
+    ):
+        sync(publisher, 1, one, other)
+    for values, scales, *_ in (target["w"] for target in targets):
+        assert scales.tolist() == [[2], [2]] and torch.equal(values.float() * 2, weight)
+    wide = {"w": torch.zeros_like(weight)}
+    with Publisher(targets[0], store) as publisher, Subscriber(wide, store) as subscriber:
+        pending = publisher.publish(2, 1, snapshot=True)
+        targets[0]["w"].scales.zero_()
+        assert subscriber.receive() == pending.result().version
+    assert torch.equal(wide["w"], weight)
 
 
 def test_ties_stay_ties_in_a_snapshot_and_a_write_is_seen_by_autograd(store):
@@ -124,6 +144,8 @@ FORGERIES = [
     (edited(mapping="vllm"), "not a JSON object"),
     (edited(mapping='"vllm"'), "not a JSON object"),
     (with_kind(dtype="load"), "dtype"),
+    (with_kind(scheme="fp9"), "fp9"),
+    (with_kind(scheme="fp8-block"), "mlp.gate_proj.weight"),
     (with_kind(ranks=[1]), "does not fit"),
     (with_kind(device_type="cuda"), "one device type"),
 ]
@@ -167,7 +189,7 @@ def test_any_wrong_value_in_a_record_is_an_invalid_error(store):
         try:
             server = records.decode(description.Description, json.dumps(forged).encode())
             description.check(server)
-            description.match(trainer, server, 2, 0).lower(lambda layout: layout)
+            description.match(trainer, server, 2, 0).check()
         except tessera.InvalidError:
             refused += 1
     assert 1000 < refused < 2000

@@ -53,6 +53,7 @@ typedef struct trial_scenario {
 
 enum {
     TRIAL_SCENARIOS = 21,
+    TRIAL_SCENARIOS = 20,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

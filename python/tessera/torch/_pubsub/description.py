@@ -36,6 +36,8 @@ class Kind:
     layout: str
     dtype: Annotated[str, DTYPES.__contains__]
     device_type: Literal["cpu", "cuda"]
+    scheme: str
+    family: str
     ranks: tuple[Count, ...] | None  # None for the holder alone.
 
 

@@ -16,6 +16,7 @@ import torch.distributed as dist
 
 import tessera
 from tessera._mappings import config_text
+from tessera.torch._entries import own_rank
 from tessera.torch._memory import clone_with_strides, memory_of
 from tessera.torch._owners import Weight
 from tessera.torch._pubsub.board import Pace, fulfil
@@ -43,7 +44,7 @@ from tessera.torch._pubsub.records import (
     reason_of,
     status_key,
 )
-from tessera.torch._states import Side, State, own_rank
+from tessera.torch._states import Side, State
 from tessera.torch._transfer import Weights
 from tessera.torch._weights import take_census
 

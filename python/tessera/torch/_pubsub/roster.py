@@ -101,6 +101,6 @@ class Servers:
         twin = next((other for other in self.known.values() if other.digest == digest), None)
         if twin is None:
             check(description)
-            match(self._trainer, description, 1, -1).lower(lambda layout: layout)
+            match(self._trainer, description, 1, -1).check()
         server.description = description if twin is None else twin.description
         server.digest = digest

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 import tessera
+from tessera.torch._entries import own_rank
 from tessera.torch._pubsub.board import BEAT_SECONDS, Pace
 from tessera.torch._pubsub.description import Description, check, describe
 from tessera.torch._pubsub.member import (
@@ -38,7 +39,7 @@ from tessera.torch._pubsub.records import (
     status_key,
 )
 from tessera.torch._pubsub.roster import edit_roster, listed, strike_off
-from tessera.torch._states import Reading, Side, State, own_rank
+from tessera.torch._states import Reading, Side, State
 from tessera.torch._weights import take_census
 
 
