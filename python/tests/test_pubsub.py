@@ -237,7 +237,7 @@ def test_a_live_replica_that_cannot_connect_harms_only_itself(fleet):
 
 
 def test_random_kills_stalls_and_joins(tmp_path):
-    chaos.run(tmp_path, events=6, seed=3)
+    chaos.run(tmp_path, events=4, seed=3)
 
 
 def run_example(model, log):

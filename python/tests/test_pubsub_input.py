@@ -243,6 +243,24 @@ def test_closing_ends_another_threads_wait(store):
     subscriber.close()
 
 
+def test_a_trainer_that_closed_before_the_first_call_is_an_error(store):
+    with Publisher(weights(), store) as publisher, Subscriber(weights(), store) as subscriber:
+        publisher.close()
+        with pytest.raises(tessera.PeerError, match="has closed"):
+            subscriber.receive()
+
+
+def test_a_snapshot_is_delivered_though_its_publisher_is_deleted(store):
+    with Subscriber(weights(), store) as subscriber:
+        pending = Publisher(weights(1.0), store).publish(1, 1, snapshot=True)
+        assert subscriber.receive() == pending.result().version
+        with pytest.raises(tessera.PeerError, match="has closed"):
+            subscriber.receive()
+    for thread in threading.enumerate():
+        if thread.name == "tessera-publish":
+            thread.join()
+
+
 def test_deleting_leaves(store):
     Subscriber(weights(), store)
     with Publisher(weights(), store) as publisher:

@@ -208,6 +208,9 @@ class Publication:
         """One that is silent is left to _survey(), which can say more about it."""
         if self._board.clock() < self._deadline:
             return
+        limit = self._dispatcher.announcement.deadline
+        if self._board.clock() > self._deadline + limit and not self._trainer.answer(self._roll):
+            raise tessera.DeadlineError(f"a rank of the trainer has been stuck for {limit:g} s")
         for server in list(self._pending):
             if not server.pulses.answer(self._roll) and server.pulses.beating() == server.size:
                 server.excuse = f"it did not come to receive() within {self._member.timeout:g} s"

@@ -107,20 +107,20 @@ class Member:
     def calling(self) -> Iterator[None]:
         """Encloses a call of publish() or receive(). The call counts if it enters or fails."""
         self.check_open()
-        if not self._turn.acquire(blocking=False):
+        if self._turn.locked():
             raise tessera.InvalidError("another call is in progress")
         call = self.board.status.call + 1
         try:
-            self._caller = threading.get_ident()
-            yield
-        except BaseException as error:
-            if self.board.status.call != call:  # The others must still hear that it was made.
-                self.board.post(call=call, failed=None, error=reason_of(error))
-            raise
+            with self._taking_turn():
+                try:
+                    yield
+                except BaseException as error:
+                    if self.board.status.call != call:  # The others must hear that it was made.
+                        self.board.post(call=call, failed=None, error=reason_of(error))
+                    raise
+                finally:
+                    self.board.post(in_call=False, roll=None, round=None)
         finally:
-            self.board.post(in_call=False, roll=None, round=None)
-            self._caller = None
-            self._turn.release()
             if self._is_closed:
                 self.close()
 
@@ -202,11 +202,20 @@ class Member:
             return  # In a signal's handler. The call ends, and closes it.
         if (link := self._current) is not None:
             link.abort("it has been closed")
-        with self._turn:
+        with self._taking_turn():
             if self in OPEN:
-                OPEN.remove(self)
                 self.board.close(self._withdraw, CLOSING_SECONDS)
                 self.keep_links(())
+                OPEN.remove(self)
+
+    @contextlib.contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        with self._turn:
+            try:
+                self._caller = threading.get_ident()
+                yield
+            finally:
+                self._caller = None
 
     def _withdraw(self) -> None:
         if self.id:

@@ -108,14 +108,15 @@ class Trainer(Member):
         return Delivery(version=version, served=tuple(result.served), dropped=result.dropped)
 
     def publish_later(
-        self, version: int, least: int, wait: float, sources: Weights
+        self, version: int, least: int, wait: float, sources: Weights, owner: object
     ) -> Future[Delivery]:
+        """`owner` is kept alive meanwhile, since its end would close this rank."""
         stream = None
         if self.board.status.gpu:
             stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
             stream.wait_stream(torch.cuda.current_stream())
 
-        def deliver() -> Delivery:
+        def deliver(owner: object = owner) -> Delivery:
             with self.calling():
                 if stream is not None:
                     torch.cuda.set_device(stream.device)
@@ -342,7 +343,7 @@ class Publisher:
             if not snapshot:
                 return trainer.publish(version, least, wait, sources)
             sources = copies_of(sources)
-        return trainer.publish_later(version, least, wait, sources)
+        return trainer.publish_later(version, least, wait, sources, self)
 
     def close(self) -> None:
         """Local. Servers that wait get PeerError. Deleting it, or a normal exit, does the same."""

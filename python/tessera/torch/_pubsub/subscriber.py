@@ -1,5 +1,6 @@
 """Subscriber: a server's side."""
 
+import contextlib
 import functools
 import math
 import os
@@ -73,8 +74,8 @@ class Receiver(Member):
         self._order_key = job_key(job, "order")
         self._siblings = self.pulses(job, len(description.ranks))
         self.board.connect()
-        self.board.begin_beats(status_key(job, self.rank), self._enrol)
-        self.board.call(self._enrol)
+        self.board.begin_beats(status_key(job, self.rank), self._chore)
+        self.board.call(self._chore)
 
     def receive(self, targets: Reading, wait: float | None) -> int:
         """In calling()."""
@@ -103,6 +104,13 @@ class Receiver(Member):
             if wait is None and now > heard + DEFAULT_WAIT:
                 raise tessera.DeadlineError(f"there has been no trainer for {DEFAULT_WAIT:g} s")
             pace.pause()
+
+    def _chore(self) -> None:
+        """A trainer that comes and goes before the first call is noticed too."""
+        self._enrol()
+        if self._trainer is None:
+            with contextlib.suppress(tessera.InvalidError):  # receive() raises it.
+                self._find_trainer()
 
     def _enrol(self) -> None:
         """Joins, at first and after being taken for dead."""
