@@ -59,7 +59,9 @@ def gather_and_broadcast(state: State, trainers: Any, audience: Any) -> Callable
 def end_of(state: State, group: Any, count: int, is_trainer: bool) -> Callable[[int], object]:
     store = dist.PrefixStore(f"{count}", dist.distributed_c10d._get_default_store())
     if is_trainer:
-        return functools.partial(Publisher(state, store, group=group).publish, min_subscribers=count)
+        return functools.partial(
+            Publisher(state, store, group=group).publish, min_subscribers=count
+        )
     subscriber = Subscriber(state, store, group=group)
     return lambda version: subscriber.receive()
 

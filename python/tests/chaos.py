@@ -195,7 +195,9 @@ def main(events=200, seed=1):
     """Half of the events are in shared memory, and half on nodes of two ranks that Gloo joins."""
     for per_node in 0, 2:
         with tempfile.TemporaryDirectory() as directory:
-            chaos, history = run(Path(directory), events // 2, seed + per_node, per_node=per_node, measures=4)
+            chaos, history = run(
+                Path(directory), events // 2, seed + per_node, per_node=per_node, measures=4
+            )
         print(f"ranks_per_node={per_node}: {dict(chaos.counts)}")
         print(f"  {chaos.version} versions; the longest publish() took {chaos.longest:.1f} s")
         for job, kind in history[0]:

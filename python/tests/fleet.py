@@ -55,7 +55,11 @@ def host_store(port=0):
     listener = socket.create_server(("127.0.0.1", port))
     port = listener.getsockname()[1]
     return dist.TCPStore(
-        "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        "127.0.0.1",
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
     )
 
 

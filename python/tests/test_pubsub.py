@@ -199,7 +199,9 @@ def free_a_weight(own):
 
 def test_the_trainers_errors_reach_all_its_ranks_and_leave_it_usable(fleet):
     trainer, server = fleet.trainer(2), fleet.server("one")
-    assert_all_raise(trainer.start("do", publish_own_rank), MismatchError, "version 0, and rank 1 1")
+    assert_all_raise(
+        trainer.start("do", publish_own_rank), MismatchError, "version 0, and rank 1 1"
+    )
     assert_all_raise(trainer.start("publish", 1, 1, wait=0.1), DeadlineError, "only 0 of 1")
     assert_all_raise(server.start("receive", wait=0.1), DeadlineError, "no version came")
     sync(trainer, 1, server)

@@ -28,7 +28,9 @@ def store(monkeypatch):
 
 
 def weights(value=0.0):
-    return {f"mlp.{n}_proj.weight": torch.full((4, 3), value + i) for i, n in enumerate(["gate", "up"])}
+    return {
+        f"mlp.{n}_proj.weight": torch.full((4, 3), value + i) for i, n in enumerate(["gate", "up"])
+    }
 
 
 def sync(publisher, version, *subscribers):
@@ -281,6 +283,8 @@ def test_the_code_in_the_manual(store):
             sys.exit()
 
     with ThreadPoolExecutor() as pool:
-        serving = pool.submit(exec, server, {"engine": engine, "store": store, "generate": generate})
+        serving = pool.submit(
+            exec, server, {"engine": engine, "store": store, "generate": generate}
+        )
         exec(trainer, {"model": model, "store": store, "train": train})
     assert isinstance(serving.exception(), SystemExit) and seen == [(0, 1), (1, 2), (2, 3)]

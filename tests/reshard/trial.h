@@ -52,8 +52,7 @@ typedef struct trial_scenario {
 } trial_scenario;
 
 enum {
-    TRIAL_SCENARIOS = 21,
-    TRIAL_SCENARIOS = 20,
+    TRIAL_SCENARIOS = 22,
     TRIAL_RANKS = 6 /* The scenarios need at least this many. */
 };
 

@@ -42,7 +42,7 @@ class Waiter(threading.Thread):
     Gloo cannot be asked whether a transfer is done, only waited for.
     """
 
-    def __init__(self, backend: Any, peer: int, limit: datetime.timedelta) -> None:
+    def __init__(self, backend: Any, peer: int, limit: datetime.timedelta = NO_TIMEOUT) -> None:
         super().__init__(name=f"tessera-peer-{peer}", daemon=True)
         self._backend, self._peer, self._limit = backend, peer, limit
         self._expiry = 0.0  # Of its latest wait.

@@ -121,9 +121,9 @@ class Board:
         """None if it is missing or malformed."""
         return decode_or_none(kind, self.read(key))
 
-    def write(self, key: str, record: Record) -> None:
+    def write(self, key: str, record: Record, *more_keys: str) -> None:
         data = encode(record)
-        self._use(lambda: self._store.set(PREFIX + key, data))
+        self._use(lambda: [self._store.set(PREFIX + each, data) for each in (key, *more_keys)])
 
     def swap(self, key: str, expected: bytes, desired: bytes) -> bytes:
         """Gives the value that the key has afterwards; `expected` if there is no such key."""
@@ -134,8 +134,13 @@ class Board:
 
     def close(self, last: Callable[[], None], patience: float) -> None:
         """Ends the thread after it has run `last`, unless the store holds it up for too long."""
-        self.end_beats()
-        self._requests.put((lambda: self._failures or last(), Future()))
+
+        def finish() -> None:
+            self.end_beats()
+            if not self._failures:
+                last()
+
+        self._requests.put((finish, Future()))
         self._requests.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join(patience)
@@ -180,7 +185,7 @@ class Board:
             except queue.Empty:
                 continue
             if request is None:
-                self._store = self._original = None  # type: ignore[assignment]
+                self._store = self._original = None
                 return
             if request[1].set_running_or_notify_cancel():
                 fulfil(request[1], request[0])

@@ -82,7 +82,10 @@ def describe(
         inventory: Inventory = getattr(report, role)
         holdings, alone = inventory.holdings.items(), (report.rank,)
         contents = Contents(
-            {n: index_of((h.form, None if h.ranks == alone else h.ranks), kinds) for n, h in holdings},
+            {
+                n: index_of((h.form, None if h.ranks == alone else h.ranks), kinds)
+                for n, h in holdings
+            },
             {n: h.memory for n, h in holdings if h.memory != n},
             {n: reason_of(r.message) for n, r in inventory.refusals.items() if r.is_array},
         )

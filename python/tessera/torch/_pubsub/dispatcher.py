@@ -77,7 +77,9 @@ class Dispatcher:
             raise
         finally:
             board.post(roll=None)
-            self.member.keep_links([n for n, link in self.member.links.items() if self._lasts(link)])
+            self.member.keep_links(
+                [n for n, link in self.member.links.items() if self._lasts(link)]
+            )
         result = dataclasses.replace(result, links=list(self.member.links))
         board.write(job_key(self.member.id, "result"), result)
         return result
@@ -183,7 +185,12 @@ class Publication:
         return [status.call for status in self._trainer.statuses()]
 
     def _survey(self, servers: Sequence[Server]) -> None:
-        self._board.call(lambda: [self._survey_trainer(), *(s.pulses.refresh() for s in servers)])
+        def refresh() -> None:
+            self._survey_trainer()
+            for server in servers:
+                server.pulses.refresh()
+
+        self._board.call(refresh)
         for server in servers:
             fault = server.pulses.fault()
             if server.pulses.has_left():
@@ -248,8 +255,9 @@ class Publication:
         round = Round(order, dispatcher.announcement, dispatcher.description, lambda: form)
         is_whole = False
         try:
-            self._board.call(lambda: [self._board.write(key, order) for key in keys])
-            is_whole = member.take_part(round, self._sources, {}, self._watch(cohort, order)) is None
+            self._board.write(keys[0], order, *keys[1:])
+            error = member.take_part(round, self._sources, {}, self._watch(cohort, order))
+            is_whole = error is None
         finally:
             verdicts = self._board.call(lambda: [member.settle(k, order, is_whole) for k in keys])
             member.leave_round()
@@ -257,7 +265,9 @@ class Publication:
         self._served += done
         self._pending = [server for server in self._pending if server not in done]
         if len(done) < len(cohort):
-            self._failures.append(Failure(order.round, [s for s in cohort if s not in done], is_new))
+            self._failures.append(
+                Failure(order.round, [s for s in cohort if s not in done], is_new)
+            )
         if len(done) < len(cohort) or not is_whole:
             self._call_roll()
 

@@ -14,12 +14,12 @@ from tessera.torch._matching import Matching
 from tessera.torch._paths import warn_of_fallback
 from tessera.torch._pubsub.board import Board, Pace
 from tessera.torch._pubsub.records import Address, Announcement, address_key, reason_of
-from tessera.torch._sessions import Session
+from tessera.torch._sessions import CudaTransport, Session
 from tessera.torch._transfer import Transfer, Weights
 from tessera.torch._transport import UNUSED_TAG, GlooTransport, Request
 
 
-class Rendezvous(dist.Store):
+class Rendezvous(dist.Store):  # type: ignore[misc]
     """The store that Gloo sees. Its waits can be ended, and it needs one key for each rank."""
 
     def __init__(
@@ -109,7 +109,7 @@ class LinkTransport(GlooTransport):
                 return
             probes = {peer: self._probe(peer) for peer in self._peers if peer != self.rank}
             self._lost |= {peer for peer, probe in probes.items() if probe is None}
-            for probe in filter(None, probes.values()):
+            for probe in [probe for probe in probes.values() if probe is not None]:
                 with contextlib.suppress(RuntimeError):
                     probe.wait(datetime.timedelta(milliseconds=1))
             for waiters in self._waiters.values():
@@ -182,10 +182,8 @@ class Link:
         # abort() must find the context while NCCL's communicator is still being made.
         self._session = session = LinkSession.__new__(LinkSession)
         members = tuple(range(size))
-        # NCCL refuses two ranks on one GPU.
-        LinkSession.__init__(
-            session, transport, members, size, device_type, options, "staged" if shares_gpu else "auto"
-        )
+        path: CudaTransport = "staged" if shares_gpu else "auto"  # NCCL refuses to share one.
+        LinkSession.__init__(session, transport, members, size, device_type, options, path)
         self._check()
         warn_of_fallback(session.context, device_type, members)
 

@@ -179,7 +179,8 @@ class Member:
 
     def settle(self, key: str, order: Order, is_whole: bool) -> bool:
         """Gives the round's verdict for one server, unless there is one. Says whether it is done."""
-        done, off = (encode(dataclasses.replace(order, state=s)) for s in ("done", "off"))
+        done = encode(dataclasses.replace(order, state="done"))
+        off = encode(dataclasses.replace(order, state="off"))
         return self.board.swap(key, encode(order), done if is_whole else off) == done
 
     def moved_on(self, key: str, order: Order) -> Callable[[], str | None]:

@@ -113,7 +113,7 @@ class Trainer(Member):
         """`owner` is kept alive meanwhile, since its end would close this rank."""
         stream = None
         if self.board.status.gpu:
-            stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            stream = torch.cuda.Stream()
             stream.wait_stream(torch.cuda.current_stream())
 
         def deliver(owner: object = owner) -> Delivery:
@@ -277,7 +277,7 @@ class Publisher:
         )
         self._trainer = trainer = Trainer(store, timeout, rank, reports[rank].source)
         self._close = weakref.finalize(self, trainer.close)
-        self._close.atexit = False  # type: ignore[misc]
+        self._close.atexit = False
 
         def announce() -> tuple[Announcement, Description]:
             description = describe("", reports, "source", self._configs())

@@ -54,7 +54,7 @@ class Followed:
         self.is_mourned = False  # Its end has been raised, which is done once.
 
     def fault(self) -> str | None:
-        if not self.is_announced:
+        if not self.is_announced or self.leader.has_left():
             return "the trainer has closed"
         fault = self.leader.fault() or self.leader.ranks[0].status.fault
         return f"the trainer's {fault}" if fault else None
@@ -284,7 +284,7 @@ class Subscriber:
         self._name: str = description.name
         self._receiver = receiver = Receiver(store, timeout, rank, reports[rank].target)
         self._close = weakref.finalize(self, receiver.close)
-        self._close.atexit = False  # type: ignore[misc]
+        self._close.atexit = False
         try:
             self._read()
             receiver.begin(job, description)
