@@ -48,9 +48,9 @@ typedef struct tsri_map_entry {
     tsri_index_map inner;
 } tsri_map_entry;
 
-/* When a part of a pipelined phase travels. All its repetitions are cut into equal pieces, and piece
- * i goes in beat `delay + (i * spread + offset) / pieces`. So a part may read what another writes,
- * if it has the same boxes, pieces and offset, and a longer delay. */
+/* When a part of a pipelined phase travels. All its repetitions are cut into equal pieces, and
+ * piece i goes in beat `delay + (i * spread + offset) / pieces`. So a part may read what another
+ * writes, if it has the same boxes, pieces and offset, and a longer delay. */
 typedef struct tsri_timing {
     uint32_t delay;
     uint16_t pieces; /* From 1 to the phase's spread. */
@@ -69,8 +69,10 @@ typedef struct tsri_part {
     size_t from_buffer;              /* Read if this rank is a sender. */
     size_t to_buffer;                /* Written if this rank is the receiver. */
     size_t repeat;
-    int64_t skipped; /* The elements of the boxes that come before those of a part that is cut. */
-    tsri_timing timing;
+    union {
+        tsri_timing timing; /* In a pipelined phase, whose parts never run as they are. */
+        int64_t skipped;    /* Otherwise: the elements of its boxes that earlier beats carried. */
+    };
     uint32_t box_count;
     uint8_t ndim;
 

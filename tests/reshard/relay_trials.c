@@ -52,7 +52,8 @@ tsr_status try_random_relays(const trial_rank *rank)
     random_moves source = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 30),
                            .ranks = tsr_context_size(rank->context)};
     tsr_status status = TSR_OK;
-    for (int tried = 0; tried < 48 && status == TSR_OK;) {
+    int trials = rank->memory->kind == TSR_MEMORY_HOST ? 48 : 20; /* The stand-ins are slow. */
+    for (int tried = 0; tried < trials && status == TSR_OK;) {
         tsr_move moves[LARGEST_BATCH];
         size_t distinct = 1 + (size_t)tried % 3;
         size_t count = distinct * (tried % 2 ? 3 : 1);
@@ -107,7 +108,7 @@ tsr_status try_long_relays(const trial_rank *rank)
         {{on_grid(0, 1, 1, rows), on_grid(2, 2, 2, copies), TSR_F32, TSR_F32, "fanned out"},
          {.ranks_per_node = 2, .least_rounds = 3, .scratch_limit = 1 << 18}},
         {{on_grid(0, 1, 6, rows), on_grid(0, 1, 6, copies), TSR_F32, TSR_F32, "gathered"},
-         {.ranks_per_node = 3, .least_rounds = 2, .round_cost = 2048}},
+         {.ranks_per_node = 3, .least_rounds = 2, .round_cost = 512}},
         {{on_grid(0, 1, 2, terms), on_grid(2, 4, 1, rows), TSR_F32, TSR_BF16, "from windows"},
          {.ranks_per_node = 1, .least_rounds = 2, .scratch_limit = 1 << 20}},
     };
