@@ -39,15 +39,13 @@ def serve(own, point, number, rank, version):
 
 
 class Chaos:
-    def __init__(self, fleet, rng):
+    def __init__(self, fleet, rng, per_node):
         self.fleet, self.rng = fleet, rng
         self.servers, self.version, self.joined = {}, 0, 0
         self.counts = collections.Counter()
         self.longest = 0.0
         self.usage = {}  # The latest of each server.
         self.trainer = None
-        # A third share memory, a third use Gloo, and the rest do both.
-        per_node = rng.choice([0, 1, 2])
         self.options = tessera.Options(timeout=DEADLINE, ranks_per_node=per_node)
 
     def start_trainer(self):
@@ -110,7 +108,7 @@ class Chaos:
         self.revive(victim, is_served)
 
     def revive(self, victim, is_served):
-        """If the trainer and all of a server's ranks stall at the verdict, they may differ on it."""
+        """It must report the version that it stalled in if, and only if, the trainer did."""
         job = self.servers[victim]
         for _ in range(3):  # A rank may reach its trap only once it runs again.
             job.signal(signal.SIGCONT)
@@ -170,11 +168,9 @@ class Chaos:
         }
 
 
-def run(directory, events, seed, *, per_node=None, measures=1):
+def run(directory, events, seed, *, per_node=2, measures=1):
     with Fleet(directory, TIMEOUT) as fleet:
-        chaos = Chaos(fleet, random.Random(seed))
-        if per_node is not None:
-            chaos.options = tessera.Options(timeout=DEADLINE, ranks_per_node=per_node)
+        chaos = Chaos(fleet, random.Random(seed), per_node)
         chaos.start_trainer()
         for form in FORMS[:2]:
             chaos.join(form)

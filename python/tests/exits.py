@@ -5,7 +5,9 @@
 Every job is a fork of this process that goes through Python's own finalisation.
 """
 
+import contextlib
 import faulthandler
+import gc
 import os
 import random
 import signal
@@ -44,10 +46,8 @@ def act(role, how, port, options, delay):
         threading.Thread(target=forever, args=(call,), daemon=True).start()
         time.sleep(delay)
     elif how == "return":
-        try:
+        with contextlib.suppress(tessera.PeerError, tessera.DeadlineError):
             call()
-        except (tessera.PeerError, tessera.DeadlineError):
-            pass
     else:
         signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
         signal.setitimer(signal.ITIMER_REAL, delay)
@@ -71,6 +71,7 @@ def keep_store(pipe):
 
 def main(repeats):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    gc.freeze()
     rng, hows = random.Random(1), ["thread", "return", "signal"]
     for index in range(3 * repeats):
         reader, writer = os.pipe()

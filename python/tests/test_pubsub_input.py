@@ -210,9 +210,9 @@ def test_garbage_in_the_shared_keys_heals(store):
 
 def test_a_server_refuses_a_trainer_of_another_format(store):
     store.set(PREFIX + "trainer", '{"format": 2}')
-    with Subscriber(weights(), store) as subscriber:
-        with pytest.raises(tessera.InvalidError, match="its format is 2"):
-            subscriber.receive()
+    subscriber = Subscriber(weights(), store)
+    with subscriber, pytest.raises(tessera.InvalidError, match="its format is 2"):
+        subscriber.receive()
 
 
 def test_bad_arguments(store):

@@ -178,7 +178,7 @@ class Member:
         self._post_links(round=None, **changes)
 
     def settle(self, key: str, order: Order, is_whole: bool) -> bool:
-        """Gives the round's verdict for one server, unless there is one. Says whether it is done."""
+        """Records a server's verdict, unless it has one, and says whether that is "done"."""
         done = encode(dataclasses.replace(order, state="done"))
         off = encode(dataclasses.replace(order, state="off"))
         return self.board.swap(key, encode(order), done if is_whole else off) == done

@@ -141,6 +141,8 @@ class Receiver(Member):
         order = None
         if (trainer := self._trainer) is not None:
             trainer.leader.refresh()
+            if trainer.leader.has_left():  # Or a new one has deleted its keys.
+                self._find_trainer()
             if is_thorough or trainer.leader.ranks[0].status.roll is not None:
                 order = self.board.find(Order, self._order_key)
         if self._is_in_doubt and (is_thorough or order is not None):
