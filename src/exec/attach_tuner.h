@@ -30,7 +30,7 @@ typedef struct tsri_attach_tuner {
     bool chosen; /* Between trials. */
     bool timed;  /* The owner reports this run's work to tsri_attach_tuner_count(). */
     int64_t busy_ns;
-    int64_t first_ns; /* When this run's work began, or 0. */
+    int64_t first_ns;    /* When this run's work began, or 0. */
     int64_t least_ns[2]; /* Of this period's trials, by `attach`. */
 } tsri_attach_tuner;
 
