@@ -1,6 +1,7 @@
 /** @file
  * Checkpoints: Hugging Face safetensors folders, saved and loaded under any layout.
- * docs/checkpoints.md has the format, the guarantees and the limits.
+ * docs/checkpoints.md has the format, the guarantees and the limits, and
+ * docs/quantized-checkpoints.md what becomes of quantised weights.
  *
  * A save or a load is collective over all the context's ranks. Each gives the whole list of
  * tensors, in one order and by the whole model's names; a layout's mesh says which ranks hold its
@@ -34,6 +35,14 @@ TSR_API tsr_status tsr_checkpoint_open(const char *path, const tsr_checkpoint_op
 
 TSR_API void tsr_checkpoint_close(tsr_checkpoint *checkpoint);
 
+/** A quantised weight, which is stored as several tensors. Open. */
+typedef struct tsr_stored_weight {
+    tsr_tensor_info info; /**< The name and shape that a load asks for, and the values' dtype. */
+    tsr_scheme scheme;
+    /** NULL; or why Tessera cannot dequantise it, and then the scheme and the shape are unknown. */
+    const char *refusal;
+} tsr_stored_weight;
+
 /** A name in a checkpoint. Open. */
 typedef struct tsr_stored_tensor {
     /** A tensor that Tessera cannot hold, such as one of F6, has TSR_DTYPE_NONE and no shape. */
@@ -43,6 +52,7 @@ typedef struct tsr_stored_tensor {
     uint64_t bytes;
     int32_t is_extra;
     int32_t has_checksum;
+    const tsr_stored_weight *weight; /**< The one whose values these are, or NULL. */
 } tsr_stored_tensor;
 
 /** Names are listed file by file, and tied ones last. */
@@ -56,6 +66,13 @@ TSR_API const tsr_stored_tensor *tsr_checkpoint_find(const tsr_checkpoint *check
 
 /** The `values` of the save, or NULL. */
 TSR_API const char *tsr_checkpoint_values(const tsr_checkpoint *checkpoint);
+
+/** Gives the text of a config.json with the `quantization_config` that describes the checkpoint's
+ * weights, or with none if none is quantised. Release `out` with tsr_text_free().
+ * @param config The model's config.json, whose other keys are kept; "{}" will do.
+ * @retval TSR_ERR_UNSUPPORTED No one `quantization_config` can describe the weights. */
+TSR_API tsr_status tsr_checkpoint_config(const tsr_checkpoint *checkpoint, const char *config,
+                                         char **out);
 
 /** What a save or a load needs to know of a tensor besides its place. All zeros is a tensor of the
  * model, in host memory. All ranks give the same. Closed. */
@@ -82,8 +99,9 @@ typedef struct tsr_load_opts {
 
 #define TSR_LOAD_OPTS_INIT TSR_STRUCT_INIT(tsr_load_opts)
 
-/** Collective. Fills the tensors, casting each to its dtype. Each stored byte is read by at most
- * one rank of a node. It returns when the tensors are written, on a device too.
+/** Collective. Fills the tensors, and casts, quantises or dequantises as each needs. Each stored
+ * byte is read by at most one rank of a node, unless it is quantised on the way. It returns when the
+ * tensors are written, on a device too.
  *
  * Names and shapes are checked before any tensor is touched. After damaged data is found, the
  * tensors may hold anything. */
@@ -107,6 +125,12 @@ typedef struct tsr_save_opts {
      * own. */
     tsr_dtype dtype;
     int32_t reserved; /**< Zero. */
+    /** The scheme in which to store the matrices of the model's linear layers; all zeros for none.
+     * A tensor that is given quantised is stored as it is. */
+    tsr_scheme quantize;
+    /** Tensors or modules that are not to be quantised: shell patterns of stored names, with commas
+     * between; or NULL. */
+    const char *keep;
 } tsr_save_opts;
 
 #define TSR_SAVE_OPTS_INIT TSR_STRUCT_INIT(tsr_save_opts)
@@ -157,8 +181,10 @@ typedef struct tsr_convert_opts {
     uint64_t max_file_bytes;    /**< As in tsr_save_opts. */
     tsr_progress progress;      /**< Optional. */
     void *progress_user;
-    tsr_dtype dtype;  /**< As in tsr_save_opts. */
+    tsr_dtype dtype;  /**< As in tsr_save_opts. Without `quantize`, it also dequantises. */
     int32_t reserved; /**< Zero. */
+    tsr_scheme quantize; /**< As in tsr_save_opts, but weights of other schemes are requantised. */
+    const char *keep;
 } tsr_convert_opts;
 
 #define TSR_CONVERT_OPTS_INIT TSR_STRUCT_INIT(tsr_convert_opts)

@@ -9,6 +9,8 @@
 #include "base/status.h"
 #include "checkpoint/header.h"
 #include "checkpoint/io.h"
+#include "checkpoint/sections.h"
+#include "checkpoint/weights.h"
 
 enum {
     /* The hub's library reads a header of at most 25 MB. */
@@ -27,15 +29,6 @@ static tsr_status check_utf8(const char *text, const char *what)
     return is_valid ? TSR_OK : tsri_fail(TSR_ERR_INVALID, "%s not UTF-8", what);
 }
 
-/* Saturates. */
-static uint64_t bytes_of(const tsr_tensor_info *info)
-{
-    uint64_t bytes = tsr_dtype_size(info->dtype);
-    for (int d = 0; d < info->ndim; d++)
-        bytes = tsri_saturating_mul(bytes, (uint64_t)info->shape[d]);
-    return bytes;
-}
-
 static tsr_status check_storable(const tsr_tensor_info *info)
 {
     TSRI_TRY(check_utf8(info->name, "its name is"));
@@ -46,7 +39,7 @@ static tsr_status check_storable(const tsr_tensor_info *info)
                          tsr_dtype_name(info->dtype));
     if (info->dtype == TSR_F4E2M1X2 && !info->ndim)
         return tsri_fail(TSR_ERR_UNSUPPORTED, "safetensors has no scalar of two values");
-    if (bytes_of(info) > INT64_MAX / TSRI_MAX_NAMES)
+    if (tsri_info_bytes(info) > INT64_MAX / TSRI_MAX_NAMES)
         return tsri_fail(TSR_ERR_INVALID, "it is larger than the limit of 8 TiB");
     return TSR_OK;
 }
@@ -56,7 +49,7 @@ static uint64_t default_file_bytes(size_t count, const tsr_tensor_info *infos)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
-        total += bytes_of(&infos[i]);
+        total += tsri_info_bytes(&infos[i]);
     return TSRI_MIN(TSRI_MAX(total / 8, UINT64_C(512) << 20), UINT64_C(5000000000));
 }
 
@@ -67,7 +60,7 @@ static size_t end_of_file(size_t count, const tsr_tensor_info *infos, size_t beg
     size_t header = 0;
     size_t end = begin;
     for (; end < count; end++) {
-        data += bytes_of(&infos[end]);
+        data += tsri_info_bytes(&infos[end]);
         header += ENTRY_BYTES + strlen(infos[end].name);
         if (end > begin && (data > limit || header > MOST_HEADER_BYTES))
             break;
@@ -82,7 +75,7 @@ static tsr_status add_tensors(tsr_checkpoint *catalog, size_t count, const tsr_t
     for (size_t size = WIDEST_ELEMENT; size; size /= 2)
         for (size_t i = 0; i < count; i++)
             if (tsr_dtype_size(infos[i].dtype) == size)
-                TSRI_TRY(tsri_catalog_add_tensor(catalog, &infos[i], bytes_of(&infos[i]), &added));
+                TSRI_TRY(tsri_catalog_add_tensor(catalog, &infos[i], tsri_info_bytes(&infos[i]), &added));
     return TSR_OK;
 }
 
@@ -117,9 +110,8 @@ static tsr_status add_files(tsr_checkpoint *catalog, size_t count, const tsr_ten
 
 typedef struct arranger {
     const tsri_arrangement *how;
-    tsr_tensor_info *parts[2]; /* What is stored: of the model, before mapping, and extra. */
-    size_t counts[2];
-    tsri_text ties; /* A list: each tied name, and then its original's. */
+    tsri_section sections[2]; /* The model, and the extra tensors. */
+    tsri_text ties;           /* A list: each tied name, and then its original's. */
 } arranger;
 
 /* A tie is a key of the metadata, and some of those are taken. */
@@ -142,66 +134,77 @@ static tsr_status add_entry(arranger *a, const tsri_entry *entry, const tsri_ent
         tsri_list_add(&a->ties, names[0]);
         tsri_list_add(&a->ties, names[1]);
     } else {
-        a->parts[entry->is_extra][a->counts[entry->is_extra]++] = entry->info;
+        tsri_section *section = &a->sections[entry->is_extra];
+        section->entries[section->entry_count++] = entry;
     }
     free(names[0]);
     free(names[1]);
     return a->ties.failed ? TSR_ERR_NOMEM : status;
 }
 
-static bool is_wide_float(tsr_dtype dtype)
+static tsr_status add_tie(tsr_checkpoint *catalog, const char *name, const char *original)
 {
-    return dtype == TSR_F16 || dtype == TSR_BF16 || dtype == TSR_F32 || dtype == TSR_F64;
+    const tsri_stored *stored = tsri_catalog_find(catalog, original);
+    if (!stored)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others",
+                         name, original);
+    return tsri_catalog_add_tie(catalog, name, stored);
 }
 
-static tsr_status add_model(tsr_checkpoint *catalog, const arranger *a)
+/* Each part of a quantised weight is tied. */
+static tsr_status add_ties(tsr_checkpoint *catalog, arranger *a, const char *name,
+                           const char *original)
 {
-    size_t count;
-    tsr_tensor_info *infos;
-    TSRI_TRY(tsr_mapping_derive(a->how->mapping, a->counts[0], a->parts[0], &count, &infos));
-    for (size_t i = 0; a->how->dtype && i < count; i++)
-        if (is_wide_float(infos[i].dtype))
-            infos[i].dtype = a->how->dtype;
-    tsr_status status = add_files(catalog, count, infos, false, a->how->max_file_bytes);
-    tsr_tensor_infos_free(infos);
-    return status;
+    const tsri_storage *storage = tsri_section_storage(&a->sections[0], original);
+    storage = storage ? storage : tsri_section_storage(&a->sections[1], original);
+    if (!storage)
+        return add_tie(catalog, name, original);
+    for (int role = 0; role <= TSRI_NOTE; role++) {
+        const char *own = tsri_part_name(name, storage->naming, role, &catalog->arena);
+        const char *other = tsri_part_name(original, storage->naming, role, &catalog->arena);
+        if (storage->dtypes[role])
+            TSRI_TRY(own && other ? add_tie(catalog, own, other) : TSR_ERR_NOMEM);
+    }
+    return TSR_OK;
 }
 
 static tsr_status arrange(tsr_checkpoint *catalog, size_t count, const tsri_entry *entries,
                           arranger *a)
 {
     tsr_dtype dtype = a->how->dtype;
-    if (dtype && !is_wide_float(dtype) && dtype != TSR_F8E4M3 && dtype != TSR_F8E5M2)
+    if (dtype && !tsri_is_wide_float(dtype) && dtype != TSR_F8E4M3 && dtype != TSR_F8E5M2)
         return tsri_fail(TSR_ERR_INVALID,
                          "floats can be stored as f64, f32, f16, bf16, f8e4m3 or f8e5m2, not as %s",
                          tsr_dtype_name(dtype) ? tsr_dtype_name(dtype) : "an unknown type");
     for (size_t i = 0; i < count; i++)
         if (!entries[i].is_repeat)
             TSRI_TRY(add_entry(a, &entries[i], &entries[entries[i].original]));
-    TSRI_TRY(add_model(catalog, a));
-    TSRI_TRY(add_files(catalog, a->counts[1], a->parts[1], true, a->how->max_file_bytes));
+    for (int is_extra = 0; is_extra <= 1; is_extra++) {
+        tsri_section *section = &a->sections[is_extra];
+        TSRI_TRY(tsri_section_plan(section, is_extra ? &(tsri_arrangement){0} : a->how, &a->ties));
+        TSRI_TRY(add_files(catalog, section->tensor_count, section->tensors, is_extra,
+                           a->how->max_file_bytes));
+        tsri_section_record(section, catalog);
+    }
     for (const char *original = NULL, *name; (name = tsri_list_next(&a->ties, original));) {
         original = tsri_list_next(&a->ties, name);
-        const tsri_stored *stored = tsri_catalog_find(catalog, original);
-        if (!stored)
-            return tsri_fail(
-                TSR_ERR_INVALID,
-                "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others", name,
-                original);
-        TSRI_TRY(tsri_catalog_add_tie(catalog, name, stored));
+        TSRI_TRY(add_ties(catalog, a, name, original));
     }
-    return TSR_OK;
+    TSRI_TRY(tsri_weights_find(catalog));
+    TSRI_TRY(tsri_section_mark(&a->sections[0], catalog));
+    return tsri_section_mark(&a->sections[1], catalog);
 }
 
 tsr_status tsri_arrange(tsr_checkpoint *catalog, size_t count, const tsri_entry *entries,
                         const tsri_arrangement *how)
 {
-    arranger a = {how, .parts = {tsri_calloc(count, sizeof(tsr_tensor_info)),
-                                 tsri_calloc(count, sizeof(tsr_tensor_info))}};
-    tsr_status status =
-        a.parts[0] && a.parts[1] ? arrange(catalog, count, entries, &a) : TSR_ERR_NOMEM;
-    free(a.parts[0]);
-    free(a.parts[1]);
+    arranger a = {.how = how};
+    tsr_status status = tsri_section_init(count, &a.sections[0]);
+    if (status == TSR_OK && (status = tsri_section_init(count, &a.sections[1])) == TSR_OK)
+        status = arrange(catalog, count, entries, &a);
+    tsri_section_finish(&a.sections[0]);
+    tsri_section_finish(&a.sections[1]);
     free(a.ties.data);
     return status;
 }

@@ -7,8 +7,10 @@
 
 typedef struct tsri_arrangement {
     const tsr_mapping *mapping; /* From the entries' names to the stored ones. */
-    tsr_dtype dtype;            /* These two are as in tsr_save_opts. */
+    tsr_dtype dtype;            /* These are as in tsr_save_opts. */
     uint64_t max_file_bytes;
+    tsr_scheme quantize;
+    const char *keep;
 } tsri_arrangement;
 
 /* Fills an empty catalog from entries whose ties are resolved. */

@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "checkpoint/ranks.h"
 #include "checkpoint/save.h"
+#include "checkpoint/slabs.h"
 
 struct tsr_save {
     tsr_context *context;
@@ -35,9 +36,14 @@ struct tsr_save {
 static tsr_status allocate_snapshot(tsr_save *save, const tsri_transfer *t)
 {
     size_t bytes = 1;
-    for (size_t i = 0; i < t->own_count; i++)
-        bytes += t->chunks.items[t->own[i]].bytes;
-    save->chunks = tsri_calloc(t->own_count, sizeof *save->chunks);
+    size_t count = 0;
+    for (size_t i = 0; i < t->own_count; i++) {
+        const tsri_chunk *chunk = &t->chunks.items[t->own[i]];
+        bool is_slab = chunk->tensor->role == TSRI_VIEW;
+        bytes += is_slab ? tsri_slab_of(chunk).bytes : chunk->bytes;
+        count += is_slab ? TSRI_ROLES : 1;
+    }
+    save->chunks = tsri_calloc(count, sizeof *save->chunks);
     if (!save->chunks)
         return TSR_ERR_NOMEM;
     /* Most of the time that a snapshot takes goes on faulting in its pages. */
@@ -49,10 +55,9 @@ static tsr_status allocate_snapshot(tsr_save *save, const tsri_transfer *t)
     return TSR_OK;
 }
 
-static tsr_status keep_chunk(void *user, const tsri_chunk *chunk, char *data)
+static tsr_status keep_range(void *user, const tsri_chunk *chunk, char *data)
 {
     tsr_save *save = user;
-    tsri_draft_sum(&save->draft, chunk, data);
     memcpy(save->snapshot + save->snapshot_bytes, data, chunk->bytes);
     save->snapshot_bytes += chunk->bytes;
     save->chunks[save->chunk_count++] =
@@ -60,10 +65,15 @@ static tsr_status keep_chunk(void *user, const tsri_chunk *chunk, char *data)
     return TSR_OK;
 }
 
+static tsr_status keep_chunk(void *user, const tsri_chunk *chunk, char *data)
+{
+    return tsri_draft_take(&((tsr_save *)user)->draft, chunk, data, keep_range, user);
+}
+
 static tsr_status write_snapshot(tsr_save *save)
 {
     tsri_draft *draft = &save->draft;
-    const char *data = save->snapshot;
+    char *data = save->snapshot;
     for (size_t i = 0; i < save->chunk_count; data += save->chunks[i++].bytes)
         TSRI_TRY(tsri_draft_write(draft, &save->chunks[i], data));
     TSRI_TRY(save->rank ? tsri_draft_sync(draft) : tsri_draft_seal(draft));

@@ -27,7 +27,9 @@ void tsr_checkpoint_close(tsr_checkpoint *checkpoint)
         (void)close(checkpoint->directory);
     free(checkpoint->files);
     free(checkpoint->tensors);
+    free((void *)checkpoint->weights);
     tsri_table_free(&checkpoint->names, NULL);
+    tsri_table_free(&checkpoint->weight_names, NULL);
     checkpoint->arena.failed = false; /* The message of a failure is already set. */
     (void)tsri_arena_finish(&checkpoint->arena);
     free(checkpoint);
@@ -131,6 +133,8 @@ uint64_t tsri_catalog_hash(const tsr_checkpoint *catalog)
         hash = tsri_hash_bytes(hash, info->shape, (size_t)info->ndim * sizeof *info->shape);
         hash = tsri_hash(hash, 2 * tensor->file + (tensor->listed.is_extra != 0));
         hash = tsri_hash(tsri_hash(hash, tensor->index), tensor->checksum);
+        if (tensor->scheme.kind)
+            hash = tsri_hash_bytes(hash, &tensor->scheme, sizeof tensor->scheme);
     }
     return hash;
 }

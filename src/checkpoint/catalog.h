@@ -9,6 +9,7 @@
 
 #include "base/arena.h"
 #include "base/table.h"
+#include "checkpoint/storage.h"
 
 #define TSRI_SINGLE_FILE "model.safetensors"
 #define TSRI_INDEX_FILE "model.safetensors.index.json"
@@ -26,7 +27,19 @@ typedef struct tsri_stored {
     size_t file;
     uint64_t offset; /* From the start of the file's data. */
     uint64_t checksum;
+    tsr_scheme scheme; /* As the header records it, for a part of a quantised weight. */
+    const struct tsri_stored_weight *owner; /* Or NULL. It is one that Tessera understands. */
+    int role;                               /* In the owner: a tsri_role, a note or a view. */
 } tsri_stored;
+
+typedef struct tsri_stored_weight {
+    tsr_stored_weight listed;
+    size_t index; /* In the catalog; for a tied name, that of the weight which has the bytes. */
+    tsri_naming naming;
+    const tsri_stored *parts[TSRI_NOTE + 1]; /* By role; NULL if it has none. */
+    size_t first_scale;  /* The catalog numbers the scales that cover whole matrices. */
+    tsr_dtype made_from; /* If it is being written: the type that it is quantised from, or none. */
+} tsri_stored_weight;
 
 typedef struct tsri_file {
     const char *name;
@@ -54,6 +67,11 @@ struct tsr_checkpoint {
     size_t name_count;
     size_t name_capacity;
     tsri_table names;
+    tsri_stored_weight **weights; /* Tied names come last here too. */
+    size_t weight_count;
+    size_t weight_capacity;
+    size_t scale_count;
+    tsri_table weight_names;
     tsri_arena arena;
 };
 

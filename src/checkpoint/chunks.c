@@ -9,6 +9,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "checkpoint/slabs.h"
 
 enum {
     LEAST_SHARE_BYTES = 256 << 10 /* A shorter chunk is not worth a move of its own. */
@@ -36,6 +37,19 @@ static rows find_rows(const tsri_stored *tensor, size_t longest)
     return (rows){0, 1, bytes};
 }
 
+/* Those of the last two dimensions. */
+static rows matrix_rows(const tsri_stored *tensor)
+{
+    const tsr_tensor_info *info = &tensor->listed.info;
+    return (rows){info->ndim - 2, info->shape[info->ndim - 2],
+                  info->shape[info->ndim - 1] * (int64_t)tsr_dtype_size(info->dtype)};
+}
+
+static int64_t rows_in_block(rows r)
+{
+    return TSRI_MAX(TSRI_BLOCK_BYTES / r.bytes, 1);
+}
+
 /* The bytes of `step` rows from `offset`, or of those that the line has left. */
 static size_t run_bytes(rows r, int64_t step, uint64_t offset)
 {
@@ -48,9 +62,13 @@ uint64_t tsri_chunk_checksum(const tsri_chunk *chunk, const char *data)
     if (!chunk->bytes)
         return 0;
     rows r = find_rows(chunk->tensor, TSRI_BLOCK_BYTES);
+    bool is_by_row = chunk->tensor->scheme.kind && chunk->tensor->listed.info.ndim >= 2 &&
+                     r.dim < chunk->tensor->listed.info.ndim - 1;
+    if (is_by_row)
+        r = matrix_rows(chunk->tensor);
     uint64_t sum = 0;
     for (size_t at = 0, bytes; at < chunk->bytes; at += bytes) {
-        bytes = run_bytes(r, TSRI_BLOCK_BYTES / r.bytes, chunk->offset + at);
+        bytes = run_bytes(r, is_by_row ? 1 : TSRI_BLOCK_BYTES / r.bytes, chunk->offset + at);
         sum += XXH3_64bits_withSeed(data + at, bytes, chunk->offset + at);
     }
     return sum;
@@ -59,7 +77,7 @@ uint64_t tsri_chunk_checksum(const tsri_chunk *chunk, const char *data)
 /* The rows in each chunk: whole blocks, and about as many in each. */
 static int64_t find_step(rows r, size_t longest, int64_t parts)
 {
-    int64_t block = TSRI_MAX(TSRI_BLOCK_BYTES / r.bytes, 1);
+    int64_t block = rows_in_block(r);
     int64_t most = (int64_t)longest / r.bytes / block * block;
     int64_t count = tsri_ceil_div(tsri_ceil_div(r.count, most), parts) * parts;
     return tsri_ceil_div(tsri_ceil_div(r.count, count), block) * block;
@@ -101,20 +119,49 @@ static tsr_status add_chunk(tsri_chunks *chunks, tsri_chunk chunk, const int64_t
     else
         TSRI_TRY(tsri_layout_on(rank, ndim, shape, &chunk.layout));
     items[chunks->count++] = chunk;
+    chunks->longest = TSRI_MAX(chunks->longest, chunk.bytes);
     return TSR_OK;
 }
 
-static tsr_status cut_tensor(tsri_chunks *chunks, const tsri_stored *tensor, int rank,
-                             size_t longest, int sharers)
+static int64_t share_count(const tsri_cutting *how, uint64_t bytes)
 {
+    return TSRI_MAX(TSRI_MIN((int64_t)(bytes / LEAST_SHARE_BYTES), how->sharers), 1);
+}
+
+static size_t most_bytes(const tsri_cutting *how)
+{
+    return how->limit ? how->limit / how->shares - TSRI_WINDOW_SLACK : INT64_MAX;
+}
+
+/* A divisor of the step that was asked for, in whole units; or 0. A short one wastes less where a
+ * mapping shifts the rows. */
+static int64_t asked_step(const tsri_cutting *how, const tsri_stored *tensor, int64_t unit)
+{
+    int64_t step = how->steps ? how->steps[tensor->index] : 0;
+    for (int i = 0; i < 2 && step % (2 * unit) == 0; i++)
+        step /= 2;
+    return step % unit ? 0 : step;
+}
+
+static tsr_status cut_tensor(tsri_chunks *chunks, const tsri_stored *tensor,
+                             const tsri_cutting *how)
+{
+    const int rank = how->rank;
     const tsr_tensor_info *info = &tensor->listed.info;
     uint64_t bytes = tensor->listed.bytes;
     tsri_chunk chunk = {.tensor = tensor};
     if (!bytes)
         return add_chunk(chunks, chunk, info->shape, rank);
-    rows r = find_rows(tensor, longest);
-    int64_t parts = r.dim ? 1 : TSRI_MAX(TSRI_MIN((int64_t)bytes / LEAST_SHARE_BYTES, sharers), 1);
-    int64_t step = find_step(r, longest, parts);
+    rows r = find_rows(tensor, how->longest);
+    int64_t step = find_step(r, how->longest, r.dim ? 1 : share_count(how, bytes));
+    if (how->steps && info->ndim >= 2 && find_rows(tensor, TSRI_BLOCK_BYTES).dim >= info->ndim - 2) {
+        rows own = matrix_rows(tensor);
+        int64_t asked = asked_step(how, tensor, rows_in_block(own));
+        if (asked && TSRI_MIN(asked, own.count) <= (int64_t)most_bytes(how) / own.bytes) {
+            r = own;
+            step = asked;
+        }
+    }
     for (; chunk.offset < bytes; chunk.offset += chunk.bytes) {
         chunk.bytes = run_bytes(r, step, chunk.offset);
         int64_t shape[TSR_MAX_DIMS];
@@ -130,18 +177,101 @@ static tsr_status cut_tensor(tsri_chunks *chunks, const tsri_stored *tensor, int
     return TSR_OK;
 }
 
-tsr_status tsri_chunks_cut(const tsr_checkpoint *catalog, int rank, size_t longest, int sharers,
-                           tsri_chunks *out)
+/* The room that a slab takes, as a view or as parts. */
+static size_t slab_room(const tsri_stored *view, int64_t step)
 {
-    *out = (tsri_chunks){catalog, .first = tsri_calloc(catalog->stored_count + 1, sizeof(size_t))};
-    if (!out->first)
+    tsri_slab slab = tsri_slab_at(view, 0, 0, step);
+    return TSRI_MAX(slab.wide_bytes, slab.bytes);
+}
+
+/* Where there is room, a slab is also whole blocks of a stored tensor like the view. */
+static int64_t slab_step(const tsri_stored *view, const tsri_cutting *how)
+{
+    int64_t step = tsri_slab_unit(view->owner);
+    int64_t asked = asked_step(how, view, step);
+    if (asked && slab_room(view, asked) <= most_bytes(how))
+        return asked;
+    int64_t both = (int64_t)tsri_lcm((uint64_t)step, (uint64_t)rows_in_block(matrix_rows(view)));
+    if (view->owner->made_from && slab_room(view, both) <= most_bytes(how))
+        step = both;
+    int64_t length = view->listed.info.shape[tsri_slab_dim(view->owner)];
+    int64_t parts = share_count(how, slab_room(view, length));
+    while (step < length && (parts == 1 || 2 * step * parts <= length) &&
+           slab_room(view, 2 * step) <= how->longest)
+        step *= 2;
+    return step;
+}
+
+static tsr_status cut_view(tsri_chunks *chunks, const tsri_stored *view, const tsri_cutting *how)
+{
+    const tsr_tensor_info *info = &view->listed.info;
+    const int dim = tsri_slab_dim(view->owner);
+    const int64_t step = slab_step(view, how);
+    for (int64_t matrix = 0; matrix < tsri_matrix_count(info); matrix++) {
+        for (int64_t begin = 0; begin < info->shape[dim]; begin += step) {
+            tsri_slab slab = tsri_slab_at(view, matrix, begin, step);
+            tsri_chunk chunk = {view, .bytes = slab.wide_bytes};
+            int64_t shape[TSR_MAX_DIMS];
+            int64_t rest = matrix;
+            for (int d = info->ndim - 3; d >= 0; rest /= info->shape[d--]) {
+                chunk.corner[d] = rest % info->shape[d];
+                shape[d] = 1;
+            }
+            chunk.corner[dim] = begin;
+            memcpy(shape + info->ndim - 2, slab.extent, sizeof slab.extent);
+            chunks->longest_slab = TSRI_MAX(chunks->longest_slab, slab.bytes);
+            TSRI_TRY(add_chunk(chunks, chunk, shape, how->rank));
+        }
+    }
+    return TSR_OK;
+}
+
+/* Describes the views, of which those that will not be read have no bytes. */
+static tsr_status make_views(tsri_chunks *chunks, const tsri_cutting *how)
+{
+    const tsr_checkpoint *catalog = chunks->catalog;
+    size_t needed = TSRI_BLOCK_BYTES;
+    const char *name = "these tensors";
+    for (size_t i = 0; i < catalog->weight_count; i++) {
+        const tsri_stored_weight *weight = catalog->weights[i];
+        tsr_dtype dtype = how->wide ? how->wide[i] : weight->made_from;
+        tsri_stored *view = &chunks->views[i];
+        *view = (tsri_stored){.listed.info = weight->listed.info,
+                              .index = catalog->stored_count + i,
+                              .owner = weight,
+                              .role = TSRI_VIEW};
+        view->listed.info.dtype = dtype ? dtype : TSR_F32;
+        view->listed.bytes = dtype ? tsri_info_bytes(&view->listed.info) : 0;
+        if (dtype && slab_room(view, tsri_slab_unit(weight)) > needed) {
+            needed = slab_room(view, tsri_slab_unit(weight));
+            name = weight->listed.info.name;
+        }
+    }
+    if (needed <= most_bytes(how))
+        return TSR_OK;
+    return tsri_fail(TSR_ERR_INVALID,
+                     "the scratch limit of %zu bytes is too low to quantise or dequantise %.200s; "
+                     "%zu would do",
+                     how->limit, name, (needed + TSRI_WINDOW_SLACK) * how->shares);
+}
+
+tsr_status tsri_chunks_cut(const tsr_checkpoint *catalog, const tsri_cutting *how, tsri_chunks *out)
+{
+    *out = (tsri_chunks){catalog,
+                         .first = tsri_calloc(tsri_index_count(catalog) + 1, sizeof(size_t)),
+                         .views = tsri_calloc(catalog->weight_count, sizeof(tsri_stored))};
+    if (!out->first || !out->views)
         return TSR_ERR_NOMEM;
+    TSRI_TRY(make_views(out, how));
     for (size_t i = 0; i < catalog->stored_count; i++) {
         const tsri_stored *tensor = catalog->tensors[i];
         if (tensor->listed.info.dtype)
-            TSRI_TRY(tsri_catalog_blame(catalog, tensor,
-                                        cut_tensor(out, tensor, rank, longest, sharers)));
+            TSRI_TRY(tsri_catalog_blame(catalog, tensor, cut_tensor(out, tensor, how)));
         out->first[i + 1] = out->count;
+    }
+    for (const tsri_stored *view = out->views; view < out->views + catalog->weight_count; view++) {
+        TSRI_TRY(view->listed.bytes ? cut_view(out, view, how) : cut_tensor(out, view, how));
+        out->first[view->index + 1] = out->count;
     }
     return TSR_OK;
 }
@@ -152,44 +282,77 @@ void tsri_chunks_finish(tsri_chunks *chunks)
         tsr_layout_destroy(chunks->items[i].layout);
     free(chunks->items);
     free(chunks->first);
+    free(chunks->views);
     *chunks = (tsri_chunks){0};
 }
 
-tsr_status tsri_chunks_name(const tsri_chunks *chunks, bool is_extra, bool with_ties,
-                            tsri_named_chunks *out)
+bool tsri_is_listed(const tsri_stored *tensor, tsri_listing listing)
+{
+    const tsr_stored_tensor *listed = &tensor->listed;
+    if (listing == TSRI_WIDE_TARGETS)
+        return !tensor->owner && !listed->tied_to;
+    return listing == TSRI_STORED_SOURCES || !listed->weight || listed->weight->refusal ||
+           strcmp(listed->weight->info.name, listed->info.name) != 0;
+}
+
+void tsri_chunks_name_one(const tsri_chunks *chunks, const tsri_stored *tensor, const char *name,
+                          tsri_named_chunks *out)
+{
+    const size_t *first = &chunks->first[tensor->index];
+    bool is_cut = first[1] - first[0] > 1;
+    for (size_t p = first[0]; p < first[1]; p++, out->count++) {
+        if (!out->tensors) /* It is only counted. */
+            continue;
+        out->chunks[out->count] = p;
+        out->tensors[out->count] =
+            (tsr_named_tensor){.name = name,
+                               .layout = chunks->items[p].layout,
+                               .dtype = tensor->listed.info.dtype,
+                               .whole_shape = is_cut ? tensor->listed.info.shape : NULL,
+                               .offset = is_cut ? chunks->items[p].corner : NULL};
+    }
+}
+
+static void name_all(const tsri_chunks *chunks, bool is_extra, tsri_listing listing,
+                     tsri_named_chunks *out)
 {
     const tsr_checkpoint *catalog = chunks->catalog;
-    size_t names = with_ties ? catalog->name_count : catalog->stored_count;
-    size_t most = 0;
-    for (size_t i = 0; i < names; i++) {
-        const size_t *first = &chunks->first[catalog->tensors[i]->index];
-        most += first[1] - first[0];
+    for (size_t i = 0; i < catalog->name_count; i++) {
+        const tsri_stored *tensor = catalog->tensors[i];
+        if ((tensor->listed.is_extra != 0) == is_extra && tsri_is_listed(tensor, listing))
+            tsri_chunks_name_one(chunks, tensor, tensor->listed.info.name, out);
     }
-    *out = (tsri_named_chunks){.tensors = tsri_calloc(most, sizeof *out->tensors),
-                               .chunks = tsri_calloc(most, sizeof *out->chunks)};
-    if (!out->tensors || !out->chunks)
-        return TSR_ERR_NOMEM;
-    for (size_t i = 0; i < names; i++) {
-        const tsr_stored_tensor *listed = &catalog->tensors[i]->listed;
-        const size_t *first = &chunks->first[catalog->tensors[i]->index];
-        bool is_cut = first[1] - first[0] > 1;
-        for (size_t p = first[0]; p < first[1] && (listed->is_extra != 0) == is_extra; p++) {
-            out->chunks[out->count] = p;
-            out->tensors[out->count++] =
-                (tsr_named_tensor){.name = listed->info.name,
-                                   .layout = chunks->items[p].layout,
-                                   .dtype = listed->info.dtype,
-                                   .whole_shape = is_cut ? listed->info.shape : NULL,
-                                   .offset = is_cut ? chunks->items[p].corner : NULL};
-        }
+    for (size_t i = 0; listing != TSRI_STORED_SOURCES && i < catalog->weight_count; i++) {
+        const tsri_stored_weight *weight = catalog->weights[i];
+        if ((weight->parts[TSRI_ROLE_VALUES]->listed.is_extra != 0) == is_extra &&
+            (listing == TSRI_WIDE_SOURCES || weight->made_from))
+            tsri_chunks_name_one(chunks, &chunks->views[weight->index], weight->listed.info.name,
+                                 out);
     }
+}
+
+tsr_status tsri_chunks_name(const tsri_chunks *chunks, bool is_extra, tsri_listing listing,
+                            tsri_named_chunks *out)
+{
+    *out = (tsri_named_chunks){0};
+    name_all(chunks, is_extra, listing, out);
+    TSRI_TRY(tsri_named_chunks_init(out->count, out));
+    name_all(chunks, is_extra, listing, out);
     return TSR_OK;
+}
+
+tsr_status tsri_named_chunks_init(size_t room, tsri_named_chunks *out)
+{
+    *out = (tsri_named_chunks){.tensors = tsri_calloc(room, sizeof *out->tensors),
+                               .chunks = tsri_calloc(room, sizeof *out->chunks)};
+    return out->tensors && out->chunks ? TSR_OK : TSR_ERR_NOMEM;
 }
 
 void tsri_named_chunks_finish(tsri_named_chunks *named)
 {
     free(named->tensors);
     free(named->chunks);
+    free(named->places);
     *named = (tsri_named_chunks){0};
 }
 

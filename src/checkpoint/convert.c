@@ -1,62 +1,104 @@
-/* From one checkpoint to another, on one rank: each new chunk is filled from the old chunks that it
- * draws on, one at a time. */
+/* From one checkpoint to another, on one rank. */
+#include <string.h>
+
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/status.h"
+#include "checkpoint/carry.h"
+#include "checkpoint/choice.h"
 #include "checkpoint/draft.h"
+#include "checkpoint/filler.h"
 #include "checkpoint/io.h"
 #include "checkpoint/open.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/weights.h"
 
 enum {
     DEFAULT_SCRATCH = 128 << 20,
     /* A new chunk may need only a little of an old one, so those are short. */
-    LONGEST_OLD_CHUNK = 4 << 20
+    LONGEST_OLD_CHUNK = 4 << 20,
+    SHARES = 4 /* With slabs, an old chunk and a new one are each there in two forms. */
 };
+
+/* What becomes of the quantised weights of the model, or of the extra ones. */
+typedef struct section {
+    tsri_wholes sources;
+    tsri_wholes targets;
+    tsri_survey survey;
+} section;
 
 typedef struct converter {
     const tsr_checkpoint *old;
     tsr_convert_opts opts;
-    tsr_context *context;
-    tsri_reader reader;
+    tsri_filler filler;
     tsri_draft draft;
-    tsri_chunks old_chunks;
-    tsri_chunks new_chunks;
-    bool *was_read; /* By old chunk. */
-    size_t in_hand; /* The old chunk in `source`, or SIZE_MAX. */
-    char *source;
+    tsri_chunks chunks; /* The new ones. */
+    section sections[2];
     char *target;
     uint64_t done;
     uint64_t total;
 } converter;
 
-static tsr_status arrange(converter *c, const char *folder)
+static bool changes_schemes(const converter *c)
 {
-    const tsr_checkpoint *old = c->old;
-    for (size_t i = 0; i < old->stored_count; i++)
-        if (!old->tensors[i]->listed.info.dtype)
-            return tsri_unsupported_tensor(old, old->tensors[i]);
-    tsri_entry *entries = tsri_calloc(old->name_count, sizeof *entries);
-    if (!entries)
-        return TSR_ERR_NOMEM;
-    for (size_t i = 0; i < old->name_count; i++) {
-        const tsr_stored_tensor *tensor = &old->tensors[i]->listed;
-        entries[i] = (tsri_entry){tensor->info, tensor->is_extra != 0, tensor->tied_to,
-                                  .original = old->tensors[i]->index};
-    }
-    tsri_arrangement how = {c->opts.mapping, c->opts.dtype, c->opts.max_file_bytes};
-    tsr_status status = tsri_draft_arrange(&c->draft, folder, old->name_count, entries, &how);
-    free(entries);
-    return status;
+    return c->opts.dtype || c->opts.quantize.kind;
 }
 
-static char *allocate_longest(const tsri_chunks *chunks)
+static tsri_entry entry_of_weight(const converter *c, const tsri_stored_weight *weight)
 {
-    size_t bytes = 0;
-    for (size_t i = 0; i < chunks->count; i++)
-        bytes = TSRI_MAX(bytes, chunks->items[i].bytes);
-    return tsri_calloc(bytes, 1);
+    const tsri_stored_weight *original = c->old->weights[weight->index];
+    tsri_entry entry = {weight->listed.info, weight->parts[TSRI_ROLE_VALUES]->listed.is_extra != 0,
+                        weight == original ? NULL : original->listed.info.name,
+                        .storage = tsri_weight_storage(weight)};
+    if (entry.is_extra || !changes_schemes(c))
+        return entry;
+    if (!memcmp(&entry.storage.scheme, &c->opts.quantize, sizeof(tsr_scheme))) {
+        entry.storage = tsri_storage_of(&c->opts.quantize, entry.storage.dtypes);
+        return entry;
+    }
+    entry.storage = (tsri_storage){0};
+    entry.info.dtype = TSR_BF16;
+    entry.is_dequantized = true;
+    return entry;
+}
+
+/* The scales of a layer's inputs go with the scheme that they were found for. */
+static tsr_status list_entries(converter *c, tsri_entry *entries, size_t *count, tsri_arena *arena)
+{
+    const tsr_checkpoint *old = c->old;
+    for (size_t i = 0; i < old->name_count; i++) {
+        const tsr_stored_tensor *tensor = &old->tensors[i]->listed;
+        if (!tensor->info.dtype)
+            return tsri_unsupported_tensor(old, old->tensors[i]);
+        if (tensor->weight && tensor->weight->refusal && changes_schemes(c))
+            return tsri_refuse_values(old, old->tensors[i]);
+        const char *layer = changes_schemes(c) ? tsri_input_scale_of(tensor->info.name, arena) : NULL;
+        if (tensor->weight && !tensor->weight->refusal)
+            entries[(*count)++] =
+                entry_of_weight(c, tsri_weight_named(old, tensor->weight->info.name));
+        else if (!old->tensors[i]->owner && !(layer && tsri_weight_named(old, layer)))
+            entries[(*count)++] =
+                (tsri_entry){tensor->info, tensor->is_extra != 0, .tied_to = tensor->tied_to};
+    }
+    return arena->failed ? TSR_ERR_NOMEM : tsri_ties_resolve(*count, entries);
+}
+
+static tsr_status arrange(converter *c, const char *folder)
+{
+    const tsr_convert_opts *opts = &c->opts;
+    if (opts->quantize.kind)
+        TSRI_TRY(tsri_scheme_check(&opts->quantize, &c->opts.quantize));
+    const tsri_arrangement how = {opts->mapping, opts->dtype, opts->max_file_bytes, opts->quantize,
+                                  opts->keep};
+    tsri_arena arena = {0};
+    size_t count = 0;
+    tsri_entry *entries = tsri_calloc(c->old->name_count, sizeof *entries);
+    tsr_status status = entries ? list_entries(c, entries, &count, &arena) : TSR_ERR_NOMEM;
+    if (status == TSR_OK)
+        status = tsri_draft_arrange(&c->draft, folder, count, entries, &how);
+    (void)tsri_arena_finish(&arena);
+    free(entries);
+    return status;
 }
 
 /* Saving one shard, or the model without its extra files, over the whole would lose the rest. */
@@ -85,78 +127,96 @@ static tsr_status refuse_part_over_whole(const tsr_checkpoint *old, const char *
     return status;
 }
 
+static tsr_status survey(converter *c, bool is_extra)
+{
+    section *s = &c->sections[is_extra];
+    tsri_supply *supply = &c->filler.supply;
+    TSRI_TRY(tsri_wholes_of_catalog(c->old, is_extra, TSRI_WIDE_SOURCES, &s->sources));
+    TSRI_TRY(tsri_wholes_of_catalog(c->draft.catalog, is_extra, TSRI_WIDE_TARGETS, &s->targets));
+    TSRI_TRY(tsri_survey_make(is_extra ? NULL : c->opts.mapping, 1, s->sources.count,
+                              s->sources.tensors, s->targets.count, s->targets.tensors, &s->survey));
+    TSRI_TRY(tsri_carry_require(&s->survey, &s->targets));
+    for (size_t i = 0; i < s->survey.use_count; i++) {
+        const tsri_use *use = &s->survey.uses[i];
+        TSRI_TRY(tsri_supply_expect(supply, &s->sources, use->source,
+                                    use->is_carried ? TSR_DTYPE_NONE
+                                                    : s->targets.tensors[use->target].dtype));
+    }
+    return tsri_supply_settle_rivals(supply, &s->sources, &s->survey);
+}
+
+static tsr_status cut(converter *c)
+{
+    const size_t limit = c->opts.scratch_limit ? c->opts.scratch_limit : DEFAULT_SCRATCH;
+    const tsr_dtype *wide = c->filler.supply.wide;
+    bool has_slabs = c->opts.quantize.kind != TSR_SCHEME_NONE;
+    for (size_t i = 0; i < c->old->weight_count; i++)
+        has_slabs |= wide[i] != TSR_DTYPE_NONE;
+    tsri_cutting how = {.longest = TSRI_MIN(limit / SHARES, LONGEST_OLD_CHUNK),
+                        .sharers = 1,
+                        .wide = wide,
+                        .limit = has_slabs ? c->opts.scratch_limit : 0,
+                        .shares = SHARES};
+    TSRI_TRY(tsri_chunks_cut(c->old, &how, &c->filler.old));
+    how.longest = has_slabs ? limit / SHARES : limit - how.longest;
+    how.wide = NULL;
+    return tsri_chunks_cut(c->draft.catalog, &how, &c->chunks);
+}
+
+static tsr_status carry(converter *c, const section *s)
+{
+    tsri_parts from;
+    tsri_parts to = {0};
+    tsr_lowering *lowering;
+    tsr_status status = tsri_parts_of_chunks(&c->filler.old, &s->sources, &from);
+    if (status == TSR_OK && (status = tsri_parts_of_chunks(&c->chunks, &s->targets, &to)) == TSR_OK &&
+        (status = tsri_carry_lower(&s->survey, 0, &from, &to, &lowering)) == TSR_OK)
+        status = tsri_filler_add(&c->filler, lowering, &from.named, &to.named);
+    tsri_parts_finish(&from);
+    tsri_parts_finish(&to);
+    return status;
+}
+
 static tsr_status prepare(converter *c, const char *folder)
 {
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_convert_opts, &c->opts));
     TSRI_TRY(tsri_check_scratch_limit(c->opts.scratch_limit));
     TSRI_TRY(arrange(c, folder));
     TSRI_TRY(refuse_part_over_whole(c->old, folder));
-    size_t limit = c->opts.scratch_limit ? c->opts.scratch_limit : DEFAULT_SCRATCH;
-    size_t longest_old = TSRI_MIN(limit / 4, LONGEST_OLD_CHUNK);
-    TSRI_TRY(tsri_chunks_cut(c->old, 0, longest_old, 1, &c->old_chunks));
-    TSRI_TRY(tsri_chunks_cut(c->draft.catalog, 0, limit - longest_old, 1, &c->new_chunks));
-    for (size_t i = 0; i < c->new_chunks.count; i++)
-        c->total += c->new_chunks.items[i].bytes;
-    c->was_read = tsri_calloc(c->old_chunks.count, sizeof *c->was_read);
-    c->source = allocate_longest(&c->old_chunks);
-    c->target = allocate_longest(&c->new_chunks);
-    if (!c->was_read || !c->source || !c->target)
-        return TSR_ERR_NOMEM;
-    TSRI_TRY(tsri_reader_init(c->old, &c->reader));
-    return tsr_context_create_threads(1, NULL, &c->context);
-}
-
-static tsr_status fetch(converter *c, size_t chunk)
-{
-    if (c->in_hand != chunk)
-        TSRI_TRY(tsri_reader_read(&c->reader, &c->old_chunks.items[chunk], !c->was_read[chunk],
-                                  c->source));
-    c->in_hand = chunk;
-    c->was_read[chunk] = true;
-    return TSR_OK;
-}
-
-/* The model's tensors, or the extra ones. */
-typedef struct part {
-    tsri_named_chunks sources;
-    tsri_named_chunks targets;
-    tsr_lowering *lowering;
-} part;
-
-static tsr_status lower(const converter *c, bool is_extra, part *out)
-{
-    TSRI_TRY(tsri_chunks_name(&c->old_chunks, is_extra, true, &out->sources));
-    TSRI_TRY(tsri_chunks_name(&c->new_chunks, is_extra, false, &out->targets));
-    return tsr_mapping_lower(is_extra ? NULL : c->opts.mapping, 0, out->sources.count,
-                             out->sources.tensors, out->targets.count, out->targets.tensors, NULL,
-                             &out->lowering);
-}
-
-static tsr_status run_move(converter *c, const part *p, size_t index)
-{
-    static const uint64_t zeros[2];
-    tsr_slices slices = tsr_lowering_slices(p->lowering)[index];
-    tsr_buffers buffers = {zeros, c->target + slices.target_offset};
-    if (slices.source != TSR_PADDING) {
-        TSRI_TRY(fetch(c, p->sources.chunks[slices.source]));
-        buffers.source = c->source + slices.source_offset;
+    TSRI_TRY(tsri_supply_init(c->old, &c->filler.supply));
+    for (int is_extra = 0; c->old->weight_count && is_extra <= 1; is_extra++)
+        TSRI_TRY(survey(c, is_extra));
+    TSRI_TRY(cut(c));
+    for (int is_extra = 0; is_extra <= 1; is_extra++) {
+        TSRI_TRY(tsri_filler_map(&c->filler, c->opts.mapping, is_extra, &c->chunks));
+        if (c->sections[is_extra].survey.copy_count)
+            TSRI_TRY(carry(c, &c->sections[is_extra]));
     }
-    tsr_reshard_opts opts = {sizeof opts, .strides = &tsr_lowering_strides(p->lowering)[index]};
-    return tsr_reshard(c->context, 1, &tsr_lowering_moves(p->lowering)[index], &buffers, &opts);
+    for (size_t i = 0; i < c->old->stored_count; i++)
+        c->filler.supply.is_used[i] = !c->old->tensors[i]->owner;
+    TSRI_TRY(tsri_filler_settle(&c->filler, c->chunks.count));
+    TSRI_TRY(tsri_draft_expect(&c->draft, &c->chunks));
+    size_t longest = 0;
+    for (size_t i = 0; i < c->chunks.count; i++) {
+        const tsri_chunk *chunk = &c->chunks.items[i];
+        if (tsri_draft_takes(chunk->tensor)) {
+            c->total += chunk->bytes * (1 + tsri_draft_measures(chunk));
+            longest = TSRI_MAX(longest, chunk->bytes);
+        }
+    }
+    return (c->target = tsri_calloc(longest, 1)) ? TSR_OK : TSR_ERR_NOMEM;
 }
 
-static tsr_status write_part(converter *c, const part *p)
+/* Measures the new chunks, or writes them. */
+static tsr_status pass(converter *c, bool is_final)
 {
-    const tsr_slices *slices = tsr_lowering_slices(p->lowering);
-    size_t move = 0;
-    for (size_t target = 0; target < p->targets.count; target++) {
-        for (; move < tsr_lowering_count(p->lowering) && slices[move].target == target; move++)
-            TSRI_TRY(run_move(c, p, move));
-        const tsri_chunk *chunk = &c->new_chunks.items[p->targets.chunks[target]];
-        if (!chunk->bytes)
+    for (size_t i = 0; i < c->chunks.count; i++) {
+        const tsri_chunk *chunk = &c->chunks.items[i];
+        if (is_final ? !tsri_draft_takes(chunk->tensor) : !tsri_draft_measures(chunk))
             continue;
-        tsri_draft_sum(&c->draft, chunk, c->target);
-        TSRI_TRY(tsri_draft_write(&c->draft, chunk, c->target));
+        TSRI_TRY(tsri_filler_fill(&c->filler, i, is_final, c->target));
+        TSRI_TRY(is_final ? tsri_draft_take(&c->draft, chunk, c->target, tsri_draft_write, &c->draft)
+                          : tsri_draft_measure(&c->draft, chunk, c->target));
         c->done += chunk->bytes;
         if (c->opts.progress)
             TSRI_TRY(c->opts.progress(c->opts.progress_user, c->done, c->total));
@@ -164,28 +224,14 @@ static tsr_status write_part(converter *c, const part *p)
     return TSR_OK;
 }
 
-/* A mapping may have dropped some of a tensor, such as its padding. */
-static tsr_status verify_old(converter *c)
-{
-    for (size_t i = 0; i < c->old->stored_count; i++) {
-        const tsri_stored *tensor = c->old->tensors[i];
-        for (size_t p = c->old_chunks.first[i]; p < c->old_chunks.first[i + 1]; p++)
-            if (!c->was_read[p] && tsri_is_verified(c->old, tensor))
-                TSRI_TRY(fetch(c, p));
-        TSRI_TRY(tsri_reader_check(&c->reader, tensor));
-    }
-    return TSR_OK;
-}
-
-static tsr_status convert(converter *c, const char *folder, part parts[2])
+static tsr_status convert(converter *c, const char *folder)
 {
     TSRI_TRY(prepare(c, folder));
-    TSRI_TRY(lower(c, false, &parts[0]));
-    TSRI_TRY(lower(c, true, &parts[1]));
     TSRI_TRY(tsri_draft_create(&c->draft, c->old->values));
-    TSRI_TRY(write_part(c, &parts[0]));
-    TSRI_TRY(write_part(c, &parts[1]));
-    TSRI_TRY(verify_old(c));
+    TSRI_TRY(pass(c, false));
+    TSRI_TRY(pass(c, true));
+    TSRI_TRY(tsri_filler_read_rest(&c->filler, 0, 1));
+    TSRI_TRY(tsri_supply_verify(&c->filler.supply, NULL));
     TSRI_TRY(tsri_draft_seal(&c->draft));
     return tsri_staging_commit(&c->draft.staging);
 }
@@ -194,24 +240,19 @@ tsr_status tsr_checkpoint_convert(const tsr_checkpoint *checkpoint, const char *
                                   const tsr_convert_opts *opts)
 {
     TSRI_REQUIRE(checkpoint);
-    converter c = {.old = checkpoint, .draft = TSRI_DRAFT_INIT, .in_hand = SIZE_MAX};
+    converter c = {.old = checkpoint, .draft = TSRI_DRAFT_INIT};
     TSRI_TRY(TSRI_READ_OPTIONS(tsr_convert_opts, opts, &c.opts));
-    part parts[2] = {0};
-    tsr_status status = convert(&c, folder, parts);
+    tsr_status status = convert(&c, folder);
     if (status != TSR_OK)
         tsri_draft_discard(&c.draft);
-    tsr_context_destroy(c.context);
-    for (int i = 0; i < 2; i++) {
-        tsr_lowering_destroy(parts[i].lowering);
-        tsri_named_chunks_finish(&parts[i].sources);
-        tsri_named_chunks_finish(&parts[i].targets);
+    for (section *s = c.sections; s < c.sections + 2; s++) {
+        tsri_wholes_finish(&s->sources);
+        tsri_wholes_finish(&s->targets);
+        tsri_survey_finish(&s->survey);
     }
-    tsri_chunks_finish(&c.old_chunks);
-    tsri_chunks_finish(&c.new_chunks);
-    tsri_reader_finish(&c.reader);
+    tsri_filler_finish(&c.filler);
+    tsri_chunks_finish(&c.chunks);
     tsri_draft_finish(&c.draft);
-    free(c.was_read);
-    free(c.source);
     free(c.target);
     return status;
 }

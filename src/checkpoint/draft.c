@@ -1,12 +1,15 @@
 #include "checkpoint/draft.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/status.h"
 #include "checkpoint/header.h"
 #include "checkpoint/io.h"
+#include "checkpoint/slabs.h"
+#include "checkpoint/weights.h"
 
 tsr_status tsri_draft_arrange(tsri_draft *draft, const char *folder, size_t count,
                               const tsri_entry *entries, const tsri_arrangement *how)
@@ -55,9 +58,70 @@ tsr_status tsri_draft_create(tsri_draft *draft, const char *values)
     return TSR_OK;
 }
 
-void tsri_draft_sum(tsri_draft *draft, const tsri_chunk *chunk, const char *data)
+bool tsri_draft_takes(const tsri_stored *tensor)
 {
-    draft->sums[chunk->tensor->index] += tsri_chunk_checksum(chunk, data);
+    return tensor->listed.bytes &&
+           !(tensor->owner && tensor->owner->made_from && tensor->role < TSRI_ROLES);
+}
+
+tsr_status tsri_draft_expect(tsri_draft *draft, const tsri_chunks *chunks)
+{
+    draft->maxima = tsri_calloc(draft->catalog->scale_count, sizeof *draft->maxima);
+    draft->parts = tsri_calloc(chunks->longest_slab, 1);
+    return draft->maxima && draft->parts ? TSR_OK : TSR_ERR_NOMEM;
+}
+
+bool tsri_draft_needs_maxima(const tsri_draft *draft)
+{
+    bool any = false;
+    for (size_t i = 0; i < draft->catalog->weight_count; i++)
+        any |= draft->catalog->weights[i]->made_from &&
+               tsri_matrix_scale_count(draft->catalog->weights[i]);
+    return any;
+}
+
+bool tsri_draft_measures(const tsri_chunk *chunk)
+{
+    return chunk->bytes && chunk->tensor->role == TSRI_VIEW &&
+           tsri_matrix_scale_count(chunk->tensor->owner);
+}
+
+tsr_status tsri_draft_measure(void *draft, const tsri_chunk *chunk, char *data)
+{
+    if (tsri_draft_measures(chunk)) {
+        const tsri_slab slab = tsri_slab_of(chunk);
+        tsri_slab_measure(&slab, data, ((tsri_draft *)draft)->maxima);
+    }
+    return TSR_OK;
+}
+
+/* The host is little-endian, as the file is. */
+static void fill_note(const tsri_chunk *chunk, char *data)
+{
+    const tsr_stored_weight *weight = &chunk->tensor->owner->listed;
+    const size_t size = tsr_dtype_size(chunk->tensor->listed.info.dtype);
+    for (size_t at = 0; at < chunk->bytes; at += size) {
+        int64_t index = (int64_t)((chunk->offset + at) / size);
+        int64_t value = tsri_note_at(&weight->info, &weight->scheme, index);
+        memcpy(data + at, &value, size);
+    }
+}
+
+tsr_status tsri_draft_take(tsri_draft *draft, const tsri_chunk *chunk, char *data,
+                           tsri_chunk_visit visit, void *user)
+{
+    if (chunk->tensor->role == TSRI_NOTE)
+        fill_note(chunk, data);
+    if (chunk->tensor->role != TSRI_VIEW) {
+        draft->sums[chunk->tensor->index] += tsri_chunk_checksum(chunk, data);
+        return visit(user, chunk, data);
+    }
+    const tsri_slab slab = tsri_slab_of(chunk);
+    tsri_slab_quantize(&slab, data, draft->maxima, draft->parts);
+    for (const tsri_slab_part *part = slab.parts; part < slab.parts + TSRI_ROLES; part++)
+        if (part->is_first)
+            TSRI_TRY(tsri_draft_take(draft, &part->range, draft->parts + part->place, visit, user));
+    return TSR_OK;
 }
 
 tsr_status tsri_draft_sync(tsri_draft *draft)
@@ -81,8 +145,9 @@ static tsr_status turn_to(tsri_draft *draft, size_t file)
     return draft->descriptor >= 0 ? TSR_OK : blame_file(draft, file, tsri_io_fail("open"));
 }
 
-tsr_status tsri_draft_write(tsri_draft *draft, const tsri_chunk *chunk, const char *data)
+tsr_status tsri_draft_write(void *user, const tsri_chunk *chunk, char *data)
 {
+    tsri_draft *draft = user;
     const tsri_stored *tensor = chunk->tensor;
     uint64_t offset =
         draft->catalog->files[tensor->file].data_start + tensor->offset + chunk->offset;
@@ -148,4 +213,6 @@ void tsri_draft_finish(tsri_draft *draft)
     tsri_staging_close(&draft->staging);
     tsr_checkpoint_close(draft->catalog);
     free(draft->sums);
+    free(draft->maxima);
+    free(draft->parts);
 }

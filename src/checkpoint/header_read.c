@@ -56,6 +56,7 @@ typedef struct entry {
     uint64_t begin;
     uint64_t end;
     size_t position; /* In the header. */
+    tsr_scheme scheme;
 } entry;
 
 /* Tessera's keys in the metadata, after their prefix. */
@@ -67,11 +68,12 @@ enum {
     EXTRA,
     CHECKSUMS,
     VALUES,
+    SCHEMES,
     KEY_COUNT
 };
 
 static const char *const keys[KEY_COUNT] = {"version", "header",    "save",  "files",
-                                            "extra",   "checksums", "values"};
+                                            "extra",   "checksums", "values", "schemes"};
 
 typedef struct parser {
     tsr_checkpoint *catalog;
@@ -297,6 +299,23 @@ static tsr_status read_origin(const parser *p, tsri_origin *origin)
     return p->catalog->values ? TSR_OK : TSR_ERR_NOMEM;
 }
 
+/* There is a text for each tensor, in the header's order, and a semicolon ends each. */
+static tsr_status read_schemes(parser *p)
+{
+    char *text = NULL;
+    tsr_status status = p->own[SCHEMES].kind ? tsri_json_string(&p->own[SCHEMES], &text) : TSR_OK;
+    char *rest = text;
+    for (entry *e = p->entries; text && status == TSR_OK && e < p->entries + p->count; e++) {
+        const char *scheme = strsep(&rest, ";");
+        if (!rest)
+            status = blame(p, e->info.name, REFUSE("its scheme is missing"));
+        else if (*scheme)
+            status = blame(p, e->info.name, tsr_scheme_from_text(scheme, &e->scheme));
+    }
+    free(text);
+    return status;
+}
+
 static int by_offset(const void *a, const void *b)
 {
     const entry *x = a;
@@ -336,6 +355,7 @@ static tsr_status add_tensors(parser *p, uint64_t data_bytes)
                                 e->end, data_bytes));
         tsri_stored *tensor;
         TSRI_TRY(tsri_catalog_add_tensor(catalog, &e->info, e->end - e->begin, &tensor));
+        tensor->scheme = e->scheme;
         tensor->listed.has_checksum =
             e->info.dtype && read_hex(&p->own[CHECKSUMS], p->count, e->position, &tensor->checksum);
         if (p->is_ours && catalog->verifies && !tensor->listed.has_checksum)
@@ -391,6 +411,7 @@ static tsr_status parse(parser *p, char *text, size_t bytes, uint64_t data_bytes
     if (p->is_ours && p->catalog->verifies)
         TSRI_TRY(verify_header(p, text, bytes));
     TSRI_TRY(read_origin(p, origin));
+    TSRI_TRY(p->count ? read_schemes(p) : TSR_OK);
     TSRI_TRY(add_tensors(p, data_bytes));
     return read_ties(p, ties);
 }

@@ -44,6 +44,24 @@ static void print_files(const tsr_checkpoint *catalog, tsri_text *out)
     free(extra.data);
 }
 
+static void print_schemes(const tsr_checkpoint *catalog, const tsri_file *file, tsri_text *out)
+{
+    bool has_any = false;
+    for (size_t i = 0; i < file->count; i++)
+        has_any |= catalog->tensors[file->first + i]->scheme.kind != TSR_SCHEME_NONE;
+    if (!has_any)
+        return;
+    tsri_text_add(out, ",\"" TSRI_KEY_PREFIX "schemes\":\"");
+    for (size_t i = 0; i < file->count; i++) {
+        const tsr_scheme *scheme = &catalog->tensors[file->first + i]->scheme;
+        char *text = NULL;
+        out->failed |= scheme->kind && tsr_scheme_to_text(scheme, &text) != TSR_OK;
+        tsri_text_add(out, "%s;", text ? text : "");
+        tsr_text_free(text);
+    }
+    tsri_text_add(out, "\"");
+}
+
 static void print_metadata(const tsr_checkpoint *catalog, size_t index, uint64_t save,
                            tsri_text *out)
 {
@@ -55,6 +73,7 @@ static void print_metadata(const tsr_checkpoint *catalog, size_t index, uint64_t
     for (size_t i = 0; i < file->count; i++)
         tsri_text_add(out, "%016" PRIx64, catalog->tensors[file->first + i]->checksum);
     tsri_text_add(out, "\"");
+    print_schemes(catalog, file, out);
     if (catalog->values && index == catalog->file_count - 1)
         print_string(out, ",\"" TSRI_KEY_PREFIX "values\":", catalog->values);
     for (size_t i = catalog->stored_count; i < catalog->name_count; i++) {

@@ -7,13 +7,13 @@
 #include "checkpoint/transfer.h"
 #include "comm/lock.h"
 #include "plan/move.h"
+#include "sync/weight.h"
 
 enum {
     /* A few ranks of one node do best with windows that stay in cache. More ranks take longer to
      * plan a round, and other nodes and devices to start one. */
     WINDOW_BYTES_PER_RANK = 1 << 20,
-    WIDEST_WINDOW_BYTES = 64 << 20,
-    WINDOW_SLACK = 2 * TSRI_ZEROS_BYTES /* For the zeros, and a chunk's alignment. */
+    WIDEST_WINDOW_BYTES = 64 << 20
 };
 
 static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor, tsr_memory memory)
@@ -38,6 +38,17 @@ static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor,
                                     : TSR_OK;
 }
 
+static tsr_status check_parts(tsri_transfer *t, const tsr_named_tensor *tensor, tsr_memory memory)
+{
+    for (tsri_role role = 0; role < TSRI_ROLES; role++)
+        if (tsri_tensor_in_role(tensor, role))
+            TSRI_TRY(check_tensor(t, tsri_tensor_in_role(tensor, role), memory));
+    if (tensor->quantization && (tensor->whole_shape || !tensor->layout->element_count))
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "a quantised weight cannot be %s here",
+                         tensor->whole_shape ? "a box" : "empty");
+    return TSR_OK;
+}
+
 tsr_status tsri_transfer_check(tsri_transfer *t)
 {
     TSRI_TRY(tsri_check_scratch_limit(t->scratch_limit));
@@ -47,9 +58,11 @@ tsr_status tsri_transfer_check(tsri_transfer *t)
         const tsr_named_tensor *tensor = &t->tensors[i];
         if (!tensor->name)
             return tsri_fail(TSR_ERR_INVALID, "the name of tensor %zu is NULL", i);
-        tsr_status status = check_tensor(t, tensor, tsri_traits_of(t, i).memory);
+        tsr_status status = check_parts(t, tensor, tsri_traits_of(t, i).memory);
         if (status != TSR_OK)
             return tsri_fail(status, "tensor \"%.200s\": %s", tensor->name, tsr_last_error());
+        if (tensor->quantization && t->is_save)
+            TSRI_TRY(tsri_quantized_check(tensor, t->context->size));
     }
     return TSR_OK;
 }
@@ -60,43 +73,45 @@ tsr_status tsri_transfer_entries(const tsri_transfer *t, tsri_entry **out)
     if (!entries)
         return TSR_ERR_NOMEM;
     for (size_t i = 0; i < t->count; i++) {
-        const tsr_named_tensor *tensor = &t->tensors[i];
-        tsr_tensor_info info = {tensor->name, tensor->dtype,
-                                .ndim = tsr_layout_ndim(tensor->layout)};
-        memcpy(info.shape,
-               tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
-               (size_t)info.ndim * sizeof *info.shape);
-        tsr_tensor_traits traits = tsri_traits_of(t, i);
-        entries[i] = (tsri_entry){info, traits.is_extra != 0, .tied_to = traits.tied_to};
+        tsr_status status = tsri_entry_of(&t->tensors[i], &entries[i]);
+        if (status != TSR_OK)
+            return tsri_fail(status, "tensor \"%.200s\": %s", t->tensors[i].name, tsr_last_error());
+        entries[i].is_extra = tsri_traits_of(t, i).is_extra != 0;
+        entries[i].tied_to = tsri_traits_of(t, i).tied_to;
     }
     return tsri_ties_resolve(t->count, entries);
 }
 
-tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog)
+tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog, const tsr_dtype *wide,
+                             size_t shares)
 {
     const tsr_context *context = t->context;
-    bool is_wide = t->uses[TSR_MEMORY_CUDA];
+    const size_t limit = t->scratch_limit;
+    bool is_wide = t->wants_long_chunks || t->uses[TSR_MEMORY_CUDA];
     for (int rank = 0; rank < context->size; rank++)
         is_wide |= context->nodes[rank] != context->nodes[0];
+    bool has_slabs = false;
+    for (size_t i = 0; i < catalog->weight_count; i++)
+        has_slabs |= (wide ? wide[i] : catalog->weights[i]->made_from) != TSR_DTYPE_NONE;
+    shares = has_slabs ? shares : 2;
     size_t bytes = (size_t)TSRI_MAX(context->size, 2) * WINDOW_BYTES_PER_RANK;
+    bytes =
+        TSRI_WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
+    bytes = limit ? TSRI_MIN(bytes, limit / shares) : bytes;
+    t->cutting = (tsri_cutting){context->rank, bytes - TSRI_WINDOW_SLACK, context->size, wide, limit,
+                                .shares = shares};
+    TSRI_TRY(tsri_chunks_cut(catalog, &t->cutting, &t->chunks));
     t->window_bytes =
-        WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
-    if (t->scratch_limit) /* The other half is the moves'. */
-        t->window_bytes = TSRI_MIN(t->window_bytes, t->scratch_limit / 2);
-    return tsri_chunks_cut(catalog, context->rank, t->window_bytes - WINDOW_SLACK, context->size,
-                           &t->chunks);
+        TSRI_MAX(bytes, TSRI_MAX(t->chunks.longest, t->chunks.longest_slab) + TSRI_WINDOW_SLACK);
+    t->moves_limit = limit && !has_slabs ? limit - t->window_bytes : limit / 2;
+    return TSR_OK;
 }
 
-/* The chosen tensors, as a lowering takes them. */
-typedef struct choice {
-    size_t count;
-    tsr_named_tensor *tensors;
-    size_t *indices;
-} choice;
-
-static tsr_status add_links(tsri_transfer *t, const tsr_lowering *lowering, const choice *chosen,
+/* Of the lowering that was added last. */
+static tsr_status add_links(tsri_transfer *t, const tsri_named_chunks *parts,
                             const tsri_named_chunks *named)
 {
+    const tsr_lowering *lowering = t->lowerings[t->lowering_count - 1];
     size_t count = tsr_lowering_count(lowering);
     tsri_link *links =
         tsri_grow(t->links, &t->link_capacity, t->link_count + count + 1, sizeof *links);
@@ -105,16 +120,21 @@ static tsr_status add_links(tsri_transfer *t, const tsr_lowering *lowering, cons
     t->links = links;
     for (size_t i = 0; i < count; i++) {
         tsr_slices slices = tsr_lowering_slices(lowering)[i];
-        size_t tensor = t->is_save ? slices.source : slices.target;
+        size_t part = t->is_save ? slices.source : slices.target;
         size_t chunk = t->is_save ? slices.target : slices.source;
         tsri_link link = {.move = &tsr_lowering_moves(lowering)[i],
                           .strides = &tsr_lowering_strides(lowering)[i],
-                          .tensor = tensor == TSR_PADDING ? TSR_PADDING : chosen->indices[tensor],
+                          .tensor = TSR_PADDING,
                           .chunk = chunk == TSR_PADDING ? TSRI_NO_CHUNK : named->chunks[chunk],
                           .tensor_offset = t->is_save ? slices.source_offset : slices.target_offset,
                           .chunk_offset = t->is_save ? slices.target_offset : slices.source_offset};
-        if (tensor != TSR_PADDING)
+        if (chunk != TSR_PADDING && named->places)
+            link.chunk_offset += (int64_t)named->places[chunk];
+        if (part != TSR_PADDING) {
+            link.tensor = parts->chunks[part] / TSRI_ROLES;
+            link.role = (tsri_role)(parts->chunks[part] % TSRI_ROLES);
             link.memory = tsri_traits_of(t, link.tensor).memory;
+        }
         tsr_move move = *link.move;
         move.to_dtype = tsri_move_to_dtype(&move);
         tsr_status status = tsri_move_check(&move);
@@ -125,38 +145,64 @@ static tsr_status add_links(tsri_transfer *t, const tsr_lowering *lowering, cons
     return TSR_OK;
 }
 
-static tsr_status lower(tsri_transfer *t, const tsr_mapping *mapping, const choice *chosen,
-                        const tsri_named_chunks *named, bool skip_unfilled)
+tsr_status tsri_transfer_map(tsri_transfer *t, const tsr_mapping *mapping,
+                             const tsri_named_chunks *parts, const tsri_named_chunks *chunks,
+                             bool skip_unfilled)
 {
     tsr_lowering_opts opts = {sizeof opts, .skip_unfilled = skip_unfilled};
-    tsr_lowering **out = &t->lowerings[t->lowering_count++];
-    int rank = t->context->rank;
-    TSRI_TRY(t->is_save ? tsr_mapping_lower(mapping, rank, chosen->count, chosen->tensors,
-                                            named->count, named->tensors, &opts, out)
-                        : tsr_mapping_lower(mapping, rank, named->count, named->tensors,
-                                            chosen->count, chosen->tensors, &opts, out));
-    return add_links(t, *out, chosen, named);
+    const tsri_named_chunks *from = t->is_save ? parts : chunks;
+    const tsri_named_chunks *to = t->is_save ? chunks : parts;
+    TSRI_TRY(tsr_mapping_lower(mapping, t->context->rank, from->count, from->tensors, to->count,
+                               to->tensors, &opts, &t->lowerings[t->lowering_count++]));
+    return add_links(t, parts, chunks);
+}
+
+tsr_status tsri_transfer_choose(const tsri_transfer *t, const bool *chosen, tsri_named_chunks *out)
+{
+    TSRI_TRY(tsri_named_chunks_init(t->count, out));
+    for (size_t i = 0; i < t->count; i++) {
+        if (chosen[i]) {
+            out->tensors[out->count] = t->tensors[i];
+            out->chunks[out->count++] = i;
+        }
+    }
+    return TSR_OK;
 }
 
 tsr_status tsri_transfer_lower(tsri_transfer *t, const tsr_mapping *mapping, bool is_extra,
-                               const bool *is_chosen, bool skip_unfilled)
+                               tsri_listing listing, const bool *is_chosen, bool skip_unfilled)
 {
-    choice chosen = {.tensors = tsri_calloc(t->count, sizeof *chosen.tensors),
-                     .indices = tsri_calloc(t->count, sizeof *chosen.indices)};
-    tsr_status status = chosen.tensors && chosen.indices ? TSR_OK : TSR_ERR_NOMEM;
-    for (size_t i = 0; status == TSR_OK && i < t->count; i++) {
-        if (is_chosen[i]) {
-            chosen.tensors[chosen.count] = t->tensors[i];
-            chosen.indices[chosen.count++] = i;
-        }
-    }
+    tsri_named_chunks chosen;
     tsri_named_chunks named = {0};
+    tsr_status status = tsri_transfer_choose(t, is_chosen, &chosen);
+    for (size_t i = 0; i < chosen.count; i++) {
+        chosen.chunks[i] *= TSRI_ROLES;
+        chosen.tensors[i].quantization = NULL;
+    }
     if (status == TSR_OK && chosen.count &&
-        (status = tsri_chunks_name(&t->chunks, is_extra, !t->is_save, &named)) == TSR_OK)
-        status = lower(t, mapping, &chosen, &named, skip_unfilled);
+        (status = tsri_chunks_name(&t->chunks, is_extra, listing, &named)) == TSR_OK)
+        status = tsri_transfer_map(t, mapping, &chosen, &named, skip_unfilled);
     tsri_named_chunks_finish(&named);
-    free(chosen.tensors);
-    free(chosen.indices);
+    tsri_named_chunks_finish(&chosen);
+    return status;
+}
+
+tsr_status tsri_transfer_carry(tsri_transfer *t, const tsri_survey *survey,
+                               const tsri_named_chunks *chosen, const tsri_wholes *stored)
+{
+    if (!survey->copy_count)
+        return TSR_OK;
+    tsri_parts own;
+    tsri_parts chunks = {0};
+    tsr_status status = tsri_parts_of_tensors(chosen->count, chosen->tensors, chosen->chunks, &own);
+    if (status == TSR_OK &&
+        (status = tsri_parts_of_chunks(&t->chunks, stored, &chunks)) == TSR_OK &&
+        (status = tsri_carry_lower(survey, t->context->rank, t->is_save ? &own : &chunks,
+                                   t->is_save ? &chunks : &own,
+                                   &t->lowerings[t->lowering_count++])) == TSR_OK)
+        status = add_links(t, &own.named, &chunks.named);
+    tsri_parts_finish(&own);
+    tsri_parts_finish(&chunks);
     return status;
 }
 
@@ -164,10 +210,12 @@ uint64_t tsri_transfer_hash(const tsri_transfer *t)
 {
     uint64_t hash = tsri_hash(tsri_catalog_hash(t->chunks.catalog), t->is_save);
     hash = tsri_hash(tsri_hash(hash, t->scratch_limit), t->window_bytes);
+    for (size_t i = 0; i < t->chunks.catalog->weight_count; i++)
+        hash = tsri_hash_bytes(hash, &t->chunks.catalog->weights[i]->listed.scheme, sizeof(tsr_scheme));
     for (size_t i = 0; i < t->link_count; i++) {
         const tsri_link *link = &t->links[i];
         hash = tsri_hash(tsri_hash(hash, link->chunk), (uint64_t)link->chunk_offset);
-        hash = tsri_hash(tsri_hash(hash, link->memory), tsri_move_to_dtype(link->move));
+        hash = tsri_hash(tsri_hash(hash, 2 * link->role + link->memory), tsri_move_to_dtype(link->move));
         if (link->tensor != TSR_PADDING)
             hash = tsri_hash(tsri_hash_text(hash, t->tensors[link->tensor].name),
                              tsr_layout_hash(tsri_tensor_side(t, link)) + link->move->dtype);
@@ -187,4 +235,5 @@ void tsri_transfer_finish(tsri_transfer *t)
     free(t->links);
     free(t->duties);
     free(t->own);
+    *t = (tsri_transfer){0};
 }

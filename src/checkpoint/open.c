@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "checkpoint/header.h"
 #include "checkpoint/io.h"
+#include "checkpoint/weights.h"
 
 typedef struct opener {
     tsr_checkpoint *catalog;
@@ -298,7 +299,8 @@ static tsr_status read_catalog(opener *o)
         TSRI_TRY(add_model_files(o));
         TSRI_TRY(add_extra_files(o));
     }
-    return add_ties(o);
+    TSRI_TRY(add_ties(o));
+    return tsri_weights_find(o->catalog);
 }
 
 tsr_status tsr_checkpoint_open(const char *path, const tsr_checkpoint_opts *given,

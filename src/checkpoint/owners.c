@@ -89,7 +89,7 @@ static void choose_owners(scheduler *s, const bool *whole)
     size_t next = 0;
     for (size_t i = 0; i < t->chunks.count; i++) {
         const tsri_chunk *chunk = &t->chunks.items[i];
-        bool is_wanted = chunk->bytes && (!whole || whole[chunk->tensor->index]);
+        bool is_wanted = chunk->bytes && whole[chunk->tensor->index];
         for (; next < t->link_count && t->links[next].chunk == i; next++) {
             is_wanted = true;
             if (t->links[next].tensor != TSR_PADDING)

@@ -59,18 +59,40 @@ static void add_records(void *earlier, const void *later)
     memcpy(earlier, sums, sizeof sums);
 }
 
-tsr_status tsri_ranks_sum(tsr_context *context, size_t count, uint64_t *values)
+static void raise_records(void *earlier, const void *later)
+{
+    uint32_t maxima[2 * RECORD_VALUES];
+    uint32_t terms[2 * RECORD_VALUES];
+    memcpy(maxima, earlier, sizeof maxima);
+    memcpy(terms, later, sizeof terms);
+    for (size_t i = 0; i < TSRI_COUNT(maxima); i++)
+        maxima[i] = TSRI_MAX(maxima[i], terms[i]);
+    memcpy(earlier, maxima, sizeof maxima);
+}
+
+static tsr_status reduce(tsr_context *context, char *values, size_t bytes,
+                         void (*combine)(void *earlier, const void *later))
 {
     TSRI_LOCK(context);
     tsri_control control = all_ranks(context);
-    for (size_t at = 0; at < count; at += RECORD_VALUES) {
+    for (size_t at = 0, part; at < bytes; at += part) {
         uint64_t record[RECORD_VALUES] = {0};
-        size_t bytes = TSRI_MIN(count - at, RECORD_VALUES) * sizeof *values;
-        memcpy(record, values + at, bytes);
-        TSRI_TRY(tsri_control_reduce(&control, record, sizeof record, add_records));
-        memcpy(values + at, record, bytes);
+        part = TSRI_MIN(bytes - at, sizeof record);
+        memcpy(record, values + at, part);
+        TSRI_TRY(tsri_control_reduce(&control, record, sizeof record, combine));
+        memcpy(values + at, record, part);
     }
     return TSR_OK;
+}
+
+tsr_status tsri_ranks_sum(tsr_context *context, size_t count, uint64_t *values)
+{
+    return reduce(context, (char *)values, count * sizeof *values, add_records);
+}
+
+tsr_status tsri_ranks_max(tsr_context *context, size_t count, uint32_t *values)
+{
+    return reduce(context, (char *)values, count * sizeof *values, raise_records);
 }
 
 tsr_status tsri_ranks_hear_first(tsr_context *context, void *data, size_t bytes)

@@ -13,6 +13,7 @@ tsr_status tsri_ranks_agree(tsr_context *context, tsr_status status, uint64_t ha
 
 /* These follow a vote that passed. */
 tsr_status tsri_ranks_sum(tsr_context *context, size_t count, uint64_t *values);
+tsr_status tsri_ranks_max(tsr_context *context, size_t count, uint32_t *values);
 tsr_status tsri_ranks_hear_first(tsr_context *context, void *data, size_t bytes);
 
 #endif

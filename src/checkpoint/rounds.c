@@ -5,6 +5,7 @@
 #include "checkpoint/transfer.h"
 #include "comm/lock.h"
 #include "reshard/executor.h"
+#include "sync/weight.h"
 
 enum {
     INTERRUPT_NS = 50000000
@@ -36,7 +37,7 @@ static tsr_status add_move(const tsri_transfer *t, const tsri_link *link, batch 
     char *window = t->window.block->data;
     char *in_tensor = window;
     if (link->tensor != TSR_PADDING) {
-        char *data = t->tensors[link->tensor].data;
+        char *data = tsri_tensor_in_role(&t->tensors[link->tensor], link->role)->data;
         in_tensor = data ? data + link->tensor_offset : NULL;
     }
     tsr_move *move = &b->moves[i];
@@ -71,7 +72,7 @@ static tsr_status plan_batch(const tsri_transfer *t, const tsri_link *links, bat
     for (size_t i = 0; i < b->count; i++)
         TSRI_TRY(add_move(t, &links[i], b, i));
     /* A Partial tensor is saved with the same bits whatever the back end. */
-    tsr_plan_opts opts = {sizeof opts, t->scratch_limit ? t->scratch_limit - t->window_bytes : 0,
+    tsr_plan_opts opts = {sizeof opts, t->moves_limit,
                           .reproducible = t->is_save};
     TSRI_TRY(tsr_context_fill_plan_opts(t->context, &opts));
     return tsr_plan_create(b->count, b->moves, &opts, &b->plan);
@@ -93,8 +94,7 @@ static tsr_status run_batch(const tsri_transfer *t, const batch *b, tsr_memory m
     return status;
 }
 
-/* A rank that is busy with its files never waits, and so would not be asked. */
-static tsr_status check_interrupt(tsr_context *context)
+tsr_status tsri_check_interrupt(tsr_context *context)
 {
     const tsr_context_opts *opts = &context->opts;
     TSRI_LOCK(context);
@@ -126,7 +126,7 @@ static void visit_round(runner *r, size_t round)
                              t->window.block->data + t->duties[chunk].place);
     }
     if (r->status == TSR_OK)
-        r->status = check_interrupt(t->context);
+        r->status = tsri_check_interrupt(t->context);
 }
 
 /* Fails only if a vote does. */

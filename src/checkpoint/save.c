@@ -6,16 +6,62 @@
 #include "base/status.h"
 #include "checkpoint/ranks.h"
 
-static tsr_status lower(tsri_transfer *t, const tsr_mapping *inverse)
+enum {
+    SHARES = 4 /* Half of the scratch is the moves', and a slab is there in two forms. */
+};
+
+static tsr_status carry(tsri_transfer *t, const tsr_mapping *inverse, bool is_extra,
+                        const bool *is_chosen)
 {
-    bool *chosen = tsri_calloc(t->count, sizeof *chosen);
-    tsr_status status = chosen ? TSR_OK : TSR_ERR_NOMEM;
-    for (int is_extra = 0; status == TSR_OK && is_extra <= 1; is_extra++) {
-        for (size_t i = 0; i < t->count; i++)
-            chosen[i] = (tsri_traits_of(t, i).is_extra != 0) == is_extra;
-        status = tsri_transfer_lower(t, is_extra ? NULL : inverse, is_extra, chosen, false);
+    tsri_named_chunks sources;
+    tsri_wholes targets = {0};
+    tsri_survey survey = {0};
+    tsr_status status = tsri_transfer_choose(t, is_chosen, &sources);
+    if (status == TSR_OK &&
+        (status = tsri_wholes_of_catalog(t->chunks.catalog, is_extra, TSRI_WIDE_TARGETS,
+                                         &targets)) == TSR_OK &&
+        (status = tsri_survey_make(inverse, tsr_context_size(t->context), sources.count,
+                                   sources.tensors, targets.count, targets.tensors, &survey)) ==
+            TSR_OK &&
+        (status = tsri_carry_require(&survey, &targets)) == TSR_OK)
+        status = tsri_transfer_carry(t, &survey, &sources, &targets);
+    for (size_t i = 0; status == TSR_OK && i < survey.use_count; i++) {
+        const tsr_named_tensor *source = &sources.tensors[survey.uses[i].source];
+        if (source->quantization && !survey.uses[i].is_carried)
+            status = tsri_fail(TSR_ERR_INVALID,
+                               "the mapping joins %.200s to tensors that are not quantised",
+                               source->name);
     }
-    free(chosen);
+    tsri_named_chunks_finish(&sources);
+    tsri_wholes_finish(&targets);
+    tsri_survey_finish(&survey);
+    return status;
+}
+
+static tsr_status lower(tsri_transfer *t, const tsr_mapping *inverse, bool is_extra, bool *chosen)
+{
+    bool has_quantized = false;
+    for (size_t i = 0; i < t->count; i++) {
+        chosen[i] = (tsri_traits_of(t, i).is_extra != 0) == is_extra;
+        has_quantized |= chosen[i] && t->tensors[i].quantization;
+    }
+    if (has_quantized)
+        TSRI_TRY(carry(t, inverse, is_extra, chosen));
+    return tsri_transfer_lower(t, inverse, is_extra, TSRI_WIDE_TARGETS, chosen, false);
+}
+
+static tsr_status schedule(tsri_draft *draft, tsri_transfer *t, const tsr_mapping *inverse)
+{
+    TSRI_TRY(tsri_transfer_cut(t, draft->catalog, NULL, SHARES));
+    TSRI_TRY(tsri_draft_expect(draft, &t->chunks));
+    bool *marks = tsri_calloc(TSRI_MAX(t->count, tsri_index_count(draft->catalog)), sizeof *marks);
+    tsr_status status = marks ? lower(t, inverse, false, marks) : TSR_ERR_NOMEM;
+    if (status == TSR_OK && (status = lower(t, NULL, true, marks)) == TSR_OK) {
+        for (size_t i = 0; i < t->chunks.count; i++)
+            marks[t->chunks.items[i].tensor->index] = tsri_draft_takes(t->chunks.items[i].tensor);
+        status = tsri_transfer_schedule(t, marks);
+    }
+    free(marks);
     return status;
 }
 
@@ -37,13 +83,11 @@ tsr_status tsri_save_prepare(tsr_context *context, const char *folder, size_t co
     TSRI_TRY(tsri_transfer_check(t));
     tsr_mapping *inverse;
     TSRI_TRY(tsr_mapping_invert(opts->mapping, &inverse));
-    tsri_arrangement how = {inverse, opts->dtype, opts->max_file_bytes};
+    tsri_arrangement how = {inverse, opts->dtype, opts->max_file_bytes, opts->quantize, opts->keep};
     tsri_entry *entries;
     if ((status = tsri_transfer_entries(t, &entries)) == TSR_OK &&
-        (status = tsri_draft_arrange(draft, folder, count, entries, &how)) == TSR_OK &&
-        (status = tsri_transfer_cut(t, draft->catalog)) == TSR_OK &&
-        (status = lower(t, inverse)) == TSR_OK)
-        status = tsri_transfer_schedule(t, NULL);
+        (status = tsri_draft_arrange(draft, folder, count, entries, &how)) == TSR_OK)
+        status = schedule(draft, t, inverse);
     free(entries);
     tsr_mapping_destroy(inverse);
     return status;
@@ -74,6 +118,10 @@ static tsr_status gather(tsri_draft *draft, tsri_transfer *t, const char *values
 {
     TSRI_TRY(stage(t->context, draft, values));
     tsr_status joined = tsr_context_rank(t->context) ? tsri_staging_join(&draft->staging) : TSR_OK;
+    if (tsri_draft_needs_maxima(draft)) {
+        TSRI_TRY(tsri_transfer_run(t, joined, tsri_draft_measure, draft));
+        TSRI_TRY(tsri_ranks_max(t->context, draft->catalog->scale_count, draft->maxima));
+    }
     TSRI_TRY(tsri_transfer_run(t, joined, visit, user));
     return tsri_ranks_sum(t->context, draft->catalog->stored_count, draft->sums);
 }
@@ -103,8 +151,7 @@ tsr_status tsri_save_commit(tsr_context *context, tsri_draft *draft)
 
 static tsr_status write_chunk(void *draft, const tsri_chunk *chunk, char *data)
 {
-    tsri_draft_sum(draft, chunk, data);
-    return tsri_draft_write(draft, chunk, data);
+    return tsri_draft_take(draft, chunk, data, tsri_draft_write, draft);
 }
 
 static tsr_status complete(tsr_context *context, tsri_draft *draft)

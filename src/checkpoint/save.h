@@ -12,7 +12,7 @@ tsr_status tsri_save_prepare(tsr_context *context, const char *folder, size_t co
                              tsr_save_opts *opts, tsri_draft *draft, tsri_transfer *transfer);
 
 /* Collective; `status` is how this rank has fared so far. Stages the files, gives each chunk to its
- * owner's `visit`, which adds it to the draft's sums, and completes those. After a failure, the
+ * owner's `visit`, which has the draft take it, and completes the sums. After a failure, the
  * draft has been discarded. */
 tsr_status tsri_save_gather(tsri_draft *draft, tsri_transfer *transfer, tsr_status status,
                             const char *values, tsri_chunk_visit visit, void *user);

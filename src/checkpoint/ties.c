@@ -5,6 +5,26 @@
 #include "base/memory.h"
 #include "base/status.h"
 #include "checkpoint/chunks.h"
+#include "sync/weight.h"
+
+tsr_status tsri_entry_of(const tsr_named_tensor *tensor, tsri_entry *out)
+{
+    *out = (tsri_entry){.info = {tensor->name, tensor->dtype, tsr_layout_ndim(tensor->layout), {0}}};
+    tsr_tensor_info *info = &out->info;
+    memcpy(info->shape, tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
+           (size_t)info->ndim * sizeof *info->shape);
+    if (!tensor->quantization)
+        return TSR_OK;
+    tsr_scheme scheme;
+    tsr_dtype dtypes[TSRI_ROLES] = {0};
+    TSRI_TRY(tsri_scheme_check(&tensor->quantization->scheme, &scheme));
+    for (tsri_role role = 0; role < TSRI_ROLES; role++)
+        if (tsri_tensor_in_role(tensor, role))
+            dtypes[role] = tsri_tensor_in_role(tensor, role)->dtype;
+    out->storage = tsri_storage_of(&scheme, dtypes);
+    info->dtype = out->storage.dtypes[TSRI_ROLE_VALUES];
+    return tsr_scheme_weight_shape(&scheme, info->ndim, info->shape, info->shape);
+}
 
 static bool has_name(const void *entry, const void *name)
 {
@@ -35,7 +55,8 @@ tsr_status tsri_ties_resolve(size_t count, tsri_entry *entries)
     for (size_t i = 0; i < count && status == TSR_OK; i++) {
         tsri_entry *entry = &entries[i];
         const tsri_entry *original = entry->tied_to ? find(&table, entry->tied_to) : entry;
-        if (original && !original->tied_to && are_alike(&entry->info, &original->info))
+        if (original && !original->tied_to && are_alike(&entry->info, &original->info) &&
+ !memcmp(&entry->storage.scheme, &original->storage.scheme, sizeof(tsr_scheme)))
             entry->original = (size_t)(original - entries);
         else
             status = tsri_fail(TSR_ERR_INVALID, "tensor \"%.200s\" is tied to \"%.200s\", which %s",

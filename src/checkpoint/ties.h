@@ -2,17 +2,22 @@
 #ifndef TSRI_CHECKPOINT_TIES_H
 #define TSRI_CHECKPOINT_TIES_H
 
-#include <tessera/mapping.h>
+#include "checkpoint/storage.h"
 
 /* A whole tensor, as a caller or a checkpoint lists it. */
 typedef struct tsri_entry {
     tsr_tensor_info info;
     bool is_extra;
     const char *tied_to; /* Or NULL. */
+    tsri_storage storage; /* Of a quantised weight, whose shape `info` has. */
+    bool is_dequantized;
 
     bool is_repeat;  /* An earlier entry has the name. */
     size_t original; /* The first entry that `tied_to` names, or else this one. */
 } tsri_entry;
+
+/* Describes a caller's tensor, as one of the model that is not tied. */
+tsr_status tsri_entry_of(const tsr_named_tensor *tensor, tsri_entry *out);
 
 /* Sets the last two fields. Refuses a tie to a tensor that is absent, tied or of another shape. */
 tsr_status tsri_ties_resolve(size_t count, tsri_entry *entries);

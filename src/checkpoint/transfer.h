@@ -6,14 +6,14 @@
 #ifndef TSRI_CHECKPOINT_TRANSFER_H
 #define TSRI_CHECKPOINT_TRANSFER_H
 
-#include "checkpoint/chunks.h"
+#include "checkpoint/carry.h"
 #include "checkpoint/ties.h"
 #include "comm/scratch.h"
 
 #define TSRI_NO_CHUNK SIZE_MAX
 
 enum {
-    TSRI_MAX_LOWERINGS = 3,
+    TSRI_MAX_LOWERINGS = 8,
     TSRI_ZEROS_BYTES = 64 /* A window starts with these, for padding. */
 };
 
@@ -22,6 +22,7 @@ typedef struct tsri_link {
     const tsr_move *move;
     const tsr_strides *strides;
     size_t tensor; /* The caller's, or TSR_PADDING in a save. */
+    tsri_role role;
     size_t chunk;  /* TSRI_NO_CHUNK for padding in a load. */
     int64_t tensor_offset;
     int64_t chunk_offset;
@@ -45,9 +46,12 @@ typedef struct tsri_transfer {
     const tsr_tensor_traits *traits; /* May be NULL. */
     void *stream;
     size_t scratch_limit;
+    bool wants_long_chunks;
 
     bool uses[TSR_MEMORY_CUDA + 1];
     size_t window_bytes;
+    size_t moves_limit; /* The share of the scratch that the moves have. */
+    tsri_cutting cutting;
     tsri_chunks chunks;
     tsr_lowering *lowerings[TSRI_MAX_LOWERINGS];
     int lowering_count;
@@ -82,26 +86,45 @@ tsr_status tsri_transfer_check(tsri_transfer *transfer);
 /* Lists the tensors, with their ties resolved. Release `out` with free(), even after a failure. */
 tsr_status tsri_transfer_entries(const tsri_transfer *transfer, tsri_entry **out);
 
-tsr_status tsri_transfer_cut(tsri_transfer *transfer, const tsr_checkpoint *catalog);
+/* `wide` is as in tsri_cutting. If there are slabs, the window is one of `shares` parts of the
+ * scratch, and the moves have half. */
+tsr_status tsri_transfer_cut(tsri_transfer *transfer, const tsr_checkpoint *catalog,
+                             const tsr_dtype *wide, size_t shares);
 
-/* Adds the links between the `chosen` tensors and the model's chunks, or the extra ones. */
+/* Copies the `chosen` tensors into a list. In place of a chunk, each has its index. */
+tsr_status tsri_transfer_choose(const tsri_transfer *transfer, const bool *chosen,
+                                tsri_named_chunks *out);
+
+/* Adds the links between parts of tensors, as tsri_parts_of_tensors() lists them, and chunks. */
+tsr_status tsri_transfer_map(tsri_transfer *transfer, const tsr_mapping *mapping,
+                             const tsri_named_chunks *parts, const tsri_named_chunks *chunks,
+                             bool skip_unfilled);
+
+/* Adds the links between the `chosen` tensors and the model's chunks, or the extra ones. A
+ * quantised tensor is taken for its values. */
 tsr_status tsri_transfer_lower(tsri_transfer *transfer, const tsr_mapping *mapping, bool is_extra,
-                               const bool *chosen, bool skip_unfilled);
+                               tsri_listing listing, const bool *chosen, bool skip_unfilled);
 
-/* Gives an owner and a round to each chunk that has a link, and to all those of the stored tensors
- * that are `whole`; NULL stands for all. Takes the scratch. */
+/* Adds the links of a survey's copies, which is of tensors that were chosen and of `stored`. */
+tsr_status tsri_transfer_carry(tsri_transfer *transfer, const tsri_survey *survey,
+                               const tsri_named_chunks *chosen, const tsri_wholes *stored);
+
+/* Gives an owner and a round to each chunk that has a link, and to all those of the tensors and
+ * views that are `whole`. Takes the scratch. */
 tsr_status tsri_transfer_schedule(tsri_transfer *transfer, const bool *whole);
 
 /* Of all that the ranks must have in common. */
 uint64_t tsri_transfer_hash(const tsri_transfer *transfer);
 
-/* Fills the window's copy of a chunk in a load, and takes it in a save. */
-typedef tsr_status (*tsri_chunk_visit)(void *user, const tsri_chunk *chunk, char *data);
-
-/* Collective. `status` is how this rank has fared since the last vote. It ends with a vote. */
+/* Collective. `status` is how this rank has fared since the last vote. It ends with a vote. The visit
+ * fills the window's copy of a chunk in a load, and takes it in a save. */
 tsr_status tsri_transfer_run(tsri_transfer *transfer, tsr_status status, tsri_chunk_visit visit,
                              void *user);
 
+/* It may be finished again. */
 void tsri_transfer_finish(tsri_transfer *transfer);
+
+/* For a rank that is busy with its files, and so never waits and would not be asked. */
+tsr_status tsri_check_interrupt(tsr_context *context);
 
 #endif

@@ -237,11 +237,12 @@ static void finish(lowerer *l)
 
 tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
                               const tsr_named_tensor *sources, size_t target_count,
-                              const tsr_named_tensor *targets, tsri_piece_visit visit, void *user)
+                              const tsr_named_tensor *targets, bool skip_unfilled, tsri_piece_visit visit, void *user)
 {
     lowerer l = {.matcher.mapping = mapping,
                  .list = {.visit = visit, .user = user, .sources = sources, .targets = targets}};
-    tsr_status status = lower(&l, source_count, target_count, NULL);
+    const tsr_lowering_opts opts = {sizeof opts, .skip_unfilled = skip_unfilled};
+    tsr_status status = lower(&l, source_count, target_count, &opts);
     finish(&l);
     tsri_move_list_free(&l.list);
     return status;

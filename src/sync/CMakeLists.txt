@@ -1,3 +1,3 @@
 target_sources(tessera_objects PRIVATE
-  carry.c checker.c coarsen.c component.c dequantize.c lower.c maxima.c program.c quantize.c
+  carry.c checker.c coarsen.c component.c dequantize.c lower.c matrix.c maxima.c program.c quantize.c
   scheme.c steps.c sync.c weight.c)

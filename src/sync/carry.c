@@ -122,6 +122,25 @@ static tsr_status check_alignment(const carrier *c, const tsri_weight *source, t
     return TSR_OK;
 }
 
+/* Adds the moves of a piece of entries, or tells the survey. `source` is NULL for padding. */
+static tsr_status copy(carrier *c, const tsri_weight *source, tsri_role role,
+                       const tsri_piece *piece)
+{
+    tsri_survey *s = c->program->survey;
+    if (!s)
+        return tsri_program_move(c->program, TSRI_SEND_STEP, piece,
+                                 source ? source->components[role].array : TSR_PADDING,
+                                 c->target->components[role].array);
+    tsri_carried *grown = tsri_grow(s->copies, &s->copy_capacity, s->copy_count + 1, sizeof *grown);
+    if (!grown)
+        return TSR_ERR_NOMEM;
+    s->copies = grown;
+    grown += s->copy_count++;
+    *grown = (tsri_carried){*piece, c->target->index, .role = role};
+    grown->piece.source = source ? source->index : TSR_PADDING;
+    return TSR_OK;
+}
+
 /* Padding fills the entries that begin in it. Zero bits are a zero in every scheme: a value of
  * int4 is not, but it has a scale of zero. */
 static tsr_status pad(carrier *c, tsri_role role, const tsri_piece *given)
@@ -144,7 +163,7 @@ static tsr_status pad(carrier *c, tsri_role role, const tsri_piece *given)
         piece = tsri_piece_narrow(&piece, *loop, skipped, piece.loops[*loop].length);
     }
     piece = tsri_piece_of_entries(&piece, to, to);
-    return tsri_program_move(c->program, TSRI_SEND_STEP, &piece, TSR_PADDING, to->array);
+    return copy(c, NULL, role, &piece);
 }
 
 static tsr_status carry(carrier *c, const tsri_fill *fill, tsri_role role)
@@ -162,7 +181,7 @@ static tsr_status carry(carrier *c, const tsri_fill *fill, tsri_role role)
         }
         TSRI_TRY(check_alignment(c, fill->source, role, piece));
         tsri_piece entries = tsri_piece_of_entries(piece, from, to);
-        TSRI_TRY(tsri_program_move(c->program, TSRI_SEND_STEP, &entries, from->array, to->array));
+        TSRI_TRY(copy(c, fill->source, role, &entries));
     }
     return TSR_OK;
 }
@@ -310,6 +329,20 @@ static tsr_status unify(carrier *c, const claim *first, const claim *end, int64_
     return tsri_program_end_unit(p);
 }
 
+static tsr_status survey_rivals(carrier *c, const claim *first, const claim *end, int64_t count)
+{
+    tsri_survey *survey = c->program->survey;
+    for (const claim *next = first; next < end; next++) {
+        if (!has_new_scale(first, next))
+            continue;
+        tsri_piece piece = scale_piece(c, next);
+        TSRI_TRY(copy(c, next->source, c->matrix_role, &piece));
+        survey->copies[survey->copy_count - 1].entry = next->entry[SOURCE];
+        survey->copies[survey->copy_count - 1].has_rival = --count > 0;
+    }
+    return TSR_OK;
+}
+
 static tsr_status settle_claims(carrier *c)
 {
     qsort(c->claims, c->claim_count, sizeof *c->claims, compare_claims);
@@ -324,10 +357,11 @@ static tsr_status settle_claims(carrier *c)
         if (!count)
             return tsri_fail(TSR_ERR_UNSUPPORTED, "a whole matrix is padding, and has no scale");
         tsri_piece piece = scale_piece(c, first);
-        TSRI_TRY(count > 1 ? unify(c, first, padding, count)
-                           : tsri_program_move(c->program, TSRI_SEND_STEP, &piece,
-                                               first->source->components[c->matrix_role].array,
-                                               c->target->components[c->matrix_role].array));
+        if (c->program->survey)
+            TSRI_TRY(survey_rivals(c, first, padding, count));
+        else
+            TSRI_TRY(count > 1 ? unify(c, first, padding, count)
+                               : copy(c, first->source, c->matrix_role, &piece));
     }
     return TSR_OK;
 }
@@ -349,9 +383,7 @@ tsr_status tsri_add_carried(tsri_program *program, const tsri_weight *target, si
 {
     carrier c = {.program = program,
                  .target = target,
-                 .matrix_role = target->scheme.kind == TSR_SCHEME_FP8_TENSOR
-                                    ? TSRI_ROLE_SCALES
-                                    : TSRI_ROLE_GLOBAL_SCALE};
+                 .matrix_role = tsri_scheme_matrix_role(&target->scheme)};
     tsr_status status = carry_all(&c, count, fills);
     free(c.claims);
     (void)tsri_arena_finish(&c.pool.arena);

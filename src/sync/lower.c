@@ -23,6 +23,7 @@ static tsr_status add_weight(lowerer *l, size_t index, const tsr_named_tensor *t
     tsri_weight *weight = &l->weights[index];
     tsr_side side = index < l->source_count ? TSR_SIDE_SOURCE : TSR_SIDE_TARGET;
     TSRI_TRY(tsri_weight_add(l->program, tensor, side, &l->checked, weight));
+    weight->index = side == TSR_SIDE_SOURCE ? index : index - l->source_count;
     l->shapes[index] = *tensor;
     l->shapes[index].quantization = NULL;
     if (!tensor->quantization)
@@ -81,6 +82,18 @@ static tsr_status mark_ranks(lowerer *l, const tsri_weight *weight, bool *used)
     return TSR_OK;
 }
 
+static tsr_status note_uses(tsri_survey *s, size_t count, const tsri_fill *fills, bool is_carried)
+{
+    tsri_use *uses = tsri_grow(s->uses, &s->use_capacity, s->use_count + count, sizeof *uses);
+    if (!uses)
+        return TSR_ERR_NOMEM;
+    s->uses = uses;
+    for (const tsri_fill *f = fills; f < fills + count; f++)
+        if (f->source)
+            uses[s->use_count++] = (tsri_use){f->source->index, f->target, is_carried};
+    return TSR_OK;
+}
+
 static tsr_status add_target(lowerer *l, const tsri_weight *target, size_t count,
                              const tsri_fill *fills, bool *used)
 {
@@ -93,9 +106,11 @@ static tsr_status add_target(lowerer *l, const tsri_weight *target, size_t count
         TSRI_TRY(mark_ranks(l, f->source, used));
         has_source |= f->source != NULL;
         can_carry &= !f->source || tsri_can_carry(p, f->source, target);
-        if (!target->scheme.kind)
+        if (!target->scheme.kind && !p->survey)
             TSRI_TRY(tsri_add_plain(p, f, target->components->array, TSRI_SEND_STEP));
     }
+    if (p->survey)
+        TSRI_TRY(note_uses(p->survey, count, fills, target->scheme.kind && can_carry));
     if (!target->scheme.kind)
         return TSR_OK;
     if (can_carry && (has_source || tsri_scheme_is_int4(&target->scheme)))
@@ -105,7 +120,7 @@ static tsr_status add_target(lowerer *l, const tsri_weight *target, size_t count
                          "%s is never made, so its sources must have its scheme, group, kind of "
                          "scales and zero points",
                          tsri_scheme_traits_of(target->scheme.kind)->name);
-    return tsri_add_quantized(p, &l->teams, target, count, fills);
+    return p->survey ? TSR_OK : tsri_add_quantized(p, &l->teams, target, count, fills);
 }
 
 static tsr_status add_targets(lowerer *l, bool *used)
@@ -139,7 +154,7 @@ tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, si
         status = add_weight(&l, i, i < source_count ? &sources[i] : &targets[i - source_count]);
     if (status == TSR_OK)
         status = tsri_mapping_visit(mapping, source_count, l.shapes, target_count,
-                                    l.shapes + source_count, note_fill, &l);
+                                    l.shapes + source_count, program->survey != NULL, note_fill, &l);
     if (status == TSR_OK)
         status = add_targets(&l, used);
     status = tsri_teams_close(program, &l.teams, status);
@@ -150,4 +165,29 @@ tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, si
     tsri_table_free(&l.marked, NULL);
     (void)tsri_arena_finish(&l.arena);
     return status;
+}
+
+tsr_status tsri_survey_make(const tsr_mapping *mapping, int rank_count, size_t source_count,
+                            const tsr_named_tensor *sources, size_t target_count,
+                            const tsr_named_tensor *targets, tsri_survey *out)
+{
+    *out = (tsri_survey){0};
+    tsri_program program;
+    tsr_status status = tsri_program_init(&program, 0, rank_count, 0);
+    bool *used = tsri_calloc((size_t)rank_count, sizeof *used);
+    program.survey = out;
+    if (status == TSR_OK)
+        status = used ? tsri_sync_lower(&program, mapping, source_count, sources, target_count,
+                                        targets, used)
+                      : TSR_ERR_NOMEM;
+    free(used);
+    tsri_program_finish(&program);
+    return status;
+}
+
+void tsri_survey_finish(tsri_survey *survey)
+{
+    free(survey->uses);
+    free(survey->copies);
+    *survey = (tsri_survey){0};
 }

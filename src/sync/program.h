@@ -10,6 +10,7 @@
 #include "kernels/block_task.h"
 #include "mapping/lowering.h"
 #include "sync/coarsen.h"
+#include "sync/survey.h"
 
 /* Moves and tasks take turns. */
 typedef enum tsri_sync_step {
@@ -68,6 +69,7 @@ typedef struct tsri_program {
     int rank;
     int rank_count;
     uint64_t wave_bytes; /* The staging that a wave should stay within. */
+    tsri_survey *survey; /* If set, it is told what is carried, and nothing is added. */
 
     /* An array is the caller's, or lies at an address in an earlier one. */
     tsr_named_tensor *arrays;

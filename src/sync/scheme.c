@@ -11,6 +11,7 @@
 #include "base/text.h"
 
 enum {
+    ZERO_POINTS_IN_A_WORD = 8,
     LONGEST_BLOCK = 1 << 24,
     LONGEST_TEXT = 127
 };
@@ -31,6 +32,15 @@ static const tsri_scheme_traits traits[] = {
 const tsri_scheme_traits *tsri_scheme_traits_of(tsr_scheme_kind kind)
 {
     return &traits[kind];
+}
+
+int64_t tsri_scheme_divisor(const tsr_scheme *scheme, tsri_role role, int i)
+{
+    if (role == TSRI_ROLE_VALUES)
+        return tsri_scheme_traits_of(scheme->kind)->packing[i];
+    if (role == TSRI_ROLE_ZERO_POINTS && i == 0)
+        return ZERO_POINTS_IN_A_WORD;
+    return role == TSRI_ROLE_GLOBAL_SCALE || !scheme->block[i] ? TSRI_WHOLE : scheme->block[i];
 }
 
 static bool takes_rule(const tsr_scheme *scheme)

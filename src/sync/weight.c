@@ -10,7 +10,6 @@
 #include "placement/tiling.h"
 
 enum {
-    ZERO_POINTS_IN_A_WORD = 8,
     WHO_BYTES = 64
 };
 
@@ -32,16 +31,6 @@ bool tsri_layout_is_partial(const tsr_layout *layout)
     for (int axis = 0; axis < layout->mesh->axis_count; axis++)
         is_partial |= layout->placements[axis].kind == TSR_PARTIAL;
     return is_partial;
-}
-
-/* Of one of the last two dimensions. */
-static int64_t divisor_of(const tsr_scheme *scheme, tsri_role role, int i)
-{
-    if (role == TSRI_ROLE_VALUES)
-        return tsri_scheme_traits_of(scheme->kind)->packing[i];
-    if (role == TSRI_ROLE_ZERO_POINTS && i == 0)
-        return ZERO_POINTS_IN_A_WORD;
-    return role == TSRI_ROLE_GLOBAL_SCALE || !scheme->block[i] ? TSRI_WHOLE : scheme->block[i];
 }
 
 /* The dtype under which the array moves; TSR_DTYPE_NONE if the scheme has no such one. */
@@ -67,7 +56,7 @@ static tsr_status match_shape(const tsri_weight *weight, tsri_role role, const t
     const int ndim = weight->ndim;
     bool transposed = tsri_scheme_traits_of(weight->scheme.kind)->is_transposed;
     bool is_one_for_all =
-        layout->element_count == 1 && divisor_of(&weight->scheme, role, 0) == TSRI_WHOLE;
+        layout->element_count == 1 && tsri_scheme_divisor(&weight->scheme, role, 0) == TSRI_WHOLE;
     tsri_shape wanted = {.ndim = ndim};
     bool matches = true;
     int next = 0;
@@ -75,7 +64,7 @@ static tsr_status match_shape(const tsri_weight *weight, tsri_role role, const t
         int d = transposed && stored >= ndim - 2 ? 2 * ndim - 3 - stored : stored;
         int64_t divisor = is_one_for_all ? TSRI_WHOLE : 1;
         out->divisor[d] = divisor =
-            d < ndim - 2 ? divisor : divisor_of(&weight->scheme, role, d - ndim + 2);
+            d < ndim - 2 ? divisor : tsri_scheme_divisor(&weight->scheme, role, d - ndim + 2);
         int64_t length = divisor == TSRI_WHOLE ? 1 : tsri_ceil_div(weight->shape[d], divisor);
         wanted.lengths[stored] = length;
         while (length != 1 && next < layout->ndim && layout->shape[next] == 1)
@@ -341,7 +330,7 @@ static tsr_status describe(const tsr_scheme *scheme, tsri_role role, const tsr_l
     how.outward = true;
     for (int d = 0; d < weight->ndim; d++)
         if (d >= weight->ndim - 2)
-            how.divisor[d] = divisor_of(scheme, role, d - weight->ndim + 2);
+            how.divisor[d] = tsri_scheme_divisor(scheme, role, d - weight->ndim + 2);
     return tsri_coarsen(weight, &how, out);
 }
 
@@ -367,7 +356,7 @@ tsr_status tsr_scheme_layouts(const tsr_scheme *given, const tsr_layout *weight,
         return tsri_refuse_cut("it has", ndim - 1, ndim, weight->shape[ndim - 1],
                                traits->packing[1], "a packed byte");
     for (int d = ndim - 2; d < ndim; d++)
-        TSRI_TRY(check_cuts(weight, d, d, 1, divisor_of(&scheme, TSRI_ROLE_SCALES, d - ndim + 2),
+        TSRI_TRY(check_cuts(weight, d, d, 1, tsri_scheme_divisor(&scheme, TSRI_ROLE_SCALES, d - ndim + 2),
                             "a block"));
     tsr_layout *made;
     TSRI_TRY(describe(&scheme, TSRI_ROLE_VALUES, weight, &made));

@@ -5,16 +5,9 @@
 #include "sync/component.h"
 #include "sync/scheme.h"
 
-typedef enum tsri_role {
-    TSRI_ROLE_VALUES, /* All that a plain tensor has. */
-    TSRI_ROLE_SCALES,
-    TSRI_ROLE_GLOBAL_SCALE,
-    TSRI_ROLE_ZERO_POINTS,
-    TSRI_ROLES
-} tsri_role;
-
 typedef struct tsri_weight {
     const char *name;
+    size_t index;      /* In its list. */
     tsr_scheme scheme; /* Of TSR_SCHEME_NONE if it is plain. */
     int ndim;
     int64_t shape[TSR_MAX_DIMS];

@@ -31,10 +31,11 @@ static tsr_checkpoint *parse(const char *text, size_t bytes, uint64_t data_bytes
 
 static void check_catalog(const tsr_checkpoint *catalog, uint64_t data_bytes)
 {
+    const tsri_cutting how = {.longest = 3 * TSRI_BLOCK_BYTES, .sharers = 3};
     tsri_chunks chunks;
     uint64_t total = 0;
     bool can_be_written = true;
-    CHECK(tsri_chunks_cut(catalog, 0, 3 * TSRI_BLOCK_BYTES, 3, &chunks) == TSR_OK);
+    CHECK(tsri_chunks_cut(catalog, &how, &chunks) == TSR_OK);
     for (const tsri_chunk *chunk = chunks.items; chunk && chunk < chunks.items + chunks.count;
          chunk++) {
         size_t size = tsr_dtype_size(chunk->tensor->listed.info.dtype);

@@ -22,6 +22,7 @@ checkpoint_totals checkpoint_add_up(const tsr_checkpoint *checkpoint)
     while ((tensor = tsr_checkpoint_tensor(checkpoint, totals.tensors)) && !tensor->tied_to) {
         totals.tensors++;
         totals.unchecked += !tensor->has_checksum;
+        totals.quantized += tensor->weight != NULL;
         totals.files += strcmp(file, tensor->file) != 0;
         totals.bytes += tensor->bytes;
         file = tensor->file;
@@ -33,6 +34,8 @@ void checkpoint_print_totals(checkpoint_totals totals)
 {
     printf("%zu tensor%s, %s in %zu file%s", totals.tensors, totals.tensors == 1 ? "" : "s",
            format_bytes((double)totals.bytes).text, totals.files, totals.files == 1 ? "" : "s");
+    if (totals.quantized)
+        printf(", with %zu quantised weight%s", totals.quantized, totals.quantized == 1 ? "" : "s");
 }
 
 /* A name comes from the file, and must not steer the terminal. */
@@ -44,6 +47,25 @@ static void print_name(const char *name, int width)
         width -= is_control ? printf("\\x%02x", *c) : putchar(*c) >> 6 != 2;
     }
     printf("%*s", width > 0 ? width : 0, "");
+}
+
+/* Release it with tsr_text_free(). NULL if it is unknown. */
+static char *scheme_of(const tsr_stored_weight *weight)
+{
+    char *text = NULL;
+    return !weight->refusal && tsr_scheme_to_text(&weight->scheme, &text) == TSR_OK ? text : NULL;
+}
+
+static void print_weight(const tsr_stored_weight *weight)
+{
+    char *scheme = scheme_of(weight);
+    if (scheme) {
+        printf("  %s of %s", scheme, format_shape(weight->info.ndim, weight->info.shape).text);
+    } else if (weight->refusal) {
+        fputs("  unknown scheme: ", stdout);
+        print_name(weight->refusal, 0);
+    }
+    tsr_text_free(scheme);
 }
 
 static void print_table(const tsr_checkpoint *checkpoint)
@@ -70,9 +92,12 @@ static void print_table(const tsr_checkpoint *checkpoint)
             print_name(tensor->tied_to, 0);
             putchar('\n');
         } else {
-            printf("  %-6s %-16s %11s\n", info->dtype ? tsr_dtype_name(info->dtype) : "?",
+            printf("  %-6s %-16s %11s", info->dtype ? tsr_dtype_name(info->dtype) : "?",
                    info->dtype ? format_shape(info->ndim, info->shape).text : "?",
                    format_bytes((double)tensor->bytes).text);
+            if (tensor->weight)
+                print_weight(tensor->weight);
+            putchar('\n');
         }
     }
     const checkpoint_totals totals = checkpoint_add_up(checkpoint);
@@ -100,6 +125,13 @@ static tsr_status print_line(const tsr_stored_tensor *tensor)
     line_text("file", tensor->file);
     if (tensor->tied_to)
         line_text("tied_to", tensor->tied_to);
+    if (tensor->weight) {
+        char *scheme = scheme_of(tensor->weight);
+        line_text("weight", tensor->weight->info.name);
+        if (scheme || tensor->weight->refusal)
+            line_text(scheme ? "scheme" : "refusal", scheme ? scheme : tensor->weight->refusal);
+        tsr_text_free(scheme);
+    }
     line_value("extra", json_boolean(tensor->is_extra));
     line_value("checksum", json_boolean(tensor->has_checksum));
     return line_end();
@@ -193,7 +225,7 @@ static const struct command {
 } commands[] = {
     {"show", checkpoint_show, "list its tensors"},
     {"verify", checkpoint_verify, "read it all, and check it against its checksums"},
-    {"convert", checkpoint_convert, "save it anew, with a mapping, a dtype or a file size"},
+    {"convert", checkpoint_convert, "save it anew, with a mapping, a dtype, a scheme or a file size"},
     {NULL, NULL, NULL},
 };
 

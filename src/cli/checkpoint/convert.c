@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "checkpoint/bar.h"
 #include "checkpoint/checkpoint.h"
@@ -19,6 +20,8 @@ typedef struct convert_request {
     bool inverse;
     const char *config;
     const char *dtype;
+    const char *quantize;
+    const char *keep;
     size_t max_file_bytes;
     size_t scratch;
     bool no_verify;
@@ -32,7 +35,11 @@ static const flag flags[] = {
     {"--config", "FILE", FLAG_TEXT, offsetof(convert_request, config),
      "the mapping's numbers; by default the source's config.json"},
     {"--dtype", "TYPE", FLAG_TEXT, offsetof(convert_request, dtype),
-     "store the model's floats as this type"},
+     "store the model's floats as this type; without --quantize, dequantise too"},
+    {"--quantize", "SCHEME", FLAG_TEXT, offsetof(convert_request, quantize),
+     "quantise the linear layers: fp8-block, int8-channel, mxfp4, nvfp4 and others"},
+    {"--keep", "PATTERNS", FLAG_TEXT, offsetof(convert_request, keep),
+     "modules not to quantise, such as 'layers.0,*.down_proj'"},
     {"--max-file-size", "BYTES", FLAG_BYTES, offsetof(convert_request, max_file_bytes),
      "start a new file beyond this; by default 512M to 5G"},
     {"--scratch", "BYTES", FLAG_BYTES, offsetof(convert_request, scratch),
@@ -45,7 +52,8 @@ static const flag flags[] = {
 static const char usage[] =
     "Usage: tessera checkpoint convert PATH FOLDER [FLAGS]\n\n"
     "Saves the checkpoint at PATH into FOLDER, with checksums, whole or not at all. FOLDER may be\n"
-    "PATH. If PATH is a folder, FOLDER also gets the config and tokenizer files that it lacks.\n";
+    "PATH. If PATH is a folder, FOLDER also gets the config and tokenizer files that it lacks.\n"
+    "Quantising or dequantising sets the quantization_config in FOLDER's config.json.\n";
 
 typedef struct path_text {
     char text[PATH_MAX + NAME_MAX + 2];
@@ -64,17 +72,24 @@ static bool has_type(const char *path, mode_t type)
     return stat(path, &facts) == 0 && (facts.st_mode & S_IFMT) == type;
 }
 
+/* Release `text` with free(), even after a failure. */
+static tsr_status read_text(const char *path, char **text)
+{
+    size_t bytes;
+    tsr_status status = file_read(path, text, &bytes);
+    if (status == TSR_OK)
+        (*text)[bytes] = '\0';
+    return status;
+}
+
 static tsr_status add_config(const char *path, tsr_mapping **mapping)
 {
     char *text;
-    size_t bytes;
     tsr_mapping *plain = *mapping;
     *mapping = NULL;
-    tsr_status status = file_read(path, &text, &bytes);
-    if (status == TSR_OK) {
-        text[bytes] = '\0';
+    tsr_status status = read_text(path, &text);
+    if (status == TSR_OK)
         status = flags_blame(path, tsr_mapping_with_config(plain, text, mapping));
-    }
     free(text);
     tsr_mapping_destroy(plain);
     return status;
@@ -147,8 +162,38 @@ static tsr_status copy_companions(const char *source, const char *folder)
     return status;
 }
 
+/* A link is replaced, since it may lead into the hub's cache. */
+static tsr_status update_config(const tsr_checkpoint *result, const char *folder)
+{
+    const path_text path = join(folder, "config.json");
+    const path_text modelopt = join(folder, "hf_quant_config.json");
+    if (!has_type(path.text, S_IFREG))
+        return TSR_OK;
+    char *old;
+    contents c = {0};
+    struct stat facts;
+    tsr_status status = read_text(path.text, &old);
+    if (status == TSR_OK)
+        status = tsr_checkpoint_config(result, old, &c.bytes);
+    if (status == TSR_OK && lstat(path.text, &facts) == 0 && S_ISLNK(facts.st_mode) &&
+        unlink(path.text) != 0)
+        status = tsri_file_fail("replace", path.text);
+    if (status == TSR_OK) {
+        c.length = strlen(c.bytes);
+        status = tsri_file_replace(path.text, write_contents, &c);
+    }
+    if (status == TSR_OK && has_type(modelopt.text, S_IFREG) && unlink(modelopt.text) != 0)
+        status = tsri_file_fail("remove", modelopt.text);
+    free(old);
+    tsr_text_free(c.bytes);
+    return status == TSR_OK ? TSR_OK
+                            : tsr_fail(status, "the tensors are saved, but config.json is not "
+                                       "updated: %s", tsr_last_error());
+}
+
+/* `was_quantized` is set if the source has quantised weights. */
 static tsr_status convert(const convert_request *request, const char *source, const char *folder,
-                          tsr_dtype dtype)
+                          tsr_convert_opts opts, bool *was_quantized)
 {
     tsr_mapping *mapping = NULL;
     tsr_checkpoint *checkpoint;
@@ -157,31 +202,38 @@ static tsr_status convert(const convert_request *request, const char *source, co
     if (status == TSR_OK && request->mapping)
         status = open_mapping(request, source, &mapping);
     bar progress = bar_start("converting");
-    const tsr_convert_opts opts = {.struct_size = sizeof opts,
-                                   .mapping = mapping,
-                                   .scratch_limit = request->scratch,
-                                   .max_file_bytes = request->max_file_bytes,
-                                   .progress = bar_show,
-                                   .progress_user = &progress,
-                                   .dtype = dtype};
+    opts.mapping = mapping;
+    opts.progress = bar_show;
+    opts.progress_user = &progress;
     if (status == TSR_OK)
         status = tsr_checkpoint_convert(checkpoint, folder, &opts);
     bar_clear(&progress);
+    *was_quantized = checkpoint_add_up(checkpoint).quantized > 0;
     tsr_checkpoint_close(checkpoint);
     tsr_mapping_destroy(mapping);
     return status == TSR_OK && has_type(source, S_IFDIR) ? copy_companions(source, folder) : status;
 }
 
 static tsr_status check_request(const convert_request *request, const char *folder,
-                                tsr_dtype *dtype)
+                                tsr_convert_opts *opts)
 {
+    *opts = (tsr_convert_opts){sizeof *opts, .scratch_limit = request->scratch,
+                               .max_file_bytes = request->max_file_bytes, .keep = request->keep};
     if (!folder)
         return tsr_fail(TSR_ERR_INVALID, "name a checkpoint, and then the folder to save it in");
     if (!request->mapping && (request->inverse || request->config))
         return tsr_fail(TSR_ERR_INVALID, "%s needs --mapping",
                         request->inverse ? "--inverse" : "--config");
-    return request->dtype ? flags_blame("--dtype", tsr_dtype_from_text(request->dtype, dtype))
-                          : TSR_OK;
+    if (request->keep && !request->quantize)
+        return tsr_fail(TSR_ERR_INVALID, "--keep needs --quantize");
+    tsr_status status = TSR_OK;
+    if (request->quantize)
+        status = flags_blame("--quantize", tsr_scheme_from_text(request->quantize, &opts->quantize));
+    /* That is the only form of nvfp4 that transformers opens. */
+    opts->quantize.reciprocal = opts->quantize.kind == TSR_SCHEME_NVFP4;
+    if (status == TSR_OK && request->dtype)
+        status = flags_blame("--dtype", tsr_dtype_from_text(request->dtype, &opts->dtype));
+    return status;
 }
 
 int checkpoint_convert(int argc, char **argv)
@@ -192,19 +244,23 @@ int checkpoint_convert(int argc, char **argv)
     if (!flags_parse_operands(argc, argv, usage, (flag_group[]){{"Flags", flags, &request}, {0}}, 2,
                               paths, &exit_status))
         return exit_status;
-    tsr_dtype dtype = TSR_DTYPE_NONE;
-    if (check_request(&request, paths[1], &dtype) != TSR_OK)
+    tsr_convert_opts opts;
+    if (check_request(&request, paths[1], &opts) != TSR_OK)
         return flags_misuse(argv[0]);
 
     tsr_checkpoint *result = NULL;
-    tsr_status status = convert(&request, paths[0], paths[1], dtype);
+    bool was_quantized = false;
+    tsr_status status = convert(&request, paths[0], paths[1], opts, &was_quantized);
     if (status == TSR_OK)
         status = tsr_checkpoint_open(paths[1], NULL, &result);
+    if (status == TSR_OK && (request.quantize || (request.dtype && was_quantized)))
+        status = update_config(result, paths[1]);
+    const checkpoint_totals totals = checkpoint_add_up(result);
+    tsr_checkpoint_close(result);
     if (status != TSR_OK)
         return print_failure(argv[0], status);
     fputs("saved ", stdout);
-    checkpoint_print_totals(checkpoint_add_up(result));
+    checkpoint_print_totals(totals);
     putchar('\n');
-    tsr_checkpoint_close(result);
     return CLI_EXIT_OK;
 }
