@@ -7,9 +7,9 @@ tessera_fails_allocations(sharing)
 target_link_options(test_sharing PRIVATE LINKER:--wrap=memcmp)
 
 # The conformance suite. It takes the library from whichever form its user links.
-add_library(tessera_trials STATIC random_move.c scenarios.c team.c trial.c
+add_library(tessera_trials STATIC random_move.c relay_trials.c scenarios.c team.c trial.c
             ../collective/dynamic_trials.c ../collective/scenarios.c ../sync/trials.c
-            ../sync/weights.c)
+            ../sync/weights.c ../checkpoint/trials.c)
 target_include_directories(tessera_trials PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_trials PUBLIC tessera_check PkgConfig::CMOCKA)
 
@@ -27,6 +27,10 @@ target_compile_definitions(test_plan PRIVATE DATA_DIR="${CMAKE_CURRENT_SOURCE_DI
 
 tessera_test(order test_order.c ../support/thread_transport.c)
 target_link_libraries(test_order PRIVATE tessera_trials)
+
+tessera_test(relay test_relay.c ../support/thread_transport.c)
+target_link_libraries(test_relay PRIVATE tessera_trials)
+tessera_fails_allocations(relay)
 
 tessera_test(threads test_threads.c team_threads.c)
 target_link_libraries(test_threads PRIVATE tessera_trials)

@@ -7,6 +7,7 @@
 #include "collective/dynamic_trials.h"
 #include "collective/scenarios.h"
 #include "reshard/random_move.h"
+#include "reshard/relay_trials.h"
 #include "reshard/trial.h"
 #include "sync/trials.h"
 
@@ -387,6 +388,8 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"windows in a batch", windows_in_a_batch},
     {"random moves in place", random_in_place},
     {"collectives in place", collectives_in_place},
+    {"random relays", try_random_relays},
+    {"long relays", try_long_relays},
     {"plans in flight", plans_in_flight},
     {"reproducible sums", reproducible_sums},
     {"every collective algorithm", try_every_algorithm},
@@ -394,4 +397,5 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"coalesced collectives and transfers", try_coalescing_and_transfers},
     {"all-to-alls with changing counts, and in place", try_dynamic_all_to_alls},
     {"quantised syncs", try_quantized_syncs},
+    {"quantised checkpoints", try_quantized_checkpoints},
 };

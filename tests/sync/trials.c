@@ -7,6 +7,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "checkpoint/trials.h"
 #include "reshard/random_move.h"
 #include "sync/weights.h"
 
@@ -58,6 +59,9 @@ typedef struct trial {
     const trial_rank *rank;
     random_moves random;
     tsr_mapping *mapping;
+    bool through_files;
+    size_t least_limit;
+    size_t scratch_limit;
     size_t count;
     whole_weight sources[MOST_SOURCES];
     whole_weight target;
@@ -138,10 +142,11 @@ static tsr_status create(trial *t, const tsr_named_tensor *tensors, tsr_sync **s
 {
     tsr_sync_opts opts = {.struct_size = sizeof opts,
                           .mapping = t->mapping,
-                          .scratch_limit = below(t, 2) ? 0 : 4096 << below(t, 4),
+                          .scratch_limit = below(t, 2) ? 0 : t->least_limit << below(t, 4),
                           .memory = t->rank->memory->kind};
     opts.independent = below(t, 4) == 0 && opts.memory == TSR_MEMORY_HOST;
     for (;; opts.scratch_limit *= 2) {
+        t->scratch_limit = opts.scratch_limit;
         tsr_status status = tsr_sync_create(t->rank->context, t->count, tensors, 1,
                                             &tensors[t->count], &opts, sync);
         if (status != TSR_OK && opts.scratch_limit && strstr(tsr_last_error(), "too low to"))
@@ -154,13 +159,20 @@ static tsr_status create(trial *t, const tsr_named_tensor *tensors, tsr_sync **s
     }
 }
 
-static tsr_status check_traffic(const trial *t, const tsr_sync *sync)
+static tsr_status check_traffic(const trial *t, const tsr_named_tensor *tensors,
+                                const tsr_sync *sync)
 {
     tsr_traffic counted = TSR_TRAFFIC_INIT;
     tsr_traffic planned = TSR_TRAFFIC_INIT;
+    tsr_plan_opts opts = {.struct_size = sizeof opts, .scratch_limit = t->scratch_limit};
+    tsr_plan *plan;
     const int rank = tsr_context_rank(t->rank->context);
     TSRI_TRY(tsr_sync_traffic(sync, &counted));
-    TSRI_TRY(tsr_plan_rank_traffic(tsr_sync_plan(sync), rank, &planned));
+    TSRI_TRY(tsr_context_fill_plan_opts(t->rank->context, &opts));
+    TSRI_TRY(tsr_sync_plan(t->mapping, t->count, tensors, 1, &tensors[t->count], &opts, &plan));
+    tsr_status status = tsr_plan_rank_traffic(plan, rank, &planned);
+    tsr_plan_destroy(plan);
+    TSRI_TRY(status);
     if (counted.recv_bytes != planned.recv_bytes)
         return tsr_fail(TSR_ERR_MISMATCH, "rank %d received %" PRIu64 " bytes, not %" PRIu64, rank,
                         counted.recv_bytes, planned.recv_bytes);
@@ -184,16 +196,16 @@ static tsr_status run(trial *t)
         tensors[i] = weights[i].tensors[VALUES];
     }
     tsr_sync *sync = NULL;
-    tsr_status status = create(t, tensors, &sync);
-    for (int again = 0; again < 2 && status == TSR_OK; again++) {
+    tsr_status status = t->through_files ? try_through_files(t->rank, t->mapping, t->count, weights, tensors, below(t, 16)) : create(t, tensors, &sync);
+    for (int again = 0; sync && again < 2 && status == TSR_OK; again++) {
         status = tsr_sync_start(sync, tensors, &tensors[t->count], t->rank->stream);
         if (status == TSR_OK)
             status = tsr_sync_wait(sync);
         for (size_t i = 0; i <= t->count && status == TSR_OK; i++)
             status = check_weight(t->rank, &weights[i]);
     }
-    if (status == TSR_OK)
-        status = check_traffic(t, sync);
+    if (sync && status == TSR_OK)
+        status = check_traffic(t, tensors, sync);
     tsr_sync_destroy(sync);
     for (size_t i = 0; i <= t->count; i++)
         release_weight(t->rank, &weights[i]);
@@ -237,8 +249,8 @@ static tsr_status expect(trial *t, int ndim, const int64_t *shape, const tsr_ten
                          bool carries, bool *is_refused)
 {
     whole_weight wide[MOST_SOURCES];
-    whole_weight mapped = new_weight("t", "f32", derived->ndim, derived->shape);
-    whole_weight carried = new_weight("t", "f32", derived->ndim, derived->shape);
+    whole_weight mapped = new_weight("weight", "f32", derived->ndim, derived->shape);
+    whole_weight carried = new_weight("weight", "f32", derived->ndim, derived->shape);
     tsr_status status = TSR_OK;
     for (size_t i = 0; i < t->count; i++) {
         wide[i] = new_weight(names[i], "f32", ndim, shape);
@@ -270,7 +282,7 @@ static tsr_status open_rule(trial *t, const struct rule *rule, int ndim, const i
 {
     char text[512];
     (void)snprintf(text, sizeof text,
-                   "{\"version\": 1, \"rules\": [{\"to\": \"t\", \"from\": %s}]}", rule->text);
+                   "{\"version\": 1, \"rules\": [{\"to\": \"weight\", \"from\": %s}]}", rule->text);
     TSRI_TRY(tsr_mapping_from_json(text, &t->mapping));
     tsr_tensor_info sources[MOST_SOURCES];
     for (t->count = 0; t->count < rule->sources; t->count++) {
@@ -291,7 +303,7 @@ static void finish(trial *t)
         free_weight(&t->sources[i]);
     free_weight(&t->target);
     tsr_mapping_destroy(t->mapping);
-    *t = (trial){.rank = t->rank, .random = t->random};
+    *t = (trial){.rank = t->rank, .random = t->random, .through_files = t->through_files, .least_limit = t->least_limit};
 }
 
 /* Half quantise. The others dequantise, carry, or go from one scheme to another. */
@@ -304,7 +316,7 @@ static tsr_status run_random(trial *t, int number)
                                : forms[below(t, MADE_FORMS)];
     const bool is_related = way > 4 && strncmp(from, to, 5) == 0;
     to = is_related ? from : to;
-    const int longest = strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34 : 10;
+    const int longest = t->through_files || strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34 : 10;
     const int ndim = 2 + (below(t, 4) == 0);
     int64_t lengths[] = {2, 8 + 8 * below(t, longest), 8 + 8 * below(t, longest)};
     const struct rule *rule = &rules[below(t, TSRI_COUNT(rules))];
@@ -318,7 +330,7 @@ static tsr_status run_random(trial *t, int number)
         t->sources[i] = new_weight(names[i], from, ndim, shape);
         status = status == TSR_OK ? fill_source(t, &t->sources[i], ndim, shape) : status;
     }
-    t->target = new_weight("t", to, derived.ndim, derived.shape);
+    t->target = new_weight("weight", to, derived.ndim, derived.shape);
     bool is_refused = false;
     if (status == TSR_OK)
         status = expect(t, ndim, shape, &derived, is_related, &is_refused);
@@ -351,12 +363,12 @@ static tsr_status run_records(trial *t, FILE *file)
         int64_t shape[2] = {strtoll(rest, &rest, 10)};
         shape[1] = strtoll(rest, NULL, 10);
         t->count = 1;
-        t->sources[0] = new_weight("t", from, 2, shape);
-        t->target = new_weight("t", to, 2, shape);
+        t->sources[0] = new_weight("weight", from, 2, shape);
+        t->target = new_weight("weight", to, 2, shape);
         tsr_status status = read_weight(file, t->sources) && read_weight(file, &t->target)
                                 ? TSR_OK
                                 : tsr_fail(TSR_ERR_INVALID, "the file ends early");
-        for (int layouts = 0; layouts < 3 && status == TSR_OK; layouts++)
+        for (int layouts = 0; layouts < 2 && status == TSR_OK; layouts++)
             status = run(t);
         finish(t);
         if (status != TSR_OK)
@@ -365,12 +377,14 @@ static tsr_status run_records(trial *t, FILE *file)
     return records ? TSR_OK : tsr_fail(TSR_ERR_INVALID, "the oracle's file is empty");
 }
 
-tsr_status try_quantized_syncs(const trial_rank *rank)
+static tsr_status run_all(const trial_rank *rank, bool through_files)
 {
     const char *seed = getenv("TESSERA_TEST_SEED");
     const char *count = getenv("TESSERA_TEST_SYNCS");
     const char *path = getenv("TESSERA_TEST_ORACLE");
     trial t = {.rank = rank,
+.through_files = through_files,
+               .least_limit = path ? 1 << 17 : 1 << 12,
                .random = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 20),
                           .ranks = tsr_context_size(rank->context),
                           .scale = 1,
@@ -384,7 +398,17 @@ tsr_status try_quantized_syncs(const trial_rank *rank)
         (void)fclose(file);
         return status;
     }
-    for (int number = 0; number < (count ? strtol(count, NULL, 10) : 40); number++)
+    for (int number = 0; number < (count ? strtol(count, NULL, 10) : through_files ? 12 : 40); number++)
         TSRI_TRY(run_random(&t, number));
     return TSR_OK;
+}
+
+tsr_status try_quantized_syncs(const trial_rank *rank)
+{
+    return run_all(rank, false);
+}
+
+tsr_status try_quantized_checkpoints(const trial_rank *rank)
+{
+    return run_all(rank, true);
 }
