@@ -87,7 +87,7 @@ tsr_tensor_info tsri_part_info(const tsr_tensor_info *weight, const tsri_storage
     tsr_tensor_info part = {tsri_part_name(weight->name, storage->naming, role, arena),
                             storage->dtypes[role], .ndim = 1};
     if (role == TSRI_NOTE) {
-        part.shape[0] = scheme->kind == TSR_SCHEME_GPTQ ? weight->shape[ndim - 1] : ndim;
+        part.shape[0] = storage->naming == TSRI_NAMING_QWEIGHT ? weight->shape[ndim - 1] : ndim;
     } else if (role == (int)tsri_scheme_matrix_role(scheme) && ndim == 2) {
         part.shape[0] = part.ndim = !storage->has_scalar;
     } else {

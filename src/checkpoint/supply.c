@@ -24,13 +24,13 @@ tsr_status tsri_supply_init(const tsr_checkpoint *catalog, tsri_supply *out)
 {
     size_t count = tsri_index_count(catalog);
     *out = (tsri_supply){.wide = tsri_calloc(catalog->weight_count, sizeof(tsr_dtype)),
-                         .has_good_note = tsri_calloc(catalog->weight_count, sizeof(bool)),
+                         
                          .rescalings = tsri_calloc(catalog->scale_count, sizeof(rescaling)),
                          .is_used = tsri_calloc(count, sizeof(bool)),
                          .is_whole = tsri_calloc(count, sizeof(bool)),
                          .is_by_slabs = tsri_calloc(count, sizeof(bool))};
     TSRI_TRY(tsri_reader_init(catalog, &out->reader));
-    return out->wide && out->has_good_note && out->rescalings && out->is_used && out->is_whole &&
+    return out->wide && out->rescalings && out->is_used && out->is_whole &&
                    out->is_by_slabs
                ? TSR_OK
                : TSR_ERR_NOMEM;
@@ -40,38 +40,12 @@ void tsri_supply_finish(tsri_supply *supply)
 {
     tsri_reader_finish(&supply->reader);
     free(supply->wide);
-    free(supply->has_good_note);
     free(supply->rescalings);
     free(supply->is_used);
     free(supply->is_whole);
     free(supply->is_by_slabs);
     free(supply->parts);
     *supply = (tsri_supply){0};
-}
-
-/* A note that differs tells of reordered groups, or of values that are padded. */
-static tsr_status check_note(tsri_supply *supply, const tsri_stored_weight *weight)
-{
-    const tsri_stored *note = weight->parts[TSRI_NOTE];
-    const tsr_dtype dtype = note->listed.info.dtype;
-    union {
-        int32_t narrow[TSRI_BLOCK_BYTES / sizeof(int32_t)];
-        int64_t wide[TSRI_BLOCK_BYTES / sizeof(int64_t)];
-    } data;
-    bool is_good = dtype == TSR_I32 || dtype == TSR_I64;
-    int64_t index = 0;
-    for (tsri_chunk chunk = {.tensor = note}; is_good && tsri_chunk_advance(&chunk, sizeof data);) {
-        TSRI_TRY(tsri_reader_read(&supply->reader, &chunk, false, (char *)&data));
-        for (size_t i = 0; i < chunk.bytes / tsr_dtype_size(dtype); i++)
-            is_good &= (dtype == TSR_I32 ? data.narrow[i] : data.wide[i]) ==
-                       tsri_note_at(&weight->listed.info, &weight->listed.scheme, index++);
-    }
-    if (is_good)
-        return TSR_OK;
-    tsr_fail(TSR_ERR_UNSUPPORTED, weight->naming == TSRI_NAMING_QWEIGHT
-                                      ? "Tessera does not read groups that g_idx has reordered"
-                                      : "it is not the shape that the packed values have");
-    return tsri_catalog_blame(supply->reader.catalog, note, TSR_ERR_UNSUPPORTED);
 }
 
 tsr_status tsri_supply_expect(tsri_supply *supply, const tsri_wholes *sources, size_t source,
@@ -85,9 +59,6 @@ tsr_status tsri_supply_expect(tsri_supply *supply, const tsri_wholes *sources, s
     const size_t weight = stored->owner->index;
     if (dtype)
         supply->wide[weight] = tsri_view_dtype(supply->wide[weight], dtype);
-    if (stored->owner->parts[TSRI_NOTE] && !supply->has_good_note[weight])
-        TSRI_TRY(check_note(supply, stored->owner));
-    supply->has_good_note[weight] = true;
     return TSR_OK;
 }
 

@@ -10,7 +10,6 @@
 typedef struct tsri_supply {
     tsri_reader reader;
     tsr_dtype *wide;     /* By weight, for tsri_cutting. */
-    bool *has_good_note; /* By weight. */
     struct tsri_rescaling *rescalings; /* By matrix scale. */
     /* These are by index, so views have them too. */
     bool *is_used;     /* The caller sets it. */

@@ -5,12 +5,16 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "checkpoint/config.h"
+#include "checkpoint/reader.h"
 #include "checkpoint/wholes.h"
+
+#define REORDERED "Tessera does not read groups that g_idx has reordered"
 
 typedef struct finder {
     tsr_checkpoint *catalog;
     tsri_config config;
     bool has_read_config;
+    tsri_reader reader; /* Once the config has been read. */
     tsri_arena names;
 } finder;
 
@@ -205,6 +209,31 @@ static bool has_sibling(finder *f, const char *name, const char *suffix)
     return sibling && tsri_catalog_find(f->catalog, sibling);
 }
 
+/* A note that differs tells of reordered groups, or of values that are padded. */
+static tsr_status check_note(finder *f, const tsri_stored_weight *weight)
+{
+    const tsri_stored *note = weight->parts[TSRI_NOTE];
+    const tsr_dtype dtype = note->listed.info.dtype;
+    union {
+        int32_t narrow[TSRI_BLOCK_BYTES / sizeof(int32_t)];
+        int64_t wide[TSRI_BLOCK_BYTES / sizeof(int64_t)];
+    } data;
+    bool is_good = dtype == TSR_I32 || dtype == TSR_I64;
+    int64_t index = 0;
+    for (tsri_chunk chunk = {.tensor = note}; is_good && tsri_chunk_advance(&chunk, sizeof data);) {
+        TSRI_TRY(tsri_reader_read(&f->reader, &chunk, false, (char *)&data));
+        for (size_t i = 0; i < chunk.bytes / tsr_dtype_size(dtype); i++)
+            is_good &= (dtype == TSR_I32 ? data.narrow[i] : data.wide[i]) ==
+                       tsri_note_at(&weight->listed.info, &weight->listed.scheme, index++);
+    }
+    if (is_good)
+        return TSR_OK;
+    return tsri_fail(TSR_ERR_INVALID, "%s",
+                     weight->naming == TSRI_NAMING_QWEIGHT
+                         ? REORDERED
+                         : "its weight_shape is not the shape that the packed values have");
+}
+
 static tsr_status understand(finder *f, const tsri_stored *values, tsri_stored_weight *weight)
 {
     const char *name = weight->listed.info.name;
@@ -214,14 +243,16 @@ static tsr_status understand(finder *f, const tsri_stored *values, tsri_stored_w
     if (values->scheme.kind)
         return try_scheme(weight, (tsri_declared){.scheme = values->scheme});
     if (has_sibling(f, name, "_g_idx"))
-        return tsri_fail(TSR_ERR_INVALID, "Tessera does not read groups that g_idx has reordered");
-    return choose_declared(&f->config, weight);
+        return tsri_fail(TSR_ERR_INVALID, REORDERED);
+    TSRI_TRY(choose_declared(&f->config, weight));
+    return weight->parts[TSRI_NOTE] ? check_note(f, weight) : TSR_OK;
 }
 
 static tsr_status find_weight(finder *f, tsri_stored *values)
 {
     if (!values->scheme.kind && !f->has_read_config) {
         TSRI_TRY(tsri_config_read(f->catalog->directory, &f->config));
+        TSRI_TRY(tsri_reader_init(f->catalog, &f->reader));
         f->has_read_config = true;
     }
     tsri_stored_weight weight;
@@ -291,6 +322,7 @@ tsr_status tsri_weights_find(tsr_checkpoint *catalog)
 {
     finder f = {.catalog = catalog};
     tsr_status status = find_all(&f);
+    tsri_reader_finish(&f.reader);
     tsr_status finished = tsri_arena_finish(&f.names);
     return status != TSR_OK ? status : finished;
 }

@@ -1,9 +1,12 @@
 /* Any header or index is refused with its file's name, or describes data that can be cut into
  * chunks and that a header of Tessera's describes alike. An input is the length of the data, in
- * decimal, then a form feed and the text. */
+ * decimal, then a form feed and the text. The text is also read as a config.json. */
 #include "checkpoint/chunks.h"
+#include "checkpoint/config.h"
 #include "checkpoint/header.h"
 #include "checkpoint/io.h"
+#include "checkpoint/slabs.h"
+#include "checkpoint/weights.h"
 #include "fuzz.h"
 
 /* NULL if the header is refused. */
@@ -27,6 +30,33 @@ static tsr_checkpoint *parse(const char *text, size_t bytes, uint64_t data_bytes
     CHECK(strncmp(tsr_last_error(), "folder/file:", 12) == 0);
     tsr_checkpoint_close(catalog);
     return NULL;
+}
+
+/* The slabs of a weight tile each of its parts. */
+static void check_slabs(tsr_checkpoint *catalog)
+{
+    CHECK(tsri_weights_find(catalog) == TSR_OK);
+    for (size_t i = 0; i < catalog->weight_count; i++)
+        catalog->weights[i]->made_from = TSR_BF16;
+    tsri_chunks chunks;
+    CHECK(tsri_chunks_cut(catalog, &(tsri_cutting){.longest = TSRI_BLOCK_BYTES, .sharers = 1}, &chunks) == TSR_OK);
+    for (size_t i = 0; i < catalog->weight_count; i++) {
+        uint64_t covered[TSRI_ROLES] = {0};
+        const size_t *first = &chunks.first[catalog->stored_count + i];
+        for (size_t chunk = first[0]; chunk < first[1]; chunk++) {
+            const tsri_slab slab = tsri_slab_of(&chunks.items[chunk]);
+            for (int role = 0; role < TSRI_ROLES; role++) {
+                const tsri_slab_part *part = &slab.parts[role];
+                CHECK(!part->is_first || part->range.offset == covered[role]);
+                covered[role] += part->is_first ? part->range.bytes : 0;
+            }
+        }
+        for (int role = 0; role < TSRI_ROLES; role++) {
+            const tsri_stored *part = catalog->weights[i]->parts[role];
+            CHECK(covered[role] == (part ? part->listed.bytes : 0));
+        }
+    }
+    tsri_chunks_finish(&chunks);
 }
 
 static void check_catalog(const tsr_checkpoint *catalog, uint64_t data_bytes)
@@ -81,10 +111,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t bytes = size - (size_t)(feed + 1 - (const char *)data);
     for (int verifies = 0; verifies <= 1; verifies++) {
         tsr_checkpoint *catalog = parse(feed + 1, bytes, data_bytes, verifies);
-        if (catalog)
+        if (catalog) {
             check_catalog(catalog, data_bytes);
+            check_slabs(catalog);
+        }
         tsr_checkpoint_close(catalog);
     }
     check_index(feed + 1, bytes);
+    tsri_config config;
+    CHECK(tsri_config_parse(feed + 1, bytes, "config", &config) == TSR_OK);
+    CHECK(config.is_quantized || !config.count);
     return 0;
 }

@@ -1,0 +1,159 @@
+/* The guarantees of checkpoints, for quantised weights. The conformance suite checks their bits. */
+#include <string.h>
+
+#include "checkpoint/disk.h"
+#include "checkpoint/model.h"
+#include "support/allocations.h"
+#include "sync/weights.h"
+
+/* One weight, which ranks 0 and 1 both hold whole. */
+typedef struct visit {
+    const char *folder;
+    const char *form; /* As new_weight() takes it. */
+    int64_t rows;
+    const char *quantize;
+    bool saves;
+    size_t limit;
+} visit;
+
+static tsr_status visit_rank(tsr_context *context, void *user)
+{
+    const visit *v = user;
+    const trial_rank rank = {context, .memory = &trial_host_memory};
+    whole_weight whole = new_weight("fc.weight", v->form, 2, (int64_t[]){v->rows, 768});
+    tsr_layout *layouts[ROLES] = {0};
+    tsr_mesh *mesh;
+    TSRI_TRY(tsr_mesh_create(1, (int[]){tsr_context_size(context)}, NULL, NULL, &mesh));
+    for (int role = 0; role < ROLES && whole.arrays[role].dtype; role++)
+        TSRI_TRY(tsr_layout_create(mesh, whole.arrays[role].ndim, whole.arrays[role].shape, 0, NULL,
+                                   NULL, &layouts[role]));
+    local_weight local;
+    place_weight(&rank, &whole, layouts, true, false, &local);
+    tsr_save_opts save = {sizeof save, .scratch_limit = v->limit};
+    const tsr_load_opts load = {sizeof load, .scratch_limit = v->limit};
+    tsr_checkpoint *checkpoint = NULL;
+    tsr_status status = v->quantize ? tsr_scheme_from_text(v->quantize, &save.quantize) : TSR_OK;
+    if (status == TSR_OK && v->saves)
+        status = tsr_checkpoint_save(context, v->folder, 1, local.tensors, &save);
+    else if (status == TSR_OK &&
+             (status = tsr_checkpoint_open(v->folder, NULL, &checkpoint)) == TSR_OK)
+        status = tsr_checkpoint_load(context, checkpoint, 1, local.tensors, &load);
+    tsr_checkpoint_close(checkpoint);
+    release_weight(&rank, &local);
+    free_weight(&whole);
+    tsr_mesh_destroy(mesh);
+    return status;
+}
+
+static tsr_status run(const char *folder, const char *form, const char *quantize, bool saves)
+{
+    visit v = {folder, form, 2000, quantize, saves, .limit = 4 << 20};
+    return tsr_launch_threads(2, NULL, visit_rank, &v);
+}
+
+static const struct way {
+    const char *stored; /* NULL for bf16. */
+    const char *loaded;
+    size_t passes;
+} ways[] = {{"fp8-block", "fp8-block", 1}, {"fp8-block", "bf16", 1}, {"mxfp4", "fp8-block", 1},
+            {"fp8-block", "mxfp4", 1},     {NULL, "fp8-channel", 1}, {NULL, "mxfp4", 1},
+            {NULL, "fp8-tensor", 2}};
+
+#define EACH_WAY(w) const struct way *w = ways; w < ways + sizeof ways / sizeof *ways; w++
+
+static void each_byte_is_read_once_in_a_pass(void **state)
+{
+    for (EACH_WAY(w)) {
+        disk_reset((disk_state){0});
+        assert_ok(run(*state, "bf16", w->stored, true));
+        const size_t written = disk_now().bytes_written;
+        disk_reset((disk_state){0});
+        assert_ok(run(*state, w->loaded, NULL, false));
+        assert_in_range(disk_now().bytes_read, w->passes * (written - 1024),
+                        w->passes * (written + 1024));
+    }
+}
+
+static void a_changed_byte_is_found_on_every_way(void **state)
+{
+    disk_reset((disk_state){0});
+    for (EACH_WAY(w)) {
+        /* The first part, and then the last. */
+        for (int is_last = 0; is_last <= 1; is_last++) {
+            assert_ok(run(*state, "bf16", w->stored, true));
+            FILE *file = fopen(test_join(*state, "model.safetensors").text, "r+b");
+            uint64_t header;
+            assert_true(file && fread(&header, sizeof header, 1, file) == 1);
+            assert_int_equal(fseek(file, is_last ? -1 : (long)header, is_last ? SEEK_END : SEEK_CUR), 0);
+            assert_int_equal(fputc(0x55, file), 0x55);
+            assert_int_equal(fclose(file), 0);
+            assert_int_equal(run(*state, w->loaded, NULL, false), TSR_ERR_INVALID);
+            assert_non_null(strstr(tsr_last_error(), "checksum"));
+        }
+    }
+}
+
+typedef struct cycle {
+    const char *folder;
+    tsr_context *context;
+    local_weight weights[3]; /* Of bf16, nvfp4 and mxfp8. */
+} cycle;
+
+static tsr_status go_every_way(void *user)
+{
+    const cycle *c = user;
+    const tsr_save_opts save = {sizeof save, .quantize.kind = TSR_SCHEME_NVFP4};
+    const tsr_convert_opts convert = {sizeof convert, .quantize.kind = TSR_SCHEME_MXFP4};
+    TSRI_TRY(tsr_checkpoint_save(c->context, c->folder, 1, c->weights[2].tensors, NULL));
+    TSRI_TRY(tsr_checkpoint_save(c->context, c->folder, 1, c->weights[0].tensors, &save));
+    tsr_checkpoint *checkpoint;
+    TSRI_TRY(tsr_checkpoint_open(c->folder, NULL, &checkpoint));
+    tsr_status status = TSR_OK;
+    for (int i = 0; i < 3 && status == TSR_OK; i++)
+        status = tsr_checkpoint_load(c->context, checkpoint, 1, c->weights[i].tensors, NULL);
+    if (status == TSR_OK)
+        status = tsr_checkpoint_convert(checkpoint, c->folder, &convert);
+    tsr_checkpoint_close(checkpoint);
+    return status;
+}
+
+static tsr_status go_with_a_context(void *user)
+{
+    cycle *c = user;
+    TSRI_TRY(tsr_context_create_threads(1, NULL, &c->context));
+    tsr_status status = go_every_way(c);
+    tsr_context_destroy(c->context);
+    return status;
+}
+
+static void a_failed_allocation_is_reported(void **state)
+{
+    static const char *const forms[] = {"bf16", "nvfp4+", "mxfp8"};
+    cycle c = {.folder = *state};
+    trial_rank rank = {.memory = &trial_host_memory};
+    disk_reset((disk_state){0});
+    assert_ok(tsr_context_create_threads(1, NULL, &rank.context));
+    for (int i = 0; i < 3; i++) {
+        whole_weight whole = new_weight("fc.weight", forms[i], 2, (int64_t[]){4, 64});
+        tsr_layout *layouts[ROLES];
+        for (int role = 0; role < ROLES; role++)
+            layouts[role] = layout_alone(&whole.arrays[role]);
+        place_weight(&rank, &whole, layouts, true, false, &c.weights[i]);
+        free_weight(&whole);
+    }
+    assert_ok(go_with_a_context(&c));
+    assert_survives_each_failed_allocation(go_with_a_context, &c);
+    for (int i = 0; i < 3; i++)
+        release_weight(&rank, &c.weights[i]);
+    tsr_context_destroy(rank.context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FOLDER_TEST(each_byte_is_read_once_in_a_pass),
+        FOLDER_TEST(a_changed_byte_is_found_on_every_way),
+        FOLDER_TEST(a_failed_allocation_is_reported),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
