@@ -50,6 +50,11 @@ static int64_t rows_in_block(rows r)
     return TSRI_MAX(TSRI_BLOCK_BYTES / r.bytes, 1);
 }
 
+int64_t tsri_rows_in_block(const tsri_stored *tensor)
+{
+    return rows_in_block(matrix_rows(tensor));
+}
+
 /* The bytes of `step` rows from `offset`, or of those that the line has left. */
 static size_t run_bytes(rows r, int64_t step, uint64_t offset)
 {
@@ -184,15 +189,15 @@ static size_t slab_room(const tsri_stored *view, int64_t step)
     return TSRI_MAX(slab.wide_bytes, slab.bytes);
 }
 
-/* Where there is room, a slab is also whole blocks of a stored tensor like the view. */
+/* Where there is room, a slab is also whole chunks of its sources. */
 static int64_t slab_step(const tsri_stored *view, const tsri_cutting *how)
 {
     int64_t step = tsri_slab_unit(view->owner);
     int64_t asked = asked_step(how, view, step);
     if (asked && slab_room(view, asked) <= most_bytes(how))
         return asked;
-    int64_t both = (int64_t)tsri_lcm((uint64_t)step, (uint64_t)rows_in_block(matrix_rows(view)));
-    if (view->owner->made_from && slab_room(view, both) <= most_bytes(how))
+    int64_t both = (int64_t)tsri_lcm((uint64_t)step, TSRI_MAX(view->owner->source_rows, 1));
+    if (both > 0 && both < TSRI_WHOLE && slab_room(view, both) <= most_bytes(how))
         step = both;
     int64_t length = view->listed.info.shape[tsri_slab_dim(view->owner)];
     int64_t parts = share_count(how, slab_room(view, length));

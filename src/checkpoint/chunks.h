@@ -31,6 +31,9 @@ typedef tsr_status (*tsri_chunk_visit)(void *user, const tsri_chunk *chunk, char
 /* What a chunk adds to its tensor's checksum. */
 uint64_t tsri_chunk_checksum(const tsri_chunk *chunk, const char *data);
 
+/* The tensor is not empty, and has at least two dimensions. */
+int64_t tsri_rows_in_block(const tsri_stored *tensor);
+
 /* Moves `chunk` on to the next one of at most `longest` bytes, which is a block or more. Start from
  * zeros, apart from the tensor. False at the end. It sets only the offset and the bytes. */
 bool tsri_chunk_advance(tsri_chunk *chunk, size_t longest);

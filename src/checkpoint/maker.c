@@ -67,9 +67,12 @@ tsr_status tsri_maker_add(tsri_maker *m, const tsr_checkpoint *catalog, const ts
     const tsr_tensor_info *from = is_weight ? &stored->owner->listed.info : &stored->listed.info;
     const tsr_tensor_info *to = &weight->listed.info;
     if (from->ndim >= 2 && from->shape[from->ndim - 1] == to->shape[to->ndim - 1] &&
-        !(is_weight && tsri_slab_dim(stored->owner) == from->ndim - 1))
+        !(is_weight && tsri_slab_dim(stored->owner) == from->ndim - 1)) {
+        int64_t rows = is_weight ? tsri_slab_unit(stored->owner) : tsri_rows_in_block(stored);
+        weight->source_rows = tsri_lcm(TSRI_MAX(weight->source_rows, 1), (uint64_t)rows);
         m->readers[is_weight ? catalog->stored_count + stored->owner->index : stored->index] =
             weight->index + 1;
+    }
     return tsri_supply_expect(&m->filler.supply, sources, source, TSR_F32);
 }
 

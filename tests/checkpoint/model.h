@@ -67,6 +67,9 @@ tsr_status job_load(const job *j);
 /* The folder's entries, sorted, with a space after each. A save's name is shown as "*". */
 test_path list_folder(const char *folder);
 
+/* A sweep that runs out of memory leaves debris, and the save still succeeds. This removes it. */
+tsr_status count_debris_as_failure(const char *folder, tsr_status status);
+
 void write_text(const char *folder, const char *name, const char *text);
 
 /* An assertion for a rank's own thread, where cmocka's cannot be used. */

@@ -304,13 +304,7 @@ static tsr_status save_alone(void *user)
     tsr_status status =
         tsr_checkpoint_save(context, c->folder, c->model.count, c->model.tensors, &opts);
     tsr_context_destroy(context);
-    glob_t debris; /* A sweep that runs out of memory leaves it, and the save still succeeds. */
-    if (glob(test_join(c->folder, ".tessera-*").text, 0, NULL, &debris) != 0)
-        return status;
-    test_remove_directory(debris.gl_pathv[0]);
-    globfree(&debris);
-    status = status == TSR_OK ? tsr_fail(TSR_ERR_NOMEM, "the sweep failed") : status;
-    return status;
+    return count_debris_as_failure(c->folder, status);
 }
 
 static void a_failed_allocation_loses_nothing(void **state)
