@@ -100,8 +100,8 @@ typedef struct tsr_load_opts {
 #define TSR_LOAD_OPTS_INIT TSR_STRUCT_INIT(tsr_load_opts)
 
 /** Collective. Fills the tensors, and casts, quantises or dequantises as each needs. Each stored
- * byte is read by at most one rank of a node, unless it is quantised on the way. It returns when the
- * tensors are written, on a device too.
+ * byte is read by at most one rank of a node, unless it is quantised on the way. It returns when
+ * the tensors are written, on a device too.
  *
  * Names and shapes are checked before any tensor is touched. After damaged data is found, the
  * tensors may hold anything. */
@@ -181,8 +181,8 @@ typedef struct tsr_convert_opts {
     uint64_t max_file_bytes;    /**< As in tsr_save_opts. */
     tsr_progress progress;      /**< Optional. */
     void *progress_user;
-    tsr_dtype dtype;  /**< As in tsr_save_opts. Without `quantize`, it also dequantises. */
-    int32_t reserved; /**< Zero. */
+    tsr_dtype dtype;     /**< As in tsr_save_opts. Without `quantize`, it also dequantises. */
+    int32_t reserved;    /**< Zero. */
     tsr_scheme quantize; /**< As in tsr_save_opts, but weights of other schemes are requantised. */
     const char *keep;
 } tsr_convert_opts;

@@ -115,7 +115,8 @@ class Save
     Save(const Context &context, const nb::bytes &folder, const nb::sequence &given,
          const std::optional<Mapping> &mapping, uintptr_t stream, size_t scratch_limit,
          uint64_t max_file_bytes, const std::optional<std::string> &values, nb::handle dtype,
- const std::optional<std::string> &quantize, const std::optional<std::string> &keep,        bool background)
+         const std::optional<std::string> &quantize, const std::optional<std::string> &keep,
+         bool background)
         : context_(context)
     {
         tsr_save_opts opts = TSR_SAVE_OPTS_INIT;
@@ -178,7 +179,7 @@ void bind_checkpoints(nb::module_ &module)
         .def("__init__", open_checkpoint, "path"_a, "verify"_a)
         .def_prop_ro("tensors", stored_tensors,
                      "Of each, the name, dtype and shape, whether it is extra, its tie, and "
-"the name, shape and refusal of the weight whose values it is.")
+                     "the name, shape and refusal of the weight whose values it is.")
         .def("config", config_with, "config"_a)
         .def_prop_ro("values", [](const Checkpoint &c) { return tsr_checkpoint_values(c.get()); })
         .def("load", load, "context"_a, "entries"_a, nb::kw_only(), "mapping"_a.none(), "stream"_a,
@@ -186,7 +187,9 @@ void bind_checkpoints(nb::module_ &module)
     nb::class_<Save>(module, "Save", "Making one is collective over the context.")
         .def(nb::init<const Context &, const nb::bytes &, const nb::sequence &,
                       const std::optional<Mapping> &, uintptr_t, size_t, uint64_t,
-                      const std::optional<std::string> &, nb::handle, const std::optional<std::string> &, const std::optional<std::string> &, bool>(),
+                      const std::optional<std::string> &, nb::handle,
+                      const std::optional<std::string> &, const std::optional<std::string> &,
+                      bool>(),
              "context"_a, "folder"_a, "entries"_a, nb::kw_only(), "mapping"_a.none(), "stream"_a,
              "scratch_limit"_a, "max_file_bytes"_a, "values"_a.none(), "dtype"_a.none(),
              "quantize"_a.none(), "keep"_a.none(), "background"_a)

@@ -92,7 +92,9 @@ def test_transformers_opens_a_converted_folder(make, scheme, tmp_path):
     # compressed-tensors dequantises the MX and NV schemes to bf16, whatever the model has.
     dtype = torch.bfloat16 if scheme[:2] in ("mx", "nv") else torch.float32
     model.save_pretrained(tmp_path / "rounded")
-    found, wanted = (opened(tmp_path / name, dtype)(TOKENS).logits for name in ("narrow", "rounded"))
+    found, wanted = (
+        opened(tmp_path / name, dtype)(TOKENS).logits for name in ("narrow", "rounded")
+    )
     assert torch.equal(found, wanted)
 
     program("convert", tmp_path / "narrow", tmp_path / "narrow", "--dtype", "f32")
@@ -244,7 +246,9 @@ def test_gptq_and_awq(method, tmp_path):
     tt.load(found, tmp_path, scratch_limit=1 << 17)
     assert torch.equal(found["fc.weight"], weight)
 
-    values, scales, zeros = (torch.zeros_like(tensors[f"fc.{n}"]) for n in ("qweight", "scales", "qzeros"))
+    values, scales, zeros = (
+        torch.zeros_like(tensors[f"fc.{n}"]) for n in ("qweight", "scales", "qzeros")
+    )
     entry = {"fc.weight": tt.Quantized(values, scales, f"{method},group=32", None, zeros)}
     tt.load(entry, tmp_path)
     tt.save(entry, tmp_path / "ours")

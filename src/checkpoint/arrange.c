@@ -75,7 +75,8 @@ static tsr_status add_tensors(tsr_checkpoint *catalog, size_t count, const tsr_t
     for (size_t size = WIDEST_ELEMENT; size; size /= 2)
         for (size_t i = 0; i < count; i++)
             if (tsr_dtype_size(infos[i].dtype) == size)
-                TSRI_TRY(tsri_catalog_add_tensor(catalog, &infos[i], tsri_info_bytes(&infos[i]), &added));
+                TSRI_TRY(tsri_catalog_add_tensor(catalog, &infos[i], tsri_info_bytes(&infos[i]),
+                                                 &added));
     return TSR_OK;
 }
 
@@ -146,9 +147,10 @@ static tsr_status add_tie(tsr_checkpoint *catalog, const char *name, const char 
 {
     const tsri_stored *stored = tsri_catalog_find(catalog, original);
     if (!stored)
-        return tsri_fail(TSR_ERR_INVALID,
-                         "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others",
-                         name, original);
+        return tsri_fail(
+            TSR_ERR_INVALID,
+            "tensor \"%.200s\" is tied to \"%.200s\", which the mapping joins to others", name,
+            original);
     return tsri_catalog_add_tie(catalog, name, stored);
 }
 

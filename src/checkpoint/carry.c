@@ -81,10 +81,11 @@ static tsr_status lower(tsri_move_list *list, const tsri_survey *survey, const t
         const tsri_carried *copy = &survey->copies[i];
         const size_t *boxes = &targets->first[copy->target * TSRI_ROLES + copy->role];
         if (copy->has_rival)
-            return tsri_fail(TSR_ERR_UNSUPPORTED,
-                             "the mapping joins weights that have a scale each into %.200s, which a "
-                             "save cannot store bit for bit",
-                             list->targets[*boxes].name);
+            return tsri_fail(
+                TSR_ERR_UNSUPPORTED,
+                "the mapping joins weights that have a scale each into %.200s, which a "
+                "save cannot store bit for bit",
+                list->targets[*boxes].name);
         tsri_piece piece = copy->piece;
         piece.next = NULL;
         if (piece.source != TSR_PADDING)

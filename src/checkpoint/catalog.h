@@ -37,8 +37,8 @@ typedef struct tsri_stored_weight {
     size_t index; /* In the catalog; for a tied name, that of the weight which has the bytes. */
     tsri_naming naming;
     const tsri_stored *parts[TSRI_NOTE + 1]; /* By role; NULL if it has none. */
-    size_t first_scale;  /* The catalog numbers the scales that cover whole matrices. */
-    tsr_dtype made_from; /* If it is being written: the type that it is quantised from, or none. */
+    size_t first_scale;   /* The catalog numbers the scales that cover whole matrices. */
+    tsr_dtype made_from;  /* If it is being written: the type that it is quantised from, or none. */
     uint64_t source_rows; /* And unless 0, the rows in which its sources are read. */
 } tsri_stored_weight;
 

@@ -61,9 +61,10 @@ static tsr_status leave_out(const char *pattern, size_t count, const tsr_tensor_
         }
         free(name);
     }
-    return has_match ? TSR_OK
-                     : tsri_fail(TSR_ERR_INVALID,
-                                 "\"%.200s\" is to be kept, but matches no tensor or module", pattern);
+    return has_match
+               ? TSR_OK
+               : tsri_fail(TSR_ERR_INVALID,
+                           "\"%.200s\" is to be kept, but matches no tensor or module", pattern);
 }
 
 tsr_status tsri_choose_linear(const tsr_scheme *scheme, const char *keep, size_t count,

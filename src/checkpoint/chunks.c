@@ -159,7 +159,8 @@ static tsr_status cut_tensor(tsri_chunks *chunks, const tsri_stored *tensor,
         return add_chunk(chunks, chunk, info->shape, rank);
     rows r = find_rows(tensor, how->longest);
     int64_t step = find_step(r, how->longest, r.dim ? 1 : share_count(how, bytes));
-    if (how->steps && info->ndim >= 2 && find_rows(tensor, TSRI_BLOCK_BYTES).dim >= info->ndim - 2) {
+    if (how->steps && info->ndim >= 2 &&
+        find_rows(tensor, TSRI_BLOCK_BYTES).dim >= info->ndim - 2) {
         rows own = matrix_rows(tensor);
         int64_t asked = asked_step(how, tensor, rows_in_block(own));
         if (asked && TSRI_MIN(asked, own.count) <= (int64_t)most_bytes(how) / own.bytes) {
@@ -262,9 +263,9 @@ static tsr_status make_views(tsri_chunks *chunks, const tsri_cutting *how)
 
 tsr_status tsri_chunks_cut(const tsr_checkpoint *catalog, const tsri_cutting *how, tsri_chunks *out)
 {
-    *out = (tsri_chunks){catalog,
-                         .first = tsri_calloc(tsri_index_count(catalog) + 1, sizeof(size_t)),
-                         .views = tsri_calloc(catalog->weight_count, sizeof(tsri_stored))};
+    *out =
+        (tsri_chunks){catalog, .first = tsri_calloc(tsri_index_count(catalog) + 1, sizeof(size_t)),
+                      .views = tsri_calloc(catalog->weight_count, sizeof(tsri_stored))};
     if (!out->first || !out->views)
         return TSR_ERR_NOMEM;
     TSRI_TRY(make_views(out, how));

@@ -5,8 +5,9 @@
  * is a run of whole blocks: one box of the tensor, and one range of the file. A part of a
  * quantised weight whose scheme is recorded has blocks of one row, so that slabs are whole blocks.
  *
- * A quantised weight also has a *view*: the wide tensor that it stands for. The chunks of a view are
- * slabs, which slabs.h describes. A view's `index` is its weight's, after the stored tensors'. */
+ * A quantised weight also has a *view*: the wide tensor that it stands for. The chunks of a view
+ * are slabs, which slabs.h describes. A view's `index` is its weight's, after the stored tensors'.
+ */
 #ifndef TSRI_CHECKPOINT_CHUNKS_H
 #define TSRI_CHECKPOINT_CHUNKS_H
 

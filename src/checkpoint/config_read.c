@@ -94,7 +94,8 @@ static tsr_status read_fp8(const tsri_json *object, tsri_config *config)
         TSRI_TRY(declare_kind(config, TSR_SCHEME_FP8_TENSOR));
     else
         TSRI_TRY(read_block(&block, scheme.block));
-    if (scheme.block[0] == 1 && scheme.block[1] == tsri_scheme_traits_of(TSR_SCHEME_MXFP8)->block[1])
+    if (scheme.block[0] == 1 &&
+        scheme.block[1] == tsri_scheme_traits_of(TSR_SCHEME_MXFP8)->block[1])
         TSRI_TRY(declare_kind(config, TSR_SCHEME_MXFP8));
     return declare(config, (tsri_declared){.scheme = scheme});
 }

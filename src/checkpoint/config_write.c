@@ -61,10 +61,10 @@ static json_t *describe_compressed(const tsr_checkpoint *catalog, const tsri_sto
         tsri_json_set(&weights, "block_structure", tsri_json_new_ints(2, scheme->block));
     else if (scheme->block[1])
         tsri_json_set(&weights, "group_size", json_integer(scheme->block[1]));
-    return json_pack("{s:s,s:s,s:s,s:{s:{s:[s],s:s,s:o}},s:o}", "quant_method", "compressed-tensors",
-                     "format", forms[kind].format, "quantization_status", "compressed",
-                     "config_groups", "group_0", "targets", "Linear", "format", forms[kind].format,
-                     "weights", weights, "ignore", plain_modules(catalog));
+    return json_pack("{s:s,s:s,s:s,s:{s:{s:[s],s:s,s:o}},s:o}", "quant_method",
+                     "compressed-tensors", "format", forms[kind].format, "quantization_status",
+                     "compressed", "config_groups", "group_0", "targets", "Linear", "format",
+                     forms[kind].format, "weights", weights, "ignore", plain_modules(catalog));
 }
 
 static json_t *describe(const tsr_checkpoint *catalog, const tsri_stored_weight *weight)

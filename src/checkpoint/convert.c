@@ -72,7 +72,8 @@ static tsr_status list_entries(converter *c, tsri_entry *entries, size_t *count,
             return tsri_unsupported_tensor(old, old->tensors[i]);
         if (tensor->weight && tensor->weight->refusal && changes_schemes(c))
             return tsri_refuse_values(old, old->tensors[i]);
-        const char *layer = changes_schemes(c) ? tsri_input_scale_of(tensor->info.name, arena) : NULL;
+        const char *layer =
+            changes_schemes(c) ? tsri_input_scale_of(tensor->info.name, arena) : NULL;
         if (tensor->weight && !tensor->weight->refusal)
             entries[(*count)++] =
                 entry_of_weight(c, tsri_weight_named(old, tensor->weight->info.name));
@@ -134,7 +135,8 @@ static tsr_status survey(converter *c, bool is_extra)
     TSRI_TRY(tsri_wholes_of_catalog(c->old, is_extra, TSRI_WIDE_SOURCES, &s->sources));
     TSRI_TRY(tsri_wholes_of_catalog(c->draft.catalog, is_extra, TSRI_WIDE_TARGETS, &s->targets));
     TSRI_TRY(tsri_survey_make(is_extra ? NULL : c->opts.mapping, 1, s->sources.count,
-                              s->sources.tensors, s->targets.count, s->targets.tensors, &s->survey));
+                              s->sources.tensors, s->targets.count, s->targets.tensors,
+                              &s->survey));
     TSRI_TRY(tsri_carry_require(&s->survey, &s->targets));
     for (size_t i = 0; i < s->survey.use_count; i++) {
         const tsri_use *use = &s->survey.uses[i];
@@ -169,7 +171,8 @@ static tsr_status carry(converter *c, const section *s)
     tsri_parts to = {0};
     tsr_lowering *lowering;
     tsr_status status = tsri_parts_of_chunks(&c->filler.old, &s->sources, &from);
-    if (status == TSR_OK && (status = tsri_parts_of_chunks(&c->chunks, &s->targets, &to)) == TSR_OK &&
+    if (status == TSR_OK &&
+        (status = tsri_parts_of_chunks(&c->chunks, &s->targets, &to)) == TSR_OK &&
         (status = tsri_carry_lower(&s->survey, 0, &from, &to, &lowering)) == TSR_OK)
         status = tsri_filler_add(&c->filler, lowering, &from.named, &to.named);
     tsri_parts_finish(&from);
@@ -215,8 +218,9 @@ static tsr_status pass(converter *c, bool is_final)
         if (is_final ? !tsri_draft_takes(chunk->tensor) : !tsri_draft_measures(chunk))
             continue;
         TSRI_TRY(tsri_filler_fill(&c->filler, i, is_final, c->target));
-        TSRI_TRY(is_final ? tsri_draft_take(&c->draft, chunk, c->target, tsri_draft_write, &c->draft)
-                          : tsri_draft_measure(&c->draft, chunk, c->target));
+        TSRI_TRY(is_final
+                     ? tsri_draft_take(&c->draft, chunk, c->target, tsri_draft_write, &c->draft)
+                     : tsri_draft_measure(&c->draft, chunk, c->target));
         c->done += chunk->bytes;
         if (c->opts.progress)
             TSRI_TRY(c->opts.progress(c->opts.progress_user, c->done, c->total));

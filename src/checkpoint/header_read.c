@@ -72,7 +72,7 @@ enum {
     KEY_COUNT
 };
 
-static const char *const keys[KEY_COUNT] = {"version", "header",    "save",  "files",
+static const char *const keys[KEY_COUNT] = {"version", "header",    "save",   "files",
                                             "extra",   "checksums", "values", "schemes"};
 
 typedef struct parser {

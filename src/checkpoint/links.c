@@ -98,8 +98,8 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog, co
     bytes =
         TSRI_WINDOW_SLACK + (is_wide ? WIDEST_WINDOW_BYTES : TSRI_MIN(bytes, WIDEST_WINDOW_BYTES));
     bytes = limit ? TSRI_MIN(bytes, limit / shares) : bytes;
-    t->cutting = (tsri_cutting){context->rank, bytes - TSRI_WINDOW_SLACK, context->size, wide, limit,
-                                .shares = shares};
+    t->cutting = (tsri_cutting){context->rank, bytes - TSRI_WINDOW_SLACK, context->size, wide,
+                                limit,         .shares = shares};
     TSRI_TRY(tsri_chunks_cut(catalog, &t->cutting, &t->chunks));
     t->window_bytes =
         TSRI_MAX(bytes, TSRI_MAX(t->chunks.longest, t->chunks.longest_slab) + TSRI_WINDOW_SLACK);
@@ -211,11 +211,13 @@ uint64_t tsri_transfer_hash(const tsri_transfer *t)
     uint64_t hash = tsri_hash(tsri_catalog_hash(t->chunks.catalog), t->is_save);
     hash = tsri_hash(tsri_hash(hash, t->scratch_limit), t->window_bytes);
     for (size_t i = 0; i < t->chunks.catalog->weight_count; i++)
-        hash = tsri_hash_bytes(hash, &t->chunks.catalog->weights[i]->listed.scheme, sizeof(tsr_scheme));
+        hash = tsri_hash_bytes(hash, &t->chunks.catalog->weights[i]->listed.scheme,
+                               sizeof(tsr_scheme));
     for (size_t i = 0; i < t->link_count; i++) {
         const tsri_link *link = &t->links[i];
         hash = tsri_hash(tsri_hash(hash, link->chunk), (uint64_t)link->chunk_offset);
-        hash = tsri_hash(tsri_hash(hash, 2 * link->role + link->memory), tsri_move_to_dtype(link->move));
+        hash = tsri_hash(tsri_hash(hash, 2 * link->role + link->memory),
+                         tsri_move_to_dtype(link->move));
         if (link->tensor != TSR_PADDING)
             hash = tsri_hash(tsri_hash_text(hash, t->tensors[link->tensor].name),
                              tsr_layout_hash(tsri_tensor_side(t, link)) + link->move->dtype);

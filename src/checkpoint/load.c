@@ -85,11 +85,10 @@ static tsr_status survey(loader *l, bool is_extra)
         return TSR_OK;
     TSRI_TRY(tsri_transfer_choose(t, l->chosen, &s->targets));
     TSRI_TRY(tsri_wholes_of_catalog(l->catalog, is_extra, TSRI_WIDE_SOURCES, &s->sources));
-    TSRI_TRY(blame_file(l->catalog,
-                        tsri_survey_make(is_extra ? NULL : l->opts.mapping,
-                                         tsr_context_size(t->context), s->sources.count,
-                                         s->sources.tensors, s->targets.count, s->targets.tensors,
-                                         &s->survey)));
+    TSRI_TRY(blame_file(l->catalog, tsri_survey_make(is_extra ? NULL : l->opts.mapping,
+                                                     tsr_context_size(t->context), s->sources.count,
+                                                     s->sources.tensors, s->targets.count,
+                                                     s->targets.tensors, &s->survey)));
     for (size_t i = 0; i < s->survey.use_count; i++) {
         const tsri_use *use = &s->survey.uses[i];
         const tsr_named_tensor *target = &s->targets.tensors[use->target];

@@ -226,7 +226,8 @@ static tsr_status measure(tsri_maker *m)
 static tsr_status make_slab(void *user, const tsri_chunk *chunk, char *data)
 {
     tsri_maker *m = user;
-    TSRI_TRY(tsri_filler_fill(&m->filler, (size_t)(chunk - m->transfer.chunks.items), true, m->wide));
+    TSRI_TRY(
+        tsri_filler_fill(&m->filler, (size_t)(chunk - m->transfer.chunks.items), true, m->wide));
     const tsri_slab slab = tsri_slab_of(chunk);
     tsri_slab_quantize(&slab, m->wide, m->maxima, data);
     return TSR_OK;

@@ -72,8 +72,7 @@ static tsr_status plan_batch(const tsri_transfer *t, const tsri_link *links, bat
     for (size_t i = 0; i < b->count; i++)
         TSRI_TRY(add_move(t, &links[i], b, i));
     /* A Partial tensor is saved with the same bits whatever the back end. */
-    tsr_plan_opts opts = {sizeof opts, t->moves_limit,
-                          .reproducible = t->is_save};
+    tsr_plan_opts opts = {sizeof opts, t->moves_limit, .reproducible = t->is_save};
     TSRI_TRY(tsr_context_fill_plan_opts(t->context, &opts));
     return tsr_plan_create(b->count, b->moves, &opts, &b->plan);
 }

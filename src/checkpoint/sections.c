@@ -38,7 +38,8 @@ static tsr_status inherit(tsri_section *s, const tsr_mapping *mapping, const tsr
     tsri_wholes to = {0};
     tsri_survey survey = {0};
     tsr_status status = tsri_wholes_of_infos(s->entry_count, infos, &from);
-    if (status == TSR_OK && (status = tsri_wholes_of_infos(s->mapped_count, s->mapped, &to)) == TSR_OK)
+    if (status == TSR_OK &&
+        (status = tsri_wholes_of_infos(s->mapped_count, s->mapped, &to)) == TSR_OK)
         status =
             tsri_survey_make(mapping, 1, from.count, from.tensors, to.count, to.tensors, &survey);
     for (size_t i = 0; status == TSR_OK && i < survey.use_count; i++) {
@@ -83,7 +84,8 @@ static void rename_for_edges(tsri_section *s)
         const tsri_storage *storage = &s->forms[i].storage;
         for (int side = 0; storage->scheme.kind == TSR_SCHEME_FP8_BLOCK && side < 2; side++) {
             int64_t length = s->mapped[i].shape[s->mapped[i].ndim - 2 + side];
-            has_edges |= length > storage->scheme.block[side] && length % storage->scheme.block[side];
+            has_edges |=
+                length > storage->scheme.block[side] && length % storage->scheme.block[side];
         }
     }
     for (size_t i = 0; has_edges && i < s->mapped_count; i++)
@@ -107,8 +109,8 @@ static tsr_status choose(tsri_section *s, const tsri_arrangement *how, const tsr
         form *own = &s->forms[i];
         if (chosen[i] && !tsri_list_has(tied, s->mapped[i].name)) {
             own->storage = tsri_storage_of(&scheme, NULL);
-            own->made_from = tsri_view_dtype(TSR_DTYPE_NONE,
-                                             own->is_dequantized ? TSR_F32 : s->mapped[i].dtype);
+            own->made_from =
+                tsri_view_dtype(TSR_DTYPE_NONE, own->is_dequantized ? TSR_F32 : s->mapped[i].dtype);
         }
         has_any |= own->storage.scheme.kind != TSR_SCHEME_NONE;
     }
@@ -138,8 +140,8 @@ tsr_status tsri_section_plan(tsri_section *s, const tsri_arrangement *how, const
         const tsri_storage *storage = &s->forms[i].storage;
         tsr_tensor_info info = s->mapped[i];
         if (storage->scheme.kind && info.ndim < 2)
-            return tsri_fail(TSR_ERR_INVALID, "the mapping makes %.200s a vector, but it is quantised",
-                             info.name);
+            return tsri_fail(TSR_ERR_INVALID,
+                             "the mapping makes %.200s a vector, but it is quantised", info.name);
         for (int role = 0; role <= TSRI_NOTE; role++) {
             if (storage->dtypes[role]) {
                 s->schemes[s->tensor_count] = &storage->scheme;
@@ -173,7 +175,8 @@ tsr_status tsri_section_mark(tsri_section *s, tsr_checkpoint *catalog)
             return tsri_fail(TSR_ERR_INVALID,
                              "tensor \"%.200s\": its parts could not be told from other tensors",
                              info->name);
-        if (memcmp(weight->listed.info.shape, info->shape, (size_t)info->ndim * sizeof(int64_t)) != 0)
+        if (memcmp(weight->listed.info.shape, info->shape, (size_t)info->ndim * sizeof(int64_t)) !=
+            0)
             return tsri_fail(TSR_ERR_INVALID, "the mapping cuts %.200s inside a packed word",
                              info->name);
         weight->made_from = s->forms[i].made_from;

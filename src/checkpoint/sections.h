@@ -14,7 +14,7 @@ typedef struct tsri_section {
     tsr_tensor_info *mapped;
     struct tsri_form *forms; /* Of each of those. */
     size_t mapped_count;
-    tsr_tensor_info *tensors; /* What is stored. */
+    tsr_tensor_info *tensors;   /* What is stored. */
     const tsr_scheme **schemes; /* Of each of those, or NULL. */
     size_t tensor_count;
     tsri_arena arena;

@@ -38,7 +38,8 @@ tsri_slab tsri_slab_at(const tsri_stored *view, int64_t matrix, int64_t begin, i
     const int64_t *lengths = info->shape + info->ndim - 2;
     const int64_t end = TSRI_MIN(begin + step, lengths[side]);
     const int64_t scales = tsri_matrix_scale_count(weight);
-    tsri_slab slab = {view, {lengths[0], lengths[1]},
+    tsri_slab slab = {view,
+                      {lengths[0], lengths[1]},
                       .scale = scales ? weight->first_scale + (size_t)(matrix % scales) : SIZE_MAX};
     slab.extent[side] = end - begin;
     slab.wide_bytes = (size_t)(slab.extent[0] * slab.extent[1]) * tsr_dtype_size(info->dtype);

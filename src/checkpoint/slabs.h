@@ -1,6 +1,7 @@
 /* A *slab* is a run of whole blocks in one matrix of a quantised weight: some of its rows, or of
- * its columns if the scheme stores it transposed. So a slab is one range of each part. The rank that
- * reads or writes it dequantises or quantises it, and only the wide slab is seen by the moves. */
+ * its columns if the scheme stores it transposed. So a slab is one range of each part. The rank
+ * that reads or writes it dequantises or quantises it, and only the wide slab is seen by the moves.
+ */
 #ifndef TSRI_CHECKPOINT_SLABS_H
 #define TSRI_CHECKPOINT_SLABS_H
 

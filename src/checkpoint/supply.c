@@ -24,14 +24,13 @@ tsr_status tsri_supply_init(const tsr_checkpoint *catalog, tsri_supply *out)
 {
     size_t count = tsri_index_count(catalog);
     *out = (tsri_supply){.wide = tsri_calloc(catalog->weight_count, sizeof(tsr_dtype)),
-                         
+
                          .rescalings = tsri_calloc(catalog->scale_count, sizeof(rescaling)),
                          .is_used = tsri_calloc(count, sizeof(bool)),
                          .is_whole = tsri_calloc(count, sizeof(bool)),
                          .is_by_slabs = tsri_calloc(count, sizeof(bool))};
     TSRI_TRY(tsri_reader_init(catalog, &out->reader));
-    return out->wide && out->rescalings && out->is_used && out->is_whole &&
-                   out->is_by_slabs
+    return out->wide && out->rescalings && out->is_used && out->is_whole && out->is_by_slabs
                ? TSR_OK
                : TSR_ERR_NOMEM;
 }
@@ -159,7 +158,8 @@ bool tsri_supply_rescales(const tsri_supply *supply, const tsri_stored *tensor)
 static void rescale(const tsri_supply *supply, const tsri_chunk *chunk, char *data)
 {
     const tsri_stored_weight *weight = chunk->tensor->owner;
-    const uint64_t covered = chunk->tensor->listed.bytes / (uint64_t)tsri_matrix_scale_count(weight);
+    const uint64_t covered =
+        chunk->tensor->listed.bytes / (uint64_t)tsri_matrix_scale_count(weight);
     for (size_t at = 0, bytes; at < chunk->bytes; at += bytes) {
         const uint64_t offset = chunk->offset + at;
         const rescaling *r = &supply->rescalings[weight->first_scale + offset / covered];

@@ -9,7 +9,7 @@
 /* Finish it even after a failure. All zeros may be finished too. */
 typedef struct tsri_supply {
     tsri_reader reader;
-    tsr_dtype *wide;     /* By weight, for tsri_cutting. */
+    tsr_dtype *wide;                   /* By weight, for tsri_cutting. */
     struct tsri_rescaling *rescalings; /* By matrix scale. */
     /* These are by index, so views have them too. */
     bool *is_used;     /* The caller sets it. */
@@ -35,7 +35,8 @@ tsr_status tsri_supply_settle_rivals(tsri_supply *supply, const tsri_wholes *sou
 tsr_status tsri_supply_settle(tsri_supply *supply, const tsri_chunks *chunks);
 
 /* `is_first` adds the chunk to its tensors' sums. */
-tsr_status tsri_supply_read(tsri_supply *supply, const tsri_chunk *chunk, bool is_first, char *data);
+tsr_status tsri_supply_read(tsri_supply *supply, const tsri_chunk *chunk, bool is_first,
+                            char *data);
 
 /* Compares the sums with the checksums. With a context it is collective, and adds the ranks'. */
 tsr_status tsri_supply_verify(tsri_supply *supply, tsr_context *context);

@@ -9,9 +9,11 @@
 
 tsr_status tsri_entry_of(const tsr_named_tensor *tensor, tsri_entry *out)
 {
-    *out = (tsri_entry){.info = {tensor->name, tensor->dtype, tsr_layout_ndim(tensor->layout), {0}}};
+    *out =
+        (tsri_entry){.info = {tensor->name, tensor->dtype, tsr_layout_ndim(tensor->layout), {0}}};
     tsr_tensor_info *info = &out->info;
-    memcpy(info->shape, tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
+    memcpy(info->shape,
+           tensor->whole_shape ? tensor->whole_shape : tsr_layout_shape(tensor->layout),
            (size_t)info->ndim * sizeof *info->shape);
     if (!tensor->quantization)
         return TSR_OK;
@@ -56,7 +58,7 @@ tsr_status tsri_ties_resolve(size_t count, tsri_entry *entries)
         tsri_entry *entry = &entries[i];
         const tsri_entry *original = entry->tied_to ? find(&table, entry->tied_to) : entry;
         if (original && !original->tied_to && are_alike(&entry->info, &original->info) &&
- !memcmp(&entry->storage.scheme, &original->storage.scheme, sizeof(tsr_scheme)))
+            !memcmp(&entry->storage.scheme, &original->storage.scheme, sizeof(tsr_scheme)))
             entry->original = (size_t)(original - entries);
         else
             status = tsri_fail(TSR_ERR_INVALID, "tensor \"%.200s\" is tied to \"%.200s\", which %s",

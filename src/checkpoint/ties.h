@@ -8,7 +8,7 @@
 typedef struct tsri_entry {
     tsr_tensor_info info;
     bool is_extra;
-    const char *tied_to; /* Or NULL. */
+    const char *tied_to;  /* Or NULL. */
     tsri_storage storage; /* Of a quantised weight, whose shape `info` has. */
     bool is_dequantized;
 

@@ -23,7 +23,7 @@ typedef struct tsri_link {
     const tsr_strides *strides;
     size_t tensor; /* The caller's, or TSR_PADDING in a save. */
     tsri_role role;
-    size_t chunk;  /* TSRI_NO_CHUNK for padding in a load. */
+    size_t chunk; /* TSRI_NO_CHUNK for padding in a load. */
     int64_t tensor_offset;
     int64_t chunk_offset;
     size_t round;
@@ -116,8 +116,8 @@ tsr_status tsri_transfer_schedule(tsri_transfer *transfer, const bool *whole);
 /* Of all that the ranks must have in common. */
 uint64_t tsri_transfer_hash(const tsri_transfer *transfer);
 
-/* Collective. `status` is how this rank has fared since the last vote. It ends with a vote. The visit
- * fills the window's copy of a chunk in a load, and takes it in a save. */
+/* Collective. `status` is how this rank has fared since the last vote. It ends with a vote. The
+ * visit fills the window's copy of a chunk in a load, and takes it in a save. */
 tsr_status tsri_transfer_run(tsri_transfer *transfer, tsr_status status, tsri_chunk_visit visit,
                              void *user);
 

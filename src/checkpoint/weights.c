@@ -154,7 +154,8 @@ static tsr_status try_scheme(tsri_stored_weight *weight, tsri_declared declared)
     TSRI_TRY(
         tsr_scheme_weight_shape(&declared.scheme, values->ndim, values->shape, listed->info.shape));
     if (declared.is_by_row && tsri_scheme_is_int4(&declared.scheme))
-        declared.scheme.block[1] = (int32_t)TSRI_MIN(listed->info.shape[values->ndim - 1], INT32_MAX);
+        declared.scheme.block[1] =
+            (int32_t)TSRI_MIN(listed->info.shape[values->ndim - 1], INT32_MAX);
     TSRI_TRY(tsri_scheme_check(&declared.scheme, &listed->scheme));
     if (declared.has_zero_points && !weight->parts[TSRI_ROLE_ZERO_POINTS])
         return tsri_fail(TSR_ERR_INVALID, "its zero points are missing");

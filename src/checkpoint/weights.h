@@ -4,8 +4,9 @@
 
 #include "checkpoint/catalog.h"
 
-/* Call it once the catalog has all its names. It may read config.json and notes. Values that it does not
- * understand get a `weight` with a refusal, and no owner. It fails only for lack of memory. */
+/* Call it once the catalog has all its names. It may read config.json and notes. Values that it
+ * does not understand get a `weight` with a refusal, and no owner. It fails only for lack of
+ * memory. */
 tsr_status tsri_weights_find(tsr_checkpoint *catalog);
 
 /* Adds a copy of a weight whose scheme has been checked against its parts, and makes it their

@@ -44,9 +44,8 @@ static tsr_status add_weight(tsri_wholes *wholes, const tsri_stored_weight *weig
         return TSR_ERR_NOMEM;
     *q = (quantized){.quantization.scheme = weight->listed.scheme};
     wholes->tensors[wholes->count - 1].quantization = &q->quantization;
-    const tsr_named_tensor **places[] = {NULL, &q->quantization.scales,
-                                         &q->quantization.global_scale,
-                                         &q->quantization.zero_points};
+    const tsr_named_tensor **places[] = {
+        NULL, &q->quantization.scales, &q->quantization.global_scale, &q->quantization.zero_points};
     for (tsri_role role = TSRI_ROLE_SCALES; role < TSRI_ROLES; role++) {
         if (weight->parts[role]) {
             *places[role] = &q->parts[role];

@@ -237,7 +237,8 @@ static void finish(lowerer *l)
 
 tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
                               const tsr_named_tensor *sources, size_t target_count,
-                              const tsr_named_tensor *targets, bool skip_unfilled, tsri_piece_visit visit, void *user)
+                              const tsr_named_tensor *targets, bool skip_unfilled,
+                              tsri_piece_visit visit, void *user)
 {
     lowerer l = {.matcher.mapping = mapping,
                  .list = {.visit = visit, .user = user, .sources = sources, .targets = targets}};

@@ -59,7 +59,8 @@ tsr_status tsri_move_list_locate(tsri_move_list *list, const tsr_named_tensor *t
 /* Runs tsr_mapping_lower() only as far as its pieces. */
 tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
                               const tsr_named_tensor *sources, size_t target_count,
-                              const tsr_named_tensor *targets, bool skip_unfilled, tsri_piece_visit visit, void *user);
+                              const tsr_named_tensor *targets, bool skip_unfilled,
+                              tsri_piece_visit visit, void *user);
 
 /* Frees what the list holds. */
 void tsri_move_list_free(tsri_move_list *list);

@@ -153,8 +153,9 @@ tsr_status tsri_sync_lower(tsri_program *program, const tsr_mapping *mapping, si
     for (size_t i = 0; i < count && status == TSR_OK; i++)
         status = add_weight(&l, i, i < source_count ? &sources[i] : &targets[i - source_count]);
     if (status == TSR_OK)
-        status = tsri_mapping_visit(mapping, source_count, l.shapes, target_count,
-                                    l.shapes + source_count, program->survey != NULL, note_fill, &l);
+        status =
+            tsri_mapping_visit(mapping, source_count, l.shapes, target_count,
+                               l.shapes + source_count, program->survey != NULL, note_fill, &l);
     if (status == TSR_OK)
         status = add_targets(&l);
     status = tsri_teams_close(program, &l.teams, status);

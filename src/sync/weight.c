@@ -356,7 +356,8 @@ tsr_status tsr_scheme_layouts(const tsr_scheme *given, const tsr_layout *weight,
         return tsri_refuse_cut("it has", ndim - 1, ndim, weight->shape[ndim - 1],
                                traits->packing[1], "a packed byte");
     for (int d = ndim - 2; d < ndim; d++)
-        TSRI_TRY(check_cuts(weight, d, d, 1, tsri_scheme_divisor(&scheme, TSRI_ROLE_SCALES, d - ndim + 2),
+        TSRI_TRY(check_cuts(weight, d, d, 1,
+                            tsri_scheme_divisor(&scheme, TSRI_ROLE_SCALES, d - ndim + 2),
                             "a block"));
     tsr_layout *made;
     TSRI_TRY(describe(&scheme, TSRI_ROLE_VALUES, weight, &made));

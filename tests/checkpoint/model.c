@@ -1,6 +1,7 @@
 #include "checkpoint/model.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <inttypes.h>
 
 #include "base/integer.h"
@@ -251,6 +252,16 @@ test_path list_folder(const char *folder)
     }
     free((void *)entries);
     return list;
+}
+
+tsr_status count_debris_as_failure(const char *folder, tsr_status status)
+{
+    glob_t debris;
+    if (glob(test_join(folder, ".tessera-*").text, 0, NULL, &debris) != 0)
+        return status;
+    test_remove_directory(debris.gl_pathv[0]);
+    globfree(&debris);
+    return status == TSR_OK ? tsr_fail(TSR_ERR_NOMEM, "the sweep failed") : status;
 }
 
 void write_text(const char *folder, const char *name, const char *text)

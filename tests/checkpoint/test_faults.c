@@ -1,5 +1,4 @@
 /* A kill, a full disk or an error at each step of a save, over each kind of earlier checkpoint. */
-#include <glob.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>

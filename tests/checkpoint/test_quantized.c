@@ -59,7 +59,10 @@ static const struct way {
             {"fp8-block", "mxfp4", 1},     {NULL, "fp8-channel", 1}, {NULL, "mxfp4", 1},
             {NULL, "fp8-tensor", 2}};
 
-#define EACH_WAY(w) const struct way *w = ways; w < ways + sizeof ways / sizeof *ways; w++
+#define EACH_WAY(w)                                                                                \
+    const struct way *w = ways;                                                                    \
+    w < ways + sizeof ways / sizeof *ways;                                                         \
+    w++
 
 static void each_byte_is_read_once_in_a_pass(void **state)
 {
@@ -84,7 +87,8 @@ static void a_changed_byte_is_found_on_every_way(void **state)
             FILE *file = fopen(test_join(*state, "model.safetensors").text, "r+b");
             uint64_t header;
             assert_true(file && fread(&header, sizeof header, 1, file) == 1);
-            assert_int_equal(fseek(file, is_last ? -1 : (long)header, is_last ? SEEK_END : SEEK_CUR), 0);
+            assert_int_equal(
+                fseek(file, is_last ? -1 : (long)header, is_last ? SEEK_END : SEEK_CUR), 0);
             assert_int_equal(fputc(0x55, file), 0x55);
             assert_int_equal(fclose(file), 0);
             assert_int_equal(run(*state, w->loaded, NULL, false), TSR_ERR_INVALID);
@@ -104,8 +108,10 @@ static tsr_status go_every_way(void *user)
     const cycle *c = user;
     const tsr_save_opts save = {sizeof save, .quantize.kind = TSR_SCHEME_NVFP4};
     const tsr_convert_opts convert = {sizeof convert, .quantize.kind = TSR_SCHEME_MXFP4};
-    TSRI_TRY(tsr_checkpoint_save(c->context, c->folder, 1, c->weights[2].tensors, NULL));
-    TSRI_TRY(tsr_checkpoint_save(c->context, c->folder, 1, c->weights[0].tensors, &save));
+    TSRI_TRY(count_debris_as_failure(
+        c->folder, tsr_checkpoint_save(c->context, c->folder, 1, c->weights[2].tensors, NULL)));
+    TSRI_TRY(count_debris_as_failure(
+        c->folder, tsr_checkpoint_save(c->context, c->folder, 1, c->weights[0].tensors, &save)));
     tsr_checkpoint *checkpoint;
     TSRI_TRY(tsr_checkpoint_open(c->folder, NULL, &checkpoint));
     tsr_status status = TSR_OK;
@@ -114,7 +120,7 @@ static tsr_status go_every_way(void *user)
     if (status == TSR_OK)
         status = tsr_checkpoint_convert(checkpoint, c->folder, &convert);
     tsr_checkpoint_close(checkpoint);
-    return status;
+    return count_debris_as_failure(c->folder, status);
 }
 
 static tsr_status go_with_a_context(void *user)

@@ -23,7 +23,8 @@ typedef struct files {
     test_path folder;
     tsr_tensor_traits traits[MOST_TENSORS];
     size_t limit;
-    tsr_scheme early; /* If it has a kind, the files are mapped and quantised as they are written. */
+    tsr_scheme
+        early; /* If it has a kind, the files are mapped and quantised as they are written. */
 } files;
 
 static tsr_status hear_first(const trial_rank *rank, void *data, size_t bytes)
@@ -49,14 +50,15 @@ static tsr_status save(const files *f, const tsr_mapping *mapping, size_t count,
 {
     tsr_mapping *inverse;
     TSRI_TRY(tsr_mapping_invert(mapping, &inverse));
-    tsr_save_opts opts = {sizeof opts, f->traits, inverse, f->rank->stream, f->limit,
-                          .max_file_bytes = 4096};
+    tsr_save_opts opts = {sizeof opts,     f->traits, inverse,
+                          f->rank->stream, f->limit,  .max_file_bytes = 4096};
     opts.quantize = f->choices & CONVERTS ? opts.quantize : f->early;
     tsr_context *context = f->rank->context;
     tsr_save *started = NULL;
-    tsr_status status = f->choices & IN_BACKGROUND
-                            ? tsr_save_start(context, f->folder.text, count, tensors, &opts, &started)
-                            : tsr_checkpoint_save(context, f->folder.text, count, tensors, &opts);
+    tsr_status status =
+        f->choices & IN_BACKGROUND
+            ? tsr_save_start(context, f->folder.text, count, tensors, &opts, &started)
+            : tsr_checkpoint_save(context, f->folder.text, count, tensors, &opts);
     status = started ? tsr_save_wait(started) : status;
     tsr_save_destroy(started);
     tsr_mapping_destroy(inverse);
@@ -112,8 +114,9 @@ static tsr_status run(files *f, const tsr_mapping *mapping, size_t count,
 {
     const tsr_named_tensor *target = &tensors[count];
     const bool converts = f->choices & CONVERTS;
-    const bool is_carried = tensors->quantization && target->quantization &&
-                            !memcmp(tensors->quantization, target->quantization, sizeof(tsr_scheme));
+    const bool is_carried =
+        tensors->quantization && target->quantization &&
+        !memcmp(tensors->quantization, target->quantization, sizeof(tsr_scheme));
     if (f->choices & QUANTIZES_EARLY && can_be_chosen(tensors, target))
         f->early = target->quantization->scheme;
     const tsr_mapping *first = f->early.kind || (converts && is_carried) ? mapping : NULL;

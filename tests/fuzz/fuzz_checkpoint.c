@@ -39,7 +39,8 @@ static void check_slabs(tsr_checkpoint *catalog)
     for (size_t i = 0; i < catalog->weight_count; i++)
         catalog->weights[i]->made_from = TSR_BF16;
     tsri_chunks chunks;
-    CHECK(tsri_chunks_cut(catalog, &(tsri_cutting){.longest = TSRI_BLOCK_BYTES, .sharers = 1}, &chunks) == TSR_OK);
+    CHECK(tsri_chunks_cut(catalog, &(tsri_cutting){.longest = TSRI_BLOCK_BYTES, .sharers = 1},
+                          &chunks) == TSR_OK);
     for (size_t i = 0; i < catalog->weight_count; i++) {
         uint64_t covered[TSRI_ROLES] = {0};
         const size_t *first = &chunks.first[catalog->stored_count + i];

@@ -196,7 +196,9 @@ static tsr_status run(trial *t)
         tensors[i] = weights[i].tensors[VALUES];
     }
     tsr_sync *sync = NULL;
-    tsr_status status = t->through_files ? try_through_files(t->rank, t->mapping, t->count, weights, tensors, below(t, 16)) : create(t, tensors, &sync);
+    tsr_status status = t->through_files ? try_through_files(t->rank, t->mapping, t->count, weights,
+                                                             tensors, below(t, 16))
+                                         : create(t, tensors, &sync);
     for (int again = 0; sync && again < 2 && status == TSR_OK; again++) {
         status = tsr_sync_start(sync, tensors, &tensors[t->count], t->rank->stream);
         if (status == TSR_OK)
@@ -303,7 +305,10 @@ static void finish(trial *t)
         free_weight(&t->sources[i]);
     free_weight(&t->target);
     tsr_mapping_destroy(t->mapping);
-    *t = (trial){.rank = t->rank, .random = t->random, .through_files = t->through_files, .least_limit = t->least_limit};
+    *t = (trial){.rank = t->rank,
+                 .random = t->random,
+                 .through_files = t->through_files,
+                 .least_limit = t->least_limit};
 }
 
 /* Half quantise. The others dequantise, carry, or go from one scheme to another. */
@@ -316,7 +321,9 @@ static tsr_status run_random(trial *t, int number)
                                : forms[below(t, MADE_FORMS)];
     const bool is_related = way > 4 && strncmp(from, to, 5) == 0;
     to = is_related ? from : to;
-    const int longest = t->through_files || strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34 : 10;
+    const int longest =
+        t->through_files || strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34
+                                                                                           : 10;
     const int ndim = 2 + (below(t, 4) == 0);
     int64_t lengths[] = {2, 8 + 8 * below(t, longest), 8 + 8 * below(t, longest)};
     const struct rule *rule = &rules[below(t, TSRI_COUNT(rules))];
@@ -383,7 +390,7 @@ static tsr_status run_all(const trial_rank *rank, bool through_files)
     const char *count = getenv("TESSERA_TEST_SYNCS");
     const char *path = getenv("TESSERA_TEST_ORACLE");
     trial t = {.rank = rank,
-.through_files = through_files,
+               .through_files = through_files,
                .least_limit = path ? 1 << 17 : 1 << 12,
                .random = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 20),
                           .ranks = tsr_context_size(rank->context),
@@ -398,7 +405,10 @@ static tsr_status run_all(const trial_rank *rank, bool through_files)
         (void)fclose(file);
         return status;
     }
-    for (int number = 0; number < (count ? strtol(count, NULL, 10) : through_files ? 12 : 40); number++)
+    for (int number = 0; number < (count           ? strtol(count, NULL, 10)
+                                   : through_files ? 12
+                                                   : 40);
+         number++)
         TSRI_TRY(run_random(&t, number));
     return TSR_OK;
 }

@@ -54,7 +54,8 @@ class Storage(NamedTuple):
             raise TypeError(f"quantize must be a str, not {type(self.quantize).__name__}")
         return self._asdict() | {
             "quantize": None if self.quantize is None else scheme_text(self.quantize),
-            "keep": (self.keep if isinstance(self.keep, str) else ",".join(sorted(self.keep))) or None,
+            "keep": (self.keep if isinstance(self.keep, str) else ",".join(sorted(self.keep)))
+            or None,
         }
 
 
@@ -193,7 +194,11 @@ def write(
     def read() -> tuple[SavedContents, dict[str, object]]:
         call = "async_save" if background else "save"
         terms = terms_of(
-            call, folder, mapping, scratch_limit=scratch_limit, max_file_bytes=storage.max_file_bytes
+            call,
+            folder,
+            mapping,
+            scratch_limit=scratch_limit,
+            max_file_bytes=storage.max_file_bytes,
         )
         options.update(storage.checked())
         return SavedContents(state, global_names(mapping)), terms | options

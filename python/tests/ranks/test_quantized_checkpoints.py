@@ -52,7 +52,9 @@ def test_every_way_through_a_checkpoint(scheme, folder, line):
     state = {"fc.weight": split(weight, line, [Shard(1)])}
     for quantize in (None, scheme):
         tt.async_save(state, folder, quantize=quantize, **options).wait()
-        tt.load({"fc.weight": (target := Quantized.empty(cut(SHAPE, 0), scheme))}, folder, **options)
+        tt.load(
+            {"fc.weight": (target := Quantized.empty(cut(SHAPE, 0), scheme))}, folder, **options
+        )
         assert_holds(target, quantized)
 
 

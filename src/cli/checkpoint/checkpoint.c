@@ -225,7 +225,8 @@ static const struct command {
 } commands[] = {
     {"show", checkpoint_show, "list its tensors"},
     {"verify", checkpoint_verify, "read it all, and check it against its checksums"},
-    {"convert", checkpoint_convert, "save it anew, with a mapping, a dtype, a scheme or a file size"},
+    {"convert", checkpoint_convert,
+     "save it anew, with a mapping, a dtype, a scheme or a file size"},
     {NULL, NULL, NULL},
 };
 

@@ -9,7 +9,7 @@ int checkpoint_verify(int argc, char **argv);
 int checkpoint_convert(int argc, char **argv);
 
 typedef struct checkpoint_totals {
-    size_t tensors; /* Without the tied names. */
+    size_t tensors;   /* Without the tied names. */
     size_t quantized; /* Weights. */
     size_t unchecked;
     size_t files; /* That have a tensor. */

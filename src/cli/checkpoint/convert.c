@@ -187,8 +187,10 @@ static tsr_status update_config(const tsr_checkpoint *result, const char *folder
     free(old);
     tsr_text_free(c.bytes);
     return status == TSR_OK ? TSR_OK
-                            : tsr_fail(status, "the tensors are saved, but config.json is not "
-                                       "updated: %s", tsr_last_error());
+                            : tsr_fail(status,
+                                       "the tensors are saved, but config.json is not "
+                                       "updated: %s",
+                                       tsr_last_error());
 }
 
 /* `was_quantized` is set if the source has quantised weights. */
@@ -228,7 +230,8 @@ static tsr_status check_request(const convert_request *request, const char *fold
         return tsr_fail(TSR_ERR_INVALID, "--keep needs --quantize");
     tsr_status status = TSR_OK;
     if (request->quantize)
-        status = flags_blame("--quantize", tsr_scheme_from_text(request->quantize, &opts->quantize));
+        status =
+            flags_blame("--quantize", tsr_scheme_from_text(request->quantize, &opts->quantize));
     /* That is the only form of nvfp4 that transformers opens. */
     opts->quantize.reciprocal = opts->quantize.kind == TSR_SCHEME_NVFP4;
     if (status == TSR_OK && request->dtype)
