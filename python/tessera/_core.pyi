@@ -452,14 +452,18 @@ class Group:
     def barrier(self, *, blocking: bool = True) -> Request: ...
 
 # Each is a name, a Layout, a dtype, an array, whether it is on a GPU and is extra, and its tie.
-_Entries: TypeAlias = Sequence[tuple[str, Layout, _Dtype, object, bool, bool, str | None]]
+_Entries: TypeAlias = Sequence[Sequence[Any]]  # The tensors, and then their arrays and traits.
+_Weight: TypeAlias = tuple[str, tuple[int, ...], str]
 
 class Checkpoint:
     def __init__(self, path: bytes, verify: bool) -> None: ...
     @property
-    def tensors(self) -> tuple[tuple[str, str | None, tuple[int, ...], bool, str | None], ...]: ...
+    def tensors(
+        self,
+    ) -> tuple[tuple[str, str | None, tuple[int, ...], bool, str | None, _Weight | None], ...]: ...
     @property
     def values(self) -> str | None: ...
+    def config(self, config: str) -> str: ...
     def load(
         self,
         context: Context,
@@ -483,6 +487,8 @@ class Save:
         max_file_bytes: int,
         values: str | None,
         dtype: _Dtype | None,
+        quantize: str | None,
+        keep: str | None,
         background: bool,
     ) -> None: ...
     @property

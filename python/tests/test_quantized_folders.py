@@ -217,7 +217,7 @@ def test_the_nvfp4_of_modelopt(tmp_path):
     assert tt.quantization_config(tmp_path / "ours")["quant_algo"] == "NVFP4"
 
 
-def packed(codes, order=range(8)):
+def packed(codes, order=(0, 1, 2, 3, 4, 5, 6, 7)):
     nibbles = codes.unflatten(1, (-1, 8))[..., list(order)]
     return (nibbles << 4 * torch.arange(8)).sum(2).int()
 
@@ -280,6 +280,19 @@ def test_what_is_not_understood_is_refused_by_name(change, cause, tmp_path):
     torch.testing.assert_close(found, tensors)
     program("convert", tmp_path, tmp_path / "new")
     torch.testing.assert_close(load_file(tmp_path / "new" / "model.safetensors"), tensors)
+
+
+def test_a_config_keeps_its_other_keys_as_python_wrote_them(tmp_path):
+    tensors, weight = int4_layer("awq")
+    write(tmp_path, tensors, None)
+    others = {"time_step_limit": [0.0, float("inf")], "note": 'a \\" NaN', "seed": 1 << 70}
+    awq = {"quant_method": "awq", "bits": 4, "group_size": 32}
+    config = others | {"text_config": {"width": 3, "quantization_config": awq}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    program("convert", tmp_path, tmp_path, "--dtype", "f32")
+    assert torch.equal(load_file(tmp_path / "model.safetensors")["fc.weight"], weight)
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert config == others | {"text_config": {"width": 3}}
 
 
 def test_values_whose_scales_have_an_unknown_name_are_not_cast(tmp_path):

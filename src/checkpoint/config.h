@@ -25,6 +25,10 @@ typedef struct tsri_config {
     char refusal[TSRI_MESSAGE_BYTES]; /* Why there are no more schemes, or "". */
 } tsri_config;
 
+/* Python writes NaN and Infinity, which JSON lacks. This gives a copy, for free(), in which
+ * fractions of the same lengths take their places; or NULL. */
+char *tsri_config_as_json(const char *text, size_t bytes);
+
 /* These fail only for lack of memory. What they cannot read becomes the refusal. */
 tsr_status tsri_config_parse(const char *text, size_t bytes, const char *file, tsri_config *out);
 tsr_status tsri_config_read(int directory, tsri_config *out);

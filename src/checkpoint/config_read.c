@@ -242,10 +242,30 @@ static tsr_status parse(const char *text, size_t bytes, const char *file, tsri_c
     return tsri_json_fail(object, "Tessera does not read a quant_method of %s", method.text);
 }
 
+char *tsri_config_as_json(const char *text, size_t bytes)
+{
+    static const char *const words[] = {"NaN", "Infinity"};
+    char *copy = tsri_calloc(bytes + 1, 1);
+    if (!copy)
+        return NULL;
+    memcpy(copy, text, bytes);
+    bool is_quoted = false;
+    for (size_t at = 0; at < bytes; at += 1 + (is_quoted && copy[at] == '\\')) {
+        is_quoted ^= copy[at] == '"';
+        for (size_t i = 0; !is_quoted && i < TSRI_COUNT(words); i++)
+            if (strncmp(copy + at, words[i], strlen(words[i])) == 0)
+                memcpy(copy + at, "0.500000", strlen(words[i]));
+    }
+    return copy;
+}
+
 tsr_status tsri_config_parse(const char *text, size_t bytes, const char *file, tsri_config *out)
 {
     *out = (tsri_config){0};
-    return note_refusal(out, parse(text, bytes, file, out));
+    char *json = tsri_config_as_json(text, bytes);
+    tsr_status status = json ? note_refusal(out, parse(json, bytes, file, out)) : TSR_ERR_NOMEM;
+    free(json);
+    return status;
 }
 
 tsr_status tsri_config_read(int directory, tsri_config *out)

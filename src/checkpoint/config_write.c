@@ -1,4 +1,5 @@
 /* The quantization_config under which transformers and the engines open a checkpoint. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -131,8 +132,20 @@ static bool has_conv1d(const tsri_json *root)
     return found;
 }
 
-/* Prints the members but for those on quantisation, at any depth, each as it was written. */
-static bool print_others(const tsri_json *object, int depth, tsri_text *out)
+/* A config as it was written, and as it is parsed. */
+typedef struct texts {
+    const char *written;
+    const char *parsed;
+} texts;
+
+static void print_span(texts config, const tsri_json *value, tsri_text *out)
+{
+    tsri_text_add_bytes(out, config.written + (value->begin - config.parsed),
+                        (size_t)(value->end - value->begin));
+}
+
+/* Prints the members but for those on quantisation, each as it was written. */
+static bool print_others(texts config, const tsri_json *object, int depth, tsri_text *out)
 {
     tsri_json dropped[] = {tsri_json_find(object, TSRI_CONFIG_KEY),
                            tsri_json_find(object, "compression_config")};
@@ -146,32 +159,28 @@ static bool print_others(const tsri_json *object, int depth, tsri_text *out)
         if (value.begin == dropped[0].begin || value.begin == dropped[1].begin)
             continue;
         tsri_text_add(out, "%s\n%*s", has_any ? "," : "", 2 * depth, "");
-        tsri_text_add_bytes(out, key.begin, (size_t)(key.end - key.begin));
+        print_span(config, &key, out);
         tsri_text_add(out, ": ");
         if (value.begin == language.begin && value.kind == TSRI_JSON_OBJECT) {
-            (void)print_others(&value, depth + 1, out);
+            (void)print_others(config, &value, depth + 1, out);
             tsri_text_add(out, "\n%*s}", 2 * depth, "");
         } else {
-            tsri_text_add_bytes(out, value.begin, (size_t)(value.end - value.begin));
+            print_span(config, &value, out);
         }
         has_any = true;
     }
     return has_any;
 }
 
-tsr_status tsr_checkpoint_config(const tsr_checkpoint *checkpoint, const char *config, char **out)
+static tsr_status print_config(const tsr_checkpoint *checkpoint, texts config, char **out)
 {
-    TSRI_REQUIRE(out);
-    *out = NULL;
-    TSRI_REQUIRE(checkpoint);
-    TSRI_REQUIRE(config);
     tsri_json root;
     const tsri_stored_weight *weight;
-    TSRI_TRY(tsri_json_parse(config, strlen(config), "config.json", &root));
+    TSRI_TRY(tsri_json_parse(config.parsed, strlen(config.parsed), "config.json", &root));
     TSRI_TRY(tsri_json_expect(&root, TSRI_JSON_OBJECT));
     TSRI_TRY(find_model_weight(checkpoint, &weight));
     tsri_text text = {0};
-    bool has_others = print_others(&root, 1, &text);
+    bool has_others = print_others(config, &root, 1, &text);
     if (weight) {
         json_t *described = describe(checkpoint, weight);
         if (has_conv1d(&root))
@@ -181,4 +190,16 @@ tsr_status tsr_checkpoint_config(const tsr_checkpoint *checkpoint, const char *c
     }
     tsri_text_add(&text, "\n}\n");
     return tsri_text_finish(&text, out);
+}
+
+tsr_status tsr_checkpoint_config(const tsr_checkpoint *checkpoint, const char *config, char **out)
+{
+    TSRI_REQUIRE(out);
+    *out = NULL;
+    TSRI_REQUIRE(checkpoint);
+    TSRI_REQUIRE(config);
+    char *json = tsri_config_as_json(config, strlen(config));
+    tsr_status status = json ? print_config(checkpoint, (texts){config, json}, out) : TSR_ERR_NOMEM;
+    free(json);
+    return status;
 }

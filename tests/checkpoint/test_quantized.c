@@ -1,6 +1,7 @@
 /* The guarantees of checkpoints, for quantised weights. The conformance suite checks their bits. */
 #include <string.h>
 
+#include "base/integer.h"
 #include "checkpoint/disk.h"
 #include "checkpoint/model.h"
 #include "support/allocations.h"
@@ -59,14 +60,9 @@ static const struct way {
             {"fp8-block", "mxfp4", 1},     {NULL, "fp8-channel", 1}, {NULL, "mxfp4", 1},
             {NULL, "fp8-tensor", 2}};
 
-#define EACH_WAY(w)                                                                                \
-    const struct way *w = ways;                                                                    \
-    w < ways + sizeof ways / sizeof *ways;                                                         \
-    w++
-
 static void each_byte_is_read_once_in_a_pass(void **state)
 {
-    for (EACH_WAY(w)) {
+    for (const struct way *w = ways; w < ways + TSRI_COUNT(ways); w++) {
         disk_reset((disk_state){0});
         assert_ok(run(*state, "bf16", w->stored, true));
         const size_t written = disk_now().bytes_written;
@@ -80,12 +76,12 @@ static void each_byte_is_read_once_in_a_pass(void **state)
 static void a_changed_byte_is_found_on_every_way(void **state)
 {
     disk_reset((disk_state){0});
-    for (EACH_WAY(w)) {
+    for (const struct way *w = ways; w < ways + TSRI_COUNT(ways); w++) {
         /* The first part, and then the last. */
         for (int is_last = 0; is_last <= 1; is_last++) {
             assert_ok(run(*state, "bf16", w->stored, true));
             FILE *file = fopen(test_join(*state, "model.safetensors").text, "r+b");
-            uint64_t header;
+            uint64_t header = 0;
             assert_true(file && fread(&header, sizeof header, 1, file) == 1);
             assert_int_equal(
                 fseek(file, is_last ? -1 : (long)header, is_last ? SEEK_END : SEEK_CUR), 0);

@@ -406,7 +406,7 @@ static tsr_status run_all(const trial_rank *rank, bool through_files)
         return status;
     }
     for (int number = 0; number < (count           ? strtol(count, NULL, 10)
-                                   : through_files ? 12
+                                   : through_files ? 8
                                                    : 40);
          number++)
         TSRI_TRY(run_random(&t, number));

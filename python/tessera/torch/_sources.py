@@ -81,7 +81,8 @@ def choose_sources(
     """
     in_file = across_prefix(census, stored) if mapping is None else lambda name: name
     aliases = aliases_of(census)
-    entries, twins, missing = [], [], []
+    entries, missing = [], []
+    twins: list[tuple[Entry, Entry]] = []
     for names in census.tied_groups():
         first = names[0]
         copies = census.copies(first)
