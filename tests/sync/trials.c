@@ -7,6 +7,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "checkpoint/trials.h"
 #include "reshard/random_move.h"
 #include "sync/weights.h"
 
@@ -58,6 +59,7 @@ typedef struct trial {
     const trial_rank *rank;
     random_moves random;
     tsr_mapping *mapping;
+    bool through_files;
     size_t least_limit;
     size_t scratch_limit;
     size_t count;
@@ -194,15 +196,17 @@ static tsr_status run(trial *t)
         tensors[i] = weights[i].tensors[VALUES];
     }
     tsr_sync *sync = NULL;
-    tsr_status status = create(t, tensors, &sync);
-    for (int again = 0; again < 2 && status == TSR_OK; again++) {
+    tsr_status status = t->through_files ? try_through_files(t->rank, t->mapping, t->count, weights,
+                                                             tensors, below(t, 16))
+                                         : create(t, tensors, &sync);
+    for (int again = 0; sync && again < 2 && status == TSR_OK; again++) {
         status = tsr_sync_start(sync, tensors, &tensors[t->count], t->rank->stream);
         if (status == TSR_OK)
             status = tsr_sync_wait(sync);
         for (size_t i = 0; i <= t->count && status == TSR_OK; i++)
             status = check_weight(t->rank, &weights[i]);
     }
-    if (status == TSR_OK)
+    if (sync && status == TSR_OK)
         status = check_traffic(t, tensors, sync);
     tsr_sync_destroy(sync);
     for (size_t i = 0; i <= t->count; i++)
@@ -247,8 +251,8 @@ static tsr_status expect(trial *t, int ndim, const int64_t *shape, const tsr_ten
                          bool carries, bool *is_refused)
 {
     whole_weight wide[MOST_SOURCES];
-    whole_weight mapped = new_weight("t", "f32", derived->ndim, derived->shape);
-    whole_weight carried = new_weight("t", "f32", derived->ndim, derived->shape);
+    whole_weight mapped = new_weight("weight", "f32", derived->ndim, derived->shape);
+    whole_weight carried = new_weight("weight", "f32", derived->ndim, derived->shape);
     tsr_status status = TSR_OK;
     for (size_t i = 0; i < t->count; i++) {
         wide[i] = new_weight(names[i], "f32", ndim, shape);
@@ -280,7 +284,7 @@ static tsr_status open_rule(trial *t, const struct rule *rule, int ndim, const i
 {
     char text[512];
     (void)snprintf(text, sizeof text,
-                   "{\"version\": 1, \"rules\": [{\"to\": \"t\", \"from\": %s}]}", rule->text);
+                   "{\"version\": 1, \"rules\": [{\"to\": \"weight\", \"from\": %s}]}", rule->text);
     TSRI_TRY(tsr_mapping_from_json(text, &t->mapping));
     tsr_tensor_info sources[MOST_SOURCES];
     for (t->count = 0; t->count < rule->sources; t->count++) {
@@ -301,7 +305,10 @@ static void finish(trial *t)
         free_weight(&t->sources[i]);
     free_weight(&t->target);
     tsr_mapping_destroy(t->mapping);
-    *t = (trial){.rank = t->rank, .random = t->random, .least_limit = t->least_limit};
+    *t = (trial){.rank = t->rank,
+                 .random = t->random,
+                 .through_files = t->through_files,
+                 .least_limit = t->least_limit};
 }
 
 /* Half quantise. The others dequantise, carry, or go from one scheme to another. */
@@ -314,7 +321,9 @@ static tsr_status run_random(trial *t, int number)
                                : forms[below(t, MADE_FORMS)];
     const bool is_related = way > 4 && strncmp(from, to, 5) == 0;
     to = is_related ? from : to;
-    const int longest = strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34 : 10;
+    const int longest =
+        t->through_files || strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0 ? 34
+                                                                                           : 10;
     const int ndim = 2 + (below(t, 4) == 0);
     int64_t lengths[] = {2, 8 + 8 * below(t, longest), 8 + 8 * below(t, longest)};
     const struct rule *rule = &rules[below(t, TSRI_COUNT(rules))];
@@ -328,7 +337,7 @@ static tsr_status run_random(trial *t, int number)
         t->sources[i] = new_weight(names[i], from, ndim, shape);
         status = status == TSR_OK ? fill_source(t, &t->sources[i], ndim, shape) : status;
     }
-    t->target = new_weight("t", to, derived.ndim, derived.shape);
+    t->target = new_weight("weight", to, derived.ndim, derived.shape);
     bool is_refused = false;
     if (status == TSR_OK)
         status = expect(t, ndim, shape, &derived, is_related, &is_refused);
@@ -361,8 +370,8 @@ static tsr_status run_records(trial *t, FILE *file)
         int64_t shape[2] = {strtoll(rest, &rest, 10)};
         shape[1] = strtoll(rest, NULL, 10);
         t->count = 1;
-        t->sources[0] = new_weight("t", from, 2, shape);
-        t->target = new_weight("t", to, 2, shape);
+        t->sources[0] = new_weight("weight", from, 2, shape);
+        t->target = new_weight("weight", to, 2, shape);
         tsr_status status = read_weight(file, t->sources) && read_weight(file, &t->target)
                                 ? TSR_OK
                                 : tsr_fail(TSR_ERR_INVALID, "the file ends early");
@@ -375,12 +384,13 @@ static tsr_status run_records(trial *t, FILE *file)
     return records ? TSR_OK : tsr_fail(TSR_ERR_INVALID, "the oracle's file is empty");
 }
 
-tsr_status try_quantized_syncs(const trial_rank *rank)
+static tsr_status run_all(const trial_rank *rank, bool through_files)
 {
     const char *seed = getenv("TESSERA_TEST_SEED");
     const char *count = getenv("TESSERA_TEST_SYNCS");
     const char *path = getenv("TESSERA_TEST_ORACLE");
     trial t = {.rank = rank,
+               .through_files = through_files,
                .least_limit = path ? 1 << 17 : 1 << 12,
                .random = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 20),
                           .ranks = tsr_context_size(rank->context),
@@ -395,7 +405,20 @@ tsr_status try_quantized_syncs(const trial_rank *rank)
         (void)fclose(file);
         return status;
     }
-    for (int number = 0; number < (count ? strtol(count, NULL, 10) : 40); number++)
+    for (int number = 0; number < (count           ? strtol(count, NULL, 10)
+                                   : through_files ? 8
+                                                   : 40);
+         number++)
         TSRI_TRY(run_random(&t, number));
     return TSR_OK;
+}
+
+tsr_status try_quantized_syncs(const trial_rank *rank)
+{
+    return run_all(rank, false);
+}
+
+tsr_status try_quantized_checkpoints(const trial_rank *rank)
+{
+    return run_all(rank, true);
 }

@@ -2,7 +2,7 @@
 
 # These register the back end, and the operator that a stored graph may need.
 from tessera.torch import _backend, _traced  # noqa: F401
-from tessera.torch._checkpoints import PendingSave, async_save, load, save
+from tessera.torch._checkpoints import PendingSave, async_save, load, quantization_config, save
 from tessera.torch._dcp_sharded import wrap_default_planners as _wrap_default_planners
 from tessera.torch._dtensor import redistribute
 from tessera.torch._entries import Quantized, Sharded
@@ -37,6 +37,7 @@ __all__ = [
     "layout_of",
     "load",
     "megatron_state_dict",
+    "quantization_config",
     "redistribute",
     "report",
     "save",

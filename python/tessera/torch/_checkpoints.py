@@ -2,21 +2,22 @@
 
 import atexit
 import functools
+import json
 import operator
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 
 import tessera
-from tessera._core import Save
+from tessera._core import Checkpoint, Save, scheme_text
 from tessera._mappings import config_text
-from tessera.torch._census import Copy, join_replicas
+from tessera.torch._census import Copy
 from tessera.torch._checksums import same_bits
 from tessera.torch._contents import SavedContents
 from tessera.torch._dcp_reader import DcpReader, is_dcp_folder
@@ -26,7 +27,7 @@ from tessera.torch._matching import essence
 from tessera.torch._reader import Reader, SafetensorsReader
 from tessera.torch._restoring import LoadedContents
 from tessera.torch._sources import choose_sources
-from tessera.torch._states import State
+from tessera.torch._states import State, arrays_in
 from tessera.torch._values import decode, differ, encode, merge, to_text
 
 Folder: TypeAlias = str | os.PathLike[str]
@@ -35,6 +36,27 @@ MappingLike: TypeAlias = tessera.Mapping | str | os.PathLike[str] | dict[str, An
 # A plain tensor up to this size is saved from one rank, so that it is never a mixture of copies
 # that have drifted apart, as the statistics of a BatchNorm do.
 SMALL_BYTES = 1 << 16
+
+
+class Storage(NamedTuple):
+    """The arguments of a save that decide its files."""
+
+    max_file_bytes: int
+    dtype: torch.dtype | None
+    quantize: str | None
+    keep: str | Iterable[str]
+
+    def checked(self) -> dict[str, Any]:
+        """As the binding takes them."""
+        if self.dtype is not None and not isinstance(self.dtype, torch.dtype):
+            raise TypeError(f"dtype must be a torch.dtype, not {type(self.dtype).__name__}")
+        if self.quantize is not None and not isinstance(self.quantize, str):
+            raise TypeError(f"quantize must be a str, not {type(self.quantize).__name__}")
+        return self._asdict() | {
+            "quantize": None if self.quantize is None else scheme_text(self.quantize),
+            "keep": (self.keep if isinstance(self.keep, str) else ",".join(sorted(self.keep)))
+            or None,
+        }
 
 
 class PendingSave:
@@ -116,6 +138,8 @@ def save(
     scratch_limit: int = 0,
     max_file_bytes: int = 0,
     dtype: torch.dtype | None = None,
+    quantize: str | None = None,
+    keep: str | Iterable[str] = (),
 ) -> None:
     """Collective. Writes a Hugging Face safetensors folder, which appears whole or not at all.
 
@@ -128,8 +152,12 @@ def save(
         scratch_limit: A hard cap on each rank's scratch bytes; 0 for none.
         max_file_bytes: The most data in a file of several tensors; 0 chooses up to 5 GB.
         dtype: The type in which to store the model's floats of 16 bits or more.
+        quantize: The scheme in which to store the matrices of the model's linear layers. A
+            Quantized entry is always stored as it is.
+        keep: Modules or tensors not to quantise, as shell patterns of the stored names.
     """
-    write(state_dict, folder, mapping, group, scratch_limit, max_file_bytes, dtype, False)
+    storage = Storage(max_file_bytes, dtype, quantize, keep)
+    write(state_dict, folder, mapping, group, scratch_limit, storage, False)
 
 
 def async_save(
@@ -141,12 +169,15 @@ def async_save(
     scratch_limit: int = 0,
     max_file_bytes: int = 0,
     dtype: torch.dtype | None = None,
+    quantize: str | None = None,
+    keep: str | Iterable[str] = (),
 ) -> PendingSave:
     """As save(), but returns once each rank has a snapshot of its share in host memory.
 
     The tensors may then change. The same ranks' next save or load first waits for this one.
     """
-    return write(state_dict, folder, mapping, group, scratch_limit, max_file_bytes, dtype, True)
+    storage = Storage(max_file_bytes, dtype, quantize, keep)
+    return write(state_dict, folder, mapping, group, scratch_limit, storage, True)
 
 
 def write(
@@ -155,18 +186,22 @@ def write(
     mapping: MappingLike,
     group: dist.ProcessGroup | None,
     scratch_limit: int,
-    max_file_bytes: int,
-    dtype: torch.dtype | None,
+    storage: Storage,
     background: bool,
 ) -> PendingSave:
+    options: dict[str, Any] = {}
+
     def read() -> tuple[SavedContents, dict[str, object]]:
         call = "async_save" if background else "save"
         terms = terms_of(
-            call, folder, mapping, scratch_limit=scratch_limit, max_file_bytes=max_file_bytes
+            call,
+            folder,
+            mapping,
+            scratch_limit=scratch_limit,
+            max_file_bytes=storage.max_file_bytes,
         )
-        if dtype is not None and not isinstance(dtype, torch.dtype):
-            raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
-        return SavedContents(state, global_names(mapping)), terms | {"dtype": str(dtype)}
+        options.update(storage.checked())
+        return SavedContents(state, global_names(mapping)), terms | options
 
     job = begin(group)
     census = Census(job, read, note_for_save)
@@ -184,10 +219,9 @@ def write(
             mapping=rules,
             stream=connection.stream,
             scratch_limit=scratch_limit,
-            max_file_bytes=max_file_bytes,
             values=to_text(tree) if tree else None,
-            dtype=dtype,
             background=background,
+            **options,
         )
     if background:
         UNFINISHED[job.ranks] = pending
@@ -214,10 +248,11 @@ def digest_of(local: torch.Tensor, is_extra: bool) -> int | None:
 
 
 def note_for_save(census: Census) -> dict[str, Any]:
+    arrays = arrays_in(census.contents.arrays)
     digests = {
         name: digest_of(weight.local, name in census.contents.extra)
         for name, weight in census.weights.items()
-        if dist.is_initialized() and not isinstance(census.contents.arrays[name], DTensor | Sharded)
+        if dist.is_initialized() and not isinstance(arrays[name], DTensor | Sharded)
     }
     contents = census.contents
     return {"tree": encode(contents.tree), "digests": digests, "numbered": contents.numbered}
@@ -249,7 +284,7 @@ def entries_to_save(census: Census) -> list[Entry]:
     entries = []
     for names in census.tied_groups():
         first = min(names, key=is_alias)
-        copy = join_replicas("tensor", first, census.holders[first])[0]
+        copy = census.copies(first)[0]
         if is_small_and_whole(copy):
             alone = tessera.Mesh([1], copy.layout.mesh.ranks[:1])
             copy = copy._replace(layout=tessera.Layout(alone, copy.layout.shape))
@@ -270,6 +305,9 @@ def load(
     verify: bool = True,
 ) -> None:
     """Collective. Fills the given tensors in place, under any layout and with a cast if need be.
+
+    A quantised weight is dequantised into a tensor of floats. A Quantized entry gets a weight of
+    its scheme bit for bit, and any other quantised on the way.
 
     Plain values are replaced in their dicts. Modules, optimisers and schedulers are restored, and
     an optimiser need not have stepped. If a name or a shape is wrong, all ranks raise before
@@ -307,6 +345,18 @@ def load(
     if twins:
         job.gather(lambda: check_twins(twins))
     job.gather(census.contents.commit)
+
+
+def quantization_config(folder: Folder) -> dict[str, Any] | None:
+    """Local. What config.json needs under that key for transformers and engines to open the folder.
+
+    None if no weight there is quantised.
+    """
+    config = Path(folder) / "config.json"
+    given = config.read_text("utf-8-sig") if config.is_file() else "{}"
+    text = Checkpoint(os.fsencode(folder), True).config(given)
+    found: dict[str, Any] | None = json.loads(text).get("quantization_config")
+    return found
 
 
 def check_twins(twins: list[tuple[Entry, Entry]]) -> None:

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 import tessera
-from tessera.torch._entries import Sharded
+from tessera.torch._entries import Quantized, Sharded, parts_of
 from tessera.torch._layouts import local_of
 from tessera.torch._memory import memory_of
 from tessera.torch._states import is_array
@@ -57,6 +57,7 @@ def stored_name(path: str, has_model: bool) -> str:
 
 
 def shape_of(entry: Any) -> tuple[int, ...]:
+    entry = entry.values if isinstance(entry, Quantized) else entry
     return tuple(entry.layout.shape if isinstance(entry, Sharded) else entry.shape)
 
 
@@ -91,9 +92,10 @@ class Contents:
             raise tessera.InvalidError(f"{name!r} cannot be the name of a stored tensor")
         if name in self.arrays:
             raise tessera.InvalidError(f"two entries would be stored as {name}")
-        local = entry.local if isinstance(entry, Sharded) else entry
-        if isinstance(local, torch.Tensor) and local.is_meta:
-            raise tessera.InvalidError(f"{path} is on the meta device; call to_empty() first")
+        for part in parts_of(name, entry).values() if isinstance(entry, Quantized) else [entry]:
+            local = part.local if isinstance(part, Sharded) else part
+            if isinstance(local, torch.Tensor) and local.is_meta:
+                raise tessera.InvalidError(f"{path} is on the meta device; call to_empty() first")
         self.arrays[name] = entry
         if extra:
             self.extra.add(name)

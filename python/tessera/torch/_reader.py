@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 import tessera
-from tessera._core import Checkpoint, Lowering
+from tessera._core import Checkpoint, Lowering, weight_shape
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._values import from_text, torch_dtypes
 
@@ -17,6 +17,18 @@ class StoredTensor(NamedTuple):
     shape: tuple[int, ...]
     is_extra: bool
     tied_to: str | None = None
+    # Under a quantised weight's name: its own shape, and why it cannot be dequantised, or "".
+    weight: tuple[tuple[int, ...], str] | None = None
+
+    def shape_for(self, entry: Entry) -> tuple[int, ...]:
+        """A tensor that could hold no weight gets what is stored under its name."""
+        is_wide = entry.dtype in ("float16", "bfloat16", "float32", "float64")
+        return self.weight[0] if self.weight and (is_wide or entry.scheme) else self.shape
+
+
+def shape_of(entry: Entry) -> tuple[int, ...]:
+    shape: tuple[int, ...] = entry.layout.shape
+    return weight_shape(entry.scheme, shape) if entry.scheme else shape
 
 
 class Reader(Protocol):
@@ -44,8 +56,12 @@ def mapped_sources(
 ) -> dict[str, list[str]]:
     """The stored tensors that the mapping makes each entry from."""
     alone = tessera.Mesh([1])
-    sources = [(n, tessera.Layout(alone, t.shape), t.dtype) for n, t in stored.items() if t.dtype]
-    targets = [(entry.name, entry.layout, entry.dtype) for entry in entries]
+    sources = [
+        (name, tessera.Layout(alone, t.weight[0] if t.weight else t.shape), t.dtype)
+        for name, t in stored.items()
+        if t.dtype
+    ]
+    targets = [(e.name, tessera.Layout(alone, shape_of(e)), e.dtype) for e in entries]
     found: dict[str, dict[str, None]] = {}
     for source, target in Lowering(mapping, sources, targets, skip_unfilled=skip_unfilled).pairs:
         if source is not None:
@@ -58,10 +74,17 @@ class SafetensorsReader:
 
     def __init__(self, path: str | os.PathLike[str], verify: bool) -> None:
         self._checkpoint = Checkpoint(os.fsencode(path), verify)
-        self.tensors = {
-            name: StoredTensor(torch_dtypes().get(dtype), shape, is_extra, tied_to)
-            for name, dtype, shape, is_extra, tied_to in self._checkpoint.tensors
-        }
+        self.tensors = {}
+        listing = self._checkpoint.tensors
+        for name, dtype, shape, is_extra, tied_to, _ in listing:
+            self.tensors[name] = StoredTensor(torch_dtypes().get(dtype), shape, is_extra, tied_to)
+        weights = {values: weight for values, *_, weight in listing if weight}
+        for values, (name, shape, refusal) in weights.items():
+            stored = self.tensors[values]
+            if name == values or name not in self.tensors:
+                if name != values and stored.tied_to in weights:
+                    stored = stored._replace(tied_to=weights[stored.tied_to][0])
+                self.tensors[name] = stored._replace(weight=(shape, refusal))
         self.tree = from_text(self._checkpoint.values, os.fspath(path))
 
     def fill(

@@ -29,7 +29,7 @@ from tessera.torch._entries import Sharded
 from tessera.torch._layouts import local_of
 from tessera.torch._memory import memory_of
 from tessera.torch._reader import StoredTensor
-from tessera.torch._states import flatten, is_array
+from tessera.torch._states import arrays_in, flatten, is_array
 from tessera.torch._values import STORED, ByRank, has_tensors, join, readable
 
 ABSENT = object()
@@ -128,8 +128,8 @@ def check_no_copies(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> None
         is_held = isinstance(tensor, torch.Tensor) and local_of(tensor).numel()
         return memory_of(local_of(tensor)) if is_held else None
 
-    again = dict(flatten(second.items()))
-    for name, entry in flatten(first.items()):
+    again = arrays_in(dict(flatten(second.items())))
+    for name, entry in arrays_in(dict(flatten(first.items()))).items():
         if place(entry) != place(again.get(name, entry)):
             raise tessera.InvalidError(
                 f"{name} is a new copy each time that the state is asked, so filling it would "
