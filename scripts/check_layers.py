@@ -37,7 +37,6 @@ PUBLIC = {
     "tessera/reshard.h": "reshard",
     "tessera/collective.h": "collective",
     "tessera/mapping.h": "mapping",
-    "tessera/quantize.h": "base",  # Kernels take a scheme. Its layouts are opaque to them.
     "tessera/sync.h": "sync",
     "tessera/checkpoint.h": "checkpoint",
 }

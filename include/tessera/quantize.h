@@ -7,7 +7,7 @@
 #ifndef TESSERA_QUANTIZE_H
 #define TESSERA_QUANTIZE_H
 
-#include <tessera/layout.h>
+#include <tessera/base.h>
 
 TSR_BEGIN_DECLS
 
@@ -56,20 +56,6 @@ TSR_API tsr_status tsr_scheme_to_text(const tsr_scheme *scheme, char **out);
 /** Writes the `ndim` lengths of the weight whose values have this shape. */
 TSR_API tsr_status tsr_scheme_weight_shape(const tsr_scheme *scheme, int ndim,
                                            const int64_t *values_shape, int64_t *shape);
-
-/** The values or the scales of a weight. Closed. */
-typedef struct tsr_scheme_tensor {
-    tsr_layout *layout; /**< Release with tsr_layout_destroy(). */
-    tsr_dtype dtype;
-    int32_t reserved; /**< Zero. */
-} tsr_scheme_tensor;
-
-/** Describes the values and the scales that go with a weight's layout, so that each rank has those
- * of its own shard. Both keep the weight's number of dimensions.
- * @retval TSR_ERR_INVALID     A shard cuts a block. The message has the nearest sizes that do not.
- * @retval TSR_ERR_UNSUPPORTED The scheme is one that is never made. */
-TSR_API tsr_status tsr_scheme_layouts(const tsr_scheme *scheme, const tsr_layout *weight,
-                                      tsr_scheme_tensor *values, tsr_scheme_tensor *scales);
 
 TSR_END_DECLS
 

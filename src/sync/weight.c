@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <tessera/sync.h>
+
 #include "base/options.h"
 #include "base/status.h"
 #include "mapping/steps.h"
