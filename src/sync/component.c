@@ -202,7 +202,7 @@ tsr_status tsri_holding_of(const tsri_program *p, const tsri_component *componen
     const tsr_named_tensor *array = &p->arrays[component->array];
     int position = array->layout ? tsr_mesh_position(array->layout->mesh, p->rank) : -1;
     *out = (tsri_holding){.component = *component, .is_empty = position < 0};
-    if (out->is_empty)
+    if (position < 0)
         return TSR_OK;
     tsri_tiling tiling;
     tsri_tiling_of_layout(array->layout, &tiling);

@@ -60,7 +60,7 @@ typedef struct tsri_boxing {
 } tsri_boxing;
 
 tsr_status tsri_cut_into_boxes(tsri_program *program, const tsri_boxing *how,
-                               const tsri_piece *piece, tsri_wide_boxes *boxes);
+                               const tsri_piece *given, tsri_wide_boxes *boxes);
 
 /* The piece between the entries that cover the two sides of `piece`. Where an entry has several
  * elements, the piece has one loop at most, with a stride of 1. */

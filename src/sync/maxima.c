@@ -248,7 +248,7 @@ static tsr_status form_teams(finder *f)
 static tsri_address locate(const tsri_cells *cells, const int64_t *index, bool reduced,
                            tsri_matrix *matrix)
 {
-    tsri_range_box box;
+    tsri_range_box box = {0};
     const shared_cell *cell =
         cells->shared.count
             ? tsri_table_find(&cells->shared, cell_at(cells, index, &box), NULL, NULL)

@@ -10,6 +10,7 @@
 #include "kernels/block_task.h"
 #include "mapping/lowering.h"
 #include "sync/coarsen.h"
+#include "sync/survey.h"
 
 /* Moves and tasks take turns. */
 typedef enum tsri_sync_step {
@@ -72,6 +73,7 @@ typedef struct tsri_program {
     size_t scratch_limit;
     uint64_t wave_bytes; /* The staging that a wave should stay within. */
     bool *takes_part;    /* By rank: it holds some of a target, or of a source that one needs. */
+    tsri_survey *survey; /* If set, it is told what is carried, and nothing is added. */
 
     /* An array is the caller's, or lies at an address in an earlier one. */
     tsr_named_tensor *arrays;

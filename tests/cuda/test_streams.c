@@ -92,7 +92,7 @@ static void place_pair(const trial_rank *rank, const char *const *forms, float s
                              new_weight("w", forms[1], 2, shape)};
     float *numbers = (float *)(void *)wholes->arrays->data;
     for (int64_t i = 0; i < shape[0] * shape[1]; i++)
-        numbers[i] = size * (float)((i * 7919 % 2001 - 1000) * (1 + i / 3000));
+        numbers[i] = size * (float)((i * 7919 % 2001 - 1000) * (1 + (i >> 12)));
     for (int i = 0; i < 2; i++) {
         assert_ok(sync_alone(NULL, 1, &wholes[i], &wholes[i + 1]));
         place(rank, &wholes[i + 1], i, &pair[i]);

@@ -397,4 +397,5 @@ const trial_scenario trial_scenarios[TRIAL_SCENARIOS] = {
     {"coalesced collectives and transfers", try_coalescing_and_transfers},
     {"all-to-alls with changing counts, and in place", try_dynamic_all_to_alls},
     {"quantised syncs", try_quantized_syncs},
+    {"quantised checkpoints", try_quantized_checkpoints},
 };

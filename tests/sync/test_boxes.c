@@ -70,7 +70,7 @@ static whole_weight filled(const char *form)
     whole_weight weight = new_weight("w", form, 2, shape);
     float *numbers = (float *)(void *)wide.arrays->data;
     for (int i = 0; i < ROWS * COLUMNS; i++)
-        numbers[i] = (float)((i * 7919 % 2001 - 1000) * (1 + i / 100));
+        numbers[i] = (float)((i * 7919 % 2001 - 1000) * (1 + (i >> 7)));
     assert_ok(sync_alone(NULL, 1, &wide, &weight));
     free_weight(&wide);
     return weight;

@@ -7,6 +7,7 @@
 
 #include "base/integer.h"
 #include "base/status.h"
+#include "checkpoint/trials.h"
 #include "reshard/random_move.h"
 #include "sync/weights.h"
 
@@ -84,6 +85,7 @@ typedef struct trial {
     const trial_rank *rank;
     random_moves random;
     tsr_mapping *mapping;
+    bool through_files;
     size_t least_limit;
     size_t scratch_limit;
     int dealt_dim;
@@ -233,15 +235,17 @@ static tsr_status run(trial *t)
         tensors[i] = weights[i].tensors[VALUES];
     }
     tsr_sync *sync = NULL;
-    tsr_status status = create(t, tensors, &sync);
-    for (int again = 0; again < 2 && status == TSR_OK; again++) {
+    tsr_status status = t->through_files ? try_through_files(t->rank, t->mapping, t->count, weights,
+                                                             tensors, below(t, 16))
+                                         : create(t, tensors, &sync);
+    for (int again = 0; sync && again < 2 && status == TSR_OK; again++) {
         status = tsr_sync_start(sync, tensors, &tensors[t->count], t->rank->stream);
         if (status == TSR_OK)
             status = tsr_sync_wait(sync);
         for (size_t i = 0; i <= t->count && status == TSR_OK; i++)
             status = check_weight(t->rank, &weights[i]);
     }
-    if (status == TSR_OK)
+    if (sync && status == TSR_OK)
         status = check_traffic(t, tensors, sync);
     tsr_sync_destroy(sync);
     for (size_t i = 0; i <= t->count; i++)
@@ -286,8 +290,8 @@ static tsr_status expect(trial *t, int ndim, const int64_t *shape, const tsr_ten
                          bool carries, bool *is_refused)
 {
     whole_weight wide[MOST_SOURCES];
-    whole_weight mapped = new_weight("t", "f32", derived->ndim, derived->shape);
-    whole_weight carried = new_weight("t", "f32", derived->ndim, derived->shape);
+    whole_weight mapped = new_weight("weight", "f32", derived->ndim, derived->shape);
+    whole_weight carried = new_weight("weight", "f32", derived->ndim, derived->shape);
     tsr_status status = TSR_OK;
     for (size_t i = 0; i < t->count; i++) {
         wide[i] = new_weight(names[i], "f32", ndim, shape);
@@ -320,7 +324,7 @@ static tsr_status open_rule(trial *t, const struct rule *rule, int ndim, const i
 {
     char text[512];
     (void)snprintf(text, sizeof text,
-                   "{\"version\": 1, \"rules\": [{\"to\": \"t\", \"from\": %s}]}", rule->text);
+                   "{\"version\": 1, \"rules\": [{\"to\": \"weight\", \"from\": %s}]}", rule->text);
     TSRI_TRY(tsr_mapping_from_json(text, &t->mapping));
     tsr_tensor_info sources[MOST_SOURCES];
     for (t->count = 0; t->count < rule->sources; t->count++) {
@@ -341,7 +345,10 @@ static void finish(trial *t)
         free_weight(&t->sources[i]);
     free_weight(&t->target);
     tsr_mapping_destroy(t->mapping);
-    *t = (trial){.rank = t->rank, .random = t->random, .least_limit = t->least_limit};
+    *t = (trial){.rank = t->rank,
+                 .random = t->random,
+                 .through_files = t->through_files,
+                 .least_limit = t->least_limit};
 }
 
 /* Half quantise. The others dequantise, carry, or go from one scheme to another. */
@@ -353,10 +360,11 @@ static task random_task(trial *t)
                      : way > 5 ? from
                                : forms[below(t, MADE_FORMS)];
     task made = {from, .to = way > 4 && strncmp(from, to, 5) == 0 ? from : to};
-    const bool has_large_blocks = strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0;
+    const bool is_large =
+        t->through_files || strcmp(from, "fp8-block") == 0 || strcmp(to, "fp8-block") == 0;
     made.ndim = 2 + (below(t, 4) == 0);
-    made.rows = 8 + 8 * below(t, has_large_blocks ? 34 : 10);
-    made.columns = 8 + 8 * below(t, has_large_blocks ? 34 : 10);
+    made.rows = 8 + 8 * below(t, is_large ? 34 : 10);
+    made.columns = 8 + 8 * below(t, is_large ? 34 : 10);
     made.rule = below(t, TSRI_COUNT(rules));
     const struct rule *rule = &rules[made.rule];
     if (way < 4 && rule->sources == 2) /* Then its sources may meet inside a packed byte. */
@@ -381,7 +389,7 @@ static tsr_status run_task(trial *t, task given, int number, bool must_run)
         t->sources[i] = new_weight(names[i], from, ndim, shape);
         status = status == TSR_OK ? fill_source(t, &t->sources[i], ndim, shape) : status;
     }
-    t->target = new_weight("t", to, derived.ndim, derived.shape);
+    t->target = new_weight("weight", to, derived.ndim, derived.shape);
     bool is_refused = false;
     if (status == TSR_OK)
         status = expect(t, ndim, shape, &derived, strncmp(from, to, 5) == 0, &is_refused);
@@ -414,8 +422,8 @@ static tsr_status run_records(trial *t, FILE *file)
         int64_t shape[2] = {strtoll(rest, &rest, 10)};
         shape[1] = strtoll(rest, NULL, 10);
         t->count = 1;
-        t->sources[0] = new_weight("t", from, 2, shape);
-        t->target = new_weight("t", to, 2, shape);
+        t->sources[0] = new_weight("weight", from, 2, shape);
+        t->target = new_weight("weight", to, 2, shape);
         tsr_status status = read_weight(file, t->sources) && read_weight(file, &t->target)
                                 ? TSR_OK
                                 : tsr_fail(TSR_ERR_INVALID, "the file ends early");
@@ -428,12 +436,13 @@ static tsr_status run_records(trial *t, FILE *file)
     return records ? TSR_OK : tsr_fail(TSR_ERR_INVALID, "the oracle's file is empty");
 }
 
-tsr_status try_quantized_syncs(const trial_rank *rank)
+static tsr_status run_all(const trial_rank *rank, bool through_files)
 {
     const char *seed = getenv("TESSERA_TEST_SEED");
     const char *count = getenv("TESSERA_TEST_SYNCS");
     const char *path = getenv("TESSERA_TEST_ORACLE");
     trial t = {.rank = rank,
+               .through_files = through_files,
                .least_limit = path ? 1 << 17 : 1 << 12,
                .random = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 20),
                           .ranks = tsr_context_size(rank->context),
@@ -448,9 +457,20 @@ tsr_status try_quantized_syncs(const trial_rank *rank)
         (void)fclose(file);
         return status;
     }
-    for (int number = 0; number < (count ? strtol(count, NULL, 10) : 32); number++)
+    const long usual = through_files ? 8 : 32;
+    for (int number = 0; number < (count ? strtol(count, NULL, 10) : usual); number++)
         TSRI_TRY(run_task(&t, random_task(&t), number, false));
-    for (size_t i = 0; i < TSRI_COUNT(rare_tasks); i++)
+    for (size_t i = 0; i < TSRI_COUNT(rare_tasks) && !through_files; i++)
         TSRI_TRY(run_task(&t, rare_tasks[i], -1 - (int)i, true));
     return TSR_OK;
+}
+
+tsr_status try_quantized_syncs(const trial_rank *rank)
+{
+    return run_all(rank, false);
+}
+
+tsr_status try_quantized_checkpoints(const trial_rank *rank)
+{
+    return run_all(rank, true);
 }

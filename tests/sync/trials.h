@@ -10,4 +10,7 @@
  * results come from there instead: python/tests/ranks/oracles.py writes it with other libraries. */
 tsr_status try_quantized_syncs(const trial_rank *rank);
 
+/* The same, saved and loaded in place of the sync. */
+tsr_status try_quantized_checkpoints(const trial_rank *rank);
+
 #endif

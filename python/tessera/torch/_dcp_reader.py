@@ -89,11 +89,18 @@ class DcpReader:
     ) -> None:
         self._ranks, self._renumber = job.ranks, connection.renumber
         entries = [entry for entry in entries if 0 not in entry.layout.shape]
+        for entry in entries:
+            if entry.scheme:
+                raise tessera.UnsupportedError(
+                    f"{entry.name} is a Quantized, which loads only from safetensors; load its "
+                    "parts as tensors, or a wide tensor to quantise with a WeightSync"
+                )
         steps = [
             (batch, self._sources_of(batch, mapping))
             for batch in batches(entries, (scratch_limit or STAGED_BYTES) * len(job.ranks))
         ]
         views: dict[int, torch.Tensor] = {}
+        self._refuse_bare_values(entries, mapping)
 
         def map_own_chunks() -> None:
             for chunk in itertools.chain.from_iterable(chunks for _, chunks in steps):
@@ -107,6 +114,27 @@ class DcpReader:
         for (batch, chunks), tensors in zip(steps, described, strict=True):
             sources = [views.get(id(chunk)) for chunk in chunks]
             run(connection, tensors, mapping, sources, batch, scratch_limit)
+
+    def _refuse_bare_values(
+        self, entries: Sequence[Entry], mapping: tessera.Mapping | None
+    ) -> None:
+        """DCP records no scheme, and a cast would drop the scales."""
+        scaled = {
+            name: tensor.dtype
+            for name, tensor in self.tensors.items()
+            if tensor.dtype and tensor.dtype.itemsize == 1 and len(tensor.shape) > 1
+            if f"{name}_scale" in self.tensors or f"{name}_scale_inv" in self.tensors
+        }
+        found = {}
+        if scaled and mapping is not None:
+            found = mapped_sources(self.tensors, entries, mapping, skip_unfilled=False)
+        for entry in entries:
+            for name in found.get(entry.name, [entry.name]):
+                if scaled.get(name) not in (None, getattr(torch, entry.dtype)):
+                    raise tessera.UnsupportedError(
+                        f"{name} in {self._folder} is quantised, so load it as {scaled[name]} "
+                        "with its scales"
+                    )
 
     def _add_tensor(self, key: str, name: str, item: Any, is_extra: bool) -> None:
         if name in self.tensors:

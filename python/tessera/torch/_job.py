@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import tessera
-from tessera.torch._census import Copy, Holders, Inventory, by_name
+from tessera.torch._census import Copy, Holders, Inventory, by_name, join_replicas, split_off_parts
 from tessera.torch._contents import Contents
 from tessera.torch._entries import own_rank
 from tessera.torch._layouts import export
@@ -31,6 +31,16 @@ class Entry(NamedTuple):
     is_cuda: bool
     is_extra: bool
     tied_to: str | None = None
+    scheme: str = ""
+    others: "tuple[Entry | None, ...]" = ()  # Of quantised values: the parts in each of the ROLES.
+
+    def parts(self) -> "list[Entry]":
+        return [self, *filter(None, self.others)]
+
+    def spare(self) -> "Entry":
+        """One like it, with memory of its own."""
+        local = None if self.local is None else torch.empty_like(self.local)
+        return self._replace(local=local, others=tuple(p and p.spare() for p in self.others))
 
 
 class Job:
@@ -81,15 +91,19 @@ class Connection:
             if is_cuda:
                 self.context.enable_cuda(torch.cuda.current_device())
 
-    def exported(self, entries: Sequence[Entry], *, written: bool) -> list[Entry]:
+    def exported(self, entries: Sequence[Entry], *, written: bool) -> list[list[Any]]:
         """As the binding takes them."""
-        return [
-            entry._replace(
-                layout=self.renumber(entry.layout),
-                local=None if entry.local is None else export(entry.local, written=written),
-            )
-            for entry in entries
-        ]
+        tensors, traits = [], []
+        for entry in entries:
+            others = (part and (self.renumber(part.layout), part.dtype) for part in entry.others)
+            quantization = [(entry.scheme, *others)] if entry.scheme else []
+            tensors.append((entry.name, self.renumber(entry.layout), entry.dtype, *quantization))
+            arrays = [
+                None if part.local is None else export(part.local, written=written)
+                for part in entry.parts()
+            ]
+            traits.append((arrays, entry.is_cuda, entry.is_extra, entry.tied_to))
+        return [tensors, traits]
 
 
 def renumbered(session: Session, layout: tessera.Layout) -> tessera.Layout:
@@ -141,6 +155,7 @@ class Census:
         self.holders: dict[str, Holders] = by_name(
             (rank, report.inventory.holdings) for rank, report in reports.items()
         )
+        self._parts = split_off_parts(self.holders)
         self.extra = {name for report in reports.values() for name in report.extra}
         self.declared_ties = {a: s for r in reports.values() for a, s in r.declared_ties.items()}
         self.notes = {rank: report.note for rank, report in reports.items()}
@@ -158,6 +173,9 @@ class Census:
             groups.setdefault(places or name, []).append(name)
         return list(groups.values())
 
+    def copies(self, name: str) -> list[Copy]:
+        return join_replicas("tensor", name, self.holders[name], self._parts)
+
     def entry(self, copy: Copy) -> Entry:
         name, form = copy.name, copy.form
         if form.device_type not in ("cpu", "cuda"):
@@ -166,7 +184,11 @@ class Census:
             raise tessera.UnsupportedError(f"{name}: cannot move tensors of {form.dtype}")
         local = self.weights[name].local if self._rank in copy.layout.mesh else None
         is_cuda = form.device_type == "cuda"
-        return Entry(name, copy.layout, form.dtype, local, is_cuda, name in self.extra)
+        if any(part.form.device_type != form.device_type for part in copy.parts()):
+            raise tessera.InvalidError(f"the parts of {name} are on different kinds of device")
+        entry = Entry(name, copy.layout, form.dtype, local, is_cuda, name in self.extra)
+        others = tuple(part and self.entry(part) for part in copy.others)
+        return entry._replace(scheme=form.scheme, others=others)
 
     def _describe(self, note: Callable[[Any], object]) -> Report:
         inventory = self._side.describe()

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-import torch
-
 import tessera
-from tessera.torch._census import Copy, join_replicas
 from tessera.torch._job import Census, Entry
-from tessera.torch._reader import StoredTensor, mapped_sources
+from tessera.torch._reader import StoredTensor, mapped_sources, shape_of
 
 
 def first_parts(names: Collection[str]) -> set[str]:
@@ -50,13 +47,15 @@ def aliases_of(census: Census) -> dict[str, list[str]]:
     return groups
 
 
-def check_fit(copy: Copy, source: str, stored: StoredTensor, folder: str) -> None:
+def check_fit(entry: Entry, source: str, stored: StoredTensor, folder: str) -> None:
     if stored.dtype is None:
         raise tessera.UnsupportedError(f"{source} in {folder} has a type that Tessera cannot hold")
-    if stored.shape != copy.layout.shape:
-        called = "" if source == copy.name else f" as {source}"
+    if stored.weight and stored.weight[1]:  # The library says why, unless only bytes are wanted.
+        return
+    if (shape := stored.shape_for(entry)) != shape_of(entry):
+        called = "" if source == entry.name else f" as {source}"
         raise tessera.InvalidError(
-            f"{copy.name} has shape {copy.layout.shape}, but {stored.shape}{called} in {folder}"
+            f"{entry.name} has shape {shape_of(entry)}, but {shape}{called} in {folder}"
         )
 
 
@@ -82,10 +81,11 @@ def choose_sources(
     """
     in_file = across_prefix(census, stored) if mapping is None else lambda name: name
     aliases = aliases_of(census)
-    entries, twins, missing = [], [], []
+    entries, missing = [], []
+    twins: list[tuple[Entry, Entry]] = []
     for names in census.tied_groups():
         first = names[0]
-        copies = join_replicas("tensor", first, census.holders[first])
+        copies = census.copies(first)
         if mapping is not None and first not in census.extra:
             sources = distinct_through(mapping, names, census.entry(copies[0]), stored)
         else:
@@ -95,14 +95,13 @@ def choose_sources(
             )
             sources = list({stored[name].tied_to or name: name for name in sources}.values())
             for source in sources:
-                check_fit(copies[0], source, stored[source], folder)
+                check_fit(census.entry(copies[0]), source, stored[source], folder)
         missing += [] if sources else [first]
         for copy in copies if sources else ():
             entries.append(entry := census.entry(copy)._replace(name=sources[0]))
             for source in sources[1:]:
-                spare = None if entry.local is None else torch.empty_like(entry.local)
-                entries.append(entry._replace(name=source, local=spare))
-                twins.append((entry, entries[-1]))
+                entries.append(spare := entry.spare()._replace(name=source))
+                twins += zip(entry.parts(), spare.parts(), strict=True)
     if missing:
         more = f", nor {len(missing) - 1} more, such as {missing[-1]}" if missing[1:] else ""
         raise tessera.InvalidError(f"{folder} has no tensor {missing[0]}{more}")
