@@ -40,7 +40,7 @@ static tsr_status note_fill(void *user, const tsri_piece *piece, size_t source, 
     const tsri_weight *from = source == TSR_PADDING ? NULL : &l->weights[source];
     const tsri_weight *to = &l->weights[l->source_count + target];
     tsri_piece whole;
-    if (!piece && ((from && from->scheme.kind) || to->scheme.kind)) {
+    if (!piece && (to->scheme.kind || (from && from->scheme.kind))) {
         tsri_range_box box = {0};
         for (int d = 0; d < to->ndim; d++)
             if (!(box.end[d] = to->shape[d]))

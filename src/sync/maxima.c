@@ -257,7 +257,7 @@ static tsri_address locate(const tsri_cells *cells, const int64_t *index, bool r
         return (tsri_address){0};
     int64_t stride = sizeof(uint32_t);
     int64_t offset = cell->first * stride;
-    for (int d = cells->ndim - 1; d >= 0; d--) {
+    for (int d = cells->ndim; d-- > 0;) {
         if (matrix && d >= cells->ndim - 2)
             matrix->stride[d - (cells->ndim - 2)] = stride;
         offset += (index[d] - box.begin[d]) / cells->blocks[d] * stride;
