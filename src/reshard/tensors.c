@@ -187,11 +187,12 @@ static tsr_status check_overlap(const tsri_tensors *tensors, size_t target, size
                                               &tensors->locals[other], &tensors->views[other]);
     if (found == TSRI_OVERLAP_NONE)
         return TSR_OK;
+    const char *own = tensors->named[target / 2].name;
     const char *name = tensors->named[other / 2].name;
     if (target / 2 == other / 2)
         tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the source at %p",
                  (void *)tensors->views[target].data, (void *)tensors->views[other].data);
-    else if (name)
+    else if (name && (!own || strcmp(name, own) != 0))
         tsr_fail(TSR_ERR_INVALID, "the target at %p overlaps the %s of tensor \"%.100s\" at %p",
                  (void *)tensors->views[target].data, side_name(other), name,
                  (void *)tensors->views[other].data);

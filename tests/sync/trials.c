@@ -385,7 +385,7 @@ static tsr_status run_task(trial *t, task given, int number, bool must_run)
     tsr_tensor_info derived;
     TSRI_TRY(open_rule(t, rule, ndim, shape, &derived));
     tsr_status status = TSR_OK;
-    for (size_t i = 0; i < t->count; i++) {
+    for (size_t i = 0; i < TSRI_MIN(t->count, MOST_SOURCES); i++) {
         t->sources[i] = new_weight(names[i], from, ndim, shape);
         status = status == TSR_OK ? fill_source(t, &t->sources[i], ndim, shape) : status;
     }
