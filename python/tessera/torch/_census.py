@@ -141,10 +141,11 @@ def stack_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
     """One copy for each form, with its meshes stacked along a Replicate axis."""
     what = f"the {role} {name}"
     stacks: dict[Form, list[int]] = {}
-    for rank, holding in holders.items():
-        form, ranks, _ = holding
-        first = holders.get(ranks[0])
-        for other in ranks if first is holding else ranks[:1]:
+    checked: set[int] = set()
+    for rank, (form, ranks, _) in holders.items():
+        if rank in checked:
+            continue
+        for other in ranks:
             if (theirs := holders.get(other)) is None:
                 raise tessera.MismatchError(f"rank {rank} has {what}, but rank {other} does not")
             if theirs.form != form or theirs.ranks != ranks:
@@ -153,8 +154,8 @@ def stack_replicas(role: str, name: str, holders: Holders) -> list[Copy]:
                 raise tessera.MismatchError(
                     f"rank {rank} and rank {other} differ in the {traits} of {what}"
                 )
-        if first is holding:
-            stacks.setdefault(form, []).extend(ranks)
+        checked.update(ranks)
+        stacks.setdefault(form, []).extend(ranks)
     return [Copy(name, stacked(form, tuple(ranks)), form) for form, ranks in stacks.items()]
 
 
