@@ -56,10 +56,12 @@ void tsri_channel_measure_staging(const tsri_device *device, tsri_channel *chann
 size_t tsri_channel_chunk_bytes(const tsri_net *net, const tsri_channel *channel,
                                 tsri_run_config config)
 {
+    if (!tsri_net_is_stream_ordered(net))
+        return config.chunk_bytes;
     uint64_t bytes = config.as_expected ? channel->expected_staged_bytes
                                         : TSRI_MAX(channel->expected_staged_bytes, channel->bytes);
     uint64_t chunks = TSRI_MIN(bytes / LEAST_OVERLAPPING_BYTES, OVERLAPPING_CHUNKS);
-    if (!tsri_net_is_stream_ordered(net) || chunks < 2)
+    if (chunks < 2)
         return config.chunk_bytes;
     return TSRI_MIN(config.chunk_bytes, tsri_round_up(bytes / chunks + 1, TSRI_PAGE_BYTES));
 }

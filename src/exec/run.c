@@ -9,10 +9,6 @@
  * that are native. */
 static tsr_status next_phase(tsri_run *run)
 {
-    if (run->beats.whole && tsri_beats_next(run)) {
-        tsri_phase_begin(run);
-        return TSR_OK;
-    }
     const tsri_phase *phase = run->phase ? run->phase->next : NULL;
     bool in_stage = run->phase != NULL;
     if (in_stage && run->stage->variable) {
@@ -53,7 +49,9 @@ static tsr_status advance(tsri_job *job, bool *progressed)
         TSRI_TRY(next_phase(run));
     if (run->phase)
         TSRI_TRY(tsri_phase_pass(run, &finished));
-    if (finished)
+    if (finished && run->beats.whole && tsri_beats_next(run))
+        tsri_phase_begin(run);
+    else if (finished)
         TSRI_TRY(next_phase(run));
     job->done = !run->phase;
     if (job->done && job->turn_count)

@@ -94,16 +94,13 @@ static tsri_regions *find_lacking(const tsri_node *node, const tsri_node_member 
 }
 
 /* The members that want a cell each import a slice of what the node lacks of it, so that all their
- * network links are used. Where cells overlap, each takes a slice of the whole cell, and the lowest
- * rank whose slice has an element imports it. */
-static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
+ * network links are used. */
+static void share_cells(const tsri_node *node, tsri_arena *arena)
 {
-    int ndim = node->hop->to.ndim;
-    bool overlapping = tsri_tiling_repeats(&node->hop->to);
     const tsri_regions *lacking = NULL;
     int lacking_id = -1;
     tsri_node_member *end = node->members + node->count;
-    for (tsri_node_member *m = node->members; m < end && absent; m++) {
+    for (tsri_node_member *m = node->members; m < end; m++) {
         if (m->position < 0)
             continue;
         int parts = 0;
@@ -112,17 +109,48 @@ static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_ar
             parts += other->wanted_id == m->wanted_id;
             part += other->wanted_id == m->wanted_id && other < m;
         }
-        if (overlapping) {
-            tsri_region share = m->wanted;
-            slice(&share, ndim, parts, part, arena);
-            m->imports = tsri_regions_within(absent, &share, arena);
-            absent = tsri_regions_subtract(absent, &share, arena);
-            continue;
-        }
         if (m->wanted_id != lacking_id)
             lacking = find_lacking(node, m, arena);
         lacking_id = m->wanted_id;
-        m->imports = slice_each(lacking, ndim, parts, part, arena);
+        m->imports = slice_each(lacking, node->hop->to.ndim, parts, part, arena);
+    }
+}
+
+/* Narrows a region to a part of it that each member wants either whole or not at all. Returns how
+ * many want it. */
+static int narrow_to_common(const tsri_node *node, tsri_region *region, tsri_arena *arena)
+{
+    int count = 0;
+    for (const tsri_node_member *m = node->members; m < node->members + node->count; m++)
+        if (m->position >= 0 && tsri_region_overlap(region, &m->wanted))
+            count += tsri_region_intersect(region, &m->wanted, arena, region);
+    return count;
+}
+
+/* The same where cells overlap: each part of `absent` is sliced among all that want it. */
+static void share_overlaps(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
+{
+    tsri_node_member *end = node->members + node->count;
+    for (const tsri_node_member *first = node->members; first < end; first++) {
+        tsri_regions *left =
+            first->position < 0 ? NULL : tsri_regions_within(absent, &first->wanted, arena);
+        if (left)
+            absent = tsri_regions_subtract(absent, &first->wanted, arena);
+        while (left && !arena->failed) {
+            tsri_regions common = {.region = left->region};
+            int parts = narrow_to_common(node, &common.region, arena);
+            int part = 0;
+            for (tsri_node_member *m = node->members; m < end; m++) {
+                if (m->position < 0 || !tsri_region_overlap(&common.region, &m->wanted))
+                    continue;
+                tsri_regions *share = slice_each(&common, node->hop->to.ndim, parts, part++, arena);
+                if (share) {
+                    share->next = m->imports;
+                    m->imports = share;
+                }
+            }
+            left = tsri_regions_subtract(left, &common.region, arena);
+        }
     }
 }
 
@@ -138,8 +166,10 @@ tsri_node tsri_node_of(const tsri_hop *hop, int rank, tsri_arena *arena)
     for (int d = 0; d < whole.ndim; d++)
         tsri_spans_set(&whole.dim[d], 0, hop->from.shape[d]);
     tsri_regions *absent = remove_held(&node, tsri_regions_of(&whole, arena), arena);
-    if (hop->relays)
-        share_importing(&node, absent, arena);
+    if (hop->relays && tsri_tiling_repeats(&hop->to))
+        share_overlaps(&node, absent, arena);
+    else if (hop->relays && absent)
+        share_cells(&node, arena);
     for (int i = 0; i < node.count && !hop->relays; i++)
         if (m[i].position >= 0)
             m[i].imports = tsri_regions_within(absent, &m[i].wanted, arena);

@@ -1,4 +1,5 @@
 /* What one rank sends, receives and fills in a hop. */
+#include "base/inline.h"
 #include "plan/relay_tree.h"
 #include "plan/routing.h"
 #include "reshard/lowering.h"
@@ -85,8 +86,10 @@ static uint64_t stagger(const hop_round *r, const tsri_region *region)
 }
 
 /* A part is passed on as it came, so its pieces depend on nothing but its regions. What comes from
- * a store with windows is only a window of what is passed on, and so comes first. */
-static tsri_timing timing_of(const hop_round *r, const tsri_part *part, const tsri_regions *regions)
+ * a store with windows is only a window of what is passed on, and so comes first. This is out
+ * of line, so that other parts do not pay for its registers. */
+__attribute__((noinline)) static tsri_timing timing_of(const hop_round *r, const tsri_part *part,
+                                                       const tsri_regions *regions)
 {
     const tsri_pace *pace = &r->lowering->pace;
     if (r->windowed && !r->lowering->in_place)
@@ -100,8 +103,8 @@ static tsri_timing timing_of(const hop_round *r, const tsri_part *part, const ts
                          .offset = (uint16_t)((stagger(r, &regions->region) >> 32) * beats >> 32)};
 }
 
-static tsri_part *new_part(const hop_round *r, const tsri_regions *regions, const tsri_region *from,
-                           const tsri_region *to)
+TSRI_INLINE tsri_part *new_part(const hop_round *r, const tsri_regions *regions,
+                                const tsri_region *from, const tsri_region *to)
 {
     tsri_part *part = tsri_part_of_regions(r->lowering, &r->model, regions, from, to);
     if (part && r->lowering->pace.beats)

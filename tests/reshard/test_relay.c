@@ -41,9 +41,10 @@ static const weight_sync syncs[] = {
     {"narrowed", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 8, 1, TSR_F8E4M3, CHAIN_OF(32), 1, 1},
     {"four replicas a node", 4096, 14336, "R,S0", "R,S1", 16, 32, 2, 8, 1, 0, CHAIN_OF(8), 1, 1},
     {"two nodes a replica", 4096, 14336, "R,S0", "R,S1", 16, 16, 16, 8, 1, 0, CHAIN_OF(16), 1, 1},
-    /* Of two ranks with one head, the lower imports it, and sends it on twice. */
     {"repeated heads", 512, 65536, "R,S0", "R,S0(block=128,repeat)", 16, 32, 8, 8, 1, 0,
-     CHAIN_OF(32), 2, 1},
+     CHAIN_OF(32), 1, 1},
+    {"fused with repeated heads", 4608, 4096, "R,S0",
+     "R,S0(sections=[4096,256,256],block=128,repeat)", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
     {"from replicas", 4096, 14336, "R,R", "R,S1", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
     {"a small tensor", 512, 1024, "R,S0", "R,S1", 16, 32, 8, 8, 1, 0, "down a tree of 32", 2, 1},
     {"many small tensors", 512, 1024, "R,S0", "R,S1", 16, 32, 8, 8, 64, 0, CHAIN_OF(32), 1, 1},
