@@ -5,8 +5,7 @@
 #include "exec/state.h"
 
 enum {
-    CUT_ELEMENTS =
-        64, /* Cuts within a tensor are multiples of this, so that kernels stay aligned. */
+    CUT_ELEMENTS = 64, /* Long pieces are multiples of this, so that kernels stay aligned. */
     PARTS_OF_PIECE = 3 /* The end of a repetition, whole ones, and the start of one. */
 };
 
@@ -51,6 +50,7 @@ static void add_piece(tsri_channel *channel, tsri_part **room, const tsri_part *
     uint32_t own = beat - timing.delay;
     if (beat < timing.delay || own >= spread)
         return;
+    /* The first piece that is due in this beat or a later one: see tsri_timing. */
     uint32_t piece = (own * timing.pieces + spread - 1 - timing.offset) / spread;
     if (piece * spread + timing.offset >= (own + 1) * timing.pieces)
         return;

@@ -170,8 +170,8 @@ static int choose_fan_out(const batch *b, link_load links)
 }
 
 /* To fan out as it imports, a rank needs a transfer for each source and each other importer. That
- * pays only if they are long. Where cells overlap, those transfers would differ from the imports.
- */
+ * pays only if they are long. It cannot if cells overlap, since its neighbours then want only parts
+ * of its transfers. */
 static bool overlaps_fan_out(const tsr_plan *plan, const tsri_hop *hop, double bytes)
 {
     double cost = beat_cost(plan);

@@ -8,8 +8,7 @@
 
 #include "plan/plan.h"
 
-/* Sets the relay of every hop. The choice is made for the whole batch, since it shares the links.
- */
+/* Sets the relay of every hop. One choice serves the whole batch, since it shares the links. */
 tsr_status tsri_plan_relays(tsr_plan *plan);
 
 /* What the hops that run together ask of their pipeline. It starts as zeros. */

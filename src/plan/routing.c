@@ -1,5 +1,9 @@
 #include "plan/routing.h"
 
+enum {
+    LITTLE_SHARE = 16 /* One part in this many of a cell. */
+};
+
 /* Narrows a cell to one of `parts` slices, across the outermost dimension that is long enough. */
 static void slice(tsri_region *cell, int ndim, int parts, int part, tsri_arena *arena)
 {
@@ -127,30 +131,49 @@ static int narrow_to_common(const tsri_node *node, tsri_region *region, tsri_are
     return count;
 }
 
-/* The same where cells overlap: each part of `absent` is sliced among all that want it. */
+/* Slices each part of `regions`, which it consumes, among all the members that want that part. */
+static void share_regions(const tsri_node *node, tsri_regions *regions, tsri_arena *arena)
+{
+    while (regions && !arena->failed) {
+        tsri_regions common = {.region = regions->region};
+        int parts = narrow_to_common(node, &common.region, arena);
+        int part = 0;
+        for (tsri_node_member *m = node->members; m < node->members + node->count; m++) {
+            if (m->position < 0 || !tsri_region_overlap(&common.region, &m->wanted))
+                continue;
+            tsri_regions *share = slice_each(&common, node->hop->to.ndim, parts, part++, arena);
+            if (share) {
+                share->next = m->imports;
+                m->imports = share;
+            }
+        }
+        regions = tsri_regions_subtract(regions, &common.region, arena);
+    }
+}
+
+/* Whether the members after one want little of its cell, as they do of a halo. */
+static bool shares_little(const tsri_node *node, const tsri_node_member *member)
+{
+    uint64_t shared = 0;
+    for (const tsri_node_member *m = member + 1; m < node->members + node->count; m++)
+        if (m->position >= 0)
+            shared = tsri_saturating_add(shared, tsri_region_overlap(&member->wanted, &m->wanted));
+    return shared <= tsri_region_volume(&member->wanted) / LITTLE_SHARE;
+}
+
+/* Where cells overlap, those who want an element share the importing too. A little is not worth the
+ * transfers, so the lowest rank imports it. */
 static void share_overlaps(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
 {
-    tsri_node_member *end = node->members + node->count;
-    for (const tsri_node_member *first = node->members; first < end; first++) {
-        tsri_regions *left =
-            first->position < 0 ? NULL : tsri_regions_within(absent, &first->wanted, arena);
-        if (left)
-            absent = tsri_regions_subtract(absent, &first->wanted, arena);
-        while (left && !arena->failed) {
-            tsri_regions common = {.region = left->region};
-            int parts = narrow_to_common(node, &common.region, arena);
-            int part = 0;
-            for (tsri_node_member *m = node->members; m < end; m++) {
-                if (m->position < 0 || !tsri_region_overlap(&common.region, &m->wanted))
-                    continue;
-                tsri_regions *share = slice_each(&common, node->hop->to.ndim, parts, part++, arena);
-                if (share) {
-                    share->next = m->imports;
-                    m->imports = share;
-                }
-            }
-            left = tsri_regions_subtract(left, &common.region, arena);
-        }
+    for (tsri_node_member *m = node->members; m < node->members + node->count && absent; m++) {
+        if (m->position < 0)
+            continue;
+        tsri_regions *lacking = tsri_regions_within(absent, &m->wanted, arena);
+        absent = tsri_regions_subtract(absent, &m->wanted, arena);
+        if (!m->imports && shares_little(node, m))
+            m->imports = lacking;
+        else
+            share_regions(node, lacking, arena);
     }
 }
 

@@ -151,6 +151,20 @@ static void moves_from_one_source_are_judged_together(void **state)
     destroy_move(&moves[1]);
 }
 
+static void a_thin_halo_is_not_worth_sharing(void **state)
+{
+    (void)state;
+    weight_sync s = {NULL, 256, 64, "R,S0", "R,Ranges([0:130], [126:256])",
+                     1,    1,   2,  2,      .layers = 1};
+    tsr_move move = move_of(&s, 2);
+    tsr_plan *plan = plan_moves(1, &move, 2);
+    assert_int_equal(traffic_of(plan, 0).send_pieces, 2);
+    assert_int_equal(traffic_of(plan, 2).send_bytes, 4 * 64 * 2);
+    assert_int_equal(traffic_of(plan, 3).send_bytes, 0);
+    tsr_plan_destroy(plan);
+    destroy_move(&move);
+}
+
 typedef struct schedule_size {
     int phases, parts, beats;
 } schedule_size;
@@ -358,6 +372,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(moves_from_one_source_are_judged_together),
+        cmocka_unit_test(a_thin_halo_is_not_worth_sharing),
         cmocka_unit_test(a_schedule_grows_with_neither_layers_nor_beats),
         cmocka_unit_test(a_node_fans_out_while_it_imports),
         cmocka_unit_test(a_stalled_relay_is_named_all_along_the_chain),
