@@ -88,7 +88,8 @@ static tsr_status add_route(totals *t, const tsr_plan *plan, const tsri_shared_r
     uint64_t peers = (uint64_t)move->from->mesh->size + (uint64_t)move->to->mesh->size;
     for (int h = 0; h < route->hop_count; h++)
         if (tsri_hop_is_pipelined(&route->hops[h])) /* Each is passed on apart from the others. */
-            peers *= (uint64_t)(plan->topology->most_ranks + route->hops[h].fan_out);
+            peers *= (uint64_t)(plan->topology->most_ranks + 1) *
+                     (uint64_t)tsri_hop_strands(&route->hops[h]);
     tsri_load_add(&t->padding, 2 * peers * TSRI_PART_ALIGNMENT, shared->uses);
     return TSR_OK;
 }

@@ -72,6 +72,12 @@ static inline bool tsri_hop_is_pipelined(const tsri_hop *hop)
     return hop->twins || hop->overlaps;
 }
 
+/* The parts into which imports are cut, each to go its own way: see relay_tree.h. */
+static inline int tsri_hop_strands(const tsri_hop *hop)
+{
+    return hop->fan_out > 1 ? hop->fan_out : 1;
+}
+
 /* The elements, counting each term, that a rank must get from others. Saturates. */
 uint64_t tsri_hop_missing(const tsri_hop *hop, int rank, tsri_arena *arena);
 

@@ -33,6 +33,20 @@ static void count_nearby(counting *c, int rank, const tsri_nearby *sources, uint
     }
 }
 
+/* Charges a receiver's imports to the twins that pass them on. */
+static void count_strands(counting *c, const tsri_node_member *receiver, tsri_arena *arena)
+{
+    const tsri_hop *hop = c->hop;
+    for (int strand = 0; strand < tsri_hop_strands(hop); strand++) {
+        uint64_t count =
+            tsri_regions_volume(tsri_member_strand(hop, receiver, strand, arena)->imports);
+        int parent = tsri_relay_parent(hop, receiver->position, strand);
+        tsri_load_add(&c->loads[parent].send, count, c->wire_bytes);
+        if (count)
+            c->depth = TSRI_MAX(c->depth, tsri_relay_depth(hop, receiver->position, strand));
+    }
+}
+
 static void count_receiver(counting *c, const tsri_node *node, const tsri_node_member *receiver,
                            tsri_arena *arena)
 {
@@ -51,11 +65,8 @@ static void count_receiver(counting *c, const tsri_node *node, const tsri_node_m
     tsri_load_add(&own->recv, count, c->wire_bytes);
     if (hop->topology)
         tsri_load_add(&own->imported, count, c->wire_bytes);
-    int depth = count ? tsri_relay_depth(hop, receiver->position) : 0;
-    c->depth = TSRI_MAX(c->depth, depth);
-    if (depth) {
-        tsri_load_add(&c->loads[tsri_relay_parent(hop, receiver->position)].send, count,
-                      c->wire_bytes);
+    if (!tsri_relay_is_root(hop, receiver->position)) {
+        count_strands(c, receiver, arena);
         return;
     }
     int offset = tsri_import_replica(hop, receiver->position);

@@ -148,19 +148,19 @@ static link_load busiest_links(const batch *b)
     return rank;
 }
 
-static double busiest_bytes(link_load links, int fan_out)
+static double busiest_bytes(link_load links)
 {
-    return fmax(fan_out * links.imported, links.to_roots);
+    return fmax(links.imported, links.to_roots);
 }
 
 static double tree_time(const batch *b, link_load links, int fan_out)
 {
-    return pipeline_time(busiest_bytes(links, fan_out), tsri_tree_depth(b->most_twins, fan_out),
+    return pipeline_time(busiest_bytes(links), tsri_tree_depth(b->most_twins, fan_out),
                          beat_cost(b->plan));
 }
 
-/* Returns 0 if it is quickest for the sources to send to every node. A tree takes twice as much of
- * a link from whatever else uses it, so it must save a quarter of a chain's time. */
+/* Returns 0 if it is quickest for the sources to send to every node. Trees take twice the
+ * channels and messages, so they must save a quarter of a chain's time. */
 static int choose_fan_out(const batch *b, link_load links)
 {
     double direct = pipeline_time(fmax(links.imported, links.to_all), 0, beat_cost(b->plan));
@@ -192,7 +192,7 @@ static void settle(const batch *b)
         hop->link_bytes = bytes;
         if (hop->twins && fan_out) {
             tsri_hop_use_trees(hop, fan_out);
-            hop->link_bytes *= busiest_bytes(links, fan_out) / b->imported;
+            hop->link_bytes *= busiest_bytes(links) / b->imported;
         } else {
             hop->twins = NULL;
         }

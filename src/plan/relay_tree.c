@@ -82,52 +82,65 @@ tsri_twins *tsri_twins_create(const tsri_hop *hop)
         list[i].root = i && list[i].key == list[i - 1].key ? list[i - 1].root : i;
         twins->index_of[list[i].position] = i;
         twins->root_count += list[i].root == i;
-        twins->most = TSRI_MAX(twins->most, i - list[i].root + 1);
+        list[list[i].root].size++;
+        twins->most = TSRI_MAX(twins->most, list[list[i].root].size);
     }
     return twins;
 }
 
-/* The number of twins before a receiver. */
-static int place_of(const tsri_hop *hop, int position)
+/* A receiver's place in the tree of one strand. */
+typedef struct place {
+    const tsri_twin *root;
+    int index; /* In the heap of the other twins; -1 for the root. */
+} place;
+
+static place place_of(const tsri_twins *twins, int position, int strand)
+{
+    const tsri_twin *own = &twins->list[twins->index_of[position]];
+    const tsri_twin *root = &twins->list[own->root];
+    int before = (int)(own - root);
+    return (place){root, strand && before ? root->size - 1 - before : before - 1};
+}
+
+/* The rank at an index of that heap, or -1 past its end. */
+static int rank_at(const tsri_twin *root, int strand, int index)
+{
+    if (index >= root->size - 1)
+        return -1;
+    return root[strand ? root->size - 1 - index : index + 1].rank;
+}
+
+int tsri_relay_parent(const tsri_hop *hop, int position, int strand)
+{
+    if (tsri_relay_is_root(hop, position))
+        return -1;
+    place own = place_of(hop->twins, position, strand);
+    return own.index ? rank_at(own.root, strand, (own.index - 1) / hop->fan_out) : own.root->rank;
+}
+
+int tsri_relay_child(const tsri_hop *hop, int position, int strand, int child)
+{
+    if (!hop->twins)
+        return -1;
+    place own = place_of(hop->twins, position, strand);
+    if (child >= (own.index < 0 ? 1 : hop->fan_out))
+        return -1;
+    return rank_at(own.root, strand, own.index < 0 ? 0 : own.index * hop->fan_out + 1 + child);
+}
+
+int tsri_relay_depth(const tsri_hop *hop, int position, int strand)
 {
     if (!hop->twins)
         return 0;
-    int index = hop->twins->index_of[position];
-    return index - hop->twins->list[index].root;
-}
-
-/* The rank of a receiver's twin at a place, or -1. */
-static int twin_at(const tsri_twins *twins, int position, int place)
-{
-    int root = twins->list[twins->index_of[position]].root;
-    bool exists = root + place < twins->count && twins->list[root + place].root == root;
-    return exists ? twins->list[root + place].rank : -1;
-}
-
-int tsri_relay_parent(const tsri_hop *hop, int position)
-{
-    int place = place_of(hop, position);
-    return place ? twin_at(hop->twins, position, (place - 1) / hop->fan_out) : -1;
-}
-
-int tsri_relay_child(const tsri_hop *hop, int position, int child)
-{
-    if (!hop->twins || child >= hop->fan_out)
-        return -1;
-    return twin_at(hop->twins, position, place_of(hop, position) * hop->fan_out + 1 + child);
-}
-
-int tsri_relay_depth(const tsri_hop *hop, int position)
-{
-    return tsri_tree_depth(place_of(hop, position) + 1, hop->fan_out);
+    return tsri_tree_depth(place_of(hop->twins, position, strand).index + 2, hop->fan_out);
 }
 
 int tsri_tree_depth(int size, int fan_out)
 {
-    if (fan_out <= 1)
+    if (fan_out <= 1 || size <= 1)
         return size - 1;
-    int depth = 0;
-    for (int place = size - 1; place > 0; place = (place - 1) / fan_out)
+    int depth = 1;
+    for (int index = size - 2; index > 0; index = (index - 1) / fan_out)
         depth++;
     return depth;
 }

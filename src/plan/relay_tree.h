@@ -1,8 +1,12 @@
 /* The trees along which nodes pass imports on to each other.
  *
  * Receivers are *twins* if their nodes hold nothing of the source and they import the same regions.
- * Each set of twins is a tree in heap order. Only its root takes from the source. With a fan-out of
- * one, a tree is a chain. */
+ * Only the first of them, their root, takes from the source. With a fan-out of one, the others
+ * follow it in a chain.
+ *
+ * With a fan-out of two, imports are cut into two *strands*, and each goes from the root down a
+ * binary tree of the others, in heap order. The second tree has them in reverse, so the inner ranks
+ * of one are leaves of the other, and no rank sends more than it imports. */
 #ifndef TSRI_PLAN_RELAY_TREE_H
 #define TSRI_PLAN_RELAY_TREE_H
 
@@ -13,6 +17,7 @@ typedef struct tsri_twin {
     int rank;
     int position;
     int root; /* The index of its first twin. */
+    int size; /* In a root: how many twins there are, with itself. */
 } tsri_twin;
 
 /* The twins among a hop's receivers. It depends on no shape or type, so hops can share it. */
@@ -30,16 +35,23 @@ uint64_t tsri_twins_key(const tsri_hop *hop);
 /* For a hop that relays. Release it with free(); NULL if there is no memory. */
 tsri_twins *tsri_twins_create(const tsri_hop *hop);
 
-/* The rank from which a receiver gets its imports, or -1 if it takes them from the source. */
-int tsri_relay_parent(const tsri_hop *hop, int position);
+/* Whether a receiver takes its imports from the source, as all do in a hop with no twins. */
+static inline bool tsri_relay_is_root(const tsri_hop *hop, int position)
+{
+    const tsri_twins *twins = hop->twins;
+    return !twins || twins->list[twins->index_of[position]].root == twins->index_of[position];
+}
 
-/* The rank of one of those that get them from the receiver, or -1 after the last. */
-int tsri_relay_child(const tsri_hop *hop, int position, int child);
+/* The rank from which a receiver gets a strand of its imports, or -1 for a root. */
+int tsri_relay_parent(const tsri_hop *hop, int position, int strand);
 
-/* How many ranks a receiver's imports pass through on their way. */
-int tsri_relay_depth(const tsri_hop *hop, int position);
+/* The rank of one of those that get the strand from the receiver, or -1 after the last. */
+int tsri_relay_child(const tsri_hop *hop, int position, int strand, int child);
 
-/* The same for the last rank of a tree. */
+/* How many ranks the strand passes through on its way to the receiver. */
+int tsri_relay_depth(const tsri_hop *hop, int position, int strand);
+
+/* The most that it is among `size` twins. */
 int tsri_tree_depth(int size, int fan_out);
 
 #endif

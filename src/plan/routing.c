@@ -230,6 +230,18 @@ static tsri_regions *missing_of_cell(const tsri_hop *hop, const tsri_node_member
     return tsri_region_intersect(&receiver->wanted, cell, arena, &parts->region) ? parts : NULL;
 }
 
+const tsri_node_member *tsri_member_strand(const tsri_hop *hop, const tsri_node_member *member,
+                                           int strand, tsri_arena *arena)
+{
+    int strands = tsri_hop_strands(hop);
+    tsri_node_member *part = strands > 1 ? tsri_arena_alloc(arena, sizeof *part) : NULL;
+    if (!part)
+        return member;
+    *part = *member;
+    part->imports = slice_each(member->imports, hop->to.ndim, strands, strand, arena);
+    return part;
+}
+
 tsri_regions *tsri_member_imports(const tsri_hop *hop, const tsri_node_member *receiver,
                                   const tsri_region *cell, tsri_arena *arena)
 {
@@ -292,7 +304,7 @@ static const tsri_node *remembered_node(const tsri_hop *hop, int rank, tsri_node
     return &memo->node;
 }
 
-tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
+tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int strand, int sender,
                                 const tsri_region *cell, tsri_node_memo *memo, tsri_arena *arena)
 {
     int rank = tsri_mesh_rank(hop->to.mesh, position);
@@ -317,9 +329,12 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
         parts += shares;
         part += shares && node_ranks[i] < rank;
     }
-    if (repeats || (hop->relays && has_holders)) {
+    if (repeats || (hop->relays && (has_holders || tsri_hop_strands(hop) > 1))) {
         const tsri_node_member *receiver = tsri_node_find(remembered_node(hop, rank, memo), rank);
-        return receiver ? tsri_member_imports(hop, receiver, cell, arena) : NULL;
+        if (!receiver)
+            return NULL;
+        return tsri_member_imports(hop, tsri_member_strand(hop, receiver, strand, arena), cell,
+                                   arena);
     }
     tsri_regions *imports = tsri_arena_alloc(arena, sizeof *imports);
     if (!imports)

@@ -46,6 +46,10 @@ typedef struct tsri_nearby {
 tsri_nearby *tsri_node_sources(const tsri_node *node, const tsri_node_member *receiver,
                                bool relayed, tsri_arena *arena);
 
+/* A member with only one strand of its imports. */
+const tsri_node_member *tsri_member_strand(const tsri_hop *hop, const tsri_node_member *member,
+                                           int strand, tsri_arena *arena);
+
 /* The imports of a member that lie in a cell of hop->senders. */
 tsri_regions *tsri_member_imports(const tsri_hop *hop, const tsri_node_member *receiver,
                                   const tsri_region *cell, tsri_arena *arena);
@@ -56,9 +60,9 @@ typedef struct tsri_node_memo {
     tsri_arena arena;
 } tsri_node_memo;
 
-/* The imports of the receiver at `position` that lie in `cell`, which is the cell of
+/* A strand of the imports of the receiver at `position`, within `cell`, which is the cell of
  * hop->senders at `sender`. They last until the next call with that memo. */
-tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
+tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int strand, int sender,
                                 const tsri_region *cell, tsri_node_memo *memo, tsri_arena *arena);
 
 /* What a receiver adds to the id of a cell of hop->senders to get the position that serves it. */

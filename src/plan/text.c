@@ -69,7 +69,7 @@ static void add_relay(tsri_text *text, const tsr_plan *plan, int step)
     }
     if (largest)
         tsri_text_add(text, ", relayed %s of %d nodes",
-                      largest->fan_out == 1 ? "along a chain" : "down a tree",
+                      largest->fan_out == 1 ? "along a chain" : "down two trees",
                       largest->twins->most);
 }
 

@@ -219,8 +219,9 @@ static void add_receives(const hop_round *r, const tsri_node_member *self)
     for (const tsri_nearby *near = tsri_node_sources(&r->node, self, r->relay, r->scratch); near;
          near = near->next)
         deliver(r, &list, near->rank, near->regions);
-    if (!r->relay && tsri_relay_parent(r->hop, self->position) < 0)
-        deliver_imports(r, &list, self);
+    if (!r->relay && tsri_relay_is_root(r->hop, self->position))
+        for (int strand = 0; strand < tsri_hop_strands(r->hop); strand++)
+            deliver_imports(r, &list, tsri_member_strand(r->hop, self, strand, r->scratch));
     if (list.count && !r->scratch->failed) {
         size_t terms = (size_t)r->hop->from.shape[tsri_term_dim(&r->hop->from)];
         qsort(list.items, list.count, sizeof *list.items, compare_terms);
@@ -246,7 +247,7 @@ static void add_sends_within_node(const hop_round *r, const tsri_region *own)
     }
 }
 
-static void add_exports(const hop_round *r, const tsri_region *own)
+static void add_exports(const hop_round *r, int strand, const tsri_region *own)
 {
     const tsri_hop *hop = r->hop;
     int position = tsr_mesh_position(hop->from.mesh, r->rank);
@@ -263,11 +264,12 @@ static void add_exports(const hop_round *r, const tsri_region *own)
         int offset = tsri_tiling_replica_offset(&hop->to, k);
         for (int i = 0; i < count; i++) {
             if (tsri_import_replica(hop, cells[i] + offset) != replica ||
-                (hop->twins && tsri_relay_parent(hop, cells[i] + offset) >= 0))
+                !tsri_relay_is_root(hop, cells[i] + offset))
                 continue;
             tsri_arena_mark mark = r->scratch->top;
             send(r, tsri_mesh_rank(hop->to.mesh, cells[i] + offset),
-                 tsri_imports_from(hop, cells[i] + offset, position, &offer, &memo, r->scratch),
+                 tsri_imports_from(hop, cells[i] + offset, strand, position, &offer, &memo,
+                                   r->scratch),
                  own);
             tsri_arena_rewind(r->scratch, mark);
         }
@@ -281,19 +283,20 @@ static bool overlap(const hop_round *r, const tsri_node_member *a, const tsri_no
     return r->hop->overlaps && a != b && a->wanted_id == b->wanted_id;
 }
 
-/* Adds this rank's share in passing on some of an importer's imports. */
+/* Adds this rank's share in passing on some of one strand of an importer's imports. */
 static void pass_on(hop_round *r, const tsri_node_member *self, const tsri_node_member *importer,
-                    const tsri_regions *regions, const tsri_region *own)
+                    int strand, const tsri_regions *regions, const tsri_region *own)
 {
-    int depth = tsri_relay_depth(r->hop, importer->position);
-    int parent = importer == self ? tsri_relay_parent(r->hop, self->position) : importer->rank;
+    const tsri_hop *hop = r->hop;
+    int depth = tsri_relay_depth(hop, importer->position, strand);
+    int parent = importer == self ? tsri_relay_parent(hop, self->position, strand) : importer->rank;
     r->delay = depth + (importer != self);
     if (parent >= 0)
         receive(r, &(delivery){.regions = regions, .rank = parent}, 1, own);
     if (importer != self)
         return;
     r->delay = depth + 1;
-    for (int i = 0, child; (child = tsri_relay_child(r->hop, self->position, i)) >= 0; i++)
+    for (int i = 0, child; (child = tsri_relay_child(hop, self->position, strand, i)) >= 0; i++)
         send(r, child, regions, own);
     for (const tsri_node_member *m = r->node.members; m < r->node.members + r->node.count; m++)
         if (overlap(r, self, m))
@@ -301,19 +304,23 @@ static void pass_on(hop_round *r, const tsri_node_member *self, const tsri_node_
 }
 
 /* Imports are passed on in the parts in which the source sent them, each a beat later. */
-static void add_pipelined(hop_round *r, const tsri_node_member *self)
+static void add_pipelined(hop_round *r, const tsri_node_member *self, int strand)
 {
     tsri_region own;
     if (self->position < 0 || !store_cell(r, r->from_store, r->rank, &own))
         return;
     for (const tsri_node_member *m = r->node.members; m < r->node.members + r->node.count; m++) {
-        int count = 0;
-        const int *cells = m == self || overlap(r, self, m) ? import_cells(r, m, &count) : NULL;
+        if (m != self && !overlap(r, self, m))
+            continue;
+        const tsri_node_member *importer = tsri_member_strand(r->hop, m, strand, r->scratch);
+        int count;
+        const int *cells = import_cells(r, importer, &count);
         for (int i = 0; i < count; i++) {
             tsri_arena_mark mark = r->scratch->top;
             tsri_region cell;
             tsri_tiling_cell(&r->hop->senders, cells[i], r->scratch, &cell);
-            pass_on(r, self, m, tsri_member_imports(r->hop, m, &cell, r->scratch), &own);
+            pass_on(r, self, m, strand, tsri_member_imports(r->hop, importer, &cell, r->scratch),
+                    &own);
             tsri_arena_rewind(r->scratch, mark);
         }
     }
@@ -327,8 +334,8 @@ static void add_transfers(const hop_round *r, const tsri_node_member *self)
     if (r->hop->pattern.kind == TSR_STEP_LOCAL || !store_cell(r, r->from_store, r->rank, &own))
         return;
     add_sends_within_node(r, &own);
-    if (!r->relay)
-        add_exports(r, &own);
+    for (int strand = 0; !r->relay && strand < tsri_hop_strands(r->hop); strand++)
+        add_exports(r, strand, &own);
 }
 
 void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, int window,
@@ -365,8 +372,9 @@ void tsri_lower_hop(tsri_lowering *l, const tsri_move_set *set, int hop_index, i
     const tsri_node_member *self = tsri_node_find(&r.node, l->rank);
     if (round != TSRI_PIPELINED)
         add_transfers(&r, self);
-    else if (self)
-        add_pipelined(&r, self);
+    for (int strand = 0; round == TSRI_PIPELINED && self && strand < tsri_hop_strands(hop);
+         strand++)
+        add_pipelined(&r, self, strand);
     tsri_arena_rewind(&l->scratch, mark);
 }
 

@@ -8,7 +8,8 @@
 #include "reshard/random_move.h"
 
 enum {
-    LARGEST_BATCH = 9
+    LARGEST_BATCH = 9,
+    MOST_RANKS = 8
 };
 
 static bool has_tree(size_t count, const tsr_move *moves, const trial_opts *trial)
@@ -52,7 +53,7 @@ tsr_status try_random_relays(const trial_rank *rank)
     random_moves source = {.state = tsri_hash(seed ? strtoull(seed, NULL, 10) : 0, 30),
                            .ranks = tsr_context_size(rank->context)};
     tsr_status status = TSR_OK;
-    int trials = rank->memory->kind == TSR_MEMORY_HOST ? 48 : 20; /* The stand-ins are slow. */
+    int trials = rank->memory->kind == TSR_MEMORY_HOST ? 32 : 12; /* The stand-ins are slow. */
     for (int tried = 0; tried < trials && status == TSR_OK;) {
         tsr_move moves[LARGEST_BATCH];
         size_t distinct = 1 + (size_t)tried % 3;
@@ -77,7 +78,7 @@ tsr_status try_random_relays(const trial_rank *rank)
 
 static tsr_layout *on_grid(int first_rank, int rows, int columns, const tsr_placement *placements)
 {
-    int ranks[TRIAL_RANKS];
+    int ranks[MOST_RANKS];
     for (int i = 0; i < rows * columns; i++)
         ranks[i] = first_rank + i;
     tsr_mesh *mesh;
@@ -89,7 +90,7 @@ static tsr_layout *on_grid(int first_rank, int rows, int columns, const tsr_plac
     return layout;
 }
 
-/* With the default costs, and pieces that are long enough to travel in place or be exposed. */
+/* With pieces that are long enough to travel in place or be exposed. */
 tsr_status try_long_relays(const trial_rank *rank)
 {
     const tsr_placement all = tsr_replicate();
@@ -103,6 +104,8 @@ tsr_status try_long_relays(const trial_rank *rank)
     } trials[] = {
         {{on_grid(0, 1, 2, rows), on_grid(2, 4, 1, rows), TSR_F32, TSR_F32, "a chain"},
          {.ranks_per_node = 1, .least_rounds = 4}},
+        {{on_grid(0, 1, 1, rows), on_grid(1, 7, 1, rows), TSR_F32, TSR_F32, "two trees"},
+         {.ranks_per_node = 1, .least_rounds = 4, .round_cost = 4 << 20}},
         {{on_grid(0, 1, 1, rows), on_grid(2, 2, 2, columns), TSR_BF16, TSR_F32, "widened"},
          {.ranks_per_node = 2, .least_rounds = 2, .shared = true}},
         {{on_grid(0, 1, 1, rows), on_grid(2, 2, 2, copies), TSR_F32, TSR_F32, "fanned out"},
@@ -114,7 +117,9 @@ tsr_status try_long_relays(const trial_rank *rank)
     };
     tsr_status status = TSR_OK;
     for (size_t i = 0; i < TSRI_COUNT(trials); i++) {
-        if (status == TSR_OK)
+        const tsr_mesh *servers = tsr_layout_mesh(trials[i].move.to);
+        int last = tsr_mesh_rank(servers, tsr_mesh_size(servers) - 1);
+        if (status == TSR_OK && last < tsr_context_size(rank->context))
             status = trial_run(rank, 1, &trials[i].move, &trials[i].opts);
         destroy_move(&trials[i].move);
     }

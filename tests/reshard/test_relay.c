@@ -32,22 +32,23 @@ typedef struct weight_sync {
 } weight_sync;
 
 #define CHAIN_OF(n) "relayed along a chain of " #n " nodes"
+#define TREES_OF(n) "relayed down two trees of " #n " nodes"
 
 static const weight_sync syncs[] = {
     {"column-parallel", 14336, 4096, "R,S0", "R,S0", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
     {"row-parallel", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
-    {"replicated", 4096, 4096, "R,S0", "R,R", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
+    {"replicated", 4096, 4096, "R,S0", "R,R", 16, 32, 8, 8, 1, 0, TREES_OF(32), 1, 1},
     {"widened", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 8, 1, TSR_F32, CHAIN_OF(32), 1, 1},
-    {"narrowed", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 8, 1, TSR_F8E4M3, CHAIN_OF(32), 1, 1},
+    {"narrowed", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 8, 1, TSR_F8E4M3, TREES_OF(32), 1, 1},
     {"four replicas a node", 4096, 14336, "R,S0", "R,S1", 16, 32, 2, 8, 1, 0, CHAIN_OF(8), 1, 1},
     {"two nodes a replica", 4096, 14336, "R,S0", "R,S1", 16, 16, 16, 8, 1, 0, CHAIN_OF(16), 1, 1},
     {"repeated heads", 512, 65536, "R,S0", "R,S0(block=128,repeat)", 16, 32, 8, 8, 1, 0,
-     CHAIN_OF(32), 1, 1},
+     TREES_OF(32), 1, 1},
     {"fused with repeated heads", 4608, 4096, "R,S0",
-     "R,S0(sections=[4096,256,256],block=128,repeat)", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
+     "R,S0(sections=[4096,256,256],block=128,repeat)", 16, 32, 8, 8, 1, 0, TREES_OF(32), 1, 1},
     {"from replicas", 4096, 14336, "R,R", "R,S1", 16, 32, 8, 8, 1, 0, CHAIN_OF(32), 1, 1},
-    {"a small tensor", 512, 1024, "R,S0", "R,S1", 16, 32, 8, 8, 1, 0, "down a tree of 32", 2, 1},
-    {"many small tensors", 512, 1024, "R,S0", "R,S1", 16, 32, 8, 8, 64, 0, CHAIN_OF(32), 1, 1},
+    {"a small tensor", 1024, 1024, "R,S0", "R,S1", 16, 32, 8, 8, 1, 0, TREES_OF(32), 1, 1},
+    {"many small tensors", 1024, 1024, "R,S0", "R,S1", 16, 32, 8, 8, 64, 0, CHAIN_OF(32), 1, 1},
     {"a tiny tensor", 64, 64, "R,S0", "R,S1", 16, 32, 8, 8, 1, 0, NULL, 16, 32},
     {"trainers to spare", 4096, 14336, "R,S0", "R,S1", 64, 4, 8, 8, 1, 0, NULL, 1, 4},
     {"no topology", 4096, 14336, "R,S0", "R,S1", 16, 32, 8, 0, 1, 0, NULL, 16, 32},
@@ -109,16 +110,22 @@ static uint64_t wire_bytes(const weight_sync *s)
     return (uint64_t)(s->rows * s->columns * s->layers) * (s->to_dtype == TSR_F8E4M3 ? 1 : 2);
 }
 
+static void assert_relay(const tsr_plan *plan, const char *relay)
+{
+    char *text;
+    assert_ok(tsr_plan_to_text(plan, &text));
+    if (relay ? !strstr(text, relay) : strstr(text, "relayed") != NULL)
+        fail_msg("%s", text);
+    tsr_text_free(text);
+}
+
 static void the_size_picks_the_relay_and_bounds_the_sending(void **state)
 {
     const weight_sync *s = *state;
     tsr_plan *plan = plan_of(s);
     tsr_cost cost = TSR_COST_INIT;
-    char *text;
     assert_ok(tsr_plan_cost(plan, &cost));
-    assert_ok(tsr_plan_to_text(plan, &text));
-    if (s->relay ? !strstr(text, s->relay) : strstr(text, "relayed") != NULL)
-        fail_msg("%s", text);
+    assert_relay(plan, s->relay);
     uint64_t most_sent = 0;
     for (int rank = 0; rank < s->trainers + s->replicas * s->tp; rank++) {
         tsr_traffic traffic = traffic_of(plan, rank);
@@ -130,7 +137,6 @@ static void the_size_picks_the_relay_and_bounds_the_sending(void **state)
     }
     assert_int_equal(cost.max_send_bytes, most_sent);
     assert_true(most_sent <= (uint64_t)s->most_sent * cost.floor_bytes);
-    tsr_text_free(text);
     tsr_plan_destroy(plan);
 }
 
@@ -289,15 +295,21 @@ static tsr_status run_rank(tsr_context *context, void *user)
 }
 
 static const weight_sync runs[] = {
-    {"columns, on threads", 2048, 1024, "R,S0", "R,S0", 4, 6, 2, 2, .layers = 1},
-    {"rows, on threads", 1024, 2048, "R,S0", "R,S1", 4, 6, 2, 2, .layers = 1},
-    {"on a transport", 1024, 1024, "R,S0", "R,S1", 1, 3, 1, 1, .layers = 1},
+    {"columns, on threads", 2048, 1024, "R,S0", "R,S0", 4, 6, 2, 2, .layers = 1,
+     .relay = CHAIN_OF(6)},
+    {"rows, on threads", 1024, 2048, "R,S0", "R,S1", 4, 6, 2, 2, .layers = 1, .relay = CHAIN_OF(6)},
+    {"down trees of an even size", 512, 256, "R,S0", "R,S1", 2, 12, 2, 2, .layers = 1,
+     .relay = TREES_OF(12)},
+    {"down trees of an odd size", 512, 256, "R,S0", "R,S0", 2, 13, 2, 2, .layers = 1,
+     .relay = TREES_OF(13)},
+    {"on a transport", 1024, 1024, "R,S0", "R,S1", 1, 3, 1, 1, .layers = 1, .relay = CHAIN_OF(3)},
 };
 
 static void counted_traffic_is_at_the_floor(void **state)
 {
     const weight_sync *s = *state;
     tsr_plan *plan = plan_of(s);
+    assert_relay(plan, s->relay);
     static run r;
     r = (run){s, plan, .stalled = -1};
     int size = s->trainers + s->replicas * s->tp;
