@@ -1,5 +1,9 @@
 #include "plan/routing.h"
 
+enum {
+    LITTLE_SHARE = 16 /* One part in this many of a cell. */
+};
+
 /* Narrows a cell to one of `parts` slices, across the outermost dimension that is long enough. */
 static void slice(tsri_region *cell, int ndim, int parts, int part, tsri_arena *arena)
 {
@@ -94,16 +98,13 @@ static tsri_regions *find_lacking(const tsri_node *node, const tsri_node_member 
 }
 
 /* The members that want a cell each import a slice of what the node lacks of it, so that all their
- * network links are used. Where cells overlap, each takes a slice of the whole cell, and the lowest
- * rank whose slice has an element imports it. */
-static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
+ * network links are used. */
+static void share_cells(const tsri_node *node, tsri_arena *arena)
 {
-    int ndim = node->hop->to.ndim;
-    bool overlapping = tsri_tiling_repeats(&node->hop->to);
     const tsri_regions *lacking = NULL;
     int lacking_id = -1;
     tsri_node_member *end = node->members + node->count;
-    for (tsri_node_member *m = node->members; m < end && absent; m++) {
+    for (tsri_node_member *m = node->members; m < end; m++) {
         if (m->position < 0)
             continue;
         int parts = 0;
@@ -112,17 +113,67 @@ static void share_importing(const tsri_node *node, tsri_regions *absent, tsri_ar
             parts += other->wanted_id == m->wanted_id;
             part += other->wanted_id == m->wanted_id && other < m;
         }
-        if (overlapping) {
-            tsri_region share = m->wanted;
-            slice(&share, ndim, parts, part, arena);
-            m->imports = tsri_regions_within(absent, &share, arena);
-            absent = tsri_regions_subtract(absent, &share, arena);
-            continue;
-        }
         if (m->wanted_id != lacking_id)
             lacking = find_lacking(node, m, arena);
         lacking_id = m->wanted_id;
-        m->imports = slice_each(lacking, ndim, parts, part, arena);
+        m->imports = slice_each(lacking, node->hop->to.ndim, parts, part, arena);
+    }
+}
+
+/* Narrows a region to a part of it that each member wants either whole or not at all. Returns how
+ * many want it. */
+static int narrow_to_common(const tsri_node *node, tsri_region *region, tsri_arena *arena)
+{
+    int count = 0;
+    for (const tsri_node_member *m = node->members; m < node->members + node->count; m++)
+        if (m->position >= 0 && tsri_region_overlap(region, &m->wanted))
+            count += tsri_region_intersect(region, &m->wanted, arena, region);
+    return count;
+}
+
+/* Slices each part of `regions`, which it consumes, among all the members that want that part. */
+static void share_regions(const tsri_node *node, tsri_regions *regions, tsri_arena *arena)
+{
+    while (regions && !arena->failed) {
+        tsri_regions common = {.region = regions->region};
+        int parts = narrow_to_common(node, &common.region, arena);
+        int part = 0;
+        for (tsri_node_member *m = node->members; m < node->members + node->count; m++) {
+            if (m->position < 0 || !tsri_region_overlap(&common.region, &m->wanted))
+                continue;
+            tsri_regions *share = slice_each(&common, node->hop->to.ndim, parts, part++, arena);
+            if (share) {
+                share->next = m->imports;
+                m->imports = share;
+            }
+        }
+        regions = tsri_regions_subtract(regions, &common.region, arena);
+    }
+}
+
+/* Whether the members after one want little of its cell, as they do of a halo. */
+static bool shares_little(const tsri_node *node, const tsri_node_member *member)
+{
+    uint64_t shared = 0;
+    for (const tsri_node_member *m = member + 1; m < node->members + node->count; m++)
+        if (m->position >= 0)
+            shared = tsri_saturating_add(shared, tsri_region_overlap(&member->wanted, &m->wanted));
+    return shared <= tsri_region_volume(&member->wanted) / LITTLE_SHARE;
+}
+
+/* Where cells overlap, those who want an element share the importing too. A little is not worth the
+ * transfers, so the lowest rank imports it. */
+static void share_overlaps(const tsri_node *node, tsri_regions *absent, tsri_arena *arena)
+{
+    for (tsri_node_member *m = node->members; m < node->members + node->count && absent; m++) {
+        if (m->position < 0)
+            continue;
+        tsri_regions *lacking = tsri_regions_within(absent, &m->wanted, arena);
+        absent = tsri_regions_subtract(absent, &m->wanted, arena);
+        if (!m->imports && shares_little(node, m))
+            m->imports = lacking;
+        else
+            share_regions(node, lacking, arena);
     }
 }
 
@@ -138,8 +189,10 @@ tsri_node tsri_node_of(const tsri_hop *hop, int rank, tsri_arena *arena)
     for (int d = 0; d < whole.ndim; d++)
         tsri_spans_set(&whole.dim[d], 0, hop->from.shape[d]);
     tsri_regions *absent = remove_held(&node, tsri_regions_of(&whole, arena), arena);
-    if (hop->relays)
-        share_importing(&node, absent, arena);
+    if (hop->relays && tsri_tiling_repeats(&hop->to))
+        share_overlaps(&node, absent, arena);
+    else if (hop->relays && absent)
+        share_cells(&node, arena);
     for (int i = 0; i < node.count && !hop->relays; i++)
         if (m[i].position >= 0)
             m[i].imports = tsri_regions_within(absent, &m[i].wanted, arena);
@@ -175,6 +228,18 @@ static tsri_regions *missing_of_cell(const tsri_hop *hop, const tsri_node_member
         return parts;
     parts->next = NULL;
     return tsri_region_intersect(&receiver->wanted, cell, arena, &parts->region) ? parts : NULL;
+}
+
+const tsri_node_member *tsri_member_strand(const tsri_hop *hop, const tsri_node_member *member,
+                                           int strand, tsri_arena *arena)
+{
+    int strands = tsri_hop_strands(hop);
+    tsri_node_member *part = strands > 1 ? tsri_arena_alloc(arena, sizeof *part) : NULL;
+    if (!part)
+        return member;
+    *part = *member;
+    part->imports = slice_each(member->imports, hop->to.ndim, strands, strand, arena);
+    return part;
 }
 
 tsri_regions *tsri_member_imports(const tsri_hop *hop, const tsri_node_member *receiver,
@@ -239,7 +304,7 @@ static const tsri_node *remembered_node(const tsri_hop *hop, int rank, tsri_node
     return &memo->node;
 }
 
-tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
+tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int strand, int sender,
                                 const tsri_region *cell, tsri_node_memo *memo, tsri_arena *arena)
 {
     int rank = tsri_mesh_rank(hop->to.mesh, position);
@@ -264,9 +329,12 @@ tsri_regions *tsri_imports_from(const tsri_hop *hop, int position, int sender,
         parts += shares;
         part += shares && node_ranks[i] < rank;
     }
-    if (repeats || (hop->relays && has_holders)) {
+    if (repeats || (hop->relays && (has_holders || tsri_hop_strands(hop) > 1))) {
         const tsri_node_member *receiver = tsri_node_find(remembered_node(hop, rank, memo), rank);
-        return receiver ? tsri_member_imports(hop, receiver, cell, arena) : NULL;
+        if (!receiver)
+            return NULL;
+        return tsri_member_imports(hop, tsri_member_strand(hop, receiver, strand, arena), cell,
+                                   arena);
     }
     tsri_regions *imports = tsri_arena_alloc(arena, sizeof *imports);
     if (!imports)
