@@ -97,8 +97,8 @@ static bool read_option(const char *word, tsr_scheme *scheme)
 {
     static const char block[] = "block=";
     static const char group[] = "group=";
-    const char *value = strchr(word, '=');
-    if (value++ && strncmp(word, block, sizeof block - 1) == 0)
+    const char *value = word + strcspn(word, "=") + 1;
+    if (strncmp(word, block, sizeof block - 1) == 0)
         return !scheme->block[1] && read_length(&value, &scheme->block[0]) && *value++ == 'x' &&
                read_length(&value, &scheme->block[1]) && !*value;
     if (strncmp(word, group, sizeof group - 1) == 0)

@@ -42,6 +42,7 @@ struct tsr_sync {
     const tsri_device *device;
     size_t workspace_bytes; /* Under a limit, the executors' scratch begins the sync's. */
     tsri_claim scratch;
+    bool is_bound; /* The steps have the arrays' addresses, which have passed. */
     size_t waited; /* The steps of this run that are known to be complete. */
     tsri_checker checker;
 };

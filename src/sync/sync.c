@@ -36,8 +36,8 @@ static const tsr_named_tensor *tensor_at(const tsr_sync *sync, const tsr_named_t
 
 static uint8_t roles_of(const tsr_named_tensor *tensor)
 {
-    uint8_t roles = 0;
-    for (tsri_role role = 0; role < TSRI_ROLES; role++)
+    uint8_t roles = 1U << TSRI_ROLE_VALUES;
+    for (tsri_role role = 0; tensor->quantization && role < TSRI_ROLES; role++)
         roles |= (tsri_tensor_in_role(tensor, role) != NULL) << role;
     return roles;
 }
@@ -148,11 +148,15 @@ static tsr_status take_addresses(tsr_sync *sync, const tsr_named_tensor *sources
             return tsri_fail(TSR_ERR_INVALID,
                              "%s has gained or lost scales since the sync was made",
                              p->arrays[array].name);
-        for (tsri_role role = 0; role < TSRI_ROLES; role++)
-            if (sync->roles[i] >> role & 1)
-                p->arrays[array++].data = tsri_tensor_in_role(tensor, role)->data;
+        for (tsri_role role = 0; sync->roles[i] >> role; role++) {
+            if (!(sync->roles[i] >> role & 1))
+                continue;
+            void *data = tsri_tensor_in_role(tensor, role)->data;
+            sync->is_bound &= p->arrays[array].data == data;
+            p->arrays[array++].data = data;
+        }
     }
-    for (; array < p->array_count; array++)
+    for (; !sync->is_bound && array < p->array_count; array++)
         p->arrays[array].data = tsri_program_address(p, p->homes[array]);
     return TSR_OK;
 }
@@ -172,12 +176,15 @@ static tsr_status bind(tsr_sync *sync, void *stream, bool *captured)
     for (const tsri_step *step = sync->steps; step < sync->steps + sync->step_count; step++) {
         if (!run_of(step))
             continue;
-        tsri_step_bind(step);
         if (step->executor && !sync->group)
             TSRI_TRY(tsri_executor_check_thread(step->executor));
+        if (sync->is_bound)
+            continue;
+        tsri_step_bind(step);
         if (step->executor)
             TSRI_TRY(tsri_executor_bind(step->executor, sync->buffers, stream, captured));
     }
+    sync->is_bound = sync->opts.memory == TSR_MEMORY_HOST; /* A stream is checked each time. */
     return TSR_OK;
 }
 

@@ -179,7 +179,7 @@ void place_weight(const trial_rank *rank, const whole_weight *whole, tsr_layout 
         }
         size_t bytes = out->bytes[role] = (size_t)count * tsr_dtype_size(array->dtype);
         char *first = malloc(bytes);
-        out->expected[role] = malloc(bytes);
+        out->expected[role] = calloc(bytes, 1);
         take_part(layouts[role], own, array, 0, 0, out->strides[role], out->expected[role]);
         for (size_t i = 0; i < bytes; i++)
             first[i] = (char)(is_source ? out->expected[role][i] : ~out->expected[role][i]);
