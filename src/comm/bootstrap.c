@@ -12,6 +12,7 @@
 #include "comm/context.h"
 #include "comm/control.h"
 #include "comm/cores.h"
+#include "comm/quota.h"
 #include "comm/shm/share.h"
 #include "comm/timeout.h"
 
@@ -24,6 +25,7 @@ typedef struct identity {
     int32_t no_peer_memory;
     tsri_limits limits;
     cpu_set_t cores;
+    tsri_quotas quotas;
 } identity;
 
 static tsri_control all_ranks(tsr_context *context)
@@ -107,14 +109,17 @@ static void survey_host(tsr_context *context, const identity *all)
 {
     const identity *own = &all[context->rank];
     double demand = 0;
+    int sharing[TSRI_QUOTA_LEVELS] = {0};
     for (int rank = 0; rank < context->size; rank++) {
         const identity *other = &all[rank];
         if (other->host != own->host)
             continue;
         context->host_rank += rank < context->rank;
         demand += tsri_core_demand(&own->cores, &other->cores);
+        tsri_quotas_count(&own->quotas, &other->quotas, 1, sharing);
     }
     context->crowded = tsri_cores_are_crowded(&own->cores, demand);
+    context->over_quota = tsri_quotas_are_exceeded(&own->quotas, sharing);
 }
 
 /* Peers are the ranks of this node; of this host, if there is no other way to reach those. */
@@ -146,7 +151,8 @@ static tsr_status bootstrap(tsr_context *context)
                     context->opts.ranks_per_node,
                     context->opts.no_peer_memory != 0,
                     tsri_own_limits(),
-                    tsri_own_cores()};
+                    tsri_own_cores(),
+                    tsri_own_quotas("")};
     identity *all;
     tsri_control voters = all_ranks(context);
     status = tsri_vote_and_gather(&voters, status, &own, sizeof own, (void **)&all);

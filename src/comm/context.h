@@ -51,6 +51,7 @@ struct tsr_context {
     int *nodes;              /* By rank. */
     int host_rank;           /* The lower ranks on this host. */
     bool crowded;            /* More ranks run on this rank's cores than there are cores. */
+    bool over_quota;         /* More share one of its CPU quotas than that has cores. */
 
     tsri_segment *segment; /* NULL if there is no peer memory. */
     int peer_count;

@@ -11,7 +11,7 @@
 
 enum {
     SPINS_PER_CLOCK = 32,
-    SPIN_NS = 50000,   /* Not on crowded cores. */
+    SPIN_NS = 50000,   /* Not on crowded cores, or over a quota. */
     YIELD_NS = 250000, /* After that, sleep. */
     CROWDED_YIELDS = 4,
     POLLING_YIELD_NS = 2000000,
@@ -277,7 +277,8 @@ static void sleep_once(const tsr_context *context, int64_t idle_ns)
 {
     bool polling = must_poll(context);
     int64_t ns = polling ? TSRI_MIN(idle_ns / 16, LONGEST_POLLING_SLEEP_NS) : LONGEST_SLEEP_NS;
-    if (polling && idle_ns < POLLING_YIELD_NS)
+    /* A yield on an idle core uses up a quota just as spinning does. */
+    if (polling && idle_ns < (context->over_quota ? SPIN_NS : POLLING_YIELD_NS))
         sched_yield();
     else
         tsri_sleep(context->asleep, TSRI_MIN(ns, context->timeout_ns / 8));
@@ -320,7 +321,7 @@ tsr_status tsri_job_wait(tsr_context *context, tsri_job *job)
         TSRI_TRY(advance(context, &progressed));
         if (progressed)
             b = (backoff){0};
-        else if (!back_off(&b, context->crowded))
+        else if (!back_off(&b, context->crowded || context->over_quota))
             TSRI_TRY(sleep_for_job(context, job, &b));
     }
     return TSR_OK;

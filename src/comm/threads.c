@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "comm/cores.h"
 #include "comm/lock.h"
+#include "comm/quota.h"
 
 enum {
     MOST_THREADS = 1024,
@@ -27,6 +28,7 @@ typedef struct team {
     tsri_refcount references;
     size_t segment_bytes;
     int size;
+    bool over_quota;
     tsri_segment *segments[];
 } team;
 
@@ -54,6 +56,7 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     context->host_rank = rank;
     cpu_set_t cores = tsri_own_cores();
     context->crowded = tsri_cores_are_crowded(&cores, t->size);
+    context->over_quota = t->over_quota;
     size_t ordered_bytes = tsri_segment_bytes(t->size, SLOT_BYTES);
     for (int i = 0; i < t->size; i++) {
         context->peers[i] = (tsri_peer){.segment = t->segments[i],
@@ -66,6 +69,14 @@ static tsr_status join_team(team *t, int rank, const tsr_context_opts *opts, tsr
     }
     tsri_context_connect(context);
     return tsri_progress_thread_start(context);
+}
+
+static bool exceed_quota(int size)
+{
+    const tsri_quotas quotas = tsri_own_quotas("");
+    int sharing[TSRI_QUOTA_LEVELS] = {0};
+    tsri_quotas_count(&quotas, &quotas, size, sharing);
+    return tsri_quotas_are_exceeded(&quotas, sharing);
 }
 
 static tsr_status check_size(int size)
@@ -85,6 +96,7 @@ tsr_status tsr_context_create_threads(int size, const tsr_context_opts *opts, ts
     team *t = tsri_calloc(1, sizeof *t + (size_t)size * sizeof(tsri_segment *));
     if (!t)
         return TSR_ERR_NOMEM;
+    t->over_quota = exceed_quota(size);
     t->segment_bytes =
         tsri_segment_bytes(size, SLOT_BYTES) + tsri_lane_fifos_bytes(size, lane_slot_bytes(size));
     tsr_status status = TSR_OK;
