@@ -6,9 +6,9 @@ include(cmake/Options.cmake)
 include(cmake/CompilerSettings.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Library.cmake)
-if(TESSERA_REQUIRE_NCCL AND NOT TESSERA_HAVE_NCCL)
+if(TESSERA_REQUIRE_NCCL AND NOT TESSERA_HAVE_NCCL AND NOT TESSERA_LOADS_NCCL)
   message(FATAL_ERROR "TESSERA_REQUIRE_NCCL is set, but CUDA or NCCL is missing. Install a CUDA "
-                      "toolkit, and PyTorch's nvidia-nccl wheel or another NCCL named by NCCL_HOME.")
+                      "toolkit. Except under pip, also name an NCCL by NCCL_HOME.")
 endif()
 
 find_package(Threads REQUIRED)
@@ -29,6 +29,11 @@ target_link_libraries(tessera_objects PUBLIC
 
 tessera_library(tessera)
 target_link_libraries(tessera PRIVATE tessera_objects)
+target_sources(tessera_static PRIVATE $<TARGET_OBJECTS:tessera_objects>)
+set(TESSERA_STATIC_LIBS ${TESSERA_JANSSON_LDFLAGS} ${TESSERA_XXHASH_LDFLAGS} -pthread -lm)
+target_link_libraries(tessera_static INTERFACE
+                      "$<BUILD_INTERFACE:PkgConfig::TESSERA_JANSSON;PkgConfig::TESSERA_XXHASH;Threads::Threads;m>"
+                      "$<INSTALL_INTERFACE:${TESSERA_STATIC_LIBS}>")
 
 add_subdirectory(src/base)
 add_subdirectory(src/mesh)
@@ -70,4 +75,8 @@ elseif(TESSERA_INSTALL)
   if(PROJECT_IS_TOP_LEVEL)
     include(cmake/Packages.cmake)
   endif()
+elseif(TESSERA_SHARED AND NOT PROJECT_IS_TOP_LEVEL) # What the parent's installed programs load.
+  get_property(libraries GLOBAL PROPERTY TESSERA_LIBRARIES)
+  tessera_install_rpath(. ${libraries})
+  install(TARGETS ${libraries} LIBRARY NAMELINK_SKIP)
 endif()

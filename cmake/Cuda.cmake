@@ -2,10 +2,14 @@
 #
 #   TESSERA_HAVE_CUDA   the CUDA language is enabled and the CUDA:: targets exist
 #   TESSERA_HAVE_NCCL   the target NCCL::nccl exists
+#   TESSERA_LOADS_NCCL  instead, libtessera_cuda loads NCCL when it runs, as in the wheel
+#   TESSERA_CUDART      the target of the CUDA runtime
+#   TESSERA_CUDA_STATIC_LIBS  what a user of libtessera_cuda.a links too
 #   tessera_cuda_headers   the headers of both, without their libraries
 
 set(TESSERA_HAVE_CUDA OFF)
 set(TESSERA_HAVE_NCCL OFF)
+set(TESSERA_LOADS_NCCL OFF)
 if(NOT TESSERA_CUDA)
   return()
 endif()
@@ -25,7 +29,13 @@ endif()
 if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
   set(architectures_given ON)
 endif()
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL) # A wheel has its own runtime, so it suits any PyTorch's CUDA.
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(TESSERA_CUDART CUDA::cudart_static)
+else()
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+  set(TESSERA_CUDART CUDA::cudart)
+endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
@@ -66,14 +76,16 @@ if(TESSERA_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xptxas=-Werror>")
 endif()
 
-# PyTorch's NCCL comes before the system's, since a process loads only one.
-set(nccl_wheel "")
-if(SKBUILD)
-  include(${CMAKE_CURRENT_LIST_DIR}/NcclWheel.cmake)
-  tessera_find_nccl_wheel()
+get_target_property(TESSERA_CUDA_STATIC_LIBS CUDA::cudart IMPORTED_LOCATION)
+list(APPEND TESSERA_CUDA_STATIC_LIBS -l${CMAKE_DL_LIBS})
+
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  set(TESSERA_LOADS_NCCL ON)
+  return()
 endif()
-# The wheel has no libnccl.so, only the versioned name.
-set(nccl_hints ${TESSERA_NCCL_ROOT} $ENV{NCCL_HOME} ${nccl_wheel} ${CUDAToolkit_BIN_DIR}/..)
+
+# NCCL's own wheel has no libnccl.so, only the versioned name.
+set(nccl_hints ${TESSERA_NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_BIN_DIR}/..)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${nccl_hints}
              PATH_SUFFIXES lib lib64)
@@ -89,6 +101,7 @@ if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY AND nccl_version VERSION_LESS 2.27)
   unset(NCCL_LIBRARY CACHE)
 elseif(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   set(TESSERA_HAVE_NCCL ON)
+  list(APPEND TESSERA_CUDA_STATIC_LIBS ${NCCL_LIBRARY})
   if(NOT TARGET NCCL::nccl)
     add_library(NCCL::nccl SHARED IMPORTED)
     set_target_properties(NCCL::nccl PROPERTIES IMPORTED_LOCATION ${NCCL_LIBRARY}

@@ -32,6 +32,13 @@ option(TESSERA_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEV
 option(TESSERA_TESTS "Build the tests, with the program and examples that they run" ${can_test})
 option(TESSERA_INSTALL "Make the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 
+# A parent's installed program then needs no file of Tessera's, unless the parent asks otherwise.
+set(shared OFF)
+if(PROJECT_IS_TOP_LEVEL OR BUILD_SHARED_LIBS)
+  set(shared ON)
+endif()
+option(TESSERA_SHARED "tessera::tessera, ::mpi and ::cuda are the shared libraries" ${shared})
+
 option(TESSERA_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(TESSERA_WERROR "Treat warnings as errors" OFF)
 set(TESSERA_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined or thread")

@@ -1,5 +1,6 @@
 # What find_package(tessera) reads. It gives tessera::tessera, and tessera::mpi and tessera::cuda
-# for the components mpi and cuda. With no components named, it gives all that can be used.
+# for the components mpi and cuda. With no components named, it gives all that can be used. Each
+# target has a static form, whose name ends in _static.
 include("${CMAKE_CURRENT_LIST_DIR}/tessera-targets.cmake")
 
 # Defines tessera::COMPONENT, or sets _tessera_lack to the reason that it cannot.
@@ -26,7 +27,8 @@ function(_tessera_load component)
     return()
   endif()
   include("${targets}")
-  set_property(TARGET tessera::mpi APPEND PROPERTY INTERFACE_LINK_LIBRARIES MPI::MPI_${language})
+  set_property(TARGET tessera::mpi tessera::mpi_static APPEND
+               PROPERTY INTERFACE_LINK_LIBRARIES MPI::MPI_${language})
 endfunction()
 
 set(_tessera_name ${CMAKE_FIND_PACKAGE_NAME}) # As the user spelt it.

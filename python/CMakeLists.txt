@@ -30,8 +30,15 @@ add_custom_target(tessera_python DEPENDS _core tessera_program ${libraries})
 set_property(TARGET ${libraries} PROPERTY VERSION)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 tessera_install_rpath(../lib tessera_program ${libraries})
-if(TARGET tessera_cuda) # PyTorch's NCCL, in the same site-packages, before the one that was linked.
-  tessera_install_rpath(../../nvidia/nccl/lib tessera_cuda)
+if(TARGET tessera_cuda)
+  # Where to look for NCCL if tessera/_nccl.py has found none, or has not run, as in the program:
+  # pip's, then conda's, then one that the build was told of. The second path leads nowhere unless
+  # the package lies in a site-packages.
+  set_property(TARGET tessera_cuda APPEND PROPERTY INSTALL_RPATH
+               $ORIGIN/../../nvidia/nccl/lib $ORIGIN/../../../site-packages/../..)
+  foreach(root ${TESSERA_NCCL_ROOT} $ENV{NCCL_HOME})
+    set_property(TARGET tessera_cuda APPEND PROPERTY INSTALL_RPATH ${root}/lib ${root}/lib64)
+  endforeach()
 endif()
 install(TARGETS _core DESTINATION tessera COMPONENT python)
 install(TARGETS tessera_program DESTINATION tessera/bin COMPONENT python)

@@ -1,5 +1,5 @@
 /* libtessera_cuda is loaded when it is first asked for. So `import tessera` needs no CUDA, and the
- * library finds the runtime and the NCCL that a framework has loaded by then. */
+ * library finds the NCCL that a framework has loaded by then. */
 #include <dlfcn.h>
 
 #include <tessera/cuda.h>
@@ -37,6 +37,8 @@ void enable_cuda(const Context &context, int device, const std::string &transpor
     opts.transport = read_transport(transport);
     opts.ipc = ipc;
     auto *enable = cuda_function<decltype(tsr_context_enable_cuda)>("tsr_context_enable_cuda");
+    if (opts.transport != TSR_CUDA_STAGED)
+        nb::module_::import_("tessera._nccl").attr("preload")();
     context->call([&] { return enable(context->handle, &opts); });
     context->cuda_device = device;
 }

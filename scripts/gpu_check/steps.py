@@ -87,16 +87,16 @@ def install_package(machine: Machine) -> bool:
     install += ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
     install += [f"--config-settings={setting}" for setting in settings]
     # Without NCCL the package would stage through the host, and most tests would still pass.
-    libraries = ["sh", "-c", 'readelf --dynamic "$0"/tessera/lib/libtessera_cuda.so*', str(target)]
+    connect = "import tessera; tessera.Context.threads(1)[0].enable_cuda(0, transport='nccl')"
     prepare = machine.runner.prepare
-    return prepare("install", install) and prepare("linked to NCCL", libraries, expect="libnccl")
+    if not prepare("install", install):
+        return False
+    return machine.runner.rehearsal or prepare("finds NCCL", [sys.executable, "-c", connect], 90)
 
 
 def run_python_tests(machine: Machine, selection: str) -> None:
     """`selection` is an expression for pytest's -k."""
     runner = machine.runner
-    if not install_package(machine):
-        return
     collect = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", "-k", selection]
     if not runner.prepare("collect", [*collect, "python/tests/ranks/test_cuda.py"], 90):
         return
@@ -119,12 +119,16 @@ def run_python_tests(machine: Machine, selection: str) -> None:
 
 def python(machine: Machine) -> None:
     """The Python package, on PyTorch's CUDA tensors"""
-    run_python_tests(machine, "not enabled and not compile")
+    if install_package(machine):
+        tests = ["-m", "pytest", "--quiet", "-k", "not hidden", "python/tests/test_nccl.py"]
+        machine.runner.check("loads PyTorch's NCCL", [sys.executable, *tests], 90, expect="passed")
+        run_python_tests(machine, "not enabled and not compile")
 
 
 def dtensor(machine: Machine) -> None:
     """DTensor's own moves under enable(), and torch.compile"""
-    run_python_tests(machine, "enabled or compile")
+    if install_package(machine):
+        run_python_tests(machine, "enabled or compile")
 
 
 def timings(machine: Machine) -> None:

@@ -14,12 +14,12 @@ add_library(tessera_cli OBJECT main.c plan.c trace.c ../base/file.c ../base/scan
             bench/baseline.c bench/bench.c bench/compare.c bench/results.c bench/rig.c
             bench/tune.c bench/tune_measure.c bench/tuning_file.c)
 target_include_directories(tessera_cli PRIVATE . ..)
-target_link_libraries(tessera_cli
-                      PUBLIC tessera::tessera tessera_check PkgConfig::TESSERA_JANSSON Threads::Threads)
+# Always the shared libraries, since the CUDA library that the program loads uses those.
+target_link_libraries(tessera_cli PUBLIC tessera tessera_check PkgConfig::TESSERA_JANSSON Threads::Threads)
 if(TARGET tessera::mpi)
   target_sources(tessera_cli PRIVATE ranks/launch_mpi.c)
   target_compile_definitions(tessera_cli PRIVATE CLI_HAVE_MPI)
-  target_link_libraries(tessera_cli PUBLIC tessera::mpi)
+  target_link_libraries(tessera_cli PUBLIC tessera_mpi)
 endif()
 
 if(TARGET tessera::cuda)
@@ -38,7 +38,12 @@ function(tessera_cuda_loader name library)
   add_dependencies(${name} ${library})
   target_compile_definitions(${name} PRIVATE CUDA_LIBRARY="$<TARGET_SONAME_FILE_NAME:${library}>"
                              $<$<BOOL:${TESSERA_HAVE_NCCL}>:CLI_HAVE_NCCL>)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE tessera tessera_cuda_headers ${CMAKE_DL_LIBS})
+  if(TESSERA_CUDART STREQUAL CUDA::cudart_static) # The library does not export its copy.
+    target_compile_definitions(${name} PRIVATE CLI_LINKS_CUDART)
+    target_link_libraries(${name} PRIVATE ${TESSERA_CUDART})
+  endif()
   # Exported, its functions would take the place of CUDA's in an MPI that links CUDA.
   target_link_options(${name} INTERFACE LINKER:--exclude-libs,$<TARGET_FILE_NAME:${name}>)
   if(TESSERA_SANITIZE) # A sanitizer's dlopen() heeds a program's RPATH but not its RUNPATH.

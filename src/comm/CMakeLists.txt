@@ -7,12 +7,15 @@ target_sources(tessera_objects PRIVATE
 
 if(TESSERA_MPI AND MPI_C_FOUND)
   tessera_library(mpi)
-  target_sources(tessera_mpi PRIVATE mpi/mpi.c mpi/notices.c)
-  target_include_directories(tessera_mpi PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_compile_definitions(tessera_mpi INTERFACE
-                             "$<$<COMPILE_LANGUAGE:CXX>:${TESSERA_MPI_C_API_ONLY}>")
-  # The installed package finds MPI again, in a language that its user has enabled.
-  target_link_libraries(tessera_mpi PUBLIC tessera $<BUILD_INTERFACE:MPI::MPI_C>)
+  foreach(form "" _static)
+    target_sources(tessera_mpi${form} PRIVATE mpi/mpi.c mpi/notices.c)
+    target_include_directories(tessera_mpi${form} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_compile_definitions(tessera_mpi${form} INTERFACE
+                               "$<$<COMPILE_LANGUAGE:CXX>:${TESSERA_MPI_C_API_ONLY}>")
+    # The installed package finds MPI again, in a language that its user has enabled.
+    target_link_libraries(tessera_mpi${form} PUBLIC tessera${form} $<BUILD_INTERFACE:MPI::MPI_C>)
+  endforeach()
+  set_target_properties(tessera_mpi_static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()
 
 if(TESSERA_HAVE_CUDA)

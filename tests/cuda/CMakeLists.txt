@@ -122,6 +122,8 @@ if(TESSERA_HAVE_EMULATION AND TESSERA_HAVE_NCCL)
     emulated_cuda_test(lost_ranks ../faults/sockets.c ../faults/notices.c)
   endif()
   emulated_cuda_test(watchdog)
+  emulated_cuda_test(missing_nccl ../support/thread_transport.c)
+  target_link_options(test_emulated_cuda_missing_nccl PRIVATE LINKER:--wrap=tsri_nccl_find)
 endif()
 
 if(TESSERA_HAVE_EMULATION)

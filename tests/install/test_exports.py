@@ -1,4 +1,5 @@
-"""Libraries export just what their headers declare. Usage: test_exports.py LIBRARY..."""
+"""Libraries export just what their headers declare, and archives define no name that a user
+might. Usage: test_exports.py LIBRARY..."""
 
 import re
 import subprocess
@@ -6,7 +7,8 @@ import sys
 import unittest
 from pathlib import Path
 
-LIBRARIES = [Path(argument) for argument in sys.argv[1:]]
+LIBRARIES = [Path(argument) for argument in sys.argv[1:] if not argument.endswith(".a")]
+ARCHIVES = [Path(argument) for argument in sys.argv[1:] if argument.endswith(".a")]
 HEADERS = Path(__file__).parents[2] / "include" / "tessera"
 
 
@@ -38,6 +40,19 @@ class Exports(unittest.TestCase):
                 for name, version in symbols.items():
                     self.assertRegex(name, r"^tsr_")
                     self.assertRegex(version, r"^TESSERA_\d+\.\d+$", name)
+
+    def test_archives(self):
+        self.assertEqual(len(ARCHIVES), len(LIBRARIES))
+        defined = []
+        for archive in ARCHIVES:
+            listing = subprocess.check_output(["nm", "-g", "--defined-only", archive], text=True)
+            names = re.findall(r"^\w+ [^VWu] (\S+)$", listing, re.M)  # Weak ones cannot clash.
+            self.assertEqual({name for name in names if name[:4] == "tsr_"}, declared(archive))
+            defined += names
+        # nvcc exports what is in a nameless namespace, under a name that is unique to the file.
+        ours = r"tsri?_|_Z.*(tsri|_GLOBAL__N_)|__odr_asan"
+        self.assertEqual([name for name in defined if not re.match(ours, name)], [])
+        self.assertEqual(len(defined), len(set(defined)))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import tessera
 
 NCCL_CURE = (
-    "Install PyTorch's NCCL (nvidia-nccl-cu12 or nvidia-nccl-cu13) or set NCCL_HOME, then install "
-    "Tessera again with pip's --force-reinstall --no-cache-dir. In tessera.torch.init(), "
-    'cuda_transport="nccl" makes this an error and "staged" accepts it.'
+    "Install a PyTorch with NCCL 2.27 or later, or else nvidia-nccl-cu12 or nvidia-nccl-cu13. "
+    'In tessera.torch.init(), cuda_transport="nccl" makes this an error and "staged" accepts it.'
 )
 
 _given: set[str] = set()

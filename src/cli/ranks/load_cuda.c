@@ -1,7 +1,6 @@
 /* All that the program calls of libtessera_cuda, the CUDA runtime and NCCL. Each function passes
  * its call to the real one, loaded on first use, so the program starts where none is installed. */
 #include <dlfcn.h>
-#include <stdatomic.h>
 
 #include <cuda_runtime_api.h>
 #ifdef CLI_HAVE_NCCL
@@ -10,24 +9,16 @@
 
 #include <tessera/cuda.h>
 
-typedef void (*function)(void);
+#include "base/forward.h"
 
 /* Looks in the library and in those that it links. NULL, with dlerror() set, on failure. */
-static function find(_Atomic(function) *known, const char *name)
+static void *find(const char *name)
 {
-    function found = atomic_load(known);
-    if (!found) {
-        void *library = dlopen(CUDA_LIBRARY, RTLD_NOW);
-        found = __extension__(function)(library ? dlsym(library, name) : NULL);
-        atomic_store(known, found);
-    }
-    return found;
+    void *library = dlopen(CUDA_LIBRARY, RTLD_NOW);
+    return library ? dlsym(library, name) : NULL;
 }
 
-#define FORWARD(name, if_absent, ...)                                                              \
-    static _Atomic(function) known;                                                                \
-    const function found = find(&known, #name);                                                    \
-    return found ? ((__typeof__(&(name)))found)(__VA_ARGS__) : (if_absent)
+#define FORWARD(...) TSRI_FORWARD(find, __VA_ARGS__)
 
 static tsr_status absent(void)
 {
@@ -46,6 +37,7 @@ tsr_status tsr_context_wait_stream(tsr_context *context, void *stream)
 
 /* The parameters have the names that the headers give them. */
 
+#ifndef CLI_LINKS_CUDART
 const char *cudaGetErrorString(cudaError_t error)
 {
     FORWARD(cudaGetErrorString, "CUDA is not loaded", error);
@@ -70,6 +62,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     FORWARD(cudaStreamSynchronize, cudaErrorSymbolNotFound, stream);
 }
+#endif
 
 #ifdef CLI_HAVE_NCCL
 const char *ncclGetErrorString(ncclResult_t result)

@@ -2,6 +2,7 @@
  * one starts a thread for every launch. Other threads keep their deadlines. */
 #include "comm/cuda/communicators.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <stdio.h>
 #include <time.h>
@@ -19,8 +20,6 @@ enum {
 };
 
 #define DESTROY_TIMEOUT_NS INT64_C(10000000000)
-
-const bool tsri_nccl_is_built = true;
 
 tsr_status tsri_nccl_status(ncclResult_t result, const char *action)
 {
@@ -72,15 +71,19 @@ tsr_status tsri_nccl_wait(ncclResult_t result, ncclComm_t comm, const char *acti
 }
 
 /* An older one aborts in line, even in a group, or can hang in its non-blocking mode. */
-static tsr_status find_version(int *version)
+tsr_status tsri_nccl_find(int *version)
 {
+    TSRI_TRY(tsri_nccl_load());
     TSRI_TRY(tsri_nccl_status(ncclGetVersion(version), "give its version"));
     if (*version >= NCCL_VERSION(2, 27, 0))
         return TSR_OK;
     int major = *version < 10000 ? 1000 : 10000; /* The code grew by a digit in 2.9. */
+    Dl_info file;
+    bool named = dladdr(tsri_nccl_symbol("ncclGetVersion"), &file);
     return tsri_fail(TSR_ERR_UNSUPPORTED,
-                     "NCCL %d.%d.%d is loaded, and Tessera needs 2.27 or later", *version / major,
-                     *version % major / 100, *version % 100);
+                     "NCCL %d.%d.%d is loaded, and Tessera needs 2.27 or later%s%s",
+                     *version / major, *version % major / 100, *version % 100,
+                     named ? "; it is " : "", named ? file.dli_fname : "");
 }
 
 tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size)
@@ -88,7 +91,7 @@ tsr_status tsri_nccl_inspect(ncclComm_t comm, int *rank, int *size)
     int device;
     int current;
     int version;
-    TSRI_TRY(find_version(&version));
+    TSRI_TRY(tsri_nccl_find(&version));
     if (!comm)
         return tsri_fail(TSR_ERR_INVALID, "the NCCL communicator is NULL");
     TSRI_TRY(tsri_nccl_status(ncclCommUserRank(comm, rank), "use the communicator"));
@@ -229,7 +232,7 @@ static tsr_status prepare(tsri_gpu *gpu, ncclComm_t *borrowed)
     int rank = context->rank;
     int size = context->size;
     int version;
-    TSRI_TRY(find_version(&version));
+    TSRI_TRY(tsri_nccl_find(&version));
     if (borrowed)
         TSRI_TRY(tsri_nccl_inspect(*borrowed, &rank, &size));
     if (rank != context->rank || size != context->size)

@@ -1,4 +1,6 @@
 /* Choosing a device and a transport, together with the other ranks. */
+#include <stdio.h>
+
 #include "base/memory.h"
 #include "base/options.h"
 #include "comm/caller.h"
@@ -16,6 +18,7 @@ typedef struct choices {
     int32_t transport;
     int32_t ipc;
     int32_t borrows;
+    int32_t lacks_nccl;
 } choices;
 
 tsr_status tsri_gpu_check_version(void)
@@ -53,6 +56,25 @@ static tsr_status read_options(const tsr_context *context, const tsr_cuda_opts *
     if (!opts->ipc_heap_bytes)
         opts->ipc_heap_bytes = DEFAULT_IPC_HEAP_BYTES;
     return TSR_OK;
+}
+
+/* Its absence is an error only if it was asked for. */
+static tsr_status find_nccl(tsri_gpu *gpu, tsr_cuda_transport transport)
+{
+    int version;
+    tsr_status status = transport == TSR_CUDA_STAGED ? TSR_OK : tsri_nccl_find(&version);
+    if (status != TSR_OK)
+        (void)snprintf(gpu->why_no_nccl, sizeof gpu->why_no_nccl, "%s", tsr_last_error());
+    return transport == TSR_CUDA_NCCL ? status : TSR_OK;
+}
+
+static bool all_have_nccl(tsri_gpu *gpu, const choices *all)
+{
+    for (int rank = 0; !*gpu->why_no_nccl && rank < gpu->context->size; rank++)
+        if (all[rank].lacks_nccl)
+            (void)snprintf(gpu->why_no_nccl, sizeof gpu->why_no_nccl,
+                           "rank %d has no NCCL 2.27 or later", rank);
+    return !*gpu->why_no_nccl;
 }
 
 static tsr_status find_device(const tsr_context *context, bool choose, int *ordinal)
@@ -128,16 +150,17 @@ static tsr_status open_transports(tsri_gpu *gpu, const tsr_cuda_opts *opts, cons
         TSRI_TRY(tsri_gpu_agree(context, tsri_ipc_open(gpu, opts->ipc_heap_bytes)));
     if (automatic && (context->size == 1 || (gpu->ipc && context->peer_count == context->size)))
         return TSR_OK;
-    if (opts->transport == TSR_CUDA_NCCL ||
-        (automatic && (tsri_nccl_is_built || !context->transport.send)))
+    if (opts->transport != TSR_CUDA_STAGED && all_have_nccl(gpu, all))
         return tsri_nccl_open(gpu, opts->nccl_comm);
+    if (automatic && !context->transport.send)
+        return tsri_fail(TSR_ERR_UNSUPPORTED, "this needs NCCL: %s", gpu->why_no_nccl);
     gpu->net = (tsri_net){.transport = &context->transport,
                           .memory = TSR_MEMORY_PINNED,
                           .chunk_bytes = STAGED_CHUNK_BYTES,
                           .large_bytes = STAGED_LARGE_BYTES};
     gpu->device.net = &gpu->net;
     context->checks_caller = context->transport.check_thread != NULL;
-    gpu->device.net_fallback = automatic ? "Tessera was built without NCCL" : NULL;
+    gpu->device.net_fallback = automatic ? gpu->why_no_nccl : NULL;
     return TSR_OK;
 }
 
@@ -145,7 +168,8 @@ static tsr_status connect_ranks(tsri_gpu *gpu, const tsr_cuda_opts *opts, tsr_st
 {
     tsr_context *context = gpu->context;
     tsri_control voters = tsri_gpu_all_ranks(context);
-    choices own = {gpu->ordinal, opts->transport, opts->ipc != 0, opts->nccl_comm != NULL};
+    choices own = {gpu->ordinal, opts->transport, opts->ipc != 0, opts->nccl_comm != NULL,
+                   *gpu->why_no_nccl != '\0'};
     choices *all;
     TSRI_TRY(context->services->vote_and_gather(&voters, status, &own, sizeof own, (void **)&all));
     status = open_transports(gpu, opts, all);
@@ -173,6 +197,8 @@ tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_opts *gi
     gpu->context = context;
     tsri_gpu_init_device(gpu);
     tsr_status status = read_options(context, given, &opts);
+    if (status == TSR_OK)
+        status = find_nccl(gpu, opts.transport);
     if (status == TSR_OK)
         status = find_device(context, opts.choose_device, &gpu->ordinal);
     status = connect_ranks(gpu, &opts, status);

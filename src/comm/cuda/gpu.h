@@ -36,6 +36,7 @@ typedef struct tsri_gpu {
     const tsri_group *last_group;
     bool capturing;
     tsri_cuda_batch batch;
+    char why_no_nccl[TSRI_MESSAGE_BYTES]; /* Empty if every rank can use it, or none asked. */
 } tsri_gpu;
 
 /* Refuses a libtessera of another version, since this library reads its private structs. */
@@ -71,7 +72,12 @@ tsr_status tsri_ipc_flush(tsri_ipc *ipc, bool awaits_too);
 tsr_status tsri_ipc_check(const tsri_ipc *ipc);
 void tsri_ipc_abort(tsri_ipc *ipc);
 
-extern const bool tsri_nccl_is_built;
+/* Local. Fails, with the reason, unless there is an NCCL that is new enough. */
+tsr_status tsri_nccl_find(int *version);
+/* The library, which is either linked or loaded. A symbol that it lacks is NULL. */
+tsr_status tsri_nccl_load(void);
+void *tsri_nccl_symbol(const char *name);
+
 tsr_status tsri_nccl_open(tsri_gpu *gpu, struct ncclComm **borrowed);
 void tsri_nccl_close(tsri_nccl *nccl);
 /* Any thread. Only the context's may ask a borrowed communicator, which its owner can free at any

@@ -1,6 +1,4 @@
 /* NCCL as a net: each launch of transfers or collectives is one NCCL group. */
-#include <dlfcn.h>
-
 #include "comm/cuda/communicators.h"
 #include "comm/nccl_rules.h"
 
@@ -163,9 +161,9 @@ static void find_newer_calls(tsri_nccl *nccl)
 {
     if (nccl->version < NCCL_VERSION(2, 28, 0))
         return;
-    *(void **)&nccl->all_to_all = dlsym(RTLD_DEFAULT, "ncclAlltoAll");
-    *(void **)&nccl->gather = dlsym(RTLD_DEFAULT, "ncclGather");
-    *(void **)&nccl->scatter = dlsym(RTLD_DEFAULT, "ncclScatter");
+    *(void **)&nccl->all_to_all = tsri_nccl_symbol("ncclAlltoAll");
+    *(void **)&nccl->gather = tsri_nccl_symbol("ncclGather");
+    *(void **)&nccl->scatter = tsri_nccl_symbol("ncclScatter");
 }
 
 tsr_status tsri_nccl_net_init(tsri_nccl *nccl)

@@ -1,11 +1,15 @@
 /* Takes NCCL's place in a build without it. */
 #include "comm/cuda/gpu.h"
 
-const bool tsri_nccl_is_built = false;
-
 static tsr_status refuse(void)
 {
-    return tsri_fail(TSR_ERR_UNSUPPORTED, "this needs NCCL, and Tessera was built without it");
+    return tsri_fail(TSR_ERR_UNSUPPORTED, "Tessera was built without NCCL");
+}
+
+tsr_status tsri_nccl_find(int *version)
+{
+    *version = 0;
+    return refuse();
 }
 
 tsr_status tsri_nccl_open(tsri_gpu *gpu, struct ncclComm **borrowed)

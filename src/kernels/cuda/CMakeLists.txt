@@ -5,4 +5,4 @@ target_include_directories(tessera_cuda_batch PUBLIC ${PROJECT_SOURCE_DIR}/inclu
 target_link_libraries(tessera_cuda_batch PUBLIC tessera_cuda_headers)
 
 add_library(tessera_cuda_kernels OBJECT blocks.cu flags.cu kernels.cu)
-target_link_libraries(tessera_cuda_kernels PUBLIC tessera_cuda_batch CUDA::cudart)
+target_link_libraries(tessera_cuda_kernels PUBLIC tessera_cuda_batch ${TESSERA_CUDART})
