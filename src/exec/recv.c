@@ -250,6 +250,7 @@ static tsr_status write_from_peers(tsri_recv_channel *channel, tsri_run *run, co
     tsr_status status = check_senders(channel);
     if (status == TSR_OK)
         status = write_stretch(channel, run, s);
+    tsri_peer_fence(); /* The states must not be read before the data. */
     return status == TSR_OK ? check_senders(channel) : status;
 }
 

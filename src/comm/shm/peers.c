@@ -246,6 +246,7 @@ void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin
     if (failure)
         (void)snprintf(own->reason, sizeof own->reason, "%s", failure);
     atomic_store(&own->state, failure ? TSRI_PEER_FAILED : TSRI_PEER_LEFT);
+    tsri_peer_fence(); /* A process that reads what the caller writes next sees this state too. */
     for (tsri_peer *peer = peers; peer < peers + count; peer++) {
         if (!peer->segment || peer->segment == own)
             continue;

@@ -224,6 +224,16 @@ static inline tsr_status tsri_peer_check_failure(const tsri_peer *peer)
                      TSRI_MESSAGE_BYTES - 1, peer->segment->reason);
 }
 
+/* Keeps earlier reads and writes before later writes, and earlier reads before later reads. That
+ * takes no instruction on x86. ThreadSanitizer has no fences, and sees nothing between processes.
+ */
+static inline void tsri_peer_fence(void)
+{
+#ifndef __SANITIZE_THREAD__
+    atomic_thread_fence(memory_order_acq_rel);
+#endif
+}
+
 /* Publishes this rank's end. Returns once no thread is reading its buffers; none starts after. */
 void tsri_peers_leave(tsri_segment *own, int count, tsri_peer *peers, int origin,
                       const char *failure);
