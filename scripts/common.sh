@@ -19,6 +19,8 @@ provided() {
     libopenblas-dev) pkg-config --exists openblas ;;
     libopenmpi-dev) command -v mpicc ;;
     openmpi-bin) command -v mpirun ;;
+    g++-aarch64-linux-gnu) command -v aarch64-linux-gnu-g++ ;;
+    qemu-user) command -v qemu-aarch64 ;;
     graphviz) command -v dot ;;
     iproute2) command -v ip || test -x /sbin/ip ;;
     python3-venv) python3 -c 'import ensurepip' ;;

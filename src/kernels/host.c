@@ -31,6 +31,9 @@ const tsri_host_kernels *tsri_host_kernels_at(int index)
         return &tsri_avx2_kernels;
     if (index == 2 && has_avx512())
         return &tsri_avx512_kernels;
+#elif defined(TSRI_ARM_KERNELS)
+    if (index == 1)
+        return &tsri_neon_kernels;
 #endif
     return index == 0 ? &tsri_reference_kernels : NULL;
 }

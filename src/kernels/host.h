@@ -87,6 +87,7 @@ struct tsri_host_kernels {
 extern const tsri_host_kernels tsri_reference_kernels;
 extern const tsri_host_kernels tsri_avx2_kernels;
 extern const tsri_host_kernels tsri_avx512_kernels;
+extern const tsri_host_kernels tsri_neon_kernels;
 
 tsri_rows_kernel tsri_reference_copy_rows;
 void tsri_reference_copy_plane(const tsri_plane *plane);

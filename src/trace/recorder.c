@@ -12,6 +12,10 @@ static uint64_t ticks_now(void)
 {
 #ifdef __x86_64__
     return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    uint64_t ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
 #else
     return (uint64_t)tsri_now_ns();
 #endif

@@ -11,16 +11,27 @@ static const tsri_host_kernels *kernels_at(int index)
     return index == 0 ? &generic_kernels : tsri_host_kernels_at(index - 1);
 }
 
+static bool consults_oracle(void)
+{
+    static uint64_t random;
+    const char *one_in = getenv("TESSERA_TEST_ORACLE_ONE_IN");
+    return !one_in || next_random(&random) % strtoull(one_in, NULL, 10) == 0;
+}
+
 void assert_matches_oracle(const char *label, const tsri_task *task, char *memory, size_t bytes)
 {
     char *before = test_malloc(bytes);
     char *want = test_malloc(bytes);
     memcpy(before, memory, bytes);
-    oracle_run(task);
+    const bool by_oracle = consults_oracle();
+    if (by_oracle)
+        oracle_run(task);
+    else
+        tsri_host_run(tsri_host_kernels_at(0), task);
     memcpy(want, memory, bytes);
 
     const tsri_host_kernels *kernels = NULL;
-    for (int i = 0; (kernels = kernels_at(i)); i++) {
+    for (int i = by_oracle ? 0 : 2; (kernels = kernels_at(i)); i++) {
         memcpy(memory, before, bytes);
         tsri_host_run(kernels, task);
         if (memcmp(memory, want, bytes) == 0)
