@@ -82,6 +82,16 @@ static void add_traffic(tsri_text *text, const tsr_plan *plan, const tsr_cost *c
     tsri_text_add(text, "\n");
 }
 
+/* The floor counts one term of each element, so no plan that reduces can reach it. */
+static bool reduces(const tsr_plan *plan)
+{
+    bool any = false;
+    for (size_t i = 0; i < plan->route_count; i++)
+        for (int h = 0; h < plan->routes[i].route->hop_count; h++)
+            any |= tsri_hop_reduces(&plan->routes[i].route->hops[h]);
+    return any;
+}
+
 static tsr_status add_steps(tsri_text *text, const tsr_plan *plan)
 {
     tsr_cost whole;
@@ -102,9 +112,10 @@ static tsr_status add_steps(tsri_text *text, const tsr_plan *plan)
         return TSR_OK;
     }
     add_bytes(text, "  received ", whole.max_recv_bytes);
-    add_bytes(text, ", floor ", whole.floor_bytes);
-    if (whole.floor_bytes)
+    if (whole.floor_bytes && !reduces(plan)) {
+        add_bytes(text, ", floor ", whole.floor_bytes);
         tsri_text_add(text, " (%.2fx)", (double)whole.max_recv_bytes / (double)whole.floor_bytes);
+    }
     tsri_text_add(text, ", %" PRIu64 " round%s", whole.rounds, whole.rounds == 1 ? "" : "s");
     add_bytes(text, ", scratch at most ", whole.scratch_bytes);
     tsri_text_add(text, "\n");

@@ -314,6 +314,11 @@ static void plans_read_well(void **state)
     assert_non_null(strstr(text, "floor 192 KiB (1.00x), 1 round"));
     tsr_text_free(text);
     tsr_plan_destroy(plan);
+    assert_ok(try_plan("[256, 256]", LINE("P"), LINE("S0"), TSR_F32, 0, NULL, &plan));
+    assert_ok(tsr_plan_to_text(plan, &text));
+    assert_non_null(strstr(text, "received 192 KiB, 1 round"));
+    tsr_text_free(text);
+    tsr_plan_destroy(plan);
 }
 
 /* Each line has `floor`, or under `peers` the least that a rank receives in the plans of PyTorch
