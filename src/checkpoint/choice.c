@@ -1,42 +1,48 @@
 #include "checkpoint/choice.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "base/text.h"
 
-/* Whether a pattern matches the name, or a run of its dotted parts. The name is restored. */
-static bool matches(const char *pattern, char *name)
+#define SUFFIX ".weight"
+
+/* Whether the last dotted parts of a name, up to `end`, are `parts`. */
+static bool ends_in_parts(const char *name, size_t end, const char *parts)
 {
-    bool found = false;
-    for (char *end = name; !found; end++) {
-        const char held = *(end = strchrnul(end, '.'));
-        *end = '\0';
-        for (const char *part = name; part && !found; part = strchr(part, '.'))
-            found = fnmatch(pattern, part += *part == '.', 0) == 0;
-        *end = held;
-        if (!held)
-            break;
-    }
-    return found;
+    const size_t length = strlen(parts);
+    return end >= length && !memcmp(name + end - length, parts, length) &&
+           (end == length || name[end - length - 1] == '.');
 }
 
+/* All but embeddings, output layers, norms and routers. */
 static bool is_linear(const char *name)
 {
-    /* Embeddings, output layers, norms and routers. */
-    static const char *const others[] = {
-        "*@(embed|norm|lm_head|router|classifier)*.weight",
-        "?(*.)@(*_emb|emb|wte|wpe|shared|relative_attention_bias).weight",
-        "?(*.)@(head|score|output_layer|output_projection|proj_out|predictions.decoder).weight",
-        "?(*.)@(gate|gate.wg|*_gate).weight",
-        "output.weight",
-    };
-    bool is_other = !tsri_ends_with(name, ".weight") && strcmp(name, "weight") != 0;
-    for (size_t i = 0; i < TSRI_COUNT(others) && !is_other; i++)
-        is_other = fnmatch(others[i], name, FNM_EXTMATCH) == 0;
+    static const char *const words[] = {"embed", "norm", "lm_head", "router", "classifier"};
+    static const char *const modules[] = {"emb",
+                                          "wte",
+                                          "wpe",
+                                          "shared",
+                                          "relative_attention_bias",
+                                          "head",
+                                          "score",
+                                          "output_layer",
+                                          "output_projection",
+                                          "proj_out",
+                                          "predictions.decoder",
+                                          "gate",
+                                          "gate.wg"};
+    if (!tsri_ends_with(name, SUFFIX))
+        return strcmp(name, "weight") == 0;
+    bool is_other = tsri_ends_with(name, "_emb" SUFFIX) || tsri_ends_with(name, "_gate" SUFFIX) ||
+                    strcmp(name, "output" SUFFIX) == 0;
+    for (size_t i = 0; i < TSRI_COUNT(words); i++)
+        is_other |= strstr(name, words[i]) != NULL;
+    for (size_t i = 0; i < TSRI_COUNT(modules); i++)
+        is_other |= ends_in_parts(name, strlen(name) - strlen(SUFFIX), modules[i]);
     return !is_other;
 }
 
@@ -47,20 +53,26 @@ static bool fits(const tsr_scheme *scheme, const tsr_tensor_info *info)
            !(needs_whole_blocks && info->shape[1] % scheme->block[1]);
 }
 
+/* With dots around it, each run of a name's parts lies between two dots. */
 static tsr_status leave_out(const char *pattern, size_t count, const tsr_tensor_info *infos,
                             bool *chosen)
 {
     bool has_match = false;
+    tsri_text run = {0};
+    tsri_text name = {0};
+    tsri_text_add(&run, "*.%s.*", pattern);
     for (size_t i = 0; i < count; i++) {
-        char *name = tsri_strdup(infos[i].name);
-        if (!name)
-            return TSR_ERR_NOMEM;
-        if (matches(pattern, name)) {
+        name.length = 0;
+        tsri_text_add(&name, ".%s.", infos[i].name);
+        if (!run.failed && !name.failed && fnmatch(run.data, name.data, 0) == 0) {
             has_match = true;
             chosen[i] = false;
         }
-        free(name);
     }
+    free(run.data);
+    free(name.data);
+    if (run.failed || name.failed)
+        return TSR_ERR_NOMEM;
     return has_match
                ? TSR_OK
                : tsri_fail(TSR_ERR_INVALID,
@@ -89,9 +101,9 @@ static const char *replace_end(const char *name, size_t count, const char *const
                                tsri_arena *arena)
 {
     for (size_t i = 0; i < count; i++) {
-        const size_t stem = strlen(name) - strlen(pairs[i][0]);
-        if (!tsri_ends_with(name, pairs[i][0]) || (stem && name[stem - 1] != '.'))
+        if (!ends_in_parts(name, strlen(name), pairs[i][0]))
             continue;
+        const size_t stem = strlen(name) - strlen(pairs[i][0]);
         char *other = tsri_arena_alloc(arena, stem + strlen(pairs[i][1]) + 1);
         if (other)
             (void)stpcpy(mempcpy(other, name, stem), pairs[i][1]);

@@ -28,7 +28,28 @@ void tsri_section_finish(tsri_section *s)
     free(s->forms);
     free(s->tensors);
     free((void *)s->schemes);
+    tsri_table_free(&s->matrices, NULL);
     (void)tsri_arena_finish(&s->arena);
+}
+
+static bool has_name(const void *info, const void *name)
+{
+    return strcmp(((const tsr_tensor_info *)info)->name, name) == 0;
+}
+
+static const tsr_tensor_info *find(const tsri_section *s, const char *name)
+{
+    return tsri_table_find(&s->matrices, tsri_hash_text(0, name), has_name, name);
+}
+
+static tsr_status list_matrices(tsri_section *s, bool quantizes)
+{
+    for (size_t i = 0; i < s->mapped_count; i++) {
+        const tsr_tensor_info *info = &s->mapped[i];
+        if ((quantizes || s->forms[i].storage.scheme.kind) && !find(s, info->name))
+            TSRI_TRY(tsri_table_add(&s->matrices, tsri_hash_text(0, info->name), info));
+    }
+    return TSR_OK;
 }
 
 /* What the mapping makes of a quantised entry is stored as that entry would be. */
@@ -104,10 +125,13 @@ static tsr_status choose(tsri_section *s, const tsri_arrangement *how, const tsr
     if (!chosen)
         return TSR_ERR_NOMEM;
     TSRI_TRY(tsri_choose_linear(&scheme, how->keep, s->mapped_count, s->mapped, chosen));
+    for (const char *own = NULL; (own = tsri_list_next(tied, own));)
+        if (find(s, own))
+            chosen[find(s, own) - s->mapped] = false;
     bool has_any = false;
     for (size_t i = 0; i < s->mapped_count; i++) {
         form *own = &s->forms[i];
-        if (chosen[i] && !tsri_list_has(tied, s->mapped[i].name)) {
+        if (chosen[i]) {
             own->storage = tsri_storage_of(&scheme, NULL);
             own->made_from =
                 tsri_view_dtype(TSR_DTYPE_NONE, own->is_dequantized ? TSR_F32 : s->mapped[i].dtype);
@@ -118,13 +142,14 @@ static tsr_status choose(tsri_section *s, const tsri_arrangement *how, const tsr
     return has_any ? TSR_OK
                    : tsri_fail(TSR_ERR_INVALID,
                                "there is nothing to quantise: no matrix of floats that %s fits is "
-                               "named as a linear layer's weight",
+                               "named as a linear layer's weight, such as fc.weight",
                                name);
 }
 
 tsr_status tsri_section_plan(tsri_section *s, const tsri_arrangement *how, const tsri_text *tied)
 {
     TSRI_TRY(map(s, how->mapping));
+    TSRI_TRY(list_matrices(s, how->quantize.kind != TSR_SCHEME_NONE));
     if (how->quantize.kind)
         TSRI_TRY(choose(s, how, tied));
     else if (how->keep)
@@ -193,8 +218,7 @@ tsr_status tsri_section_mark(tsri_section *s, tsr_checkpoint *catalog)
 
 const tsri_storage *tsri_section_storage(const tsri_section *s, const char *name)
 {
-    for (size_t i = 0; i < s->mapped_count; i++)
-        if (s->forms[i].storage.scheme.kind && strcmp(s->mapped[i].name, name) == 0)
-            return &s->forms[i].storage;
-    return NULL;
+    const tsr_tensor_info *info = find(s, name);
+    const tsri_storage *storage = info ? &s->forms[info - s->mapped].storage : NULL;
+    return storage && storage->scheme.kind ? storage : NULL;
 }

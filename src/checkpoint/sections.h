@@ -17,6 +17,7 @@ typedef struct tsri_section {
     tsr_tensor_info *tensors;   /* What is stored. */
     const tsr_scheme **schemes; /* Of each of those, or NULL. */
     size_t tensor_count;
+    tsri_table matrices; /* Those of `mapped` that are or may be quantised, by name. */
     tsri_arena arena;
 } tsri_section;
 

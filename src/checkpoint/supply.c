@@ -24,7 +24,6 @@ tsr_status tsri_supply_init(const tsr_checkpoint *catalog, tsri_supply *out)
 {
     size_t count = tsri_index_count(catalog);
     *out = (tsri_supply){.wide = tsri_calloc(catalog->weight_count, sizeof(tsr_dtype)),
-
                          .rescalings = tsri_calloc(catalog->scale_count, sizeof(rescaling)),
                          .is_used = tsri_calloc(count, sizeof(bool)),
                          .is_whole = tsri_calloc(count, sizeof(bool)),
