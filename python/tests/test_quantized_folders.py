@@ -73,6 +73,10 @@ def round_through(model, scheme):
                 weight.copy_(rows)
 
 
+def config_of(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
 def opened(folder, dtype=torch.float32):
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
 
@@ -88,19 +92,17 @@ def test_transformers_opens_a_converted_folder(make, scheme, tmp_path):
     program("convert", tmp_path / "wide", tmp_path / "narrow", "--quantize", scheme)
     assert scheme in program("show", tmp_path / "narrow")
     round_through(model, scheme)
-    expected = model(TOKENS).logits
+    rounded = {name: weight.clone() for name, weight in model.named_parameters()}
     # compressed-tensors dequantises the MX and NV schemes to bf16, whatever the model has.
     dtype = torch.bfloat16 if scheme[:2] in ("mx", "nv") else torch.float32
-    model.save_pretrained(tmp_path / "rounded")
-    found, wanted = (
-        opened(tmp_path / name, dtype)(TOKENS).logits for name in ("narrow", "rounded")
-    )
-    assert torch.equal(found, wanted)
+    for weight in model.parameters():
+        weight.data = weight.data.to(dtype)
+    assert torch.equal(opened(tmp_path / "narrow", dtype)(TOKENS).logits, model(TOKENS).logits)
 
     program("convert", tmp_path / "narrow", tmp_path / "narrow", "--dtype", "f32")
-    config = (tmp_path / "narrow" / "config.json").read_text()
-    assert json.loads(config) == json.loads((tmp_path / "wide" / "config.json").read_text())
-    assert torch.equal(opened(tmp_path / "narrow")(TOKENS).logits, expected)
+    assert config_of(tmp_path / "narrow") == config_of(tmp_path / "wide")
+    stored = load_file(tmp_path / "narrow" / "model.safetensors")
+    torch.testing.assert_close(stored, rounded, atol=0, rtol=0)
 
 
 @torch.no_grad()
@@ -291,15 +293,75 @@ def test_a_config_keeps_its_other_keys_as_python_wrote_them(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     program("convert", tmp_path, tmp_path, "--dtype", "f32")
     assert torch.equal(load_file(tmp_path / "model.safetensors")["fc.weight"], weight)
-    config = json.loads((tmp_path / "config.json").read_text())
-    assert config == others | {"text_config": {"width": 3}}
+    assert config_of(tmp_path) == others | {"text_config": {"width": 3}}
 
 
-def test_values_whose_scales_have_an_unknown_name_are_not_cast(tmp_path):
-    tensors = {"fc.weight": torch.ones(4, 4).to(torch.float8_e4m3fn), "fc.factor": torch.ones(1)}
-    write(tmp_path, tensors, {"quant_method": "fp8"})
+@pytest.mark.parametrize("name", ["fc.weight", "experts.gate_up_proj"])
+def test_values_whose_scales_have_an_unknown_name_are_not_cast(name, tmp_path):
+    tensors = {name: torch.ones(4, 4).to(torch.float8_e4m3fn), "fc.factor": torch.ones(1)}
+    write(tmp_path, tensors | {f"a.{name}": torch.ones(2)}, {"quant_method": "fp8"})
     with pytest.raises(tessera.UnsupportedError, match="no scales under a name"):
-        tt.load({"fc.weight": torch.zeros(4, 4)}, tmp_path)
+        tt.load({name: torch.zeros(4, 4)}, tmp_path)
+    with pytest.raises(tessera.InvalidError, match="shape"):  # Its name only holds the other.
+        tt.load({f"a.{name}": torch.zeros(3)}, tmp_path, mapping="transformers")
+
+
+def test_a_save_keeps_the_config_true(tmp_path):
+    model = llama()
+    model.config.save_pretrained(tmp_path)
+    plain = config_of(tmp_path)
+    tt.async_save(model, tmp_path, quantize="int8-channel").wait()
+    found = opened(tmp_path)(TOKENS).logits
+    round_through(model, "int8-channel")
+    assert torch.equal(found, model(TOKENS).logits)
+    tt.save(model, tmp_path)
+    assert config_of(tmp_path) == plain
+
+    # A config that fits the weights may say more than Tessera's would.
+    own = {"quant_method": "fp8", "weight_block_size": [128, 128], "activation_scheme": "static"}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": own}))
+    (tmp_path / "config.json").chmod(0o600)
+    block, mx = (reference(random_weight((256, 256)), s)[0] for s in ("fp8-block", "mxfp4"))
+    tt.save({Q: block}, tmp_path)
+    with pytest.raises(tessera.UnsupportedError, match=r"config\.json.* differ in their schemes"):
+        tt.save({Q: block, "fc.weight": mx}, tmp_path)
+    assert config_of(tmp_path) == {"quantization_config": own}
+    tt.save({Q: mx}, tmp_path)
+    assert config_of(tmp_path)["quantization_config"]["format"] == "mxfp4-pack-quantized"
+    assert (tmp_path / "config.json").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_conversion_over_another_keeps_the_config_true(tmp_path):
+    wide, narrow, out = (tmp_path / name for name in ("wide", "narrow", "out"))
+    write(wide, {Q: torch.ones(2, 32)}, None)
+    program("convert", wide, narrow, "--quantize", "mxfp8")
+    assert (narrow / "config.json").read_text().count("quantization_config") == 1
+    for source, config in ((wide, None), (narrow, tt.quantization_config(narrow)), (wide, None)):
+        program("convert", source, out)
+        assert config_of(out).get("quantization_config") == config
+
+    (wide / "config.json").write_text("{")
+    assert "config.json:1" in program("convert", wide, wide, "--quantize", "mxfp8", fails=True)
+    assert load_file(wide / "model.safetensors").keys() == {Q}
+    program("convert", wide, wide)
+
+
+def test_a_killed_conversion_is_refused_by_transformers_until_it_is_run_again(tmp_path):
+    expected = compress("FP8", tmp_path)
+    config = tmp_path / "config.json"
+    line = "# Tessera was stopped as it replaced these weights. Save or convert them again.\n"
+    config.write_text(line + config.read_text())
+    with pytest.raises(OSError, match="not a valid JSON"):
+        opened(tmp_path)
+    program("convert", tmp_path, tmp_path, "--dtype", "f32")
+    assert torch.equal(opened(tmp_path).get_parameter(Q), expected[Q])
+
+
+def test_long_names_take_no_quadratic_time(tmp_path):
+    name = "a." * 200_000 + "weight"
+    write(tmp_path, {name: torch.ones(1, 32), "b.weight": torch.ones(1, 32)}, None)
+    program("convert", tmp_path, tmp_path, "--quantize", "mxfp8", "--keep", "b")
+    assert load_file(tmp_path / "model.safetensors").keys() == {name, f"{name}_scale", "b.weight"}
 
 
 def test_which_tensors_are_quantised(tmp_path):

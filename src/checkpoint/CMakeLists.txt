@@ -1,8 +1,8 @@
 target_sources(tessera_objects PRIVATE
-  arrange.c background.c carry.c catalog.c choice.c chunks.c config_read.c config_write.c convert.c
-  draft.c filler.c header_read.c header_write.c index_read.c io.c links.c load.c maker.c open.c
-  owners.c ranks.c reader.c rounds.c save.c sections.c slabs.c staging.c storage.c supply.c ties.c
-  weights.c wholes.c)
+  arrange.c background.c carry.c catalog.c choice.c chunks.c config_read.c config_stage.c
+  config_write.c convert.c draft.c filler.c header_read.c header_write.c index_read.c io.c links.c
+  load.c maker.c open.c owners.c ranks.c reader.c rounds.c save.c sections.c slabs.c staging.c
+  storage.c supply.c ties.c weights.c wholes.c)
 
 # Where the library has them, these versions choose the CPU's widest vectors.
 include(CheckSymbolExists)

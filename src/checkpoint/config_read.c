@@ -8,9 +8,6 @@
 #include "checkpoint/config.h"
 #include "checkpoint/io.h"
 
-#define CONFIG_FILE "config.json"
-#define MODELOPT_FILE "hf_quant_config.json"
-
 typedef struct word {
     char text[TSRI_JSON_WORD_BYTES];
 } word;
@@ -62,7 +59,7 @@ static tsr_status declare(tsri_config *config, tsri_declared declared)
             d->is_by_row == declared.is_by_row && d->has_zero_points == declared.has_zero_points)
             return TSR_OK;
     if (config->count == TSRI_MOST_DECLARED)
-        return tsri_fail(TSR_ERR_INVALID, CONFIG_FILE " has more schemes than the limit of %d",
+        return tsri_fail(TSR_ERR_INVALID, TSRI_CONFIG_FILE " has more schemes than the limit of %d",
                          TSRI_MOST_DECLARED);
     config->schemes[config->count++] = declared;
     return TSR_OK;
@@ -231,7 +228,7 @@ static tsr_status parse(const char *text, size_t bytes, const char *file, tsri_c
     config->is_quantized = true;
     word method = tsri_json_find(object, "quant_algo").kind ? (word){"modelopt"} : (word){"none"};
     TSRI_TRY(read_word(object, "quant_method", &method));
-    if (is(method, "fp8"))
+    if ((config->is_fp8 = is(method, "fp8")))
         return read_fp8(object, config);
     if (is(method, "compressed-tensors"))
         return read_compressed(object, config);
@@ -242,6 +239,11 @@ static tsr_status parse(const char *text, size_t bytes, const char *file, tsri_c
     return tsri_json_fail(object, "Tessera does not read a quant_method of %s", method.text);
 }
 
+bool tsri_config_is_unfinished(const char *text)
+{
+    return strncmp(text, TSRI_UNFINISHED_LINE, strlen(TSRI_UNFINISHED_LINE)) == 0;
+}
+
 char *tsri_config_as_json(const char *text, size_t bytes)
 {
     static const char *const words[] = {"NaN", "Infinity"};
@@ -249,6 +251,8 @@ char *tsri_config_as_json(const char *text, size_t bytes)
     if (!copy)
         return NULL;
     memcpy(copy, text, bytes);
+    if (tsri_config_is_unfinished(copy))
+        memset(copy, ' ', strlen(TSRI_UNFINISHED_LINE) - 1);
     bool is_quoted = false;
     for (size_t at = 0; at < bytes; at += 1 + (is_quoted && copy[at] == '\\')) {
         is_quoted ^= copy[at] == '"';
@@ -270,7 +274,7 @@ tsr_status tsri_config_parse(const char *text, size_t bytes, const char *file, t
 
 tsr_status tsri_config_read(int directory, tsri_config *out)
 {
-    static const char *const files[] = {CONFIG_FILE, MODELOPT_FILE};
+    static const char *const files[] = {TSRI_CONFIG_FILE, TSRI_MODELOPT_FILE};
     *out = (tsri_config){0};
     for (size_t i = 0; i < TSRI_COUNT(files) && !out->is_quantized && !*out->refusal; i++) {
         if (directory < 0 || !tsri_io_exists(directory, files[i]))

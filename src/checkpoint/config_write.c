@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/json_write.h"
 #include "checkpoint/config.h"
+#include "checkpoint/members.h"
 
 #define SUFFIX ".weight"
 
@@ -147,21 +148,17 @@ static void print_span(texts config, const tsri_json *value, tsri_text *out)
 /* Prints the members but for those on quantisation, each as it was written. */
 static bool print_others(texts config, const tsri_json *object, int depth, tsri_text *out)
 {
-    tsri_json dropped[] = {tsri_json_find(object, TSRI_CONFIG_KEY),
-                           tsri_json_find(object, "compression_config")};
-    tsri_json language = tsri_json_find(object, "text_config");
     bool has_any = false;
     tsri_json key;
     tsri_json value;
     tsri_text_add(out, "{");
-    for (tsri_json_cursor at = tsri_json_enter(object);
-         tsri_json_step(object, &at, &key) && tsri_json_step(object, &at, &value);) {
-        if (value.begin == dropped[0].begin || value.begin == dropped[1].begin)
+    for (tsri_json_cursor at = tsri_json_enter(object); next_member(object, &at, &key, &value);) {
+        if (is_key(&key, TSRI_CONFIG_KEY) || is_key(&key, "compression_config"))
             continue;
         tsri_text_add(out, "%s\n%*s", has_any ? "," : "", 2 * depth, "");
         print_span(config, &key, out);
         tsri_text_add(out, ": ");
-        if (value.begin == language.begin && value.kind == TSRI_JSON_OBJECT) {
+        if (depth == 1 && is_key(&key, "text_config") && value.kind == TSRI_JSON_OBJECT) {
             (void)print_others(config, &value, depth + 1, out);
             tsri_text_add(out, "\n%*s}", 2 * depth, "");
         } else {
@@ -176,7 +173,7 @@ static tsr_status print_config(const tsr_checkpoint *checkpoint, texts config, c
 {
     tsri_json root;
     const tsri_stored_weight *weight;
-    TSRI_TRY(tsri_json_parse(config.parsed, strlen(config.parsed), "config.json", &root));
+    TSRI_TRY(tsri_json_parse(config.parsed, strlen(config.parsed), TSRI_CONFIG_FILE, &root));
     TSRI_TRY(tsri_json_expect(&root, TSRI_JSON_OBJECT));
     TSRI_TRY(find_model_weight(checkpoint, &weight));
     tsri_text text = {0};

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "checkpoint/config_stage.h"
 #include "checkpoint/header.h"
 #include "checkpoint/io.h"
 #include "checkpoint/slabs.h"
@@ -18,6 +19,9 @@ tsr_status tsri_draft_arrange(tsri_draft *draft, const char *folder, size_t coun
         return tsri_fail(TSR_ERR_INVALID, "the folder's name is %s", folder ? "empty" : "NULL");
     TSRI_TRY(tsri_catalog_create(folder, &draft->catalog));
     draft->staging.path = draft->catalog->folder;
+    draft->changes_schemes = how->quantize.kind != TSR_SCHEME_NONE;
+    for (size_t i = 0; i < count; i++)
+        draft->changes_schemes |= entries[i].is_dequantized;
     TSRI_TRY(tsri_arrange(draft->catalog, count, entries, how));
     draft->sums = tsri_calloc(draft->catalog->stored_count, sizeof *draft->sums);
     return draft->sums ? TSR_OK : TSR_ERR_NOMEM;
@@ -53,6 +57,7 @@ tsr_status tsri_draft_create(tsri_draft *draft, const char *values)
         TSRI_TRY(status);
     }
     TSRI_TRY(tsri_staging_create(&draft->staging));
+    TSRI_TRY(tsri_config_stage(&draft->staging, catalog, draft->changes_schemes));
     for (size_t i = 0; i < catalog->file_count; i++)
         TSRI_TRY(blame_file(draft, i, create_file(draft, i)));
     return TSR_OK;

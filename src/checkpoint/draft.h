@@ -12,8 +12,9 @@ typedef struct tsri_draft {
     uint64_t *sums; /* By stored tensor. */
     int descriptor; /* Of the file that this rank wrote last, or -1. */
     size_t file;
-    uint32_t *maxima; /* By matrix scale. */
-    char *parts;      /* Of the slab that is being quantised. */
+    bool changes_schemes; /* It is asked to quantise, or to dequantise. */
+    uint32_t *maxima;     /* By matrix scale. */
+    char *parts;          /* Of the slab that is being quantised. */
 } tsri_draft;
 
 #define TSRI_DRAFT_INIT ((tsri_draft){.staging = TSRI_STAGING_INIT(NULL), .descriptor = -1})

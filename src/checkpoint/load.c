@@ -51,6 +51,16 @@ static tsri_listing listing_for(const loader *l, size_t index)
                : TSRI_WIDE_SOURCES;
 }
 
+/* Whether this thread's message has the name, other than as a piece of a word or a longer name. */
+static bool is_blamed(const char *name)
+{
+    const char *message = tsr_last_error();
+    for (const char *at = message; *name && (at = strstr(at, name)); at++)
+        if ((at == message || strchr(" \"", at[-1])) && strchr(" \",:;", at[strlen(name)]))
+            return true;
+    return false;
+}
+
 /* A lowering knows no files, so this adds that of the stored tensor which its message names. */
 static tsr_status blame_file(const tsr_checkpoint *catalog, tsr_status status)
 {
@@ -60,7 +70,7 @@ static tsr_status blame_file(const tsr_checkpoint *catalog, tsr_status status)
     for (size_t i = 0; i < catalog->name_count; i++) {
         const tsr_stored_tensor *tensor = &catalog->tensors[i]->listed;
         if (tensor->weight && tensor->weight->refusal && status == TSR_ERR_INVALID &&
-            strstr(tsr_last_error(), tensor->weight->info.name))
+            is_blamed(tensor->weight->info.name))
             return tsri_refuse_values(catalog, catalog->tensors[i]);
         if (strstr(tsr_last_error(), tensor->info.name) &&
             (!named || strlen(tensor->info.name) > strlen(named->info.name)))

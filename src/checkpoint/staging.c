@@ -16,6 +16,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "checkpoint/config_stage.h"
 #include "checkpoint/header.h"
 #include "checkpoint/io.h"
 #include "checkpoint/open.h"
@@ -250,7 +251,7 @@ tsr_status tsri_staging_arrive(const tsri_staging *staging, int rank, int ranks,
     return TSR_OK;
 }
 
-static tsr_status move_in(const tsri_staging *staging, const char *staged, const char *name)
+tsr_status tsri_staging_move_in(const tsri_staging *staging, const char *staged, const char *name)
 {
     if (renameat(staging->directory, staged, staging->folder, name) == 0)
         return TSR_OK;
@@ -261,7 +262,7 @@ static tsr_status move_in(const tsri_staging *staging, const char *staged, const
 static tsr_status replace_root(const tsri_staging *staging, const char *staged, const char *root)
 {
     TSRI_TRY(sync_directory(staging, staging->folder));
-    TSRI_TRY(move_in(staging, staged, root));
+    TSRI_TRY(tsri_staging_move_in(staging, staged, root));
     return sync_directory(staging, staging->folder);
 }
 
@@ -311,7 +312,7 @@ static tsr_status commit(const tsri_staging *staging, const tsri_text *journal)
     /* An extra file's name says what is in it, so it replaces nothing but its equal. */
     for (size_t i = 0; (name = tsri_list_next(journal, name)) && *name; i++) {
         if (fnmatch("extra-*", name, 0) == 0) {
-            TSRI_TRY(move_in(staging, name_staged(i).text, name));
+            TSRI_TRY(tsri_staging_move_in(staging, name_staged(i).text, name));
         } else {
             shards++;
             is_taken |= tsri_io_exists(staging->folder, name);
@@ -324,9 +325,23 @@ static tsr_status commit(const tsri_staging *staging, const tsri_text *journal)
     name = NULL;
     for (size_t i = 0; i < shards; i++) {
         name = tsri_list_next(journal, name);
-        TSRI_TRY(move_in(staging, name_staged(i).text, name));
+        TSRI_TRY(tsri_staging_move_in(staging, name_staged(i).text, name));
     }
     return commit_index(staging, FINAL_INDEX);
+}
+
+/* Each rename of a root syncs the folder first, and so the mark. */
+static tsr_status commit_with_config(const tsri_staging *staging, const tsri_text *journal)
+{
+    bool is_marked;
+    TSRI_TRY(tsri_config_mark(staging, &is_marked));
+    tsr_status status = commit(staging, journal);
+    if (is_marked && status != TSR_OK && !has_moved_root(staging->directory, journal))
+        tsri_config_restore(staging);
+    if (!is_marked || status != TSR_OK)
+        return status;
+    TSRI_TRY(tsri_config_commit(staging));
+    return sync_directory(staging, staging->folder);
 }
 
 tsr_status tsri_staging_commit(const tsri_staging *staging)
@@ -335,7 +350,7 @@ tsr_status tsri_staging_commit(const tsri_staging *staging)
     tsr_status status =
         tsri_io_blame(staging->path, staging->name, read_journal(staging->directory, &journal));
     if (status == TSR_OK)
-        status = commit(staging, &journal);
+        status = commit_with_config(staging, &journal);
     free(journal.data);
     if (status == TSR_OK)
         tsri_staging_sweep(staging);

@@ -37,6 +37,9 @@ tsr_status tsri_staging_seal(const tsri_staging *staging, const tsr_checkpoint *
  * when all have. A file system that caches its listings may leave it set on none. */
 tsr_status tsri_staging_arrive(const tsri_staging *staging, int rank, int ranks, bool *is_last);
 
+/* Renames a staged file into the folder. A link there is replaced, and not written through. */
+tsr_status tsri_staging_move_in(const tsri_staging *staging, const char *staged, const char *name);
+
 /* For any one rank, once the staging is sealed and synced: commits the save, and sweeps. */
 tsr_status tsri_staging_commit(const tsri_staging *staging);
 

@@ -4,7 +4,6 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "checkpoint/config.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/wholes.h"
 
@@ -124,6 +123,17 @@ static bool can_be_values(const tsri_stored *tensor)
            (tsr_dtype_size(info->dtype) == 1 || (info->dtype == TSR_I32 && is_packed));
 }
 
+/* Masks are bytes too, and the scales of nvfp4 are fp8. Stacked experts have any name. */
+bool tsri_looks_like_values(const tsri_stored *tensor)
+{
+    const tsr_tensor_info *info = &tensor->listed.info;
+    return can_be_values(tensor) &&
+           (tsri_ends_with(info->name, "weight") || tsri_ends_with(info->name, "_packed") ||
+            tsri_ends_with(info->name, "_blocks") ||
+            ((info->dtype == TSR_F8E4M3 || info->dtype == TSR_I8) && !strstr(info->name, "scale") &&
+             !tsri_ends_with(info->name, "_zero_point")));
+}
+
 /* Finds the parts under the first naming that has scales. */
 static bool find_parts(finder *f, const tsri_stored *values, tsri_stored_weight *out)
 {
@@ -172,6 +182,23 @@ static bool have_same_blocks(const tsr_stored_weight *a, const tsr_stored_weight
                 TSRI_MIN(tsri_scheme_divisor(&b->scheme, TSRI_ROLE_SCALES, i), length);
     }
     return same;
+}
+
+tsr_status tsri_weight_fits(const tsri_stored_weight *weight, const tsri_config *config, bool *out)
+{
+    *out = false;
+    if (weight->listed.scheme.kind != TSR_SCHEME_FP8_TENSOR &&
+        config->is_fp8 != (weight->naming == TSRI_NAMING_SCALE_INV))
+        return TSR_OK;
+    for (const tsri_declared *d = config->schemes; d < config->schemes + config->count; d++) {
+        tsri_stored_weight tried = *weight;
+        tsr_status status = try_scheme(&tried, *d);
+        if (status == TSR_ERR_NOMEM)
+            return status;
+        *out |= status == TSR_OK && have_same_blocks(&tried.listed, &weight->listed) &&
+                d->has_zero_points == (weight->parts[TSRI_ROLE_ZERO_POINTS] != NULL);
+    }
+    return TSR_OK;
 }
 
 static tsr_status choose_declared(const tsri_config *config, tsri_stored_weight *weight)
@@ -269,9 +296,8 @@ static tsr_status find_weight(finder *f, tsri_stored *values)
 static tsr_status refuse_stray(finder *f, tsri_stored *values)
 {
     const char *name = values->listed.info.name;
-    bool is_weight = tsri_ends_with(name, "weight") || tsri_ends_with(name, "_packed") ||
-                     tsri_ends_with(name, "_blocks");
-    if (!values->scheme.kind && !(is_weight && (f->config.is_quantized || *f->config.refusal)))
+    if (!values->scheme.kind &&
+        !(tsri_looks_like_values(values) && (f->config.is_quantized || *f->config.refusal)))
         return TSR_OK;
     tsr_fail(TSR_ERR_INVALID, "%s",
              *f->config.refusal && !values->scheme.kind

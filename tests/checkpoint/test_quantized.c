@@ -1,8 +1,12 @@
 /* The guarantees of checkpoints, for quantised weights. The conformance suite checks their bits. */
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/integer.h"
+#include "checkpoint/config.h"
 #include "checkpoint/disk.h"
+#include "checkpoint/io.h"
 #include "checkpoint/model.h"
 #include "support/allocations.h"
 #include "sync/weights.h"
@@ -93,6 +97,92 @@ static void a_changed_byte_is_found_on_every_way(void **state)
     }
 }
 
+static tsr_status save_small(const char *folder, const char *quantize)
+{
+    return tsr_launch_threads(1, NULL, visit_rank, &(visit){folder, "bf16", 4, quantize, true, 0});
+}
+
+typedef struct folder_state {
+    bool is_quantized;
+    bool is_unfinished;
+} folder_state;
+
+/* The config keeps its other keys, and is true of the tensors unless it is no JSON to others. */
+static folder_state check_config(const char *folder)
+{
+    disk_reset((disk_state){0});
+    tsr_checkpoint *checkpoint;
+    char *text;
+    size_t bytes;
+    assert_ok(tsr_checkpoint_open(folder, NULL, &checkpoint));
+    assert_ok(tsri_io_read_file(checkpoint->directory, "config.json", 1 << 16, &text, &bytes));
+    const folder_state found = {checkpoint->weight_count > 0, *text == '#'};
+    assert_non_null(strstr(text, "\"width\": 3"));
+    assert_true(found.is_unfinished || found.is_quantized == !!strstr(text, TSRI_CONFIG_KEY));
+    free(text);
+    tsr_checkpoint_close(checkpoint);
+    return found;
+}
+
+/* False if the save fails or is killed. */
+static bool save_with_fault(const char *folder, const char *quantize, disk_fault fault, long step)
+{
+    disk_reset((disk_state){fault, .fault_step = step});
+    pid_t child = fork();
+    if (child == 0)
+        _exit(save_small(folder, quantize) != TSR_OK);
+    int result;
+    assert_int_equal(waitpid(child, &result, 0), child);
+    return result == 0;
+}
+
+static void no_fault_leaves_a_config_that_misleads(void **state)
+{
+    write_text(*state, "config.json", "{\"width\": 3}");
+    for (int quantizes = 0; quantizes <= 1; quantizes++) {
+        const char *from = quantizes ? NULL : "mxfp4";
+        const char *to = quantizes ? "mxfp4" : NULL;
+        for (disk_fault fault = DISK_KILLS; fault <= DISK_FAILS_ONCE; fault++) {
+            int unfinished = 0;
+            for (long step = 1, is_done = false; !is_done; step++) {
+                disk_reset((disk_state){0});
+                assert_ok(save_small(*state, from));
+                assert_false(check_config(*state).is_unfinished);
+                const bool is_saved = save_with_fault(*state, to, fault, step);
+                const folder_state found = check_config(*state);
+                unfinished += found.is_unfinished;
+                assert_false(is_saved && (found.is_unfinished || found.is_quantized != quantizes));
+                /* One error before the commit leaves all as it was. */
+                if (fault == DISK_FAILS_ONCE && found.is_quantized != quantizes)
+                    assert_false(found.is_unfinished);
+                is_done = is_saved && unfinished;
+                assert_true(step < 100);
+            }
+        }
+    }
+}
+
+static tsr_status write_own_config(void *folder, uint64_t done, uint64_t total)
+{
+    if (done == total)
+        write_text(folder, "config.json", "{\"width\": 3, \"" TSRI_CONFIG_KEY "\": {}}");
+    return TSR_OK;
+}
+
+static void a_config_that_is_written_meanwhile_stays(void **state)
+{
+    disk_reset((disk_state){0});
+    write_text(*state, "config.json", "{}");
+    assert_ok(save_small(*state, NULL));
+    const tsr_convert_opts opts = {sizeof opts, .quantize.kind = TSR_SCHEME_MXFP4,
+                                   .progress = write_own_config, .progress_user = *state};
+    tsr_checkpoint *checkpoint;
+    assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
+    assert_ok(tsr_checkpoint_convert(checkpoint, *state, &opts));
+    tsr_checkpoint_close(checkpoint);
+    assert_true(check_config(*state).is_quantized);
+}
+
 typedef struct cycle {
     const char *folder;
     tsr_context *context;
@@ -133,6 +223,7 @@ static void a_failed_allocation_is_reported(void **state)
     static const char *const forms[] = {"bf16", "nvfp4+", "mxfp8"};
     cycle c = {.folder = *state};
     trial_rank rank = {.memory = &trial_host_memory};
+    write_text(*state, "config.json", "{}");
     disk_reset((disk_state){0});
     assert_ok(tsr_context_create_threads(1, NULL, &rank.context));
     for (int i = 0; i < 3; i++) {
@@ -155,6 +246,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(each_byte_is_read_once_in_a_pass),
         FOLDER_TEST(a_changed_byte_is_found_on_every_way),
+        FOLDER_TEST(no_fault_leaves_a_config_that_misleads),
+        FOLDER_TEST(a_config_that_is_written_meanwhile_stays),
         FOLDER_TEST(a_failed_allocation_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -146,7 +146,8 @@ def save(
     Args:
         state_dict: What WeightSync takes, with any modules, optimisers, schedulers and plain values
             inside it. If it has an entry "model", other readers see only that.
-        folder: A folder that all ranks share. Files that are not a checkpoint's are kept.
+        folder: A folder that all ranks share. Files that are not a checkpoint's are kept. If it has
+            a config.json, the quantization_config there is made true of the new weights.
         mapping: From the files' names to the model's, as for load(); its inverse is applied.
         group: The ranks that call; None for all, or for a process with no process group.
         scratch_limit: A hard cap on each rank's scratch bytes; 0 for none.

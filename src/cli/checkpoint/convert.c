@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "checkpoint/bar.h"
 #include "checkpoint/checkpoint.h"
@@ -132,10 +131,15 @@ static bool write_contents(FILE *file, const void *source)
     return true;
 }
 
-static tsr_status copy_if_absent(const char *from, const char *to)
+static bool is_lacking(const char *from, const char *to)
 {
     struct stat facts;
-    if (lstat(to, &facts) == 0 || !has_type(from, S_IFREG))
+    return lstat(to, &facts) != 0 && has_type(from, S_IFREG);
+}
+
+static tsr_status copy_if_absent(const char *from, const char *to)
+{
+    if (!is_lacking(from, to))
         return TSR_OK;
     contents c;
     tsr_status status = file_read(from, &c.bytes, &c.length);
@@ -145,7 +149,28 @@ static tsr_status copy_if_absent(const char *from, const char *to)
     return status;
 }
 
-static tsr_status copy_companions(const char *source, const char *folder)
+/* The copy appears with its new quantization_config, so no reader meets the old one. */
+static tsr_status copy_config(const char *from, const char *to, const tsr_checkpoint *result)
+{
+    if (!is_lacking(from, to))
+        return TSR_OK;
+    char *old;
+    contents c = {0};
+    tsr_status status = read_text(from, &old);
+    if (status == TSR_OK && (status = tsr_checkpoint_config(result, old, &c.bytes)) == TSR_OK) {
+        c.length = strlen(c.bytes);
+        status = tsri_file_replace(to, write_contents, &c);
+    }
+    free(old);
+    tsr_text_free(c.bytes);
+    return status == TSR_OK ? TSR_OK
+                            : tsr_fail(status, "the tensors are saved, but not their config: %s",
+                                       tsr_last_error());
+}
+
+/* `changed` is the new checkpoint if its schemes are not the source's, and otherwise NULL. */
+static tsr_status copy_companions(const char *source, const char *folder,
+                                  const tsr_checkpoint *changed)
 {
     struct dirent **entries;
     const int count = scandir(source, &entries, is_companion, NULL);
@@ -154,43 +179,16 @@ static tsr_status copy_companions(const char *source, const char *folder)
     tsr_status status = TSR_OK;
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (status == TSR_OK)
-            status = copy_if_absent(join(source, name).text, join(folder, name).text);
+        const path_text from = join(source, name);
+        const path_text to = join(folder, name);
+        if (status == TSR_OK && changed && strcmp(name, "config.json") == 0)
+            status = copy_config(from.text, to.text, changed);
+        else if (status == TSR_OK && !(changed && strcmp(name, "hf_quant_config.json") == 0))
+            status = copy_if_absent(from.text, to.text);
         free(entries[i]);
     }
     free((void *)entries);
     return status;
-}
-
-/* A link is replaced, since it may lead into the hub's cache. */
-static tsr_status update_config(const tsr_checkpoint *result, const char *folder)
-{
-    const path_text path = join(folder, "config.json");
-    const path_text modelopt = join(folder, "hf_quant_config.json");
-    if (!has_type(path.text, S_IFREG))
-        return TSR_OK;
-    char *old;
-    contents c = {0};
-    struct stat facts;
-    tsr_status status = read_text(path.text, &old);
-    if (status == TSR_OK)
-        status = tsr_checkpoint_config(result, old, &c.bytes);
-    if (status == TSR_OK && lstat(path.text, &facts) == 0 && S_ISLNK(facts.st_mode) &&
-        unlink(path.text) != 0)
-        status = tsri_file_fail("replace", path.text);
-    if (status == TSR_OK) {
-        c.length = strlen(c.bytes);
-        status = tsri_file_replace(path.text, write_contents, &c);
-    }
-    if (status == TSR_OK && has_type(modelopt.text, S_IFREG) && unlink(modelopt.text) != 0)
-        status = tsri_file_fail("remove", modelopt.text);
-    free(old);
-    tsr_text_free(c.bytes);
-    return status == TSR_OK ? TSR_OK
-                            : tsr_fail(status,
-                                       "the tensors are saved, but config.json is not "
-                                       "updated: %s",
-                                       tsr_last_error());
 }
 
 /* `was_quantized` is set if the source has quantised weights. */
@@ -213,7 +211,7 @@ static tsr_status convert(const convert_request *request, const char *source, co
     *was_quantized = checkpoint_add_up(checkpoint).quantized > 0;
     tsr_checkpoint_close(checkpoint);
     tsr_mapping_destroy(mapping);
-    return status == TSR_OK && has_type(source, S_IFDIR) ? copy_companions(source, folder) : status;
+    return status;
 }
 
 static tsr_status check_request(const convert_request *request, const char *folder,
@@ -256,8 +254,9 @@ int checkpoint_convert(int argc, char **argv)
     tsr_status status = convert(&request, paths[0], paths[1], opts, &was_quantized);
     if (status == TSR_OK)
         status = tsr_checkpoint_open(paths[1], NULL, &result);
-    if (status == TSR_OK && (request.quantize || (request.dtype && was_quantized)))
-        status = update_config(result, paths[1]);
+    const bool changes_schemes = request.quantize || (request.dtype && was_quantized);
+    if (status == TSR_OK && has_type(paths[0], S_IFDIR))
+        status = copy_companions(paths[0], paths[1], changes_schemes ? result : NULL);
     const checkpoint_totals totals = checkpoint_add_up(result);
     tsr_checkpoint_close(result);
     if (status != TSR_OK)
