@@ -39,14 +39,14 @@ def serve(own, point, number, rank, version):
 
 
 class Chaos:
-    def __init__(self, fleet, rng, per_node):
+    def __init__(self, fleet, rng, per_node, deadline):
         self.fleet, self.rng = fleet, rng
         self.servers, self.version, self.joined = {}, 0, 0
         self.counts = collections.Counter()
         self.longest = 0.0
         self.usage = {}  # The latest of each server.
         self.trainer = None
-        self.options = tessera.Options(timeout=DEADLINE, ranks_per_node=per_node)
+        self.options = tessera.Options(timeout=deadline, ranks_per_node=per_node)
 
     def start_trainer(self):
         self.trainer = self.fleet.trainer(2, options=self.options)
@@ -109,10 +109,7 @@ class Chaos:
 
     def revive(self, victim, is_served):
         """It must report the version that it stalled in if, and only if, the trainer did."""
-        job = self.servers[victim]
-        for _ in range(3):  # A rank may reach its trap only once it runs again.
-            job.signal(signal.SIGCONT)
-            time.sleep(0.05)
+        self.servers[victim].revive()
         if is_served:
             self.expect(victim)
         self.publish(len(self.servers))
@@ -128,7 +125,8 @@ class Chaos:
             time.sleep(0.4)
             job.signal(signal.SIGCONT)
 
-        self.publish(len(self.servers), None, stop_briefly)
+        with self.fleet.in_real_time():
+            self.publish(len(self.servers), None, stop_briefly)
 
     def replace_trainer(self):
         old, point = self.trainer, self.rng.choice(["start", "transfer"])
@@ -169,8 +167,9 @@ class Chaos:
 
 
 def run(directory, events, seed, *, per_node=2, measures=1):
-    with Fleet(directory, TIMEOUT) as fleet:
-        chaos = Chaos(fleet, random.Random(seed), per_node)
+    """A run that takes no measures is brief, and has the timeouts that suit a starved machine."""
+    with Fleet(directory, TIMEOUT if measures > 1 else None) as fleet:
+        chaos = Chaos(fleet, random.Random(seed), per_node, DEADLINE if measures > 1 else 0)
         chaos.start_trainer()
         for form in FORMS[:2]:
             chaos.join(form)

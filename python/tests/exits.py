@@ -33,15 +33,18 @@ def forever(call):
             return
 
 
-def act(role, how, port, options, delay):
+def act(role, how, port, options, delay, ready):
     weights = {"w": torch.ones(1 << 22)}
     if role == "trainer":
-        end = Publisher(weights, open_store(port), timeout=2, options=options)
-        call = lambda: end.publish(1, 1, snapshot=how == "return", wait=2)  # noqa: E731
+        end = Publisher(weights, open_store(port), options=options)
+        call = lambda: end.publish(1, 1, snapshot=how == "return", wait=0.5)  # noqa: E731
     else:
-        end = Subscriber(weights, open_store(port), timeout=2)
-        call = lambda: end.receive(wait=2)  # noqa: E731
+        end = Subscriber(weights, open_store(port))
+        call = lambda: end.receive(wait=0.5)  # noqa: E731
     KEPT.append(end)
+    member = end._trainer if role == "trainer" else end._receiver
+    member.timeout = member.board._timeout = 1  # Only now, when errors do no harm.
+    os.write(ready, b"!")
     if how == "thread":
         threading.Thread(target=forever, args=(call,), daemon=True).start()
         time.sleep(delay)
@@ -58,7 +61,7 @@ def act(role, how, port, options, delay):
 def fork(function, *arguments):
     if pid := os.fork():
         return pid
-    faulthandler.dump_traceback_later(40, exit=True)
+    faulthandler.dump_traceback_later(120, exit=True)
     function(*arguments)
     sys.exit(0)
 
@@ -66,6 +69,7 @@ def fork(function, *arguments):
 def keep_store(pipe):
     store = host_store()
     os.write(pipe, b"%d" % store.port)
+    os.close(pipe)
     signal.pause()
 
 
@@ -79,14 +83,17 @@ def main(repeats):
         port = int(os.read(reader, 16))
         options = tessera.Options(peer_memory=index % 2 == 0)
         jobs = [("trainer", hows[index % 3]), *(("server", how) for how in hows)]
-        pids = [fork(act, *job, port, options, rng.uniform(0.01, 0.8)) for job in jobs]
+        pids = [fork(act, *job, port, options, rng.uniform(0.01, 0.8), writer) for job in jobs]
+        os.close(writer)
+        for _ in jobs:
+            os.read(reader, 1)
         if index % 4 == 2:
-            time.sleep(rng.uniform(0.5, 1))
+            time.sleep(rng.uniform(0.1, 0.5))
             os.kill(store, rng.choice([signal.SIGKILL, signal.SIGSTOP]))
         codes = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
         os.kill(store, signal.SIGKILL)
         os.waitpid(store, 0)
-        os.close(reader), os.close(writer)
+        os.close(reader)
         assert not any(codes), (index, jobs, codes)
 
 

@@ -1,7 +1,12 @@
-"""Trainers and servers as separate jobs of real processes, which a test can kill and stop."""
+"""Trainers and servers as separate jobs of real processes, which a test can kill and stop.
+
+A short timeout would blame live ranks on a starved machine. So timeouts are long, and the silence
+of a rank that really is stopped or dead counts many times over.
+"""
 
 import contextlib
 import ctypes
+import dataclasses
 import datetime
 import functools
 import gc
@@ -18,9 +23,10 @@ import torch
 import torch.distributed as dist
 from jobs import PROCESSES
 from tessera.torch import Publisher, Sharded, Subscriber, _transfer
-from tessera.torch._pubsub import link, member
+from tessera.torch._pubsub import link, member, pulses
 
 PATIENCE = 60  # Seconds after which a test calls it a hang.
+TIMEOUT, HASTE = 30, 40  # A stopped rank is dropped after TIMEOUT / HASTE.
 SHAPES = {"a": (64, 48), "b": (7, 5), "c": (1024, 1024)}
 
 # The places at which a rank can send itself a signal: a method, and whether it has run by then.
@@ -69,6 +75,31 @@ def open_store(address):
     return dist.TCPStore("127.0.0.1", address, timeout=datetime.timedelta(seconds=PATIENCE))
 
 
+def state_of(pid):
+    """T if it is stopped, and Z if it is dead."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
+def hasten_silences(pids):
+    """`pids` is a directory with a file for each rank. This has no effect while it is missing."""
+    read = pulses.Pulses._read
+
+    def hastened(job, ranks):
+        ranks = list(ranks)
+        for rank in ranks:
+            pulse = job.ranks[rank]
+            with contextlib.suppress(OSError, ValueError):
+                if pulse.silence and state_of(int((pids / f"{job._job}-{rank}").read_text())) in "TZ":
+                    unread = job._board.clock() - pulse.changed - pulse.silence
+                    pulse.changed -= (HASTE - 1) * min(unread, 0.1)
+        read(job, ranks)
+
+    pulses.Pulses._read = hastened
+
+
 def usage():
     ctypes.CDLL(None).malloc_trim(0)  # What the checks' own temporaries have left.
     pages = int(Path("/proc/self/statm").read_text().split()[1])
@@ -83,8 +114,9 @@ def usage():
 class Rank:
     """The methods that a test calls in a job's processes."""
 
-    def __init__(self, rank, size, pipe):
-        self.rank, self.size, self.pipe = rank, size, pipe
+    def __init__(self, path, rank, size, pipe):
+        self.path, self.rank, self.size, self.pipe = path, rank, size, pipe
+        hasten_silences(path.with_name("pids"))
         self.links = 0
         connect = link.Link.connect
 
@@ -105,10 +137,34 @@ class Rank:
         self.make_state("S0", torch.float32)
         store = host_store(address) if hosts_store and not self.rank else open_store(address)
         self.end = Publisher(self.state, store, **options)
+        self.register(self.end._trainer)
 
     def subscribe(self, address, placement="S1", dtype=torch.float32, **options):
         self.make_state(placement, dtype)
         self.end = Subscriber(self.state, open_store(address), **options)
+        self.register(self.end._receiver)
+
+    def register(self, member):
+        self.member = member
+        with contextlib.suppress(FileNotFoundError):
+            (self.path.with_name("pids") / f"{member.id}-{self.rank}").write_text(str(os.getpid()))
+
+    def set_timeout(self, seconds):
+        """For a server that is not in receive(), and for a transfer that stands still."""
+        self.member.timeout = seconds
+
+    def set_store_timeout(self, seconds):
+        self.member.board._timeout = seconds
+
+    def hurry_next_link(self):
+        """Gloo soon gives up connecting it, so use this only for one that is bound to fail."""
+        connect = link.LinkTransport.__init__
+
+        def hurried(transport, store, rank, size, trainer):
+            link.LinkTransport.__init__ = connect
+            connect(transport, store, rank, size, dataclasses.replace(trainer, timeout=1.0))
+
+        link.LinkTransport.__init__ = hurried
 
     def fill(self, version):
         for name, (local, layout) in self.state.items():
@@ -156,14 +212,20 @@ class Rank:
         def trap(*arguments, **options):
             setattr(owner, name, method)
             result = method(*arguments, **options) if is_after else None
-            signal.raise_signal(number)
+            if not self.path.with_suffix(".disarmed").exists():
+                signal.raise_signal(number)
             return result if is_after else method(*arguments, **options)
 
         if rank in (None, self.rank):
             setattr(owner, name, trap)
 
-    def interrupt_in(self, seconds):
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+    def interrupt_next_call(self):
+        def interrupt():
+            while not self.member.board.status.in_call:
+                time.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
 
     def count_links(self):
         return self.links
@@ -185,7 +247,7 @@ def run_rank(path, rank, size, pipe):
     gc.freeze()  # A full collection would copy the forked heap, and outlast a short timeout.
     if size > 1:
         dist.init_process_group("gloo", store=dist.FileStore(path), rank=rank, world_size=size)
-    own = Rank(rank, size, pipe)
+    own = Rank(Path(path), rank, size, pipe)
     while True:
         method, arguments, options = pipe.recv()
         try:
@@ -198,7 +260,7 @@ class Job:
     """A job of one rank has no process group."""
 
     def __init__(self, path, size):
-        self.pipes, self.processes = [], []
+        self.path, self.pipes, self.processes = path, [], []
         for rank in range(size):
             here, there = PROCESSES.Pipe()
             self.pipes.append(here)
@@ -240,6 +302,17 @@ class Job:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, number)
 
+    def await_stop(self, rank):
+        while state_of(self.processes[rank].pid) != "T":
+            time.sleep(0.01)
+
+    def revive(self):
+        """For good, even if a rank has yet to reach its trap."""
+        self.path.with_suffix(".disarmed").touch()
+        for _ in range(3):
+            self.signal(signal.SIGCONT)
+            time.sleep(0.02)
+
     def kill(self):
         self.signal(signal.SIGKILL)
         for process, pipe in zip(self.processes, self.pipes, strict=True):
@@ -250,8 +323,11 @@ class Job:
 class Fleet:
     """A store and its jobs, which end with it."""
 
-    def __init__(self, directory, timeout):
-        self.directory, self.timeout = directory, timeout
+    def __init__(self, directory, timeout=None):
+        """With a timeout, no silence is hastened."""
+        self.directory, self.timeout = directory, timeout or TIMEOUT
+        if timeout is None:
+            (directory / "pids").mkdir()
         self.store = host_store()
         self.address = self.store.port
         self.jobs, self.numbers = [], itertools.count()
@@ -269,6 +345,14 @@ class Fleet:
         job = self.job(size)
         job.call("subscribe", self.address, **{"name": name, "timeout": self.timeout} | options)
         return job
+
+    @contextlib.contextmanager
+    def in_real_time(self):
+        pids, hidden = self.directory / "pids", self.directory / "hidden"
+        with contextlib.ExitStack() as stack:
+            if pids.exists():
+                stack.callback(pids.rename(hidden).rename, pids)
+            yield
 
     def __enter__(self):
         return self

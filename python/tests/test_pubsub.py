@@ -1,5 +1,6 @@
 """Publisher and Subscriber, between jobs of real processes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -14,15 +15,16 @@ import torch
 from fleet import Fleet, host_store
 from jobs import PROCESSES
 from tessera import DeadlineError, MismatchError, PeerError
+from tessera.torch import _transfer
+from tessera.torch._pubsub import dispatcher, link
 
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
 OVER_GLOO = tessera.Options(peer_memory=False)
-SHORT = 2  # A timeout, for the tests that wait for one.
 
 
 @pytest.fixture
 def fleet(tmp_path):
-    with Fleet(tmp_path, timeout=20) as fleet:
+    with Fleet(tmp_path) as fleet:
         yield fleet
 
 
@@ -74,10 +76,11 @@ def test_a_file_store_and_a_lone_trainer(fleet, tmp_path):
     [("transfer", KILL, None), ("transfer", STOP, OVER_GLOO), ("gloo", KILL, None)],
 )
 def test_the_others_finish_when_one_rank_of_a_replica_fails(fleet, point, number, options):
-    fleet.timeout = SHORT
     trainer = fleet.trainer(2, options=options)
     victim, other = fleet.server("victim", 2), fleet.server("other", 2)
     victim.call("arm", point, number, 1)
+    for job in (trainer, victim, other) if point == "gloo" else ():
+        job.call("hurry_next_link")
     victim.start("receive"), other.start("receive")
     delivery = trainer.call("publish", 1, 2)
     assert delivery.served == ("other",) and other.result() == 1
@@ -89,7 +92,7 @@ def test_the_others_finish_when_one_rank_of_a_replica_fails(fleet, point, number
 
 
 def test_a_death_is_known_long_before_the_timeout(fleet):
-    trainer, victim = fleet.trainer(timeout=600), fleet.server("victim")
+    trainer, victim = fleet.trainer(timeout=1e6), fleet.server("victim")
     sync(trainer, 1, victim)
     victim.kill()
     assert trainer.call("publish", 2).dropped == {"victim": "rank 0 has died"}
@@ -97,7 +100,6 @@ def test_a_death_is_known_long_before_the_timeout(fleet):
 
 
 def test_a_stalled_relay_is_blamed_and_comes_back(fleet):
-    fleet.timeout = SHORT
     trainer = fleet.trainer(options=tessera.Options(ranks_per_node=1))
     servers = [fleet.server(name) for name in "abcd"]
     sync(trainer, 1, *servers)
@@ -115,22 +117,24 @@ def test_a_stalled_relay_is_blamed_and_comes_back(fleet):
 
 
 def test_a_rank_that_misses_the_verdict_learns_it_from_its_server(fleet):
-    fleet.timeout = SHORT
     trainer, server = fleet.trainer(), fleet.server("slow", 2)
     server.call("arm", "verdict", STOP, 1)
     server.start("receive")
     assert trainer.call("publish", 1, 1).served == ("slow",) and server.outcome(0) == 1
+    server.await_stop(1)
     assert "rank 1 has been silent" in trainer.call("publish", 2).dropped["slow"]
     server.signal(signal.SIGCONT)
     assert server.outcome(1) == 1
 
 
 def test_a_busy_server_is_waited_for_once(fleet):
-    trainer, server = fleet.trainer(timeout=SHORT), fleet.server("busy")
+    trainer, server = fleet.trainer(), fleet.server("busy")
+    sync(trainer, 0, server)
     trainer.start("publish", 1)
     time.sleep(0.3)
     assert server.call("receive") == 1 and trainer.result().served == ("busy",)
-    for version in 2, 3:
+    for version, timeout in (2, 0.3), (3, 1e6):
+        trainer.call("set_timeout", timeout)
         assert "did not come to receive()" in trainer.call("publish", version).dropped["busy"]
     assert server.call("check") == (1, False)
     sync(trainer, 4, server)
@@ -149,12 +153,12 @@ def test_a_new_trainer_takes_over_from_a_dead_one(fleet):
 
 
 def test_a_trainer_that_was_only_stalled_steps_down(fleet):
+    fleet.timeout = 1e6
     old, server = fleet.trainer(2), fleet.server("one")
     old.call("arm", "start", STOP)
     server.start("receive")
     old.start("publish", 1, 1)
-    while Path(f"/proc/{old.processes[0].pid}/stat").read_text().split(") ")[1][0] != "T":
-        time.sleep(0.01)
+    old.await_stop(0)
     new = fleet.trainer()
     assert new.call("publish", 2, 1).served == ("one",) and server.result() == 2
     old.signal(signal.SIGCONT)
@@ -174,11 +178,13 @@ def test_a_dead_rank_of_the_trainer_is_an_error_for_all(fleet):
 
 @pytest.mark.parametrize("number", [KILL, STOP])
 def test_the_store_goes_with_its_trainer(fleet, number):
-    fleet.address, fleet.timeout = host_store().port, SHORT
+    fleet.address = host_store().port
     old, server = fleet.trainer(hosts_store=True), fleet.server("one")
     old.call("arm", "start", number)
     old.start("publish", 1, 1)
+    server.call("set_store_timeout", 0.5)
     assert_all_raise(server.start("receive"), PeerError, "the store has")
+    server.call("set_store_timeout", 30)
     old.kill()
     new = fleet.trainer(hosts_store=True)
     server.start("serve")
@@ -210,10 +216,114 @@ def test_the_trainers_errors_reach_all_its_ranks_and_leave_it_usable(fleet):
     assert_all_raise(server.start("receive"), PeerError, "the trainer has closed")
 
 
+def retry_after_a_bad_version(own):
+    with pytest.raises(TypeError if own.rank == 0 else PeerError, match="must be an integer"):
+        own.end.publish("one" if own.rank == 0 else 1)
+    return own.end.publish(1).version
+
+
+def test_a_first_rank_that_fails_and_tries_again_at_once_leaves_nobody_waiting(fleet):
+    assert fleet.trainer(2).call("do", retry_after_a_bad_version) == 1
+
+
+def test_a_server_that_restarts_under_its_name_is_not_also_dropped(fleet):
+    trainer, old = fleet.trainer(), fleet.server("one")
+    sync(trainer, 1, old)
+    old.kill()
+    assert sync(trainer, 2, fleet.server("one")).dropped == {}
+
+
+def hang_in_transfers(own, is_stuck):
+    """Its heartbeat goes on. One that is not stuck can be aborted, as if the network had failed."""
+
+    def hang(*arguments):
+        while is_stuck or own.member._current.failure is None:
+            time.sleep(0.02)
+        raise PeerError("it was aborted")
+
+    _transfer.Transfer.start = hang
+
+
+def hurry_rounds_with(own, name):
+    """Other rounds keep the whole timeout."""
+    watch = dispatcher.Publication._watch
+
+    def hurried(publication, cohort, order, standstill):
+        if name in (server.name for server in cohort):
+            standstill._timeout = 0.5
+        return watch(publication, cohort, order, standstill)
+
+    dispatcher.Publication._watch = hurried
+
+
+def test_a_transfer_that_hangs_drops_only_the_server_that_holds_it_up(fleet):
+    trainer, bad, good = fleet.trainer(options=OVER_GLOO), fleet.server("bad"), fleet.server("good")
+    sync(trainer, 1, bad, good)
+    bad.call("do", hang_in_transfers, False), trainer.call("do", hurry_rounds_with, "bad")
+    bad.start("receive"), good.start("receive")
+    delivery = trainer.call("publish", 2, 2)
+    assert delivery.served == ("good",) and good.result() == 2
+    assert delivery.dropped == {"bad": "its transfer failed: no rank has made progress for 0.5 s"}
+    assert_all_raise(bad, PeerError, "no rank has made progress")
+    assert bad.call("check") == (None, True)
+
+
+def test_a_server_that_is_stuck_in_a_transfer_is_waited_for_once(fleet):
+    trainer, server = fleet.trainer(), fleet.server("stuck")
+    sync(trainer, 1, server)
+    server.call("do", hang_in_transfers, True), trainer.call("do", hurry_rounds_with, "stuck")
+    server.start("receive"), trainer.call("set_timeout", 8), trainer.start("publish", 2, 1)
+    dropped = {"stuck": "rank 0 is stuck in a transfer"}
+    assert trainer.result().dropped == dropped
+    trainer.call("set_timeout", 1e6)
+    assert trainer.call("publish", 3).dropped == dropped
+
+
+def trickle(own):
+    """Each message takes 20 ms."""
+    test = link.LinkTransport.test
+
+    def slow(*arguments):
+        return test(*arguments) and not time.sleep(0.02)
+
+    link.LinkTransport.test = slow
+
+
+def test_a_slow_transfer_shows_its_progress(fleet):
+    options = tessera.Options(peer_memory=False, max_message_bytes=1 << 16)
+    trainer, server = fleet.trainer(options=options), fleet.server("slow")
+    sync(trainer, 1, server)
+    (key,) = (key for key in fleet.store.list_keys() if key.endswith(server.call("do", status_key)))
+    before = json.loads(fleet.store.get(key))["progress"]
+    server.call("do", trickle)
+    sync(trainer, 2, server)
+    assert json.loads(fleet.store.get(key))["progress"] >= before + 2
+
+
+def status_key(own):
+    return f"{own.member.id}/0"
+
+
+def leave_before_the_next_round(own):
+    def leave(*arguments):
+        del own.member._join
+        raise DeadlineError("wait has passed")
+
+    own.member._join = leave
+
+
+def test_a_server_whose_wait_ends_as_its_round_begins_gets_another(fleet):
+    trainer, server = fleet.trainer(), fleet.server("one")
+    server.call("do", leave_before_the_next_round)
+    trainer.start("publish", 1, 1)
+    assert_all_raise(server.start("receive"), DeadlineError, "wait has passed")
+    assert server.call("receive") == 1 and trainer.result().served == ("one",)
+
+
 def test_ctrl_c(fleet):
     trainer, server, other = fleet.trainer(), fleet.server("one"), fleet.server("other")
     for job, call in (trainer, ("publish", 1, 1)), (server, ("receive",)):
-        job.call("interrupt_in", 0.2)
+        job.call("interrupt_next_call")
         assert_all_raise(job.start(*call), KeyboardInterrupt, "")
     for point in "address", "transfer":
         server.call("arm", point, signal.SIGINT)
@@ -258,7 +368,7 @@ def run_example(model, log):
 def test_the_example(tmp_path):
     process = PROCESSES.Process(target=run_example, args=(str(tmp_path), tmp_path / "log"))
     process.start()
-    process.join(120)
+    process.join(300)
     process.kill()
     log = (tmp_path / "log").read_text()
     assert process.exitcode == 0, log
@@ -268,4 +378,4 @@ def test_the_example(tmp_path):
 
 def test_the_interpreter_exits_cleanly_in_every_state():
     script = Path(__file__).with_name("exits.py")
-    subprocess.run([sys.executable, script, "1"], check=True, timeout=120)
+    subprocess.run([sys.executable, script, "1"], check=True, timeout=300)

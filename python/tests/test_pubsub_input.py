@@ -1,5 +1,6 @@
 """Publisher and Subscriber in one process: mappings, bad arguments, and bad records."""
 
+import contextlib
 import copy
 import json
 import pickle
@@ -7,6 +8,7 @@ import random
 import re
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,8 +37,8 @@ def weights(value=0.0):
 
 def sync(publisher, version, *subscribers):
     with ThreadPoolExecutor() as pool:
-        versions = [pool.submit(subscriber.receive, wait=20) for subscriber in subscribers]
-        delivery = publisher.publish(version, len(subscribers), wait=20)
+        versions = [pool.submit(subscriber.receive, wait=60) for subscriber in subscribers]
+        delivery = publisher.publish(version, len(subscribers), wait=60)
         assert [each.result() for each in versions] == [version] * len(subscribers)
     return delivery
 
@@ -48,7 +50,7 @@ def test_each_server_has_its_own_mapping(store):
         Subscriber(fused, store, mapping="vllm") as one,
         Subscriber(same, store) as other,
     ):
-        sync(publisher, -1, one, other)
+        assert len(set(sync(publisher, -(1 << 63), one, other).served)) == 2
     assert fused["mlp.gate_up_proj.weight"][:, 0].tolist() == [5] * 4 + [6] * 4
     torch.testing.assert_close(same, weights(5.0))
 
@@ -220,21 +222,48 @@ def test_bad_arguments(store):
         Publisher(weights(), "localhost:1234")
     with pytest.raises(tessera.InvalidError, match="timeout is 0"):
         Subscriber(weights(), store, timeout=0)
-    with pytest.raises(tessera.InvalidError, match="name"):
+    with pytest.raises(tessera.InvalidError, match="name has 201 characters"):
         Subscriber(weights(), store, name="x" * 201)
+    with pytest.raises(TypeError, match="name must be a str"):
+        Subscriber(weights(), store, name=3)
     with pytest.raises(tessera.InvalidError, match="scratch_limit"):
         Publisher(weights(), store, scratch_limit=-1)
     with pytest.raises(tessera.InvalidError, match="sparse"):
         Subscriber({"w": torch.eye(2).to_sparse()}, store)
     assert store.num_keys() == 0
     with Publisher(weights(), store) as publisher:
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="version must be an integer, not str"):
             publisher.publish("one")
-        with pytest.raises(tessera.InvalidError, match="64 bits"):
+        with pytest.raises(TypeError, match="wait must be a number of seconds, not NoneType"):
+            publisher.publish(1, wait=None)
+        with pytest.raises(tessera.InvalidError, match="version is outside"):
             publisher.publish(1 << 63)
+        with pytest.raises(tessera.InvalidError, match="min_subscribers is outside .* 0 to 1024"):
+            publisher.publish(1, 1025)
         assert publisher.publish(1).served == ()
     with pytest.raises(tessera.InvalidError, match="closed"):
         publisher.publish(2)
+
+
+def test_a_server_can_poll(store):
+    with Publisher(weights(1.0), store) as publisher, Subscriber(weights(), store) as subscriber:
+        pending = publisher.publish(1, 1, snapshot=True, wait=60)
+        while subscriber.version is None and not pending.done():
+            with contextlib.suppress(tessera.DeadlineError):
+                subscriber.receive(wait=0)
+            time.sleep(0.05)
+        assert pending.result().served == (subscriber.name,)
+
+
+def test_two_live_servers_of_one_name_are_both_reported(store):
+    with (
+        Publisher(weights(), store) as publisher,
+        Subscriber({"other": torch.zeros(1)}, store, name="twin"),
+        Subscriber(weights(), store, name="twin") as good,
+    ):
+        delivery = sync(publisher, 1, good)
+    (name,) = delivery.dropped
+    assert delivery.served == ("twin",) and name.startswith("twin (")
 
 
 def test_closing_ends_another_threads_wait(store):

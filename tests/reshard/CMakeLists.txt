@@ -1,3 +1,4 @@
+tessera_test(attach_tuner test_attach_tuner.c)
 tessera_test(dtensor test_dtensor.c)
 tessera_test(case_file test_case_file.c)
 tessera_test(plan_json test_plan_json.c)

@@ -11,8 +11,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch.distributed as dist
 
@@ -41,6 +40,31 @@ class Pace:
         time.sleep(min(max((time.monotonic() - self._since) / 8, 0.0003), 0.02))
 
 
+class Request(Generic[T]):
+    """A call for the board's thread. A Future would take longer than the store does to answer."""
+
+    value: T
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.function: Callable[[], T] | None = function  # None once its caller has given up.
+        self.errors: list[Exception] = []
+        self.pending = threading.Lock()
+        self.pending.acquire()
+
+    def run(self) -> None:
+        try:
+            if (function := self.function) is not None:
+                self.value = function()
+        except Exception as error:
+            self.errors.append(error)
+        self.pending.release()
+
+    def result(self) -> T:
+        if self.errors:
+            raise self.errors.pop()  # Or it and its traceback would keep each other.
+        return self.value
+
+
 class Board:
     """Any thread may call its methods. They raise PeerLostError if the store fails or stalls."""
 
@@ -49,14 +73,13 @@ class Board:
         self._store: Any = None
         self._failures = 0
         self._is_overdue = False
-        self._requests: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
-        self._requests = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Request[Any] | None] = queue.SimpleQueue()
         self._status_key: str | None = None
         self._chore: Callable[[], None] | None = None
         self._beats = 0
         self._clock = 0.0, time.monotonic()  # Its reading at the last tick, and when that was.
         self._posting = threading.RLock()
-        self.status = Status()
+        self.status = self._written = Status()
         self._thread = threading.Thread(target=self._serve, name="tessera-store", daemon=True)
         self._thread.start()
 
@@ -77,8 +100,9 @@ class Board:
                 self._store = self._original.clone()
                 self._failures = 0
 
-        self._is_overdue = False
-        self.call(lambda: self._guard(clone))
+        if self._store is None or self._failures or self._is_overdue:
+            self._is_overdue = False
+            self.call(lambda: self._guard(clone))
 
     def begin_beats(self, key: str, chore: Callable[[], None]) -> None:
         """`chore` runs on the board's thread before each beat."""
@@ -91,24 +115,24 @@ class Board:
     def post(self, **changes: Any) -> None:
         """Changes this rank's status without waiting. The store has it before any later call."""
         with self._posting:
-            before, self.status = self.status, dataclasses.replace(self.status, **changes)
-        if before != self.status:
-            self._requests.put((self._beat_if_connected, Future()))
+            if changes.items() <= vars(self.status).items():
+                return
+            self.status = dataclasses.replace(self.status, **changes)
+        self._requests.put(Request(self._beat_if_changed))
 
     def call(self, function: Callable[[], T]) -> T:
         """Runs it on the board's thread, where the calls that it makes cost no switch."""
         if threading.current_thread() is self._thread:
             return function()
-        outcome: Future[T] = Future()
-        self._requests.put((function, outcome))
+        request = Request(function)
+        self._requests.put(request)
         try:
             # Short waits, since one long one would run out while this process was stopped.
             for _ in range(0 if self._is_overdue else math.ceil(self._timeout / BEAT_SECONDS)):
-                if wait([outcome], BEAT_SECONDS).done:
-                    return outcome.result()
+                if request.pending.acquire(timeout=BEAT_SECONDS):
+                    return request.result()
         finally:
-            outcome.cancel()
-            del outcome  # Or an error and its traceback would keep each other.
+            request.function = None
         self._is_overdue = True
         raise PeerLostError(f"the store has not answered for {self._timeout:g} s")
 
@@ -140,7 +164,7 @@ class Board:
             if not self._failures:
                 last()
 
-        self._requests.put((finish, Future()))
+        self._requests.put(Request(finish))
         self._requests.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join(patience)
@@ -158,12 +182,13 @@ class Board:
 
     def _beat(self) -> None:
         if (key := self._status_key) is not None:
-            self._beats += 1
-            self.write(key, dataclasses.replace(self.status, beat=self._beats))
-            self._failures = 0
+            status, self._beats = self.status, self._beats + 1
+            self.write(key, dataclasses.replace(status, beat=self._beats))
+            self._written, self._failures = status, 0
 
-    def _beat_if_connected(self) -> None:
-        if self._failures < MOST_FAILURES:
+    def _beat_if_changed(self) -> None:
+        """One write serves all the changes that have been posted meanwhile."""
+        if self._failures < MOST_FAILURES and self.status is not self._written:
             self._beat()
 
     def _tick(self) -> None:
@@ -172,7 +197,8 @@ class Board:
             with contextlib.suppress(tessera.Error):  # The next call meets it too.
                 chore()
             with contextlib.suppress(tessera.Error):
-                self._beat_if_connected()
+                if self._failures < MOST_FAILURES:
+                    self._beat()
 
     def _serve(self) -> None:
         due = time.monotonic() + BEAT_SECONDS
@@ -187,15 +213,6 @@ class Board:
             if request is None:
                 self._store = self._original = None
                 return
-            if request[1].set_running_or_notify_cancel():
-                fulfil(request[1], request[0])
+            request.run()
             self._is_overdue = False
             del request
-
-
-def fulfil(outcome: Future[T], function: Callable[[], T]) -> None:
-    try:
-        outcome.set_result(function())
-    except Exception as error:
-        outcome.set_exception(error)
-        del outcome  # Or it and the error's traceback would keep each other.

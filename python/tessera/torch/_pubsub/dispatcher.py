@@ -16,7 +16,7 @@ from tessera.torch._pubsub.board import Pace
 from tessera.torch._pubsub.description import Description
 from tessera.torch._pubsub.link import Link
 from tessera.torch._pubsub.member import Member, Round
-from tessera.torch._pubsub.pulses import Pulses
+from tessera.torch._pubsub.pulses import Pulses, Standstill
 from tessera.torch._pubsub.records import (
     Announcement,
     Order,
@@ -36,8 +36,9 @@ class Failure:
     """A round that has failed, until all its servers have answered again or been dropped."""
 
     round: str | None
-    servers: list[Server]
+    servers: dict[Server, list[int]]  # With each rank's call of receive() that was to join it.
     had_new_link: bool
+    hang: str | None  # Set if the round was ended for making no progress.
 
 
 class Dispatcher:
@@ -65,7 +66,7 @@ class Dispatcher:
         board, call = self.member.board, self.member.board.status.call
         publication = Publication(self, version, sources)
         try:
-            publication.await_trainer(wait)
+            publication.await_trainer(max(wait, self.member.timeout))
             publication.await_subscribers(least, wait)
             result = publication.deliver()
         except BaseException as error:
@@ -118,7 +119,8 @@ class Publication:
         self._pending: list[Server] = []
         self._failures: list[Failure] = []
         self._served: list[Server] = []
-        self._dropped: dict[str, str] = {}
+        self._dropped: dict[Server, str] = {}
+        self._absent: list[Server] = []  # Those that have answered, and then missed their round.
 
     def await_trainer(self, wait: float) -> None:
         limit = time.monotonic() + wait
@@ -142,13 +144,13 @@ class Publication:
             if (count := sum(s.pulses.answer(self._roll) for s in accepted)) >= least:
                 break
             if time.monotonic() > min(limit, self._dispatcher.closing_at):
-                others = "".join(f"; {name}: {why}" for name, why in self._dropped.items())
+                others = "".join(f"; {s.name}: {why}" for s, why in self._dropped.items())
                 raise tessera.DeadlineError(
                     f"only {count} of {least} subscribers came to receive(){others}"
                 )
             self._pace.pause()
         self._pending = [server for server in accepted if server.excuse is None]
-        self._dropped |= {server.name: server.excuse for server in accepted if server.excuse}
+        self._dropped |= {server: server.excuse for server in accepted if server.excuse}
 
     def deliver(self) -> Result:
         self._deadline = self._board.clock() + self._member.timeout
@@ -163,7 +165,19 @@ class Publication:
             if self._pending:
                 self._survey(list(self._pending))
                 self._drop_latecomers()
-        return Result(self._call, [server.name for server in self._served], self._dropped)
+        return self._result()
+
+    def _result(self) -> Result:
+        """No name is both served and dropped: a server that has restarted stands for its name."""
+        served, dropped = [server.name for server in self._served], dict[str, str]()
+        for server, reason in self._dropped.items():
+            if server in self._served:
+                continue
+            if server.name not in served and server.name not in dropped:
+                dropped[server.name] = reason
+            elif server.pulses.beating() == server.size:
+                dropped[f"{server.name} ({server.id})"] = reason
+        return Result(self._call, served, dropped)
 
     def _call_roll(self) -> None:
         self._roll = new_id()
@@ -206,7 +220,7 @@ class Publication:
                     self._servers.forget(server)
             elif server.is_receiving():
                 server.excuse = None
-            if fault is None and server.is_unheard():
+            if fault is None and server.is_unheard(self._roll):
                 server.excuse = "it has not been heard from"
                 if server in self._pending:
                     self._drop(server, server.excuse)
@@ -220,17 +234,21 @@ class Publication:
             raise tessera.DeadlineError(f"a rank of the trainer has been stuck for {limit:g} s")
         for server in list(self._pending):
             if not server.pulses.answer(self._roll) and server.pulses.beating() == server.size:
-                server.excuse = f"it did not come to receive() within {self._member.timeout:g} s"
+                stuck = [r for r, s in enumerate(server.pulses.statuses()) if s.round is not None]
+                server.excuse = (
+                    f"rank {stuck[0]} is stuck in a transfer"
+                    if stuck
+                    else f"it did not come to receive() within {self._member.timeout:g} s"
+                )
                 self._drop(server, server.excuse)
 
     def _drop(self, server: Server, reason: str, *, tell: bool = False) -> None:
         """`tell` ends the calls of receive() that its ranks are in."""
-        self._dropped[server.name] = reason = reason_of(reason)
+        self._dropped[server] = reason = reason_of(reason)
         if server in self._pending:
             self._pending.remove(server)
         if tell:
-            calls = [status.call for status in server.pulses.statuses()]
-            order = Order(self._member.id, "dropped", reason=reason, calls=calls)
+            order = Order(self._member.id, "dropped", reason=reason, calls=server.calls())
             self._board.write(job_key(server.id, "order"), order)
 
     def _next_cohort(self) -> list[Server]:
@@ -253,23 +271,25 @@ class Publication:
         if is_new and dispatcher.announcement.size > 1:
             self._board.write(job_key(member.id, "form"), form)
         round = Round(order, dispatcher.announcement, dispatcher.description, lambda: form)
-        is_whole = False
+        calls = {server: server.calls() for server in cohort}
+        jobs = [self._trainer, *(server.pulses for server in cohort)]
+        standstill, is_whole = Standstill(self._board, jobs, member.timeout), False
         try:
             self._board.write(keys[0], order, *keys[1:])
-            error = member.take_part(round, self._sources, {}, self._watch(cohort, order))
-            is_whole = error is None
+            watch = self._watch(cohort, order, standstill)
+            is_whole = member.take_part(round, self._sources, {}, watch) is None
         finally:
             verdicts = self._board.call(lambda: [member.settle(k, order, is_whole) for k in keys])
             member.leave_round()
         done = [server for server, verdict in zip(cohort, verdicts[1:], strict=True) if verdict]
         self._served += done
         self._pending = [server for server in self._pending if server not in done]
-        if len(done) < len(cohort):
-            self._failures.append(
-                Failure(order.round, [s for s in cohort if s not in done], is_new)
-            )
-        if len(done) < len(cohort) or not is_whole:
+        if left := {server: calls[server] for server in cohort if server not in done}:
+            self._failures.append(Failure(order.round, left, is_new, standstill.reason))
+        if left or not is_whole:
             self._call_roll()
+        if standstill.reason is not None:  # All have had their time, and need only leave the round.
+            self._deadline = self._board.clock() + member.timeout / 4
 
     def _make_order(self, cohort: list[Server]) -> tuple[Order, bool]:
         """Also says whether its link is new. One is kept only if all its ranks still have it."""
@@ -296,7 +316,9 @@ class Publication:
         )
         return order, not kept
 
-    def _watch(self, cohort: list[Server], order: Order) -> Callable[[], str | None]:
+    def _watch(
+        self, cohort: list[Server], order: Order, standstill: Standstill
+    ) -> Callable[[], str | None]:
         limit = self._board.clock() + self._member.timeout
         ends = [self._member.moved_on(job_key(server.id, "order"), order) for server in cohort]
 
@@ -313,12 +335,12 @@ class Publication:
                         return f"{server.name} is not in the round"
             if any(status.failed == order.round for status in self._trainer.statuses()):
                 return "a rank of the trainer has failed"
-            return next(filter(None, [end() for end in ends]), None)
+            return next(filter(None, [end() for end in ends]), None) or standstill.check()
 
         return lambda: self._board.call(watch)
 
     def _judge(self, failure: Failure) -> None:
-        """Every failure drops a server or narrows the next round, so the call must end."""
+        """Every failure drops a server, marks one, or narrows the next round, so the call ends."""
         for server in failure.servers:
             for rank, status in enumerate(server.pulses.statuses()):
                 if server in self._pending and status.failed == failure.round and status.at_fault:
@@ -329,7 +351,11 @@ class Publication:
         self._failures.remove(failure)
         if len(left) < len(failure.servers):
             return
-        if not failure.had_new_link:
+        if absent := [s for s in left if s.has_missed(failure.round, failure.servers[s])]:
+            for server in set(absent).intersection(self._absent):
+                self._drop(server, "it left receive() twice just as its transfer began")
+            self._absent += absent
+        elif not failure.had_new_link and failure.hang is None:
             ids = {server.id for server in left}
             links = self._member.links.items()
             self._member.keep_links([n for n, link in links if ids.isdisjoint(link.servers)])
@@ -340,4 +366,5 @@ class Publication:
             statuses = [*self._trainer.statuses(), *left[0].pulses.statuses()]
             failed = sorted(statuses, key=lambda status: not status.at_fault)
             errors = dict.fromkeys(s.error for s in failed if s.failed == failure.round)
-            self._drop(left[0], f"its transfer failed: {'; '.join(errors)}", tell=True)
+            reason = failure.hang or "; ".join(errors)
+            self._drop(left[0], f"its transfer failed: {reason}", tell=True)

@@ -2,7 +2,9 @@
 
 import contextlib
 import datetime
+import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +19,11 @@ from tessera.torch._pubsub.records import Address, Announcement, address_key, re
 from tessera.torch._sessions import CudaTransport, Session
 from tessera.torch._transfer import Transfer, Weights
 from tessera.torch._transport import UNUSED_TAG, GlooTransport, Request
+
+# Only the end of a Gloo message shows that a transfer is moving, so those are kept short. Shared
+# memory and NCCL show nothing, and get the time that a rank's weights take at these rates.
+GLOO_MESSAGE_BYTES = 16 << 20
+SLOWEST_HOST_RATE, SLOWEST_NCCL_RATE = 100e6, 10e6  # Bytes per second.
 
 
 class Rendezvous(dist.Store):  # type: ignore[misc]
@@ -77,11 +84,13 @@ class LinkTransport(GlooTransport):
         self._closing = threading.RLock()
         self._lost: set[int] = set()
         self.failure: str | None = None
+        self.messages = 0  # That have ended.
         self.wait_limit = datetime.timedelta(seconds=2 * trainer.deadline)
         super().__init__(backend, rank, range(size), "", set())
 
     def test(self, request: Request) -> bool:
         if super().test(request):
+            self.messages += 1
             return True
         if self.failure is not None:  # A context that is still being made cannot be aborted.
             raise tessera.PeerError(self.failure)
@@ -141,7 +150,7 @@ class LinkSession(Session):
 
 
 class Link:
-    """One thread uses it, but any may call abort() and is_cut_off()."""
+    """One thread uses it, but any may call abort(), is_cut_off() and has_moved()."""
 
     def __init__(self, name: str, jobs: Sequence[tuple[str, int]], own: tuple[str, int]) -> None:
         """`jobs` has each one's id and size, and `own` is this rank's job and its number there."""
@@ -153,6 +162,10 @@ class Link:
         self._transport: LinkTransport | None = None
         self._session: Session | None = None
         self._transfer: Transfer | None = None
+        self._rate = SLOWEST_HOST_RATE
+        self._unseen_seconds = 0.0  # For which a run may work with nothing to show.
+        self._working_until = math.inf  # Connecting and planning have deadlines of their own.
+        self._messages = 0
 
     @property
     def is_prepared(self) -> bool:
@@ -173,16 +186,18 @@ class Link:
         store = Rendezvous(board, self.name, keys, self.rank, check)
         self._transport = transport = LinkTransport(store, self.rank, size, trainer)
         self._check()
+        uses_nccl = device_type == "cuda" and not shares_gpu  # NCCL refuses to share one.
+        self._rate = SLOWEST_NCCL_RATE if uses_nccl else SLOWEST_HOST_RATE
         options = tessera.Options(
             timeout=trainer.deadline,
             peer_memory=trainer.peer_memory,
             ranks_per_node=trainer.ranks_per_node,
-            max_message_bytes=trainer.max_message_bytes,
+            max_message_bytes=trainer.max_message_bytes or (0 if uses_nccl else GLOO_MESSAGE_BYTES),
         )
         # abort() must find the context while NCCL's communicator is still being made.
         self._session = session = LinkSession.__new__(LinkSession)
         members = tuple(range(size))
-        path: CudaTransport = "staged" if shares_gpu else "auto"  # NCCL refuses to share one.
+        path: CudaTransport = "staged" if shares_gpu else "auto"
         LinkSession.__init__(session, transport, members, size, device_type, options, path)
         self._check()
         warn_of_fallback(session.context, device_type, members)
@@ -194,6 +209,8 @@ class Link:
         assert self._session is not None
         transfer = Transfer(matching, self._session)
         transfer.prepare(lambda: (sources, targets), scratch_limit=scratch_limit)
+        weights = [*sources.values(), *targets.values()]
+        self._unseen_seconds = sum(weight.local.nbytes for weight in weights) / self._rate
         self._transfer = transfer
 
     def run(self, sources: Weights, targets: Weights, before_writing: Callable[[], None]) -> None:
@@ -205,10 +222,17 @@ class Link:
         self._transfer.check_shapes(sources)
         self._transfer.check_ties(sources)
         before_writing()
+        self._working_until = 0
         self._session.context.barrier()
+        self._working_until = time.monotonic() + self._unseen_seconds
         self._transfer.start(sources, sources, targets)
         self._transfer.executor.wait()
         self._session.context.barrier()
+
+    def has_moved(self) -> bool:
+        """Whether this rank may have got further with a round since it was last asked."""
+        before, self._messages = self._messages, getattr(self._transport, "messages", 0)
+        return before != self._messages or time.monotonic() < self._working_until
 
     def abort(self, reason: str) -> None:
         self.failure = reason = self.failure or reason_of(reason)

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import dataclasses
+import numbers
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -42,10 +43,18 @@ def close_members() -> None:
         member.close()
 
 
+def seconds_in(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    if not float(value) >= 0:
+        raise tessera.InvalidError(f"{name} is {value}, which is not a number of seconds")
+    return float(value)
+
+
 def check_arguments(store: object, timeout: float) -> None:
     if not isinstance(store, dist.Store):
         raise TypeError(f"expected a torch.distributed.Store, not {type(store).__name__}")
-    if not 1 <= timeout <= 1e6:
+    if not 1 <= seconds_in("timeout", timeout) <= 1e6:
         raise tessera.InvalidError(f"timeout is {timeout}; the range is 1 to 1000000 seconds")
 
 
@@ -88,6 +97,10 @@ class Member:
         self._caller: int | None = None
         self._is_closed = False
         self._current: Link | None = None
+        self._watch: Callable[[], str | None] | None = None  # Of the round on that link.
+        self._looking, self._has_ended = threading.Lock(), threading.Event()
+        self._watcher = threading.Thread(target=self._patrol, name="tessera-watch", daemon=True)
+        self._watcher.start()
         self.board = Board(store, timeout)
         OPEN.add(self)
         if any(holding.form.device_type == "cuda" for holding in inventory.holdings.values()):
@@ -101,7 +114,7 @@ class Member:
         if os.getpid() != self._process:
             raise tessera.InvalidError("a forked process cannot use its parent's weight sync")
         if self._is_closed:
-            raise tessera.InvalidError("it has been closed")
+            raise tessera.InvalidError("this weight sync has been closed")
 
     @contextlib.contextmanager
     def calling(self) -> Iterator[None]:
@@ -202,9 +215,12 @@ class Member:
         if self._caller == threading.get_ident():
             return  # In a signal's handler. The call ends, and closes it.
         if (link := self._current) is not None:
-            link.abort("it has been closed")
+            link.abort("this weight sync has been closed")
         with self._taking_turn():
             if self in OPEN:
+                self._has_ended.set()
+                if threading.current_thread() is not self._watcher:
+                    self._watcher.join()
                 self.board.close(self._withdraw, CLOSING_SECONDS)
                 self.keep_links(())
                 OPEN.remove(self)
@@ -231,25 +247,28 @@ class Member:
 
     @contextlib.contextmanager
     def _watching(self, link: Link, watch: Callable[[], str | None]) -> Iterator[None]:
-        ended = threading.Event()
-
-        def patrol() -> None:
-            while not ended.wait(BEAT_SECONDS):
-                try:
-                    self.check_open()
-                    reason = link.failure or watch()
-                except tessera.Error as error:
-                    reason = str(error)
-                if reason is not None and not ended.is_set():
-                    link.abort(reason)  # Again and again, since its context may yet be made.
-
-        thread = threading.Thread(target=patrol, name="tessera-watch", daemon=True)
         try:
-            self._current = link
-            thread.start()
+            self._current, self._watch = link, watch
             yield
         finally:
-            ended.set()
-            self._current = None
-            if thread.is_alive():
-                thread.join()
+            self._current = self._watch = None
+            with self._looking:  # A look that has begun still uses the caller's state.
+                pass
+
+    def _patrol(self) -> None:
+        """One thread serves all rounds, since a short round takes little longer than its start."""
+        while not self._has_ended.wait(BEAT_SECONDS):
+            with self._looking:
+                self._look()
+
+    def _look(self) -> None:
+        if (link := self._current) is None or (watch := self._watch) is None:
+            return
+        try:
+            self.check_open()
+            self.board.post(progress=self.board.status.progress + link.has_moved())
+            reason = link.failure or watch()
+        except Exception as error:
+            reason = reason_of(error)
+        if reason is not None and self._watch is watch:
+            link.abort(reason)  # Again and again, since its context may yet be made.

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Literal, overload
 
@@ -19,7 +19,7 @@ from tessera._mappings import config_text
 from tessera.torch._entries import own_rank
 from tessera.torch._memory import clone_with_strides, memory_of
 from tessera.torch._owners import Weight
-from tessera.torch._pubsub.board import Pace, fulfil
+from tessera.torch._pubsub.board import Pace
 from tessera.torch._pubsub.description import Description, check, describe
 from tessera.torch._pubsub.dispatcher import Dispatcher
 from tessera.torch._pubsub.member import (
@@ -29,8 +29,12 @@ from tessera.torch._pubsub.member import (
     Round,
     check_arguments,
     from_first_rank,
+    seconds_in,
 )
 from tessera.torch._pubsub.records import (
+    INTEGERS,
+    LONGEST_SECONDS,
+    MOST_SERVERS,
     TRAINER_KEY,
     Announcement,
     Order,
@@ -60,11 +64,29 @@ class Delivery:
     """The names of those that did not get it, and why."""
 
 
+def integer_in(name: str, value: Any, allowed: range) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if number not in allowed:
+        raise tessera.InvalidError(f"{name} is outside the range {allowed[0]} to {allowed[-1]}")
+    return number
+
+
 def copies_of(weights: Weights) -> Weights:
     """Tied weights stay tied."""
     distinct = {memory_of(weight.local): weight.local for weight in weights.values()}
     copies = {memory: Weight.of(clone_with_strides(local)) for memory, local in distinct.items()}
     return {name: copies[memory_of(weight.local)] for name, weight in weights.items()}
+
+
+def fulfil(outcome: Future[Delivery], deliver: Callable[[], Delivery]) -> None:
+    try:
+        outcome.set_result(deliver())
+    except Exception as error:
+        outcome.set_exception(error)
+        del outcome  # Or it and the error's traceback would keep each other.
 
 
 class Trainer(Member):
@@ -99,7 +121,7 @@ class Trainer(Member):
         self.enter(version)
         try:
             if self._dispatcher is None:
-                result = self._follow(wait, sources)
+                result = self._follow(max(wait, self.timeout), sources)
             else:
                 result = self._dispatcher.publish(version, least, wait, sources)
         except BaseException as error:
@@ -179,12 +201,18 @@ class Trainer(Member):
             raise tessera.PeerError(f"the trainer's {fault}")
 
     def _poll(self) -> tuple[Order | None, Result | None]:
-        """The roll call is read before the order, which is called off before the next one."""
+        """Rank 0's status is read first, so an order or a result is at least as new as that."""
+        self._leader.refresh()
+        leader, call = self._leader.ranks[0].status, self.board.status.call
+        is_gone = self._is_replaced or self._leader.has_left() or self._leader.fault()
+        if not is_gone and leader.call == call and leader.roll is not None:
+            return self.board.find(Order, job_key(self.id, "order")), None
         result = self.board.find(Result, job_key(self.id, "result"))
-        if result is not None and result.call >= self.board.status.call:
+        if result is not None and result.call >= call:
             return None, result
-        self._check_leader()
-        return self.board.find(Order, job_key(self.id, "order")), None
+        if is_gone:
+            self._check_leader()
+        return None, None
 
     def _follow(self, wait: float, sources: Weights) -> Result:
         call, limit, pace, last = self.board.status.call, time.monotonic() + wait, Pace(), None
@@ -194,9 +222,7 @@ class Trainer(Member):
             leader = self._leader.ranks[0].status
             if result is not None:
                 break
-            if leader.call == call and not leader.in_call:
-                if (result := self.board.call(self._poll)[1]) is not None:
-                    break
+            if leader.call > call or (leader.call == call and not leader.in_call):
                 raise tessera.PeerError(f"rank 0 has left publish(): {leader.error}")
             if leader.call < call and time.monotonic() > limit:
                 raise tessera.DeadlineError(f"rank 0 did not call publish() in {wait:g} s")
@@ -243,8 +269,8 @@ class Publisher:
         store: Any torch.distributed store. Use a PrefixStore for each model that shares one.
         mapping: For the subscribers that give none.
         group: The trainer's ranks; None for all.
-        timeout: The seconds for which a rank may be silent, or a server may stay out of receive(),
-            before it is given up.
+        timeout: The seconds for which a rank may be silent, a server may stay out of receive(),
+            or a transfer may stand still, before it is given up.
         scratch_limit: A hard cap on each rank's scratch bytes for each form of server; 0 for none.
         options: Its `timeout`, `peer_memory`, `ranks_per_node` and `max_message_bytes` apply to
             the contexts over both jobs.
@@ -269,7 +295,7 @@ class Publisher:
             new_id(),
             len(reports),
             float(timeout),
-            float(options.timeout or DEFAULT_WAIT),
+            float(min(options.timeout or DEFAULT_WAIT, LONGEST_SECONDS)),
             scratch_limit,
             options.peer_memory,
             options.ranks_per_node,
@@ -330,16 +356,14 @@ class Publisher:
             snapshot: Returns a Future as soon as this rank has copied its weights, which may then
                 change. The next call, and close(), wait for that delivery.
             wait: The longest wait, in seconds, for those servers or for the trainer's other ranks.
+                Those ranks get at least `timeout`.
         """
         trainer = self._trainer
         trainer.finish()
         with trainer.calling():
-            version, least = operator.index(version), operator.index(min_subscribers)
-            if abs(version) >= 1 << 63 or least < 0 or not wait >= 0:
-                raise tessera.InvalidError(
-                    "version must fit 64 bits, and min_subscribers and wait cannot be negative"
-                )
-            sources = self._read()
+            version = integer_in("version", version, INTEGERS)
+            least = integer_in("min_subscribers", min_subscribers, range(MOST_SERVERS + 1))
+            wait, sources = seconds_in("wait", wait), self._read()
             if not snapshot:
                 return trainer.publish(version, least, wait, sources)
             sources = copies_of(sources)

@@ -1,6 +1,6 @@
 """Which ranks of a job are alive, judged by one observer's clock from their heartbeats."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import tessera
 from tessera.torch._pubsub.board import Board
@@ -97,3 +97,23 @@ class Pulses:
                 pulse.fault = "has died"
             elif pulse.silence >= self._timeout:
                 pulse.fault = f"has been silent for {self._timeout:g} s"
+
+
+class Standstill:
+    """Finds that a round hangs though its ranks beat. One rank that moves is enough for all."""
+
+    def __init__(self, board: Board, jobs: Sequence[Pulses], timeout: float) -> None:
+        self._board, self._jobs, self._timeout = board, jobs, timeout
+        self._progress: list[int] = []
+        self._since = board.clock()
+        self.reason: str | None = None
+
+    def check(self) -> str | None:
+        """Call it after refreshing the jobs. A silent rank is left to them, since they name it."""
+        progress = [status.progress for job in self._jobs for status in job.statuses()]
+        if progress != self._progress:
+            self._progress, self._since = progress, self._board.clock()
+        are_beating = all(job.beating() == len(job.ranks) for job in self._jobs)
+        if are_beating and self._board.clock() > self._since + self._timeout:
+            self.reason = f"no rank has made progress for {self._timeout:g} s"
+        return self.reason

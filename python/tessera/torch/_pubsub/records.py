@@ -17,6 +17,8 @@ MOST_SERVER_RANKS = 1024
 MOST_TRAINER_RANKS = 16384
 LONGEST_NAME = 200
 LONGEST_REASON = 1000
+LONGEST_SECONDS = 1e8
+INTEGERS = range(-(1 << 63), 1 << 63)
 
 # The keys that belong to no job.
 TRAINER_KEY, ROSTER_KEY = "trainer", "servers"
@@ -25,7 +27,7 @@ TRAINER_KEY, ROSTER_KEY = "trainer", "servers"
 Id: TypeAlias = Annotated[str, re.compile("[0-9a-f]{16}").fullmatch]
 Reason: TypeAlias = Annotated[str, lambda text: len(text) <= LONGEST_REASON]
 Count: TypeAlias = Annotated[int, lambda number: number >= 0]
-Seconds: TypeAlias = Annotated[float, lambda seconds: 0 < seconds <= 1e8]
+Seconds: TypeAlias = Annotated[float, lambda seconds: 0 < seconds <= LONGEST_SECONDS]
 
 
 def new_id() -> str:
@@ -98,6 +100,7 @@ class Status(Record):
     version: int = 0  # That a trainer's rank is publishing.
     roll: Id | None = None  # The roll call that the first rank holds, or that this one answers.
     round: Id | None = None  # That it is in.
+    progress: int = 0  # Grows while its part of a round is under way.
     links: list[Id] = field(default_factory=list)  # That it holds open.
     held: Id | None = None  # The last round that it knows to have filled all ranks of its server.
     failed: Id | None = None  # The last round that failed on it, with `error`.
@@ -151,12 +154,13 @@ class Result(Record):
 
 
 R = TypeVar("R", bound=Record)
+ENCODER = json.JSONEncoder(separators=(",", ":"), default=vars)
 
 
 @functools.cache
-def fields_of(kind: Any) -> dict[str, Any]:
+def readers_of_fields(kind: Any) -> dict[str, typing.Callable[[Any], Any]]:
     hints = typing.get_type_hints(kind, include_extras=True)
-    return {f.name: hints[f.name] for f in dataclasses.fields(kind)}
+    return {f.name: reader_of(hints[f.name]) for f in dataclasses.fields(kind)}
 
 
 @functools.cache
@@ -189,19 +193,19 @@ def reader_of(kind: Any) -> typing.Callable[[Any], Any]:
     if dataclasses.is_dataclass(kind):
         return functools.partial(read_fields, kind)
     if kind is int:
-        return lambda value: require(abs(typed(value, int)) < 1 << 63, value)
+        return lambda value: require(typed(value, int) in INTEGERS, value)
     if kind is str:  # Encoding refuses half a surrogate pair.
         return lambda value: require(b"\0" not in typed(value, str).encode(), value)
     return lambda value: typed(value, kind)
 
 
 def read_fields(kind: Any, value: Any) -> Any:
-    fields, found = fields_of(kind), {}
+    fields, found = readers_of_fields(kind), {}
     if type(value) is not dict or value.keys() != fields.keys():
         raise ValueError(f"expected an object with the keys {', '.join(fields)}")
-    for name, hint in fields.items():
+    for name, read in fields.items():
         try:
-            found[name] = reader_of(hint)(value[name])
+            found[name] = read(value[name])
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     return kind(**found)
@@ -209,7 +213,7 @@ def read_fields(kind: Any, value: Any) -> Any:
 
 def encode(record: Record) -> bytes:
     """Equal records give equal bytes."""
-    text = json.dumps({"format": FORMAT, **vars(record)}, separators=(",", ":"), default=vars)
+    text = ENCODER.encode({"format": FORMAT, **vars(record)})
     check_length(type(record), len(text))
     return text.encode()
 

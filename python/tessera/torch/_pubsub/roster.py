@@ -52,11 +52,22 @@ class Server:
         self.alone_until = 0  # The call from which it may share a round again.
 
     def is_receiving(self) -> bool:
-        return self.pulses.beating() == self.size and all(s.in_call for s in self.pulses.statuses())
+        """One that is stuck in an earlier round is not."""
+        are_free = all(s.in_call and s.round is None for s in self.pulses.statuses())
+        return are_free and self.pulses.beating() == self.size
 
-    def is_unheard(self) -> bool:
+    def calls(self) -> list[int]:
+        return [status.call for status in self.pulses.statuses()]
+
+    def has_missed(self, round: str | None, calls: list[int]) -> bool:
+        """Whether some rank ended its call, one of `calls`, without having joined the round."""
+        pairs = zip(self.pulses.statuses(), calls, strict=True)
+        return any(s.call != call and round not in (s.failed, s.held) for s, call in pairs)
+
+    def is_unheard(self, roll: str | None) -> bool:
         """Whether it seems to have died before this trainer found it."""
-        return any(p.beats < 2 and p.silence >= self.pulses.grace for p in self.pulses.ranks)
+        silent = [pulse for pulse in self.pulses.ranks if pulse.silence >= self.pulses.grace]
+        return any(pulse.beats < 2 and pulse.status.roll != roll for pulse in silent)
 
 
 class Servers:
@@ -66,8 +77,8 @@ class Servers:
         self._member, self._board, self._trainer = member, member.board, trainer
         self.known: dict[str, Server] = {}
 
-    def admit(self) -> dict[str, str]:
-        """Looks at those that are new. Gives the names of those that it refuses, and why."""
+    def admit(self) -> dict[Server, str]:
+        """Looks at those that are new. Gives those that it refuses, and why."""
         refusals = {}
         for job, size in listed(self._board).items():
             if job in self.known:
@@ -80,7 +91,7 @@ class Servers:
             try:
                 self._examine(server, data)
             except Exception as error:
-                refusals[server.name] = reason = reason_of(error)
+                refusals[server] = reason = reason_of(error)
                 server.pulses = self._member.pulses(job, 1)
                 order = Order(self._member.id, "refused", reason=reason)
                 self._board.write(job_key(job, "order"), order)

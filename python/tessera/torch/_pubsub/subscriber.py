@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import socket
@@ -25,9 +26,11 @@ from tessera.torch._pubsub.member import (
     Round,
     check_arguments,
     from_first_rank,
+    seconds_in,
 )
 from tessera.torch._pubsub.pulses import Pulses
 from tessera.torch._pubsub.records import (
+    LONGEST_NAME,
     MOST_SERVER_RANKS,
     MOST_SERVERS,
     TRAINER_KEY,
@@ -42,6 +45,20 @@ from tessera.torch._pubsub.records import (
 from tessera.torch._pubsub.roster import edit_roster, listed, strike_off
 from tessera.torch._states import Reading, Side, State
 from tessera.torch._weights import take_census
+
+UNNAMED = itertools.count(1)
+
+
+def checked_name(name: object) -> str:
+    """By default the host and the pid, and a number if this process has used those before."""
+    if name is None:
+        number = next(UNNAMED)
+        return f"{socket.gethostname()}:{os.getpid()}" + (f"-{number}" if number > 1 else "")
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a str, not {type(name).__name__}")
+    if len(name) > LONGEST_NAME:
+        raise tessera.InvalidError(f"name has {len(name)} characters; the limit is {LONGEST_NAME}")
+    return name
 
 
 class Followed:
@@ -93,7 +110,8 @@ class Receiver(Member):
                 raise tessera.PeerError(f"this server's {fault}")
             if self._has_trainer():
                 heard = now
-                if self._answer_roll():
+                if self._answer_roll():  # The trainer now counts on this rank.
+                    limit = max(limit, now + self._siblings.grace)
                     pace.reset()
                 if order is not None and self._is_due(order):
                     if self._join(order, targets):
@@ -169,10 +187,11 @@ class Receiver(Member):
         return fault is None
 
     def _answer_roll(self) -> bool:
+        """Says whether it has just answered a roll call that it has not been served under."""
         assert self._trainer is not None
         before, roll = self.board.status.roll, self._trainer.leader.ranks[0].status.roll
         self.board.post(roll=roll)
-        return roll != before
+        return roll not in (None, before, self._last and self._last.roll)
 
     def _is_due(self, order: Order) -> bool:
         """Whether it is for a round that this rank should join. Raises if it ends the call."""
@@ -276,7 +295,7 @@ class Subscriber:
                 raise refusal.kind(refusal.message)
 
         def introduce() -> tuple[str, Description]:
-            own = f"{socket.gethostname()}:{os.getpid()}" if name is None else name
+            own = checked_name(name)
             description = decode(Description, encode(describe(own, reports, "target", [])))
             check(description)
             return new_id(), description
@@ -315,7 +334,8 @@ class Subscriber:
 
         Args:
             wait: The longest wait, in seconds, for a transfer to begin. With None it waits as long
-                as a trainer lives, or 600 s for one to come.
+                as a trainer lives, or 600 s for one to come. If the trainer is in publish(), it
+                waits at least 1.5 s, so a server can poll with 0.
 
         Raises:
             PeerError: The trainer has died or closed, the store has failed, or a rank of this
@@ -324,8 +344,7 @@ class Subscriber:
             DeadlineError: `wait` has passed.
         """
         with self._receiver.calling():
-            if wait is not None and not wait >= 0:
-                raise tessera.InvalidError(f"wait is {wait}")
+            wait = None if wait is None else seconds_in("wait", wait)
             return self._receiver.receive(self._read(), wait)
 
     def close(self) -> None:
