@@ -153,6 +153,10 @@ class Rank:
         """For a server that is not in receive(), and for a transfer that stands still."""
         self.member.timeout = seconds
 
+    def flush(self):
+        """Waits until the store has this rank's status."""
+        self.member.board.call(lambda: None)
+
     def set_store_timeout(self, seconds):
         self.member.board._timeout = seconds
 

@@ -5,8 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import chaos
 import pytest
@@ -16,10 +18,12 @@ from fleet import Fleet, host_store
 from jobs import PROCESSES
 from tessera import DeadlineError, MismatchError, PeerError
 from tessera.torch import _transfer
-from tessera.torch._pubsub import dispatcher, link
+from tessera.torch._pubsub import link, pulses
+from tessera.torch._pubsub.records import Status
 
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
 OVER_GLOO = tessera.Options(peer_memory=False)
+ENDLESS = 1e6  # A timeout that no test outlasts.
 
 
 @pytest.fixture
@@ -92,7 +96,7 @@ def test_the_others_finish_when_one_rank_of_a_replica_fails(fleet, point, number
 
 
 def test_a_death_is_known_long_before_the_timeout(fleet):
-    trainer, victim = fleet.trainer(timeout=1e6), fleet.server("victim")
+    trainer, victim = fleet.trainer(timeout=ENDLESS), fleet.server("victim")
     sync(trainer, 1, victim)
     victim.kill()
     assert trainer.call("publish", 2).dropped == {"victim": "rank 0 has died"}
@@ -133,7 +137,8 @@ def test_a_busy_server_is_waited_for_once(fleet):
     trainer.start("publish", 1)
     time.sleep(0.3)
     assert server.call("receive") == 1 and trainer.result().served == ("busy",)
-    for version, timeout in (2, 0.3), (3, 1e6):
+    server.call("flush")
+    for version, timeout in (2, 0.3), (3, ENDLESS):
         trainer.call("set_timeout", timeout)
         assert "did not come to receive()" in trainer.call("publish", version).dropped["busy"]
     assert server.call("check") == (1, False)
@@ -141,6 +146,7 @@ def test_a_busy_server_is_waited_for_once(fleet):
 
 
 def test_a_new_trainer_takes_over_from_a_dead_one(fleet):
+    fleet.timeout = ENDLESS
     old, server = fleet.trainer(2), fleet.server("one", 2)
     sync(old, 1, server)
     old.call("arm", "transfer", KILL)
@@ -153,12 +159,12 @@ def test_a_new_trainer_takes_over_from_a_dead_one(fleet):
 
 
 def test_a_trainer_that_was_only_stalled_steps_down(fleet):
-    fleet.timeout = 1e6
+    fleet.timeout = ENDLESS
     old, server = fleet.trainer(2), fleet.server("one")
     old.call("arm", "start", STOP)
     server.start("receive")
     old.start("publish", 1, 1)
-    old.await_stop(0)
+    old.await_stop(0), old.await_stop(1)
     new = fleet.trainer()
     assert new.call("publish", 2, 1).served == ("one",) and server.result() == 2
     old.signal(signal.SIGCONT)
@@ -168,6 +174,7 @@ def test_a_trainer_that_was_only_stalled_steps_down(fleet):
 
 
 def test_a_dead_rank_of_the_trainer_is_an_error_for_all(fleet):
+    fleet.timeout = ENDLESS
     trainer, server = fleet.trainer(2), fleet.server("one")
     sync(trainer, 1, server)
     trainer.signal(KILL, 1)
@@ -237,33 +244,35 @@ def hang_in_transfers(own, is_stuck):
     """Its heartbeat goes on. One that is not stuck can be aborted, as if the network had failed."""
 
     def hang(*arguments):
+        own.path.with_name("hanging").touch()
         while is_stuck or own.member._current.failure is None:
             time.sleep(0.02)
+        own.path.with_name("hanging").unlink()
         raise PeerError("it was aborted")
 
     _transfer.Transfer.start = hang
 
 
-def hurry_rounds_with(own, name):
-    """Other rounds keep the whole timeout."""
-    watch = dispatcher.Publication._watch
+def hasten_hangs(own, timeout_afterwards):
+    """A round has the whole timeout until a rank really hangs."""
+    check = pulses.Standstill.check
 
-    def hurried(publication, cohort, order, standstill):
-        if name in (server.name for server in cohort):
-            standstill._timeout = 0.5
-        return watch(publication, cohort, order, standstill)
+    def hastened(standstill):
+        if own.path.with_name("hanging").exists():
+            standstill._timeout, own.member.timeout = 0.3, timeout_afterwards
+        return check(standstill)
 
-    dispatcher.Publication._watch = hurried
+    pulses.Standstill.check = hastened
 
 
 def test_a_transfer_that_hangs_drops_only_the_server_that_holds_it_up(fleet):
     trainer, bad, good = fleet.trainer(options=OVER_GLOO), fleet.server("bad"), fleet.server("good")
     sync(trainer, 1, bad, good)
-    bad.call("do", hang_in_transfers, False), trainer.call("do", hurry_rounds_with, "bad")
+    bad.call("do", hang_in_transfers, False), trainer.call("do", hasten_hangs, 120)
     bad.start("receive"), good.start("receive")
     delivery = trainer.call("publish", 2, 2)
     assert delivery.served == ("good",) and good.result() == 2
-    assert delivery.dropped == {"bad": "its transfer failed: no rank has made progress for 0.5 s"}
+    assert delivery.dropped == {"bad": "its transfer failed: no rank has made progress for 0.3 s"}
     assert_all_raise(bad, PeerError, "no rank has made progress")
     assert bad.call("check") == (None, True)
 
@@ -271,20 +280,20 @@ def test_a_transfer_that_hangs_drops_only_the_server_that_holds_it_up(fleet):
 def test_a_server_that_is_stuck_in_a_transfer_is_waited_for_once(fleet):
     trainer, server = fleet.trainer(), fleet.server("stuck")
     sync(trainer, 1, server)
-    server.call("do", hang_in_transfers, True), trainer.call("do", hurry_rounds_with, "stuck")
-    server.start("receive"), trainer.call("set_timeout", 8), trainer.start("publish", 2, 1)
+    server.call("do", hang_in_transfers, True), trainer.call("do", hasten_hangs, 1)
+    server.start("receive"), trainer.start("publish", 2, 1)
     dropped = {"stuck": "rank 0 is stuck in a transfer"}
     assert trainer.result().dropped == dropped
-    trainer.call("set_timeout", 1e6)
+    trainer.call("set_timeout", ENDLESS)
     assert trainer.call("publish", 3).dropped == dropped
 
 
 def trickle(own):
-    """Each message takes 20 ms."""
+    """Each message takes 15 ms."""
     test = link.LinkTransport.test
 
     def slow(*arguments):
-        return test(*arguments) and not time.sleep(0.02)
+        return test(*arguments) and not time.sleep(0.015)
 
     link.LinkTransport.test = slow
 
@@ -298,6 +307,22 @@ def test_a_slow_transfer_shows_its_progress(fleet):
     server.call("do", trickle)
     sync(trainer, 2, server)
     assert json.loads(fleet.store.get(key))["progress"] >= before + 2
+
+
+def test_one_rank_that_moves_keeps_a_round_alive():
+    now, job = [0], pulses.Pulses.__new__(pulses.Pulses)
+    job.grace, job.ranks = 1, [pulses.Pulse(0), pulses.Pulse(0)]
+    standstill = pulses.Standstill(SimpleNamespace(clock=lambda: now[0]), [job], 30)
+
+    def hangs(*, after, progress, silence=0):
+        now[0] += after
+        job.ranks[1].status, job.ranks[0].silence = Status(progress=progress), silence
+        return standstill.check() is not None
+
+    assert not any(hangs(after=99, progress=progress) for progress in (1, 2))
+    assert not hangs(after=29, progress=2)
+    assert not hangs(after=2, progress=2, silence=5)  # That rank will be named instead.
+    assert hangs(after=0, progress=2)
 
 
 def status_key(own):
@@ -362,6 +387,16 @@ def run_example(model, log):
     torch.set_num_threads(1)
     config = GPT2Config(vocab_size=1000, n_positions=16, n_embd=256, n_layer=2, n_head=8)
     GPT2LMHeadModel(config).save_pretrained(model)
+    start = _transfer.Transfer.start
+
+    def start_and_await_death(*arguments):
+        """So small a model could arrive before the thread that kills its server has run."""
+        start(*arguments)
+        for thread in threading.enumerate():
+            if "die_in_transfer" in thread.name:
+                thread.join()
+
+    _transfer.Transfer.start = start_and_await_death
     main([model])
 
 

@@ -125,7 +125,7 @@ class Publication:
     def await_trainer(self, wait: float) -> None:
         limit = time.monotonic() + wait
         self._call_roll()
-        while late := [r for r, s in enumerate(self._survey_trainer()) if s != self._call]:
+        while late := self._board.call(self._survey_trainer):
             if time.monotonic() > limit:
                 raise tessera.DeadlineError(f"rank {late[0]} did not call publish() in {wait:g} s")
             self._pace.pause()
@@ -175,7 +175,7 @@ class Publication:
                 continue
             if server.name not in served and server.name not in dropped:
                 dropped[server.name] = reason
-            elif server.pulses.beating() == server.size:
+            elif not (server.pulses.fault() or server.is_unheard(self._roll)):
                 dropped[f"{server.name} ({server.id})"] = reason
         return Result(self._call, served, dropped)
 
@@ -186,7 +186,7 @@ class Publication:
         self._pace.reset()
 
     def _survey_trainer(self) -> list[int]:
-        """Gives each rank's call, or raises if the trainer cannot go on."""
+        """Gives the ranks that have yet to call, or raises if the trainer cannot go on."""
         self._member.check_open()
         self._dispatcher.check_in_charge()
         self._trainer.refresh()
@@ -196,7 +196,7 @@ class Publication:
         for rank, status in enumerate(self._trainer.statuses()):
             if status.call > self._call or (status.call == self._call and not status.in_call):
                 raise tessera.PeerError(f"rank {rank} has left publish(): {status.error}")
-        return [status.call for status in self._trainer.statuses()]
+        return [rank for rank, s in enumerate(self._trainer.statuses()) if s.call != self._call]
 
     def _survey(self, servers: Sequence[Server]) -> None:
         def refresh() -> None:
