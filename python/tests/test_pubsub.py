@@ -131,6 +131,22 @@ def test_a_rank_that_misses_the_verdict_learns_it_from_its_server(fleet):
     assert server.outcome(1) == 1
 
 
+def receive_and_close(own):
+    """Rank 1 is slow to read its verdict."""
+    settle = own.member.settle
+    own.member.settle = lambda *arguments: time.sleep(0.1 * own.rank) or settle(*arguments)
+    with own.end:
+        return own.receive(wait=20)
+
+
+def test_a_rank_that_closes_leaves_the_verdict_to_the_rest_of_its_server(fleet):
+    trainer, server = fleet.trainer(), fleet.server("one", 2)
+    server.start("do", receive_and_close)
+    assert trainer.call("publish", 1, 1).served == ("one",)
+    trainer.call("close")
+    assert server.result() == 1
+
+
 def test_a_busy_server_is_waited_for_once(fleet):
     trainer, server = fleet.trainer(), fleet.server("busy")
     sync(trainer, 0, server)

@@ -275,6 +275,7 @@ class Publication:
         jobs = [self._trainer, *(server.pulses for server in cohort)]
         standstill, is_whole = Standstill(self._board, jobs, member.timeout), False
         try:
+            self._board.post(round=order.round)  # Before any server can finish it, and close.
             self._board.write(keys[0], order, *keys[1:])
             watch = self._watch(cohort, order, standstill)
             is_whole = member.take_part(round, self._sources, {}, watch) is None

@@ -140,16 +140,24 @@ class Receiver(Member):
         edit_roster(self.board, lambda sizes: sizes | {self.id: len(self._description.ranks)})
 
     def _withdraw(self) -> None:
-        """First lets the trainer finish the last round, and read its verdict."""
+        """First lets the others finish the last round and read its verdict, which is deleted."""
         if (trainer := self._trainer) is not None and (held := self.board.status.held) is not None:
-            leader, limit = trainer.leader, time.monotonic() + trainer.leader.grace
-            leader.refresh()
-            while leader.statuses()[0].round == held and time.monotonic() < limit:
+            limit = time.monotonic() + trainer.leader.grace
+            while self._is_unfinished(held, trainer.leader) and time.monotonic() < limit:
                 time.sleep(0.002)
-                leader.refresh()
         super()._withdraw()
         if self.id and self.rank == 0:
             strike_off(self.board, self.id)
+
+    def _is_unfinished(self, round: str, leader: Pulses) -> bool:
+        leader.refresh()
+        if leader.statuses()[0].round == round:
+            return True
+        if self.rank != 0:
+            return False
+        self._siblings.refresh()
+        live = [p for p in self._siblings.ranks if not p.is_missing and not p.fault]
+        return any(pulse.status.held != round for pulse in live)
 
     def _poll(self, is_thorough: bool) -> Order | None:
         """Mostly one read. The roll call is read before the order, as the trainer's ranks do."""
