@@ -90,9 +90,9 @@ def hasten_silences(pids):
     def hastened(job, ranks):
         ranks = list(ranks)
         for rank in ranks:
-            pulse = job.ranks[rank]
+            pulse, pid = job.ranks[rank], pids / f"{job._job}-{rank}"
             with contextlib.suppress(OSError, ValueError):
-                if pulse.silence and state_of(int((pids / f"{job._job}-{rank}").read_text())) in "TZ":
+                if pulse.silence and state_of(int(pid.read_text())) in "TZ":
                     unread = job._board.clock() - pulse.changed - pulse.silence
                     pulse.changed -= (HASTE - 1) * min(unread, 0.1)
         read(job, ranks)
