@@ -14,17 +14,21 @@ import signal
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import tessera
 import torch
 from fleet import host_store, open_store
 from tessera.torch import Publisher, Subscriber
+from tessera.torch._pubsub.link import LinkTransport
 
 KEPT = []
 
 
 def forever(call):
-    while True:
+    """Or nearly: Python drops a signal's exception if a finaliser happens to be running."""
+    limit = time.monotonic() + 10
+    while time.monotonic() < limit:
         try:
             call()
         except tessera.PeerError:
@@ -44,6 +48,8 @@ def act(role, how, port, options, delay, ready):
     KEPT.append(end)
     member = end._trainer if role == "trainer" else end._receiver
     member.timeout = member.board._timeout = 1  # Only now, when errors do no harm.
+    connect = LinkTransport.__init__  # Gloo would wait 19 s for a rank that has exited.
+    LinkTransport.__init__ = lambda *given: connect(*given[:-1], replace(given[-1], timeout=2.0))
     os.write(ready, b"!")
     if how == "thread":
         threading.Thread(target=forever, args=(call,), daemon=True).start()

@@ -375,6 +375,20 @@ def test_ctrl_c(fleet):
     sync(trainer, 3, server, other)
 
 
+def lose_the_store_at_the_verdict(own):
+    def fail(*arguments):
+        raise PeerError("the store has failed")
+
+    own.member.settle = fail
+
+
+def test_a_store_that_fails_does_not_hide_ctrl_c(fleet):
+    trainer = fleet.trainer()
+    fleet.server("one").start("receive")
+    trainer.call("arm", "start", signal.SIGINT), trainer.call("do", lose_the_store_at_the_verdict)
+    assert_all_raise(trainer.start("publish", 1, 1), KeyboardInterrupt, "")
+
+
 def break_gloo(own):
     os.environ["GLOO_SOCKET_IFNAME"] = "no-such-link"
 

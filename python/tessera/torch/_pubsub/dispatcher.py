@@ -273,15 +273,17 @@ class Publication:
         round = Round(order, dispatcher.announcement, dispatcher.description, lambda: form)
         calls = {server: server.calls() for server in cohort}
         jobs = [self._trainer, *(server.pulses for server in cohort)]
-        standstill, is_whole = Standstill(self._board, jobs, member.timeout), False
+        standstill = Standstill(self._board, jobs, member.timeout)
         try:
             self._board.post(round=order.round)  # Before any server can finish it, and close.
             self._board.write(keys[0], order, *keys[1:])
             watch = self._watch(cohort, order, standstill)
             is_whole = member.take_part(round, self._sources, {}, watch) is None
-        finally:
-            verdicts = self._board.call(lambda: [member.settle(k, order, is_whole) for k in keys])
-            member.leave_round()
+        except BaseException:
+            with contextlib.suppress(tessera.Error):  # A failed store must not hide Ctrl-C.
+                self._settle(keys, order, False)
+            raise
+        verdicts = self._settle(keys, order, is_whole)
         done = [server for server, verdict in zip(cohort, verdicts[1:], strict=True) if verdict]
         self._served += done
         self._pending = [server for server in self._pending if server not in done]
@@ -291,6 +293,12 @@ class Publication:
             self._call_roll()
         if standstill.reason is not None:  # All have had their time, and need only leave the round.
             self._deadline = self._board.clock() + member.timeout / 4
+
+    def _settle(self, keys: list[str], order: Order, is_whole: bool) -> list[bool]:
+        member = self._member
+        verdicts = self._board.call(lambda: [member.settle(key, order, is_whole) for key in keys])
+        member.leave_round()
+        return verdicts
 
     def _make_order(self, cohort: list[Server]) -> tuple[Order, bool]:
         """Also says whether its link is new. One is kept only if all its ranks still have it."""
