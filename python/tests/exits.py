@@ -22,13 +22,11 @@ from fleet import host_store, open_store
 from tessera.torch import Publisher, Subscriber
 from tessera.torch._pubsub.link import LinkTransport
 
-KEPT = []
+KEPT, SIGNALS = [], []
 
 
 def forever(call):
-    """Or nearly: Python drops a signal's exception if a finaliser happens to be running."""
-    limit = time.monotonic() + 10
-    while time.monotonic() < limit:
+    while not SIGNALS:  # Python drops a handler's exception if a finaliser is running.
         try:
             call()
         except tessera.PeerError:
@@ -58,7 +56,7 @@ def act(role, how, port, options, delay, ready):
         with contextlib.suppress(tessera.PeerError, tessera.DeadlineError):
             call()
     else:
-        signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
+        signal.signal(signal.SIGALRM, lambda number, _: SIGNALS.append(number) or sys.exit(0))
         signal.setitimer(signal.ITIMER_REAL, delay)
         forever(call)
         signal.setitimer(signal.ITIMER_REAL, 0)
