@@ -441,6 +441,6 @@ def test_the_example(tmp_path):
     assert log.count("f32 has version") == 4 and "fp8 has version 3" in log
 
 
-def test_the_interpreter_exits_cleanly_in_every_state():
+def test_the_interpreter_exits_cleanly():
     script = Path(__file__).with_name("exits.py")
-    subprocess.run([sys.executable, script, "1"], check=True, timeout=300)
+    subprocess.run([sys.executable, script, "1", "1"], check=True, timeout=300)
