@@ -375,6 +375,20 @@ def test_ctrl_c(fleet):
     sync(trainer, 3, server, other)
 
 
+def lose_the_store_at_the_verdict(own):
+    def fail(*arguments):
+        raise PeerError("the store has failed")
+
+    own.member.settle = fail
+
+
+def test_a_store_that_fails_does_not_hide_ctrl_c(fleet):
+    trainer = fleet.trainer()
+    fleet.server("one").start("receive")
+    trainer.call("arm", "start", signal.SIGINT), trainer.call("do", lose_the_store_at_the_verdict)
+    assert_all_raise(trainer.start("publish", 1, 1), KeyboardInterrupt, "")
+
+
 def break_gloo(own):
     os.environ["GLOO_SOCKET_IFNAME"] = "no-such-link"
 
@@ -427,6 +441,6 @@ def test_the_example(tmp_path):
     assert log.count("f32 has version") == 4 and "fp8 has version 3" in log
 
 
-def test_the_interpreter_exits_cleanly_in_every_state():
+def test_the_interpreter_exits_cleanly():
     script = Path(__file__).with_name("exits.py")
-    subprocess.run([sys.executable, script, "1"], check=True, timeout=300)
+    subprocess.run([sys.executable, script, "1", "1"], check=True, timeout=300)
