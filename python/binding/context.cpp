@@ -7,9 +7,6 @@
 
 #include "progress_thread.hpp"
 
-/* What a signal's handler raised in the main thread's wait, until that call raises it. */
-static thread_local PyObject *interruption;
-
 /* The connection that this thread is aborting. */
 static thread_local const Connection *aborting;
 
@@ -136,13 +133,13 @@ namespace
 /* Python runs the handlers of signals on the main thread alone. */
 tsr_status check_signals(void *) noexcept
 {
-    if (syscall(SYS_gettid) != getpid())
+    if (!interruption && syscall(SYS_gettid) != getpid())
         return TSR_OK;
     WithGil locked;
-    if (PyErr_CheckSignals() == 0)
+    if (!interruption && PyErr_CheckSignals() == 0)
         return TSR_OK;
-    nb::python_error raised;
-    interruption = raised.value().inc_ref().ptr();
+    if (!interruption)
+        interruption = nb::python_error().value().inc_ref().ptr();
     return tsr_fail(TSR_ERR_SYSTEM, "a wait was interrupted by %s", Py_TYPE(interruption)->tp_name);
 }
 

@@ -4,6 +4,8 @@
 
 #include "progress_thread.hpp"
 
+thread_local PyObject *interruption;
+
 namespace
 {
 
@@ -76,16 +78,6 @@ tsr_status start_receive(void *user, int peer, int tag, void *data, size_t bytes
     return start(user, "receive", peer, tag, data, bytes, request);
 }
 
-tsr_status test_request(void *user, void *request, bool *done)
-{
-    return call_back(user, "test", [&](nb::handle object) {
-        nb::object owned = nb::steal(static_cast<PyObject *>(request));
-        *done = bool(nb::bool_(call_method(object, "test", owned)));
-        if (!*done)
-            owned.release();
-    });
-}
-
 /* For a callback that cannot fail. What its method raises may be a signal's exception, so it is
  * never dropped: the next transfer fails with it, or else the call that is under way. */
 template <typename Body> void call_deferring(Transport &transport, Body body) noexcept
@@ -118,6 +110,38 @@ bool cancel_request(void *user, void *request)
     if (!cancelled)
         transport.abandoned = true;
     return cancelled;
+}
+
+/* The library forgets a request whose test fails, and may then free its memory. But only PeerError
+ * says that the transfer is over. So a signal's exception ends the wait as it does between
+ * callbacks, which gives up every request, and after any other the request is cancelled here. */
+tsr_status test_request(void *user, void *request, bool *done)
+{
+    Transport &transport = *static_cast<Transport *>(user);
+    nb::handle given(static_cast<PyObject *>(request));
+    tsr_status status = call_back(user, "test", [&](nb::handle object) {
+        *done = bool(nb::bool_(call_method(object, "test", given)));
+        if (*done)
+            given.dec_ref();
+    });
+    CallbackScope scope;
+    if (status == TSR_OK || scope.is_refused())
+        return status;
+    WithGil locked;
+    if (transport.error && !nb::isinstance(transport.error, PyExc_Exception) &&
+        !on_progress_thread()) {
+        nb::object raised = std::move(transport.error);
+        if (!interruption)
+            interruption = raised.release().ptr();
+        *done = false;
+        return TSR_OK;
+    }
+    const std::string message = tsr_last_error();
+    if (status == TSR_ERR_PEER)
+        given.dec_ref();
+    else
+        (void)cancel_request(user, request);
+    return tsr_fail(status, "%s", message.c_str());
 }
 
 template <typename Body> void call_for_notice(void *user, Body body) noexcept

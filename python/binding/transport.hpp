@@ -6,6 +6,9 @@
 
 #include "binding.hpp"
 
+/* What a signal's handler raised in this thread's wait, until that call raises it. */
+extern thread_local PyObject *interruption;
+
 struct Transport {
     /* The callbacks borrow this object, and take the GIL themselves. */
     tsr_transport callbacks();

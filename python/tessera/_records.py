@@ -252,4 +252,4 @@ class Transport(Protocol):
         """Starts a transfer and returns a request."""
 
     def test(self, request: Any, /) -> bool:
-        """Whether the request is done. Raises if it has failed."""
+        """Whether the request is done. Raises if it has failed, and will not touch its data."""

@@ -1,10 +1,8 @@
 """Lets Python exit while a Publisher or a Subscriber is in each of its states.
 
-    python python/tests/exits.py [REPEATS [FIRST]]
+    python python/tests/exits.py [REPEATS]
 
 Every job is a fork of this process that goes through Python's own finalisation.
-In every third case, from case 0, the trainer publishes on a daemon thread. That has a known, rare
-crash (see docs/weight-sync.md), so the test suite starts at case 1.
 """
 
 import contextlib
@@ -79,11 +77,11 @@ def keep_store(pipe):
     signal.pause()
 
 
-def main(repeats=30, first=0):
+def main(repeats=30):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     gc.freeze()
     rng, hows = random.Random(1), ["thread", "return", "signal"]
-    for index in range(first, 3 * repeats):
+    for index in range(3 * repeats):
         reader, writer = os.pipe()
         store = fork(keep_store, writer)
         port = int(os.read(reader, 16))

@@ -443,4 +443,4 @@ def test_the_example(tmp_path):
 
 def test_the_interpreter_exits_cleanly():
     script = Path(__file__).with_name("exits.py")
-    subprocess.run([sys.executable, script, "1", "1"], check=True, timeout=300)
+    subprocess.run([sys.executable, script, "1"], check=True, timeout=300)

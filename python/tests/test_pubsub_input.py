@@ -9,6 +9,7 @@ import re
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import torch
 import torch.distributed as dist
 from tessera.torch import Publisher, Quantized, Subscriber
 from tessera.torch._pubsub import description, records
+from tessera.torch._pubsub.link import LinkTransport
 
 PREFIX = "tessera-weights/"
 
@@ -317,3 +319,19 @@ def test_the_code_in_the_manual(store):
         )
         exec(trainer, {"model": model, "store": store, "train": train})
     assert isinstance(serving.exception(), SystemExit) and seen == [(0, 1), (1, 2), (2, 3)]
+
+
+def test_an_aborted_link_closes_before_it_gives_up_a_transfer():
+    """Or Gloo could write a late message into memory that the library has freed."""
+    store, patience = dist.HashStore(), types.SimpleNamespace(timeout=240, deadline=30)
+    with ThreadPoolExecutor(2) as pool:
+        ends = list(pool.map(lambda rank: LinkTransport(store, rank, 2, patience), range(2)))
+    data = bytearray(8)
+    request = ends[0].receive(1, 0, memoryview(data))
+    ends[0].failure = "aborted"
+    with pytest.raises(tessera.PeerError, match="aborted"):
+        ends[0].test(request)
+    with contextlib.suppress(tessera.PeerError):
+        ends[1].send(0, 0, memoryview(bytearray(b"too late")))
+    assert request[1].exception(timeout=30) is not None and not any(data)
+    ends[1].close()

@@ -163,3 +163,27 @@ def test_a_transfer_is_forgotten_only_if_it_is_cancelled(cancels):
     with pytest.raises(tessera.DeadlineError):
         Context(mail, Options(timeout=0.05))
     assert (mail.last() is None) == cancels
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, ValueError])
+def test_a_transfer_whose_test_raises_is_cancelled(raised):
+    """Its memory is about to be freed, and the transport has not said that it is over."""
+    live = []
+
+    class Raising(Mail):
+        def receive(self, peer, tag, data):
+            live.append(super().receive(peer, tag, data))
+            return live[-1]
+
+        def test(self, request):
+            if request is not None:
+                raise raised
+            return True
+
+        def cancel(self, request):
+            live[:] = [other for other in live if other is not request]
+            return True
+
+    with pytest.raises((KeyboardInterrupt, tessera.SystemFailureError)):
+        Context(Raising(0, collections.defaultdict(collections.deque)), Options(timeout=20))
+    assert not live

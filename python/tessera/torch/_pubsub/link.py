@@ -93,6 +93,7 @@ class LinkTransport(GlooTransport):
             self.messages += 1
             return True
         if self.failure is not None:  # A context that is still being made cannot be aborted.
+            self.close()  # The error says that the transfer is over, and its memory is then freed.
             raise tessera.PeerError(self.failure)
         return False
 
