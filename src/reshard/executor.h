@@ -31,7 +31,7 @@ static inline uint64_t tsri_executor_hash(const tsr_executor *executor)
 
 /* tsr_executor_create(). With `forgoes_groups`, see tsri_run_forgo_groups(). */
 tsr_status tsri_executor_create(tsr_context *context, const tsr_plan *plan,
-                                const tsr_executor_opts *opts, bool forgoes_groups,
+                                const tsr_executor_opts *given, bool forgoes_groups,
                                 tsr_executor **out);
 
 /* The local half of preparing. Gives a half-built executor to free even after a failure. */
