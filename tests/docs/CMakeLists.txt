@@ -1,5 +1,6 @@
 # The manual's C code, exactly as it stands there.
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md
+     ${PROJECT_SOURCE_DIR}/docs/guides/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 execute_process(COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/extract.py
                         ${CMAKE_CURRENT_BINARY_DIR} ${pages} COMMAND_ERROR_IS_FATAL ANY)
@@ -16,6 +17,13 @@ set_tests_properties(docs_readme PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 has 
 
 docs_program(host tessera::tessera)
 add_test(NAME docs_host COMMAND test_docs_host)
+
+file(GLOB guides CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_guide_*.c)
+list(TRANSFORM guides REPLACE "^test_(.*)\\.c$" "\\1")
+foreach(guide IN LISTS guides)
+  docs_program(${guide} tessera::tessera)
+  add_test(NAME docs_${guide} COMMAND test_docs_${guide})
+endforeach()
 
 if(TARGET tessera::mpi)
   docs_program(mpi tessera::mpi)
