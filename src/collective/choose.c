@@ -58,13 +58,13 @@ static const tsri_algorithm_entry *newest_added(const choice *c)
     return newest;
 }
 
-/* Peers read a root's buffer side by side, so only links gain from splitting a broadcast. The link
- * into the root of a reduce on two nodes carries as much either way. */
+/* Peers read a root's buffer side by side, so only links gain from splitting a broadcast. The root
+ * of a reduce on two ranks receives as much either way. */
 static bool gains_from_splitting(const tsr_call *call)
 {
     if (call->collective == TSR_BROADCAST)
         return call->node_count > 2;
-    return call->size > (call->collective == TSR_REDUCE && call->node_count > 1 ? 2 : 1);
+    return call->size > (call->collective == TSR_REDUCE ? 2 : 1);
 }
 
 static const tsri_algorithm_entry *by_default(const choice *c)

@@ -46,6 +46,14 @@ typedef struct tsri_actions {
 
 typedef struct tsri_dynamic tsri_dynamic;
 
+/* What is kept of a call for when it is made again: see repeat.h. */
+typedef struct tsri_repeat {
+    bool allowed;
+    int64_t bytes[2]; /* Of the input and the output. */
+    int64_t shift;    /* In place, the bytes from the output's start to the input's. */
+    tsri_trace_collective trace;
+} tsri_repeat;
+
 typedef struct tsri_compiled {
     tsri_cache_entry cached; /* Has the run. */
     tsri_call_key key;
@@ -54,14 +62,33 @@ typedef struct tsri_compiled {
     const tsri_algorithm_entry **entries; /* By call; NULL for a transfer. */
     tsri_dynamic *dynamic;                /* NULL if no call is dynamic. */
     size_t requests;                      /* Those that use it. */
+    tsri_repeat repeat;
     bool evicted; /* It has left the cache, and goes with the last of them. */
     char description[TSRI_RUN_NAME_BYTES];
 } tsri_compiled;
+
+static inline const char *tsri_last_algorithm(const tsri_compiled *compiled)
+{
+    return compiled->entries[compiled->key.noted_count - 1]->algorithm.name;
+}
+
+/* Counts a batch of collectives that is about to run in order. Returns the hash of its run. */
+static inline uint64_t tsri_count_collective(tsr_group *group, const tsri_compiled *compiled)
+{
+    group->last_algorithm = tsri_last_algorithm(compiled);
+    return (compiled->signature ^ compiled->choices) + group->collectives_run++;
+}
 
 /* Compiles the group's noted calls, unless its cache has them. The run may still lack scratch. */
 tsr_status tsri_compile_calls(tsr_group *group, tsri_compiled **out);
 
 void tsri_compiled_destroy(tsri_cache_entry *cached);
+
+/* A call's share of the key by which the cache finds its batch. */
+static inline uint64_t tsri_call_quick_hash(int kind, int64_t length)
+{
+    return (uint64_t)length * 16 + (uint64_t)kind;
+}
 
 /* Never 0. */
 uint64_t tsri_call_key_signature(const tsr_group *group, const tsri_call_key *key);

@@ -1,5 +1,6 @@
 /* Running a batch: compiling it, recording it, checking the other ranks and starting it. */
 #include "collective/dynamic.h"
+#include "collective/repeat.h"
 #include "collective/started.h"
 #include "comm/caller.h"
 #include "comm/lock.h"
@@ -176,11 +177,6 @@ static tsr_status wait_for_lanes(const tsr_group *group)
     return TSR_OK;
 }
 
-static const char *last_algorithm(const tsri_compiled *compiled)
-{
-    return compiled->entries[compiled->key.noted_count - 1]->algorithm.name;
-}
-
 /* Until the request is submitted no other rank has heard of it, so a failure is this rank's alone.
  */
 static tsr_status start_in_lanes(tsr_group *group)
@@ -197,7 +193,7 @@ static tsr_status start_in_lanes(tsr_group *group)
     request->votes_each_time = needs_vote_each_time(group);
     request->block_sum = tsri_block_sum(group);
     if (!tsri_noted_is_transfer(calls->key.noted))
-        group->last_algorithm = last_algorithm(compiled);
+        group->last_algorithm = tsri_last_algorithm(compiled);
     TSRI_TRY(tsri_started_submit(request));
     *calls->started = request;
     return TSR_OK;
@@ -262,8 +258,8 @@ static tsr_status run_in_order(tsr_group *group, tsr_request **request)
         return status;
 
     if (collective) {
-        id.hash = (compiled->signature ^ compiled->choices) + group->collectives_run++;
-        group->last_algorithm = last_algorithm(compiled);
+        id.hash = tsri_count_collective(group, compiled);
+        tsri_repeat_allow(group, compiled, trace_of(group, key->noted));
     }
     status = execute(group, compiled, id, captured);
     if (status != TSR_OK)

@@ -10,16 +10,9 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "collective/dynamic.h"
+#include "collective/repeat.h"
 
-typedef struct arguments {
-    int kind;
-    const void *input;
-    void *output;
-    int64_t count;
-    tsr_dtype dtype;
-    tsr_op op;
-    int peer;
-} arguments;
+typedef tsri_call_arguments arguments;
 
 static const char *kind_name(int kind)
 {
@@ -275,15 +268,22 @@ static tsr_status refuse(tsri_calls *calls, tsr_status status)
     return status;
 }
 
-static tsr_status submit(tsr_group *group, arguments a, const tsr_collective_opts *opts)
+static tsr_status submit_anew(tsr_group *group, const arguments *a, const tsr_collective_opts *opts)
 {
     if (!group)
-        return tsri_fail(TSR_ERR_INVALID, "%s: group is NULL", kind_name(a.kind));
-    tsr_status status = note(group, &a, opts);
+        return tsri_fail(TSR_ERR_INVALID, "%s: group is NULL", kind_name(a->kind));
+    tsr_status status = note(group, a, opts);
     if (status != TSR_OK)
         return refuse(&group->calls,
-                      tsri_fail(status, "%s: %s", kind_name(a.kind), tsr_last_error()));
+                      tsri_fail(status, "%s: %s", kind_name(a->kind), tsr_last_error()));
     return group->calls.depth ? TSR_OK : flush(group);
+}
+
+static inline tsr_status submit(tsr_group *group, arguments a, const tsr_collective_opts *opts)
+{
+    tsr_status status;
+    return group && tsri_call_repeat(group, &a, opts, &status) ? status
+                                                               : submit_anew(group, &a, opts);
 }
 
 tsr_status tsr_all_gather(tsr_group *group, const void *input, void *output, int64_t count,

@@ -12,6 +12,16 @@ enum {
     TSRI_RECEIVE
 };
 
+typedef struct tsri_call_arguments {
+    int kind;
+    const void *input;
+    void *output;
+    int64_t count;
+    tsr_dtype dtype;
+    tsr_op op;
+    int peer; /* Or the root. */
+} tsri_call_arguments;
+
 /* A call's arguments, but for its buffers. It has no padding, since it is compared as bytes. */
 typedef struct tsri_noted_call {
     int64_t count;

@@ -32,17 +32,17 @@ typedef struct exchange {
 
 static tsr_status advance_by_mailbox(message *m, tsri_peer *peer, uint64_t lane, bool *progressed)
 {
-    tsri_mailbox *mailbox = &peer->ordered;
-    if (lane != TSRI_NO_LANE && m->outbound)
-        mailbox = tsri_peer_lane_outbox(peer, lane);
-    else if (lane != TSRI_NO_LANE)
-        TSRI_TRY(tsri_peer_lane_inbox(peer, lane, &mailbox));
+    tsri_mailbox *mailbox;
+    if (m->outbound)
+        mailbox = tsri_peer_outbox(peer, lane);
+    else
+        TSRI_TRY(tsri_peer_inbox(peer, lane, &mailbox));
     if (!mailbox)
         return TSR_OK;
     size_t bytes = TSRI_MIN(m->bytes - m->moved, mailbox->slot_bytes);
     char *payload;
     if (m->outbound) {
-        tsri_slot *slot = tsri_mailbox_reserve(mailbox, &payload);
+        tsri_slot *slot = tsri_mailbox_reserve(mailbox, bytes, &payload);
         if (!slot)
             return TSR_OK;
         memcpy(payload, m->data + m->moved, bytes);

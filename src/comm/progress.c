@@ -16,6 +16,7 @@ enum {
     CROWDED_YIELDS = 4,
     POLLING_YIELD_NS = 2000000,
     LONGEST_POLLING_SLEEP_NS = 1000000,
+    FIRST_SLEEP_NS = 1000000,
     SLOW_NS = 1000000,          /* A wait this long is worth system calls, and is published. */
     LONGEST_SLEEP_NS = 50000000 /* How soon a dead process, or an interrupt, is noticed. */
 };
@@ -272,11 +273,21 @@ static inline bool back_off(backoff *b, bool crowded)
     return true;
 }
 
+/* `early` if it has not spun. */
+static void announce_sleep(const tsr_context *context, bool early)
+{
+    if (early && context->segment)
+        atomic_store_explicit(&context->segment->sleeps_early, true, memory_order_relaxed);
+    atomic_store(context->asleep, 1);
+}
+
 /* `asleep` was set before the jobs were last advanced. */
 static void sleep_once(const tsr_context *context, int64_t idle_ns)
 {
     bool polling = must_poll(context);
-    int64_t ns = polling ? TSRI_MIN(idle_ns / 16, LONGEST_POLLING_SLEEP_NS) : LONGEST_SLEEP_NS;
+    /* A wake-up that was missed, as tsri_peer_publish() allows, at most doubles a long wait. */
+    int64_t unpolled_ns = TSRI_MIN(TSRI_MAX(idle_ns, FIRST_SLEEP_NS), LONGEST_SLEEP_NS);
+    int64_t ns = polling ? TSRI_MIN(idle_ns / 16, LONGEST_POLLING_SLEEP_NS) : unpolled_ns;
     /* A yield on an idle core uses up a quota just as spinning does. */
     if (polling && idle_ns < (context->over_quota ? SPIN_NS : POLLING_YIELD_NS))
         sched_yield();
@@ -302,7 +313,7 @@ __attribute__((noinline)) static tsr_status sleep_for_job(tsr_context *context, 
 {
     TSRI_TRY(check_interrupt(context, b));
     bool progressed = false;
-    atomic_store(context->asleep, 1);
+    announce_sleep(context, context->crowded || context->over_quota);
     tsr_status status = check_and_retry(context, job, &progressed);
     if (progressed)
         *b = (backoff){0};
@@ -334,7 +345,7 @@ tsr_status tsri_jobs_advance_in_background(tsr_context *context)
     backoff b = {0};
     for (bool sleepy = false; status == TSR_OK && tsri_has_jobs(context);) {
         if (sleepy)
-            atomic_store(context->asleep, 1);
+            announce_sleep(context, true);
         if (atomic_load(&context->lock_waiters))
             break;
         bool progressed = false;

@@ -39,7 +39,7 @@ typedef struct tsri_pipeline {
     size_t chunk_bytes;
     char *staging;
     char *next_staging; /* NULL if the chunks take turns in two buffers. */
-    uint32_t tag;       /* Tells the channel's chunks from those of any other phase; never 0. */
+    uint32_t tag;       /* See tsri_run_channel_tag(). */
     unsigned begun;
     unsigned ended;
     tsri_chunk chunks[TSRI_CHUNKS_IN_FLIGHT];
@@ -48,6 +48,7 @@ typedef struct tsri_pipeline {
 typedef struct tsri_send_conn {
     int rank;
     bool filled;            /* A chunk waits to be posted. */
+    bool may_expose;        /* See TSRI_SHORT_BYTES. */
     tsri_peer *peer;        /* NULL over a net. */
     tsri_mailbox *mailbox;  /* Of the last chunk; NULL before the first. */
     tsri_slot *slot;        /* The filled chunk, for a peer. */

@@ -1,14 +1,5 @@
 #include "exec/cursor.h"
 
-static int64_t box_volume(const tsri_part *part, uint32_t box)
-{
-    const int64_t *extent = tsri_box_extent(part, box);
-    int64_t volume = 1;
-    for (int d = 0; d < part->ndim; d++)
-        volume *= extent[d];
-    return volume;
-}
-
 /* Finds the box of the element that is `count` after the cursor. */
 static void find_box(tsri_cursor *cursor, int64_t count)
 {
@@ -17,8 +8,8 @@ static void find_box(tsri_cursor *cursor, int64_t count)
         cursor->done_in_box = cursor->part->skipped;
     }
     cursor->done_in_box += count;
-    while (cursor->done_in_box >= box_volume(cursor->part, cursor->box))
-        cursor->done_in_box -= box_volume(cursor->part, cursor->box++);
+    while (cursor->done_in_box >= tsri_part_box_volume(cursor->part, cursor->box))
+        cursor->done_in_box -= tsri_part_box_volume(cursor->part, cursor->box++);
 }
 
 void tsri_cursor_skip(tsri_cursor *cursor, int64_t count)

@@ -11,12 +11,6 @@ static void reset_pipeline(tsri_pipeline *pipeline, uint32_t tag, const tsri_par
         pipeline->chunks[i].pending = false;
 }
 
-static uint32_t channel_tag(const tsri_run *run, const tsri_channel *channel)
-{
-    uint32_t own = (uint32_t)run->id.hash + (uint32_t)run->id.tag;
-    return (own + run->stage->serial + run->phase->serial + channel->signature) | 1U << 31;
-}
-
 static void open_pipeline(tsri_run *run, tsri_pipeline *pipeline, const tsri_channel *channel,
                           bool outbound, char **staging)
 {
@@ -42,8 +36,9 @@ void tsri_phase_begin(tsri_run *run)
         conn->peer = peer;
         conn->mailbox = NULL;
         conn->filled = false;
+        conn->may_expose = run->event || channel->bytes > TSRI_SHORT_BYTES;
         conn->settled = conn->to_settle = 0;
-        reset_pipeline(&conn->pipeline, channel_tag(run, channel), channel->first);
+        reset_pipeline(&conn->pipeline, tsri_run_channel_tag(run, channel->signature), channel->first);
         if (!peer)
             open_pipeline(run, &conn->pipeline, channel, true, &staging);
     }
@@ -58,7 +53,7 @@ void tsri_phase_begin(tsri_run *run)
             conn->rank = channel->peers[i];
             conn->state = own ? TSRI_RECV_LOCAL : TSRI_RECV_EMPTY;
             conn->peer = tsri_run_peer(run, phase, channel->peers[i]);
-            reset_pipeline(&conn->pipeline, channel_tag(run, channel), NULL);
+            reset_pipeline(&conn->pipeline, tsri_run_channel_tag(run, channel->signature), NULL);
             if (!own && !conn->peer)
                 open_pipeline(run, &conn->pipeline, channel, false, &staging);
         }
@@ -146,7 +141,7 @@ static size_t receiving_budget(const tsri_run *run)
     for (int i = 0; i < run->send_count; i++)
         if (run->sends[i].pipeline.cursor.part)
             return quantum;
-    return (size_t)tsri_saturating_mul(quantum, TSRI_SLOTS);
+    return (size_t)tsri_saturating_mul(quantum, TSRI_SLOT_BUFFERS);
 }
 
 static tsr_status receive(tsri_run *run, bool from_peers)

@@ -152,8 +152,7 @@ tsri_message tsri_chunk_next(tsri_chunk *chunk, const tsri_pipeline *pipeline, c
 tsr_status tsri_pipeline_post(tsri_pipeline *pipeline, const tsri_run *run, int peer)
 {
     const tsr_transport *transport = run->device->net->transport;
-    int tag = run->id.tag != TSRI_NO_TAG ? run->id.tag
-                                         : tsri_hashed_tag(pipeline->tag, run->spec.is_transfer);
+    int tag = tsri_run_net_tag(run, pipeline->tag);
     tsri_chunk *chunk = &pipeline->chunks[(pipeline->begun - 1) % TSRI_CHUNKS_IN_FLIGHT];
     tsri_chunk rest = *chunk;
     while (tsri_chunk_has_more(&rest, run)) {

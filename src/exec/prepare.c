@@ -17,6 +17,7 @@ static tsr_status populate(tsri_run *run, const tsri_run_spec *spec)
         run->spans_nodes |=
             context->nodes[spec->group->members[i]] != context->nodes[context->rank];
     TSRI_TRY(tsri_run_survey(run));
+    TSRI_TRY(tsri_short_prepare(run));
     return device->streams ? device->streams->event_create(device->self, &run->event) : TSR_OK;
 }
 

@@ -41,15 +41,13 @@ static tsr_status open_conn(tsri_recv_conn *conn, tsri_run *run)
     tsri_peer *peer = conn->peer;
     if (!peer)
         return open_message(conn, run);
-    conn->mailbox = &peer->ordered;
-    if (run->lane != TSRI_NO_LANE)
-        TSRI_TRY(tsri_peer_lane_inbox(peer, run->lane, &conn->mailbox));
+    TSRI_TRY(tsri_peer_inbox(peer, run->lane, &conn->mailbox));
     const tsri_slot *slot = conn->mailbox ? tsri_mailbox_peek(conn->mailbox, &conn->data) : NULL;
     if (!slot)
         return TSR_OK;
     if (slot->tag != conn->pipeline.tag)
         return tsri_out_of_step(conn->rank);
-    int index = (int)(conn->mailbox->taken % TSRI_SLOTS);
+    int index = (int)(conn->mailbox->taken % TSRI_SLOT_BUFFERS);
     if (device->await)
         TSRI_TRY(device->await(device->self, peer, TSRI_POSTED, index, run->stream, slot->fence));
     run->progressed = true;
@@ -74,7 +72,7 @@ tsr_status tsri_recv_release(tsri_recv_conn *conn, tsri_run *run)
         conn->pipeline.ended++;
         return TSR_OK;
     }
-    int index = (int)(conn->mailbox->taken % TSRI_SLOTS);
+    int index = (int)(conn->mailbox->taken % TSRI_SLOT_BUFFERS);
     if (device->signal)
         TSRI_TRY(device->signal(device->self, peer, TSRI_RELEASED, index, run->stream,
                                 &conn->mailbox->inbound->fences[index]));

@@ -5,6 +5,16 @@
 #include "exec/native.h"
 #include "exec/state.h"
 
+static inline void begin_phase(tsri_run *run)
+{
+    const tsri_short_phase *as_short = run->phase->as_short;
+    run->short_phase = as_short && as_short->net_bytes <= run->config.chunk_bytes ? as_short : NULL;
+    if (run->short_phase)
+        tsri_short_begin(as_short);
+    else
+        tsri_phase_begin(run);
+}
+
 /* Moves on to the next phase that this rank has. Records the stages on the way, and enqueues those
  * that are native. */
 static tsr_status next_phase(tsri_run *run)
@@ -17,12 +27,14 @@ static tsr_status next_phase(tsri_run *run)
     }
     while (!phase && run->stage) {
         if (in_stage) {
-            tsri_stage_record_end(run);
+            if (run->stage->groups)
+                tsri_stage_record_end(run);
             run->stage = run->stage->next;
         } else {
             run->buffers = run->schedule.buffers + run->stage->first_buffer;
             run->phase = NULL;
-            tsri_stage_record_begin(run);
+            if (run->stage->groups)
+                tsri_stage_record_begin(run);
             if (tsri_stage_is_native(run, run->stage))
                 TSRI_TRY(tsri_native_enqueue(run));
             else if (run->stage->variable)
@@ -35,7 +47,7 @@ static tsr_status next_phase(tsri_run *run)
     }
     run->phase = phase;
     if (phase)
-        tsri_phase_begin(run);
+        begin_phase(run);
     return TSR_OK;
 }
 
@@ -48,7 +60,7 @@ static tsr_status advance(tsri_job *job, bool *progressed)
     if (!run->phase)
         TSRI_TRY(next_phase(run));
     if (run->phase)
-        TSRI_TRY(tsri_phase_pass(run, &finished));
+        TSRI_TRY((run->short_phase ? tsri_short_pass : tsri_phase_pass)(run, &finished));
     if (finished && run->beats.whole && tsri_beats_next(run))
         tsri_phase_begin(run);
     else if (finished)
@@ -79,7 +91,7 @@ static void list_awaited(const tsri_job *job, tsri_awaited *awaited)
 {
     const tsri_run *run = (const tsri_run *)job;
     if (run->phase)
-        tsri_phase_list_awaited(run, awaited);
+        (run->short_phase ? tsri_short_list_awaited : tsri_phase_list_awaited)(run, awaited);
 }
 
 static void describe(const tsri_job *job, char *text, size_t size)
@@ -96,7 +108,7 @@ static void describe(const tsri_job *job, char *text, size_t size)
 static void abandon(tsri_job *job)
 {
     tsri_run *run = (tsri_run *)job;
-    if (!run->phase || tsri_phase_cancel(run))
+    if (!run->phase || (run->short_phase ? tsri_short_cancel(run) : tsri_phase_cancel(run)))
         return;
     if (run->claim.block)
         run->claim.block->lost = true;
@@ -118,7 +130,8 @@ static inline void begin(tsri_run *run, tsri_run_id id, void *stream)
     run->phase = NULL;
     run->traffic = (tsri_traffic){0};
     run->unsettled = run->event != NULL; /* The run before may still be using the staging. */
-    tsri_attach_tuner_next(&run->tuner);
+    if (!run->is_short)
+        tsri_attach_tuner_next(&run->tuner);
     run->job.ops = run->spec.compute ? &computing_ops : &ops;
 }
 
@@ -160,10 +173,8 @@ inline tsri_job *tsri_run_begin(tsri_run *run, tsri_run_id id)
     return &run->job;
 }
 
-tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured)
+static inline tsri_job *begin_on_host(tsri_run *run, tsri_run_id id)
 {
-    if (run->event)
-        return enqueue(run, id, stream, captured);
     tsri_job *job = tsri_run_begin(run, id);
     if (run->spec.lane) {
         run->turn.lane = &run->spec.lane->lane;
@@ -171,8 +182,21 @@ tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool capt
         job->turn_count = 1;
         tsri_run_record_whole(run);
     }
-    tsri_job_submit(run->context, job);
+    return job;
+}
+
+tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured)
+{
+    if (run->event)
+        return enqueue(run, id, stream, captured);
+    tsri_job_submit(run->context, begin_on_host(run, id));
     return tsri_job_poll(run->context);
+}
+
+tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id)
+{
+    tsri_job_submit(run->context, begin_on_host(run, id));
+    return tsri_job_wait(run->context, &run->job);
 }
 
 bool tsri_run_in_flight(const tsri_run *run)

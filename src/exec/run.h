@@ -117,6 +117,9 @@ typedef struct tsri_run_id {
  * fails the context. */
 tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured);
 
+/* Starts a ready run on the host and waits for it. */
+tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id);
+
 /* Begins a ready run on the host as a job that is in no queue. Another job advances it. */
 tsri_job *tsri_run_begin(tsri_run *run, tsri_run_id id);
 

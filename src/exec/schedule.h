@@ -98,6 +98,15 @@ static inline const int64_t *tsri_box_extent(const tsri_part *part, uint32_t box
     return part->boxes + (size_t)box * 3 * part->ndim;
 }
 
+static inline int64_t tsri_part_box_volume(const tsri_part *part, uint32_t box)
+{
+    const int64_t *extent = tsri_box_extent(part, box);
+    int64_t volume = 1;
+    for (int d = 0; d < part->ndim; d++)
+        volume *= extent[d];
+    return volume;
+}
+
 static inline bool tsri_part_is_scattered(const tsri_part *part)
 {
     return part->scattered[TSRI_SENDER] || part->scattered[TSRI_RECEIVER];
@@ -159,6 +168,7 @@ typedef struct tsri_phase {
     struct tsri_phase *next;
     tsri_channel *inbound;
     tsri_channel *outbound;
+    const struct tsri_short_phase *as_short; /* Set by the run, if it is one: see short.h. */
     uint32_t serial; /* The same on every rank, although ranks leave out their idle phases. */
     uint32_t beats;  /* 0 unless it is pipelined. */
     uint16_t spread; /* The beats over which the pieces of one part are spread. */

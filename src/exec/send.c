@@ -78,7 +78,7 @@ static tsr_status fill_chunk(tsri_pipeline *pipeline, tsri_run *run)
 static bool exposes(const tsri_send_conn *conn, const tsri_run *run, tsri_remote_view *view)
 {
     const tsri_part *part = conn->pipeline.cursor.part;
-    if (!part || conn->pipeline.cursor.done || conn->mailbox->is_overflow)
+    if (!conn->may_expose || !part || conn->pipeline.cursor.done || conn->mailbox->is_overflow)
         return false;
     const tsri_view *tensor = &tsri_run_source(run, &conn->pipeline.cursor)->view;
     tsri_send_source source = {tensor->data, tsri_part_bytes(part),
@@ -105,7 +105,7 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
     }
     size_t bytes = 0;
     if (!views) {
-        int index = (int)(conn->mailbox->posted % TSRI_SLOTS);
+        int index = (int)(conn->mailbox->posted % TSRI_SLOT_BUFFERS);
         char *data = device->slot_data
                          ? device->slot_data(device->self, conn->peer, true, index, &capacity)
                          : payload;
@@ -125,9 +125,7 @@ static tsr_status fill_slot(tsri_send_conn *conn, tsri_run *run, char *payload)
 /* A lane gets another mailbox only once all its slots have been released. */
 static void find_mailbox(tsri_send_conn *conn, const tsri_run *run)
 {
-    tsri_mailbox *mailbox = run->lane == TSRI_NO_LANE
-                                ? &conn->peer->ordered
-                                : tsri_peer_lane_outbox(conn->peer, run->lane);
+    tsri_mailbox *mailbox = tsri_peer_outbox(conn->peer, run->lane);
     if (mailbox != conn->mailbox) {
         conn->mailbox = mailbox;
         conn->settled = mailbox->posted;
@@ -143,9 +141,9 @@ tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
     if (conn->peer) {
         find_mailbox(conn, run);
         /* A device must first have awaited the slot's last reader. */
-        if (run->device->await && conn->mailbox->posted - conn->settled == TSRI_SLOTS)
+        if (run->device->await && conn->mailbox->posted - conn->settled == TSRI_SLOT_BUFFERS)
             return TSR_OK;
-        conn->slot = tsri_mailbox_reserve(conn->mailbox, &payload);
+        conn->slot = tsri_mailbox_reserve(conn->mailbox, conn->mailbox->slot_bytes, &payload);
         if (!conn->slot)
             return TSR_OK;
     }
@@ -164,7 +162,7 @@ tsr_status tsri_send_post(tsri_send_conn *conn, tsri_run *run)
         return tsri_pipeline_post(&conn->pipeline, run, conn->rank);
     if (device->signal)
         TSRI_TRY(device->signal(device->self, conn->peer, TSRI_POSTED,
-                                (int)(conn->mailbox->posted % TSRI_SLOTS), run->stream,
+                                (int)(conn->mailbox->posted % TSRI_SLOT_BUFFERS), run->stream,
                                 &conn->slot->fence));
     run->unflushed = true;
     if (device->await || conn->slot->view_count)
@@ -186,7 +184,7 @@ tsr_status tsri_send_reap(tsri_send_conn *conn, tsri_run *run)
     tsri_mailbox *mailbox = conn->mailbox;
     tsri_mailbox_reclaim(mailbox);
     for (; conn->settled < mailbox->reclaimed; conn->settled++) {
-        int index = (int)(conn->settled % TSRI_SLOTS);
+        int index = (int)(conn->settled % TSRI_SLOT_BUFFERS);
         if (device->await)
             TSRI_TRY(device->await(device->self, conn->peer, TSRI_RELEASED, index, run->stream,
                                    mailbox->outbound->fences[index]));

@@ -4,7 +4,7 @@
 
 #include "exec/attach_tuner.h"
 #include "exec/connection.h"
-#include "exec/run.h"
+#include "exec/short.h"
 
 enum {
     TSRI_STREAMING_BYTES = 8 << 20 /* A run that writes this much bypasses the cache. */
@@ -38,6 +38,7 @@ struct tsri_run {
     void *stream;
     const tsri_stage *stage;
     const tsri_phase *phase;    /* NULL between phases. */
+    const tsri_short_phase *short_phase; /* NULL unless the phase is running as one. */
     const tsri_buffer *buffers; /* From the stage's first. */
     tsri_traffic traffic;
     tsri_ticket ticket; /* Of a run that is queued in a lane. */
@@ -65,6 +66,7 @@ struct tsri_run {
     void *event;           /* The end of the last run on a device; NULL on the host. */
     tsri_run_config offer; /* If there is room for its communicators. */
     size_t message_bytes;  /* The longest. */
+    bool is_short;         /* Every phase is. */
     bool uses_net;
     bool spans_nodes;
     bool streaming; /* Targets are written past the cache. */
@@ -104,6 +106,20 @@ static inline tsri_peer *tsri_run_peer(const tsri_run *run, const tsri_phase *ph
     bool net_only =
         phase->reduces && run->spans_nodes && tsri_net_is_stream_ordered(run->device->net);
     return run->device->uses_peers && !net_only ? tsri_context_peer(run->context, rank) : NULL;
+}
+
+/* Tells a channel's chunks from those of any other phase; never 0. */
+static inline uint32_t tsri_run_channel_tag(const tsri_run *run, uint32_t signature)
+{
+    uint32_t own = (uint32_t)run->id.hash + (uint32_t)run->id.tag;
+    return (own + run->stage->serial + run->phase->serial + signature) | 1U << 31;
+}
+
+/* The tag of a channel's messages over the net. */
+static inline int tsri_run_net_tag(const tsri_run *run, uint32_t channel_tag)
+{
+    return run->id.tag != TSRI_NO_TAG ? run->id.tag
+                                      : tsri_hashed_tag(channel_tag, run->spec.is_transfer);
 }
 
 /* The buffers of the repetition at a cursor. */

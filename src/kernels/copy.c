@@ -1,11 +1,12 @@
 /* Copies and fills: boxes cut into rows and planes of bytes. */
 #include "base/integer.h"
-#include "kernels/host.h"
+#include "kernels/call.h"
 #include "kernels/scalar.h"
 #include "kernels/walk.h"
 
 enum {
-    PATTERN_BYTES = 512
+    PATTERN_BYTES = 512,
+    SHORT_ROW_BYTES = 256
 };
 
 static tsri_rows_kernel *rows_kernel(const tsri_host_kernels *kernels, bool streaming)
@@ -51,27 +52,63 @@ static void copy_items(const tsri_host_kernels *kernels, const tsri_task *task, 
     } while (tsri_walk_next(walk));
 }
 
-void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
+/* Starts the walk, and sets the call's width to the bytes that are adjacent on both sides. Returns
+ * whether the call is then complete; if not, the walk is over items of that width. */
+static inline bool plan_copy(const tsri_host_kernels *kernels, const tsri_task *task,
+                             tsri_walk *walk, tsri_host_call *call)
 {
     const tsri_view *in = task->inputs;
     const tsri_view *out = &task->out;
-    int64_t size = tsri_dtype_size(task->out_dtype);
-    tsri_walk walk;
-    tsri_walk_start(&walk, task);
+    const int64_t size = tsri_dtype_size(task->out_dtype);
+    tsri_walk_start(walk, task);
 
-    const bool dense = tsri_walk_is_dense(&walk, out, size) && tsri_walk_is_dense(&walk, in, size);
+    const bool dense = tsri_walk_is_dense(walk, out, size) && tsri_walk_is_dense(walk, in, size);
     const int loop = dense ? 1 : 0; /* The innermost loop, once a dense row counts as one item. */
-    if (dense)
-        size *= tsri_walk_extent(&walk, 0);
-    if (walk.nest.depth <= loop + 1) {
-        rows_kernel(kernels, task->streaming)(out->data, tsri_walk_stride(&walk, out, loop),
-                                              in->data, tsri_walk_stride(&walk, in, loop), size,
-                                              tsri_walk_extent(&walk, loop));
-        return;
+    call->args.width = dense ? size * tsri_walk_extent(walk, 0) : size;
+    if (walk->nest.depth > loop + 1) {
+        if (dense)
+            tsri_walk_drop_innermost(walk);
+        return false;
     }
-    if (dense)
-        tsri_walk_drop_innermost(&walk);
-    copy_items(kernels, task, &walk, size);
+    call->copy = rows_kernel(kernels, task->streaming);
+    call->args.count = 1;
+    call->args.rows = tsri_walk_extent(walk, loop);
+    call->args.out_step = tsri_walk_stride(walk, out, loop);
+    call->args.in[0].step = tsri_walk_stride(walk, in, loop);
+    return true;
+}
+
+void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task)
+{
+    tsri_walk walk;
+    tsri_host_call call;
+    const tsri_fold *a = &call.args;
+    if (plan_copy(kernels, task, &walk, &call))
+        call.copy(task->out.data, a->out_step, task->inputs->data, a->in[0].step, a->width,
+                  a->rows);
+    else
+        copy_items(kernels, task, &walk, a->width);
+}
+
+/* The tables' kernels would pass it down from one vector width to the next. */
+static void copy_short_row(char *out, int64_t out_step, const char *in, int64_t in_step,
+                           int64_t bytes, int64_t rows)
+{
+    (void)out_step;
+    (void)in_step;
+    (void)rows;
+    memcpy(out, in, (size_t)bytes);
+}
+
+bool tsri_host_prepare_copy(const tsri_host_kernels *kernels, const tsri_task *task,
+                            tsri_host_call *call)
+{
+    tsri_walk walk;
+    if (!plan_copy(kernels, task, &walk, call))
+        return false;
+    if (call->args.rows == 1 && call->args.width < SHORT_ROW_BYTES)
+        call->copy = copy_short_row;
+    return true;
 }
 
 /* Fills 16 bytes with copies of an element of `size` bytes. */

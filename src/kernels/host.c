@@ -58,7 +58,7 @@ void tsri_host_run(const tsri_host_kernels *kernels, const tsri_task *task)
 {
     if (task->input_count == 0)
         tsri_host_fill(kernels, task);
-    else if (!task->reduction && task->in_dtype == task->out_dtype)
+    else if (tsri_task_is_copy(task))
         tsri_host_copy(kernels, task);
     else
         tsri_host_reduce(kernels, task);

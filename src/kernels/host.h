@@ -97,6 +97,12 @@ void tsri_reference_cast(const tsri_fold *cast);
 /* Any task but TSRI_RESCALE. It leaves `global_out` alone. */
 void tsri_reference_run_blocks(const tsri_block_task *task);
 
+/* Of a task that has inputs. */
+static inline bool tsri_task_is_copy(const tsri_task *task)
+{
+    return !task->reduction && task->in_dtype == task->out_dtype;
+}
+
 /* The three kinds of task. A cast is a reduction of one term. */
 void tsri_host_fill(const tsri_host_kernels *kernels, const tsri_task *task);
 void tsri_host_copy(const tsri_host_kernels *kernels, const tsri_task *task);

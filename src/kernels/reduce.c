@@ -2,7 +2,7 @@
  * the output. Everything else goes tile by tile through buffers that stay in the first-level
  * cache, so each input is still read once. */
 #include "base/integer.h"
-#include "kernels/host.h"
+#include "kernels/call.h"
 #include "kernels/scalar.h"
 #include "kernels/walk.h"
 
@@ -364,16 +364,36 @@ static tsr_dtype rounded_dtype(const tsri_task *task)
     return task->result_dtype;
 }
 
+/* Returns whether the result is one fold of the inputs, rounded once. */
+static inline bool begin_job(const tsri_host_kernels *kernels, const tsri_task *task,
+                             reduce_job *job)
+{
+    job->kernels = kernels;
+    job->task = task;
+    job->reduction =
+        task->reduction && task->reduction->level_count > 0 ? task->reduction : &one_term;
+    job->rounded = rounded_dtype(task);
+    tsri_walk_start(&job->walk, task);
+    detect_short_rows(job);
+    return is_one_fold(job) && job->rounded == task->out_dtype;
+}
+
 void tsri_host_reduce(const tsri_host_kernels *kernels, const tsri_task *task)
 {
     reduce_job job;
-    job.kernels = kernels;
-    job.task = task;
-    job.reduction =
-        task->reduction && task->reduction->level_count > 0 ? task->reduction : &one_term;
-    job.rounded = rounded_dtype(task);
-    tsri_walk_start(&job.walk, task);
-    detect_short_rows(&job);
-    if (!is_one_fold(&job) || job.rounded != task->out_dtype || !run_direct(&job))
+    if (!begin_job(kernels, task, &job) || !run_direct(&job))
         run_tiled(job);
+}
+
+bool tsri_host_prepare_reduce(const tsri_host_kernels *kernels, const tsri_task *task,
+                              tsri_host_call *call)
+{
+    reduce_job job;
+    if (!begin_job(kernels, task, &job) || !all_are_dense(&job) || job.short_rows ||
+        job.walk.nest.depth > 2)
+        return false;
+    call->copy = NULL;
+    call->fold = task->reduction ? kernels->fold : kernels->cast;
+    fold_plane(&job, 1, &call->args);
+    return true;
 }

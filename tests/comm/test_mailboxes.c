@@ -49,7 +49,7 @@ static void step_sender(end *e, const end *other)
         e->reserved = NULL;
         return;
     }
-    e->slot = tsri_mailbox_reserve(&e->peer->ordered, &e->reserved);
+    e->slot = tsri_mailbox_reserve(&e->peer->ordered, MESSAGE_BYTES, &e->reserved);
     assert_int_equal(e->slot != NULL,
                      e->peer->ordered.posted - other->peer->ordered.taken < TSRI_SLOTS);
     if (!e->slot)

@@ -50,7 +50,7 @@ static size_t slots_offset(int peer_count)
 
 static size_t heap_offset(int peer_count)
 {
-    return slots_offset(peer_count) + (size_t)(peer_count - 1) * TSRI_SLOTS * SLOT_BYTES;
+    return slots_offset(peer_count) + (size_t)(peer_count - 1) * TSRI_SLOT_BUFFERS * SLOT_BYTES;
 }
 
 static char *slot_data(void *self, const tsri_peer *peer, bool outbound, int slot, size_t *bytes)
@@ -61,7 +61,7 @@ static char *slot_data(void *self, const tsri_peer *peer, bool outbound, int slo
     int reader = outbound ? index_of(ipc, peer) : ipc->own;
     *bytes = SLOT_BYTES;
     return ipc->arenas[sender] + slots_offset(gpu->context->peer_count) +
-           (size_t)((reader - (reader > sender)) * TSRI_SLOTS + slot) * SLOT_BYTES;
+           (size_t)((reader - (reader > sender)) * TSRI_SLOT_BUFFERS + slot) * SLOT_BYTES;
 }
 
 static bool expose(void *self, const tsri_peer *peer, const tsri_send_source *source,

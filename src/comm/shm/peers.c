@@ -15,7 +15,7 @@
 
 static size_t fifo_bytes(size_t slot_bytes)
 {
-    return tsri_round_up(sizeof(tsri_fifo) + TSRI_SLOTS * slot_bytes, TSRI_LINE);
+    return tsri_round_up(sizeof(tsri_fifo) + TSRI_SLOT_BUFFERS * slot_bytes, TSRI_LINE);
 }
 
 size_t tsri_segment_bytes(int peer_count, size_t slot_bytes)
@@ -36,11 +36,11 @@ static tsri_mailbox new_mailbox(char *outbound, char *inbound, size_t slot_bytes
     tsri_mailbox mailbox = {.outbound = (tsri_fifo *)outbound,
                             .inbound = (tsri_fifo *)inbound,
                             .slot_bytes = slot_bytes,
-                            .spare_count = TSRI_SLOTS};
+                            .spare_count = TSRI_SLOT_BUFFERS};
     mailbox.buffers[side] = outbound + sizeof(tsri_fifo);
     mailbox.buffers[!side] = inbound + sizeof(tsri_fifo);
-    for (int i = 0; i < TSRI_SLOTS; i++)
-        mailbox.spares[i] = (uint8_t)(side * TSRI_SLOTS + i);
+    for (int i = 0; i < TSRI_SLOT_BUFFERS; i++)
+        mailbox.spares[i] = (uint8_t)(side * TSRI_SLOT_BUFFERS + i);
     return mailbox;
 }
 
@@ -164,7 +164,9 @@ void tsri_mailbox_reclaim(tsri_mailbox *mailbox)
     for (uint64_t released = atomic_load(&fifo->released); mailbox->reclaimed < released;) {
         unsigned index = mailbox->reclaimed++ % TSRI_SLOTS;
         uint8_t swapped = fifo->swapped[index];
-        memmove(mailbox->spares + 1, mailbox->spares, TSRI_SLOTS - 1);
+        if (fifo->slots[index].buffer == TSRI_NO_SLOT_BUFFER)
+            continue;
+        memmove(mailbox->spares + 1, mailbox->spares, TSRI_SLOT_BUFFERS - 1);
         mailbox->spares[0] = swapped == TSRI_NO_SLOT_BUFFER ? fifo->slots[index].buffer : swapped;
         mailbox->spare_count++;
     }
@@ -173,10 +175,10 @@ void tsri_mailbox_reclaim(tsri_mailbox *mailbox)
 /* Keeps the open buffer, if there is a spare to give for it. */
 static uint8_t swap_buffer(tsri_mailbox *mailbox)
 {
-    if (!tsri_mailbox_has_spare(mailbox))
+    if (mailbox->open_buffer == TSRI_NO_SLOT_BUFFER || !tsri_mailbox_has_spare(mailbox))
         return TSRI_NO_SLOT_BUFFER;
     uint8_t coldest = mailbox->spares[0];
-    memmove(mailbox->spares, mailbox->spares + 1, TSRI_SLOTS - 1);
+    memmove(mailbox->spares, mailbox->spares + 1, TSRI_SLOT_BUFFERS - 1);
     mailbox->spares[mailbox->spare_count - 1] = mailbox->open_buffer;
     return coldest;
 }
@@ -202,9 +204,7 @@ void tsri_peer_release(tsri_peer *peer, tsri_mailbox *mailbox)
     mailbox->inbound->swapped[mailbox->taken % TSRI_SLOTS] = swap_buffer(mailbox);
     if (atomic_load(&peer->segment->heap_bytes) != peer->heap_seen)
         follow_heap(peer);
-    atomic_store(&mailbox->inbound->released, ++mailbox->taken);
-    if (atomic_load(&peer->segment->asleep))
-        tsri_wake(&peer->segment->asleep);
+    tsri_peer_publish(peer, &mailbox->inbound->released, ++mailbox->taken);
 }
 
 void tsri_wake(atomic_uint *asleep)

@@ -1,8 +1,9 @@
 /* Peer memory: the ranks of one node, as threads or processes, posting to each other's mailboxes.
  *
  * Every rank owns a segment with its state and its FIFOs to each peer. A FIFO is a ring of slots
- * with one writer and one reader. A slot's buffer holds either data or remote views, which say
- * where in the sender's own memory the reader may read until it releases the slot.
+ * with one writer and one reader. A very short message lies in its slot. Any other takes a buffer,
+ * which holds either data or remote views. Those say where in the sender's own memory the reader
+ * may read until it releases the slot.
  *
  * A mailbox is one FIFO each way. Two peers have one for their ordered jobs, one for their
  * transfers, and a few that the lanes of groups take as they need them. The slots that are out in
@@ -25,8 +26,10 @@
 #include "comm/shm/wait_list.h"
 
 enum {
-    TSRI_SLOTS = 4, /* A FIFO has this many slots, and as many slot buffers. */
-    TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOTS,
+    TSRI_SLOTS = 16,       /* In a FIFO. */
+    TSRI_SLOT_BUFFERS = 4, /* That a FIFO's writer has, and so the most longer messages in flight. */
+    TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOT_BUFFERS,
+    TSRI_INLINE_BYTES = 224,
     TSRI_LANE_MAILBOXES = 7, /* Between two peers. The last is the overflow mailbox. */
     TSRI_LEAST_SLOT_BYTES = 512,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
@@ -47,6 +50,7 @@ typedef enum tsri_peer_state {
 
 typedef struct tsri_segment {
     alignas(TSRI_LINE) atomic_uint asleep; /* A futex. */
+    atomic_bool sleeps_early;              /* It does not spin first: see tsri_peer_publish(). */
     atomic_int state;
     atomic_size_t heap_bytes; /* The length of this rank's shared heap, which only grows. */
     atomic_bool maps_devices; /* This rank may have its peers' device memory mapped. */
@@ -74,15 +78,20 @@ typedef struct tsri_slot {
     uint32_t bytes; /* Of data; 0 if there are remote views. */
     uint32_t view_count;
     bool attaching; /* The sender exposes private memory where it can. */
-    uint8_t buffer;
-    /* The buffer has the others. That of a matrix comes in one cache line with `sequence`. */
-    tsri_remote_view first_view;
-    uint64_t fence; /* From the sender's device: see tsri_device.signal. */
+    uint8_t buffer; /* TSRI_NO_SLOT_BUFFER if the message is in `data`. */
+    union {
+        struct {
+            /* The buffer has the others. That of a matrix is in one cache line with `sequence`. */
+            tsri_remote_view first_view;
+            uint64_t fence; /* From the sender's device: see tsri_device.signal. */
+        };
+        alignas(16) char data[TSRI_INLINE_BYTES];
+    };
 } tsri_slot;
 
 typedef struct tsri_fifo {
     alignas(TSRI_LINE) atomic_uint_least64_t released;
-    uint64_t fences[TSRI_SLOTS]; /* From the reader's device, for each released slot. */
+    uint64_t fences[TSRI_SLOT_BUFFERS]; /* From the reader's device, for the last slots released. */
     uint8_t swapped[TSRI_SLOTS]; /* The buffer given for each slot's, or TSRI_NO_SLOT_BUFFER. */
     tsri_slot slots[TSRI_SLOTS];
     /* The rest is used only in the ordered mailbox. First, how much of the writer's heap the reader
@@ -101,8 +110,8 @@ typedef struct tsri_mailbox {
     uint64_t taken;     /* Slots from the peer that this rank has released. */
     size_t slot_bytes;  /* The length of a slot buffer. */
     char *buffers[2];   /* Those behind the lower rank's FIFO, and behind the higher's. */
-    uint8_t
-        spares[TSRI_SLOTS]; /* The buffers that this rank may fill, least recently used first. */
+    /* The buffers that this rank may fill, least recently used first. */
+    uint8_t spares[TSRI_SLOT_BUFFERS];
     uint8_t spare_count;
     uint8_t reserved_buffer; /* The one being filled. */
     uint8_t open_buffer;     /* The one being read. */
@@ -141,16 +150,26 @@ void tsri_peer_connect(tsri_peer *peer, tsri_segment *own, int own_index, int pe
  * each peer. It may be repeated after a failure. */
 tsr_status tsri_peers_connect_lanes(int count, tsri_peer *peers, int own_rank, tsri_mailbox *ends);
 
-/* The mailbox in which a lane sends next. */
 tsri_mailbox *tsri_peer_lane_outbox(tsri_peer *peer, uint64_t lane);
-
-/* Gives the mailbox in which a lane's next slot will come, or for a group has come; else NULL. It
- * must be asked for again after that slot is released. */
 tsr_status tsri_peer_lane_inbox(tsri_peer *peer, uint64_t lane, tsri_mailbox **out);
+
+/* The mailbox in which a lane, or TSRI_NO_LANE, sends next. */
+static inline tsri_mailbox *tsri_peer_outbox(tsri_peer *peer, uint64_t lane)
+{
+    return lane == TSRI_NO_LANE ? &peer->ordered : tsri_peer_lane_outbox(peer, lane);
+}
+
+/* Gives the mailbox in which its next slot will come, or for a group's lane has come; else NULL. It
+ * must be asked for again after that slot is released. */
+static inline tsr_status tsri_peer_inbox(tsri_peer *peer, uint64_t lane, tsri_mailbox **out)
+{
+    *out = &peer->ordered;
+    return lane == TSRI_NO_LANE ? TSR_OK : tsri_peer_lane_inbox(peer, lane, out);
+}
 
 static inline char *tsri_mailbox_buffer(const tsri_mailbox *mailbox, unsigned buffer)
 {
-    return mailbox->buffers[buffer / TSRI_SLOTS] + buffer % TSRI_SLOTS * mailbox->slot_bytes;
+    return mailbox->buffers[buffer / TSRI_SLOT_BUFFERS] + buffer % TSRI_SLOT_BUFFERS * mailbox->slot_bytes;
 }
 
 /* Looks for newly released slots. */
@@ -164,26 +183,36 @@ static inline bool tsri_mailbox_has_spare(tsri_mailbox *mailbox)
     return mailbox->spare_count > 0;
 }
 
-/* The next slot to fill, which must be posted before another is reserved; NULL if all are out. */
-static inline tsri_slot *tsri_mailbox_reserve(tsri_mailbox *mailbox, char **payload)
+static inline bool tsri_mailbox_has_slot(tsri_mailbox *mailbox)
 {
-    if (!tsri_mailbox_has_spare(mailbox))
+    if (mailbox->posted - mailbox->reclaimed == TSRI_SLOTS)
+        tsri_mailbox_reclaim(mailbox);
+    return mailbox->posted - mailbox->reclaimed < TSRI_SLOTS;
+}
+
+/* The next slot to fill, with room for `bytes`, which are at most `slot_bytes`. It must be posted
+ * before another is reserved. NULL if there is no room until the peer releases a slot. */
+static inline tsri_slot *tsri_mailbox_reserve(tsri_mailbox *mailbox, size_t bytes, char **payload)
+{
+    bool is_inline = bytes <= TSRI_INLINE_BYTES;
+    if (!tsri_mailbox_has_slot(mailbox) || !(is_inline || tsri_mailbox_has_spare(mailbox)))
         return NULL;
     tsri_slot *slot = &mailbox->outbound->slots[mailbox->posted % TSRI_SLOTS];
-    /* The slot is written only when its data is ready, since the reader is polling its line. */
-    mailbox->reserved_buffer = mailbox->spares[--mailbox->spare_count];
-    *payload = tsri_mailbox_buffer(mailbox, mailbox->reserved_buffer);
+    /* The header is written only when the data is ready, since the reader is polling its line. */
+    mailbox->reserved_buffer =
+        is_inline ? TSRI_NO_SLOT_BUFFER : mailbox->spares[--mailbox->spare_count];
+    *payload = is_inline ? slot->data : tsri_mailbox_buffer(mailbox, mailbox->reserved_buffer);
     return slot;
 }
 
 /* The next slot to read; NULL if none has come. */
 static inline const tsri_slot *tsri_mailbox_peek(tsri_mailbox *mailbox, char **payload)
 {
-    const tsri_slot *slot = &mailbox->inbound->slots[mailbox->taken % TSRI_SLOTS];
+    tsri_slot *slot = &mailbox->inbound->slots[mailbox->taken % TSRI_SLOTS];
     if (atomic_load(&slot->sequence) != mailbox->taken + 1)
         return NULL;
     mailbox->open_buffer = slot->buffer;
-    *payload = tsri_mailbox_buffer(mailbox, slot->buffer);
+    *payload = slot->buffer == TSRI_NO_SLOT_BUFFER ? slot->data : tsri_mailbox_buffer(mailbox, slot->buffer);
     return slot;
 }
 
@@ -193,15 +222,29 @@ void tsri_wake(atomic_uint *asleep);
 /* Sleeps until woken or for `ns`, if the futex is still set. */
 void tsri_sleep(atomic_uint *asleep, int64_t ns);
 
-/* These stores and a sleeper's are sequentially consistent, so either it sees the slot when it
- * looks again after setting `asleep`, or it is woken. */
+/* Stores a count that the peer may be waiting for, and wakes it.
+ *
+ * A sleeper looks again after setting `asleep`. If the store is sequentially consistent, it then
+ * either sees the count or is woken. But such a store stalls until the cache line has come, which
+ * takes longer than all the rest of a short message. So it is made only for a peer that sleeps
+ * early. Any other misses the count only by falling asleep within that stall, and its sleeps are
+ * short enough to make up for that. */
+static inline void tsri_peer_publish(const tsri_peer *peer, atomic_uint_least64_t *count,
+                                     uint64_t value)
+{
+    if (atomic_load_explicit(&peer->segment->sleeps_early, memory_order_relaxed))
+        atomic_store(count, value);
+    else
+        atomic_store_explicit(count, value, memory_order_release);
+    if (atomic_load(&peer->segment->asleep))
+        tsri_wake(&peer->segment->asleep);
+}
+
 static inline void tsri_peer_post(tsri_peer *peer, tsri_mailbox *mailbox, tsri_slot *slot)
 {
     slot->buffer = mailbox->reserved_buffer;
     slot->lane = mailbox->lane;
-    atomic_store(&slot->sequence, ++mailbox->posted);
-    if (atomic_load(&peer->segment->asleep))
-        tsri_wake(&peer->segment->asleep);
+    tsri_peer_publish(peer, &slot->sequence, ++mailbox->posted);
 }
 
 /* Gives back the slot that is being read. Its payload must not be touched after, nor any address

@@ -51,7 +51,7 @@ static sizes choose_sizes(int count, tsri_limits limits)
         TSRI_MIN(limits.file_bytes, limits.address_bytes / ADDRESS_SHARE / (size_t)count);
     size_t for_slots = TSRI_MIN(MAILBOX_BYTES, budget / 2);
     sizes s = {.slot = SLOT_BYTES};
-    while (s.slot > SMALLEST_SLOT_BYTES && s.slot * TSRI_SLOTS * (size_t)count > for_slots)
+    while (s.slot > SMALLEST_SLOT_BYTES && s.slot * TSRI_SLOT_BUFFERS * (size_t)count > for_slots)
         s.slot /= 2;
     s.lane_slot = s.slot;
     while (s.lane_slot > TSRI_LEAST_SLOT_BYTES &&
