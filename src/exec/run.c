@@ -193,10 +193,25 @@ tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool capt
     return tsri_job_poll(run->context);
 }
 
+/* Makes the first pass of a run that has a lone phase, and returns whether that was the last.
+ * Through mailboxes a failure comes again in the next pass, where the queue reports it. */
+static inline bool finish_at_once(tsri_run *run)
+{
+    bool finished = false;
+    run->phase = run->stage->phases;
+    run->short_phase = run->phase->as_short;
+    tsri_short_begin(run->short_phase);
+    (void)tsri_short_pass(run, &finished);
+    return run->job.done = finished;
+}
+
 tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id)
 {
-    tsri_job_submit(run->context, begin_on_host(run, id));
-    return tsri_job_wait(run->context, &run->job);
+    tsri_job *job = begin_on_host(run, id);
+    if (run->has_lone_phase && !tsri_has_jobs(run->context) && finish_at_once(run))
+        return TSR_OK;
+    tsri_job_submit(run->context, job);
+    return tsri_job_wait(run->context, job);
 }
 
 bool tsri_run_in_flight(const tsri_run *run)

@@ -192,6 +192,13 @@ static tsri_short_phase *prepare_phase(preparation *p, const tsri_phase *phase)
     return NULL;
 }
 
+static bool has_lone_phase(const tsri_run *run)
+{
+    const tsri_stage *stage = run->schedule.stages;
+    return stage && !stage->next && stage->phases && !stage->phases->next && !stage->groups &&
+           !stage->scratch_bytes && !run->uses_net && run->lane == TSRI_NO_LANE;
+}
+
 tsr_status tsri_short_prepare(tsri_run *run)
 {
     if (run->device->streams)
@@ -209,5 +216,6 @@ tsr_status tsri_short_prepare(tsri_run *run)
             run->is_short &= phase->as_short != NULL;
         }
     }
+    run->has_lone_phase = run->is_short && has_lone_phase(run);
     return p.arena->failed ? TSR_ERR_NOMEM : TSR_OK;
 }

@@ -67,6 +67,8 @@ struct tsri_run {
     tsri_run_config offer; /* If there is room for its communicators. */
     size_t message_bytes;  /* The longest. */
     bool is_short;         /* Every phase is. */
+    /* Its only work is one short phase that needs no net, scratch, lane or record. */
+    bool has_lone_phase;
     bool uses_net;
     bool spans_nodes;
     bool streaming; /* Targets are written past the cache. */

@@ -64,7 +64,12 @@ tsr_status tsri_recorder_init(tsri_recorder *recorder, int rank, int size, int e
     recorder->ring = tsri_calloc((size_t)recorder->capacity, sizeof *recorder->ring);
     recorder->next = recorder->ring;
     recorder->pairs = tsri_calloc((size_t)size, sizeof *recorder->pairs);
-    return recorder->ring && recorder->pairs ? TSR_OK : TSR_ERR_NOMEM;
+    if (!recorder->ring || !recorder->pairs)
+        return TSR_ERR_NOMEM;
+    /* A page fault takes as long as ten short collectives, so none is left for them to meet. */
+    for (int64_t i = 0; i < TSRI_MIN(recorder->capacity, TSRI_TRACE_DEFAULT_ENTRIES); i++)
+        recorder->ring[i].peer = -1;
+    return TSR_OK;
 }
 
 void tsri_recorder_finish(tsri_recorder *recorder)

@@ -20,6 +20,7 @@
 
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stddef.h>
 #include <sys/types.h>
 
 #include "base/status.h"
@@ -29,7 +30,7 @@ enum {
     TSRI_SLOTS = 16,       /* In a FIFO. */
     TSRI_SLOT_BUFFERS = 4, /* That a FIFO's writer has, and so the most longer messages in flight. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOT_BUFFERS,
-    TSRI_INLINE_BYTES = 224,
+    TSRI_INLINE_BYTES = 352,
     TSRI_LANE_MAILBOXES = 7, /* Between two peers. The last is the overflow mailbox. */
     TSRI_LEAST_SLOT_BYTES = 512,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
@@ -240,11 +241,27 @@ static inline void tsri_peer_publish(const tsri_peer *peer, atomic_uint_least64_
         tsri_wake(&peer->segment->asleep);
 }
 
+/* On x86 the compiler's built-in asks only to read, unless it is told of a newer CPU. */
+static inline void tsri_prefetch_to_write(const char *address)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void tsri_peer_post(tsri_peer *peer, tsri_mailbox *mailbox, tsri_slot *slot)
 {
+    bool is_inline = mailbox->reserved_buffer == TSRI_NO_SLOT_BUFFER;
+    size_t used = offsetof(tsri_slot, data) + (is_inline ? slot->bytes : 0);
     slot->buffer = mailbox->reserved_buffer;
     slot->lane = mailbox->lane;
     tsri_peer_publish(peer, &slot->sequence, ++mailbox->posted);
+    /* A like message then finds its lines here. The reader may be polling the very next slot. */
+    const char *later = (char *)&mailbox->outbound->slots[(mailbox->posted + 1) % TSRI_SLOTS];
+    for (size_t at = 0; at < used; at += TSRI_LINE / 2)
+        tsri_prefetch_to_write(later + at);
 }
 
 /* Gives back the slot that is being read. Its payload must not be touched after, nor any address
