@@ -270,7 +270,7 @@ static tsr_status check_output(const checker *c, int rank)
 
 static tsr_status prepare_rank(rank_state *r, const tsr_algorithm *algorithm, int64_t *budget)
 {
-    TSRI_TRY(tsri_steps_list(algorithm, &r->call, &r->steps));
+    TSRI_TRY(tsri_steps_list(algorithm, &r->call, false, &r->steps));
     for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_SCRATCH; area++) {
         int64_t length =
             area == TSR_AREA_SCRATCH ? r->steps.scratch_length : tsri_call_length(&r->call, area);

@@ -68,6 +68,7 @@ static void name_topologies(tsr_group *group)
 {
     const tsr_context *context = group->context;
     bool shares = group->node_count == 1 ? context->peer_count > 0 : !context->opts.no_peer_memory;
+    group->on_wire = context->transport.size && !shares;
     const char *link = !context->transport.size ? "threads" : shares ? "shared" : "wire";
     for (int memory = 0; memory <= TSR_MEMORY_CUDA; memory++)
         (void)snprintf(group->topologies[memory], TSRI_TOPOLOGY_BYTES, "ranks=%d nodes=%d %s %s",

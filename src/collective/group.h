@@ -26,6 +26,7 @@ struct tsr_group {
     int *nodes;
     int node_count;
     bool ascends;
+    bool on_wire; /* No two of its ranks share memory. */
     bool native_settled;
     bool has_native; /* All its ranks have a communicator for the net's own collectives. */
     uint64_t hash;   /* Of `ranks`. */

@@ -147,7 +147,7 @@ static tsr_status lower_collective(lowering *l, size_t index)
     for (tsr_area area = TSR_AREA_INPUT; area <= TSR_AREA_OUTPUT; area++)
         l->starts[area] = buffer_of(index, area);
     tsr_steps steps;
-    tsr_status status = tsri_steps_list(&entry->algorithm, &call, &steps);
+    tsr_status status = tsri_steps_list(&entry->algorithm, &call, l->group->on_wire, &steps);
     if (status == TSR_OK)
         status = lower_steps(l, noted, &steps, call.dtype != noted->dtype);
     tsri_steps_finish(&steps);

@@ -2,6 +2,7 @@
  * Each rank starts with the one after it, so that not all descend on the same peer. */
 #include "base/memory.h"
 #include "collective/algorithms/algorithms.h"
+#include "collective/steps.h"
 
 enum {
     SLICE_BYTES =
@@ -126,7 +127,7 @@ tsr_status tsri_two_phase_steps(void *user, const tsr_call *call, tsr_steps *ste
     }
     int64_t longest = tsri_longest_block(call);
     bool has_output = call->collective == TSR_ALL_REDUCE || call->rank == call->root;
-    bool cached = call->memory == TSR_MEMORY_HOST && call->node_count == 1;
+    bool cached = call->memory == TSR_MEMORY_HOST && call->node_count == 1 && !steps->on_wire;
     int64_t length = tsri_slice_length(call, longest, SLICE_BYTES, cached ? MOST_SLICES : 1);
     for (int64_t index = 0; index * length < longest; index++) {
         tsri_span own = tsri_slice_of(tsri_block(call, call->rank), length, index);

@@ -30,7 +30,8 @@ enum {
     TSRI_SLOTS = 16,       /* In a FIFO. */
     TSRI_SLOT_BUFFERS = 4, /* That a FIFO's writer has, and so the most longer messages in flight. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOT_BUFFERS,
-    TSRI_INLINE_BYTES = 352,
+    TSRI_INLINE_BYTES = 352, /* The longest message that lies in its slot. */
+    TSRI_BEHIND_STREAK = 4,
     TSRI_LANE_MAILBOXES = 7, /* Between two peers. The last is the overflow mailbox. */
     TSRI_LEAST_SLOT_BYTES = 512,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
@@ -116,6 +117,7 @@ typedef struct tsri_mailbox {
     uint8_t spare_count;
     uint8_t reserved_buffer; /* The one being filled. */
     uint8_t open_buffer;     /* The one being read. */
+    unsigned streak;         /* Looks for an inbound slot that have found one, in a row. */
     bool is_overflow;
     bool is_copy;  /* It is in a backlog, and has one inbound slot. */
     uint64_t lane; /* The one that last took the outbound FIFO. */
@@ -206,12 +208,25 @@ static inline tsri_slot *tsri_mailbox_reserve(tsri_mailbox *mailbox, size_t byte
     return slot;
 }
 
+static inline size_t tsri_slot_used_bytes(const tsri_slot *slot)
+{
+    return offsetof(tsri_slot, data) + (slot->buffer == TSRI_NO_SLOT_BUFFER ? slot->bytes : 0);
+}
+
 /* The next slot to read; NULL if none has come. */
 static inline const tsri_slot *tsri_mailbox_peek(tsri_mailbox *mailbox, char **payload)
 {
     tsri_slot *slot = &mailbox->inbound->slots[mailbox->taken % TSRI_SLOTS];
-    if (atomic_load(&slot->sequence) != mailbox->taken + 1)
+    if (atomic_load(&slot->sequence) != mailbox->taken + 1) {
+        mailbox->streak = 0;
         return NULL;
+    }
+    /* A reader that is behind will find the next slot written, and most likely as long. */
+    if (++mailbox->streak > TSRI_BEHIND_STREAK) {
+        const char *next = (char *)&mailbox->inbound->slots[(mailbox->taken + 1) % TSRI_SLOTS];
+        for (size_t at = 0; at < tsri_slot_used_bytes(slot); at += TSRI_LINE / 2)
+            __builtin_prefetch(next + at);
+    }
     mailbox->open_buffer = slot->buffer;
     *payload = slot->buffer == TSRI_NO_SLOT_BUFFER ? slot->data : tsri_mailbox_buffer(mailbox, slot->buffer);
     return slot;
@@ -253,9 +268,8 @@ static inline void tsri_prefetch_to_write(const char *address)
 
 static inline void tsri_peer_post(tsri_peer *peer, tsri_mailbox *mailbox, tsri_slot *slot)
 {
-    bool is_inline = mailbox->reserved_buffer == TSRI_NO_SLOT_BUFFER;
-    size_t used = offsetof(tsri_slot, data) + (is_inline ? slot->bytes : 0);
     slot->buffer = mailbox->reserved_buffer;
+    size_t used = tsri_slot_used_bytes(slot);
     slot->lane = mailbox->lane;
     tsri_peer_publish(peer, &slot->sequence, ++mailbox->posted);
     /* A like message then finds its lines here. The reader may be polling the very next slot. */
