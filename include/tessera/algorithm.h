@@ -121,9 +121,11 @@ TSR_API const tsr_algorithm *tsr_context_algorithm(const tsr_context *context,
 TSR_API const char *tsr_group_last_algorithm(const tsr_group *group);
 
 /** Names an algorithm, or returns NULL to leave the choice to Tessera. The answer is remembered
- * for calls of that shape, and must not depend on the rank. It is asked in every all-to-all with
- * `receive_counts`, and in none with `discovered_counts`. For a collective after TSR_BROADCAST, a
- * name that only earlier collectives have counts as NULL. */
+ * for calls of that shape, and must not depend on the rank. The selector is asked in every
+ * all-to-all with `receive_counts`, and in none with `discovered_counts`.
+ *
+ * A selector written for 1.0 does not know TSR_REDUCE, TSR_GATHER and TSR_SCATTER. For these, a
+ * name that only the older collectives have is taken as NULL. */
 typedef const char *(*tsr_selector)(void *user, const tsr_call *call);
 
 /** `selector` may be NULL. */

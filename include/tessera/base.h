@@ -77,7 +77,7 @@ TSR_API const char *tsr_last_error(void);
 TSR_API tsr_status tsr_fail(tsr_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 
-/** Releases a string that a `_to_text` or `_to_json` call gave. */
+/** Releases a string that a call gave through a `char **out`. */
 TSR_API void tsr_text_free(char *text);
 
 /** Element types. A bool is one byte, 0 or 1; a complex number is its real then imaginary part. */

@@ -4,9 +4,9 @@
  * A host call returns when its output is written. A CUDA call returns when it is on its stream.
  * Ranks make the calls and runs that they share in one order. A repeated call allocates nothing.
  *
- * With a `request` in its options, a host call only starts, and waits for no other rank. It goes in
- * a lane, and keeps order only with that lane's work: see <tessera/context.h>. For a collective,
- * all ranks give a request or none does. A send and its receive may differ in that.
+ * With a `request` in its options, a host call only starts its work, and waits for no other rank.
+ * The work goes in a lane, and is ordered only with that lane's; see <tessera/context.h>. In a
+ * collective, either all ranks give a request or none does. The two ends of a transfer may differ.
  *
  * TSR_ERR_INVALID for a bad argument means that nothing started, and the call may be repeated.
  * Ranks that differ in their arguments get TSR_ERR_MISMATCH, or at worst a timeout.
@@ -39,10 +39,10 @@ typedef struct tsr_request tsr_request;
 
 typedef struct tsr_collective_opts {
     size_t struct_size;
-    /** Uneven blocks, one length per rank, in place of `count`. Every rank gives the same list,
-     * except in an all-to-all. There they are what this rank sends, */
+    /** The lengths of uneven blocks, one per rank, in place of `count`. In an all-to-all they are
+     * what this rank sends. In any other collective, every rank gives the same list. */
     const int64_t *counts;
-    const int64_t *receive_counts; /**< and these are what it receives. */
+    const int64_t *receive_counts; /**< What this rank receives in an uneven all-to-all. */
     const char *algorithm;         /**< NULL for the best; see <tessera/algorithm.h>. */
     void *stream;                  /**< A cudaStream_t; ignored for host buffers. */
     tsr_memory memory;             /**< Where the buffers are. */
@@ -53,16 +53,17 @@ typedef struct tsr_collective_opts {
     int32_t reserved;          /**< Zero. */
     int32_t native_reductions; /**< As in tsr_plan_opts. */
     int32_t reserved2;         /**< Zero. */
-    /** In place of `receive_counts`: the all-to-all writes here what each rank has sent it, and
-     * joins those blocks at the start of its output. It is host memory, as all counts are. */
+    /** For an all-to-all whose receivers do not know their counts, in place of `receive_counts`.
+     * The call writes here how many elements each rank has sent, and packs those blocks at the
+     * start of the output. Like all counts, the array is in host memory. */
     int64_t *discovered_counts;
     /** With `discovered_counts`: the elements that the output has room for. If any rank would
      * receive more, no output is written, and all get their counts and TSR_ERR_MISMATCH. */
     int64_t capacity;
-    /** Receives a request for the call, or NULL after a failure. The buffers, and any
-     * `discovered_counts`, are borrowed until it is complete. Coalesced calls all give the same
-     * address, which the outermost end sets. A CUDA call is enqueued as without one, and its
-     * request completes when the device has run it. */
+    /** Optional: receives a request for the call, or NULL after a failure. The buffers and any
+     * `discovered_counts` are borrowed until the request is complete. The calls of a coalesced
+     * batch all give the same address, and the outermost tsr_coalesce_end() writes to it. A CUDA
+     * call is enqueued as usual, and its request is complete when the device has run it. */
     tsr_request **request;
 } tsr_collective_opts;
 
@@ -84,8 +85,8 @@ TSR_API tsr_status tsr_all_reduce(tsr_group *group, const void *input, void *out
                                   tsr_dtype dtype, tsr_op op, const tsr_collective_opts *opts);
 
 /** Collective. Block j of rank i's input becomes block i of rank j's output; a block has `count`
- * elements. In place, `input` is `output`. Uneven counts may change in every call: that
- * compiles nothing, and out of place it allocates nothing. */
+ * elements. In place, `input` is `output`. Uneven counts may change from call to call. That
+ * needs no new schedule, and allocates nothing unless the call is in place. */
 TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *output, int64_t count,
                                   tsr_dtype dtype, const tsr_collective_opts *opts);
 
@@ -93,7 +94,7 @@ TSR_API tsr_status tsr_all_to_all(tsr_group *group, const void *input, void *out
 TSR_API tsr_status tsr_broadcast(tsr_group *group, const void *input, void *output, int64_t count,
                                  tsr_dtype dtype, int root, const tsr_collective_opts *opts);
 
-/** Collective. Only the root's `output` is written, and it may be its `input`. */
+/** Collective. An all-reduce that writes only the root's `output`, which may be its `input`. */
 TSR_API tsr_status tsr_reduce(tsr_group *group, const void *input, void *output, int64_t count,
                               tsr_dtype dtype, tsr_op op, int root,
                               const tsr_collective_opts *opts);
@@ -119,15 +120,18 @@ TSR_API tsr_status tsr_receive(tsr_group *group, void *output, int64_t count, ts
 /** Collective. Returns once every rank of the group has called it; it waits for no stream. */
 TSR_API tsr_status tsr_barrier(tsr_group *group);
 
-/** Collective. Starts a barrier in the group's lane. It does not meet a tsr_barrier(). */
+/** Collective. Starts a barrier in the group's lane. All ranks must use this call, since it does
+ * not match a tsr_barrier() on another rank. */
 TSR_API tsr_status tsr_barrier_start(tsr_group *group, tsr_request **out);
 
-/** Makes progress without waiting, and says whether the request is complete. NULL is. The request
- * must still be waited for, which then takes no time and reports any failure again. */
+/** Makes progress without waiting, and says whether the request is complete. NULL counts as
+ * complete. A complete request still needs tsr_request_wait(), which then returns at once and
+ * reports any failure again. */
 TSR_API tsr_status tsr_request_test(tsr_request *request, bool *done);
 
-/** Waits until the request is complete or has failed, and releases it. Accepts NULL. A request
- * outlasts only a refusal of the calling thread; destroying the context releases those left.
+/** Waits until the request is complete or has failed, and releases it. Accepts NULL. Only if the
+ * transport's `check_thread` refuses the calling thread does the request stay valid. Destroying the
+ * context releases the requests that are left.
  * @retval TSR_ERR_MISMATCH The ranks started different calls. */
 TSR_API tsr_status tsr_request_wait(tsr_request *request);
 

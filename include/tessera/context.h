@@ -12,7 +12,8 @@
  *   are not `independent`.
  * - Each set of ranks has a *lane*, for its collective requests and its independent runs.
  * - Each direction between two ranks has a lane, for its requests to send or receive. A blocking
- *   transfer waits for these, and a coalesced batch until it is first in all its lanes.
+ *   transfer waits for that lane's requests. A coalesced batch starts once it is first in every
+ *   lane that it uses.
  *
  * No queue waits for another, and ranks may differ in how they interleave them. Every call that
  * waits or tests advances them all.
@@ -57,10 +58,10 @@ typedef struct tsr_context_opts {
      * tsr_fail(), the context is aborted with its message. */
     tsr_status (*check_interrupt)(void *user);
     void *interrupt_user;
-    /** Nonzero: a thread advances the host's runs and requests between calls, and sleeps while none
-     * is in flight. It calls the transport and `release`, never at the same time as another thread
-     * does for this context. Refused if the transport's `check_thread` refuses it, as MPI's does
-     * below MPI_THREAD_SERIALIZED. Ranks may differ in it. */
+    /** Nonzero: a thread advances host runs and requests between calls, and sleeps while none is in
+     * flight. It calls the transport and `release`, but never while another thread does so for this
+     * context. The option is refused if the transport's `check_thread` refuses that thread, as
+     * MPI's does below MPI_THREAD_SERIALIZED. Ranks may set it differently. */
     int32_t progress_thread;
     int32_t reserved; /**< Zero. */
 } tsr_context_opts;
@@ -102,15 +103,16 @@ typedef struct tsr_transport {
     /** Optional: called once, when the context is destroyed or could not be created, provided that
      * `struct_size` is valid. */
     void (*close)(void *user);
-    /** Optional: fails if the calling thread may not use the transport. It is asked before a call
-     * that would, which is then refused with nothing done. */
+    /** Optional: fails if the calling thread may not use the transport. It is asked before each
+     * call that would use it. If it fails, that call is refused and has done nothing. */
     tsr_status (*check_thread)(void *user);
-    /** Optional, as a pair: notices, by which ranks that share no memory learn of a failure at once
-     * and find the rank that holds up a wait. Without them they time out, naming whom they awaited.
+    /** Optional, as a pair. Through notices, ranks that share no memory learn of a failure at once,
+     * and find the rank that holds up a wait. Without notices they time out, and name the rank that
+     * they were waiting for.
      *
-     * A notice has TSR_NOTICE_BYTES, travels apart from messages, and may be lost or never taken.
-     * None is sent before a failure or a timeout. Neither call waits: `send_notice` copies the
-     * notice, and `take_notice` gives one from any rank, or returns false. */
+     * A notice is TSR_NOTICE_BYTES long, travels apart from messages, and may be lost or never
+     * taken. None is sent before a failure or a timeout. Neither call waits. `send_notice` copies
+     * the notice. `take_notice` gives one from any rank, or returns false if there is none. */
     void (*send_notice)(void *user, int peer, const void *notice);
     bool (*take_notice)(void *user, void *notice);
 } tsr_transport;
@@ -121,13 +123,14 @@ typedef struct tsr_transport {
 TSR_API tsr_status tsr_context_create(const tsr_transport *transport, const tsr_context_opts *opts,
                                       tsr_context **out);
 
-/** Local; waits for no peer, except briefly with CUDA or after `check_once`. Destroy its executors
- * and tensors first. Frees its allocations. */
+/** Local; waits for no peer, except briefly with CUDA or after `check_once`. Destroy its executors,
+ * syncs and tensors first. Frees its allocations. */
 TSR_API void tsr_context_destroy(tsr_context *context);
 
-/** Fails the context. Ranks that wait for it get `reason`, by peer memory or by notices, which MPI
- * has; others time out. Any thread may call it, and so end another's wait with TSR_ERR_PEER. It
- * returns once the work in flight is given up; in one of the context's callbacks, at once. */
+/** Fails the context. Ranks that wait for this one get `reason` if they share memory with it or the
+ * transport has notices, as MPI's has. Other ranks time out. Any thread may call this, and a thread
+ * that is waiting in the context then gets TSR_ERR_PEER. It returns once the work in flight is
+ * given up, or at once if it is called from one of the context's callbacks. */
 TSR_API void tsr_context_abort(tsr_context *context, const char *reason);
 
 /** TSR_OK while the context is usable; else the failure that ended it, with its message. */
@@ -146,7 +149,7 @@ typedef struct tsr_path {
      * "ipc", "nccl" or "staged" for CUDA; or "none" if the rank cannot be reached. Static. */
     const char *name;
     int32_t fallback; /**< Nonzero: a faster way failed, though no option ruled it out. */
-    char reason[252]; /**< Why it is this way, for people. */
+    char reason[252]; /**< Why this path was chosen, as a message for people. */
 } tsr_path;
 
 #define TSR_PATH_INIT TSR_STRUCT_INIT(tsr_path)
@@ -158,6 +161,12 @@ TSR_API tsr_status tsr_context_path(const tsr_context *context, tsr_memory memor
 
 /** Collective over all ranks: tsr_barrier() with no need for a group. */
 TSR_API tsr_status tsr_context_barrier(tsr_context *context);
+
+/** Collective over all ranks. A rank that has failed before it could call tsr_sync_create(),
+ * tsr_checkpoint_load(), tsr_checkpoint_save() or tsr_save_start() calls this instead. The others
+ * then get TSR_ERR_PEER with this thread's last message, and the context stays usable. Returns
+ * `failure`, with the message unchanged. For a move, see tsr_reshard_decline(). */
+TSR_API tsr_status tsr_context_decline(tsr_context *context, tsr_status failure);
 
 /** Allocates a buffer that ranks on the same host read in place. Aligned to 64 bytes; zero bytes
  * give NULL. It lives until tsr_buffer_free(), or as long as the context. Where a limit leaves no

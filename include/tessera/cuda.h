@@ -30,11 +30,11 @@ typedef struct tsr_cuda_opts {
     /** The caller's communicator, with the context's ranks; NULL for Tessera to make one. The
      * variable outlives the context, and several contexts may share it, one call at a time.
      *
-     * A context that fails sets the variable to NULL and aborts the communicator. Its watchdog may
-     * do so at any time while a run is on a stream; the handle is then freed only in the context's
-     * next call. To end the communicator first, its owner exchanges the variable with NULL,
-     * atomically and outside the contexts' calls, and aborts what it got, unless that is NULL. The
-     * variable then stays NULL, and the contexts fail at their next use of the device. */
+     * A context that fails sets the variable to NULL and aborts the communicator. Its watchdog
+     * thread may do so whenever a run is on a stream, but the handle is freed only in the context's
+     * next call. An owner who wants to end the communicator first exchanges the variable with NULL,
+     * atomically and while no call of the contexts runs, and aborts the old value unless it is
+     * NULL. The contexts then fail at their next use of the device. */
     struct ncclComm **nccl_comm;
     /** With `ipc`, how much tsr_buffer_alloc() can give that peers read in place; 0 for 256 MiB. */
     size_t ipc_heap_bytes;
@@ -58,9 +58,8 @@ TSR_API tsr_status tsr_context_enable_cuda(tsr_context *context, const tsr_cuda_
 TSR_API tsr_status tsr_context_create_nccl(const tsr_cuda_opts *cuda_opts,
                                            const tsr_context_opts *opts, tsr_context **out);
 
-/** Waits for a cudaStream_t, and reports a failure of the runs on it, after which
- * cudaStreamSynchronize() would succeed. For use after tsr_reshard() and after launching a graph.
- */
+/** Waits for a cudaStream_t, and reports any failure of the runs on it. cudaStreamSynchronize()
+ * would report none. Use it after tsr_reshard() and after launching a CUDA graph. */
 TSR_API tsr_status tsr_context_wait_stream(tsr_context *context, void *stream);
 
 TSR_END_DECLS

@@ -30,7 +30,8 @@ TSR_API tsr_status tsr_dtensor_from_local(tsr_context *context, const tsr_layout
 
 typedef struct tsr_dtensor_opts {
     size_t struct_size;
-    /** A cudaStream_t for all work on the tensor, which it must outlive; ignored on the host. */
+    /** The cudaStream_t for all work on the tensor. It must outlive the tensor, and is ignored for
+     * host memory. */
     void *stream;
     tsr_memory memory;       /**< Where the tensor is. All ranks give the same. */
     int32_t partial_on_zero; /**< As in tsr_plan_opts, for it and the tensors resharded from it. */
@@ -38,7 +39,7 @@ typedef struct tsr_dtensor_opts {
 
 #define TSR_DTENSOR_OPTS_INIT TSR_STRUCT_INIT(tsr_dtensor_opts)
 
-/** The two calls above, for a tensor in any memory. */
+/** As tsr_dtensor_from_full() and tsr_dtensor_from_local(), with options such as CUDA memory. */
 TSR_API tsr_status tsr_dtensor_from_full_with(tsr_context *context, const tsr_layout *layout,
                                               tsr_dtype dtype, const void *full,
                                               const tsr_dtensor_opts *opts, tsr_dtensor **out);
@@ -47,7 +48,7 @@ TSR_API tsr_status tsr_dtensor_from_local_with(tsr_context *context, const tsr_l
                                                const void *local, const tsr_dtensor_opts *opts,
                                                tsr_dtensor **out);
 
-/** With CUDA, waits for the context's moves, with the deadline. */
+/** For a CUDA tensor, first waits for the context's moves, for no longer than its timeout. */
 TSR_API void tsr_dtensor_destroy(tsr_dtensor *tensor);
 
 /** Lives as long as the tensor. */

@@ -31,18 +31,18 @@ typedef struct tsr_graph_opts {
 TSR_API tsr_status tsr_graph_create(const tsr_mesh *mesh, const tsr_graph_opts *opts,
                                     tsr_graph **out);
 
-/** Its solutions stay valid. */
+/** Solutions found for the graph stay valid. */
 TSR_API void tsr_graph_destroy(tsr_graph *graph);
 
 typedef struct tsr_graph_input {
     size_t struct_size;
     const char *name;
-    /** Where it is. With NULL it is free: the search places it, at no cost. */
+    /** The input's layout. With NULL the search chooses one, and charges no move for it. */
     const tsr_layout *layout;
     const int64_t *shape; /**< With `ndim`; read only if `layout` is NULL. */
     int32_t ndim;
     tsr_dtype dtype;
-    int32_t frozen;   /**< Nonzero: it has no gradient. Nor has any integer or bool. */
+    int32_t frozen;   /**< Nonzero: it has no gradient. Integers and bools never have one. */
     int32_t reserved; /**< Zero. */
 } tsr_graph_input;
 
@@ -52,16 +52,18 @@ TSR_API tsr_status tsr_graph_add_input(tsr_graph *graph, const tsr_graph_input *
 
 typedef struct tsr_graph_operator {
     size_t struct_size;
-    const char *output; /**< The name of its result, and so of the operator. */
-    /** As in tsr_einsum, and more. "b(he)->bhe" reshapes, major label first; "bm,bn->b(m+n)"
-     * concatenates and "b(m+n)->bm" takes one part; a label may be in the result alone. */
+    const char *output; /**< The name of its result, which also names the operator. */
+    /** As in tsr_einsum, with these additions. "b(he)->bhe" reshapes, with the major label first.
+     * "bm,bn->b(m+n)" concatenates, and "b(m+n)->bm" takes one part. A label may appear in the
+     * result alone. */
     const char *equation;
     const char *inputs[TSR_MAX_INPUTS]; /**< Names of tensors that the graph already has. */
     const tsr_label_size *sizes;        /**< Lengths that the shapes leave open. */
     size_t size_count;
     const char *whole; /**< Labels that may not be cut, or NULL. */
-    /** One label, or NULL. The first input holds positions along it: "b,vd->bd" with "v" is an
-     * embedding. A rank gives zeros for the positions that it does not hold. */
+    /** NULL, or a label along which the first input's elements are indices. For example,
+     * "b,vd->bd" with the index "v" is an embedding. A rank gives zeros for the indices that lie
+     * outside its shard. */
     const char *index;
     /** NULL, or for each mesh axis the label that it must cut: '-' for none, '?' for any. */
     const char *cuts;
@@ -82,8 +84,8 @@ TSR_API tsr_status tsr_graph_add_operator(tsr_graph *graph, const tsr_graph_oper
 TSR_API tsr_status tsr_graph_shape(const tsr_graph *graph, const char *name, int *ndim,
                                    int64_t *shape);
 
-/** Makes a tensor a result, which must end up in `layout`. A tensor that an operator makes and none
- * uses is a result in any case, and by default stays as it comes. */
+/** Makes a tensor a result of the graph, which must end up in `layout`. An operator's output that
+ * no operator reads is a result even without this call, in whatever layout the search gives it. */
 TSR_API tsr_status tsr_graph_want(tsr_graph *graph, const char *name, const tsr_layout *layout);
 
 /** A tensor or its gradient in one layout: one buffer on each rank. Open. */
@@ -105,35 +107,36 @@ typedef enum tsr_instruction_kind {
 typedef struct tsr_instruction {
     tsr_instruction_kind kind;
     const char *name; /**< The operator, or the tensor that is moved. */
-    /** A gradient's has `gradient` first, then the operands that it reads. */
+    /** For a gradient, its inputs are `gradient` and then the operands that are not NULL. */
     const char *equation;
     char cuts[TSR_MAX_AXES]; /**< The label that each mesh axis cuts; '.' within "..."; or 0. */
     int operand_count;
     /** The operator's inputs. For a gradient, NULL stands for those that it does not read. */
     const tsr_value *operands[TSR_MAX_INPUTS];
-    const tsr_value *gradient; /**< Of the operator's result. */
-    int input;
+    const tsr_value *gradient; /**< The gradient of the operator's result. */
+    int input;                 /**< The operand whose gradient is found. */
     const tsr_value *result;
     bool accumulates;        /**< Add to `result`, which holds other terms of a gradient. */
-    const tsr_plan *plan;    /**< Of one move. */
+    const tsr_plan *plan;    /**< For a move, a plan with that one move. */
     uint64_t max_recv_bytes; /**< By the rank that receives most. */
     double flops;            /**< On the rank that computes most. */
     double seconds;          /**< Estimated. */
 } tsr_instruction;
 
-/** Where a named tensor is. Open. A value that it does not have is NULL. */
+/** The values that hold a named tensor and its gradient. Those that it lacks are NULL. Open. */
 typedef struct tsr_placed_tensor {
-    const tsr_value *value;  /**< As the caller supplies it or its operator makes it. */
-    const tsr_value *result; /**< A result of the graph, as it ends up. */
+    const tsr_value *value;  /**< The tensor as the caller or its operator gives it. */
+    const tsr_value *result; /**< For a result of the graph, the tensor in its final layout. */
     /** The gradient of a result, which the caller supplies before the first instruction that reads
      * or adds to it. */
     const tsr_value *result_gradient;
     const tsr_value *gradient; /**< The whole gradient; an input's is in the input's layout. */
     bool is_input;
-    bool is_free; /**< An input that the search has placed. */
+    bool is_free; /**< It is an input whose layout the search has chosen. */
 } tsr_placed_tensor;
 
-/** Open. All that it points to lives as long as it does. Figures are for the busiest rank. */
+/** The result of a search. Open. All that it points to lives as long as it does. The figures are
+ * for the busiest rank. */
 typedef struct tsr_solution {
     size_t tensor_count;
     const tsr_placed_tensor *const *tensors; /**< In the order that they were added. */
@@ -141,8 +144,8 @@ typedef struct tsr_solution {
     const tsr_value *const *values;
     size_t instruction_count;
     const tsr_instruction *const *instructions; /**< The forward pass, then the backward. */
-    size_t forward_count;                       /**< The instructions of the forward pass. */
-    bool is_exact;           /**< Proved quickest; otherwise only the best that was found. */
+    size_t forward_count;                       /**< How many of them are the forward pass. */
+    bool is_exact;           /**< It is proved quickest, and not only the best that was found. */
     uint64_t max_recv_bytes; /**< In all the moves. */
     uint64_t memory_bytes;   /**< At the peak, if each value is freed after its last use. */
     double flops;

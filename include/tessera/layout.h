@@ -45,8 +45,8 @@ TSR_API tsr_status tsr_layout_create(const tsr_mesh *mesh, int ndim, const int64
                                      int placement_count, const tsr_placement *placements,
                                      const tsr_layout_opts *opts, tsr_layout **out);
 
-/** Returns the same layout, which then needs one more tsr_layout_destroy(). This keeps a layout
- * that a plan, a tensor or a case file has only lent. Accepts NULL. */
+/** Returns the same layout, which then needs one more tsr_layout_destroy(). Use it to keep a layout
+ * after the plan, tensor or case file that gave it is destroyed. Accepts NULL. */
 TSR_API tsr_layout *tsr_layout_retain(const tsr_layout *layout);
 
 /** Plans and tensors made from the layout stay valid. */
@@ -75,8 +75,8 @@ TSR_API tsr_status tsr_layout_local_shape(const tsr_layout *layout, int rank, in
 TSR_API tsr_status tsr_layout_boxes(const tsr_layout *layout, int rank, size_t capacity,
                                     tsr_box *boxes, size_t *count);
 
-/** Lists the ranges that a rank holds in one dimension, in local order, as tsr_layout_boxes() lists
- * their products. Their `coordinate` is the rank's position in the mesh. */
+/** Lists the ranges that a rank holds in one dimension, in local order. `capacity` and `count` are
+ * as in tsr_layout_boxes(). Each range's `coordinate` is the rank's position in the mesh. */
 TSR_API tsr_status tsr_layout_ranges(const tsr_layout *layout, int rank, int dim, size_t capacity,
                                      tsr_range *ranges, size_t *count);
 

@@ -1,12 +1,12 @@
 /** @file
  * Mappings: how one form of a model names and arranges the weights of another.
  *
- * A mapping is a JSON document of rules, which docs/mappings.md describes. It leads from sources to
- * targets, and is written from Hugging Face's form to the other. So a load applies it, a save
- * applies its inverse, and one argument serves both. A name that no rule covers stays as it is, and
- * a NULL mapping has no rules.
+ * A mapping is a JSON document of rules, which the manual describes. It leads from sources to
+ * targets. By convention the sources are Hugging Face's form, so a load applies the mapping and a
+ * save applies its inverse. A name that no rule covers stays as it is. A NULL mapping has no rules.
  *
- * Nothing here communicates or touches a tensor's memory.
+ * Nothing here communicates or touches a tensor's memory. To move data by a mapping, see
+ * <tessera/sync.h> and <tessera/checkpoint.h>.
  */
 #ifndef TESSERA_MAPPING_H
 #define TESSERA_MAPPING_H
@@ -21,24 +21,25 @@ typedef struct tsr_mapping tsr_mapping;
 TSR_API tsr_status tsr_mapping_from_json(const char *text, tsr_mapping **out);
 
 /** Gives the built-in "transformers", "vllm" or "megatron", or else reads the file of that name. */
-TSR_API tsr_status tsr_mapping_open(const char *name, tsr_mapping **out);
+TSR_API tsr_status tsr_mapping_load(const char *name, tsr_mapping **out);
 
-/** A copy that has the model's numbers, such as the head counts that shapes cannot give.
+/** Makes a copy that knows the model's numbers, such as head counts, which shapes cannot give.
  * @param config The text of a Hugging Face config.json, or any JSON object. It sets the parameters
  *               that the rules use and that have no value yet. */
 TSR_API tsr_status tsr_mapping_with_config(const tsr_mapping *mapping, const char *config,
                                            tsr_mapping **out);
 
-/** A copy for a rank that numbers its layers or experts from 0, where the model numbers them from
- * `offset`. It affects only tsr_mapping_global_name().
- * @param variable As in the rules' patterns; the built-ins have "layer" and "expert". */
+/** Makes a copy for a rank that numbers its layers or experts from 0, where the model numbers them
+ * from `offset`. It affects only tsr_mapping_global_name().
+ * @param variable A variable of the rules' patterns. The built-ins have "layer" and "expert". */
 TSR_API tsr_status tsr_mapping_with_offset(const tsr_mapping *mapping, const char *variable,
                                            int64_t offset, tsr_mapping **out);
 
-/** The mapping from the targets back to the sources. That of NULL is NULL. */
-TSR_API tsr_status tsr_mapping_invert(const tsr_mapping *mapping, tsr_mapping **out);
+/** Makes the mapping from the targets back to the sources. The inverse of NULL is NULL. */
+TSR_API tsr_status tsr_mapping_inverse(const tsr_mapping *mapping, tsr_mapping **out);
 
-/** The document, with its parameters, offsets and direction. Release with tsr_text_free(). */
+/** Writes the document, with its parameters, offsets and direction.
+ * Release with tsr_text_free(). */
 TSR_API tsr_status tsr_mapping_to_json(const tsr_mapping *mapping, char **out);
 
 TSR_API void tsr_mapping_destroy(tsr_mapping *mapping);
@@ -48,12 +49,13 @@ typedef enum tsr_side {
     TSR_SIDE_TARGET = 1
 } tsr_side;
 
-/** The whole model's name for what this rank calls `name`: the same, unless the mapping has offsets
- * for that side. The calls below take only such names. Release with tsr_text_free(). */
+/** Gives the whole model's name for the tensor that this rank calls `name`. The two differ only if
+ * the mapping has offsets for that side. Every other call takes the whole model's names.
+ * Release with tsr_text_free(). */
 TSR_API tsr_status tsr_mapping_global_name(const tsr_mapping *mapping, tsr_side side,
                                            const char *name, char **out);
 
-/** A whole tensor, without its place. Closed. */
+/** A whole tensor, with no layout and no data. Closed. */
 typedef struct tsr_tensor_info {
     const char *name;
     tsr_dtype dtype;
@@ -62,7 +64,7 @@ typedef struct tsr_tensor_info {
 } tsr_tensor_info;
 
 /** Lists the targets that the sources make, in the order of their first sources.
- * @param targets One block that also holds the names, for tsr_tensor_infos_free().
+ * @param targets One block that also holds the names. Release it with tsr_tensor_infos_free().
  * @retval TSR_ERR_INVALID A rule lacks a source or a parameter, or a name would be made twice. */
 TSR_API tsr_status tsr_mapping_derive(const tsr_mapping *mapping, size_t source_count,
                                       const tsr_tensor_info *sources, size_t *target_count,
@@ -79,75 +81,54 @@ typedef struct tsr_named_tensor {
     int32_t reserved;       /**< Zero. */
     void *data;             /**< The local tensor; NULL if it is empty or absent. */
     const int64_t *strides; /**< As in tsr_strides; NULL for row-major. */
-    /** Both NULL, unless `layout` describes only a box of the tensor, such as a chunk in a file.
-     * They are then the shape of the whole, and the index at which the box begins. */
+    /** These two are NULL unless `layout` describes only a box of a larger tensor, such as a chunk
+     * in a file. They are then the shape of the larger tensor and the box's first index in it. */
     const int64_t *whole_shape;
     const int64_t *offset;
-    /** NULL, unless the tensor is the values of a quantised weight. `name`, `whole_shape` and
-     * `offset` are then the weight's. */
+    /** NULL unless the tensor holds the values of a quantised weight. `name`, `whole_shape` and
+     * `offset` then describe the weight, not its packed values. */
     const struct tsr_quantization *quantization;
 } tsr_named_tensor;
 
-/** What a quantised weight has besides its values. These tensors need no names. Closed. */
+/** What a quantised weight has besides its values. These tensors need no names. */
 typedef struct tsr_quantization {
+    size_t struct_size;
     tsr_scheme scheme;
     const tsr_named_tensor *scales;
     const tsr_named_tensor *global_scale; /**< The second level of nvfp4; or NULL. */
     const tsr_named_tensor *zero_points;  /**< Of the int4 schemes; NULL if symmetric. */
 } tsr_quantization;
 
-/** The moves that fill some targets from some sources. */
-typedef struct tsr_lowering tsr_lowering;
+#define TSR_QUANTIZATION_INIT TSR_STRUCT_INIT(tsr_quantization)
 
-typedef struct tsr_lowering_opts {
+typedef struct tsr_match_opts {
     size_t struct_size;
-    int32_t skip_unfilled; /**< Nonzero: a target that has no source at all gets no move. */
-    int32_t reserved;      /**< Zero. */
-} tsr_lowering_opts;
+    int32_t skip_missing; /**< Nonzero: a target that has none of its sources is not an error. */
+    int32_t reserved;     /**< Zero. */
+} tsr_match_opts;
 
-#define TSR_LOWERING_OPTS_INIT TSR_STRUCT_INIT(tsr_lowering_opts)
+#define TSR_MATCH_OPTS_INIT TSR_STRUCT_INIT(tsr_match_opts)
 
-/** Lowers a mapping to moves between slices of the local tensors, each cast to its target's dtype.
- * Ranks that give the same names, layouts and dtypes in the same order get the same moves.
- *
- * Sources that no target needs are left out. Targets may repeat a name, and sources may if they are
- * disjoint boxes. A move's meshes may leave out ranks that hold none of its slice.
- * @param rank The rank that `strides` describe, and that the offsets and strides are made for.
- *             `data` is not read.
- * @retval TSR_ERR_INVALID     A target is left unfilled, is filled twice or has the wrong shape.
- * @retval TSR_ERR_UNSUPPORTED A layout or a reshape scatters a tensor past the limits; or a tensor
- *                             is quantised, which takes <tessera/sync.h>. */
-TSR_API tsr_status tsr_mapping_lower(const tsr_mapping *mapping, int rank, size_t source_count,
-                                     const tsr_named_tensor *sources, size_t target_count,
-                                     const tsr_named_tensor *targets, const tsr_lowering_opts *opts,
-                                     tsr_lowering **out);
-
-TSR_API void tsr_lowering_destroy(tsr_lowering *lowering);
-
-/** The `source` of a move that fills padding. It reads one zero element, with strides of 0. */
+/** Stands for a source where a mapping pads a target with zeros. */
 #define TSR_PADDING SIZE_MAX
 
-/** Where one move's buffers lie. Closed. */
-typedef struct tsr_slices {
-    size_t source; /**< An index into the sources, or TSR_PADDING. */
-    size_t target;
-    int64_t source_offset; /**< In bytes from the tensor's `data`. */
-    int64_t target_offset;
-} tsr_slices;
+/** Is told that a source fills all or part of a target, by their indices in the two lists. A pair
+ * may come more than once. It may end the call by failing, through tsr_fail(). */
+typedef tsr_status (*tsr_match_report)(void *user, size_t source, size_t target);
 
-/* Each array has one entry for each move, in the order of the targets. A move has its target's
- * name. They suit tsr_plan_create(), tsr_reshard() and the `strides` of their options. */
-TSR_API size_t tsr_lowering_count(const tsr_lowering *lowering);
-TSR_API const tsr_move *tsr_lowering_moves(const tsr_lowering *lowering);
-TSR_API const tsr_strides *tsr_lowering_strides(const tsr_lowering *lowering);
-TSR_API const tsr_slices *tsr_lowering_slices(const tsr_lowering *lowering);
-
-/** Writes each move's buffers, from the `data` of the tensors that were lowered.
- * @param zeros 16 zero bytes in the run's memory, for padding; NULL will do on the host. */
-TSR_API void tsr_lowering_fill_buffers(const tsr_lowering *lowering,
-                                       const tsr_named_tensor *sources,
-                                       const tsr_named_tensor *targets, const void *zeros,
-                                       tsr_buffers *buffers);
+/** Checks that the sources fill each target exactly once, and reports which sources fill which
+ * target. It goes by names, shapes and boxes, so describe a quantised weight as a plain tensor.
+ *
+ * A source that no target needs is not an error. Targets may repeat a name. Sources may do so only
+ * if they are boxes that do not overlap.
+ * @param on_match May be NULL.
+ * @retval TSR_ERR_INVALID     A target is left unfilled, is filled twice or has the wrong shape.
+ * @retval TSR_ERR_UNSUPPORTED A reshape would cut a tensor into too many pieces, or a tensor has a
+ *                             `quantization`. */
+TSR_API tsr_status tsr_mapping_match(const tsr_mapping *mapping, size_t source_count,
+                                     const tsr_named_tensor *sources, size_t target_count,
+                                     const tsr_named_tensor *targets, const tsr_match_opts *opts,
+                                     tsr_match_report on_match, void *user);
 
 TSR_END_DECLS
 

@@ -12,7 +12,7 @@ typedef enum tsr_placement_kind {
     TSR_REPLICATE = 0, /**< Every coordinate holds the same values. */
     TSR_SHARD = 1,     /**< Each coordinate holds a part of one dimension. */
     TSR_PARTIAL = 2,   /**< Each coordinate holds a term; the tensor is their reduction. */
-    /* Further kinds of Shard. Each is made by the call of the same name. */
+    /* Further kinds of Shard. Make them with tsr_shard_cyclic() and the calls after it. */
     TSR_SHARD_CYCLIC = 3, /**< Uses `dim` and `block`. */
     TSR_SHARD_ZIGZAG = 4, /**< Uses `dim`. */
     TSR_SHARD_BLOCKS = 5, /**< A Shard whose `sizes` are the block length of each section. */
@@ -40,14 +40,15 @@ TSR_API tsr_placement tsr_replicate(void);
 TSR_API tsr_placement tsr_shard(int dim);
 TSR_API tsr_placement tsr_partial(tsr_op op);
 
-/** Blocks of this length go to the coordinates in turn; the last may be short. */
+/** Blocks of `block` indices go to the coordinates in turn. The last block may be short. */
 TSR_API tsr_placement tsr_shard_cyclic(int dim, int64_t block);
 
-/** Of 2n parts, coordinate r holds part r and then part 2n-1-r. */
+/** On an axis of n coordinates, the dimension is cut into 2n parts. Coordinate r holds part r and
+ * then part 2n-1-r. */
 TSR_API tsr_placement tsr_shard_zigzag(int dim);
 
 /** Each of `count` sections is split on its own, in whole blocks of its own length. With NULL for
- * `sections` they are equal, as by `split_factor`. You may set `repeat` in the result. */
+ * `sections`, they are cut as by `split_factor`. `repeat` may be set in the result. */
 TSR_API tsr_placement tsr_shard_blocks(int dim, int count, const int64_t *sections,
                                        const int64_t *blocks);
 

@@ -34,8 +34,9 @@ typedef struct tsr_plan_opts {
     /** Nonzero: a reduction may use the back end's own arithmetic, so that NCCL also runs those of
      * f16 and bf16, averages, maxima and minima. It excludes `reproducible`. */
     int32_t native_reductions;
-    /** Nonzero: on each Partial axis of a target that does not keep the source's terms, coordinate
-     * 0 gets the whole value and the others the identity. An average still holds copies. */
+    /** Nonzero: where a move makes a new Partial axis, coordinate 0 gets the whole value and the
+     * others get the reduction's identity. This leaves alone an axis that keeps the source's terms,
+     * and an average, whose terms are copies. */
     int32_t partial_on_zero;
 } tsr_plan_opts;
 

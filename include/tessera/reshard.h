@@ -45,14 +45,14 @@ typedef struct tsr_executor_opts {
     size_t workspace_bytes; /**< tsr_cost.scratch_bytes is enough, unless `in_place`. */
     tsr_memory memory;      /**< Where the buffers are. */
     int32_t reserved;       /**< Zero. */
-    /** Nonzero: each move's source and target are one buffer, as long as the longer, in which both
-     * are row-major. Scratch is then what tsr_executor_scratch_bytes() says, within the plan's
-     * limit; if that is too low, the message gives one that would do. After a failed run the
-     * buffer holds neither tensor. */
+    /** Nonzero: each move's source and target are the same buffer, which has room for the longer of
+     * them. Both are row-major. tsr_executor_scratch_bytes() gives the scratch, which stays within
+     * the plan's limit. If the limit is too low, the error gives one that would do. After a failed
+     * run the buffer holds neither tensor. */
     int32_t in_place;
     /** Nonzero: runs go in the lane of the plan's ranks, as <tessera/context.h> describes. They
-     * wait only for the independent runs and collective requests of just those ranks, and hold up
-     * nothing else. All ranks set it alike. For host buffers only. */
+     * wait only for the independent runs and collective requests of the same set of ranks, and hold
+     * up nothing else. All ranks give the same. It is for host buffers only. */
     int32_t independent;
 } tsr_executor_opts;
 
@@ -96,20 +96,20 @@ TSR_API tsr_status tsr_executor_traffic(const tsr_executor *executor, tsr_traffi
 /** What one rank enqueues for one run over NCCL. */
 typedef struct tsr_gpu_work {
     size_t struct_size;
-    uint64_t collectives; /**< NCCL's own. */
+    uint64_t collectives; /**< Calls of NCCL's collectives. */
     uint64_t sends;
     uint64_t receives;
     uint64_t groups;       /**< Launches of NCCL's kernels. */
-    uint64_t kernels;      /**< Launches of Tessera's. One with hundreds of boxes is split. */
-    uint64_t kernel_bytes; /**< That Tessera's kernels read, plus those that they write. */
-    uint64_t tensor_bytes; /**< The rank's sources, or its targets if they are longer. */
+    uint64_t kernels;      /**< Launches of Tessera's kernels; hundreds of boxes take several. */
+    uint64_t kernel_bytes; /**< The bytes that Tessera's kernels read and write. */
+    uint64_t tensor_bytes; /**< The bytes of the rank's sources or targets, whichever is more. */
     uint64_t scratch_bytes;
 } tsr_gpu_work;
 
 #define TSR_GPU_WORK_INIT TSR_STRUCT_INIT(tsr_gpu_work)
 
-/** Counts that work with no GPU and no context, for aligned row-major buffers and NCCL 2.28. It
- * prepares the runs of up to 64 ranks, evenly spread, to see what the ranks would settle on.
+/** Counts that work, for aligned row-major buffers and NCCL 2.28. It needs no GPU and no context.
+ * Ranks settle some choices together, so it prepares the runs of up to 64 ranks, evenly spread.
  * @param work Starts as TSR_GPU_WORK_INIT. */
 TSR_API tsr_status tsr_plan_gpu_work(const tsr_plan *plan, int rank, tsr_gpu_work *work);
 

@@ -18,16 +18,17 @@
  * - A handle or text given through `out` is the caller's, and is NULL after a failure. A pointer
  *   that a getter returns lives as long as its object.
  * - Descriptions are copied, with their arrays and strings, and objects keep the meshes, layouts
- *   and plans that they need: destroy those in any order. A context outlives its executors and
- *   tensors.
+ *   and plans that they need: destroy those in any order. A context outlives its executors,
+ *   syncs and tensors.
  * - Buffers, workspaces and streams are borrowed until a run completes, and a callback's `user`
  *   for as long as the callback may be called.
  *
  * Threads and ranks
- * - A context, with its groups, requests, executors and tensors, takes one thread at a time, apart
- *   from tsr_context_abort(). It calls its transport, allocator, algorithms and selector on that
- *   thread or its progress thread, and they must not use it. Every other object is immutable and
- *   may be shared.
+ * - A context, with its groups, requests, executors, syncs, saves and tensors, takes one thread at
+ *   a time, apart from tsr_context_abort() and tsr_save_test(). It calls its transport, allocator,
+ *   algorithms and selector on that thread or its progress thread, and they must not use it.
+ * - A graph takes one thread at a time while it is built. Every other object is immutable and may
+ *   be shared.
  * - A call is local unless it says that it is collective.
  *
  * Compatibility: a program built with 1.x runs with every later 1.y.

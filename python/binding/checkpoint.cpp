@@ -46,7 +46,7 @@ void call_with(const Context &context, const nb::sequence &given, tsr_side side,
     Entries entries(given);
     tsr_status status = entries.borrow(context, given, side);
     auto call = [&] {
-        return status == TSR_OK ? body(entries) : tsr_checkpoint_decline(context->handle, status);
+        return status == TSR_OK ? body(entries) : tsr_context_decline(context->handle, status);
     };
     context->call(call, &entries.host);
 }
@@ -115,7 +115,7 @@ class Save
     Save(const Context &context, const nb::bytes &folder, const nb::sequence &given,
          const std::optional<Mapping> &mapping, uintptr_t stream, size_t scratch_limit,
          uint64_t max_file_bytes, const std::optional<std::string> &values, nb::handle dtype,
-         const std::optional<std::string> &quantize, const std::optional<std::string> &keep,
+         const std::optional<std::string> &quantize, const std::optional<std::string> &unquantized,
          bool background)
         : context_(context)
     {
@@ -124,9 +124,9 @@ class Save
         opts.stream = reinterpret_cast<void *>(stream);
         opts.scratch_limit = scratch_limit;
         opts.max_file_bytes = max_file_bytes;
-        opts.values = values ? values->c_str() : nullptr;
+        opts.extra_text = values ? values->c_str() : nullptr;
         opts.dtype = dtype.is_none() ? TSR_DTYPE_NONE : read_dtype(dtype);
-        opts.keep = keep ? keep->c_str() : nullptr;
+        opts.unquantized = unquantized ? unquantized->c_str() : nullptr;
         if (quantize)
             check(tsr_scheme_from_text(quantize->c_str(), &opts.quantize));
         const char *path = folder.c_str();
@@ -144,9 +144,12 @@ class Save
         });
     }
 
-    bool is_written() const
+    bool test() const
     {
-        return !handle_ || tsr_save_is_written(handle_.get());
+        bool done = true;
+        if (handle_)
+            check(tsr_save_test(handle_.get(), &done));
+        return done;
     }
 
     void wait()
@@ -181,7 +184,8 @@ void bind_checkpoints(nb::module_ &module)
                      "Of each, the name, dtype and shape, whether it is extra, its tie, and "
                      "the name, shape and refusal of the weight whose values it is.")
         .def("config", config_with, "config"_a)
-        .def_prop_ro("values", [](const Checkpoint &c) { return tsr_checkpoint_values(c.get()); })
+        .def_prop_ro("values",
+                     [](const Checkpoint &c) { return tsr_checkpoint_extra_text(c.get()); })
         .def("load", load, "context"_a, "entries"_a, nb::kw_only(), "mapping"_a.none(), "stream"_a,
              "scratch_limit"_a, "Collective over the context.");
     nb::class_<Save>(module, "Save", "Making one is collective over the context.")
@@ -192,8 +196,8 @@ void bind_checkpoints(nb::module_ &module)
                       bool>(),
              "context"_a, "folder"_a, "entries"_a, nb::kw_only(), "mapping"_a.none(), "stream"_a,
              "scratch_limit"_a, "max_file_bytes"_a, "values"_a.none(), "dtype"_a.none(),
-             "quantize"_a.none(), "keep"_a.none(), "background"_a)
-        .def_prop_ro("is_written", &Save::is_written)
+             "quantize"_a.none(), "unquantized"_a.none(), "background"_a)
+        .def("test", &Save::test)
         .def("wait", &Save::wait, "Collective over the context.")
         .def("close", &Save::close, "Waits for this rank's thread alone.");
 }

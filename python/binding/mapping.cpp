@@ -1,23 +1,9 @@
+#include <algorithm>
+
 #include "named.hpp"
 
 namespace
 {
-
-struct Lowering {
-    Lowering(const std::optional<Mapping> &mapping, nb::handle sources, nb::handle targets,
-             bool skip_unfilled)
-    {
-        const NamedTensors from(sources);
-        const NamedTensors to(targets);
-        tsr_lowering_opts opts = TSR_LOWERING_OPTS_INIT;
-        opts.skip_unfilled = skip_unfilled;
-        result = handle_of(tsr_lowering_destroy, tsr_mapping_lower,
-                           mapping ? mapping->get() : nullptr, -1, from.tensors.size(),
-                           from.tensors.data(), to.tensors.size(), to.tensors.data(), &opts);
-    }
-
-    std::shared_ptr<const tsr_lowering> result;
-};
 
 template <typename Function, typename... Arguments>
 Mapping mapping_of(Function function, Arguments... arguments)
@@ -38,7 +24,7 @@ Mapping read_rules(nb::handle rules)
         return nb::cast<Mapping>(rules);
     std::string text = describe_as("rules_text", rules);
     bool is_json = nb::cast<bool>(nb::module_::import_("tessera._mappings").attr("is_json")(text));
-    return mapping_of(is_json ? tsr_mapping_from_json : tsr_mapping_open, text.c_str());
+    return mapping_of(is_json ? tsr_mapping_from_json : tsr_mapping_load, text.c_str());
 }
 
 void init_mapping(Mapping *self, nb::handle rules, nb::handle config, nb::handle offsets)
@@ -92,22 +78,33 @@ nb::dict derive_shapes(const Mapping &mapping, nb::handle shapes)
     return derived;
 }
 
-nb::tuple lowered_moves(const Lowering &lowering)
-{
-    const auto &result = lowering.result;
-    return tuple_of(tsr_lowering_count(result.get()), [&](size_t i) {
-        const tsr_move &move = tsr_lowering_moves(result.get())[i];
-        return Move{
-            {{result, move.from}}, {{result, move.to}}, move.dtype, move.to_dtype, move.name};
-    });
+using Pairs = std::vector<std::pair<size_t, size_t>>;
+
+tsr_status add_pair(void *pairs, size_t source, size_t target) noexcept
+try {
+    static_cast<Pairs *>(pairs)->emplace_back(source, target);
+    return TSR_OK;
+} catch (const std::bad_alloc &) {
+    return tsr_fail(TSR_ERR_NOMEM, "cannot list the sources of the targets");
 }
 
-nb::tuple lowered_pairs(const Lowering &lowering)
+nb::tuple match_tensors(const std::optional<Mapping> &mapping, nb::handle sources,
+                        nb::handle targets, bool skip_missing)
 {
-    return tuple_of(tsr_lowering_count(lowering.result.get()), [&](size_t i) {
-        const tsr_slices &slices = tsr_lowering_slices(lowering.result.get())[i];
-        return slices.source == TSR_PADDING ? nb::make_tuple(nb::none(), slices.target)
-                                            : nb::make_tuple(slices.source, slices.target);
+    const NamedTensors from(sources);
+    const NamedTensors to(targets);
+    tsr_match_opts opts = TSR_MATCH_OPTS_INIT;
+    opts.skip_missing = skip_missing;
+    Pairs pairs;
+    check(tsr_mapping_match(mapping ? mapping->get() : nullptr, from.tensors.size(),
+                            from.tensors.data(), to.tensors.size(), to.tensors.data(), &opts,
+                            add_pair, &pairs));
+    std::stable_sort(pairs.begin(), pairs.end(),
+                     [](const auto &a, const auto &b) { return a.second < b.second; });
+    return tuple_of(pairs.size(), [&](size_t i) {
+        const auto [source, target] = pairs[i];
+        return source == TSR_PADDING ? nb::make_tuple(nb::none(), target)
+                                     : nb::make_tuple(source, target);
     });
 }
 
@@ -125,7 +122,7 @@ void bind_mappings(nb::module_ &module)
              "{\"layer\": 12}, gives the model's numbers for what this rank numbers 0.")
         .def(
             "inverse",
-            [](const Mapping &mapping) { return mapping_of(tsr_mapping_invert, mapping.get()); },
+            [](const Mapping &mapping) { return mapping_of(tsr_mapping_inverse, mapping.get()); },
             "The mapping from the targets back to the sources.")
         .def("to_json", mapping_to_json,
              "The document, with its parameters, offsets and direction.")
@@ -135,11 +132,8 @@ void bind_mappings(nb::module_ &module)
              "The targets' shapes by name, from those of the sources.")
         .def("__getstate__", mapping_to_json)
         .def("__setstate__", restore_mapping);
-    nb::class_<Lowering>(module, "Lowering",
-                         "The moves that fill named targets from named sources.")
-        .def(nb::init<const std::optional<Mapping> &, nb::handle, nb::handle, bool>(),
-             "mapping"_a.none(), "sources"_a, "targets"_a, nb::kw_only(), "skip_unfilled"_a = false)
-        .def_prop_ro("moves", lowered_moves)
-        .def_prop_ro("pairs", lowered_pairs,
-                     "Each move's source, which is None for padding, and its target, as indices.");
+    module.def("match_tensors", match_tensors, "mapping"_a.none(), "sources"_a, "targets"_a,
+               nb::kw_only(), "skip_missing"_a = false,
+               "Pairs of indices, in the order of the targets: a source, or None for padding, and "
+               "a target that it fills.");
 }

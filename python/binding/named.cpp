@@ -40,6 +40,7 @@ const tsr_quantization *NamedTensors::read_quantization(nb::handle name, nb::han
 {
     nb::tuple fields(given);
     tsr_quantization &made = quantizations_.emplace_back();
+    made.struct_size = sizeof made;
     check(tsr_scheme_from_text(nb::cast<const char *>(fields[0]), &made.scheme));
     size_t next = 1;
     for (const tsr_named_tensor **part : {&made.scales, &made.global_scale, &made.zero_points})

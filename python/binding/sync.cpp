@@ -27,7 +27,7 @@ class Sync : public Prepared
         context_->call([&] {
             return status == TSR_OK ? tsr_sync_create(context_->handle, from.size(), from.data(),
                                                       to.size(), to.data(), &opts, &handle_)
-                                    : tsr_sync_decline(context_->handle, status);
+                                    : tsr_context_decline(context_->handle, status);
         });
     }
 
@@ -96,7 +96,7 @@ class Sync : public Prepared
 void decline_sync(const Context &context, const std::string &reason)
 {
     context->call([&] {
-        (void)tsr_sync_decline(context->handle, tsr_fail(TSR_ERR_INVALID, "%s", reason.c_str()));
+        (void)tsr_context_decline(context->handle, tsr_fail(TSR_ERR_INVALID, "%s", reason.c_str()));
         return TSR_OK;
     });
 }

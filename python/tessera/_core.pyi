@@ -247,7 +247,6 @@ class Mapping:
     def global_name(self, name: str, side: Literal["source", "target"]) -> str: ...
     def derive(self, shapes: abc.Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]: ...
 
-# A tensor that is one box of a whole, with the shape of that and its own offset.
 # A name, a Layout and a dtype. A box adds its whole shape and its offset. Quantised values add,
 # last, a tuple of the scheme and, for each other part, a Layout and a dtype or None.
 _Tensors: TypeAlias = Iterable[tuple[Any, ...]]
@@ -264,20 +263,9 @@ def plan_sync(
     nodes: Sequence[int] = (),
     native_reductions: bool = False,
 ) -> Plan: ...
-
-class Lowering:
-    def __init__(
-        self,
-        mapping: Mapping | None,
-        sources: _Tensors,
-        targets: _Tensors,
-        *,
-        skip_unfilled: bool = False,
-    ) -> None: ...
-    @property
-    def moves(self) -> tuple[Move, ...]: ...
-    @property
-    def pairs(self) -> tuple[tuple[int | None, int], ...]: ...
+def match_tensors(
+    mapping: Mapping | None, sources: _Tensors, targets: _Tensors, *, skip_missing: bool = False
+) -> tuple[tuple[int | None, int], ...]: ...
 
 class Context:
     def __init__(self, transport: Transport, options: Options | None = None) -> None: ...
@@ -488,11 +476,10 @@ class Save:
         values: str | None,
         dtype: _Dtype | None,
         quantize: str | None,
-        keep: str | None,
+        unquantized: str | None,
         background: bool,
     ) -> None: ...
-    @property
-    def is_written(self) -> bool: ...
+    def test(self) -> bool: ...
     def wait(self) -> None: ...
     def close(self) -> None: ...
 

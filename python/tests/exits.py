@@ -39,10 +39,10 @@ def act(role, how, port, options, delay, ready):
     weights = {"w": torch.ones(1 << 22)}
     if role == "trainer":
         end = Publisher(weights, open_store(port), options=options)
-        call = lambda: end.publish(1, 1, snapshot=how == "return", wait=0.5)  # noqa: E731
+        call = lambda: end.publish(1, 1, snapshot=how == "return", max_wait=0.5)  # noqa: E731
     else:
         end = Subscriber(weights, open_store(port))
-        call = lambda: end.receive(wait=0.5)  # noqa: E731
+        call = lambda: end.receive(max_wait=0.5)  # noqa: E731
     KEPT.append(end)
     member = end._trainer if role == "trainer" else end._receiver
     member.timeout = member.board._timeout = 1  # Only now, when errors do no harm.

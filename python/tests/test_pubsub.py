@@ -136,7 +136,7 @@ def receive_and_close(own):
     settle = own.member.settle
     own.member.settle = lambda *arguments: time.sleep(0.1 * own.rank) or settle(*arguments)
     with own.end:
-        return own.receive(wait=20)
+        return own.receive(max_wait=20)
 
 
 def test_a_rank_that_closes_leaves_the_verdict_to_the_rest_of_its_server(fleet):
@@ -231,8 +231,8 @@ def test_the_trainers_errors_reach_all_its_ranks_and_leave_it_usable(fleet):
     assert_all_raise(
         trainer.start("do", publish_own_rank), MismatchError, "version 0, and rank 1 1"
     )
-    assert_all_raise(trainer.start("publish", 1, 1, wait=0.1), DeadlineError, "only 0 of 1")
-    assert_all_raise(server.start("receive", wait=0.1), DeadlineError, "no version came")
+    assert_all_raise(trainer.start("publish", 1, 1, max_wait=0.1), DeadlineError, "only 0 of 1")
+    assert_all_raise(server.start("receive", max_wait=0.1), DeadlineError, "no version came")
     sync(trainer, 1, server)
     assert_all_raise(trainer.start("do", free_a_weight), tessera.Error, "a has been freed")
     trainer.call("close")

@@ -39,8 +39,8 @@ def weights(value=0.0):
 
 def sync(publisher, version, *subscribers):
     with ThreadPoolExecutor() as pool:
-        versions = [pool.submit(subscriber.receive, wait=60) for subscriber in subscribers]
-        delivery = publisher.publish(version, len(subscribers), wait=60)
+        versions = [pool.submit(subscriber.receive, max_wait=60) for subscriber in subscribers]
+        delivery = publisher.publish(version, len(subscribers), max_wait=60)
         assert [each.result() for each in versions] == [version] * len(subscribers)
     return delivery
 
@@ -236,8 +236,8 @@ def test_bad_arguments(store):
     with Publisher(weights(), store) as publisher:
         with pytest.raises(TypeError, match="version must be an integer, not str"):
             publisher.publish("one")
-        with pytest.raises(TypeError, match="wait must be a number of seconds, not NoneType"):
-            publisher.publish(1, wait=None)
+        with pytest.raises(TypeError, match="max_wait must be a number of seconds, not NoneType"):
+            publisher.publish(1, max_wait=None)
         with pytest.raises(tessera.InvalidError, match="version is outside"):
             publisher.publish(1 << 63)
         with pytest.raises(tessera.InvalidError, match="min_subscribers is outside .* 0 to 1024"):
@@ -249,10 +249,10 @@ def test_bad_arguments(store):
 
 def test_a_server_can_poll(store):
     with Publisher(weights(1.0), store) as publisher, Subscriber(weights(), store) as subscriber:
-        pending = publisher.publish(1, 1, snapshot=True, wait=60)
+        pending = publisher.publish(1, 1, snapshot=True, max_wait=60)
         while subscriber.version is None and not pending.done():
             with contextlib.suppress(tessera.DeadlineError):
-                subscriber.receive(wait=0)
+                subscriber.receive(max_wait=0)
             time.sleep(0.05)
         assert pending.result().served == (subscriber.name,)
 

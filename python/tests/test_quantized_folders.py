@@ -360,7 +360,7 @@ def test_a_killed_conversion_is_refused_by_transformers_until_it_is_run_again(tm
 def test_long_names_take_no_quadratic_time(tmp_path):
     name = "a." * 200_000 + "weight"
     write(tmp_path, {name: torch.ones(1, 32), "b.weight": torch.ones(1, 32)}, None)
-    program("convert", tmp_path, tmp_path, "--quantize", "mxfp8", "--keep", "b")
+    program("convert", tmp_path, tmp_path, "--quantize", "mxfp8", "--unquantized", "b")
     assert load_file(tmp_path / "model.safetensors").keys() == {name, f"{name}_scale", "b.weight"}
 
 
@@ -370,15 +370,17 @@ def test_which_tensors_are_quantised(tmp_path):
     kept = ["layers.0.mlp.gate_proj", "layers.1.mlp.down_proj"]
     state = {f"{name}.weight": torch.ones(2, 32) for name in linear + others + kept}
     state |= {"odd.weight": torch.ones(2, 33), "cls_token": torch.ones(2, 32)}
-    tt.save(state, tmp_path, quantize="mxfp8", keep=["layers.0", "*.down_*"], dtype=torch.float16)
+    tt.save(
+        state, tmp_path, quantize="mxfp8", unquantized=["layers.0", "*.down_*"], dtype=torch.float16
+    )
     stored = load_file(tmp_path / "model.safetensors")
     assert {n for n in state if stored[n].dtype != torch.float16} == {f"{n}.weight" for n in linear}
     ignored = tt.quantization_config(tmp_path)["ignore"]
     assert sorted(ignored) == sorted([*others, *kept, "odd"])
-    with pytest.raises(tessera.InvalidError, match=r'"layers\.7" is to be kept'):
-        tt.save(state, tmp_path, quantize="mxfp8", keep="layers.7")
+    with pytest.raises(tessera.InvalidError, match=r'"layers\.7" is to stay unquantised'):
+        tt.save(state, tmp_path, quantize="mxfp8", unquantized="layers.7")
     with pytest.raises(tessera.InvalidError, match="nothing to quantise"):
-        tt.save(state, tmp_path, quantize="mxfp8", keep="*")
+        tt.save(state, tmp_path, quantize="mxfp8", unquantized="*")
     with pytest.raises(tessera.UnsupportedError, match="never made"):
         tt.save(state, tmp_path, quantize="int4")
 

@@ -10,7 +10,7 @@ typedef struct tsri_arrangement {
     tsr_dtype dtype;            /* These are as in tsr_save_opts. */
     uint64_t max_file_bytes;
     tsr_scheme quantize;
-    const char *keep;
+    const char *unquantized;
 } tsri_arrangement;
 
 /* Fills an empty catalog from entries whose ties are resolved. */

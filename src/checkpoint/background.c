@@ -26,7 +26,7 @@ struct tsr_save {
 
     pthread_t thread;
     bool has_thread;
-    atomic_bool is_written;
+    atomic_bool has_ended;
     bool has_committed;
     bool was_awaited;
     tsr_status status; /* The thread's, and then that of the wait. */
@@ -98,7 +98,7 @@ static void *write_in_background(void *user)
     (void)keep_result(save, write_snapshot(save));
     free(save->snapshot);
     save->snapshot = NULL;
-    atomic_store(&save->is_written, true);
+    atomic_store(&save->has_ended, true);
     return NULL;
 }
 
@@ -111,7 +111,7 @@ static tsr_status take_snapshot(tsr_save *save, const char *folder, size_t count
                                           &save->draft, &transfer);
     if (status == TSR_OK)
         status = allocate_snapshot(save, &transfer);
-    status = tsri_save_gather(&save->draft, &transfer, status, opts.values, keep_chunk, save);
+    status = tsri_save_gather(&save->draft, &transfer, status, opts.extra_text, keep_chunk, save);
     tsri_transfer_finish(&transfer);
     return status;
 }
@@ -124,11 +124,11 @@ tsr_status tsr_save_start(tsr_context *context, const char *folder, size_t count
         *out = NULL;
     TSRI_REQUIRE(context);
     if (!out)
-        return tsr_checkpoint_decline(context,
-                                      tsri_fail(TSR_ERR_INVALID, "%s: out is NULL", __func__));
+        return tsr_context_decline(context,
+                                   tsri_fail(TSR_ERR_INVALID, "%s: out is NULL", __func__));
     tsr_save *save = tsri_calloc(1, sizeof *save);
     if (!save)
-        return tsr_checkpoint_decline(context, TSR_ERR_NOMEM);
+        return tsr_context_decline(context, TSR_ERR_NOMEM);
     save->context = context;
     save->rank = tsr_context_rank(context);
     save->ranks = tsr_context_size(context);
@@ -146,9 +146,12 @@ tsr_status tsr_save_start(tsr_context *context, const char *folder, size_t count
     return TSR_OK;
 }
 
-bool tsr_save_is_written(const tsr_save *save)
+tsr_status tsr_save_test(const tsr_save *save, bool *done)
 {
-    return save && atomic_load(&save->is_written);
+    TSRI_REQUIRE(save);
+    TSRI_REQUIRE(done);
+    *done = atomic_load(&save->has_ended);
+    return TSR_OK;
 }
 
 static void join(tsr_save *save)

@@ -97,7 +97,7 @@ static tsr_status lower(tsri_move_list *list, const tsri_survey *survey, const t
 }
 
 tsr_status tsri_carry_lower(const tsri_survey *survey, int rank, const tsri_parts *sources,
-                            const tsri_parts *targets, tsr_lowering **out)
+                            const tsri_parts *targets, tsri_lowered **out)
 {
     *out = NULL;
     tsri_move_list list = {

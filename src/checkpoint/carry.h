@@ -3,6 +3,7 @@
 #define TSRI_CHECKPOINT_CARRY_H
 
 #include "checkpoint/wholes.h"
+#include "mapping/lowering.h"
 
 /* The parts of one side's quantised weights. Finish them even after a failure. */
 typedef struct tsri_parts {
@@ -22,7 +23,7 @@ void tsri_parts_finish(tsri_parts *parts);
 
 /* Lowers a survey's copies. It refuses rival scales. */
 tsr_status tsri_carry_lower(const tsri_survey *survey, int rank, const tsri_parts *sources,
-                            const tsri_parts *targets, tsr_lowering **out);
+                            const tsri_parts *targets, tsri_lowered **out);
 
 /* Refuses a quantised target of the survey that its sources would not fill bit for bit. */
 tsr_status tsri_carry_require(const tsri_survey *survey, const tsri_wholes *targets);

@@ -173,7 +173,7 @@ const tsr_stored_tensor *tsr_checkpoint_find(const tsr_checkpoint *checkpoint, c
     return tensor ? &tensor->listed : NULL;
 }
 
-const char *tsr_checkpoint_values(const tsr_checkpoint *checkpoint)
+const char *tsr_checkpoint_extra_text(const tsr_checkpoint *checkpoint)
 {
     return checkpoint ? checkpoint->values : NULL;
 }

@@ -76,15 +76,16 @@ static tsr_status leave_out(const char *pattern, size_t count, const tsr_tensor_
     return has_match
                ? TSR_OK
                : tsri_fail(TSR_ERR_INVALID,
-                           "\"%.200s\" is to be kept, but matches no tensor or module", pattern);
+                           "\"%.200s\" is to stay unquantised, but matches no tensor or module",
+                           pattern);
 }
 
-tsr_status tsri_choose_linear(const tsr_scheme *scheme, const char *keep, size_t count,
+tsr_status tsri_choose_linear(const tsr_scheme *scheme, const char *unquantized, size_t count,
                               const tsr_tensor_info *infos, bool *chosen)
 {
     for (size_t i = 0; i < count; i++)
         chosen[i] = fits(scheme, &infos[i]) && is_linear(infos[i].name);
-    char *patterns = tsri_strdup(keep ? keep : "");
+    char *patterns = tsri_strdup(unquantized ? unquantized : "");
     if (!patterns)
         return TSR_ERR_NOMEM;
     tsr_status status = TSR_OK;

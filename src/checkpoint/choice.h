@@ -4,9 +4,9 @@
 
 #include "checkpoint/storage.h"
 
-/* Marks the matrices of linear layers that the scheme fits, apart from those in `keep`, which is as
- * in tsr_save_opts. It refuses a pattern that matches no tensor. */
-tsr_status tsri_choose_linear(const tsr_scheme *scheme, const char *keep, size_t count,
+/* Marks the matrices of linear layers that the scheme fits, apart from those in `unquantized`,
+ * which is as in tsr_save_opts. It refuses a pattern that matches no tensor. */
+tsr_status tsri_choose_linear(const tsr_scheme *scheme, const char *unquantized, size_t count,
                               const tsr_tensor_info *infos, bool *chosen);
 
 /* The name of the first weight of the group that this one is fused in; NULL if there is none. */

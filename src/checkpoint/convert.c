@@ -90,7 +90,7 @@ static tsr_status arrange(converter *c, const char *folder)
     if (opts->quantize.kind)
         TSRI_TRY(tsri_scheme_check(&opts->quantize, &c->opts.quantize));
     const tsri_arrangement how = {opts->mapping, opts->dtype, opts->max_file_bytes, opts->quantize,
-                                  opts->keep};
+                                  opts->unquantized};
     tsri_arena arena = {0};
     size_t count = 0;
     tsri_entry *entries = tsri_calloc(c->old->name_count, sizeof *entries);
@@ -169,7 +169,7 @@ static tsr_status carry(converter *c, const section *s)
 {
     tsri_parts from;
     tsri_parts to = {0};
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     tsr_status status = tsri_parts_of_chunks(&c->filler.old, &s->sources, &from);
     if (status == TSR_OK &&
         (status = tsri_parts_of_chunks(&c->chunks, &s->targets, &to)) == TSR_OK &&
@@ -222,8 +222,8 @@ static tsr_status pass(converter *c, bool is_final)
                      ? tsri_draft_take(&c->draft, chunk, c->target, tsri_draft_write, &c->draft)
                      : tsri_draft_measure(&c->draft, chunk, c->target));
         c->done += chunk->bytes;
-        if (c->opts.progress)
-            TSRI_TRY(c->opts.progress(c->opts.progress_user, c->done, c->total));
+        if (c->opts.report_progress)
+            TSRI_TRY(c->opts.report_progress(c->opts.progress_user, c->done, c->total));
     }
     return TSR_OK;
 }

@@ -6,26 +6,25 @@
 typedef struct tsri_filler_move {
     const tsr_move *move;
     const tsr_strides *strides;
-    tsr_slices slices; /* Between chunks. */
+    tsri_slices slices; /* Between chunks. */
 } filler_move;
 
-tsr_status tsri_filler_add(tsri_filler *f, tsr_lowering *lowering, const tsri_named_chunks *sources,
+tsr_status tsri_filler_add(tsri_filler *f, tsri_lowered *lowering, const tsri_named_chunks *sources,
                            const tsri_named_chunks *targets)
 {
     f->lowerings[f->lowering_count++] = lowering;
-    size_t count = tsr_lowering_count(lowering);
+    size_t count = lowering->count;
     filler_move *moves =
         tsri_grow(f->moves, &f->move_capacity, f->move_count + count + 1, sizeof *moves);
     if (!moves)
         return TSR_ERR_NOMEM;
     f->moves = moves;
     for (size_t i = 0; i < count; i++) {
-        tsr_slices slices = tsr_lowering_slices(lowering)[i];
+        tsri_slices slices = lowering->slices[i];
         slices.target = targets->chunks[slices.target];
         if (slices.source != TSR_PADDING)
             slices.source = sources->chunks[slices.source];
-        moves[f->move_count++] = (filler_move){&tsr_lowering_moves(lowering)[i],
-                                               &tsr_lowering_strides(lowering)[i], slices};
+        moves[f->move_count++] = (filler_move){&lowering->moves[i], &lowering->strides[i], slices};
     }
     return TSR_OK;
 }
@@ -35,12 +34,12 @@ tsr_status tsri_filler_map(tsri_filler *f, const tsr_mapping *mapping, bool is_e
 {
     tsri_named_chunks from = {0};
     tsri_named_chunks to = {0};
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     tsr_status status = tsri_chunks_name(&f->old, is_extra, TSRI_WIDE_SOURCES, &from);
     if (status == TSR_OK &&
         (status = tsri_chunks_name(targets, is_extra, TSRI_WIDE_TARGETS, &to)) == TSR_OK &&
-        (status = tsr_mapping_lower(is_extra ? NULL : mapping, 0, from.count, from.tensors,
-                                    to.count, to.tensors, NULL, &lowering)) == TSR_OK)
+        (status = tsri_mapping_lower(is_extra ? NULL : mapping, 0, from.count, from.tensors,
+                                     to.count, to.tensors, false, &lowering)) == TSR_OK)
         status = tsri_filler_add(f, lowering, &from, &to);
     tsri_named_chunks_finish(&from);
     tsri_named_chunks_finish(&to);
@@ -72,7 +71,7 @@ tsr_status tsri_filler_settle(tsri_filler *f, size_t new_count)
     for (size_t i = 0; i < f->old.count; i++)
         f->summers[i] = SIZE_MAX;
     for (size_t i = f->move_count; i--;) {
-        const tsr_slices *slices = &f->moves[i].slices;
+        const tsri_slices *slices = &f->moves[i].slices;
         f->first_moves[slices->target + 1]++;
         if (slices->source != TSR_PADDING) {
             f->summers[slices->source] = i;
@@ -124,7 +123,7 @@ void tsri_filler_finish(tsri_filler *f)
 {
     tsr_context_destroy(f->context);
     for (int i = 0; i < f->lowering_count; i++)
-        tsr_lowering_destroy(f->lowerings[i]);
+        tsri_lowered_destroy(f->lowerings[i]);
     tsri_chunks_finish(&f->old);
     tsri_supply_finish(&f->supply);
     free(f->moves);

@@ -4,6 +4,7 @@
 #define TSRI_CHECKPOINT_FILLER_H
 
 #include "checkpoint/supply.h"
+#include "mapping/lowering.h"
 
 enum {
     TSRI_FILLER_LOWERINGS = 4 /* Of the model and the extra tensors, plain and carried. */
@@ -14,7 +15,7 @@ typedef struct tsri_filler {
     tsri_supply supply; /* The caller makes these two. */
     tsri_chunks old;
 
-    tsr_lowering *lowerings[TSRI_FILLER_LOWERINGS];
+    tsri_lowered *lowerings[TSRI_FILLER_LOWERINGS];
     int lowering_count;
     struct tsri_filler_move *moves; /* Once settled, in the order of the new chunks. */
     size_t move_count;
@@ -29,7 +30,7 @@ typedef struct tsri_filler {
 /* These steps come in this order. */
 
 /* Takes over a lowering from old chunks to new ones. */
-tsr_status tsri_filler_add(tsri_filler *filler, tsr_lowering *lowering,
+tsr_status tsri_filler_add(tsri_filler *filler, tsri_lowered *lowering,
                            const tsri_named_chunks *sources, const tsri_named_chunks *targets);
 
 /* Adds the moves to the wide targets of the model, or to the extra ones. */

@@ -40,6 +40,7 @@ static tsr_status check_tensor(tsri_transfer *t, const tsr_named_tensor *tensor,
 
 static tsr_status check_parts(tsri_transfer *t, const tsr_named_tensor *tensor, tsr_memory memory)
 {
+    TSRI_TRY(tsri_quantization_check(tensor->quantization));
     for (tsri_role role = 0; role < TSRI_ROLES; role++)
         if (tsri_tensor_in_role(tensor, role))
             TSRI_TRY(check_tensor(t, tsri_tensor_in_role(tensor, role), memory));
@@ -111,19 +112,19 @@ tsr_status tsri_transfer_cut(tsri_transfer *t, const tsr_checkpoint *catalog, co
 static tsr_status add_links(tsri_transfer *t, const tsri_named_chunks *parts,
                             const tsri_named_chunks *named)
 {
-    const tsr_lowering *lowering = t->lowerings[t->lowering_count - 1];
-    size_t count = tsr_lowering_count(lowering);
+    const tsri_lowered *lowering = t->lowerings[t->lowering_count - 1];
+    size_t count = lowering->count;
     tsri_link *links =
         tsri_grow(t->links, &t->link_capacity, t->link_count + count + 1, sizeof *links);
     if (!links)
         return TSR_ERR_NOMEM;
     t->links = links;
     for (size_t i = 0; i < count; i++) {
-        tsr_slices slices = tsr_lowering_slices(lowering)[i];
+        tsri_slices slices = lowering->slices[i];
         size_t part = t->is_save ? slices.source : slices.target;
         size_t chunk = t->is_save ? slices.target : slices.source;
-        tsri_link link = {.move = &tsr_lowering_moves(lowering)[i],
-                          .strides = &tsr_lowering_strides(lowering)[i],
+        tsri_link link = {.move = &lowering->moves[i],
+                          .strides = &lowering->strides[i],
                           .tensor = TSR_PADDING,
                           .chunk = chunk == TSR_PADDING ? TSRI_NO_CHUNK : named->chunks[chunk],
                           .tensor_offset = t->is_save ? slices.source_offset : slices.target_offset,
@@ -147,13 +148,12 @@ static tsr_status add_links(tsri_transfer *t, const tsri_named_chunks *parts,
 
 tsr_status tsri_transfer_map(tsri_transfer *t, const tsr_mapping *mapping,
                              const tsri_named_chunks *parts, const tsri_named_chunks *chunks,
-                             bool skip_unfilled)
+                             bool skip_missing)
 {
-    tsr_lowering_opts opts = {sizeof opts, .skip_unfilled = skip_unfilled};
     const tsri_named_chunks *from = t->is_save ? parts : chunks;
     const tsri_named_chunks *to = t->is_save ? chunks : parts;
-    TSRI_TRY(tsr_mapping_lower(mapping, t->context->rank, from->count, from->tensors, to->count,
-                               to->tensors, &opts, &t->lowerings[t->lowering_count++]));
+    TSRI_TRY(tsri_mapping_lower(mapping, t->context->rank, from->count, from->tensors, to->count,
+                                to->tensors, skip_missing, &t->lowerings[t->lowering_count++]));
     return add_links(t, parts, chunks);
 }
 
@@ -170,7 +170,7 @@ tsr_status tsri_transfer_choose(const tsri_transfer *t, const bool *chosen, tsri
 }
 
 tsr_status tsri_transfer_lower(tsri_transfer *t, const tsr_mapping *mapping, bool is_extra,
-                               tsri_listing listing, const bool *is_chosen, bool skip_unfilled)
+                               tsri_listing listing, const bool *is_chosen, bool skip_missing)
 {
     tsri_named_chunks chosen;
     tsri_named_chunks named = {0};
@@ -181,7 +181,7 @@ tsr_status tsri_transfer_lower(tsri_transfer *t, const tsr_mapping *mapping, boo
     }
     if (status == TSR_OK && chosen.count &&
         (status = tsri_chunks_name(&t->chunks, is_extra, listing, &named)) == TSR_OK)
-        status = tsri_transfer_map(t, mapping, &chosen, &named, skip_unfilled);
+        status = tsri_transfer_map(t, mapping, &chosen, &named, skip_missing);
     tsri_named_chunks_finish(&named);
     tsri_named_chunks_finish(&chosen);
     return status;
@@ -232,7 +232,7 @@ void tsri_transfer_finish(tsri_transfer *t)
         tsri_scratch_drop(t->context, &t->window);
     }
     for (int i = 0; i < t->lowering_count; i++)
-        tsr_lowering_destroy(t->lowerings[i]);
+        tsri_lowered_destroy(t->lowerings[i]);
     tsri_chunks_finish(&t->chunks);
     free(t->links);
     free(t->duties);

@@ -2,50 +2,34 @@
 
 #include <string.h>
 
-#include <tessera/checkpoint.h>
-
 #include "base/integer.h"
-#include "comm/caller.h"
+#include "comm/agree.h"
+#include "comm/control.h"
 #include "comm/lock.h"
 
 enum {
     RECORD_VALUES = TSRI_CONTROL_RECORD_BYTES / sizeof(uint64_t)
 };
 
+static const char purpose[] = "a checkpoint";
+
 static tsri_control all_ranks(tsr_context *context)
 {
-    return tsri_control_over(context, context->world, "a checkpoint");
+    return tsri_control_over(context, context->world, purpose);
 }
 
 tsr_status tsri_ranks_agree(tsr_context *context, tsr_status status, uint64_t hash)
 {
     TSRI_LOCK(context);
     TSRI_TRY(tsri_context_check(context));
-    TSRI_TRY(tsri_check_thread_for(context, context->world));
-    tsri_control voters = all_ranks(context);
-    tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .hash = hash};
-    tsr_status result = tsri_vote(&voters, status, &ballot);
-    if (status == TSR_OK && result == TSR_ERR_MISMATCH && ballot.odd_rank >= 0)
-        return tsri_fail(
-            TSR_ERR_MISMATCH,
-            "rank %d and rank %d differ in the call, the checkpoint, the options or the "
-            "list of tensors; every rank gives the whole list, in one order",
-            ballot.odd_rank, ballot.usual_rank);
-    return result;
+    return tsri_context_agree(context, purpose, status, hash,
+                              "the call, the checkpoint, the options or the list of tensors; every "
+                              "rank gives the whole list, in one order");
 }
 
 tsr_status tsri_ranks_vote(tsr_context *context, tsr_status status)
 {
     return tsri_ranks_agree(context, status, 0);
-}
-
-tsr_status tsr_checkpoint_decline(tsr_context *context, tsr_status failure)
-{
-    TSRI_REQUIRE(context);
-    if (failure == TSR_OK)
-        return tsri_fail(TSR_ERR_INVALID, "%s: the failure is TSR_OK", __func__);
-    TSRI_LOCK(context);
-    return context->status == TSR_OK ? tsri_ranks_vote(context, failure) : failure;
 }
 
 static void add_records(void *earlier, const void *later)

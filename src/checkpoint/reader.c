@@ -69,7 +69,8 @@ tsr_status tsri_unsupported_tensor(const tsr_checkpoint *catalog, const tsri_sto
     return tsri_catalog_blame(catalog, tensor, TSR_ERR_UNSUPPORTED);
 }
 
-static tsr_status verify(tsri_reader *reader, char *buffer, tsr_progress progress, void *user)
+static tsr_status verify(tsri_reader *reader, char *buffer, tsr_progress_report progress,
+                         void *user)
 {
     const tsr_checkpoint *catalog = reader->catalog;
     uint64_t total = 0;
@@ -89,7 +90,7 @@ static tsr_status verify(tsri_reader *reader, char *buffer, tsr_progress progres
     return TSR_OK;
 }
 
-tsr_status tsr_checkpoint_verify(const tsr_checkpoint *checkpoint, tsr_progress progress,
+tsr_status tsr_checkpoint_verify(const tsr_checkpoint *checkpoint, tsr_progress_report progress,
                                  void *user)
 {
     TSRI_REQUIRE(checkpoint);

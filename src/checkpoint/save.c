@@ -82,8 +82,9 @@ tsr_status tsri_save_prepare(tsr_context *context, const char *folder, size_t co
     TSRI_TRY(TSRI_CHECK_RESERVED(tsr_save_opts, opts));
     TSRI_TRY(tsri_transfer_check(t));
     tsr_mapping *inverse;
-    TSRI_TRY(tsr_mapping_invert(opts->mapping, &inverse));
-    tsri_arrangement how = {inverse, opts->dtype, opts->max_file_bytes, opts->quantize, opts->keep};
+    TSRI_TRY(tsr_mapping_inverse(opts->mapping, &inverse));
+    tsri_arrangement how = {inverse, opts->dtype, opts->max_file_bytes, opts->quantize,
+                            opts->unquantized};
     tsri_entry *entries;
     if ((status = tsri_transfer_entries(t, &entries)) == TSR_OK &&
         (status = tsri_draft_arrange(draft, folder, count, entries, &how)) == TSR_OK)
@@ -173,7 +174,7 @@ tsr_status tsr_checkpoint_save(tsr_context *context, const char *folder, size_t 
     tsri_transfer transfer;
     tsr_status status =
         tsri_save_prepare(context, folder, count, tensors, given, &opts, &draft, &transfer);
-    status = tsri_save_gather(&draft, &transfer, status, opts.values, write_chunk, &draft);
+    status = tsri_save_gather(&draft, &transfer, status, opts.extra_text, write_chunk, &draft);
     tsri_transfer_finish(&transfer);
     if (status == TSR_OK)
         status = complete(context, &draft);

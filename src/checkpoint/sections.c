@@ -124,7 +124,7 @@ static tsr_status choose(tsri_section *s, const tsri_arrangement *how, const tsr
     bool *chosen = tsri_arena_alloc(&s->arena, s->mapped_count + 1);
     if (!chosen)
         return TSR_ERR_NOMEM;
-    TSRI_TRY(tsri_choose_linear(&scheme, how->keep, s->mapped_count, s->mapped, chosen));
+    TSRI_TRY(tsri_choose_linear(&scheme, how->unquantized, s->mapped_count, s->mapped, chosen));
     for (const char *own = NULL; (own = tsri_list_next(tied, own));)
         if (find(s, own))
             chosen[find(s, own) - s->mapped] = false;
@@ -152,8 +152,8 @@ tsr_status tsri_section_plan(tsri_section *s, const tsri_arrangement *how, const
     TSRI_TRY(list_matrices(s, how->quantize.kind != TSR_SCHEME_NONE));
     if (how->quantize.kind)
         TSRI_TRY(choose(s, how, tied));
-    else if (how->keep)
-        return tsri_fail(TSR_ERR_INVALID, "keep is given, but nothing is to be quantised");
+    else if (how->unquantized)
+        return tsri_fail(TSR_ERR_INVALID, "unquantized is given without quantize");
     size_t room = 0;
     for (size_t i = 0; i < s->mapped_count; i++)
         room += s->forms[i].storage.scheme.kind ? TSRI_NOTE + 1 : 1;

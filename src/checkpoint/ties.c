@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/status.h"
 #include "checkpoint/chunks.h"
+#include "mapping/lowering.h"
 #include "sync/weight.h"
 
 tsr_status tsri_entry_of(const tsr_named_tensor *tensor, tsri_entry *out)
@@ -74,7 +75,7 @@ tsr_status tsri_ties_resolve(size_t count, tsri_entry *entries)
 /* What a mapping makes of one tensor alone. */
 typedef struct image {
     tsr_tensor_info *target;
-    tsr_lowering *lowering; /* NULL unless that is one whole tensor. */
+    tsri_lowered *lowering; /* NULL unless that is one whole tensor. */
 } image;
 
 static tsr_status find_image(const tsr_mapping *mapping, const tsr_tensor_info *source, image *out)
@@ -89,9 +90,9 @@ static tsr_status find_image(const tsr_mapping *mapping, const tsr_tensor_info *
     if (status == TSR_OK)
         status = tsri_layout_on(0, out->target->ndim, out->target->shape, &to);
     if (status == TSR_OK)
-        status = tsr_mapping_lower(
+        status = tsri_mapping_lower(
             mapping, 0, 1, &(tsr_named_tensor){source->name, from, .dtype = source->dtype}, 1,
-            &(tsr_named_tensor){out->target->name, to, .dtype = out->target->dtype}, NULL,
+            &(tsr_named_tensor){out->target->name, to, .dtype = out->target->dtype}, false,
             &out->lowering);
     tsr_layout_destroy(from);
     tsr_layout_destroy(to);
@@ -103,18 +104,17 @@ static bool strides_equal(const int64_t *a, const int64_t *b, int ndim)
     return a && b ? !memcmp(a, b, (size_t)ndim * sizeof *a) : a == b;
 }
 
-static bool move_alike(const tsr_lowering *a, const tsr_lowering *b)
+static bool move_alike(const tsri_lowered *a, const tsri_lowered *b)
 {
-    bool alike = a && b && tsr_lowering_count(a) == tsr_lowering_count(b);
-    for (size_t i = 0; alike && i < tsr_lowering_count(a); i++) {
-        const tsr_layout *layout = tsr_lowering_moves(a)[i].to;
-        tsr_strides x = tsr_lowering_strides(a)[i];
-        tsr_strides y = tsr_lowering_strides(b)[i];
-        alike =
-            tsr_layout_equal(layout, tsr_lowering_moves(b)[i].to) &&
-            !memcmp(tsr_lowering_slices(a) + i, tsr_lowering_slices(b) + i, sizeof(tsr_slices)) &&
-            strides_equal(x.source, y.source, tsr_layout_ndim(layout)) &&
-            strides_equal(x.target, y.target, tsr_layout_ndim(layout));
+    bool alike = a && b && a->count == b->count;
+    for (size_t i = 0; alike && i < a->count; i++) {
+        const tsr_layout *layout = a->moves[i].to;
+        tsr_strides x = a->strides[i];
+        tsr_strides y = b->strides[i];
+        alike = tsr_layout_equal(layout, b->moves[i].to) &&
+                !memcmp(a->slices + i, b->slices + i, sizeof(tsri_slices)) &&
+                strides_equal(x.source, y.source, tsr_layout_ndim(layout)) &&
+                strides_equal(x.target, y.target, tsr_layout_ndim(layout));
     }
     return alike;
 }
@@ -135,7 +135,7 @@ tsr_status tsri_ties_map(const tsr_mapping *mapping, const tsr_tensor_info *tied
     }
     for (int i = 0; i < 2; i++) {
         tsr_tensor_infos_free(images[i].target);
-        tsr_lowering_destroy(images[i].lowering);
+        tsri_lowered_destroy(images[i].lowering);
     }
     /* A tensor that the mapping joins with others has no image alone. */
     return status == TSR_ERR_NOMEM ? status : TSR_OK;

@@ -9,6 +9,7 @@
 #include "checkpoint/carry.h"
 #include "checkpoint/ties.h"
 #include "comm/scratch.h"
+#include "mapping/lowering.h"
 
 #define TSRI_NO_CHUNK SIZE_MAX
 
@@ -53,7 +54,7 @@ typedef struct tsri_transfer {
     size_t moves_limit; /* The share of the scratch that the moves have. */
     tsri_cutting cutting;
     tsri_chunks chunks;
-    tsr_lowering *lowerings[TSRI_MAX_LOWERINGS];
+    tsri_lowered *lowerings[TSRI_MAX_LOWERINGS];
     int lowering_count;
     tsri_link *links;
     size_t link_count;
@@ -98,12 +99,12 @@ tsr_status tsri_transfer_choose(const tsri_transfer *transfer, const bool *chose
 /* Adds the links between parts of tensors, as tsri_parts_of_tensors() lists them, and chunks. */
 tsr_status tsri_transfer_map(tsri_transfer *transfer, const tsr_mapping *mapping,
                              const tsri_named_chunks *parts, const tsri_named_chunks *chunks,
-                             bool skip_unfilled);
+                             bool skip_missing);
 
 /* Adds the links between the `chosen` tensors and the model's chunks, or the extra ones. A
  * quantised tensor is taken for its values. */
 tsr_status tsri_transfer_lower(tsri_transfer *transfer, const tsr_mapping *mapping, bool is_extra,
-                               tsri_listing listing, const bool *chosen, bool skip_unfilled);
+                               tsri_listing listing, const bool *chosen, bool skip_missing);
 
 /* Adds the links of a survey's copies, which is of tensors that were chosen and of `stored`. */
 tsr_status tsri_transfer_carry(tsri_transfer *transfer, const tsri_survey *survey,

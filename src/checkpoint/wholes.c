@@ -42,7 +42,7 @@ static tsr_status add_weight(tsri_wholes *wholes, const tsri_stored_weight *weig
     quantized *q = tsri_arena_alloc(&wholes->arena, sizeof *q);
     if (!q)
         return TSR_ERR_NOMEM;
-    *q = (quantized){.quantization.scheme = weight->listed.scheme};
+    *q = (quantized){.quantization = {sizeof q->quantization, weight->listed.scheme}};
     wholes->tensors[wholes->count - 1].quantization = &q->quantization;
     const tsr_named_tensor **places[] = {
         NULL, &q->quantization.scales, &q->quantization.global_scale, &q->quantization.zero_points};

@@ -1,7 +1,7 @@
 target_sources(tessera_objects PRIVATE
-  audit.c bootstrap.c context.c control.c cores.c counting_device.c diagnosis.c failure.c fork.c
-  group.c host_device.c inbox.c lane.c memory.c notice.c path.c progress.c progress_thread.c
-  quota.c scratch.c tags.c threads.c vote.c
+  agree.c audit.c bootstrap.c context.c control.c cores.c counting_device.c diagnosis.c failure.c
+  fork.c group.c host_device.c inbox.c lane.c memory.c notice.c path.c progress.c
+  progress_thread.c quota.c scratch.c tags.c threads.c vote.c
   shm/attach.c shm/backlog.c shm/heap.c shm/host_heap.c shm/peers.c shm/process.c
   shm/segment.c shm/share.c)
 

@@ -54,8 +54,7 @@ static tsr_status check_tensor(const tsr_mapping *mapping, const tsr_named_tenso
         return tsri_fail(TSR_ERR_INVALID, "%s: %d is not a dtype", tensor->name, tensor->dtype);
     if (tensor->quantization)
         return tsri_fail(TSR_ERR_UNSUPPORTED,
-                         "%s is quantised, so it takes more than moves; use tsr_sync_create()",
-                         tensor->name);
+                         "%s is quantised; describe the weight as a plain tensor", tensor->name);
     if (check_box(tensor) != TSR_OK)
         return tsri_fail(TSR_ERR_INVALID, "%s: %s", tensor->name, tsr_last_error());
     return TSR_OK;
@@ -114,7 +113,7 @@ static tsr_status try_rules(lowerer *l, const char *name, bool fallbacks, fillin
     return TSR_OK;
 }
 
-static tsr_status choose_filling(lowerer *l, const char *name, bool skip_unfilled, filling *out)
+static tsr_status choose_filling(lowerer *l, const char *name, bool skip_missing, filling *out)
 {
     const tsri_match *nearest = NULL;
     TSRI_TRY(try_rules(l, name, false, out, &nearest));
@@ -131,7 +130,7 @@ static tsr_status choose_filling(lowerer *l, const char *name, bool skip_unfille
     bool has_some = nearest && nearest->has_any_source;
     if (!namesake && !out->match && !has_some)
         TSRI_TRY(try_rules(l, name, true, out, &nearest));
-    if (namesake || out->match || (skip_unfilled && !has_some))
+    if (namesake || out->match || (skip_missing && !has_some))
         return TSR_OK;
     return tsri_fail(TSR_ERR_INVALID, "the target %s is left unfilled: there is no source %s", name,
                      nearest ? nearest->missing : "of that name");
@@ -193,12 +192,8 @@ static tsr_status fill_from_match(lowerer *l, const tsri_match *match)
     return TSR_OK;
 }
 
-static tsr_status lower(lowerer *l, size_t source_count, size_t target_count,
-                        const tsr_lowering_opts *given)
+static tsr_status lower(lowerer *l, size_t source_count, size_t target_count, bool skip_missing)
 {
-    tsr_lowering_opts opts;
-    TSRI_TRY(TSRI_READ_OPTIONS(tsr_lowering_opts, given, &opts));
-    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_lowering_opts, &opts));
     l->infos = tsri_calloc(source_count, sizeof *l->infos);
     l->fillings = tsri_calloc(target_count, sizeof *l->fillings);
     if (!l->infos || !l->fillings)
@@ -209,7 +204,7 @@ static tsr_status lower(lowerer *l, size_t source_count, size_t target_count,
     for (size_t i = 0; i < target_count; i++) {
         const tsr_named_tensor *target = &l->list.targets[i];
         TSRI_TRY(check_tensor(l->matcher.mapping, target));
-        TSRI_TRY(choose_filling(l, target->name, opts.skip_unfilled, &l->fillings[i]));
+        TSRI_TRY(choose_filling(l, target->name, skip_missing, &l->fillings[i]));
     }
     for (filling *f = l->fillings + target_count; f > l->fillings;) {
         if ((--f)->match) {
@@ -237,32 +232,54 @@ static void finish(lowerer *l)
 
 tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
                               const tsr_named_tensor *sources, size_t target_count,
-                              const tsr_named_tensor *targets, bool skip_unfilled,
+                              const tsr_named_tensor *targets, bool skip_missing,
                               tsri_piece_visit visit, void *user)
 {
     lowerer l = {.matcher.mapping = mapping,
                  .list = {.visit = visit, .user = user, .sources = sources, .targets = targets}};
-    const tsr_lowering_opts opts = {sizeof opts, .skip_unfilled = skip_unfilled};
-    tsr_status status = lower(&l, source_count, target_count, &opts);
+    tsr_status status = lower(&l, source_count, target_count, skip_missing);
     finish(&l);
     tsri_move_list_free(&l.list);
     return status;
 }
 
-tsr_status tsr_mapping_lower(const tsr_mapping *mapping, int rank, size_t source_count,
-                             const tsr_named_tensor *sources, size_t target_count,
-                             const tsr_named_tensor *targets, const tsr_lowering_opts *opts,
-                             tsr_lowering **out)
+tsr_status tsri_mapping_lower(const tsr_mapping *mapping, int rank, size_t source_count,
+                              const tsr_named_tensor *sources, size_t target_count,
+                              const tsr_named_tensor *targets, bool skip_missing,
+                              tsri_lowered **out)
 {
-    TSRI_REQUIRE(out);
     *out = NULL;
+    lowerer l = {.matcher.mapping = mapping,
+                 .list = {.sources = sources, .targets = targets, .slicer.rank = rank}};
+    tsr_status status = lower(&l, source_count, target_count, skip_missing);
+    finish(&l);
+    return tsri_move_list_finish(&l.list, status, out);
+}
+
+typedef struct listener {
+    tsr_match_report on_match;
+    void *user;
+} listener;
+
+static tsr_status report_match(void *user, const tsri_piece *piece, size_t source, size_t target)
+{
+    (void)piece;
+    const listener *to = user;
+    return to->on_match ? to->on_match(to->user, source, target) : TSR_OK;
+}
+
+tsr_status tsr_mapping_match(const tsr_mapping *mapping, size_t source_count,
+                             const tsr_named_tensor *sources, size_t target_count,
+                             const tsr_named_tensor *targets, const tsr_match_opts *given,
+                             tsr_match_report on_match, void *user)
+{
     if (source_count)
         TSRI_REQUIRE(sources);
     if (target_count)
         TSRI_REQUIRE(targets);
-    lowerer l = {.matcher.mapping = mapping,
-                 .list = {.sources = sources, .targets = targets, .slicer.rank = rank}};
-    tsr_status status = lower(&l, source_count, target_count, opts);
-    finish(&l);
-    return tsri_move_list_finish(&l.list, status, out);
+    tsr_match_opts opts;
+    TSRI_TRY(TSRI_READ_OPTIONS(tsr_match_opts, given, &opts));
+    TSRI_TRY(TSRI_CHECK_RESERVED(tsr_match_opts, &opts));
+    return tsri_mapping_visit(mapping, source_count, sources, target_count, targets,
+                              opts.skip_missing, report_match, &(listener){on_match, user});
 }

@@ -223,7 +223,7 @@ static int compare_moves(const void *a, const void *b)
     return (x->number > y->number) - (x->number < y->number);
 }
 
-static tsr_status copy_moves(tsri_move_list *list, tsr_lowering *lowering)
+static tsr_status copy_moves(tsri_move_list *list, tsri_lowered *lowering)
 {
     lowering->count = list->count;
     lowering->moves = tsri_calloc(list->count, sizeof *lowering->moves);
@@ -246,7 +246,7 @@ static void release_layout(void *layout)
     tsr_layout_destroy(layout);
 }
 
-static void release_contents(tsr_lowering *lowering)
+static void release_contents(tsri_lowered *lowering)
 {
     free(lowering->moves);
     free(lowering->strides);
@@ -265,9 +265,9 @@ void tsri_move_list_free(tsri_move_list *list)
     free(list->items);
 }
 
-tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsr_lowering **out)
+tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsri_lowered **out)
 {
-    tsr_lowering lowering = {.layouts = list->slicer.layouts, .arena = list->arena};
+    tsri_lowered lowering = {.layouts = list->slicer.layouts, .arena = list->arena};
     list->slicer.layouts = (tsri_table){0};
     list->arena = (tsri_arena){0};
     if (status == TSR_OK)
@@ -280,49 +280,9 @@ tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsr_lo
     return status;
 }
 
-void tsr_lowering_destroy(tsr_lowering *lowering)
+void tsri_lowered_destroy(tsri_lowered *lowering)
 {
     if (lowering)
         release_contents(lowering);
     free(lowering);
-}
-
-size_t tsr_lowering_count(const tsr_lowering *lowering)
-{
-    return lowering ? lowering->count : 0;
-}
-
-const tsr_move *tsr_lowering_moves(const tsr_lowering *lowering)
-{
-    return lowering ? lowering->moves : NULL;
-}
-
-const tsr_strides *tsr_lowering_strides(const tsr_lowering *lowering)
-{
-    return lowering ? lowering->strides : NULL;
-}
-
-const tsr_slices *tsr_lowering_slices(const tsr_lowering *lowering)
-{
-    return lowering ? lowering->slices : NULL;
-}
-
-static void *address_in(const tsr_named_tensor *tensor, int64_t offset)
-{
-    return tensor->data ? (char *)tensor->data + offset : NULL;
-}
-
-void tsr_lowering_fill_buffers(const tsr_lowering *lowering, const tsr_named_tensor *sources,
-                               const tsr_named_tensor *targets, const void *zeros,
-                               tsr_buffers *buffers)
-{
-    static const _Alignas(16) char host_zeros[16];
-    for (size_t i = 0; i < tsr_lowering_count(lowering); i++) {
-        const tsr_slices *slices = &lowering->slices[i];
-        buffers[i].target = address_in(&targets[slices->target], slices->target_offset);
-        if (slices->source == TSR_PADDING)
-            buffers[i].source = zeros ? zeros : host_zeros;
-        else
-            buffers[i].source = address_in(&sources[slices->source], slices->source_offset);
-    }
 }

@@ -5,19 +5,40 @@
 #include "mapping/boxes.h"
 #include "mapping/slice.h"
 
-struct tsr_lowering {
+/* Where one move's buffers lie. */
+typedef struct tsri_slices {
+    size_t source; /* An index into the sources, or TSR_PADDING: one zero, with strides of 0. */
+    size_t target;
+    int64_t source_offset; /* In bytes from the tensor's `data`. */
+    int64_t target_offset;
+} tsri_slices;
+
+/* The moves that fill some targets from some sources. Each array has one entry for each move, in
+ * the order of the targets. A move has its target's name. */
+typedef struct tsri_lowered {
     size_t count;
     tsr_move *moves;
     tsr_strides *strides;
-    tsr_slices *slices;
+    tsri_slices *slices;
     tsri_table layouts; /* Holds a reference to each. */
     tsri_arena arena;   /* Holds the names and the strides. */
-};
+} tsri_lowered;
+
+/* Lowers a mapping to moves between slices of the local tensors, each cast to its target's dtype.
+ * The lists follow the rules of tsr_mapping_match(). Ranks that give the same names, layouts and
+ * dtypes in the same order get the same moves, whose meshes may leave out ranks that hold none of
+ * the slice. The offsets and strides are those of `rank`. */
+tsr_status tsri_mapping_lower(const tsr_mapping *mapping, int rank, size_t source_count,
+                              const tsr_named_tensor *sources, size_t target_count,
+                              const tsr_named_tensor *targets, bool skip_missing,
+                              tsri_lowered **out);
+
+void tsri_lowered_destroy(tsri_lowered *lowering);
 
 typedef struct tsri_lowered_move {
     tsr_move move;
     tsr_strides strides;
-    tsr_slices slices;
+    tsri_slices slices;
     size_t number; /* In the order of making. */
 } tsri_lowered_move;
 
@@ -56,16 +77,16 @@ tsr_status tsri_move_list_locate(tsri_move_list *list, const tsr_named_tensor *t
                                  const tsri_piece *piece, tsr_side side, const tsri_slice *slice,
                                  int64_t *offset, const int64_t **strides);
 
-/* Runs tsr_mapping_lower() only as far as its pieces. */
+/* Runs tsri_mapping_lower() only as far as its pieces. */
 tsr_status tsri_mapping_visit(const tsr_mapping *mapping, size_t source_count,
                               const tsr_named_tensor *sources, size_t target_count,
-                              const tsr_named_tensor *targets, bool skip_unfilled,
+                              const tsr_named_tensor *targets, bool skip_missing,
                               tsri_piece_visit visit, void *user);
 
 /* Frees what the list holds. */
 void tsri_move_list_free(tsri_move_list *list);
 
 /* Releases the list. If `status` is TSR_OK, its moves become a lowering. */
-tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsr_lowering **out);
+tsr_status tsri_move_list_finish(tsri_move_list *list, tsr_status status, tsri_lowered **out);
 
 #endif

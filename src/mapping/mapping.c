@@ -17,7 +17,7 @@ tsr_status tsr_mapping_from_json(const char *text, tsr_mapping **out)
     return tsri_mapping_read(text, strlen(text), "mapping", out);
 }
 
-tsr_status tsr_mapping_open(const char *name, tsr_mapping **out)
+tsr_status tsr_mapping_load(const char *name, tsr_mapping **out)
 {
     TSRI_REQUIRE(out);
     *out = NULL;
@@ -110,7 +110,7 @@ tsr_status tsr_mapping_with_offset(const tsr_mapping *mapping, const char *varia
     return keep(&changed, out);
 }
 
-tsr_status tsr_mapping_invert(const tsr_mapping *mapping, tsr_mapping **out)
+tsr_status tsr_mapping_inverse(const tsr_mapping *mapping, tsr_mapping **out)
 {
     TSRI_REQUIRE(out);
     *out = NULL;

@@ -31,7 +31,7 @@ void tsri_step_bind(const tsri_step *step)
     for (size_t i = 0; !step->plan && i < step->count; i++)
         bind_task(p, &p->tasks[step->first + i]);
     for (size_t i = 0; step->plan && i < step->count; i++) {
-        const tsr_slices *at = &p->list.items[step->first + i].slices;
+        const tsri_slices *at = &p->list.items[step->first + i].slices;
         sync->buffers[i] =
             (tsr_buffers){tsri_program_address(p, (tsri_address){at->source, at->source_offset}),
                           tsri_program_address(p, (tsri_address){at->target, at->target_offset})};

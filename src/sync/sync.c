@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "comm/agree.h"
 #include "comm/caller.h"
 #include "comm/lock.h"
 #include "reshard/lowering.h"
@@ -10,16 +11,9 @@
 
 static tsr_status vote(tsr_context *context, tsr_status status, uint64_t hash)
 {
-    TSRI_TRY(tsri_check_thread_for(context, context->world));
-    tsri_control voters = tsri_control_over(context, context->world, "agreement on a sync");
-    tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .hash = hash};
-    tsr_status result = tsri_vote(&voters, status, &ballot);
-    if (status == TSR_OK && result == TSR_ERR_MISMATCH && ballot.odd_rank >= 0)
-        return tsri_fail(TSR_ERR_MISMATCH,
-                         "rank %d and rank %d differ in the options, the schemes or the lists of "
-                         "tensors; every rank gives the whole lists, in one order",
-                         ballot.odd_rank, ballot.usual_rank);
-    return result;
+    return tsri_context_agree(context, "agreement on a sync", status, hash,
+                              "the options, the schemes or the lists of tensors; every rank gives "
+                              "the whole lists, in one order");
 }
 
 static size_t tensor_count(const tsr_sync *sync)
@@ -96,15 +90,6 @@ tsr_status tsr_sync_create(tsr_context *context, size_t source_count,
     else
         tsr_sync_destroy(sync);
     return status;
-}
-
-tsr_status tsr_sync_decline(tsr_context *context, tsr_status failure)
-{
-    TSRI_REQUIRE(context);
-    if (failure == TSR_OK)
-        return tsri_fail(TSR_ERR_INVALID, "%s: the failure is TSR_OK", __func__);
-    TSRI_LOCK(context);
-    return context->status == TSR_OK ? vote(context, failure, 0) : failure;
 }
 
 void tsr_sync_destroy(tsr_sync *sync)

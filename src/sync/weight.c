@@ -17,6 +17,18 @@ enum {
 
 static const char *const role_names[] = {"values", "scales", "global scale", "zero points"};
 
+tsr_status tsri_quantization_check(const tsr_quantization *given)
+{
+    if (!given)
+        return TSR_OK;
+    /* It is read in place, and no release has had a shorter one. */
+    if (given->struct_size < sizeof *given)
+        return tsri_fail(TSR_ERR_INVALID,
+                         "tsr_quantization.struct_size is %zu; set it to the struct's size",
+                         given->struct_size);
+    return TSRI_READ_OPTIONS(tsr_quantization, given, &(tsr_quantization){0});
+}
+
 const tsr_named_tensor *tsri_tensor_in_role(const tsr_named_tensor *tensor, tsri_role role)
 {
     const tsr_quantization *q = tensor->quantization;
@@ -250,6 +262,7 @@ static tsr_status add_quantized(tsri_program *p, const tsr_named_tensor *tensor,
                                 tsri_table *checked, tsri_weight *weight)
 {
     const tsr_quantization *given = tensor->quantization;
+    TSRI_TRY(tsri_quantization_check(given));
     TSRI_TRY(tsri_scheme_check(&given->scheme, &weight->scheme));
     TSRI_TRY(tsr_scheme_weight_shape(&weight->scheme, weight->ndim, weight->shape, weight->shape));
     TSRI_TRY(tsri_shape_check(weight->ndim, weight->shape));

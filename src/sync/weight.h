@@ -22,6 +22,9 @@ typedef struct tsri_fill {
     size_t number;
 } tsri_fill;
 
+/* Checks its `struct_size`, and that it sets no field of a later release. Accepts NULL. */
+tsr_status tsri_quantization_check(const tsr_quantization *given);
+
 /* NULL if the tensor has none. */
 const tsr_named_tensor *tsri_tensor_in_role(const tsr_named_tensor *tensor, tsri_role role);
 

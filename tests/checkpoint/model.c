@@ -154,7 +154,7 @@ static tsr_status save_model(tsr_context *context, const job *j, model *m)
     opts.struct_size = sizeof opts;
     opts.traits = m->traits;
     if (m->rank != 0)
-        opts.values = NULL;
+        opts.extra_text = NULL;
     model_fill(m, j->version);
     if (!j->in_background)
         return tsr_checkpoint_save(context, j->folder, m->count, m->tensors, &opts);
@@ -172,7 +172,7 @@ static tsr_status load_model(tsr_context *context, const job *j, model *m)
     tsr_checkpoint_opts how = {sizeof how, .no_verify = j->no_verify};
     tsr_status status = tsr_checkpoint_open(j->folder, &how, &checkpoint);
     if (status != TSR_OK)
-        return tsr_checkpoint_decline(context, status);
+        return tsr_context_decline(context, status);
     tsr_load_opts opts = j->load;
     opts.struct_size = sizeof opts;
     opts.traits = m->traits;

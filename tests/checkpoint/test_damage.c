@@ -24,7 +24,7 @@ static const tensor_spec specs[] = {
 static void save(const char *folder, int version)
 {
     assert_ok(job_save(
-        &(job){3, specs, folder, version, .save = {.max_file_bytes = 100, .values = "[7]"}}));
+        &(job){3, specs, folder, version, .save = {.max_file_bytes = 100, .extra_text = "[7]"}}));
 }
 
 static tsr_status load(const char *folder, const char *file, const char *tensor)

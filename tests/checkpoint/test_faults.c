@@ -72,7 +72,7 @@ enum {
 static job job_for(const char *folder, int files, int version)
 {
     return (job){2, specs, folder, version,
-                 .save = {.max_file_bytes = forms[files].max_file_bytes, .values = "{}"}};
+                 .save = {.max_file_bytes = forms[files].max_file_bytes, .extra_text = "{}"}};
 }
 
 static tsr_status save(const char *folder, int files, int version)
@@ -299,7 +299,7 @@ static tsr_status save_alone(void *user)
     const cycle *c = user;
     tsr_context *context;
     TSRI_TRY(tsr_context_create_threads(1, NULL, &context));
-    tsr_save_opts opts = {sizeof opts, c->model.traits, .max_file_bytes = 400, .values = "{}"};
+    tsr_save_opts opts = {sizeof opts, c->model.traits, .max_file_bytes = 400, .extra_text = "{}"};
     tsr_status status =
         tsr_checkpoint_save(context, c->folder, c->model.count, c->model.tensors, &opts);
     tsr_context_destroy(context);

@@ -75,13 +75,13 @@ static void any_layout_loads_what_any_other_saved(void **state)
 static void names_and_values_are_listed(void **state)
 {
     job j = {4, on_four, *state, 1,
-             .save = {.values = "{\"lr\": \"\xc3\xa9\\n\"}", .dtype = TSR_BF16}};
+             .save = {.extra_text = "{\"lr\": \"\xc3\xa9\\n\"}", .dtype = TSR_BF16}};
     assert_ok(job_save(&j));
     assert_string_equal(list_folder(*state).text,
                         "extra-00001-of-00001.*.tensors model.safetensors ");
     tsr_checkpoint *checkpoint;
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
-    assert_string_equal(tsr_checkpoint_values(checkpoint), j.save.values);
+    assert_string_equal(tsr_checkpoint_extra_text(checkpoint), j.save.extra_text);
     assert_int_equal(tsr_checkpoint_tensor_count(checkpoint), 9);
     const tsr_stored_tensor *head = tsr_checkpoint_tensor(checkpoint, 8);
     assert_string_equal(head->info.name, "head");
@@ -95,13 +95,13 @@ static void names_and_values_are_listed(void **state)
 
     assert_ok(tsr_checkpoint_open(test_join(*state, "model.safetensors").text, NULL, &checkpoint));
     assert_null(tsr_checkpoint_find(checkpoint, "moment"));
-    assert_null(tsr_checkpoint_values(checkpoint));
+    assert_null(tsr_checkpoint_extra_text(checkpoint));
     tsr_checkpoint_close(checkpoint);
 
     j.ranks = 2, j.specs = in_stages; /* Values need no extra tensor. */
     assert_ok(job_save(&j));
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
-    assert_string_equal(tsr_checkpoint_values(checkpoint), j.save.values);
+    assert_string_equal(tsr_checkpoint_extra_text(checkpoint), j.save.extra_text);
     tsr_checkpoint_close(checkpoint);
 }
 
@@ -240,9 +240,9 @@ static tsr_status disagree(tsr_context *context, void *folder)
     EXPECT(tsr_checkpoint_save(context, folder, 1, m.tensors + m.rank, NULL) == TSR_ERR_MISMATCH);
     EXPECT(says("the whole list"));
 
-    EXPECT(m.rank ? tsr_checkpoint_decline(context, tsr_fail(TSR_ERR_NOMEM, "no room")) ==
-                        TSR_ERR_NOMEM
-                  : tsr_checkpoint_save(context, folder, 2, m.tensors, NULL) == TSR_ERR_PEER);
+    EXPECT(m.rank
+               ? tsr_context_decline(context, tsr_fail(TSR_ERR_NOMEM, "no room")) == TSR_ERR_NOMEM
+               : tsr_checkpoint_save(context, folder, 2, m.tensors, NULL) == TSR_ERR_PEER);
     EXPECT(says("no room"));
 
     test_path own = test_join(folder, m.rank ? "here" : "there/below");
@@ -264,7 +264,8 @@ static tsr_status work_during_a_save(tsr_context *context, void *folder)
     TSRI_TRY(model_make(replicas, tsr_context_rank(context), 1, &m));
     tsr_save *save;
     TSRI_TRY(tsr_save_start(context, folder, m.count, m.tensors, NULL, &save));
-    EXPECT(!tsr_save_is_written(save));
+    bool done;
+    EXPECT(tsr_save_test(save, &done) == TSR_OK && !done);
     model_fill(&m, 0);
     const tsr_move move = {m.tensors[1].layout, m.tensors[0].layout, .dtype = TSR_F32};
     TSRI_TRY(
@@ -278,7 +279,7 @@ static tsr_status work_during_a_save(tsr_context *context, void *folder)
         usleep(1000);
     EXPECT(access(file.text, F_OK) == 0); /* With no further call. */
     TSRI_TRY(tsr_save_wait(save));
-    EXPECT(tsr_save_is_written(save) && tsr_save_wait(save) == TSR_OK);
+    EXPECT(tsr_save_test(save, &done) == TSR_OK && done && tsr_save_wait(save) == TSR_OK);
     tsr_save_destroy(save);
     model_free(&m);
     return TSR_OK;
@@ -318,7 +319,7 @@ static tsr_status load_fused_and_save(tsr_context *context, void *folder)
     tsr_mapping *mapping;
     tsr_checkpoint *checkpoint;
     TSRI_TRY(model_make(fused, tsr_context_rank(context), 0, &m));
-    TSRI_TRY(tsr_mapping_open("vllm", &vllm));
+    TSRI_TRY(tsr_mapping_load("vllm", &vllm));
     TSRI_TRY(tsr_mapping_with_config(vllm, "{\"vocab_size\": 300}", &mapping));
     TSRI_TRY(tsr_checkpoint_open(folder, NULL, &checkpoint));
     tsr_load_opts load = {sizeof load, m.traits, mapping, .scratch_limit = 64 << 10};
@@ -356,7 +357,7 @@ static tsr_status stop_half_way(void *calls, uint64_t done, uint64_t total)
 
 static void a_conversion_keeps_everything_and_may_be_in_place(void **state)
 {
-    assert_ok(job_save(&(job){4, on_four, *state, 1, .save.values = "[1]"}));
+    assert_ok(job_save(&(job){4, on_four, *state, 1, .save.extra_text = "[1]"}));
     tsr_checkpoint *checkpoint;
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
     int calls = 0;
@@ -366,7 +367,7 @@ static void a_conversion_keeps_everything_and_may_be_in_place(void **state)
     assert_true(calls > 2);
     assert_string_equal(list_folder(*state).text,
                         "extra-00001-of-00001.*.tensors model.safetensors ");
-    opts.progress = NULL;
+    opts.report_progress = NULL;
     assert_ok(tsr_checkpoint_convert(checkpoint, *state, &opts));
     tsr_checkpoint_close(checkpoint);
 
@@ -375,7 +376,7 @@ static void a_conversion_keeps_everything_and_may_be_in_place(void **state)
                         "model-00002-of-00002.safetensors model.safetensors.index.json ");
     assert_ok(job_load(&(job){3, on_three, *state, .version = 1}));
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
-    assert_string_equal(tsr_checkpoint_values(checkpoint), "[1]");
+    assert_string_equal(tsr_checkpoint_extra_text(checkpoint), "[1]");
     assert_string_equal(tsr_checkpoint_find(checkpoint, "head")->tied_to, "embed");
     assert_int_equal(tsr_checkpoint_find(checkpoint, "wide")->info.dtype, TSR_BF16);
     tsr_checkpoint_close(checkpoint);

@@ -175,7 +175,7 @@ static void a_config_that_is_written_meanwhile_stays(void **state)
     write_text(*state, "config.json", "{}");
     assert_ok(save_small(*state, NULL));
     const tsr_convert_opts opts = {sizeof opts, .quantize.kind = TSR_SCHEME_MXFP4,
-                                   .progress = write_own_config, .progress_user = *state};
+                                   .report_progress = write_own_config, .progress_user = *state};
     tsr_checkpoint *checkpoint;
     assert_ok(tsr_checkpoint_open(*state, NULL, &checkpoint));
     assert_ok(tsr_checkpoint_convert(checkpoint, *state, &opts));

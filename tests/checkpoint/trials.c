@@ -49,7 +49,7 @@ static tsr_status save(const files *f, const tsr_mapping *mapping, size_t count,
                        const tsr_named_tensor *tensors)
 {
     tsr_mapping *inverse;
-    TSRI_TRY(tsr_mapping_invert(mapping, &inverse));
+    TSRI_TRY(tsr_mapping_inverse(mapping, &inverse));
     tsr_save_opts opts = {sizeof opts,     f->traits, inverse,
                           f->rank->stream, f->limit,  .max_file_bytes = 4096};
     opts.quantize = f->choices & CONVERTS ? opts.quantize : f->early;
@@ -90,7 +90,7 @@ static tsr_status load(const files *f, const tsr_mapping *mapping, const tsr_nam
                                 .scratch_limit = f->limit};
     tsr_status status = tsr_checkpoint_open(f->folder.text, NULL, &checkpoint);
     status = status == TSR_OK ? tsr_checkpoint_load(f->rank->context, checkpoint, 1, target, &opts)
-                              : tsr_checkpoint_decline(f->rank->context, status);
+                              : tsr_context_decline(f->rank->context, status);
     if (status == TSR_OK)
         status = tsr_checkpoint_verify(checkpoint, NULL, NULL);
     tsr_checkpoint_close(checkpoint);
@@ -116,7 +116,7 @@ static tsr_status run(files *f, const tsr_mapping *mapping, size_t count,
     const bool converts = f->choices & CONVERTS;
     const bool is_carried =
         tensors->quantization && target->quantization &&
-        !memcmp(tensors->quantization, target->quantization, sizeof(tsr_scheme));
+        !memcmp(&tensors->quantization->scheme, &target->quantization->scheme, sizeof(tsr_scheme));
     if (f->choices & QUANTIZES_EARLY && can_be_chosen(tensors, target))
         f->early = target->quantization->scheme;
     const tsr_mapping *first = f->early.kind || (converts && is_carried) ? mapping : NULL;

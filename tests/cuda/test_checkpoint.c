@@ -102,7 +102,7 @@ static void check_padding(const trial_rank *rank, const char *folder)
 {
     tsr_mapping *mapping;
     twins t;
-    expect_ok(tsr_mapping_open("vllm", &mapping));
+    expect_ok(tsr_mapping_load("vllm", &mapping));
     upload(padded, tsr_context_rank(rank->context), 0, &t);
     load(rank, folder, &t, (tsr_load_opts){.mapping = mapping});
     const float *values = t.host.tensors[0].data;

@@ -1,8 +1,7 @@
 /* Any text is refused, or gives a mapping that survives being written and read. What it derives
  * from a small model can be lowered, with moves that fill each target once. */
-#include <tessera/mapping.h>
-
 #include "fuzz.h"
+#include "mapping/lowering.h"
 
 enum {
     SOURCES = 5,
@@ -36,15 +35,15 @@ static int64_t count_of(const tsr_layout *layout)
 static void check_lowering(const tsr_mapping *mapping, const tsr_named_tensor *sources,
                            const tsr_named_tensor *target)
 {
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     if (count_of(target->layout) > MOST_ELEMENTS ||
-        tsr_mapping_lower(mapping, 1, SOURCES, sources, 1, target, NULL, &lowering) != TSR_OK)
+        tsri_mapping_lower(mapping, 1, SOURCES, sources, 1, target, false, &lowering) != TSR_OK)
         return;
     int64_t filled = 0;
-    for (size_t i = 0; i < tsr_lowering_count(lowering); i++)
-        filled += count_of(tsr_lowering_moves(lowering)[i].to);
+    for (size_t i = 0; i < lowering->count; i++)
+        filled += count_of(lowering->moves[i].to);
     CHECK(filled == count_of(target->layout));
-    tsr_lowering_destroy(lowering);
+    tsri_lowered_destroy(lowering);
 }
 
 static void apply(const tsr_mapping *mapping)
@@ -85,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         CHECK(tsr_mapping_from_json(written[0], &copies[0]) == TSR_OK);
         CHECK(tsr_mapping_to_json(copies[0], &written[1]) == TSR_OK);
         CHECK(strcmp(written[0], written[1]) == 0);
-        CHECK(tsr_mapping_invert(mapping, &copies[1]) == TSR_OK);
+        CHECK(tsr_mapping_inverse(mapping, &copies[1]) == TSR_OK);
         (void)tsr_mapping_with_config(mapping, text, &copies[2]);
         for (int i = 0; i < 3; i++) {
             apply(copies[i]);

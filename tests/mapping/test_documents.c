@@ -1,8 +1,7 @@
 /* Reading mappings, what they refuse, and the moves that they make. */
 #include <stdlib.h>
 
-#include <tessera/mapping.h>
-
+#include "mapping/lowering.h"
 #include "support/allocations.h"
 #include "support/layouts.h"
 
@@ -17,7 +16,7 @@ static tsr_mapping *mapping_of(const char *rules, const char *config)
     tsr_mapping *mapping;
     tsr_mapping *configured;
     assert_ok(*rules == '{' ? tsr_mapping_from_json(requoted(rules), &mapping)
-                            : tsr_mapping_open(rules, &mapping));
+                            : tsr_mapping_load(rules, &mapping));
     assert_ok(tsr_mapping_with_config(mapping, requoted(config), &configured));
     tsr_mapping_destroy(mapping);
     return configured;
@@ -52,7 +51,7 @@ static void bad_documents_are_refused_with_their_place(void **state)
     for (size_t i = 0; i < COUNT(cases); i++)
         assert_refused(tsr_mapping_from_json(requoted(cases[i][0]), &mapping), TSR_ERR_INVALID,
                        cases[i][1]);
-    assert_refused(tsr_mapping_open("vlm", &mapping), TSR_ERR_INVALID, "nor transformers, vllm");
+    assert_refused(tsr_mapping_load("vlm", &mapping), TSR_ERR_INVALID, "nor transformers, vllm");
     static char huge[(1 << 20) + 2];
     memset(huge, ' ', sizeof huge - 1);
     assert_refused(tsr_mapping_from_json(huge, &mapping), TSR_ERR_INVALID, "at most 1048576 bytes");
@@ -66,7 +65,7 @@ static void offsets_and_direction_survive_being_written(void **state)
     char *text;
     assert_ok(tsr_mapping_with_offset(chain[0], "layer", 9, &chain[1]));
     assert_ok(tsr_mapping_with_offset(chain[1], "expert", 64, &chain[2]));
-    assert_ok(tsr_mapping_invert(chain[2], &chain[3]));
+    assert_ok(tsr_mapping_inverse(chain[2], &chain[3]));
     assert_ok(tsr_mapping_to_json(chain[3], &text));
     assert_non_null(strstr(text, "\"num_key_value_heads\": 2"));
     assert_ok(tsr_mapping_from_json(text, &chain[4]));
@@ -108,10 +107,17 @@ static job job_of(const char *rules, const char *config, const spelling *sources
     return j;
 }
 
-static tsr_status lower(const job *j, int rank, tsr_lowering **out)
+static tsr_status lower(const job *j, int rank, tsri_lowered **out)
 {
-    return tsr_mapping_lower(j->mapping, rank, j->counts[0], j->tensors[0], j->counts[1],
-                             j->tensors[1], NULL, out);
+    return tsri_mapping_lower(j->mapping, rank, j->counts[0], j->tensors[0], j->counts[1],
+                              j->tensors[1], false, out);
+}
+
+static tsr_status match(const job *j, const tsr_match_opts *opts, tsr_match_report on_match,
+                        void *user)
+{
+    return tsr_mapping_match(j->mapping, j->counts[0], j->tensors[0], j->counts[1], j->tensors[1],
+                             opts, on_match, user);
 }
 
 static void job_free(job *j)
@@ -200,11 +206,38 @@ static void bad_tensors_are_refused_by_name(void **state)
     (void)state;
     for (const struct refusal *r = refusals; r < refusals + COUNT(refusals); r++) {
         job j = job_of(r->rules, r->config, r->sources, r->targets);
-        tsr_lowering *lowering;
+        tsri_lowered *lowering;
         assert_refused(lower(&j, 0, &lowering), TSR_ERR_INVALID, r->message);
         assert_null(lowering);
+        assert_refused(match(&j, NULL, NULL, NULL), TSR_ERR_INVALID, r->message);
         job_free(&j);
     }
+}
+
+/* Each target has a bit for each of its sources, and bit 7 for padding. */
+static tsr_status note_match(void *user, size_t source, size_t target)
+{
+    if (!user)
+        return tsr_fail(TSR_ERR_NOMEM, "no room for notes");
+    ((uint8_t *)user)[target] |= 1U << (source == TSR_PADDING ? 7 : source);
+    return TSR_OK;
+}
+
+static void matching_says_which_sources_fill_a_target(void **state)
+{
+    (void)state;
+    job j = job_of("vllm", "{}", (spelling[]){QKV, T("lm_head.weight", "[10, 4]"), {0}},
+                   (spelling[]){T("lm_head.weight", "[16, 4]"),
+                                T("absent", "[2]"),
+                                T("model.layers.0.self_attn.qkv_proj.weight", "[48, 4]"),
+                                {0}});
+    assert_refused(match(&j, NULL, NULL, NULL), TSR_ERR_INVALID, "absent is left unfilled");
+    const tsr_match_opts opts = {sizeof opts, .skip_missing = 1};
+    uint8_t notes[3] = {0};
+    assert_ok(match(&j, &opts, note_match, notes));
+    assert_memory_equal(notes, ((uint8_t[]){0x88, 0, 0x07}), sizeof notes);
+    assert_refused(match(&j, &opts, note_match, NULL), TSR_ERR_NOMEM, "no room for notes");
+    job_free(&j);
 }
 
 static void a_source_in_boxes_must_be_complete(void **state)
@@ -212,7 +245,7 @@ static void a_source_in_boxes_must_be_complete(void **state)
     (void)state;
     job j =
         job_of("vllm", "{}", (spelling[]){T("a", "[5]"), {0}}, (spelling[]){T("a", "[8]"), {0}});
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     j.tensors[0][0].whole_shape = &(int64_t){8};
     j.tensors[0][0].offset = &(int64_t){3};
     assert_refused(lower(&j, 0, &lowering), TSR_ERR_INVALID, "a: 3 of its elements are in no box");
@@ -245,17 +278,17 @@ static void many_boxes_are_found_and_checked(void **state)
             boxes[i].offset = &offsets[2 * i];
             offsets[2 * i + (size_t)dim] = (int64_t)(count - 1 - i);
         }
-        tsr_lowering *lowering;
-        assert_ok(tsr_mapping_lower(NULL, 0, count, boxes, 1, target, NULL, &lowering));
-        assert_int_equal(tsr_lowering_count(lowering), count);
+        tsri_lowered *lowering;
+        assert_ok(tsri_mapping_lower(NULL, 0, count, boxes, 1, target, false, &lowering));
+        assert_int_equal(lowering->count, count);
         for (size_t i = 0; i < count; i++) {
-            tsr_slices slices = tsr_lowering_slices(lowering)[i];
+            tsri_slices slices = lowering->slices[i];
             assert_int_equal(slices.target_offset, (count - 1 - slices.source) * (dim ? 1 : 2) *
                                                        tsr_dtype_size(target->dtype));
         }
-        tsr_lowering_destroy(lowering);
+        tsri_lowered_destroy(lowering);
         offsets[dim] = 7;
-        assert_refused(tsr_mapping_lower(NULL, 0, count, boxes, 1, target, NULL, &lowering),
+        assert_refused(tsri_mapping_lower(NULL, 0, count, boxes, 1, target, false, &lowering),
                        TSR_ERR_INVALID, "named a overlap");
         free(offsets);
         free(boxes);
@@ -270,7 +303,7 @@ static void a_tensor_that_scatters_too_far_is_refused(void **state)
                         "[999983, -1]}"),
                    "{}", (spelling[]){T("a", "[999983, 1000003]"), {0}},
                    (spelling[]){T("b", "[999983, 1000003]"), {0}});
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     assert_refused(lower(&j, 0, &lowering), TSR_ERR_UNSUPPORTED, "the target b: rules[0] cannot");
     job_free(&j);
 }
@@ -284,16 +317,16 @@ static void fused_heads_become_three_moves(void **state)
     job j =
         job_of("vllm", "{}", (spelling[]){QKV, {0}},
                (spelling[]){{"model.layers.0.self_attn.qkv_proj.weight", "[48, 4]", FUSED}, {0}});
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     assert_ok(lower(&j, 3, &lowering));
-    assert_int_equal(tsr_lowering_count(lowering), 3);
-    const tsr_move *moves = tsr_lowering_moves(lowering);
+    assert_int_equal(lowering->count, 3);
+    const tsr_move *moves = lowering->moves;
     assert_text("[S0] on 4", tsr_layout_to_text, moves[0].to);
     assert_ptr_equal(moves[1].to, moves[2].to);
     assert_int_equal(tsr_layout_local_count(moves[1].to, 3), 16);
-    assert_int_equal(tsr_lowering_slices(lowering)[2].source, 2);
-    assert_int_equal(tsr_lowering_slices(lowering)[2].target_offset, (8 + 4) * 4 * sizeof(float));
-    tsr_lowering_destroy(lowering);
+    assert_int_equal(lowering->slices[2].source, 2);
+    assert_int_equal(lowering->slices[2].target_offset, (8 + 4) * 4 * sizeof(float));
+    tsri_lowered_destroy(lowering);
     job_free(&j);
 }
 
@@ -304,11 +337,11 @@ static void a_fine_interleave_stays_two_moves(void **state)
     job j = job_of(RULES("{'from': ['a', 'b'], 'to': 'c', 'steps': [{'op': 'interleave'}]}"), "{}",
                    (spelling[]){T("a", "[1e12]"), T("b", "[1e12]"), {0}},
                    (spelling[]){{"c", "[2e12]", "'mesh': [7], 'placements': ['S0']"}, {0}});
-    tsr_lowering *lowering;
+    tsri_lowered *lowering;
     assert_ok(lower(&j, 0, &lowering));
-    assert_int_equal(tsr_lowering_count(lowering), 2);
-    assert_int_equal(tsr_lowering_strides(lowering)[1].target[0], 2);
-    tsr_lowering_destroy(lowering);
+    assert_int_equal(lowering->count, 2);
+    assert_int_equal(lowering->strides[1].target[0], 2);
+    tsri_lowered_destroy(lowering);
     job_free(&j);
 }
 
@@ -341,19 +374,19 @@ static tsr_status use_a_mapping(void *user)
 {
     job j = *(const job *)user;
     tsr_mapping *plain;
-    tsr_lowering *lowering = NULL;
+    tsri_lowered *lowering = NULL;
     const tsr_tensor_info source = {"lm_head.weight", TSR_F32, 1, {10}};
     tsr_tensor_info *targets = NULL;
     size_t count;
     j.mapping = NULL;
-    tsr_status status = tsr_mapping_open("megatron", &plain);
+    tsr_status status = tsr_mapping_load("megatron", &plain);
     if (status == TSR_OK)
         status = tsr_mapping_with_config(plain, requoted(CONFIG), &j.mapping);
     if (status == TSR_OK)
         status = tsr_mapping_derive(j.mapping, 1, &source, &count, &targets);
     if (status == TSR_OK)
         status = lower(&j, 1, &lowering);
-    tsr_lowering_destroy(lowering);
+    tsri_lowered_destroy(lowering);
     tsr_tensor_infos_free(targets);
     tsr_mapping_destroy(j.mapping);
     tsr_mapping_destroy(plain);
@@ -378,6 +411,7 @@ int main(void)
         cmocka_unit_test(bad_documents_are_refused_with_their_place),
         cmocka_unit_test(offsets_and_direction_survive_being_written),
         cmocka_unit_test(bad_tensors_are_refused_by_name),
+        cmocka_unit_test(matching_says_which_sources_fill_a_target),
         cmocka_unit_test(a_source_in_boxes_must_be_complete),
         cmocka_unit_test(many_boxes_are_found_and_checked),
         cmocka_unit_test(a_tensor_that_scatters_too_far_is_refused),

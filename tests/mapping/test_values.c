@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <tessera/mapping.h>
+#include <tessera/sync.h>
 
 #include "mapping/oracle.h"
 #include "reshard/random_move.h"
@@ -179,18 +179,16 @@ static tsr_status run_rank(tsr_context *context, void *user)
                                                 .offset = h->is_box ? h->offset : NULL};
         }
     }
-    tsr_lowering *lowering;
-    tsr_status status = tsr_mapping_lower(t->mapping, rank, t->counts[0], named[0], t->counts[1],
-                                          named[1], NULL, &lowering);
-    size_t count = tsr_lowering_count(lowering);
-    tsr_buffers *buffers = calloc(count + 1, sizeof *buffers);
-    tsr_lowering_fill_buffers(lowering, named[0], named[1], NULL, buffers);
-    tsr_reshard_opts opts = TSR_RESHARD_OPTS_INIT;
-    opts.strides = tsr_lowering_strides(lowering);
+    tsr_sync_opts opts = TSR_SYNC_OPTS_INIT;
+    opts.mapping = t->mapping;
+    tsr_sync *sync;
+    tsr_status status =
+        tsr_sync_create(context, t->counts[0], named[0], t->counts[1], named[1], &opts, &sync);
     if (status == TSR_OK)
-        status = tsr_reshard(context, count, tsr_lowering_moves(lowering), buffers, &opts);
-    free(buffers);
-    tsr_lowering_destroy(lowering);
+        status = tsr_sync_start(sync, named[0], named[1], NULL);
+    if (status == TSR_OK)
+        status = tsr_sync_wait(sync);
+    tsr_sync_destroy(sync);
     return status;
 }
 
@@ -263,7 +261,7 @@ static void random_mappings_agree_with_the_oracle(void **state)
         tsr_mapping *mapping;
         tsr_mapping *inverse;
         assert_ok(tsr_mapping_from_json(s.document, &mapping));
-        assert_ok(tsr_mapping_invert(mapping, &inverse));
+        assert_ok(tsr_mapping_inverse(mapping, &inverse));
         check_shapes(mapping, &s.sources, &s.targets);
         check_shapes(inverse, &s.targets, &s.sources);
         check_values(&r, mapping, &s.sources, &s.targets, what);

@@ -28,7 +28,8 @@ static tsr_named_tensor rows_of(const whole_array *whole, int64_t begin, int64_t
 
 static tsr_named_tensor band_of(const whole_weight *whole, int64_t begin, int64_t end, band *out)
 {
-    *out = (band){.quantization = {whole->scheme, .scales = &out->scales}, .offset = {begin}};
+    *out = (band){.quantization = {sizeof out->quantization, whole->scheme, .scales = &out->scales},
+                  .offset = {begin}};
     tsr_named_tensor values = rows_of(&whole->arrays[VALUES], begin, end, 1);
     values.whole_shape = shape;
     values.offset = out->offset;

@@ -53,7 +53,7 @@ static void describe(described *d, const char *form, const char *shape, const ch
 {
     whole_weight model = new_weight("w", form, 2, (int64_t[]){8, 8});
     *d = (described){{"w", layout_of(shape, layout), .dtype = model.arrays[VALUES].dtype},
-                     .quantization = {model.scheme, .scales = &d->scales}};
+                     .quantization = {sizeof d->quantization, model.scheme, .scales = &d->scales}};
     if (scales_shape) {
         d->scales = (tsr_named_tensor){.layout = layout_of(scales_shape, scales_layout),
                                        .dtype = model.arrays[SCALES].dtype};
@@ -116,6 +116,31 @@ static void bad_targets_are_refused(void **state)
     describe(&source, "fp8-tensor", "[400, 96]", ROWS, "[]", WHOLE);
     describe(&target, "f8e4m3", "[400, 96]", ROWS, NULL, NULL);
     assert_refused(plan(NULL, &source, &target, NULL), TSR_ERR_UNSUPPORTED, "is quantised");
+}
+
+static void a_quantization_can_grow(void **state)
+{
+    (void)state;
+    static const struct {
+        size_t struct_size;
+        int64_t later_field;
+        tsr_status status;
+    } cases[] = {{0, 0, TSR_ERR_INVALID},
+                 {sizeof(tsr_quantization) + 8, 0, TSR_OK},
+                 {sizeof(tsr_quantization) + 8, 1, TSR_ERR_UNSUPPORTED}};
+    for (size_t i = 0; i < TSRI_COUNT(cases); i++) {
+        described source;
+        described target;
+        describe(&source, "bf16", "[64, 64]", ROWS, NULL, NULL);
+        describe(&target, "fp8-channel", "[64, 64]", ROWS, "[64]", ROWS);
+        struct {
+            tsr_quantization known;
+            int64_t later_field;
+        } newer = {target.quantization, cases[i].later_field};
+        newer.known.struct_size = cases[i].struct_size;
+        target.values.quantization = &newer.known;
+        assert_int_equal(plan(NULL, &source, &target, NULL), cases[i].status);
+    }
 }
 
 static void bits_are_not_kept_across_other_blocks(void **state)
@@ -186,10 +211,11 @@ static tsr_status fuse(void *user)
         for (int role = 0; role < 2; role++)
             tensors[i + 4 * role] = (tsr_named_tensor){
                 names[i], parts[role].layout, parts[role].dtype, .data = bytes[i + 4 * role]};
+        quantizations[i].struct_size = sizeof *quantizations;
         quantizations[i].scales = &tensors[i + 4];
         tensors[i].quantization = form ? &quantizations[i] : NULL;
     }
-    status = status != TSR_OK ? status : tsr_mapping_open("vllm", &mapping);
+    status = status != TSR_OK ? status : tsr_mapping_load("vllm", &mapping);
     status = status != TSR_OK ? status : tsr_context_create_threads(1, NULL, &context);
     const tsr_sync_opts opts = {sizeof opts, mapping, .scratch_limit = j->scratch_limit};
     status = status != TSR_OK ? status
@@ -366,6 +392,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(schemes_are_read_as_people_type_them),
         cmocka_unit_test(bad_targets_are_refused),
+        cmocka_unit_test(a_quantization_can_grow),
         cmocka_unit_test(bits_are_not_kept_across_other_blocks),
         cmocka_unit_test(maxima_stay_among_the_ranks_that_share_them),
         cmocka_unit_test(bad_buffers_start_nothing),

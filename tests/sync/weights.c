@@ -93,7 +93,7 @@ tsr_layout *layout_alone(const whole_array *array)
 
 static void describe(const whole_weight *whole, tsr_layout *const *layouts, local_weight *out)
 {
-    *out = (local_weight){.quantization.scheme = whole->scheme};
+    *out = (local_weight){.quantization = {sizeof out->quantization, whole->scheme}};
     const tsr_named_tensor **links[] = {NULL, &out->quantization.scales,
                                         &out->quantization.global_scale,
                                         &out->quantization.zero_points};

@@ -44,7 +44,7 @@ class Storage(NamedTuple):
     max_file_bytes: int
     dtype: torch.dtype | None
     quantize: str | None
-    keep: str | Iterable[str]
+    unquantized: str | Iterable[str]
 
     def checked(self) -> dict[str, Any]:
         """As the binding takes them."""
@@ -52,10 +52,10 @@ class Storage(NamedTuple):
             raise TypeError(f"dtype must be a torch.dtype, not {type(self.dtype).__name__}")
         if self.quantize is not None and not isinstance(self.quantize, str):
             raise TypeError(f"quantize must be a str, not {type(self.quantize).__name__}")
+        patterns = [self.unquantized] if isinstance(self.unquantized, str) else self.unquantized
         return self._asdict() | {
             "quantize": None if self.quantize is None else scheme_text(self.quantize),
-            "keep": (self.keep if isinstance(self.keep, str) else ",".join(sorted(self.keep)))
-            or None,
+            "unquantized": ",".join(sorted(patterns)) or None,
         }
 
 
@@ -67,7 +67,7 @@ class PendingSave:
 
     def test(self) -> bool:
         """Says, without waiting, whether this rank has finished writing, well or badly."""
-        return self._save.is_written
+        return self._save.test()
 
     def wait(self) -> None:
         """Collective. Returns once the checkpoint is whole and synced; or raises on every rank."""
@@ -139,7 +139,7 @@ def save(
     max_file_bytes: int = 0,
     dtype: torch.dtype | None = None,
     quantize: str | None = None,
-    keep: str | Iterable[str] = (),
+    unquantized: str | Iterable[str] = (),
 ) -> None:
     """Collective. Writes a Hugging Face safetensors folder, which appears whole or not at all.
 
@@ -155,9 +155,9 @@ def save(
         dtype: The type in which to store the model's floats of 16 bits or more.
         quantize: The scheme in which to store the matrices of the model's linear layers. A
             Quantized entry is always stored as it is.
-        keep: Modules or tensors not to quantise, as shell patterns of the stored names.
+        unquantized: Modules or tensors not to quantise, as shell patterns of the stored names.
     """
-    storage = Storage(max_file_bytes, dtype, quantize, keep)
+    storage = Storage(max_file_bytes, dtype, quantize, unquantized)
     write(state_dict, folder, mapping, group, scratch_limit, storage, False)
 
 
@@ -171,13 +171,13 @@ def async_save(
     max_file_bytes: int = 0,
     dtype: torch.dtype | None = None,
     quantize: str | None = None,
-    keep: str | Iterable[str] = (),
+    unquantized: str | Iterable[str] = (),
 ) -> PendingSave:
     """As save(), but returns once each rank has a snapshot of its share in host memory.
 
     The tensors may then change. The same ranks' next save or load first waits for this one.
     """
-    storage = Storage(max_file_bytes, dtype, quantize, keep)
+    storage = Storage(max_file_bytes, dtype, quantize, unquantized)
     return write(state_dict, folder, mapping, group, scratch_limit, storage, True)
 
 

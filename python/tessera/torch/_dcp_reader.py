@@ -25,7 +25,7 @@ from torch.distributed.checkpoint import FileSystemReader, TensorStorageMetadata
 from torch.distributed.checkpoint._traverse import set_element
 
 import tessera
-from tessera._core import Lowering, Sync
+from tessera._core import Sync, match_tensors
 from tessera.torch._contents import MODEL, stored_name
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._layouts import export
@@ -110,7 +110,7 @@ class DcpReader:
         job.gather(map_own_chunks)
         described = [self._describe(chunks, batch) for batch, chunks in steps]
         for tensors in described[1:]:  # No batch is filled unless all can be.
-            Lowering(mapping, *tensors)
+            match_tensors(mapping, *tensors)
         for (batch, chunks), tensors in zip(steps, described, strict=True):
             sources = [views.get(id(chunk)) for chunk in chunks]
             run(connection, tensors, mapping, sources, batch, scratch_limit)
@@ -127,7 +127,7 @@ class DcpReader:
         }
         found = {}
         if scaled and mapping is not None:
-            found = mapped_sources(self.tensors, entries, mapping, skip_unfilled=False)
+            found = mapped_sources(self.tensors, entries, mapping, skip_missing=False)
         for entry in entries:
             for name in found.get(entry.name, [entry.name]):
                 if scaled.get(name) not in (None, getattr(torch, entry.dtype)):
@@ -152,7 +152,7 @@ class DcpReader:
     def _sources_of(self, entries: Sequence[Entry], mapping: tessera.Mapping | None) -> list[Chunk]:
         names = [entry.name for entry in entries]
         if mapping is not None:
-            found = mapped_sources(self.tensors, entries, mapping, skip_unfilled=False)
+            found = mapped_sources(self.tensors, entries, mapping, skip_missing=False)
             names = list(itertools.chain.from_iterable(found.values()))
         chunks = []
         for name in dict.fromkeys(names):

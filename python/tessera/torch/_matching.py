@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import tessera
-from tessera._core import Lowering, plan_sync
+from tessera._core import match_tensors, plan_sync
 from tessera.torch._census import (
     Copy,
     Holders,
@@ -151,15 +151,17 @@ class Matching:
             return {name: [name] for name in self._targets if name in self._sources}
         sources, targets = list(self._sources), list(self._targets)
         found: dict[int, set[int]] = {}
-        for source, target in self._try_mapping(targets, skip_unfilled=True).pairs:
+        for source, target in self._try_mapping(targets, skip_missing=True):
             found.setdefault(target, set()).update(() if source is None else (source,))
         return {targets[t]: [sources[s] for s in sorted(found[t])] for t in found}
 
-    def _try_mapping(self, names: Iterable[str], *, skip_unfilled: bool) -> Lowering:
+    def _try_mapping(
+        self, names: Iterable[str], *, skip_missing: bool
+    ) -> Sequence[tuple[int | None, int]]:
         sources = [outline(name, holders) for name, holders in self._sources.items()]
         targets = [outline(name, self._targets[name]) for name in names]
         try:
-            return Lowering(self.mapping, sources, targets, skip_unfilled=skip_unfilled)
+            return match_tensors(self.mapping, sources, targets, skip_missing=skip_missing)
         except tessera.InvalidError as error:
             for report in self._reports:  # The source that it misses may be one that was refused.
                 for name, refusal in report.source.refusals.items():
@@ -215,7 +217,7 @@ class Matching:
         if unwritten and name not in self._needs:
             if self.mapping is None:
                 raise tessera.InvalidError(f"no rank has a source for {name}")
-            self._try_mapping([name], skip_unfilled=False)  # It raises, unless the target is empty.
+            self._try_mapping([name], skip_missing=False)  # It raises, unless the target is empty.
             return []
         if len(unwritten) < len(holders):
             copies = join_replicas("target", name, unwritten, self._target_parts)

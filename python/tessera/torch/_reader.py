@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 import tessera
-from tessera._core import Checkpoint, Lowering, weight_shape
+from tessera._core import Checkpoint, match_tensors, weight_shape
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._values import from_text, torch_dtypes
 
@@ -52,7 +52,7 @@ def mapped_sources(
     entries: Sequence[Entry],
     mapping: tessera.Mapping,
     *,
-    skip_unfilled: bool,
+    skip_missing: bool,
 ) -> dict[str, list[str]]:
     """The stored tensors that the mapping makes each entry from."""
     alone = tessera.Mesh([1])
@@ -63,7 +63,7 @@ def mapped_sources(
     ]
     targets = [(e.name, tessera.Layout(alone, shape_of(e)), e.dtype) for e in entries]
     found: dict[str, dict[str, None]] = {}
-    for source, target in Lowering(mapping, sources, targets, skip_unfilled=skip_unfilled).pairs:
+    for source, target in match_tensors(mapping, sources, targets, skip_missing=skip_missing):
         if source is not None:
             found.setdefault(entries[target].name, {})[sources[source][0]] = None
     return {name: list(names) for name, names in found.items()}

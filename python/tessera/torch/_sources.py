@@ -64,7 +64,7 @@ def distinct_through(
 ) -> list[str]:
     """Of tied names, one for each set of stored tensors that the mapping can make them from."""
     candidates = [entry._replace(name=name) for name in names]
-    found = mapped_sources(stored, candidates, mapping, skip_unfilled=True) if names[1:] else {}
+    found = mapped_sources(stored, candidates, mapping, skip_missing=True) if names[1:] else {}
     by_sources = {tuple(stored[s].tied_to or s for s in found[name]): name for name in found}
     return list(by_sources.values()) or names[:1]
 

@@ -14,7 +14,7 @@ typedef struct bar {
 
 bar bar_start(const char *activity);
 
-/* A tsr_progress whose `user` is the bar. */
+/* A tsr_progress_report whose `user` is the bar. */
 tsr_status bar_show(void *user, uint64_t done, uint64_t total);
 
 /* Call before other output. */

@@ -20,7 +20,7 @@ typedef struct convert_request {
     const char *config;
     const char *dtype;
     const char *quantize;
-    const char *keep;
+    const char *unquantized;
     size_t max_file_bytes;
     size_t scratch;
     bool no_verify;
@@ -37,7 +37,7 @@ static const flag flags[] = {
      "store the model's floats as this type; without --quantize, dequantise too"},
     {"--quantize", "SCHEME", FLAG_TEXT, offsetof(convert_request, quantize),
      "quantise the linear layers: fp8-block, int8-channel, mxfp4, nvfp4 and others"},
-    {"--keep", "PATTERNS", FLAG_TEXT, offsetof(convert_request, keep),
+    {"--unquantized", "PATTERNS", FLAG_TEXT, offsetof(convert_request, unquantized),
      "modules not to quantise, such as 'layers.0,*.down_proj'"},
     {"--max-file-size", "BYTES", FLAG_BYTES, offsetof(convert_request, max_file_bytes),
      "start a new file beyond this; by default 512M to 5G"},
@@ -98,7 +98,7 @@ static tsr_status add_config(const char *path, tsr_mapping **mapping)
 static tsr_status open_mapping(const convert_request *request, const char *source,
                                tsr_mapping **out)
 {
-    tsr_status status = flags_blame("--mapping", tsr_mapping_open(request->mapping, out));
+    tsr_status status = flags_blame("--mapping", tsr_mapping_load(request->mapping, out));
     path_text copy = join(source, "");
     const path_text beside =
         join(has_type(source, S_IFDIR) ? source : dirname(copy.text), "config.json");
@@ -107,7 +107,7 @@ static tsr_status open_mapping(const convert_request *request, const char *sourc
     if (status != TSR_OK || !request->inverse)
         return status;
     tsr_mapping *forward = *out;
-    status = tsr_mapping_invert(forward, out);
+    status = tsr_mapping_inverse(forward, out);
     tsr_mapping_destroy(forward);
     return status;
 }
@@ -203,7 +203,7 @@ static tsr_status convert(const convert_request *request, const char *source, co
         status = open_mapping(request, source, &mapping);
     bar progress = bar_start("converting");
     opts.mapping = mapping;
-    opts.progress = bar_show;
+    opts.report_progress = bar_show;
     opts.progress_user = &progress;
     if (status == TSR_OK)
         status = tsr_checkpoint_convert(checkpoint, folder, &opts);
@@ -218,14 +218,15 @@ static tsr_status check_request(const convert_request *request, const char *fold
                                 tsr_convert_opts *opts)
 {
     *opts = (tsr_convert_opts){sizeof *opts, .scratch_limit = request->scratch,
-                               .max_file_bytes = request->max_file_bytes, .keep = request->keep};
+                               .max_file_bytes = request->max_file_bytes,
+                               .unquantized = request->unquantized};
     if (!folder)
         return tsr_fail(TSR_ERR_INVALID, "name a checkpoint, and then the folder to save it in");
     if (!request->mapping && (request->inverse || request->config))
         return tsr_fail(TSR_ERR_INVALID, "%s needs --mapping",
                         request->inverse ? "--inverse" : "--config");
-    if (request->keep && !request->quantize)
-        return tsr_fail(TSR_ERR_INVALID, "--keep needs --quantize");
+    if (request->unquantized && !request->quantize)
+        return tsr_fail(TSR_ERR_INVALID, "--unquantized needs --quantize");
     tsr_status status = TSR_OK;
     if (request->quantize)
         status =

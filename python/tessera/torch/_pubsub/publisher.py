@@ -325,7 +325,7 @@ class Publisher:
         min_subscribers: int = 0,
         *,
         snapshot: Literal[False] = False,
-        wait: float = DEFAULT_WAIT,
+        max_wait: float = DEFAULT_WAIT,
     ) -> Delivery: ...
 
     @overload
@@ -335,7 +335,7 @@ class Publisher:
         min_subscribers: int = 0,
         *,
         snapshot: Literal[True],
-        wait: float = DEFAULT_WAIT,
+        max_wait: float = DEFAULT_WAIT,
     ) -> Future[Delivery]: ...
 
     def publish(
@@ -344,7 +344,7 @@ class Publisher:
         min_subscribers: int = 0,
         *,
         snapshot: bool = False,
-        wait: float = DEFAULT_WAIT,
+        max_wait: float = DEFAULT_WAIT,
     ) -> Delivery | Future[Delivery]:
         """Collective. Serves the live subscribers, and returns once delivery has ended.
 
@@ -355,15 +355,15 @@ class Publisher:
             min_subscribers: First waits until this many servers are in receive().
             snapshot: Returns a Future as soon as this rank has copied its weights, which may then
                 change. The next call, and close(), wait for that delivery.
-            wait: The longest wait, in seconds, for those servers or for the trainer's other ranks.
-                Those ranks get at least `timeout`.
+            max_wait: The longest wait, in seconds, for those servers or for the trainer's other
+                ranks. Those ranks get at least `timeout`.
         """
         trainer = self._trainer
         trainer.finish()
         with trainer.calling():
             version = integer_in("version", version, INTEGERS)
             least = integer_in("min_subscribers", min_subscribers, range(MOST_SERVERS + 1))
-            wait, sources = seconds_in("wait", wait), self._read()
+            wait, sources = seconds_in("max_wait", max_wait), self._read()
             if not snapshot:
                 return trainer.publish(version, least, wait, sources)
             sources = copies_of(sources)

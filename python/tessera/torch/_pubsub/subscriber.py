@@ -335,24 +335,24 @@ class Subscriber:
         """Whether a transfer may have left some rank of this server with parts of two versions."""
         return self._receiver.is_mixed
 
-    def receive(self, *, wait: float | None = None) -> int:
+    def receive(self, *, max_wait: float | None = None) -> int:
         """Collective. Waits for the next version, and returns it once all ranks hold it whole.
 
         It may be called again after any error; look at `mixed` before using the tensors.
 
         Args:
-            wait: The longest wait, in seconds, for a transfer to begin. With None it waits as long
-                as a trainer lives, or 600 s for one to come. If the trainer is in publish(), it
-                waits at least 1.5 s, so a server can poll with 0.
+            max_wait: The longest wait, in seconds, for a transfer to begin. With None it waits as
+                long as a trainer lives, or 600 s for one to come. If the trainer is in publish(),
+                it waits at least 1.5 s, so a server can poll with 0.
 
         Raises:
             PeerError: The trainer has died or closed, the store has failed, or a rank of this
                 server has. The next call waits for a new trainer.
             InvalidError: The trainer cannot fill these tensors.
-            DeadlineError: `wait` has passed.
+            DeadlineError: `max_wait` has passed.
         """
         with self._receiver.calling():
-            wait = None if wait is None else seconds_in("wait", wait)
+            wait = None if max_wait is None else seconds_in("max_wait", max_wait)
             return self._receiver.receive(self._read(), wait)
 
     def close(self) -> None:
