@@ -19,6 +19,7 @@ import tessera
 import tessera.torch
 import torch
 import torch.distributed as dist
+from llama_plans import Loss
 from tessera.torch import ShardedModule, choose_layouts
 from tessera.torch._transport import GroupTransport
 from torch import nn
@@ -35,15 +36,6 @@ SMALL = {
     "num_attention_heads": 8,
     "num_key_value_heads": 4,
 }
-
-
-class Loss(nn.Module):  # type: ignore[misc, unused-ignore]
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens: torch.Tensor) -> Any:
-        return self.model(tokens, labels=tokens, use_cache=False).loss
 
 
 class CollectiveCounter(TorchDispatchMode):  # type: ignore[misc, unused-ignore]

@@ -51,7 +51,7 @@ CLIENTS: dict[str, set[str]] = {
 }
 
 # The program compiles these modules too. It may include their headers, and they nothing private.
-STANDALONE_HEADERS = {"base/file.h", "base/forward.h", "base/scan.h"}
+STANDALONE_HEADERS = {"base/file.h", "base/forward.h", "base/scan.h", "comm/cuda/loaded/forwards.h"}
 STANDALONE_FILES = {f"src/{header[:-1]}{end}" for header in STANDALONE_HEADERS for end in "ch"}
 
 SUFFIXES = {".c", ".h", ".cu", ".cuh", ".cpp", ".hpp"}

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <locale.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -60,6 +61,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    (void)setlocale(LC_CTYPE, "C.UTF-8"); /* Names are UTF-8, whatever the user's locale is. */
     /* If standard output is closed, the next file to be opened would get the results. */
     const bool is_open = fcntl(STDOUT_FILENO, F_GETFD) != -1;
     const int exit_status = is_open ? dispatch(argc, argv) : CLI_EXIT_TROUBLE;

@@ -64,7 +64,8 @@ void tsri_program_finish(tsri_program *p)
     (void)tsri_arena_finish(&p->arena);
 }
 
-bool tsri_program_computes(const tsri_program *p)
+/* Whether any rank has tasks, other than clearing the source of padding. */
+static bool computes(const tsri_program *p)
 {
     return p->wave_count > 1 || p->task_steps[0] & ~(1U << TSRI_CLEAR_STEP);
 }
@@ -83,7 +84,7 @@ static bool has_areas(const tsri_program *p)
 size_t tsri_program_limit_of_moves(const tsri_program *p)
 {
     size_t limit = p->scratch_limit;
-    size_t rest = tsri_program_computes(p) ? limit / 2 : limit - TSRI_MIN(limit, 2 * ZEROS_BYTES);
+    size_t rest = computes(p) ? limit / 2 : limit - TSRI_MIN(limit, 2 * ZEROS_BYTES);
     return has_areas(p) ? TSRI_MAX(rest - rest % ALIGNMENT, limit > 0) : limit;
 }
 
@@ -105,12 +106,11 @@ size_t tsri_program_better_limit(const tsri_program *p)
                          tsri_saturating_add(tsri_saturating_mul(2, own), p->uses[rank].fullest));
     }
     const uint64_t moves = TSRI_MAX(tsri_least_staging(members), ALIGNMENT);
-    uint64_t enough =
-        tsri_program_computes(p) ? tsri_saturating_mul(2, TSRI_MAX(areas, moves)) : areas + moves;
+    uint64_t enough = computes(p) ? tsri_saturating_mul(2, TSRI_MAX(areas, moves)) : areas + moves;
     if (enough <= limit)
         return 0;
     /* Fuller waves will take 3/8 of the new limit, so the maxima must fit in 1/8. */
-    return tsri_program_computes(p) ? TSRI_MAX(enough, tsri_saturating_mul(16, cleared)) : enough;
+    return computes(p) ? TSRI_MAX(enough, tsri_saturating_mul(16, cleared)) : enough;
 }
 
 static tsr_status check_room(tsri_program *p, bool is_too_many)

@@ -112,9 +112,6 @@ typedef struct tsri_program {
 tsr_status tsri_program_init(tsri_program *program, int rank, int rank_count, size_t scratch_limit);
 void tsri_program_finish(tsri_program *program);
 
-/* Whether any rank has tasks, other than clearing the source of padding. */
-bool tsri_program_computes(const tsri_program *program);
-
 /* The scratch that the areas take on this rank. */
 uint64_t tsri_program_area_bytes(const tsri_program *program);
 

@@ -118,6 +118,11 @@ class Layout(unittest.TestCase):
         self.assertEqual(done.stdout[: len(PICTURE)], PICTURE)
         self.assertRegex(done.stdout, r"3  2x4 +\[3:5, 4:8\]")
 
+    def test_bad_placements_are_blamed_on_the_flag(self):
+        done = tessera("layout", "--shape", "8", "--mesh", "2", "--placements", "Q")
+        self.assertIn("--placements: ", done.stderr)
+        self.assertIn("--from: ", tessera("plan", *MOVE.split(), "--from", "Q").stderr)
+
     def test_long_pattern_shows_its_start(self):
         flags = "--shape 500000x500000 --mesh 2x3 --placements S0(cyclic=64),S1(cyclic=96)"
         text = tessera("layout", *flags.split()).stdout

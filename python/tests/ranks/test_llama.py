@@ -1,6 +1,5 @@
 """A Hugging Face Llama with random weights, exported and run in the chosen layouts."""
 
-import runpy
 from pathlib import Path
 
 import pytest
@@ -68,12 +67,14 @@ def test_the_placements_suit_dtensors_own_propagation(line):
     torch.testing.assert_close(actual.full_tensor(), expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_step_receives_what_was_planned_and_less_than_under_the_models_own_plan(line):
-    bench = runpy.run_path(str(Path(__file__).parents[3] / "bench/llama_bytes.py"))
+def test_a_step_receives_what_was_planned_and_less_than_in_the_models_own_plan(line, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "bench")
+    from llama_bytes import compare
+
     sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 448}
     model = llama(num_attention_heads=8, num_key_value_heads=4, **sizes)
     rates = {"flop_rate": 5e10, "link_rate": 1e9}
-    rows = bench["compare"](model, torch.randint(512, (2, 32)), line, **rates)
+    rows = compare(model, torch.randint(512, (2, 32)), line, **rates)
     theirs, _ = rows.pop("transformers' plan")
     for measured, planned in rows.values():
         assert 0 < planned <= measured <= planned * 1.02

@@ -82,11 +82,11 @@ static tsr_status read_side(const side_flags *flags, const char *const names[4],
 }
 
 /* Flags that read well but make no layout give a refused case, as they would in a file. */
-static tsr_status add_layout(const side_flags *flags, const extent_list *shape, int which,
-                             case_list *cases)
+static tsr_status add_layout(const side_flags *flags, const char *placements_flag,
+                             const extent_list *shape, int which, case_list *cases)
 {
-    static const char *const names[2][4] = {{"--mesh", "--ranks", "--order", "--from"},
-                                            {"--to-mesh", "--to-ranks", "--to-order", "--to"}};
+    const char *const names[2][4] = {{"--mesh", "--ranks", "--order", placements_flag},
+                                     {"--to-mesh", "--to-ranks", "--to-order", placements_flag}};
     side read = {0};
     const tsr_status status = read_side(flags, names[which], &read);
     if (status == TSR_OK && !cases->single.error) {
@@ -116,6 +116,12 @@ static bool has_any(const side_flags *flags)
            flags->dtype;
 }
 
+/* Of the flag's two names, the one that the command's help gives. */
+static const char *source_flag(bool needs_target)
+{
+    return needs_target ? "--from" : "--placements";
+}
+
 static tsr_status check_complete(const case_source *source, bool needs_target)
 {
     const bool has_flags = source->shape || has_any(&source->from) || has_any(&source->to);
@@ -124,9 +130,9 @@ static tsr_status check_complete(const case_source *source, bool needs_target)
                         source->path);
     if (source->path)
         return TSR_OK;
-    const char *missing = !source->shape             ? "--shape"
-                          : !source->from.mesh       ? "--mesh"
-                          : !source->from.placements ? needs_target ? "--from" : "--placements"
+    const char *missing = !source->shape                           ? "--shape"
+                          : !source->from.mesh                     ? "--mesh"
+                          : !source->from.placements               ? source_flag(needs_target)
                           : needs_target && !source->to.placements ? "--to"
                                                                    : NULL;
     if (!has_flags)
@@ -157,9 +163,9 @@ tsr_status cases_from_flags(const case_source *source, bool needs_target, case_l
     if (status == TSR_OK)
         status = flags_blame("--shape", tsri_scan_shape(source->shape, &shape.count, shape.values));
     if (status == TSR_OK)
-        status = add_layout(&source->from, &shape, 0, out);
+        status = add_layout(&source->from, source_flag(needs_target), &shape, 0, out);
     if (status == TSR_OK && needs_target)
-        status = add_layout(&to, &shape, 1, out);
+        status = add_layout(&to, "--to", &shape, 1, out);
 
     move->from = needs_target ? out->layouts[0] : NULL;
     move->to = out->layouts[1];

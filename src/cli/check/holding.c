@@ -224,7 +224,8 @@ static const holding_span *span_holding(const struct holding_split *split, int64
     return &split->spans[low];
 }
 
-int64_t holding_index(const holding *held, int dim, int64_t local, int64_t *global)
+/* Gives the global index of a local one in `dim`, and returns how many follow on from it. */
+static int64_t holding_index(const holding *held, int dim, int64_t local, int64_t *global)
 {
     int64_t run = held->shape[dim] - local;
     for (int i = held->split_count - 1; i >= 0; i--) {

@@ -35,7 +35,4 @@ void holding_close(holding *held);
  * from there on, at least one, are consecutive in both tensors. */
 int64_t holding_run(const holding *held, int64_t local, int64_t *global);
 
-/* The same along one dimension. */
-int64_t holding_index(const holding *held, int dim, int64_t local, int64_t *global);
-
 #endif

@@ -155,7 +155,7 @@ typedef struct show_request {
     bool no_verify;
 } show_request;
 
-int checkpoint_show(int argc, char **argv)
+static int checkpoint_show(int argc, char **argv)
 {
     static const flag flags[] = {
         {"--json", NULL, FLAG_SWITCH, offsetof(show_request, json),
@@ -186,7 +186,7 @@ int checkpoint_show(int argc, char **argv)
     return status == TSR_OK ? CLI_EXIT_OK : print_failure(argv[0], status);
 }
 
-int checkpoint_verify(int argc, char **argv)
+static int checkpoint_verify(int argc, char **argv)
 {
     static const char usage[] =
         "Usage: tessera checkpoint verify PATH\n\n"

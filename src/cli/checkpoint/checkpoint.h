@@ -4,8 +4,6 @@
 
 #include <tessera/checkpoint.h>
 
-int checkpoint_show(int argc, char **argv);
-int checkpoint_verify(int argc, char **argv);
 int checkpoint_convert(int argc, char **argv);
 
 typedef struct checkpoint_totals {

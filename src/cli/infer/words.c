@@ -1,23 +1,11 @@
 #include "infer/words.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* Returns the length of the character at `text`. */
-static size_t decode(const char *text, unsigned *code)
-{
-    const unsigned char *bytes = (const unsigned char *)text;
-    size_t length = 1;
-    while (bytes[0] >= 0xc0 && length < 4 && (bytes[length] & 0xc0) == 0x80)
-        length++;
-    *code = length == 1 ? bytes[0] : bytes[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++)
-        *code = *code << 6 | (bytes[i] & 0x3fU);
-    return length;
-}
-
 /* Controls, line separators, changes of writing direction, and the two that SVG cannot hold. */
-static bool needs_escape(unsigned code)
+static bool needs_escape(wchar_t code)
 {
     return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
            (code >= 0x2066 && code <= 0x2069) || code == 0xfffe || code == 0xffff;
@@ -35,18 +23,20 @@ void phrase_add(phrase *p, const char *text)
 {
     char escape[sizeof "\\u0000"];
     while (*text && !p->is_full) {
-        unsigned code;
-        const size_t length = decode(text, &code);
+        wchar_t code;
+        const int length = mbtowc(&code, text, MB_CUR_MAX); /* main() has chosen UTF-8. */
         p->is_full = p->bytes + sizeof escape + strlen("...") > sizeof p->text;
         if (p->is_full) {
             append(p, "...", 3, 3);
+        } else if (length < 0) {
+            append(p, "?", 1, 1);
         } else if (needs_escape(code)) {
-            const int count = snprintf(escape, sizeof escape, "\\u%04x", code & 0xffff);
+            const int count = snprintf(escape, sizeof escape, "\\u%04x", (unsigned)code & 0xffff);
             append(p, escape, (size_t)count, count);
         } else {
-            append(p, text, length, 1);
+            append(p, text, (size_t)length, 1);
         }
-        text += length;
+        text += length < 0 ? 1 : length;
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct phrase {
 } phrase;
 
 /* Appends UTF-8 text. A character that would break or reorder the line is written as in JSON, such
- * as \u001b. What does not fit is replaced by "...". */
+ * as \u001b, and a byte that is not UTF-8 as "?". What does not fit is replaced by "...". */
 void phrase_add(phrase *p, const char *text);
 
 /* "w", or "grad w". */

@@ -36,7 +36,8 @@ void shards_close(shard_reader *reader)
     free(reader->boxes);
 }
 
-shard shards_at(const shard_reader *reader, int position)
+/* Its boxes last until the next call. */
+static shard shards_at(const shard_reader *reader, int position)
 {
     shard held = {.rank = tsr_mesh_rank(tsr_layout_mesh(reader->layout), position),
                   .boxes = reader->boxes};

@@ -23,9 +23,6 @@ typedef struct shard_reader {
 tsr_status shards_open(const tsr_layout *layout, bool for_json, shard_reader *out);
 void shards_close(shard_reader *reader);
 
-/* Its boxes last until the next call. */
-shard shards_at(const shard_reader *reader, int position);
-
 void shards_print_json(const char *key, const shard_reader *reader);
 
 /* One line for each rank, with the middle of a long list left out. */

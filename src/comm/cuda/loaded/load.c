@@ -26,10 +26,7 @@ void *tsri_nccl_symbol(const char *name)
 
 #define FORWARD(...) TSRI_FORWARD(tsri_nccl_symbol, __VA_ARGS__)
 
-const char *ncclGetErrorString(ncclResult_t result)
-{
-    FORWARD(ncclGetErrorString, "the library lacks a function", result);
-}
+#include "comm/cuda/loaded/forwards.h"
 
 const char *ncclGetLastError(ncclComm_t comm)
 {
@@ -39,11 +36,6 @@ const char *ncclGetLastError(ncclComm_t comm)
 ncclResult_t ncclGetVersion(int *version)
 {
     FORWARD(ncclGetVersion, ncclSystemError, version);
-}
-
-ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
-{
-    FORWARD(ncclGetUniqueId, ncclSystemError, uniqueId);
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
@@ -60,11 +52,6 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
     FORWARD(ncclCommDestroy, ncclSystemError, comm);
-}
-
-ncclResult_t ncclCommAbort(ncclComm_t comm)
-{
-    FORWARD(ncclCommAbort, ncclSystemError, comm);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
@@ -87,59 +74,9 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
     FORWARD(ncclCommUserRank, ncclSystemError, comm, rank);
 }
 
-ncclResult_t ncclGroupStart(void)
-{
-    FORWARD(ncclGroupStart, ncclSystemError, );
-}
-
-ncclResult_t ncclGroupEnd(void)
-{
-    FORWARD(ncclGroupEnd, ncclSystemError, );
-}
-
-ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
-                      ncclComm_t comm, cudaStream_t stream)
-{
-    FORWARD(ncclSend, ncclSystemError, sendbuff, count, datatype, peer, comm, stream);
-}
-
-ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
-                      ncclComm_t comm, cudaStream_t stream)
-{
-    FORWARD(ncclRecv, ncclSystemError, recvbuff, count, datatype, peer, comm, stream);
-}
-
 ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
                            ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
 {
     FORWARD(ncclBroadcast, ncclSystemError, sendbuff, recvbuff, count, datatype, root, comm,
-            stream);
-}
-
-ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
-                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
-{
-    FORWARD(ncclAllGather, ncclSystemError, sendbuff, recvbuff, sendcount, datatype, comm, stream);
-}
-
-ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
-                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
-{
-    FORWARD(ncclReduce, ncclSystemError, sendbuff, recvbuff, count, datatype, op, root, comm,
-            stream);
-}
-
-ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
-                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
-                           cudaStream_t stream)
-{
-    FORWARD(ncclAllReduce, ncclSystemError, sendbuff, recvbuff, count, datatype, op, comm, stream);
-}
-
-ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
-                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
-                               cudaStream_t stream)
-{
-    FORWARD(ncclReduceScatter, ncclSystemError, sendbuff, recvbuff, recvcount, datatype, op, comm,
             stream);
 }
