@@ -25,7 +25,7 @@ from torch.distributed.checkpoint import FileSystemReader, TensorStorageMetadata
 from torch.distributed.checkpoint._traverse import set_element
 
 import tessera
-from tessera._core import Sync, match_tensors
+from tessera._core import Sync, plan_sync
 from tessera.torch._contents import MODEL, stored_name
 from tessera.torch._job import Connection, Entry, Job
 from tessera.torch._layouts import export
@@ -110,7 +110,7 @@ class DcpReader:
         job.gather(map_own_chunks)
         described = [self._describe(chunks, batch) for batch, chunks in steps]
         for tensors in described[1:]:  # No batch is filled unless all can be.
-            match_tensors(mapping, *tensors)
+            plan_sync(*tensors, mapping=mapping)
         for (batch, chunks), tensors in zip(steps, described, strict=True):
             sources = [views.get(id(chunk)) for chunk in chunks]
             run(connection, tensors, mapping, sources, batch, scratch_limit)
