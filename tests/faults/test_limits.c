@@ -131,6 +131,7 @@ static const struct limit {
 } limits[] = {
     {"ulimit -f of 1 GiB", RLIMIT_FSIZE, 1024 << 20, MIB, true, true, NULL},
     {"ulimit -f of 1 MiB", RLIMIT_FSIZE, MIB, 4096, true, true, NULL},
+    {"ulimit -f of 512 KiB", RLIMIT_FSIZE, MIB / 2, 4096, true, true, NULL},
     {"a buffer longer than ulimit -f", RLIMIT_FSIZE, MIB, MIB, true, false, "ulimit -f"},
     {"ulimit -f of 0", RLIMIT_FSIZE, 0, 4096, false, false, "rank 1 cannot make"},
     {"no file descriptor", RLIMIT_NOFILE, 0, 4096, false, false, "Too many open files"},

@@ -57,8 +57,12 @@ static sizes choose_sizes(int count, tsri_limits limits)
     while (s.lane_slot > TSRI_LEAST_SLOT_BYTES &&
            tsri_lane_fifos_bytes(count, s.lane_slot) > budget / 8)
         s.lane_slot /= 2;
+    /* Under a low limit, the rings of slots alone take more than the lanes' share. */
+    size_t lanes = tsri_lane_fifos_bytes(count, s.lane_slot);
+    while (s.slot > SMALLEST_SLOT_BYTES && tsri_segment_bytes(count, s.slot) + lanes > budget)
+        s.slot /= 2;
     s.ordered = tsri_segment_bytes(count, s.slot);
-    s.mailboxes = s.ordered + tsri_lane_fifos_bytes(count, s.lane_slot);
+    s.mailboxes = s.ordered + lanes;
     s.heap = TSRI_MIN(budget - TSRI_MIN(budget, s.mailboxes), SPARSE_FACTOR * physical_bytes());
     s.heap -= s.heap % TSRI_GRANULE;
     return s;
