@@ -163,7 +163,8 @@ static uint64_t quick_hash(const tsri_call_key *key)
 {
     uint64_t hash = 0;
     for (const tsri_noted_call *r = key->noted; r < key->noted + key->noted_count; r++)
-        hash = hash * 1000003 + tsri_call_quick_hash(r->kind, r->uneven ? r->lengths[0] + r->lengths[1] : r->count);
+        hash = hash * 1000003 +
+               tsri_call_quick_hash(r->kind, r->uneven ? r->lengths[0] + r->lengths[1] : r->count);
     return hash;
 }
 

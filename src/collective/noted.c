@@ -282,8 +282,8 @@ static tsr_status submit_anew(tsr_group *group, const arguments *a, const tsr_co
 static inline tsr_status submit(tsr_group *group, arguments a, const tsr_collective_opts *opts)
 {
     tsr_status status;
-    return group && tsri_call_repeat(group, &a, opts, &status) ? status
-                                                               : submit_anew(group, &a, opts);
+    bool repeated = group && a.kind < TSRI_SEND && tsri_call_repeat(group, &a, opts, &status);
+    return repeated ? status : submit_anew(group, &a, opts);
 }
 
 tsr_status tsr_all_gather(tsr_group *group, const void *input, void *output, int64_t count,

@@ -1,7 +1,14 @@
 #include "collective/repeat.h"
 
+#include <assert.h>
+
 #include "comm/caller.h"
 #include "comm/lock.h"
+
+static int64_t gap_between(const void *input, const void *output)
+{
+    return (int64_t)((uintptr_t)input - (uintptr_t)output);
+}
 
 void tsri_repeat_allow(const tsr_group *group, tsri_compiled *compiled, tsri_trace_collective trace)
 {
@@ -10,17 +17,19 @@ void tsri_repeat_allow(const tsr_group *group, tsri_compiled *compiled, tsri_tra
         compiled->dynamic)
         return;
     int64_t size = (int64_t)tsr_dtype_size(r->dtype);
-    int64_t own_block = group->rank * r->count * size;
+    char *const *buffers = group->calls.buffers;
     compiled->repeat = (tsri_repeat){
         .allowed = true,
         .bytes = {r->lengths[TSR_AREA_INPUT] * size, r->lengths[TSR_AREA_OUTPUT] * size},
-        .shift = tsri_collective_gathers(r->kind)    ? own_block
-                 : tsri_collective_scatters(r->kind) ? -own_block
-                                                     : 0,
+        .shift = gap_between(buffers[TSR_AREA_INPUT], buffers[TSR_AREA_OUTPUT]),
         .trace = trace};
 }
 
-/* Options of another release's length are left to tsri_options_read(). */
+/* Options of another release's length are left to tsri_options_read(). `stream` and `unchecked`
+ * mean nothing to a plain call. */
+static_assert(sizeof(tsr_collective_opts) ==
+                  offsetof(tsr_collective_opts, request) + sizeof(void *),
+              "is_plain() must know every option");
 static bool is_plain(const tsr_collective_opts *o)
 {
     return o->struct_size == sizeof *o &&
@@ -29,11 +38,12 @@ static bool is_plain(const tsr_collective_opts *o)
              (unsigned)o->memory | (unsigned)o->reserved | (unsigned)o->reserved2);
 }
 
-static bool has_fit_buffers(const tsri_compiled *compiled, const tsri_call_arguments *a)
+/* Whether the checks would pass them, and find them in place just if the first call's were. */
+static bool accepts_buffers(const tsri_compiled *compiled, const tsri_call_arguments *a)
 {
     int64_t input = compiled->repeat.bytes[TSR_AREA_INPUT];
     int64_t output = compiled->repeat.bytes[TSR_AREA_OUTPUT];
-    int64_t gap = (int64_t)((uintptr_t)a->input - (uintptr_t)a->output);
+    int64_t gap = gap_between(a->input, a->output);
     if ((input && !a->input) || (output && !a->output))
         return false;
     return compiled->key.noted->in_place ? gap == compiled->repeat.shift
@@ -54,7 +64,7 @@ static inline bool is_repeated_by(const tsri_cache_entry *cached, const void *wa
     return compiled->repeat.allowed && r->count == a->count && r->kind == a->kind &&
            r->dtype == a->dtype && r->op == a->op && r->peer == a->peer &&
            r->reproducible == (opts->reproducible != 0) &&
-           r->native_reductions == (opts->native_reductions != 0) && has_fit_buffers(compiled, a);
+           r->native_reductions == (opts->native_reductions != 0) && accepts_buffers(compiled, a);
 }
 
 static tsr_status run(tsr_group *group, const tsri_compiled *compiled, const tsri_call_arguments *a,

@@ -6,8 +6,8 @@
 
 #include "collective/compiled.h"
 
-/* For a batch of collectives that the ranks have agreed on. It has no effect unless that is one
- * plain call, which the flight recorder knows as `trace`. */
+/* For the group's noted collectives, once the ranks have agreed on them. It has no effect unless
+ * they are one plain call, which the flight recorder knows as `trace`. */
 void tsri_repeat_allow(const tsr_group *group, tsri_compiled *compiled,
                        tsri_trace_collective trace);
 

@@ -273,7 +273,7 @@ static inline bool back_off(backoff *b, bool crowded)
     return true;
 }
 
-/* `early` if it has not spun. */
+/* A rank that does not spin first sleeps `early`: see tsri_peer_publish(). */
 static void announce_sleep(const tsr_context *context, bool early)
 {
     if (early && context->segment)

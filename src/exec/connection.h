@@ -48,7 +48,7 @@ typedef struct tsri_pipeline {
 typedef struct tsri_send_conn {
     int rank;
     bool filled;            /* A chunk waits to be posted. */
-    bool may_expose;        /* See TSRI_SHORT_BYTES. */
+    bool may_expose;        /* False if the reader may be in a short phase. */
     tsri_peer *peer;        /* NULL over a net. */
     tsri_mailbox *mailbox;  /* Of the last chunk; NULL before the first. */
     tsri_slot *slot;        /* The filled chunk, for a peer. */

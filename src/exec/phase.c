@@ -38,7 +38,8 @@ void tsri_phase_begin(tsri_run *run)
         conn->filled = false;
         conn->may_expose = run->event || channel->bytes > TSRI_SHORT_BYTES;
         conn->settled = conn->to_settle = 0;
-        reset_pipeline(&conn->pipeline, tsri_run_channel_tag(run, channel->signature), channel->first);
+        reset_pipeline(&conn->pipeline, tsri_run_channel_tag(run, channel->signature),
+                       channel->first);
         if (!peer)
             open_pipeline(run, &conn->pipeline, channel, true, &staging);
     }

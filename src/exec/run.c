@@ -193,8 +193,9 @@ tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool capt
     return tsri_job_poll(run->context);
 }
 
-/* Makes the first pass of a run that has a lone phase, and returns whether that was the last.
- * Through mailboxes a failure comes again in the next pass, where the queue reports it. */
+/* Makes the first pass of a run that has a lone phase, and returns whether that was the last. The
+ * only failure is a wrong message. That stays in its mailbox, so the next pass meets it again, and
+ * the queue reports it. */
 static inline bool finish_at_once(tsri_run *run)
 {
     bool finished = false;

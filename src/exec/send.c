@@ -1,4 +1,5 @@
 /* The sending end of a channel. */
+#include <assert.h>
 #include <string.h>
 
 #include "exec/scatter.h"
@@ -143,6 +144,8 @@ tsr_status tsri_send_fill(tsri_send_conn *conn, tsri_run *run)
         /* A device must first have awaited the slot's last reader. */
         if (run->device->await && conn->mailbox->posted - conn->settled == TSRI_SLOT_BUFFERS)
             return TSR_OK;
+        /* A whole buffer, since the length is known only once the slot is filled. */
+        static_assert(TSRI_LEAST_SLOT_BYTES > TSRI_INLINE_BYTES, "the slot must get a buffer");
         conn->slot = tsri_mailbox_reserve(conn->mailbox, conn->mailbox->slot_bytes, &payload);
         if (!conn->slot)
             return TSR_OK;

@@ -12,7 +12,7 @@ void tsri_short_begin(const tsri_short_phase *phase)
     }
 }
 
-static inline char *resolve(tsri_address_of address)
+static inline char *resolve(tsri_short_address address)
 {
     return *address.base + address.offset;
 }

@@ -16,16 +16,16 @@ enum {
 };
 
 /* An address that may differ from run to run: that of a buffer, the staging or a message. */
-typedef struct tsri_address_of {
+typedef struct tsri_short_address {
     char *const *base;
     int64_t offset;
-} tsri_address_of;
+} tsri_short_address;
 
 typedef struct tsri_short_task {
     struct tsri_short_task *next;
-    tsri_address_of out;
+    tsri_short_address out;
     tsri_host_call call;
-    tsri_address_of inputs[];
+    tsri_short_address inputs[];
 } tsri_short_task;
 
 typedef enum tsri_short_state {
@@ -43,16 +43,17 @@ typedef struct tsri_short_message {
         tsri_mailbox *mailbox;
         void *request;
     };
-    tsri_address_of place; /* Over the net: in a tensor or in the staging. */
+    tsri_short_address place; /* Over the net: in a tensor or in the staging. */
 } tsri_short_message;
 
 /* It has a message for each of its peers but this rank. Its tasks fill or read them. */
 typedef struct tsri_short_channel {
     struct tsri_short_channel *next;
-    bool done;
+    bool done; /* Only of an inbound channel. */
     uint32_t signature;
-    uint32_t message_bytes; /* With the padding between parts. */
-    uint32_t bytes;         /* Without, and `parts` with it: of all its messages together. */
+    uint32_t message_bytes; /* Of each message, with the padding between parts. */
+    /* The traffic of all its messages together. */
+    uint32_t bytes;
     uint32_t parts;
     int message_count;
     tsri_short_task *tasks;

@@ -22,21 +22,21 @@ typedef struct preparation {
     tsri_short_task **next_task;
 } preparation;
 
-static tsri_address_of in_tensor(tsri_buffer *buffer, int ndim, const int64_t *start,
-                                 tsri_view *view)
+static tsri_short_address in_tensor(tsri_buffer *buffer, int ndim, const int64_t *start,
+                                    tsri_view *view)
 {
-    tsri_address_of address = {&buffer->view.data, 0};
+    tsri_short_address address = {&buffer->view.data, 0};
     *view = buffer->view;
     for (int d = 0; d < ndim; d++)
         address.offset += start[d] * view->stride[d];
     return address;
 }
 
-static tsri_address_of in_message(tsri_short_message *message, const tsri_part *part,
-                                  const int64_t *extent, size_t offset, tsri_view *view)
+static tsri_short_address in_message(tsri_short_message *message, const tsri_part *part,
+                                     const int64_t *extent, size_t offset, tsri_view *view)
 {
     tsri_view_packed(NULL, part->ndim, extent, part->wire_size, view);
-    return (tsri_address_of){&message->data, (int64_t)offset};
+    return (tsri_short_address){&message->data, (int64_t)offset};
 }
 
 /* The task that send.c or recv.c would make of one box, which lies at `offset` in the messages. */
@@ -126,7 +126,7 @@ static bool place_message(preparation *p, tsri_short_message *message, bool in_p
             in_tensor(&p->buffers[p->outbound ? part->from_buffer : part->to_buffer], part->ndim,
                       part->boxes + (size_t)(p->outbound ? 1 : 2) * part->ndim, &unused);
     } else {
-        message->place = (tsri_address_of){&p->run->staging, (int64_t)p->staged_bytes};
+        message->place = (tsri_short_address){&p->run->staging, (int64_t)p->staged_bytes};
         p->staged_bytes += bytes;
     }
     return true;

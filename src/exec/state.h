@@ -37,9 +37,9 @@ struct tsri_run {
     tsri_run_id id;
     void *stream;
     const tsri_stage *stage;
-    const tsri_phase *phase;    /* NULL between phases. */
+    const tsri_phase *phase;             /* NULL between phases. */
     const tsri_short_phase *short_phase; /* NULL unless the phase is running as one. */
-    const tsri_buffer *buffers; /* From the stage's first. */
+    const tsri_buffer *buffers;          /* From the stage's first. */
     tsri_traffic traffic;
     tsri_ticket ticket; /* Of a run that is queued in a lane. */
     tsri_attach_tuner tuner;
@@ -66,7 +66,7 @@ struct tsri_run {
     void *event;           /* The end of the last run on a device; NULL on the host. */
     tsri_run_config offer; /* If there is room for its communicators. */
     size_t message_bytes;  /* The longest. */
-    bool is_short;         /* Every phase is. */
+    bool is_short;         /* Every phase is short. */
     /* Its only work is one short phase that needs no net, scratch, lane or record. */
     bool has_lone_phase;
     bool uses_net;

@@ -21,9 +21,9 @@ bool tsri_host_prepare_reduce(const tsri_host_kernels *kernels, const tsri_task 
 static inline bool tsri_host_prepare(const tsri_host_kernels *kernels, const tsri_task *task,
                                      tsri_host_call *call)
 {
-    return task->input_count > 0 && (tsri_task_is_copy(task) ? tsri_host_prepare_copy
-                                                             : tsri_host_prepare_reduce)(
-                                        kernels, task, call);
+    return task->input_count > 0 &&
+           (tsri_task_is_copy(task) ? tsri_host_prepare_copy
+                                    : tsri_host_prepare_reduce)(kernels, task, call);
 }
 
 static inline void tsri_host_call_run(const tsri_host_call *call)
