@@ -8,6 +8,10 @@ foreach(name collective_calls collective_algorithms)
   tessera_fails_allocations(${name})
 endforeach()
 
+tessera_test(collective_repeat test_repeat.c ../overlap/ranks.c ../support/thread_transport.c)
+target_link_options(test_collective_repeat PRIVATE
+                    LINKER:--wrap=tsri_calls_run,--wrap=tsri_agree_on_calls)
+
 tessera_test(collective_dynamic test_dynamic.c)
 target_link_libraries(test_collective_dynamic PRIVATE tessera_trials)
 tessera_fails_allocations(collective_dynamic)

@@ -4,16 +4,16 @@
 #include "base/integer.h"
 #include "comm/context.h"
 
-enum {
-    MESSAGE_BYTES = 200
-};
-
 typedef struct end {
     tsr_context *context;
     tsri_peer *peer;
     char *reserved; /* The payloads of the slots that it is filling and reading, or NULL. */
     char *open;
     tsri_slot *slot;
+    bool mixes; /* It sends inline messages too. */
+    /* The times that it has found no room, for want of a slot and for want of a buffer. */
+    int lacked_slot;
+    int lacked_buffer;
 } end;
 
 static int connect_ends(void **state)
@@ -41,6 +41,14 @@ static char message_byte(int sender, uint64_t number)
     return (char)(2 * number + (uint64_t)sender);
 }
 
+/* Some stretches of messages are all inline, so that the slots run out before the buffers. */
+static size_t message_bytes(const end *sender, uint64_t number)
+{
+    static const size_t lengths[] = {TSRI_INLINE_BYTES + 1, TSRI_INLINE_BYTES, 1, 40};
+    uint64_t dice = tsri_hash(number, (uint64_t)sender->context->rank);
+    return lengths[!sender->mixes ? 0 : number / 64 % 2 ? dice % 4 : 1 + dice % 3];
+}
+
 /* Reserves and fills a slot, or posts the one that is filled. */
 static void step_sender(end *e, const end *other)
 {
@@ -49,22 +57,32 @@ static void step_sender(end *e, const end *other)
         e->reserved = NULL;
         return;
     }
-    e->slot = tsri_mailbox_reserve(&e->peer->ordered, MESSAGE_BYTES, &e->reserved);
-    assert_int_equal(e->slot != NULL,
-                     e->peer->ordered.posted - other->peer->ordered.taken < TSRI_SLOTS);
+    uint64_t posted = e->peer->ordered.posted;
+    uint64_t taken = other->peer->ordered.taken;
+    size_t bytes = message_bytes(e, posted);
+    int buffers_out = 0;
+    for (uint64_t number = taken; number < posted; number++)
+        buffers_out += message_bytes(e, number) > TSRI_INLINE_BYTES;
+    bool lacks_slot = posted - taken == TSRI_SLOTS;
+    bool lacks_buffer = bytes > TSRI_INLINE_BYTES && buffers_out == TSRI_SLOT_BUFFERS;
+    e->lacked_slot += lacks_slot;
+    e->lacked_buffer += lacks_buffer;
+    e->slot = tsri_mailbox_reserve(&e->peer->ordered, bytes, &e->reserved);
+    assert_int_equal(e->slot == NULL, lacks_slot || lacks_buffer);
     if (!e->slot)
         return;
-    e->slot->bytes = MESSAGE_BYTES;
-    memset(e->reserved, message_byte(e->context->rank, e->peer->ordered.posted), MESSAGE_BYTES);
+    assert_int_equal(e->reserved == e->slot->data, bytes <= TSRI_INLINE_BYTES);
+    e->slot->bytes = (uint32_t)bytes;
+    memset(e->reserved, message_byte(e->context->rank, posted), bytes);
 }
 
 /* Opens a slot, or checks and releases the one that is open. */
 static void step_reader(end *e, const end *other)
 {
     if (e->open) {
-        for (int i = 0; i < MESSAGE_BYTES; i++)
-            assert_int_equal(e->open[i],
-                             message_byte(other->context->rank, e->peer->ordered.taken));
+        char want[TSRI_INLINE_BYTES + 1];
+        memset(want, message_byte(other->context->rank, e->peer->ordered.taken), sizeof want);
+        assert_memory_equal(e->open, want, message_bytes(other, e->peer->ordered.taken));
         tsri_peer_release(e->peer, &e->peer->ordered);
         e->open = NULL;
         return;
@@ -78,6 +96,7 @@ static void step_reader(end *e, const end *other)
 static void no_interleaving_loses_a_message_or_a_buffer(void **state)
 {
     end *ends = *state;
+    ends[0].mixes = ends[1].mixes = true;
     for (uint64_t step = 0; step < 200000; step++) {
         uint64_t random = tsri_hash(step, 1);
         uint64_t mood = tsri_hash(step / 64, 2); /* Stalls one of the four roles for a while. */
@@ -86,7 +105,9 @@ static void no_interleaving_loses_a_message_or_a_buffer(void **state)
         int rank = (int)(random & 1);
         (random & 2 ? step_sender : step_reader)(&ends[rank], &ends[1 - rank]);
     }
-    assert_true(ends[0].peer->ordered.taken > 10000 && ends[1].peer->ordered.taken > 10000);
+    for (const end *e = ends; e < ends + 2; e++)
+        assert_true(e->peer->ordered.taken > 10000 && e->lacked_slot > 100 &&
+                    e->lacked_buffer > 100);
 }
 
 static void a_reply_goes_into_the_buffer_just_read(void **state)

@@ -33,6 +33,11 @@ tessera_test(relay test_relay.c ../support/thread_transport.c)
 target_link_libraries(test_relay PRIVATE tessera_trials)
 tessera_fails_allocations(relay)
 
+tessera_test(short test_short.c team_threads.c ../overlap/ranks.c ../support/thread_transport.c)
+target_link_libraries(test_short PRIVATE tessera_trials)
+target_link_options(test_short PRIVATE LINKER:--wrap=tsri_short_prepare,--wrap=tsri_short_begin
+                    LINKER:--wrap=tsri_phase_begin,--wrap=tsri_backlog_add)
+
 tessera_test(threads test_threads.c team_threads.c)
 target_link_libraries(test_threads PRIVATE tessera_trials)
 if(TARGET tessera::mpi)

@@ -29,4 +29,8 @@ int team_run_tests(size_t count, const team_setup *setups, void (*test)(void **s
 tsr_context_opts team_opts(const team_test *test);
 tsr_status team_run_rank(const team_test *test, tsr_context *context, const oracle_link *link);
 
+/* In team_threads.c: runs one test on `size` threads, which `launch` starts. */
+typedef __typeof__(tsr_launch_threads) team_launcher;
+void team_launch(const team_test *test, team_launcher *launch, int size);
+
 #endif

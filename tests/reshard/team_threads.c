@@ -70,13 +70,19 @@ static tsr_status rank_main(tsr_context *context, void *user)
     return TSR_OK;
 }
 
-static void run_scenario(void **state)
+void team_launch(const team_test *test, team_launcher *launch, int size)
 {
-    post_office office = {.test = *state, .lock = PTHREAD_MUTEX_INITIALIZER};
+    post_office office = {.test = test, .lock = PTHREAD_MUTEX_INITIALIZER};
+    assert_in_range(size, 1, RANKS);
     for (int rank = 0; rank < RANKS; rank++)
         pthread_cond_init(&office.arrived[rank], NULL);
     tsr_context_opts opts = team_opts(office.test);
-    assert_ok(tsr_launch_threads(RANKS, &opts, rank_main, &office));
+    assert_ok(launch(size, &opts, rank_main, &office));
+}
+
+static void run_scenario(void **state)
+{
+    team_launch(*state, tsr_launch_threads, RANKS);
 }
 
 int team_run_suite(size_t count, const team_setup *setups)
