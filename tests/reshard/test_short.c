@@ -58,6 +58,7 @@ static tsr_status mix_in_moves(const trial_rank *rank)
         tsr_move moves[6];
         size_t distinct = i % 5 ? 1 : 3;
         size_t count = i % 5 > 1 ? 1 : 2 * distinct;
+        source.scale = i % 3 ? 1 : 8; /* Some parts are then long enough to be exposed. */
         for (size_t m = 0; m < count; m++)
             moves[m] = m < distinct ? random_move(&source) : moves[m - distinct];
         int dice = random_below(&source.state, 1 << 7);
