@@ -25,9 +25,21 @@ foreach(guide IN LISTS guides)
   add_test(NAME docs_${guide} COMMAND test_docs_${guide})
 endforeach()
 
+# These guides have commands that build their own programs, which cannot link a sanitized library.
+function(followed_guide name)
+  docs_program(${name} ${ARGN})
+  add_test(NAME docs_${name}
+           COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_c_guides.py
+                   ${PROJECT_BINARY_DIR} Guides.test_${name})
+  if(TESSERA_SANITIZE)
+    set_tests_properties(docs_${name} PROPERTIES DISABLED TRUE)
+  endif()
+endfunction()
+
+followed_guide(hang tessera::tessera)
 if(TARGET tessera::mpi)
-  docs_program(mpi tessera::mpi)
-  tessera_mpi_test(docs_mpi 2 $<TARGET_FILE:test_docs_mpi>)
+  followed_guide(embed tessera::mpi)
+  tessera_uses_mpi(docs_embed)
 endif()
 
 if(TESSERA_HAVE_EMULATION)

@@ -16,22 +16,6 @@ static void layouts_gives_rank_5_its_box(void **state)
     tsr_mesh_destroy(mesh);
 }
 
-static void other_work(void)
-{
-}
-
-static tsr_status run_prepared(tsr_context *context, void *moves)
-{
-    const int rank = tsr_context_rank(context);
-    const size_t count = 1;
-    const int steps = 3;
-    int32_t target[SHARD_COUNT] = {0};
-    const tsr_buffers buffers[] = {{matrix_rows[rank], target}};
-    tsr_status status;
-#include "embedding_2.inc"
-    return expect_bytes(status, target, matrix_columns[rank], sizeof target);
-}
-
 static tsr_status fill_column_major(tsr_context *context, void *user)
 {
     static const int32_t want[2][SHARD_COUNT] = {{0, 4, 8, 12, 1, 5, 9, 13},
@@ -41,7 +25,7 @@ static tsr_status fill_column_major(tsr_context *context, void *user)
     const int64_t local_rows = 4;
     int32_t target[SHARD_COUNT] = {0};
     tsr_status status;
-#include "embedding_3.inc"
+#include "embedding_1.inc"
     return expect_bytes(status, target, want[tsr_context_rank(context)], sizeof target);
 }
 
@@ -52,7 +36,7 @@ static tsr_status move_in_place(tsr_context *context, void *user)
     int32_t buffer[SHARD_COUNT];
     memcpy(buffer, matrix_rows[rank], sizeof buffer);
     tsr_status status;
-#include "embedding_4.inc"
+#include "embedding_2.inc"
     return expect_bytes(status, buffer, matrix_columns[rank], sizeof buffer);
 }
 
@@ -64,7 +48,7 @@ static tsr_status decline_on_rank_1(tsr_context *context, void *user)
     int32_t pool[SHARD_COUNT];
     int32_t *target = rank == 1 ? NULL : pool;
     tsr_status status;
-#include "embedding_5.inc"
+#include "embedding_3.inc"
     const bool told = status == (rank == 1 ? TSR_ERR_NOMEM : TSR_ERR_PEER) &&
                       strstr(tsr_last_error(), "the pool is full");
     if (!told)
@@ -72,10 +56,9 @@ static tsr_status decline_on_rank_1(tsr_context *context, void *user)
     return tsr_context_barrier(context);
 }
 
-static void embedding_runs_fills_and_declines(void **state)
+static void embedding_fills_moves_in_place_and_declines(void **state)
 {
     (void)state;
-    run_on_two_ranks(run_prepared);
     run_on_two_ranks(fill_column_major);
     run_on_two_ranks(move_in_place);
     run_on_two_ranks(decline_on_rank_1);
@@ -276,7 +259,7 @@ static void quantization_sends_a_weight_as_fp8(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
-                                       cmocka_unit_test(embedding_runs_fills_and_declines),
+                                       cmocka_unit_test(embedding_fills_moves_in_place_and_declines),
                                        cmocka_unit_test(collectives_averages_gradients),
                                        cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(overlap_receives_then_sends),

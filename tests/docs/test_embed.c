@@ -1,0 +1,5 @@
+#include "embed_1.inc"
+#include "embed_2.inc"
+#include "embed_3.inc"
+#include "embed_4.inc"
+#include "embed_5.inc"

@@ -1,0 +1,2 @@
+#include "find-a-hang_1.inc"
+#include "find-a-hang_2.inc"
