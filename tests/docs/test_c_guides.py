@@ -22,7 +22,8 @@ def follow(page, source):
         (checkout / "include").symlink_to(ROOT / "include")
         (checkout / "build").symlink_to(BUILD)
         (checkout / source).write_text("".join(re.findall(r"^```c\n(.*?)^```", text, re.M | re.S)))
-        for commands, shown in re.findall(r"^```sh\n(.*?)^```.*?^```text\n(.*?)^```", text, re.M | re.S):
+        steps = re.findall(r"^```sh\n(.*?)^```.*?^```text\n(.*?)^```", text, re.M | re.S)
+        for commands, shown in steps:
             result = subprocess.run(
                 ["sh", "-ec", commands], cwd=checkout, capture_output=True, text=True, timeout=120
             )

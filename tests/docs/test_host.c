@@ -56,7 +56,7 @@ static tsr_status decline_on_rank_1(tsr_context *context, void *user)
     return tsr_context_barrier(context);
 }
 
-static void embedding_fills_moves_in_place_and_declines(void **state)
+static void embedding_moves_and_declines(void **state)
 {
     (void)state;
     run_on_two_ranks(fill_column_major);
@@ -259,7 +259,7 @@ static void quantization_sends_a_weight_as_fp8(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(layouts_gives_rank_5_its_box),
-                                       cmocka_unit_test(embedding_fills_moves_in_place_and_declines),
+                                       cmocka_unit_test(embedding_moves_and_declines),
                                        cmocka_unit_test(collectives_averages_gradients),
                                        cmocka_unit_test(collectives_dispatches_and_combines),
                                        cmocka_unit_test(overlap_receives_then_sends),
