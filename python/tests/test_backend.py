@@ -396,12 +396,17 @@ def test_exit_with_work_in_flight(tmp_path):
             rank.kill()
 
 
+def run_page(page):
+    dist.init_process_group = lambda backend: None  # Done.
+    text, names = (Path(__file__).parents[2] / "docs" / page).read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    return names
+
+
 def run_the_manual(rank, directory):
     os.chdir(directory)
-    dist.init_process_group = lambda backend: None  # Done.
-    page, names = Path(__file__).parents[2] / "docs" / "backend.md", {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(block, names)
+    names = run_page("backend.md")
     return int(names["total"][0]), names["context"].group().topology()
 
 
@@ -409,3 +414,13 @@ def test_the_code_in_the_manual(tmp_path):
     topology = "ranks=2 nodes=1 shared host"
     assert run_job(tmp_path, 2, run_the_manual, tmp_path, backend="tessera") == [(2, topology)] * 2
     assert topology in (tmp_path / "tuning.json").read_text()
+
+
+def run_the_guide(rank):
+    run_page("guides/speed-up-dtensor.md")
+    return [line.split("  ")[-1] for line in str(tessera.torch.report()).splitlines()[1:4]]
+
+
+def test_the_dtensor_guide_on_the_back_end(tmp_path):
+    paths = ["tessera", "pytorch: one collective", "tessera"]
+    assert run_job(tmp_path, 4, run_the_guide, backend="tessera") == [paths] * 4

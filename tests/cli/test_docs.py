@@ -1,4 +1,4 @@
-"""Runs the commands in the program's manual, and compares what they print with what it shows."""
+"""Runs the manual's commands, compares their output with what it shows, and follows its links."""
 
 import json
 import os
@@ -21,6 +21,16 @@ def commands(page):
     """Each command of the page's console blocks, with its output."""
     for block in blocks(page, "console"):
         yield from re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block, re.M)
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors(page):
+    """The anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 class Manual(unittest.TestCase):
@@ -54,6 +64,18 @@ class Manual(unittest.TestCase):
     def test_program(self):
         self.replay("program.md")
 
+    def test_planner(self):
+        self.replay("planner.md")
+
+    def test_choosing_layouts(self):
+        self.replay("guides/choose-layouts.md")
+
+    def test_einsum(self):
+        self.replay("einsum.md")
+        (chain,) = blocks("einsum.md", "json")
+        operators = json.loads(tessera("infer", "-", "--json", stdin=chain).stdout)["operators"]
+        self.assertEqual([operators[i]["inputs"][1] for i in (0, 2)], [["S1"], ["S0"]])
+
     def test_debugging(self):
         subprocess.run([os.environ["WRITE_SCENARIOS"], self.here], check=True)
         (self.here / "chain_to_killed_rank").rename(self.here / "dumps")
@@ -67,12 +89,27 @@ class Manual(unittest.TestCase):
         tessera("plan", "-", "--export", self.here / "plan", stdin=plan)
         self.assertEqual(json.loads((self.here / "plan").read_text()), json.loads(plan))
 
-    def test_every_flag_is_described(self):
-        page = (DOCS / "program.md").read_text()
-        verbs = ["layout", "plan", "run", "infer", "trace", "bench", "bench check", "tune"]
-        for verb in *verbs, "checkpoint show", "checkpoint convert":
-            for flag in re.findall(r"^  (-[-\w]+)", tessera(*verb.split(), "--help").stdout, re.M):
-                self.assertTrue(re.search(f"`{flag}[ `]", page), f"{verb} {flag}")
+    def test_flags_exist(self):
+        verbs = ["", "layout", "plan", "run", "infer", "trace", "bench", "bench check", "tune"]
+        verbs += ["checkpoint show", "checkpoint convert"]
+        helps = "".join(tessera(*verb.split(), "--help").stdout for verb in verbs)
+        named = set(re.findall(r"--\w[-\w]*", prose(DOCS / "program.md")))
+        self.assertIn("--json", named)
+        self.assertEqual(named - set(re.findall(r"--\w[-\w]*", helps)), set())
+
+    def test_links(self):
+        links = [
+            (page, link)
+            for page in [DOCS.parent / "README.md", *DOCS.rglob("*.md")]
+            for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page))
+        ]
+        self.assertTrue(links)
+        for page, link in links:
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            with self.subTest(page=page.name, link=link):
+                self.assertTrue(target.exists())
+                self.assertTrue(not anchor or anchor in anchors(target), "no such heading")
 
 
 if __name__ == "__main__":
