@@ -16,6 +16,7 @@ PROCESSES.set_forkserver_preload(
         "torch._dynamo",
         "torch.distributed.fsdp",
         "torch.distributed.tensor.parallel",
+        "transformers.models.llama.modeling_llama",
     ]
 )
 

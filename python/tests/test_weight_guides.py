@@ -42,7 +42,9 @@ def run_script(directory, arguments, environment):
 @contextlib.contextmanager
 def launched(command, directory):
     """Starts the ranks as torchrun would, but from a process that has already imported PyTorch."""
-    size, arguments = re.fullmatch(r"(?:python|torchrun --nproc-per-node (\d+)) (.*)", command).groups()
+    size, arguments = re.fullmatch(
+        r"(?:python|torchrun --nproc-per-node (\d+)) (.*)", command
+    ).groups()
     agent = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     shared = {
         "GLOO_SOCKET_IFNAME": "lo",
@@ -53,7 +55,8 @@ def launched(command, directory):
     }
     ranks = [
         PROCESSES.Process(
-            target=run_script, args=(directory, shlex.split(arguments), shared | {"RANK": str(rank)})
+            target=run_script,
+            args=(directory, shlex.split(arguments), shared | {"RANK": str(rank)}),
         )
         for rank in range(int(size or 1))
     ]

@@ -262,12 +262,10 @@ def test_the_optimiser_of_a_sharded_entry(folder):
 
 
 def test_the_code_in_the_manual(folder, monkeypatch):
-    monkeypatch.setattr("torch.distributed.init_process_group", lambda backend: None)  # Done.
     monkeypatch.chdir(folder.parent)
     page, names = (Path(__file__).parents[3] / "docs/checkpoints-torch.md").read_text(), {}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
-    assert names["resumed"]["step"] == 1 and len(names["resumed"]["optimizer"].state) == 21
-    assert_equal(wholes_of(names["resumed"]["model"]), wholes_of(names["whole"]))
-    expected = names["whole"].model.layers[0].mlp.up_proj.weight.chunk(4)[dist.get_rank()]
-    assert_equal(names["fused"].local[16:], expected)
+    assert names["state"]["step"] == 7
+    shards = [layer.weight.chunk(4)[dist.get_rank()] for layer in names["model"].values()]
+    assert_equal(names["fused"].local, torch.cat(shards))
