@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import tessera
 import torch
-import torch.distributed as dist
 import transformers
+from fleet import host_store
 from jobs import PROCESSES
 from safetensors.torch import load_file
 
@@ -45,7 +45,7 @@ def launched(command, directory):
     size, arguments = re.fullmatch(
         r"(?:python|torchrun --nproc-per-node (\d+)) (.*)", command
     ).groups()
-    agent = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    agent = host_store()
     shared = {
         "GLOO_SOCKET_IFNAME": "lo",
         "MASTER_ADDR": "127.0.0.1",

@@ -267,5 +267,5 @@ def test_the_code_in_the_manual(folder, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
     assert names["state"]["step"] == 7
-    shards = [layer.weight.chunk(4)[dist.get_rank()] for layer in names["model"].values()]
+    shards = [layer.weight.chunk(4)[dist.get_rank()] for layer in names["mlp"].values()]
     assert_equal(names["fused"].local, torch.cat(shards))
