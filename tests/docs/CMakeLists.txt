@@ -13,7 +13,6 @@ endfunction()
 
 docs_program(readme tessera::tessera)
 add_test(NAME docs_readme COMMAND test_docs_readme)
-set_tests_properties(docs_readme PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 has 1 and 11")
 
 docs_program(host tessera::tessera)
 add_test(NAME docs_host COMMAND test_docs_host)

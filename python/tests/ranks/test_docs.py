@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import tessera.torch
 import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -36,6 +38,16 @@ def run_guide(page, capsys, rank):
     names = run(page)
     assert capsys.readouterr().out == ("" if rank else blocks(page, "text")[-1])
     return names
+
+
+def test_the_readme(rank):
+    mesh = init_device_mesh("cpu", (4,))
+    matrix = torch.arange(16.0).view(4, 4)
+    names = {"mesh": mesh, "rows": distribute_tensor(matrix, mesh, [Shard(0)]), "Shard": Shard}
+    (block,) = blocks("../README.md", "python")
+    exec(block, names)
+    assert torch.equal(names["columns"].to_local(), matrix[:, [rank]])
+    assert [move.path for move in tessera.torch.report().moves] == ["tessera"]
 
 
 def test_the_reference_pages(rank):
