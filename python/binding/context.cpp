@@ -53,9 +53,14 @@ void Connection::conclude(tsr_status status, bool peer_lost, Arrays *borrowed)
     if (borrowed)
         retain_if_abandoned(*borrowed);
     nb::object interrupted = nb::steal(std::exchange(interruption, nullptr));
-    /* What the progress thread has met since a call that succeeded is for the next call. */
-    nb::object cause =
-        status == TSR_OK && has_progress_thread ? nb::object() : std::move(transport.error);
+    /* The library takes a transport's abort for a peer's failure. */
+    if (status == TSR_ERR_PEER && transport.failure == TSR_ERR_SYSTEM) {
+        status = TSR_ERR_SYSTEM;
+        peer_lost = false;
+    }
+    /* That abort, or what the progress thread has met since, is for the next call. */
+    bool is_for_later = status == TSR_OK && (has_progress_thread || transport.failure != TSR_OK);
+    nb::object cause = is_for_later ? nb::object() : std::move(transport.error);
     nb::object deferred = std::move(transport.deferred);
     nb::object error = status == TSR_OK ? nb::object() : make_error(status);
     if (peer_lost)
@@ -141,6 +146,13 @@ tsr_status check_signals(void *) noexcept
     if (!interruption)
         interruption = nb::python_error().value().inc_ref().ptr();
     return tsr_fail(TSR_ERR_SYSTEM, "a wait was interrupted by %s", Py_TYPE(interruption)->tp_name);
+}
+
+/* A transport cannot abort a context that is still being made. */
+tsr_status check_transport_and_signals(void *transport) noexcept
+{
+    tsr_status status = static_cast<const Transport *>(transport)->check();
+    return status != TSR_OK ? status : check_signals(nullptr);
 }
 
 int delete_connection(void *connection)
@@ -229,7 +241,10 @@ void init_context(Context *self, nb::object transport, nb::handle given)
     Context context = new_context(options);
     context->transport.object = std::move(transport);
     tsr_transport callbacks = context->transport.callbacks();
+    options.value.check_interrupt = check_transport_and_signals;
+    options.value.interrupt_user = &context->transport;
     context->call([&] { return tsr_context_create(&callbacks, &options.value, &context->handle); });
+    context->transport.context = context->handle;
     context->transport.is_used = uses_transport(context->handle);
     new (self) Context(std::move(context));
 }

@@ -60,12 +60,49 @@ nb::object view_of(const void *data, size_t bytes)
     return nb::steal(view);
 }
 
+/* A signal's exception is for the call that is under way on this thread. Says whether the last
+ * method raised one. */
+bool take_interruption(Transport &transport)
+{
+    if (on_progress_thread())
+        return false;
+    WithGil locked;
+    if (!transport.error || nb::isinstance(transport.error, PyExc_Exception))
+        return false;
+    nb::object raised = std::move(transport.error);
+    if (!interruption)
+        interruption = raised.release().ptr();
+    return true;
+}
+
+/* The library forgets a transfer whose callback fails, and may then free its memory. But only a
+ * PeerError from the method itself says that the transfer is over. After any other failure the
+ * callback succeeds and aborts the context, which gives up every transfer in the usual way. */
+tsr_status abort_instead(Transport &transport, tsr_status status)
+{
+    transport.failure_message = tsr_last_error();
+    transport.failure = status;
+    tsr_context_abort(transport.context, tsr_last_error());
+    return TSR_OK;
+}
+
+/* A method that raises may have begun its transfer, whose request is then null. */
 tsr_status start(void *user, const char *method, int peer, int tag, const void *data, size_t bytes,
                  void **request)
 {
-    return call_back(user, method, [&](nb::handle object) {
+    Transport &transport = *static_cast<Transport *>(user);
+    if (tsr_status earlier = transport.check())
+        return earlier;
+    bool called = false;
+    *request = nullptr;
+    tsr_status status = call_back(user, method, [&](nb::handle object) {
+        called = true;
         *request = call_method(object, method, peer, tag, view_of(data, bytes)).release().ptr();
     });
+    if (status == TSR_OK || status == TSR_ERR_PEER || !called)
+        return status;
+    (void)take_interruption(transport);
+    return abort_instead(transport, status);
 }
 
 tsr_status start_send(void *user, int peer, int tag, const void *data, size_t bytes, void **request)
@@ -100,7 +137,7 @@ bool cancel_request(void *user, void *request)
 {
     Transport &transport = *static_cast<Transport *>(user);
     bool cancelled = false;
-    if (transport.can_cancel)
+    if (transport.can_cancel && request)
         call_deferring(transport, [&](nb::handle object) {
             nb::handle given(static_cast<PyObject *>(request));
             cancelled = bool(nb::bool_(call_method(object, "cancel", given)));
@@ -112,36 +149,30 @@ bool cancel_request(void *user, void *request)
     return cancelled;
 }
 
-/* The library forgets a request whose test fails, and may then free its memory. But only PeerError
- * says that the transfer is over. So a signal's exception ends the wait as it does between
- * callbacks, which gives up every request, and after any other the request is cancelled here. */
+/* A signal's exception ends the wait as it does between callbacks. */
 tsr_status test_request(void *user, void *request, bool *done)
 {
     Transport &transport = *static_cast<Transport *>(user);
-    nb::handle given(static_cast<PyObject *>(request));
+    *done = false;
+    if (transport.failure != TSR_OK)
+        return TSR_OK;
+    bool is_over = false;
     tsr_status status = call_back(user, "test", [&](nb::handle object) {
-        *done = bool(nb::bool_(call_method(object, "test", given)));
-        if (*done)
+        nb::handle given(static_cast<PyObject *>(request));
+        try {
+            is_over = *done = bool(nb::bool_(call_method(object, "test", given)));
+        } catch (const nb::python_error &error) {
+            is_over = error.matches(transport.peer_error);
+            if (is_over)
+                given.dec_ref();
+            throw;
+        }
+        if (is_over)
             given.dec_ref();
     });
-    CallbackScope scope;
-    if (status == TSR_OK || scope.is_refused())
+    if (status == TSR_OK || is_over)
         return status;
-    WithGil locked;
-    if (transport.error && !nb::isinstance(transport.error, PyExc_Exception) &&
-        !on_progress_thread()) {
-        nb::object raised = std::move(transport.error);
-        if (!interruption)
-            interruption = raised.release().ptr();
-        *done = false;
-        return TSR_OK;
-    }
-    const std::string message = tsr_last_error();
-    if (status == TSR_ERR_PEER)
-        given.dec_ref();
-    else
-        (void)cancel_request(user, request);
-    return tsr_fail(status, "%s", message.c_str());
+    return take_interruption(transport) ? TSR_OK : abort_instead(transport, status);
 }
 
 template <typename Body> void call_for_notice(void *user, Body body) noexcept
@@ -175,6 +206,12 @@ bool take_notice(void *user, void *notice)
 }
 
 } // namespace
+
+tsr_status Transport::check() const
+{
+    tsr_status status = failure;
+    return status == TSR_OK ? TSR_OK : tsr_fail(status, "%s", failure_message.c_str());
+}
 
 tsr_transport Transport::callbacks()
 {

@@ -229,7 +229,8 @@ class Transport(Protocol):
     Messages with the same two ranks and tag match in order and have equal lengths. Tags are below
     32768. No method may wait for a peer, and `data` is valid only until its request is done.
 
-    A method that finds a peer to be gone raises PeerError.
+    A method that finds a peer to be gone raises PeerError, and will not touch that transfer's
+    `data` again. Any other exception fails the context too, but the transfer counts as in flight.
 
     Two more methods are optional, as a pair: `send_notice(peer, notice)` sends some bytes apart
     from the messages, and `take_notice()` returns those from any rank, or None. Notices may be
@@ -252,4 +253,4 @@ class Transport(Protocol):
         """Starts a transfer and returns a request."""
 
     def test(self, request: Any, /) -> bool:
-        """Whether the request is done. Raises if it has failed, and will not touch its data."""
+        """Whether the request is done. Raises if it has failed."""

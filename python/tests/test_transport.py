@@ -6,6 +6,7 @@ import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import tessera
 from tessera import Context, Options, Plan
@@ -42,10 +43,11 @@ def in_parallel(body, arguments):
         return list(pool.map(body, arguments))
 
 
-def connect(kind=Mail):
+def connect(kind=Mail, **options):
     queues = collections.defaultdict(collections.deque)
     mails = [kind(rank, queues) for rank in range(2)]
-    return mails, in_parallel(lambda m: Context(m, Options(peer_memory=False, timeout=20)), mails)
+    options = Options(peer_memory=False, timeout=20, **options)
+    return mails, in_parallel(lambda mail: Context(mail, options), mails)
 
 
 def test_python_transport():
@@ -187,3 +189,86 @@ def test_a_transfer_whose_test_raises_is_cancelled(raised):
     with pytest.raises((KeyboardInterrupt, tessera.SystemFailureError)):
         Context(Raising(0, collections.defaultdict(collections.deque)), Options(timeout=20))
     assert not live
+
+
+def raise_once(mail, method, raised):
+    """The method does its work first, as when a signal's handler raises on the way out."""
+    plain = getattr(mail, method)
+
+    def raising(*arguments):
+        setattr(mail, method, plain)
+        if method != "test":
+            plain(*arguments)
+        raise raised
+
+    setattr(mail, method, raising)
+
+
+def receive_until_raised(context, caught):
+    """Says whether the array of a receive that failed has been kept."""
+    array = blank(context)
+    alive = weakref.ref(array)
+    with pytest.raises(caught) as error:
+        context.group().receive(array, 1, blocking=False).wait()
+    assert error.type is caught
+    assert context.failed
+    del array, error
+    gc.collect()
+    return alive() is not None
+
+
+@pytest.mark.parametrize("progress_thread", [False, True])
+@pytest.mark.parametrize("method", ["receive", "test"])
+@pytest.mark.parametrize(
+    ("raised", "caught", "is_kept"),
+    [
+        (ValueError, tessera.SystemFailureError, True),
+        (tessera.PeerError, tessera.PeerLostError, False),
+    ],
+)
+def test_only_peer_error_ends_a_transfer(progress_thread, method, raised, caught, is_kept):
+    mails, contexts = connect(progress_thread=progress_thread)
+    raise_once(mails[0], method, raised)
+    assert receive_until_raised(contexts[0], caught) == is_kept
+
+
+def test_an_interrupted_start_may_have_begun_its_transfer():
+    mails, contexts = connect()
+    raise_once(mails[0], "receive", KeyboardInterrupt)
+    assert receive_until_raised(contexts[0], KeyboardInterrupt)
+
+
+def test_a_peer_error_from_a_notice_ends_no_transfer():
+    mails, contexts = connect(MailWithNotices)
+    raise_once(mails[0], "take_notice", tessera.PeerError)
+    assert receive_until_raised(contexts[0], tessera.PeerLostError)
+
+
+def test_scratch_outlives_a_transfer_whose_test_raises():
+    blocks = []
+
+    def allocate(nbytes, memory):
+        block = np.empty(nbytes, np.uint8)
+        blocks.append(weakref.ref(block))
+        return block
+
+    def widen(context):
+        alone = [tessera.Layout(tessera.Mesh([1], [rank]), [4096]) for rank in (1, 0)]
+        move = tessera.Move(*alone, "f32", "f64")
+        if context.rank:
+            context.reshard([move], [np.ones(4096, np.float32)], [None])
+        else:
+            with pytest.raises(tessera.SystemFailureError, match="test raised ValueError"):
+                context.reshard([move], [None], [np.ones(4096)])
+
+    def fail_if_long(request):
+        if request is not None and len(request[1]) > 4096:
+            raise ValueError
+        return Mail.test(mails[0], request)
+
+    mails, contexts = connect(allocator=allocate)
+    mails[0].test = fail_if_long
+    in_parallel(widen, contexts)
+    del contexts
+    gc.collect()
+    assert any(block() is not None for block in blocks)
