@@ -9,8 +9,10 @@
 #include "comm/context.h"
 
 enum {
-    DEPTH = 1024,   /* The calls that a rank remembers. */
-    COUNT_BITS = 16 /* A digest's low bits are the number of its call. */
+    DEPTH = 1024, /* The calls that a rank remembers. */
+    /* A digest's low bits are the number of its call. Nothing limits a peer's lead, which must not
+     * wrap round to a short one. */
+    COUNT_BITS = 32
 };
 
 #define FINISH_PATIENCE_NS INT64_C(10000000000)
@@ -105,7 +107,7 @@ static tsr_status compare_with_peer(const tsr_context *context, const tsri_neigh
                                     const tsri_peer *peer)
 {
     uint64_t theirs = atomic_load_explicit(&peer->ordered.inbound->digest, memory_order_relaxed);
-    uint64_t lead = (n->calls - theirs) % (1 << COUNT_BITS);
+    uint64_t lead = (n->calls - theirs) % (UINT64_C(1) << COUNT_BITS);
     bool comparable = theirs && lead < TSRI_MIN(n->calls, DEPTH);
     return comparable && n->own[(n->calls - lead) % DEPTH] != theirs ? differ(context, n) : TSR_OK;
 }
@@ -205,7 +207,7 @@ static tsr_status show(tsr_context *context, tsri_neighbour *n, uint64_t call)
         TSRI_TRY(wait_for_room(context, n));
     uint64_t digest = tsri_hash(n->own[n->calls % DEPTH], call) | UINT64_C(1) << 63;
     size_t index = ++n->calls % DEPTH;
-    n->own[index] = digest >> COUNT_BITS << COUNT_BITS | n->calls % (1 << COUNT_BITS);
+    n->own[index] = digest >> COUNT_BITS << COUNT_BITS | n->calls % (UINT64_C(1) << COUNT_BITS);
     const tsri_peer *peer = tsri_context_peer(context, n->rank);
     if (peer) {
         atomic_store_explicit(&peer->ordered.outbound->digest, n->own[index], memory_order_relaxed);

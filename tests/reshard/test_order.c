@@ -143,6 +143,36 @@ static void a_context_takes_its_last_messages_before_it_ends(void **state)
     assert_int_equal(cancelled, 0);
 }
 
+static atomic_bool is_far_ahead;
+
+/* In peer memory nothing holds rank 0 back. Rank 1 has shown the digest of one call meanwhile. */
+static tsr_status run_far_ahead(tsr_context *context, void *unused)
+{
+    (void)unused;
+    tsr_move move = {layout_of("[1]", "'mesh': [2]"), layout_of("[1]", "'mesh': [2]"),
+                     .dtype = TSR_I32};
+    tsr_reshard_opts opts = {sizeof opts, .check_once = true};
+    int32_t values[2] = {0};
+    tsr_status status = TSR_OK;
+    for (int call = 0; call < 70000 && status == TSR_OK; call++) {
+        if (call == 2)
+            status = tsr_context_barrier(context);
+        while (call == 2 && tsr_context_rank(context) == 1 && !is_far_ahead)
+            usleep(1000);
+        if (status == TSR_OK)
+            status = tsr_reshard(context, 1, &move, &(tsr_buffers){values, values + 1}, &opts);
+    }
+    is_far_ahead = true;
+    destroy_move(&move);
+    return status;
+}
+
+static void a_long_lead_is_no_mismatch(void **state)
+{
+    (void)state;
+    assert_ok(tsr_launch_threads(2, &patient, run_far_ahead, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -150,6 +180,7 @@ int main(void)
         cmocka_unit_test(equal_plans_do_not_meet_on_a_transport),
         cmocka_unit_test(live_operations_never_share_a_tag),
         cmocka_unit_test(a_context_takes_its_last_messages_before_it_ends),
+        cmocka_unit_test(a_long_lead_is_no_mismatch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
