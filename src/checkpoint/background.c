@@ -181,6 +181,7 @@ tsr_status tsr_save_wait(tsr_save *save)
         return tsri_fail(TSR_ERR_INVALID, "the save belongs to the process that started it");
     if (save->was_awaited)
         return recall_result(save);
+    TSRI_TRY(tsri_ranks_check_thread(save->context)); /* A failed vote would discard the save. */
     join(save);
     save->was_awaited = true;
     return keep_result(save, settle(save));

@@ -229,7 +229,7 @@ void tsri_transfer_finish(tsri_transfer *t)
 {
     if (t->window.block) {
         TSRI_LOCK(t->context);
-        tsri_scratch_drop(t->context, &t->window);
+        tsri_scratch_drop_buffer(t->context, &t->window);
     }
     for (int i = 0; i < t->lowering_count; i++)
         tsr_lowering_destroy(t->lowerings[i]);

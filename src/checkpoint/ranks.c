@@ -17,11 +17,17 @@ static tsri_control all_ranks(tsr_context *context)
     return tsri_control_over(context, context->world, "a checkpoint");
 }
 
+tsr_status tsri_ranks_check_thread(tsr_context *context)
+{
+    TSRI_LOCK(context);
+    return tsri_check_thread_for(context, context->world);
+}
+
 tsr_status tsri_ranks_agree(tsr_context *context, tsr_status status, uint64_t hash)
 {
     TSRI_LOCK(context);
     TSRI_TRY(tsri_context_check(context));
-    TSRI_TRY(tsri_check_thread_for(context, context->world));
+    TSRI_TRY(tsri_ranks_check_thread(context));
     tsri_control voters = all_ranks(context);
     tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .hash = hash};
     tsr_status result = tsri_vote(&voters, status, &ballot);

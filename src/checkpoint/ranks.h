@@ -1,9 +1,12 @@
-/* What the ranks of a save or a load tell each other, apart from the tensors. Every call is
- * collective over all the context's ranks. */
+/* What the ranks of a save or a load tell each other, apart from the tensors. Every call but the
+ * first is collective over all the context's ranks. */
 #ifndef TSRI_CHECKPOINT_RANKS_H
 #define TSRI_CHECKPOINT_RANKS_H
 
 #include <tessera/context.h>
+
+/* Local. Refuses a thread that may not make the calls below. */
+tsr_status tsri_ranks_check_thread(tsr_context *context);
 
 /* Fails on all ranks if `status` is a failure on any. */
 tsr_status tsri_ranks_vote(tsr_context *context, tsr_status status);

@@ -143,6 +143,13 @@ void tsri_scratch_drop(tsr_context *context, tsri_claim *claim)
     *claim = (tsri_claim){0};
 }
 
+void tsri_scratch_drop_buffer(tsr_context *context, tsri_claim *claim)
+{
+    if (claim->block)
+        claim->block->lost |= context->heap.abandoned;
+    tsri_scratch_drop(context, claim);
+}
+
 void tsri_scratch_end_use(tsr_context *context, tsri_claim *claim)
 {
     claim->in_use = false;

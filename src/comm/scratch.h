@@ -53,6 +53,10 @@ tsr_status tsri_scratch_claim(tsr_context *context, tsri_scratch_pool *pool, tsr
 /* The claim's last run has finished. */
 void tsri_scratch_drop(tsr_context *context, tsri_claim *claim);
 
+/* The same for a claim that runs were given as a buffer or a workspace. They cannot mark its block
+ * as lost, so it is if any transfer could not be cancelled. */
+void tsri_scratch_drop_buffer(tsr_context *context, tsri_claim *claim);
+
 /* Ends `in_use`. If the shared block has been replaced meanwhile, the claim moves to the new one.
  */
 void tsri_scratch_end_use(tsr_context *context, tsri_claim *claim);

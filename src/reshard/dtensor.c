@@ -7,7 +7,7 @@
 #include "base/integer.h"
 #include "base/options.h"
 #include "base/status.h"
-#include "comm/context.h"
+#include "comm/lock.h"
 #include "placement/layout.h"
 
 struct tsr_dtensor {
@@ -193,7 +193,10 @@ void tsr_dtensor_destroy(tsr_dtensor *tensor)
 {
     if (!tensor)
         return;
-    (void)tsr_buffer_free(tensor->context, tensor->opts.memory, tensor->local);
+    TSRI_LOCK(tensor->context);
+    /* A transfer that could not be cancelled may still use a buffer on the host. */
+    if (tensor->opts.memory != TSR_MEMORY_HOST || !tensor->context->heap.abandoned)
+        (void)tsr_buffer_free(tensor->context, tensor->opts.memory, tensor->local);
     tsr_layout_destroy(tensor->layout);
     free(tensor);
 }

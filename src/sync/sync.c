@@ -118,9 +118,7 @@ void tsr_sync_destroy(tsr_sync *sync)
         tsri_run_destroy(step->run);
         tsr_plan_destroy(step->plan);
     }
-    if (sync->scratch.block) /* A transfer that could not be cancelled may still use it. */
-        sync->scratch.block->lost |= context->heap.abandoned;
-    tsri_scratch_drop(context, &sync->scratch);
+    tsri_scratch_drop_buffer(context, &sync->scratch);
     tsri_checker_finish(&sync->checker);
     tsri_program_finish(&sync->program);
     tsr_layout_destroy(sync->everyone);

@@ -17,7 +17,7 @@ if(callbacks IN_LIST transports)
 endif()
 
 tessera_test(segments test_segments.c sockets.c)
-tessera_test(abandoned test_abandoned.c sockets.c)
+tessera_test(abandoned test_abandoned.c sockets.c ../support/thread_transport.c)
 tessera_test(forks test_forks.c processes.c sockets.c)
 if(NOT TESSERA_SANITIZE) # A sanitizer takes address space and file descriptors of its own.
   tessera_test(limits test_limits.c processes.c sockets.c)

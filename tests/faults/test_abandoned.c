@@ -5,9 +5,11 @@
 
 #include <tessera/tessera.h>
 
+#include "comm/context.h"
 #include "faults/sockets.h"
 #include "support/layouts.h"
 #include "support/table.h"
+#include "support/thread_transport.h"
 
 enum {
     RANKS = 3,
@@ -92,7 +94,54 @@ static void check_setting(void **state)
         assert_int_equal(sent[current][i], 7);
 }
 
+static _Thread_local void *awaited;
+static _Thread_local tsr_context *own_context;
+static _Thread_local tsr_transport buffered;
+
+static tsr_status receive_and_abort(void *user, int peer, int tag, void *data, size_t bytes,
+                                    void **request)
+{
+    if (bytes == sizeof(int32_t[1024])) {
+        awaited = data;
+        tsr_context_abort(own_context, "enough");
+        tag++; /* Nothing matches it. */
+    }
+    return buffered.receive(user, peer, tag, data, bytes, request);
+}
+
+/* Rank 1 receives straight into its new tensor, which the failed call then destroys. */
+static tsr_status fail_to_make_tensor(tsr_context *context, void *unused)
+{
+    static const int32_t full[1024];
+    (void)unused;
+    own_context = context;
+    buffered = context->transport;
+    context->transport.receive = receive_and_abort;
+    context->transport.cancel = NULL;
+    tsr_layout *first = layout_of("[1024]", "'mesh': [1]");
+    tsr_layout *second = layout_of("[1024]", "'mesh': [1], 'ranks': [1]");
+    tsr_dtensor *tensors[2] = {0};
+    tsr_status status = tsr_dtensor_from_local(context, first, TSR_I32, NULL, full, &tensors[0]);
+    if (status == TSR_OK)
+        status = tsr_dtensor_reshard(tensors[0], second, &tensors[1]);
+    if (tsr_context_rank(context) == 1) /* It succeeds only if the buffer is still there. */
+        status = awaited ? tsr_buffer_free(context, TSR_MEMORY_HOST, awaited) : TSR_ERR_INVALID;
+    tsr_dtensor_destroy(tensors[0]);
+    tsr_dtensor_destroy(tensors[1]);
+    tsr_layout_destroy(first);
+    tsr_layout_destroy(second);
+    return status;
+}
+
+static void a_destroyed_tensor_leaves_its_buffer(void **state)
+{
+    (void)state;
+    const tsr_context_opts opts = {sizeof opts, .timeout_seconds = 60};
+    assert_ok(launch_on_transport(2, &opts, fail_to_make_tensor, NULL));
+}
+
 int main(void)
 {
-    return RUN_TABLE(settings, check_setting);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_destroyed_tensor_leaves_its_buffer)};
+    return RUN_TABLE(settings, check_setting) + cmocka_run_group_tests(tests, NULL, NULL);
 }
