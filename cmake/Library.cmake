@@ -20,7 +20,7 @@ function(tessera_library name)
                           EXPORT_NAME ${name}${form} OUTPUT_NAME ${target} LINKER_LANGUAGE C)
   endforeach()
 
-  set(exports ${PROJECT_SOURCE_DIR}/abi/exports.map)
+  set(exports ${PROJECT_SOURCE_DIR}/abi/lib${target}.map)
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports}
                         VERSION ${TESSERA_VERSION} SOVERSION ${TESSERA_VERSION_MAJOR})

@@ -18,7 +18,17 @@ ABIDW = """abidw --exported-interfaces-only --drop-undefined-syms --no-corpus-pa
 ABIDIFF = "abidiff --harmless --no-added-syms --no-default-suppression".split()
 
 # Only the library makes these, so they may grow without a struct_size.
-OPEN_STRUCTS = {"tsr_call", "tsr_case", "tsr_strategy"}
+OPEN_STRUCTS = {
+    "tsr_call",
+    "tsr_case",
+    "tsr_instruction",
+    "tsr_placed_tensor",
+    "tsr_solution",
+    "tsr_stored_tensor",
+    "tsr_stored_weight",
+    "tsr_strategy",
+    "tsr_value",
+}
 
 
 def output(*command: str | Path, given: str | None = None) -> str:

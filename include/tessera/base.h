@@ -37,7 +37,7 @@
 TSR_BEGIN_DECLS
 
 #define TSR_VERSION_MAJOR 1
-#define TSR_VERSION_MINOR 0
+#define TSR_VERSION_MINOR 1
 #define TSR_VERSION_PATCH 0
 
 /** A number that grows with the version: `#if TSR_VERSION >= TSR_MAKE_VERSION(1, 2, 0)`. */
