@@ -163,7 +163,7 @@ TSR_API tsr_status tsr_save_test(const tsr_save *save, bool *done);
 
 /** Collective over the save's context. Waits until the checkpoint has appeared or the save has
  * failed. Until then, another save into the folder is refused. A second call is local, and gives
- * the same result. */
+ * the same result. A thread that the transport refuses gets its error, and nothing is done. */
 TSR_API tsr_status tsr_save_wait(tsr_save *save);
 
 /** Waits for this rank's thread, and releases the save. The context may be destroyed first. Without

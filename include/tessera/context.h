@@ -84,7 +84,10 @@ TSR_API tsr_status tsr_launch_threads(int size, const tsr_context_opts *opts,
  *
  * With `all_gather` alone, host data moves only between ranks on one host. With `send`,
  * `receive` and `test` it moves anywhere, and `all_gather` is not needed. Messages are host
- * memory; those with the same two ranks and tag match in order and have equal lengths. */
+ * memory; those with the same two ranks and tag match in order and have equal lengths.
+ *
+ * A failure of `send`, `receive` or `test` promises that the message's memory will not be touched
+ * again. A transport that cannot promise that calls tsr_context_abort(), and succeeds. */
 typedef struct tsr_transport {
     size_t struct_size;
     int32_t rank;
