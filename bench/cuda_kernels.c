@@ -222,7 +222,7 @@ static void print_block_tasks(bench *b)
 {
     const block_buffers buffers = {b->in, b->in + BOX_BYTES, b->in + (size_t)2 * BOX_BYTES,
                                    b->in + (size_t)3 * BOX_BYTES};
-    printf("the aim is 80%%              maxima quantise dequantise\n");
+    printf("                            maxima quantise dequantise\n");
     for (const block_case *c = block_cases; c < block_cases + TSRI_COUNT(block_cases); c++) {
         printf("%-26s", c->name);
         check(cudaMemsetAsync(buffers.maxima, 0, BOX_BYTES, b->stream));

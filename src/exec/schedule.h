@@ -243,7 +243,7 @@ static inline void tsri_traffic_add(tsri_traffic *total, const tsri_traffic *mor
 typedef struct tsri_stage {
     struct tsri_stage *next;
     const char *name; /* For messages; may be NULL. */
-    int step;         /* Below TSRI_MOST_STEPS. The stages of a step all run natively, or none. */
+    int step;         /* Below 4. The stages of a step all run natively, or none. */
     size_t first_buffer; /* Added to the buffer indices of its parts and operands. */
     uint32_t serial;     /* Added to the serials of its phases. */
     bool is_copy;        /* It shares the lists below with an earlier stage. */
@@ -257,10 +257,6 @@ typedef struct tsri_stage {
     size_t native_scratch_bytes; /* That the buffers of its native calls take. */
     size_t native_staging_bytes;
 } tsri_stage;
-
-enum {
-    TSRI_MOST_STEPS = 4
-};
 
 /* All zeros is an empty schedule. */
 typedef struct tsri_schedule {
