@@ -113,6 +113,11 @@ TSRI_INLINE vec vec_i16_from_i8(half_vec x)
     return (vec) __builtin_convertvector((half_i8)x, vec_i16);
 }
 
+TSRI_INLINE vec vec_bytes_times_128(bool odd, vec x)
+{
+    return (vec)((vec_i16)(odd ? (vec_u16)x & 0xff00 : (vec_u16)x << 8) >> 1);
+}
+
 static half_vec saturate_to_i8(vec x)
 {
     x = vec_max_signed(2, x, vec_splat(2, (uint16_t)INT8_MIN));
@@ -159,6 +164,12 @@ TSRI_INLINE vec vec_f32_from_f16(half_vec f16)
     for (int i = 0; i < VECTOR_BYTES / 4; i++)
         result[i] = tsri_f32_from_narrow(TSR_F16, ((half_u16)f16)[i]);
     return (vec)result;
+}
+
+TSRI_INLINE void vec_widen_f16(vec f16, vec x[2])
+{
+    x[0] = vec_f32_from_f16(vec_half(f16, 0));
+    x[1] = vec_f32_from_f16(vec_half(f16, 1));
 }
 
 TSRI_INLINE vec vec_f64_from_f32(half_vec f32)

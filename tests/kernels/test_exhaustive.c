@@ -133,7 +133,7 @@ static void check_reductions(size_t size, char *values, int count)
 }
 
 /* Alone, and with a third term, which takes another loop. The pairs are in order of their larger
- * magnitude, because a NaN or an infinity sends all of its vector down a slower path. */
+ * magnitude, because a NaN or an infinity sends its neighbours down another path too. */
 static void every_pair_of_8_bit_values_reduces(void **state)
 {
     (void)state;
@@ -152,6 +152,38 @@ static void every_pair_of_8_bit_values_reduces(void **state)
     assert_int_equal(count, CODES);
     check_reductions(1, values, 2);
     check_reductions(1, values, 3);
+    test_free(values);
+}
+
+/* The terms of an element are related, so that they cancel, tie, overflow or are all zeros. Masks
+ * choose which bits they share. */
+static void sums_of_many_fp8_terms_round_once(void **state)
+{
+    (void)state;
+    enum {
+        MOST_TERMS = 9,
+        WIDTH = 16384 + 227
+    };
+    static const uint8_t masks[] = {0x80, 0x81, 0x87, 0x0f, 0x9f, 0xc3, 0xff};
+    char *values = test_malloc(MOST_TERMS * WIDTH);
+    tsri_view inputs[MOST_TERMS];
+    uint64_t random = 0;
+    for (int i = 0; i < MOST_TERMS; i++) {
+        inputs[i] = (tsri_view){values + i * WIDTH, {1}};
+        for (int x = 0; x < WIDTH; x++)
+            inputs[i].data[x] = (char)(x ^ (next_random(&random) & masks[x % TSRI_COUNT(masks)]));
+    }
+    for (tsr_dtype dtype = TSR_F8E4M3; dtype <= TSR_F8E5M2; dtype++) {
+        for (int count = 3; count <= MOST_TERMS; count++) {
+            const tsri_reduction sum = {1, {{TSR_SUM, count}}};
+            const tsri_task task = {.input_count = count,
+                                    .inputs = inputs,
+                                    .reduction = &sum,
+                                    .in_dtype = dtype,
+                                    .out_dtype = dtype};
+            check_row("sum", task, WIDTH);
+        }
+    }
     test_free(values);
 }
 
@@ -250,6 +282,7 @@ int main(void)
         cmocka_unit_test(wide_values_round_once_at_every_tie),
         cmocka_unit_test(wide_values_cast_around_every_power_of_two),
         cmocka_unit_test(every_pair_of_8_bit_values_reduces),
+        cmocka_unit_test(sums_of_many_fp8_terms_round_once),
         cmocka_unit_test(every_16_bit_value_reduces),
         cmocka_unit_test(any_bits_of_a_wide_type_cast_to_every_type),
         cmocka_unit_test(every_output_alignment_streams),

@@ -101,6 +101,11 @@ TSRI_INLINE vec vec_i16_from_i8(half_vec x)
     return (vec)vmovl_s8((int8x8_t)x);
 }
 
+TSRI_INLINE vec vec_bytes_times_128(bool odd, vec x)
+{
+    return (vec)vshll_n_s8(odd ? vshrn_n_s16((vec_i16)x, 8) : vmovn_s16((vec_i16)x), 7);
+}
+
 TSRI_INLINE vec vec_pack_i8(vec a, vec b)
 {
     return (vec)vqmovn_high_s16(vqmovn_s16((vec_i16)a), (vec_i16)b);
@@ -130,6 +135,12 @@ TSRI_INLINE bool vec_any_nan(const vec *a, const vec *b, int count)
 TSRI_INLINE vec vec_f32_from_f16(half_vec f16)
 {
     return (vec)vcvt_f32_f16((float16x4_t)f16);
+}
+
+TSRI_INLINE void vec_widen_f16(vec f16, vec x[2])
+{
+    x[0] = vec_f32_from_f16(vec_half(f16, 0));
+    x[1] = vec_f32_from_f16(vec_half(f16, 1));
 }
 
 TSRI_INLINE vec vec_f64_from_f32(half_vec f32)

@@ -78,7 +78,7 @@ TSRI_INLINE void vec_decode(tsri_code code, const char *in, vec x[4])
         bytes = vec_shuffle_bytes(as_e4m3, bytes);
     }
     if (code == TSRI_CODE_E4M3 || code == TSRI_CODE_E2M1) {
-        vec_widen_fp8(TSR_F8E4M3, (value_hints){0}, (const char *)&bytes, x);
+        vec_widen_fp8(TSR_F8E4M3, (const char *)&bytes, x);
         return;
     }
     UNROLLED

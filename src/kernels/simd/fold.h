@@ -7,6 +7,7 @@
 #include "kernels/simd/arithmetic.h"
 #include "kernels/simd/copy.h"
 #include "kernels/simd/formats.h"
+#include "kernels/simd/fp8_sum.h"
 #include "kernels/simd/mean.h"
 
 enum {
@@ -20,6 +21,7 @@ typedef enum fold_kind {
     MEAN,      /* Any such average. */
     SINGLE,    /* A sum of one input. */
     PAIR,      /* A sum of two. */
+    MANY,      /* A sum of more, of fp8 to itself. */
     PAIR_MEAN, /* An average of two. */
     MIN_MAX,   /* Max or min, of a narrow type to itself. */
     FOLD_KINDS
@@ -49,6 +51,11 @@ TSRI_INLINE bool is_pair(fold_variant variant)
     return variant.kind == PAIR || variant.kind == PAIR_MEAN;
 }
 
+TSRI_INLINE bool is_fp8_sum(fold_variant variant)
+{
+    return (is_pair(variant) || variant.kind == MANY) && tsri_dtype_size(variant.in) == 1;
+}
+
 TSRI_INLINE void start_rows(fold_variant variant, const tsri_fold *fold, fold_row *row)
 {
     row->op = fold->op;
@@ -75,12 +82,11 @@ TSRI_INLINE void next_fold_row(fold_row *row)
     }
 }
 
-/* The elements in a vector of totals. */
+/* The elements in a vector of totals, or of codes where a loop gives those. */
 TSRI_INLINE int64_t items_per_vector(fold_variant variant)
 {
-    return VECTOR_BYTES / tsri_dtype_size(variant.kind == MIN_MAX
-                                              ? variant.in
-                                              : tsri_dtype_accumulator(variant.in));
+    const bool narrow = variant.kind == MIN_MAX || is_fp8_sum(variant);
+    return VECTOR_BYTES / tsri_dtype_size(narrow ? variant.in : tsri_dtype_accumulator(variant.in));
 }
 
 /* A unit is the fewest elements that fill whole vectors of both types. */
@@ -92,8 +98,7 @@ TSRI_INLINE int64_t unit_of(tsr_dtype in, tsr_dtype out)
 TSRI_INLINE value_hints value_hints_of(fold_variant variant)
 {
     return (value_hints){.round_trip = is_pair(variant),
-                         .few_bits = (variant.kind == SINGLE || is_pair(variant)) &&
-                                     tsri_dtype_size(variant.in) == 1};
+                         .few_bits = variant.kind == SINGLE && tsri_dtype_size(variant.in) == 1};
 }
 
 /* Combines in the accumulator type `dtype`. Every reduction of bool is an any or an all, and
@@ -208,17 +213,33 @@ TSRI_INLINE void min_max_codes(fold_variant variant, const fold_row *row, int64_
         codes[k] = vec_min_max_result(row->op, variant.in, so_far[k]);
 }
 
+/* A pair goes to the instruction set's own adder first. */
+TSRI_INLINE void sum_fp8(fold_variant variant, const fold_row *row, int64_t x, int vectors,
+                         vec *codes)
+{
+    const bool pair = is_pair(variant);
+    const bool halve = variant.kind == PAIR_MEAN;
+    bool done = pair;
+    UNROLLED
+    for (int k = 0; k < vectors; k++) {
+        const int64_t offset = x + k * VECTOR_BYTES;
+        done &= pair && vec_add_fp8(variant.in, halve, vec_load(row->in[0] + offset),
+                                    vec_load(row->in[1] + offset), &codes[k]);
+    }
+    if (!done)
+        vec_sum_fp8(&(fp8_terms){variant.in, pair, halve, row->count, row->in}, x, vectors, codes);
+}
+
 /* Computes the output for `count` elements from `x` on. `count` is one unit or one group.
- * `result` has room for GROUP vectors, or twice that if it takes an average's running totals. */
+ * `result` has room for GROUP vectors, or twice that for a sum of fp8 or for an average's running
+ * totals. */
 TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_t x, int64_t count,
                                vec *result)
 {
     const int vectors = (int)(count / items_per_vector(variant));
-    if (is_pair(variant) && tsri_dtype_size(variant.in) == 1 &&
-        vec_add_fp8(variant.in, variant.kind == PAIR_MEAN, vec_load(row->in[0] + x),
-                    vec_load(row->in[1] + x), result))
-        return;
-    if (variant.kind == MIN_MAX) {
+    if (is_fp8_sum(variant)) {
+        sum_fp8(variant, row, x, vectors, result);
+    } else if (variant.kind == MIN_MAX) {
         min_max_codes(variant, row, x, vectors, result);
     } else if (variant.kind == MEAN && variant.out == TSR_F64) {
         sum_in_f64(variant, row, x, vectors, result);
@@ -241,7 +262,8 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 {
     const int64_t size = tsri_dtype_size(variant.out);
     const int64_t unit = unit_of(variant.in, variant.out);
-    const int64_t group = GROUP * items_per_vector(variant);
+    const int64_t group =
+        (is_fp8_sum(variant) ? FP8_SUM_VECTORS : GROUP) * items_per_vector(variant);
     const int64_t width = fold->width;
     const int64_t last = width - unit;
     const bool ragged = width % group != 0;
@@ -291,6 +313,7 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
     X(MEAN, F32, F32) X(MEAN, F32, F64) X(PAIR_MEAN, F32, F32)                                     \
     X(GENERAL, I8, I8) X(GENERAL, I16, I16) X(GENERAL, I32, I32) X(GENERAL, I64, I64)              \
     X(GENERAL, U8, U8) X(GENERAL, U16, U16) X(GENERAL, U32, U32) X(GENERAL, U64, U64)              \
+    X(MANY, F8E4M3, F8E4M3) X(MANY, F8E5M2, F8E5M2)                                                \
     NARROW_VARIANTS(X, BF16, F16, F8E4M3, F8E5M2) NARROW_VARIANTS(X, F16, BF16, F8E4M3, F8E5M2)    \
     NARROW_VARIANTS(X, F8E4M3, BF16, F16, F8E5M2) NARROW_VARIANTS(X, F8E5M2, BF16, F16, F8E4M3)
 /* clang-format on */
@@ -305,8 +328,8 @@ static inline fold_kind kind_of(const tsri_fold *fold)
         return !fold->carry && fold->count == 2 && fold->divisor == 2 ? PAIR_MEAN : MEAN;
     if (fold->carry)
         return GENERAL;
-    if (fold->op == TSR_SUM && fold->count <= 2)
-        return fold->count == 1 ? SINGLE : PAIR;
+    if (fold->op == TSR_SUM)
+        return fold->count == 1 ? SINGLE : fold->count == 2 ? PAIR : MANY;
     return fold->op == TSR_MAX || fold->op == TSR_MIN ? MIN_MAX : GENERAL;
 }
 

@@ -9,7 +9,7 @@
 TSRI_INLINE void vec_widen(tsr_dtype dtype, value_hints hints, const char *in, int count, vec *x)
 {
     if (dtype == TSR_F8E4M3 || dtype == TSR_F8E5M2) {
-        vec_widen_fp8(dtype, hints, in, x);
+        vec_widen_fp8(dtype, in, x);
         return;
     }
     UNROLLED

@@ -15,25 +15,28 @@ TSRI_INLINE vec vec_scale(vec x, float factor)
 
 #ifndef ISA_HAS_FP8
 
-TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, value_hints hints, const char *in, vec x[4])
+TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, const char *in, vec x[4])
 {
+    const vec_u8 codes = (vec_u8)vec_zip_halves(vec_load(in));
+    /* In f8e4m3 the sign moves up, and leaves its place to the top bit of the f16's exponent. That
+     * must be set for a NaN and clear otherwise. */
+    const vec signs = (vec)((vec_i8)codes < 0);
+    const vec fields = (vec)(codes ^ ((codes + 1) & 0x80));
     UNROLLED
-    for (int k = 0; k < 4; k++) {
-        const vec_u16 codes = (vec_u16)vec_i16_from_i8(half_load(in + k / 2 * VECTOR_BYTES / 2));
-        /* The bits are now sign, sign, exponent, fraction. The second is the top bit of the f16's
-         * exponent, which must be set for a NaN and clear otherwise. */
-        const vec_u16 fields = codes << 7;
-        const vec_u16 f16 = dtype == TSR_F8E5M2 ? codes << 8 : fields ^ ((fields + 0x80) & 0x4000);
-        x[k] = vec_f32_from_f16(vec_half((vec)f16, k % 2));
-        if (dtype == TSR_F8E4M3 && !hints.round_trip)
-            x[k] = vec_scale(x[k], 0x1p8F);
+    for (int k = 0; k < 2; k++) {
+        const vec e5m2 = vec_interleave(1, k, (vec){0}, (vec)codes);
+        const vec e4m3 = (vec)((vec_u16)vec_interleave(1, k, fields, signs) << 7);
+        vec_widen_f16(dtype == TSR_F8E5M2 ? e5m2 : e4m3, x + 2 * k);
     }
+    UNROLLED
+    for (int k = 0; k < 4 && dtype == TSR_F8E4M3; k++)
+        x[k] = vec_scale(x[k], 0x1p8F);
 }
 
 TSRI_INLINE void vec_bf16_from_fp8(tsr_dtype dtype, const char *in, vec bf16[2])
 {
     vec x[4];
-    vec_widen_fp8(dtype, (value_hints){0}, in, x);
+    vec_widen_fp8(dtype, in, x);
     UNROLLED
     for (int k = 0; k < 2; k++)
         bf16[k] = vec_unzip_halves(
@@ -60,6 +63,21 @@ TSRI_INLINE half_vec vec_f16_for_fp8(tsr_dtype dtype, value_hints hints, vec x)
     return vec_f16_from_f32(x, true);
 }
 
+/* Rounds results of vec_f16_for_fp8(), in the order of vec_pack_i8(). The canonical NaN stays one,
+ * though in f8e4m3 only if `nans`. */
+TSRI_INLINE vec vec_fp8_from_f16(tsr_dtype dtype, bool nans, vec a, vec b)
+{
+    if (dtype == TSR_F8E5M2)
+        return vec_round_halves(1, a, b);
+    /* Doubling drops the sign. A NaN then rounds to 0xfc, and every other value to at most 0xf8. */
+    const vec codes = vec_round_halves(1, vec_add_integers(2, a, a), vec_add_integers(2, b, b));
+    vec saturated = vec_min_unsigned(1, codes, vec_splat(1, 0x7e));
+    if (nans)
+        saturated =
+            vec_max_unsigned(1, saturated, vec_subtract_saturating(1, codes, vec_splat(1, 0x7d)));
+    return saturated | (vec_pack_i8(a, b) & vec_splat(1, 0x80));
+}
+
 /* Any NaN in `x` must be the canonical one. */
 TSRI_INLINE vec vec_round_to_fp8(tsr_dtype dtype, value_hints hints, const vec x[4])
 {
@@ -67,13 +85,7 @@ TSRI_INLINE vec vec_round_to_fp8(tsr_dtype dtype, value_hints hints, const vec x
         vec_join(vec_f16_for_fp8(dtype, hints, x[0]), vec_f16_for_fp8(dtype, hints, x[1]));
     const vec b =
         vec_join(vec_f16_for_fp8(dtype, hints, x[2]), vec_f16_for_fp8(dtype, hints, x[3]));
-    if (dtype == TSR_F8E5M2)
-        return vec_unzip_halves(vec_round_halves(1, a, b));
-    /* Doubling drops the sign. A NaN then rounds to 0xfc, and every other value to at most 0xf8. */
-    const vec codes = vec_round_halves(1, vec_add_integers(2, a, a), vec_add_integers(2, b, b));
-    const vec saturated = vec_max_unsigned(1, vec_min_unsigned(1, codes, vec_splat(1, 0x7e)),
-                                           vec_subtract_saturating(1, codes, vec_splat(1, 0x7d)));
-    return vec_unzip_halves(saturated | (vec_pack_i8(a, b) & vec_splat(1, 0x80)));
+    return vec_unzip_halves(vec_fp8_from_f16(dtype, true, a, b));
 }
 
 TSRI_INLINE vec vec_bf16_nans(vec bf16)

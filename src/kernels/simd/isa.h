@@ -65,6 +65,9 @@ TSRI_INLINE vec vec_shift_left_16(vec x, vec places);
 /* Sign-extends each byte to 16 bits. */
 TSRI_INLINE vec vec_i16_from_i8(half_vec x);
 
+/* The even or the odd bytes, which are signed, times 128, as 16-bit items. */
+TSRI_INLINE vec vec_bytes_times_128(bool odd, vec x);
+
 /* In each lane, the signed 16-bit items of `a` and then of `b`, saturated to 8 bits. */
 TSRI_INLINE vec vec_pack_i8(vec a, vec b);
 
@@ -81,6 +84,9 @@ TSRI_INLINE bool vec_any_nan(const vec *a, const vec *b, int count);
 
 /* Exact. A NaN gives some NaN. */
 TSRI_INLINE vec vec_f32_from_f16(half_vec f16);
+
+/* The same, of both halves of a vector. */
+TSRI_INLINE void vec_widen_f16(vec f16, vec x[2]);
 
 /* Rounds toward zero if `truncate`, else to nearest even. The canonical NaN stays canonical. */
 TSRI_INLINE half_vec vec_f16_from_f32(vec x, bool truncate);
@@ -100,13 +106,13 @@ typedef struct value_hints {
 /* simd/fp8.h defines the functions below unless the instruction set has faster ones. */
 
 /* Widens one vector of fp8 to four of f32. */
-TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, value_hints hints, const char *in, vec x[4]);
+TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, const char *in, vec x[4]);
 
 /* Widens one vector of fp8 to two of bf16. A NaN gives some NaN. */
 TSRI_INLINE void vec_bf16_from_fp8(tsr_dtype dtype, const char *in, vec bf16[2]);
 
 /* The sum of two vectors of fp8, or half of it. If it returns false, the result is not valid and
- * the caller adds in f32. */
+ * the caller uses vec_sum_fp8(). */
 TSRI_INLINE bool vec_add_fp8(tsr_dtype dtype, bool halve, vec a, vec b, vec *result);
 
 #endif

@@ -12,6 +12,7 @@
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+#define NOT_UNROLLED _Pragma("GCC unroll 1")
 
 /* A cast between vector types keeps the bits. A comparison gives all ones or zeros in each item. */
 typedef uint8_t vec_u8 __attribute__((vector_size(VECTOR_BYTES)));

@@ -170,6 +170,11 @@ TSRI_INLINE vec vec_i16_from_i8(half_vec x)
     return INTRINSIC(cvtepi8_epi16)(x);
 }
 
+TSRI_INLINE vec vec_bytes_times_128(bool odd, vec x)
+{
+    return INTRINSIC(maddubs_epi16)(vec_splat(2, odd ? 0x8000 : 0x80), x);
+}
+
 TSRI_INLINE vec vec_pack_i8(vec a, vec b)
 {
     return INTRINSIC(packs_epi16)(a, b);
@@ -197,6 +202,17 @@ TSRI_INLINE vec vec_f32_from_f16(half_vec f16)
     /* Hides the conversion from Clang, which would then compare the f16 values one at a time. */
     __asm__("" : "+v"(x));
     return x;
+}
+
+/* Converting from a register also takes a shuffle, so in AVX2 it is faster to go through memory. */
+TSRI_INLINE void vec_widen_f16(vec f16, vec x[2])
+{
+    if (VECTOR_BYTES == 32)
+        __asm__("" : "+m"(f16));
+    UNROLLED
+    for (int k = 0; k < 2; k++)
+        x[k] = vec_f32_from_f16(VECTOR_BYTES == 32 ? half_load((const char *)&f16 + k * 16)
+                                                   : vec_half(f16, k));
 }
 
 TSRI_INLINE vec vec_f64_from_f32(half_vec f32)
