@@ -165,6 +165,9 @@ TSRI_INLINE void accumulate(fold_variant variant, const fold_row *row, int64_t x
             totals[k] = vec_mean_of_two(variant.in, totals[k], terms[k]);
     } else if (variant.kind == GENERAL) {
         for (int i = carry ? 0 : 1; i < row->count; i++) {
+            /* A tile of fp8 is too short for the hardware to see the stream. */
+            if (variant.in == TSR_F8E4M3 || variant.in == TSR_F8E5M2)
+                __builtin_prefetch(row->in[i] + offset + PREFETCH_BYTES);
             vec_widen(variant.in, hints, row->in[i] + offset, vectors, terms);
             combine_terms(row->op, accumulator, vectors, totals, terms);
         }
