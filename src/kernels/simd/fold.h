@@ -51,11 +51,6 @@ TSRI_INLINE bool is_pair(fold_variant variant)
     return variant.kind == PAIR || variant.kind == PAIR_MEAN;
 }
 
-TSRI_INLINE bool is_fp8_sum(fold_variant variant)
-{
-    return (is_pair(variant) || variant.kind == MANY) && tsri_dtype_size(variant.in) == 1;
-}
-
 TSRI_INLINE void start_rows(fold_variant variant, const tsri_fold *fold, fold_row *row)
 {
     row->op = fold->op;
@@ -82,11 +77,12 @@ TSRI_INLINE void next_fold_row(fold_row *row)
     }
 }
 
-/* The elements in a vector of totals, or of codes where a loop gives those. */
+/* The elements in a vector of totals. */
 TSRI_INLINE int64_t items_per_vector(fold_variant variant)
 {
-    const bool narrow = variant.kind == MIN_MAX || is_fp8_sum(variant);
-    return VECTOR_BYTES / tsri_dtype_size(narrow ? variant.in : tsri_dtype_accumulator(variant.in));
+    return VECTOR_BYTES / tsri_dtype_size(variant.kind == MIN_MAX
+                                              ? variant.in
+                                              : tsri_dtype_accumulator(variant.in));
 }
 
 /* A unit is the fewest elements that fill whole vectors of both types. */
@@ -216,33 +212,13 @@ TSRI_INLINE void min_max_codes(fold_variant variant, const fold_row *row, int64_
         codes[k] = vec_min_max_result(row->op, variant.in, so_far[k]);
 }
 
-/* A pair goes to the instruction set's own adder first. */
-TSRI_INLINE void sum_fp8(fold_variant variant, const fold_row *row, int64_t x, int vectors,
-                         vec *codes)
-{
-    const bool pair = is_pair(variant);
-    const bool halve = variant.kind == PAIR_MEAN;
-    bool done = pair;
-    UNROLLED
-    for (int k = 0; k < vectors; k++) {
-        const int64_t offset = x + k * VECTOR_BYTES;
-        done &= pair && vec_add_fp8(variant.in, halve, vec_load(row->in[0] + offset),
-                                    vec_load(row->in[1] + offset), &codes[k]);
-    }
-    if (!done)
-        vec_sum_fp8(&(fp8_terms){variant.in, pair, halve, row->count, row->in}, x, vectors, codes);
-}
-
 /* Computes the output for `count` elements from `x` on. `count` is one unit or one group.
- * `result` has room for GROUP vectors, or twice that for a sum of fp8 or for an average's running
- * totals. */
+ * `result` has room for GROUP vectors, or twice that if it takes an average's running totals. */
 TSRI_INLINE void fold_elements(fold_variant variant, const fold_row *row, int64_t x, int64_t count,
                                vec *result)
 {
     const int vectors = (int)(count / items_per_vector(variant));
-    if (is_fp8_sum(variant)) {
-        sum_fp8(variant, row, x, vectors, result);
-    } else if (variant.kind == MIN_MAX) {
+    if (variant.kind == MIN_MAX) {
         min_max_codes(variant, row, x, vectors, result);
     } else if (variant.kind == MEAN && variant.out == TSR_F64) {
         sum_in_f64(variant, row, x, vectors, result);
@@ -265,8 +241,7 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
 {
     const int64_t size = tsri_dtype_size(variant.out);
     const int64_t unit = unit_of(variant.in, variant.out);
-    const int64_t group =
-        (is_fp8_sum(variant) ? FP8_SUM_VECTORS : GROUP) * items_per_vector(variant);
+    const int64_t group = GROUP * items_per_vector(variant);
     const int64_t width = fold->width;
     const int64_t last = width - unit;
     const bool ragged = width % group != 0;
@@ -296,32 +271,85 @@ TSRI_INLINE void fold_rows(const tsri_fold *fold, fold_variant variant)
     }
 }
 
+/* A pair goes to the instruction set's own adder first. */
+TSRI_INLINE void sum_fp8(fold_variant variant, const fold_row *row, int64_t x, int vectors,
+                         vec *codes)
+{
+    const bool pair = is_pair(variant);
+    const bool halve = variant.kind == PAIR_MEAN;
+    bool done = pair;
+    UNROLLED
+    for (int k = 0; k < vectors; k++) {
+        const int64_t offset = x + k * VECTOR_BYTES;
+        done &= pair && vec_add_fp8(variant.in, halve, vec_load(row->in[0] + offset),
+                                    vec_load(row->in[1] + offset), &codes[k]);
+    }
+    if (!done)
+        vec_sum_fp8(&(fp8_terms){variant.in, pair, halve, row->count, row->in}, x, vectors, codes);
+}
+
+/* What fold_rows() does, for sums of fp8. As a branch of that, they would make every other loop
+ * slower to compile. */
+TSRI_INLINE void sum_fp8_rows(const tsri_fold *fold, fold_variant variant)
+{
+    const int64_t group = FP8_SUM_VECTORS * VECTOR_BYTES;
+    const int64_t width = fold->width;
+    const int64_t last = width - VECTOR_BYTES;
+    const bool ragged = width % group != 0;
+    const bool streaming = fold->streaming;
+    char *out = fold->out;
+    fold_row row;
+    start_rows(variant, fold, &row);
+    for (int64_t rows = fold->rows; rows > 0; rows--, out += fold->out_step, next_fold_row(&row)) {
+        vec codes[FP8_SUM_VECTORS];
+        vec tail = {0};
+        if (ragged)
+            sum_fp8(variant, &row, last, 1, &tail);
+        int64_t x = 0;
+        for (; x + group <= width; x += group) {
+            sum_fp8(variant, &row, x, FP8_SUM_VECTORS, codes);
+            vec_put(out + x, codes, FP8_SUM_VECTORS, streaming);
+        }
+        for (; x < last; x += VECTOR_BYTES) {
+            sum_fp8(variant, &row, x, 1, codes);
+            vec_store(out + x, codes[0]);
+        }
+        if (ragged)
+            vec_store(out + last, tail);
+    }
+}
+
 /* Each use compiles one loop, as a function of its own. */
-#define FOLD_LOOP(kind, in, out)                                                                   \
+#define LOOP_OF(rows, kind, in, out)                                                               \
     static void fold_##kind##_##in##_to_##out(const tsri_fold *fold)                               \
     {                                                                                              \
-        fold_rows(fold, (fold_variant){kind, TSR_##in, TSR_##out});                                \
+        rows(fold, (fold_variant){kind, TSR_##in, TSR_##out});                                     \
     }
+#define FOLD_LOOP(kind, in, out) LOOP_OF(fold_rows, kind, in, out)
+#define FP8_SUM_LOOP(kind, in, out) LOOP_OF(sum_fp8_rows, kind, in, out)
 #define FOLD_ENTRY(kind, in, out) [kind][TSR_##in][TSR_##out] = fold_##kind##_##in##_to_##out,
 
 /* clang-format off */
 #define NARROW_VARIANTS(X, type, other1, other2, other3)                                           \
     X(GENERAL, type, type) X(GENERAL, type, F32) X(GENERAL, F32, type)                             \
     X(MEAN, type, type) X(MEAN, type, F32) X(MEAN, F32, type) X(MEAN, type, F64)                   \
-    X(PAIR_MEAN, type, type)                                                                       \
-    X(PAIR, type, type) X(MIN_MAX, type, type) X(SINGLE, type, F32) X(SINGLE, F32, type)           \
+    X(MIN_MAX, type, type) X(SINGLE, type, F32) X(SINGLE, F32, type)                               \
     X(SINGLE, type, other1) X(SINGLE, type, other2) X(SINGLE, type, other3)
 #define FOLD_VARIANTS(X)                                                                           \
     X(GENERAL, BOOL, BOOL) X(GENERAL, F32, F32) X(GENERAL, F64, F64) X(PAIR, F32, F32)             \
     X(MEAN, F32, F32) X(MEAN, F32, F64) X(PAIR_MEAN, F32, F32)                                     \
     X(GENERAL, I8, I8) X(GENERAL, I16, I16) X(GENERAL, I32, I32) X(GENERAL, I64, I64)              \
     X(GENERAL, U8, U8) X(GENERAL, U16, U16) X(GENERAL, U32, U32) X(GENERAL, U64, U64)              \
-    X(MANY, F8E4M3, F8E4M3) X(MANY, F8E5M2, F8E5M2)                                                \
+    X(PAIR, BF16, BF16) X(PAIR_MEAN, BF16, BF16) X(PAIR, F16, F16) X(PAIR_MEAN, F16, F16)          \
     NARROW_VARIANTS(X, BF16, F16, F8E4M3, F8E5M2) NARROW_VARIANTS(X, F16, BF16, F8E4M3, F8E5M2)    \
     NARROW_VARIANTS(X, F8E4M3, BF16, F16, F8E5M2) NARROW_VARIANTS(X, F8E5M2, BF16, F16, F8E4M3)
+#define FP8_SUM_VARIANTS(X)                                                                        \
+    X(PAIR, F8E4M3, F8E4M3) X(PAIR_MEAN, F8E4M3, F8E4M3) X(MANY, F8E4M3, F8E4M3)                   \
+    X(PAIR, F8E5M2, F8E5M2) X(PAIR_MEAN, F8E5M2, F8E5M2) X(MANY, F8E5M2, F8E5M2)
 /* clang-format on */
 
 FOLD_VARIANTS(FOLD_LOOP)
+FP8_SUM_VARIANTS(FP8_SUM_LOOP)
 
 typedef void fold_loop(const tsri_fold *fold);
 
@@ -346,7 +374,7 @@ static inline fold_kind general_kind_of(const tsri_fold *fold)
 static inline fold_loop *find_loop(const tsri_fold *fold)
 {
     static fold_loop *const loops[FOLD_KINDS][TSRI_DTYPE_END][TSRI_DTYPE_END] = {
-        FOLD_VARIANTS(FOLD_ENTRY)};
+        FOLD_VARIANTS(FOLD_ENTRY) FP8_SUM_VARIANTS(FOLD_ENTRY)};
     fold_loop *special = loops[kind_of(fold)][fold->in_dtype][fold->out_dtype];
     return special ? special : loops[general_kind_of(fold)][fold->in_dtype][fold->out_dtype];
 }

@@ -17,20 +17,19 @@ TSRI_INLINE vec vec_scale(vec x, float factor)
 
 TSRI_INLINE void vec_widen_fp8(tsr_dtype dtype, const char *in, vec x[4])
 {
-    const vec_u8 codes = (vec_u8)vec_zip_halves(vec_load(in));
-    /* In f8e4m3 the sign moves up, and leaves its place to the top bit of the f16's exponent. That
-     * must be set for a NaN and clear otherwise. */
-    const vec signs = (vec)((vec_i8)codes < 0);
-    const vec fields = (vec)(codes ^ ((codes + 1) & 0x80));
     UNROLLED
     for (int k = 0; k < 2; k++) {
-        const vec e5m2 = vec_interleave(1, k, (vec){0}, (vec)codes);
-        const vec e4m3 = (vec)((vec_u16)vec_interleave(1, k, fields, signs) << 7);
-        vec_widen_f16(dtype == TSR_F8E5M2 ? e5m2 : e4m3, x + 2 * k);
+        const vec_u16 codes = (vec_u16)vec_i16_from_i8(half_load(in + k * VECTOR_BYTES / 2));
+        /* The bits are now sign, sign, exponent, fraction. The second is the top bit of the f16's
+         * exponent, which must be set for a NaN and clear otherwise. */
+        const vec_u16 fields = codes << 7;
+        const vec_u16 f16 = dtype == TSR_F8E5M2 ? codes << 8 : fields ^ ((fields + 0x80) & 0x4000);
+        vec_widen_f16((vec)f16, x + 2 * k);
     }
     UNROLLED
-    for (int k = 0; k < 4 && dtype == TSR_F8E4M3; k++)
-        x[k] = vec_scale(x[k], 0x1p8F);
+    for (int k = 0; k < 4; k++)
+        if (dtype == TSR_F8E4M3)
+            x[k] = vec_scale(x[k], 0x1p8F);
 }
 
 TSRI_INLINE void vec_bf16_from_fp8(tsr_dtype dtype, const char *in, vec bf16[2])
