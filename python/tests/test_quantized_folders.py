@@ -19,6 +19,7 @@ from compressed_tensors.quantization import (
 from compressed_tensors.quantization.lifecycle.forward import fake_quantize
 from compressed_tensors.quantization.utils.helpers import calculate_qparams, generate_gparam
 from ranks.oracles import SCHEMES, arrays_of, as_bytes, random_weight, reference
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 PROGRAM = Path(tessera._core.__file__).parent / "bin" / "tessera"
@@ -304,6 +305,21 @@ def test_values_whose_scales_have_an_unknown_name_are_not_cast(name, tmp_path):
         tt.load({name: torch.zeros(4, 4)}, tmp_path)
     with pytest.raises(tessera.InvalidError, match="shape"):  # Its name only holds the other.
         tt.load({f"a.{name}": torch.zeros(3)}, tmp_path, mapping="transformers")
+
+
+def test_schemes_do_not_slip_when_another_program_drops_a_tensor(tmp_path):
+    weight, path = torch.full((4, 4), 896.0), tmp_path / "model.safetensors"
+    tt.save({"fc.weight": weight, "a": torch.ones(1).half()}, tmp_path, quantize="fp8-tensor")
+    with safe_open(path, "pt") as file:
+        kept = {name: file.get_tensor(name).clone() for name in ("fc.weight", "fc.weight_scale")}
+        metadata = file.metadata()
+    save_file(kept, path, metadata)
+    found = {"fc.weight": torch.zeros(4, 4)}
+    with pytest.raises(tessera.UnsupportedError, match="gives its scheme"):
+        tt.load(found, tmp_path, verify=False)
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "fp8"}}')
+    tt.load(found, tmp_path, verify=False)
+    assert torch.equal(found["fc.weight"], weight)
 
 
 def test_a_save_keeps_the_config_true(tmp_path):

@@ -164,10 +164,8 @@ static tsr_status read_entries(parser *p, const tsri_json *header)
     tsri_json key;
     tsri_json value;
     for (tsri_json_cursor at = tsri_json_enter(header); next_member(header, &at, &key, &value);) {
-        if (is_key(&key, TSRI_METADATA)) {
-            p->metadata = value;
+        if (is_key(&key, TSRI_METADATA))
             continue;
-        }
         if (p->count == TSRI_MAX_NAMES)
             return REFUSE("%s: more tensors than the limit of %d", p->path, TSRI_MAX_NAMES);
         entry *entries = tsri_grow(p->entries, &p->capacity, p->count + 1, sizeof *entries);
@@ -219,19 +217,29 @@ static bool read_hex(const tsri_json *string, size_t count, size_t index, uint64
     return true;
 }
 
-/* The header's checksum is that of its text with zeros in place of the checksum. */
-static tsr_status verify_header(const parser *p, char *text, size_t bytes)
+static tsr_status check_version(const parser *p)
 {
     const tsri_json *version = &p->own[VERSION];
-    if (version->kind && !is_key(version, "1"))
-        return tsri_fail(TSR_ERR_UNSUPPORTED, "%s: this library verifies version 1, not %.*s",
-                         p->path, (int)TSRI_MIN(version->end - version->begin, 32), version->begin);
+    if (!version->kind || is_key(version, "1"))
+        return TSR_OK;
+    return tsri_fail(TSR_ERR_UNSUPPORTED, "%s: this library reads version 1, not %.*s", p->path,
+                     (int)TSRI_MIN(version->end - version->begin - 2, 32), version->begin + 1);
+}
+
+/* The header's checksum is that of its text with zeros in place of the checksum. A program that
+ * writes a file again may keep the metadata but drop or reorder tensors. So a changed header, if it
+ * is read at all, loses its schemes, which go by position. */
+static tsr_status verify_header(parser *p, char *text, size_t bytes)
+{
     uint64_t stored;
     if (read_hex(&p->own[HEADER], 1, 0, &stored)) {
         memset(text + (p->own[HEADER].begin + 1 - text), '0', TSRI_HEX_DIGITS);
         if (XXH3_64bits(text, bytes) == stored)
             return TSR_OK;
+        p->own[SCHEMES] = (tsri_json){0};
     }
+    if (!p->catalog->verifies)
+        return TSR_OK;
     return REFUSE(
         "%s: the header does not match its checksum, so it has changed since it was saved",
         p->path);
@@ -380,9 +388,11 @@ static tsr_status parse(parser *p, char *text, size_t bytes, uint64_t data_bytes
     if (start == bytes || text[start] != '{')
         return REFUSE("%s: not a safetensors file: its header is not a JSON object", p->path);
     TSRI_TRY(tsri_json_parse(text, bytes, p->path, &header));
-    TSRI_TRY(read_entries(p, &header));
+    p->metadata = member(&header, TSRI_METADATA);
     TSRI_TRY(find_own_keys(p));
-    if (p->is_ours && p->catalog->verifies)
+    TSRI_TRY(check_version(p));
+    TSRI_TRY(read_entries(p, &header));
+    if (p->is_ours)
         TSRI_TRY(verify_header(p, text, bytes));
     TSRI_TRY(read_origin(p, origin));
     TSRI_TRY(p->count ? read_schemes(p) : TSR_OK);
