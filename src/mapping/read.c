@@ -407,8 +407,19 @@ static tsr_status set_parameter(tsr_mapping *mapping, const char *name, int64_t 
     int index = find_parameter(mapping->rules, (tsri_word){name, strlen(name)});
     if (index < 0)
         return tsri_fail(TSR_ERR_INVALID, "no rule uses %.64s", name);
+    if (mapping->parameters[index] != TSRI_UNSET)
+        return tsri_fail(TSR_ERR_INVALID, "duplicate key \"%.64s\"", name);
     mapping->parameters[index] = value;
     return TSR_OK;
+}
+
+static tsr_status set_offset(tsr_mapping *mapping, const char *variable, int64_t value)
+{
+    const int count = mapping->offset_count;
+    TSRI_TRY(tsri_mapping_set_offset(mapping, variable, value));
+    return mapping->offset_count > count
+               ? TSR_OK
+               : tsri_fail(TSR_ERR_INVALID, "duplicate key \"%.64s\"", variable);
 }
 
 /* Reads an object whose members are counts. */
@@ -445,7 +456,7 @@ static tsr_status read_document(const tsri_json *document, tsr_mapping *mapping)
     for (int i = 0; i < TSRI_MAX_PARAMETERS; i++)
         mapping->parameters[i] = TSRI_UNSET;
     TSRI_TRY(read_settings(mapping, &members[PARAMETERS], set_parameter));
-    return read_settings(mapping, &members[OFFSETS], tsri_mapping_set_offset);
+    return read_settings(mapping, &members[OFFSETS], set_offset);
 }
 
 tsr_status tsri_mapping_read(const char *text, size_t bytes, const char *file, tsr_mapping **out)

@@ -47,6 +47,10 @@ static void bad_documents_are_refused_with_their_place(void **state)
         {STEP("{'op': 'pad', 'length': 'a||b'}"), "names of parameters"},
         {"{'rules': [], 'parameters': {'heads': 2}}", "no rule uses heads"},
         {"{'rules': [], 'offsets': {'layer': 2}}", "no rule has {layer}"},
+        {"{'rules': [{'from': 'a', 'to': 'b', 'if': 'on'}], 'parameters': {'on': 0, 'ON': 1}}",
+         "duplicate key \"ON\""},
+        {"{'rules': [{'from': 'a{i}', 'to': 'b{i}'}], 'offsets': {'i': 0, 'i': 4}}",
+         "duplicate key \"i\""},
     };
     tsr_mapping *mapping;
     for (size_t i = 0; i < COUNT(cases); i++)
