@@ -214,9 +214,22 @@ def test_garbage_in_the_shared_keys_heals(store):
 
 def test_a_server_refuses_a_trainer_of_another_format(store):
     store.set(PREFIX + "trainer", '{"format": 2}')
+    store.set(PREFIX + "servers", '{"format": 2}')
     subscriber = Subscriber(weights(), store)
-    with subscriber, pytest.raises(tessera.InvalidError, match="its format is 2"):
+    with subscriber, pytest.raises(tessera.InvalidError, match="later release.*its format is 2"):
         subscriber.receive()
+    assert store.get(PREFIX + "servers") == b'{"format": 2}'
+
+
+def test_a_trainer_names_servers_of_a_later_format_and_yields_to_such_a_trainer(store):
+    with Publisher(weights(), store) as publisher:
+        store.set(PREFIX + "servers", '{"format": 2}')
+        with pytest.raises(tessera.DeadlineError, match="servers is from a later release"):
+            publisher.publish(1, 1, wait=0)
+        store.set(PREFIX + "trainer", '{"format": 2}')
+        with pytest.raises(tessera.PeerError, match="another trainer has taken over"):
+            publisher.publish(2, 1, wait=10)
+    assert store.get(PREFIX + "trainer") == b'{"format": 2}'
 
 
 def test_bad_arguments(store):

@@ -18,11 +18,13 @@ from tessera.torch._pubsub.link import Link
 from tessera.torch._pubsub.member import Member, Round
 from tessera.torch._pubsub.pulses import Pulses, Standstill
 from tessera.torch._pubsub.records import (
+    ROSTER_KEY,
     Announcement,
     Order,
     Result,
     job_key,
     new_id,
+    newer_format,
     reason_of,
 )
 from tessera.torch._pubsub.roster import Server, Servers
@@ -145,6 +147,8 @@ class Publication:
                 break
             if time.monotonic() > min(limit, self._dispatcher.closing_at):
                 others = "".join(f"; {s.name}: {why}" for s, why in self._dropped.items())
+                if newer := newer_format(self._board.read(ROSTER_KEY)):
+                    others += f"; the list of servers {newer}"
                 raise tessera.DeadlineError(
                     f"only {count} of {least} subscribers came to receive(){others}"
                 )

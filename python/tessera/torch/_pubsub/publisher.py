@@ -45,6 +45,7 @@ from tessera.torch._pubsub.records import (
     job_key,
     keys_of,
     new_id,
+    newer_format,
     reason_of,
     status_key,
 )
@@ -183,7 +184,7 @@ class Trainer(Member):
         data = b"" if self._is_replaced else self.board.read(TRAINER_KEY)
         if data == encode(self.announcement):
             return
-        if self._is_replaced or decode_or_none(Announcement, data) is not None:
+        if self._is_replaced or decode_or_none(Announcement, data) or newer_format(data):
             self._is_replaced = True
             self.board.end_beats()
             self.board.delete(keys_of(self.id, [self.rank]))

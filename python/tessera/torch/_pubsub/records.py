@@ -11,6 +11,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import tessera
 
+# Jobs of different releases meet. Whatever else a later one changes, its records stay objects with
+# a "format", and those of the trainer and the roster stay under the two keys below.
 FORMAT = 1
 MOST_SERVERS = 1024
 MOST_SERVER_RANKS = 1024
@@ -232,11 +234,23 @@ def decode(kind: type[R], data: bytes) -> R:
         value = json.loads(data)
         found = value.pop("format", None) if type(value) is dict else None
         if found != FORMAT:
-            raise ValueError(f"its format is {found!r:.20}, and this release reads {FORMAT}")
+            raise ValueError(f"its format is {found!r:.20}")
         record: R = read_fields(kind, value)
     except (ValueError, RecursionError) as error:
-        raise tessera.InvalidError(f"the {kind.__name__.lower()} is malformed: {error}") from None
+        fault = newer_format(data) or f"is malformed: {error}"
+        raise tessera.InvalidError(f"the {kind.__name__.lower()} {fault}") from None
     return record
+
+
+def newer_format(data: bytes) -> str | None:
+    """What to say of a record that a later release has written; None for any other."""
+    try:
+        found = json.loads(data)["format"]
+    except (ValueError, RecursionError, TypeError, KeyError):
+        return None
+    if type(found) is not int or found <= FORMAT:
+        return None
+    return f"is from a later release of Tessera: its format is {found}, and this one reads {FORMAT}"
 
 
 def decode_or_none(kind: type[R], data: bytes) -> R | None:

@@ -39,7 +39,8 @@ def edit_roster(board: Board, edit: Callable[[dict[str, int]], dict[str, int]]) 
 
 
 def strike_off(board: Board, server: str) -> None:
-    edit_roster(board, lambda sizes: {job: n for job, n in sizes.items() if job != server})
+    if server in listed(board):
+        edit_roster(board, lambda sizes: {job: n for job, n in sizes.items() if job != server})
 
 
 class Server:

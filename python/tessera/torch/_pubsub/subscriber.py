@@ -40,6 +40,7 @@ from tessera.torch._pubsub.records import (
     encode,
     job_key,
     new_id,
+    newer_format,
     status_key,
 )
 from tessera.torch._pubsub.roster import edit_roster, listed, strike_off
@@ -131,8 +132,8 @@ class Receiver(Member):
                 self._find_trainer()
 
     def _enrol(self) -> None:
-        """Joins, at first and after being taken for dead."""
-        if self.id in (sizes := listed(self.board)):
+        """Joins, at first and after being taken for dead. A later release's roster is left be."""
+        if self.id in (sizes := listed(self.board)) or newer_format(self.board.read(TRAINER_KEY)):
             return
         if len(sizes) >= MOST_SERVERS:
             raise tessera.InvalidError(f"the store has {MOST_SERVERS} servers, which is the limit")
