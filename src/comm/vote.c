@@ -171,13 +171,27 @@ tsr_status tsri_vote_compare(const tsri_control *voters, const tsri_ballot *ball
     return tsri_control_broadcast(voters, ballot->usual_rank, usual, bytes);
 }
 
+/* The first vote of a context comes through here. A later release keeps its tally as it is, so that
+ * it and this one can tell that their other messages and their plans differ. */
+static tsr_status vote_on_release(const tsri_control *voters, tsr_status status)
+{
+    const int version = tsr_version();
+    tsri_ballot ballot = {.topic = TSRI_TOPIC_SETUP, .hash = (uint64_t)version / 100};
+    status = tsri_vote(voters, status, &ballot);
+    if (ballot.odd_rank < 0)
+        return status;
+    return tsri_fail(status,
+                     "rank %d and rank %d run different releases of Tessera; this rank has %d.%d",
+                     ballot.odd_rank, ballot.usual_rank, version / 10000, version / 100 % 100);
+}
+
 tsr_status tsri_vote_and_gather(const tsri_control *voters, tsr_status status, const void *own,
                                 size_t bytes, void **all)
 {
     *all = status == TSR_OK ? tsri_calloc((size_t)voters->size, bytes) : NULL;
     if (status == TSR_OK && !*all)
         status = TSR_ERR_NOMEM;
-    status = tsri_vote(voters, status, NULL);
+    status = vote_on_release(voters, status);
     bool memory_lost = false;
     if (status == TSR_OK)
         status = tsri_control_all_gather(voters, own, bytes, *all, &memory_lost);
