@@ -1,8 +1,8 @@
 /* Reading case files and stored plans. */
+#include "cases/case_file.h"
+
 #include <stdio.h>
 #include <string.h>
-
-#include <tessera/cases.h>
 
 #include "base/integer.h"
 #include "base/status.h"
@@ -63,6 +63,7 @@ struct tsr_case_file {
     size_t count;
     size_t capacity;
     tsr_plan_opts opts;    /* Its `struct_size` is 0 unless the file is a plan. */
+    tsr_plan_opts short_opts;
     tsri_layout_pool pool; /* Empty once the file has been read. */
 };
 
@@ -208,6 +209,8 @@ static tsr_status add_plan(tsr_case_file *file, const tsri_json *object)
     file->opts.struct_size = sizeof file->opts;
     if (members[OPTIONS].kind)
         TSRI_TRY(read_options(&members[OPTIONS], &file->opts));
+    file->short_opts = file->opts;
+    file->short_opts.struct_size = offsetof(tsr_plan_opts, native_reductions);
     TSRI_TRY(add_array(file, &members[MOVES]));
     for (size_t i = 0; i < file->count; i++)
         if (!file->cases[i].error && !file->cases[i].move.from)
@@ -311,4 +314,10 @@ const tsr_case *tsr_case_file_at(const tsr_case_file *file, size_t index)
 const tsr_plan_opts *tsr_case_file_plan_opts(const tsr_case_file *file)
 {
     return file && file->opts.struct_size ? &file->opts : NULL;
+}
+
+const tsr_plan_opts *tsri_case_file_short_plan_opts(const tsr_case_file *file)
+{
+    const tsr_plan_opts *opts = tsr_case_file_plan_opts(file);
+    return opts && !opts->native_reductions && !opts->partial_on_zero ? &file->short_opts : opts;
 }

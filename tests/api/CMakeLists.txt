@@ -51,7 +51,7 @@ add_executable(test_api_client_1_0 client_1_0.c)
 target_link_libraries(test_api_client_1_0 PRIVATE tessera::tessera)
 add_test(NAME api_client_1_0 COMMAND test_api_client_1_0)
 
-set(programs bad_descriptions bad_runs growth)
+set(programs bad_descriptions bad_runs growth symbols_1_0)
 if(TARGET tessera::cuda)
   list(APPEND programs cuda_version)
 endif()

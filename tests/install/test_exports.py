@@ -23,9 +23,9 @@ def declared(library):
 
 
 def exported(library):
-    """The version of each symbol. A version's own name is listed as an absolute symbol."""
+    """The default version of each symbol. A version's own name is listed as an absolute symbol."""
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
-    rows = [line.split() for line in listing.splitlines()]
+    rows = [line.split() for line in listing.splitlines() if not re.search(r"\w@\w", line)]
     return dict(symbol.partition("@@")[::2] for _, kind, symbol in rows if kind != "A")
 
 

@@ -95,6 +95,7 @@ tsr_plan_opts cases_plan_opts(const case_list *cases, planning *chosen)
 {
     const tsr_plan_opts *stored = cases->file ? tsr_case_file_plan_opts(cases->file) : NULL;
     tsr_plan_opts opts = stored ? *stored : (tsr_plan_opts)TSR_PLAN_OPTS_INIT;
+    opts.struct_size = sizeof opts;
     chosen->batch |= stored != NULL;
     if (chosen->reproducible || chosen->native_reductions) {
         opts.reproducible = chosen->reproducible;
