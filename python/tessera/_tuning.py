@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import os
+import shutil
 import statistics
 import time
 from array import array
@@ -25,6 +26,7 @@ BLOCK_SIDES = {
     "gather": (True, False),
     "scatter": (False, True),
 }
+SINCE_VERSION_2 = {"reduce", "gather", "scatter"}
 LAUNCHES = 5
 LAUNCH_BYTES = 2 << 20
 MOST_CALLS = 100
@@ -142,15 +144,25 @@ def has_tuning(file: Path) -> bool:
     return file.exists() and file.stat().st_size > 0
 
 
+def with_lower_keys(members: dict[str, Any]) -> dict[str, Any]:
+    """The library reads keys in any letter case."""
+    return {key.lower(): value for key, value in members.items()}
+
+
 def save(file: Path, found: dict[str, dict[str, Any]]) -> None:
     """Replaces the file whole or not at all."""
-    saved = json.loads(file.read_bytes())["topologies"] if has_tuning(file) else []
+    text = file.read_bytes() if has_tuning(file) else b"{}"
+    saved = json.loads(text, object_hook=with_lower_keys).get("topologies", [])
     entries = {entry["topology"].lower(): entry for entry in saved}
     for topology, rules in found.items():
         entries.setdefault(topology, {"topology": topology}).update(rules)
+    version = 2 if any(entry.keys() & SINCE_VERSION_2 for entry in entries.values()) else 1
+    document = {"version": version, "topologies": [*entries.values()]}
     draft = file.with_name(f"{file.name}.{os.getpid()}.tmp")
     try:
-        draft.write_text(json.dumps({"version": 1, "topologies": [*entries.values()]}, indent=2))
+        draft.write_text(json.dumps(document, indent=2))
+        if file.exists():
+            shutil.copymode(file, draft)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -286,7 +286,8 @@ def test_a_callback_that_raises(part):
 
 def test_tuning(tmp_path):
     path, other = tmp_path / "tuning.json", {"topology": "ranks=8 nodes=2 shared host"}
-    path.write_text(json.dumps({"topologies": [other]}), encoding="utf-8-sig")
+    path.write_text(json.dumps({"Topologies": [other]}), encoding="utf-8-sig")
+    path.chmod(0o600)
 
     @on_ranks(4)
     def chosen(context, group):
@@ -297,7 +298,8 @@ def test_tuning(tmp_path):
     kept, whole, line = json.loads(path.read_text())["topologies"]
     assert kept == other and line["topology"] == "ranks=2 nodes=1 threads host"
     assert set(chosen) == {(whole["topology"], whole["all_reduce"][0]["algorithm"])}
-    assert len(whole) == 9
+    assert len(whole) == 9 and json.loads(path.read_text())["version"] == 2
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_tuning_refuses(tmp_path):

@@ -10,7 +10,7 @@
 #include "base/status.h"
 
 enum {
-    TUNING_VERSION = 1
+    TUNING_VERSION = 2 /* It adds reduce, gather and scatter. */
 };
 
 void tsri_tuning_finish(tsri_tuning *tuning)

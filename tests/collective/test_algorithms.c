@@ -294,7 +294,7 @@ static const struct tuning_case {
 } tuning_cases[] = {
     {"the caller outranks the selector, and that the tuning", 1,
      "{'max_bytes':1e6,'algorithm':'butterfly'},{'algorithm':'ring'}", NULL},
-    {"another version", 2, "", "version"},
+    {"another version", 3, "", "versions 1 to 2, not 3"},
     {"a mistyped key", 1, "]},{'topology':'4 ranks','all_reduce':[", "is not a key"},
     {"a key twice", 1, "]},{'topology':'ranks=4 nodes=1 threads host','all_reduce':[", "twice"},
     {"an unknown algorithm", 1, "{'algorithm':'tree'}", "no algorithm \"tree\""},

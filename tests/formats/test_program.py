@@ -1,4 +1,4 @@
-"""The samples of versions 1 and 3, through the program.
+"""The samples in JSON, through the program.
 
 Usage: test_program.py TESSERA TESSERA_FAULTY WRITE_SCENARIOS
 """
@@ -135,6 +135,15 @@ class Formats(unittest.TestCase):
             sweep = [collective, *"-b 2K -e 4K -f 2".split(), *TWO_NODES]
             self.assertEqual(self.algorithms(*sweep, "--tuning", V1 / "tuning.json"), wanted)
 
+    def test_tuning_of_version_2(self):
+        for collective, wanted in {
+            "reduce": ["ring", "two_phase"],
+            "gather": ["ring", "ring"],
+            "scatter": ["two_level", "two_level"],
+        }.items():
+            sweep = [collective, *"-b 2K -e 4K -f 2".split(), *TWO_NODES]
+            self.assertEqual(self.algorithms(*sweep, "--tuning", V1 / "../v2/tuning.json"), wanted)
+
     def test_tune_adds_to_a_tuning(self):
         """The planted fault decides all-to-all's rules, which timing would leave to chance."""
         self.out.write_text((V1 / "tuning.json").read_text())
@@ -143,7 +152,7 @@ class Formats(unittest.TestCase):
         subprocess.run(tune, env=rigged, check=True, stdout=subprocess.DEVNULL)
         now = json.loads(self.out.read_text())
         (old, other), (kept, new) = sample("tuning.json")["topologies"], now["topologies"]
-        self.assertEqual((now["version"], kept), (1, other))
+        self.assertEqual((now["version"], kept), (2, other))
         rules = [{"max_bytes": 2048, "algorithm": "packets"}, {"algorithm": "one_shot"}]
         self.assertEqual(new["all_to_all"], rules)
         self.assert_keys_kept(old | {"all_reduce": old["all_gather"]}, new)
@@ -214,9 +223,9 @@ class Formats(unittest.TestCase):
                 done.stderr, r"rank_0.json:1: .*reads (version 1|versions 1 to [23]), not 4"
             )
 
-        self.out.write_text('{"version": 2, "topologies": []}')
-        self.assertIn("not a tuning file of version 1", tessera("tune", "-o", self.out).stderr)
-        self.assertEqual(json.loads(self.out.read_text())["version"], 2)
+        self.out.write_text('{"version": 3, "topologies": []}')
+        self.assertIn("not a tuning file of version 1 to 2", tessera("tune", "-o", self.out).stderr)
+        self.assertEqual(json.loads(self.out.read_text())["version"], 3)
 
     def test_unknown_key_is_refused_except_in_bench_results(self):
         for name, done in self.refusals('version": 1, "colour": 0'):

@@ -7,7 +7,7 @@
 #include "common/files.h"
 
 enum {
-    FILE_VERSION = 1
+    FILE_VERSION = 2 /* Every tuning has rules for reduce, gather and scatter, which it adds. */
 };
 
 static tsr_status read_existing(const char *path, json_t **out)
@@ -21,10 +21,12 @@ static tsr_status read_existing(const char *path, json_t **out)
     }
     free(text);
     const json_t *version = json_object_get(*out, "version");
-    if (status == TSR_OK && ((version && json_number_value(version) != FILE_VERSION) ||
+    const double number = version ? json_number_value(version) : FILE_VERSION;
+    if (status == TSR_OK && (number < 1 || number > FILE_VERSION ||
                              !json_is_array(json_object_get(*out, "topologies"))))
-        return tsr_fail(TSR_ERR_INVALID, "%s is not a tuning file of version %d; give -o another",
-                        path, FILE_VERSION);
+        return tsr_fail(TSR_ERR_INVALID,
+                        "%s is not a tuning file of version 1 to %d; give -o another", path,
+                        FILE_VERSION);
     return status;
 }
 
