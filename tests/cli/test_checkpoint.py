@@ -15,7 +15,7 @@ from pathlib import Path
 
 from program import results, tessera
 
-SAMPLE = Path(__file__).parents[1] / "formats" / "checkpoint_v1"
+SAMPLE = Path(__file__).parents[1] / "formats" / "v1" / "checkpoint"
 SIZES = {"F32": 4, "BF16": 2, "I64": 8, "U8": 1}
 MLP = "model.layers.0.mlp."
 

@@ -6,3 +6,8 @@ add_test(NAME formats_program
                  $<TARGET_FILE:tessera_program> $<TARGET_FILE:tessera_faulty>
                  $<TARGET_FILE:test_write_scenarios>)
 set_tests_properties(formats_program PROPERTIES TIMEOUT 300)
+
+add_test(NAME formats_checkpoints
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_checkpoints.py
+                 $<TARGET_FILE:tessera_program>)
+set_tests_properties(formats_checkpoints PROPERTIES TIMEOUT 300)

@@ -160,7 +160,7 @@ static void a_mapping_keeps_its_meaning(void **state)
     tsr_tensor_info *targets;
     size_t count;
     char *name;
-    assert_ok(tsr_mapping_open(SAMPLES "../mappings/v1.json", &mapping));
+    assert_ok(tsr_mapping_open(SAMPLES "mapping.json", &mapping));
     assert_ok(tsr_mapping_derive(mapping, 2, sources, &count, &targets));
     assert_int_equal(count, 1);
     assert_string_equal(targets->name, "m.whole.bias");
