@@ -62,7 +62,7 @@ struct tsr_case_file {
     tsr_case *cases; /* Each owns all that it points to, but `move.name`. */
     size_t count;
     size_t capacity;
-    tsr_plan_opts opts;    /* Its `struct_size` is 0 unless the file is a plan. */
+    tsr_plan_opts opts; /* Its `struct_size` is 0 unless the file is a plan. */
     tsr_plan_opts short_opts;
     tsri_layout_pool pool; /* Empty once the file has been read. */
 };

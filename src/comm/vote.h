@@ -43,7 +43,7 @@ tsr_status tsri_vote_compare(const tsri_control *voters, const tsri_ballot *ball
                              size_t bytes, void *pair);
 
 /* Collective over all ranks: votes on `status`, then gives `*all` the `bytes` of each rank, in rank
- * order. Release it with free(). It is NULL after a failure. Refuses ranks of different releases. */
+ * order. Release it with free(). It is NULL after a failure. The ranks' releases must agree. */
 tsr_status tsri_vote_and_gather(const tsri_control *voters, tsr_status status, const void *own,
                                 size_t bytes, void **all);
 

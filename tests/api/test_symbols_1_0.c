@@ -29,10 +29,11 @@ static void they_know_only_the_collectives_of_that_release(void **state)
 static size_t size_of_options(const char *options)
 {
     char text[256];
-    (void)snprintf(text, sizeof text,
-                   "{\"moves\": [{\"shape\": [2], \"src\": {\"mesh\": [1]}, \"dst\": {\"mesh\": [1]}}],"
-                   " \"options\": {\"scratch_limit\": 65536%s}}",
-                   options);
+    (void)snprintf(
+        text, sizeof text,
+        "{\"moves\": [{\"shape\": [2], \"src\": {\"mesh\": [1]}, \"dst\": {\"mesh\": [1]}}],"
+        " \"options\": {\"scratch_limit\": 65536%s}}",
+        options);
     tsr_case_file *file;
     assert_ok(tsr_case_file_from_text(text, strlen(text), "plan", &file));
     assert_int_equal(tsr_case_file_plan_opts(file)->struct_size, sizeof(tsr_plan_opts));
