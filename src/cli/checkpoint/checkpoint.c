@@ -102,9 +102,9 @@ static void print_table(const tsr_checkpoint *checkpoint)
     }
     const checkpoint_totals totals = checkpoint_add_up(checkpoint);
     checkpoint_print_totals(totals);
-    if (tsr_checkpoint_values(checkpoint))
+    if (tsr_checkpoint_extra_text(checkpoint))
         printf(", and %s of values",
-               format_bytes((double)strlen(tsr_checkpoint_values(checkpoint))).text);
+               format_bytes((double)strlen(tsr_checkpoint_extra_text(checkpoint))).text);
     puts(!totals.unchecked                   ? ""
          : totals.unchecked < totals.tensors ? "; some have no checksum"
                                              : "; no checksums");
@@ -155,7 +155,7 @@ typedef struct show_request {
     bool no_verify;
 } show_request;
 
-int checkpoint_show(int argc, char **argv)
+static int checkpoint_show(int argc, char **argv)
 {
     static const flag flags[] = {
         {"--json", NULL, FLAG_SWITCH, offsetof(show_request, json),
@@ -186,7 +186,7 @@ int checkpoint_show(int argc, char **argv)
     return status == TSR_OK ? CLI_EXIT_OK : print_failure(argv[0], status);
 }
 
-int checkpoint_verify(int argc, char **argv)
+static int checkpoint_verify(int argc, char **argv)
 {
     static const char usage[] =
         "Usage: tessera checkpoint verify PATH\n\n"
