@@ -225,10 +225,10 @@ def test_a_trainer_names_servers_of_a_later_format_and_yields_to_such_a_trainer(
     with Publisher(weights(), store) as publisher:
         store.set(PREFIX + "servers", '{"format": 2}')
         with pytest.raises(tessera.DeadlineError, match="servers is from a later release"):
-            publisher.publish(1, 1, wait=0)
+            publisher.publish(1, 1, max_wait=0)
         store.set(PREFIX + "trainer", '{"format": 2}')
         with pytest.raises(tessera.PeerError, match="another trainer has taken over"):
-            publisher.publish(2, 1, wait=10)
+            publisher.publish(2, 1, max_wait=10)
     assert store.get(PREFIX + "trainer") == b'{"format": 2}'
 
 

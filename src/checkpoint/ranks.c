@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "comm/agree.h"
+#include "comm/caller.h"
 #include "comm/control.h"
 #include "comm/lock.h"
 
@@ -16,6 +17,12 @@ static const char purpose[] = "a checkpoint";
 static tsri_control all_ranks(tsr_context *context)
 {
     return tsri_control_over(context, context->world, purpose);
+}
+
+tsr_status tsri_ranks_check_thread(tsr_context *context)
+{
+    TSRI_LOCK(context);
+    return tsri_check_thread_for(context, context->world);
 }
 
 tsr_status tsri_ranks_agree(tsr_context *context, tsr_status status, uint64_t hash)
