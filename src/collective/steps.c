@@ -92,7 +92,8 @@ void tsr_steps_next_round(tsr_steps *steps)
         steps->round++;
 }
 
-tsr_status tsri_steps_list(const tsr_algorithm *algorithm, const tsr_call *call, bool on_wire, tsr_steps *steps)
+tsr_status tsri_steps_list(const tsr_algorithm *algorithm, const tsr_call *call, bool on_wire,
+                           tsr_steps *steps)
 {
     *steps = (tsr_steps){.call = call, .on_wire = on_wire};
     tsr_status status = algorithm->list_steps(algorithm->user, call, steps);

@@ -15,7 +15,7 @@ typedef struct tsri_step {
 
 struct tsr_steps {
     const tsr_call *call;
-    bool on_wire; /* The group's ranks share no memory, even if they are on one node. */
+    bool on_wire;     /* The group's ranks share no memory, even if they are on one node. */
     tsri_step *items; /* In the order of their rounds. */
     size_t count;
     size_t capacity;
@@ -29,7 +29,8 @@ struct tsr_steps {
 
 /* Runs the algorithm's callback. Every step is within its buffers and names ranks of the group.
  * Finish the list even after a failure. */
-tsr_status tsri_steps_list(const tsr_algorithm *algorithm, const tsr_call *call, bool on_wire, tsr_steps *steps);
+tsr_status tsri_steps_list(const tsr_algorithm *algorithm, const tsr_call *call, bool on_wire,
+                           tsr_steps *steps);
 void tsri_steps_finish(tsr_steps *steps);
 
 static inline const tsr_place *tsri_step_terms(const tsr_steps *steps, const tsri_step *step)

@@ -27,8 +27,9 @@
 #include "comm/shm/wait_list.h"
 
 enum {
-    TSRI_SLOTS = 16,       /* In a FIFO. */
-    TSRI_SLOT_BUFFERS = 4, /* That a FIFO's writer has, and so the most longer messages in flight. */
+    TSRI_SLOTS = 16, /* In a FIFO. */
+    TSRI_SLOT_BUFFERS =
+        4, /* That a FIFO's writer has, and so the most longer messages in flight. */
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOT_BUFFERS,
     TSRI_INLINE_BYTES = 352, /* The longest message that lies in its slot. */
     TSRI_BEHIND_STREAK = 4,
@@ -172,7 +173,8 @@ static inline tsr_status tsri_peer_inbox(tsri_peer *peer, uint64_t lane, tsri_ma
 
 static inline char *tsri_mailbox_buffer(const tsri_mailbox *mailbox, unsigned buffer)
 {
-    return mailbox->buffers[buffer / TSRI_SLOT_BUFFERS] + buffer % TSRI_SLOT_BUFFERS * mailbox->slot_bytes;
+    return mailbox->buffers[buffer / TSRI_SLOT_BUFFERS] +
+           buffer % TSRI_SLOT_BUFFERS * mailbox->slot_bytes;
 }
 
 /* Looks for newly released slots. */
@@ -228,7 +230,8 @@ static inline const tsri_slot *tsri_mailbox_peek(tsri_mailbox *mailbox, char **p
             __builtin_prefetch(next + at);
     }
     mailbox->open_buffer = slot->buffer;
-    *payload = slot->buffer == TSRI_NO_SLOT_BUFFER ? slot->data : tsri_mailbox_buffer(mailbox, slot->buffer);
+    *payload = slot->buffer == TSRI_NO_SLOT_BUFFER ? slot->data
+                                                   : tsri_mailbox_buffer(mailbox, slot->buffer);
     return slot;
 }
 
