@@ -129,6 +129,14 @@ static tsr_status choose_lane(const tsr_group *group, const tsri_call_key *key, 
     return tsri_transfer_lanes_open(group->context);
 }
 
+static bool only_copies_on_host(const tsri_call_key *key)
+{
+    bool copies = key->noted->memory == TSR_MEMORY_HOST;
+    for (size_t i = 0; i < key->noted_count; i++)
+        copies &= !tsri_collective_reduces((tsr_collective)key->noted[i].kind);
+    return copies;
+}
+
 static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
 {
     const tsri_call_key *key = &group->calls.key;
@@ -147,7 +155,8 @@ static tsr_status compile(const tsr_group *group, tsri_compiled *compiled)
                           .group = group->registered,
                           .name = compiled->description,
                           .staging_budget = UINT64_MAX,
-                          .always_shares = true};
+                          .always_shares = true,
+                          .long_chunks = only_copies_on_host(key)};
     TSRI_TRY(choose_lane(group, key, &spec));
     tsri_schedule schedule;
     TSRI_TRY(build_schedule(group, compiled, &schedule));

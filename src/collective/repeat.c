@@ -75,11 +75,15 @@ static tsr_status run(tsr_group *group, const tsri_compiled *compiled, const tsr
                                                 TSRI_NO_STEP, compiled->repeat.trace);
     char *const buffers[] = {(char *)a->input, a->output};
     tsri_run_bind(compiled->cached.run, buffers);
+    bool at_once;
     tsr_status status = tsri_run_complete(
-        compiled->cached.run, (tsri_run_id){tsri_count_collective(group, compiled), tag});
+        compiled->cached.run, (tsri_run_id){tsri_count_collective(group, compiled), tag}, &at_once);
     if (status != TSR_OK)
         return tsri_context_fail(context, status, NULL);
-    tsri_record_completed(&context->recorder, &ticket);
+    if (at_once)
+        tsri_record_completed_at_once(&ticket);
+    else
+        tsri_record_completed(&context->recorder, &ticket);
     return TSR_OK;
 }
 

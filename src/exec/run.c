@@ -206,10 +206,11 @@ static inline bool finish_at_once(tsri_run *run)
     return run->job.done = finished;
 }
 
-tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id)
+tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id, bool *at_once)
 {
     tsri_job *job = begin_on_host(run, id);
-    if (run->has_lone_phase && !tsri_has_jobs(run->context) && finish_at_once(run))
+    *at_once = run->has_lone_phase && !tsri_has_jobs(run->context) && finish_at_once(run);
+    if (*at_once)
         return TSR_OK;
     tsri_job_submit(run->context, job);
     return tsri_job_wait(run->context, job);

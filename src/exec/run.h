@@ -23,6 +23,9 @@ typedef struct tsri_run_spec {
     size_t workspace_bytes;
     /* Even a little scratch is the context's shared block, so that a new run seldom allocates. */
     bool always_shares;
+    /* No rank stages a long part, so longer chunks take little more scratch. All ranks set it
+     * alike. */
+    bool long_chunks;
     /* These are for the host. With none set, the run is an ordered job. */
     tsri_group_lane *lane; /* The run is a job of this lane, and has its mailboxes and scratch. */
     bool is_transfer;      /* It has the mailboxes and tags of transfers, whose lanes are open. */
@@ -117,8 +120,9 @@ typedef struct tsri_run_id {
  * fails the context. */
 tsr_status tsri_run_start(tsri_run *run, tsri_run_id id, void *stream, bool captured);
 
-/* Starts a ready run on the host and waits for it. */
-tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id);
+/* Starts a ready run on the host and waits for it. `at_once` says whether it was short and found
+ * all that it needed, so that it took next to no time. */
+tsr_status tsri_run_complete(tsri_run *run, tsri_run_id id, bool *at_once);
 
 /* Begins a ready run on the host as a job that is in no queue. Another job advances it. */
 tsri_job *tsri_run_begin(tsri_run *run, tsri_run_id id);

@@ -121,9 +121,9 @@ static void begin_offer(tsri_run *run)
     run->message_bytes = round_down(run->context->opts.max_message_bytes);
     /* In stream order a launch is costly, so a budget alone limits the chunks. */
     bool by_budget = !net || (in_stream_order && run->spec.staging_budget < UINT64_MAX);
+    size_t longest = by_budget ? SIZE_MAX : net->chunk_bytes * (run->spec.long_chunks ? 2 : 1);
     run->offer = (tsri_run_config){
-        .chunk_bytes =
-            (uint32_t)TSRI_MIN(run->message_bytes, by_budget ? SIZE_MAX : net->chunk_bytes),
+        .chunk_bytes = (uint32_t)TSRI_MIN(run->message_bytes, longest),
         .native_steps = (uint8_t)(schedule->native_steps & ~schedule->costly_steps),
         .group_steps = in_stream_order ? (uint8_t)~schedule->world_steps : 0,
         .as_expected = in_stream_order};

@@ -160,6 +160,13 @@ void tsri_batch_receive(tsri_batch *batch, int peer, int64_t count, tsr_dtype dt
 /* An operation begins as it is recorded, so that also becomes the time at which it started. */
 void tsri_record_completed(tsri_recorder *recorder, const tsri_ticket *ticket);
 
+/* The same for the collective that was recorded last, if it was too quick to be worth timing. */
+static inline void tsri_record_completed_at_once(const tsri_ticket *ticket)
+{
+    ticket->group->last_started = ticket->group->last_completed = ticket->collective_seq_id;
+    ticket->entry->started = ticket->entry->completed = ticket->entry->created;
+}
+
 /* The host is done with an operation, which counts as completed even if it is only on a stream. */
 static inline void tsri_record_issued(tsri_recorder *recorder, const tsri_ticket *ticket,
                                       bool on_device)
