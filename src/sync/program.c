@@ -98,7 +98,7 @@ size_t tsri_program_better_limit(const tsri_program *p)
     uint64_t areas = 0;
     uint64_t cleared = 0;
     int members = 0;
-    for (int rank = 0; rank < p->rank_count; rank++) {
+    for (int rank = 0; rank <= p->highest_rank; rank++) {
         uint64_t own = tsri_saturating_add(ZEROS_BYTES, p->uses[rank].maxima);
         members += p->takes_part[rank];
         cleared = TSRI_MAX(cleared, own);
@@ -133,6 +133,7 @@ static tsr_status keep_description(tsri_program *p, tsr_named_tensor *array)
     if (array->layout->mesh->highest_rank >= p->rank_count)
         return tsri_fail(TSR_ERR_INVALID, "a mesh names rank %d, but there are only %d ranks",
                          array->layout->mesh->highest_rank, p->rank_count);
+    p->highest_rank = TSRI_MAX(p->highest_rank, array->layout->mesh->highest_rank);
     TSRI_TRY(tsri_slicer_keep(&p->list.slicer, array->layout, &array->layout));
     size_t bytes = (size_t)array->layout->ndim * sizeof(int64_t);
     int64_t *strides = array->strides ? tsri_arena_alloc(&p->arena, bytes) : NULL;

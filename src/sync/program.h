@@ -70,6 +70,7 @@ typedef struct tsri_rank_use {
 typedef struct tsri_program {
     int rank;
     int rank_count;
+    int highest_rank; /* Of any array. With no context, `rank_count` is far higher. */
     size_t scratch_limit;
     uint64_t wave_bytes; /* The staging that a wave should stay within. */
     bool *takes_part;    /* By rank: it holds some of a target, or of a source that one needs. */
