@@ -1,6 +1,7 @@
 """Jobs of real processes over Gloo, for tests that need more than four ranks or lose one."""
 
 import datetime
+import gc
 import multiprocessing
 import os
 import pickle
@@ -22,6 +23,7 @@ PROCESSES.set_forkserver_preload(
 
 
 def run_rank(directory, rank, size, backend, body, arguments):
+    gc.freeze()  # A full collection would copy the forked heap.
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     store = dist.FileStore(str(directory / "store"), size)
     timeout = datetime.timedelta(seconds=120)

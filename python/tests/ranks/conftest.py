@@ -1,6 +1,7 @@
 """Every rank runs these tests, in step: torchrun --nproc-per-node 4 -m pytest python/tests/ranks"""
 
 import datetime
+import gc
 import os
 import sys
 
@@ -33,6 +34,12 @@ def process_group():
     yield
     dist.barrier()
     dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """Else each full collection, and each search for a tensor's owner, walks all of the imports."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
