@@ -51,8 +51,9 @@ require() {
         as_root=(sudo)
     fi
     echo "Installing ${missing[*]}"
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    local in_turn=("${as_root[@]}" flock --close /var/lib/apt) # CI runs two scripts at once.
+    "${in_turn[@]}" apt-get update -qq
+    "${in_turn[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 

@@ -1,4 +1,4 @@
-"""The scripts install only what is missing. apt and sudo are stand-ins that print their words."""
+"""The scripts install only what is missing. apt, flock and sudo only print their words."""
 
 import os
 import shutil
@@ -27,11 +27,12 @@ class Setup(unittest.TestCase):
         self.assertEqual((done.returncode, done.stdout), (0, ""))
 
     def test_missing_package_is_installed_after_an_update(self):
-        done = require("cmake ninja-build", ["cmake", "apt-get", "sudo"])
+        done = require("cmake ninja-build", ["cmake", "apt-get", "flock", "sudo"])
         sudo = "sudo " if os.geteuid() else ""
         self.assertRegex(
             done.stdout,
-            rf"\n{sudo}apt-get update -qq\n{sudo}.*apt-get install \S+ \S+ ninja-build\n",
+            rf"\n{sudo}flock .* apt-get update -qq\n"
+            rf"{sudo}flock .* apt-get install \S+ \S+ ninja-build\n",
         )
 
     def test_without_apt_the_packages_are_named(self):
