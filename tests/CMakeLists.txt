@@ -13,11 +13,26 @@ function(tessera_test_program name)
   target_link_libraries(test_${name} PRIVATE tessera_objects PkgConfig::CMOCKA)
 endfunction()
 
+# Long tests that start no second thread, so that ThreadSanitizer could find nothing in them.
+set(TESSERA_SINGLE_THREADED
+    analyser case_file einsum_search graph_case graph_elimination graph_exact graph_values graphs
+    kernel_blocks kernel_boxes kernel_exhaustive kernel_means mapping_documents oracle plan_memory
+    spans strides traffic)
+
 # Builds such a program and registers it as the test NAME.
 function(tessera_test name)
   tessera_test_program(${name} ${ARGN})
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  if(TESSERA_SANITIZE STREQUAL thread AND name IN_LIST TESSERA_SINGLE_THREADED)
+    set_tests_properties(${name} PROPERTIES DISABLED ON)
+    set_target_properties(test_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endfunction()
+
+# Has the test NAME try only a quarter of its random cases, since a similar test tries them all.
+function(tessera_fewer_draws name)
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT TESSERA_TEST_PERCENT=25)
 endfunction()
 
 # Gives the test NAME what support/allocations.h declares.

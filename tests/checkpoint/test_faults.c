@@ -51,15 +51,17 @@ typedef struct scenario {
 } scenario;
 
 static const scenario scenarios[] = {
+#ifndef __SANITIZE_THREAD__ /* These add no way for threads to meet. */
     {.old_files = 0, .new_files = 1},
     {.old_files = 0, .new_files = 2},
     {.old_files = 1, .new_files = 1},
     {.old_files = 1, .new_files = 2},
     {.old_files = 2, .new_files = 1},
     {.old_files = 2, .new_files = 2},
+    {.old_files = 2, .new_files = 2, .has_no_links = true},
+#endif
     {.old_files = 3, .new_files = 2},
     {.old_files = 2, .new_files = 2, .in_background = true},
-    {.old_files = 2, .new_files = 2, .has_no_links = true},
 };
 
 enum {

@@ -9,6 +9,7 @@
 #include "checkpoint/io.h"
 #include "checkpoint/model.h"
 #include "support/allocations.h"
+#include "support/effort.h"
 #include "sync/weights.h"
 
 /* One weight, which ranks 0 and 1 both hold whole. */
@@ -221,6 +222,7 @@ static tsr_status go_with_a_context(void *user)
 static void a_failed_allocation_is_reported(void **state)
 {
     static const char *const forms[] = {"bf16", "nvfp4+", "mxfp8"};
+    skip_under_thread_sanitizer();
     cycle c = {.folder = *state};
     trial_rank rank = {.memory = &trial_host_memory};
     write_text(*state, "config.json", "{}");

@@ -15,8 +15,10 @@ target_link_libraries(tessera_faulty PRIVATE tessera_cli tessera_cli_cuda)
 target_link_options(tessera_faulty PRIVATE
                     LINKER:--wrap=tsr_executor_create,--wrap=tsr_executor_run,--wrap=tsr_all_to_all)
 
-program_test(layer_check test_layer_check.py)
-program_test(setup_scripts test_setup.py)
+if(NOT TESSERA_SANITIZE) # They run nothing that this build makes.
+  program_test(layer_check test_layer_check.py)
+  program_test(setup_scripts test_setup.py)
+endif()
 program_test(program_commands test_commands.py)
 program_test(program_docs test_docs.py WRITE_SCENARIOS=$<TARGET_FILE:test_write_scenarios>)
 program_test(program_pasted test_pasted.py)

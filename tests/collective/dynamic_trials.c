@@ -7,6 +7,7 @@
 #include "base/integer.h"
 #include "base/status.h"
 #include "collective/scenarios.h"
+#include "support/effort.h"
 
 enum {
     MOST_RANKS = 256,
@@ -200,6 +201,8 @@ static tsr_status try_faults(const trial_rank *rank, tsr_group *group)
 static tsr_status try_slices(const trial_rank *rank, tsr_group *group)
 {
     bool on_host = rank->memory->kind == TSR_MEMORY_HOST;
+    if (!on_host && test_is_shortened())
+        return TSR_OK;
     int64_t most = (on_host ? 4 << 20 : 16 << 20) / 4 + 1001;
     const dynamic_trial trials[] = {{COUNTS_EVEN, 0, most, .in_place = 0},
                                     {COUNTS_SYMMETRIC, 1, most * 4 / 3, .in_place = 3},

@@ -51,5 +51,7 @@ if(TESSERA_HAVE_EMULATION AND TARGET bench_enqueue)
   tessera_mpi_test(emulated_bench_enqueue_verifies 3 $<TARGET_FILE:emulated_bench_enqueue> 1)
 endif()
 
-add_test(NAME gpu_check_verdicts
-         COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.py)
+if(NOT TESSERA_SANITIZE) # It runs nothing that this build makes.
+  add_test(NAME gpu_check_verdicts
+           COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.py)
+endif()

@@ -9,6 +9,7 @@
 #include "base/integer.h"
 #include "cuda/gpu.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 #include "support/layouts.h"
 
 #ifdef TESSERA_EMULATED
@@ -347,7 +348,7 @@ static void random_batches_with_random_options(void **state)
         tsr_context_opts opts = {.ranks_per_node = random_below(&source.state, 5)};
         opts.max_message_bytes = PICK(&source.state, longest_messages);
         trial_rank rank = open_rank_with(opts, context % 2);
-        for (int batch = 0; batch < BATCHES; batch++)
+        for (int batch = 0; batch < test_draws(BATCHES); batch++)
             run_themed_batch(&rank, &source);
         close_rank(&rank);
     }

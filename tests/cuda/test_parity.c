@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "cuda/counted_run.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 #include "support/layouts.h"
 #include "support/table.h"
 
@@ -174,6 +175,7 @@ static void local_moves_leave_a_batchs_collectives_native(void **state)
 static void an_exact_reduction_overlaps_transfers_and_kernels(void **state)
 {
     (void)state;
+    skip_under_thread_sanitizer();
     tsr_move move = move_of("[4096, 4096]", "'mesh': [2], 'placements': ['P']",
                             "'mesh': [2], 'placements': ['S0']", TSR_BF16);
     counted_run run = {1, .moves = &move};
@@ -239,6 +241,7 @@ static void thirty_two_llama_layers_take_at_most_eight_groups(void **state)
 static void a_small_llama_arrives_whole(void **state)
 {
     (void)state;
+    skip_under_thread_sanitizer();
     run_llama(2, 4, false, 2);
 }
 

@@ -9,6 +9,7 @@
 #include "einsum/cases.h"
 #include "einsum/terms.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 #include "support/table.h"
 
 enum {
@@ -320,7 +321,8 @@ static void check_random_layouts(void **state)
     tsr_case_file *files[DRAWS];
     tsr_strategies *found[DRAWS][3];
     jobs all = {0};
-    for (int i = 0; i < DRAWS; i++) {
+    const int draws = test_draws(DRAWS);
+    for (int i = 0; i < draws; i++) {
         files[i] = draw_case(&seed, c);
         const tsr_einsum *einsum = case_of(files[i])->einsums;
         assert_ok(tsr_einsum_from_inputs(einsum, NULL, &found[i][0]));
@@ -330,7 +332,7 @@ static void check_random_layouts(void **state)
             add_jobs(&all, einsum, found[i][way], 1);
     }
     run_jobs(&all);
-    for (int i = 0; i < DRAWS; i++) {
+    for (int i = 0; i < draws; i++) {
         for (int way = 0; way < 3; way++)
             tsr_strategies_destroy(found[i][way]);
         tsr_case_file_destroy(files[i]);

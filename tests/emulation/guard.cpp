@@ -27,6 +27,7 @@ struct Mapping {
 };
 
 std::map<char *, Mapping> mappings;
+bool guarding;
 int protection_key = -1;
 struct sigaction previous_action;
 
@@ -43,7 +44,8 @@ void on_fault(int signal, siginfo_t *info, void * /*context*/)
 
 void set_up()
 {
-    if (setting("TESSERA_EMU_PROTECTION_KEYS", 1) != 0)
+    guarding = setting("TESSERA_EMU_GUARD", 1) != 0;
+    if (guarding && setting("TESSERA_EMU_PROTECTION_KEYS", 1) != 0)
         protection_key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
     struct sigaction action = {};
     action.sa_sigaction = on_fault;
@@ -67,7 +69,8 @@ char *map_guarded(int file, size_t offset, size_t bytes)
 {
     static std::once_flag once;
     std::call_once(once, set_up);
-    void *start = mmap(nullptr, bytes, PROT_NONE, mapping_flags, file, static_cast<off_t>(offset));
+    const int protection = guarding ? PROT_NONE : PROT_READ | PROT_WRITE;
+    void *start = mmap(nullptr, bytes, protection, mapping_flags, file, static_cast<off_t>(offset));
     if (start == MAP_FAILED)
         return nullptr;
     madvise(start, bytes, MADV_DONTDUMP);
@@ -86,6 +89,8 @@ void unmap_guarded(char *mapping)
 
 void set_device_access(bool open)
 {
+    if (!guarding)
+        return;
     if (protection_key >= 0) {
         pkey_set(protection_key, open ? 0 : PKEY_DISABLE_ACCESS);
         return;

@@ -94,6 +94,7 @@ static void check_mistake(void **state)
     pid_t child = fork_plain();
     if (child == 0) {
         dup2(fileno(log), STDERR_FILENO);
+        unsetenv("TESSERA_EMU_GUARD");
         setenv("TESSERA_EMU_PROTECTION_KEYS", mistake->protection_keys, 1);
         mistake->commit(new_buffer(NULL, 64));
         _exit(0);

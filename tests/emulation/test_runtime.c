@@ -1,4 +1,5 @@
 /* The stand-in runtime runs correct programs, and shows up or refuses wrong ones. */
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -214,6 +215,7 @@ static void memory_stays_closed_and_keeps_its_values(void **state)
 
 int main(void)
 {
+    unsetenv("TESSERA_EMU_GUARD");
     const struct CMUnitTest tests[] = {
         TEST(a_dropped_stream_wait_reads_stale_data),
         TEST(copies_of_pinned_memory_happen_late),

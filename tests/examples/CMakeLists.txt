@@ -1,14 +1,18 @@
 set(check_weight_sync
     ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_weight_sync.py)
 add_test(NAME weight_sync COMMAND ${check_weight_sync} $<TARGET_FILE:weight_sync>)
-# It checks every token itself.
-add_test(NAME moe COMMAND moe 1 40)
+# It checks every token itself, in a thousand steps for each number of them.
+set(tokens 1 40)
+if(TESSERA_SANITIZE)
+  set(tokens 3)
+endif()
+add_test(NAME moe COMMAND moe ${tokens})
 # It checks every loss and gradient itself.
 add_test(NAME transformer COMMAND transformer)
 
 if(TARGET tessera::mpi)
   tessera_mpi_test(transformer_mpi 6 $<TARGET_FILE:transformer>)
-  tessera_mpi_test(moe_mpi 3 $<TARGET_FILE:moe> 1 40)
+  tessera_mpi_test(moe_mpi 3 $<TARGET_FILE:moe> ${tokens})
   add_test(NAME weight_sync_mpi
            COMMAND ${check_weight_sync} ${MPIEXEC_EXECUTABLE} -n 5 $<TARGET_FILE:weight_sync>)
   tessera_uses_mpi(weight_sync_mpi)

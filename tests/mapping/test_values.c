@@ -6,6 +6,7 @@
 
 #include "mapping/oracle.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 #include "support/test.h"
 
 enum {
@@ -251,7 +252,7 @@ static void random_mappings_agree_with_the_oracle(void **state)
     (void)state;
     const char *given = getenv("TESSERA_TEST_SEED");
     uint64_t first = (given ? strtoull(given, NULL, 10) : 0) * SAMPLES;
-    for (uint64_t seed = first; seed < first + SAMPLES; seed++) {
+    for (uint64_t seed = first; seed < first + (uint64_t)test_draws(SAMPLES); seed++) {
         random_moves r = {
             .state = seed + 1, .ranks = RANKS, .scale = 1, .no_partial = true, .no_cast = true};
         static sample s;

@@ -6,6 +6,7 @@
 #include "base/integer.h"
 #include "base/status.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 
 enum {
     LARGEST_BATCH = 9,
@@ -54,7 +55,7 @@ tsr_status try_random_relays(const trial_rank *rank)
                            .ranks = tsr_context_size(rank->context)};
     tsr_status status = TSR_OK;
     int trials = rank->memory->kind == TSR_MEMORY_HOST ? 32 : 12; /* The stand-ins are slow. */
-    for (int tried = 0; tried < trials && status == TSR_OK;) {
+    for (int tried = 0; tried < test_draws(trials) && status == TSR_OK;) {
         tsr_move moves[LARGEST_BATCH];
         size_t distinct = 1 + (size_t)tried % 3;
         size_t count = distinct * (tried % 2 ? 3 : 1);

@@ -9,6 +9,7 @@
 #include "reshard/random_move.h"
 #include "reshard/relay_trials.h"
 #include "reshard/trial.h"
+#include "support/effort.h"
 #include "sync/trials.h"
 
 enum {
@@ -28,7 +29,7 @@ static tsr_status run_repeating(const trial_rank *rank, random_moves source, int
                                 size_t batch, size_t distinct)
 {
     static const size_t limits[] = {0, 0, 4096, 1 << 16};
-    for (int i = 0; i < trials; i++) {
+    for (int i = 0; i < test_draws(trials); i++) {
         tsr_move moves[LARGEST_BATCH];
         for (size_t m = 0; m < batch; m++)
             moves[m] = m < distinct ? random_move(&source) : moves[m - distinct];
@@ -223,7 +224,7 @@ static tsr_status random_in_place(const trial_rank *rank)
 {
     static const size_t limits[] = {0, 2048, 4096, 1 << 14};
     random_moves source = source_for(rank, 7, 1);
-    for (int i = 0; i < 100; i++) {
+    for (int i = 0; i < test_draws(100); i++) {
         tsr_move moves[6];
         size_t distinct = i % 8 ? 1 : 3;
         size_t count = i % 4 ? 1 : 2 * distinct;

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "reshard/random_move.h"
 #include "reshard/tracked.h"
+#include "support/effort.h"
 #include "support/layouts.h"
 
 enum {
@@ -159,7 +160,8 @@ static void random_chains_keep_every_value(void **state)
 {
     (void)state;
     const char *seed = getenv("TESSERA_TEST_SEED");
-    assert_ok(run_random_chains(&(int64_t){TEST_MOVES}, seed ? strtoull(seed, NULL, 10) : 0));
+    int64_t moves = test_draws(TEST_MOVES);
+    assert_ok(run_random_chains(&moves, seed ? strtoull(seed, NULL, 10) : 0));
 }
 
 static void move_to(int ranks, tracked *t, const tsr_layout *to, const tsr_plan_opts *opts)

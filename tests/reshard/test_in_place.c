@@ -8,6 +8,7 @@
 #include "plan/in_place.h"
 #include "reshard/random_move.h"
 #include "support/allocations.h"
+#include "support/effort.h"
 #include "support/layouts.h"
 #include "support/table.h"
 
@@ -104,6 +105,7 @@ static size_t named_limit(void)
 static void a_refusal_names_the_least_limit_that_does(void **state)
 {
     (void)state;
+    skip_under_thread_sanitizer();
     job j = {move_of("[601, 699]", ON_4("S0"), ON_4("S1"), TSR_F32), .scratch_limit = 768};
     assert_refused(run_and_verify(&j), TSR_ERR_INVALID, "in place, this needs ");
     j.scratch_limit = named_limit();

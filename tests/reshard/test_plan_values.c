@@ -8,6 +8,7 @@
 #include "check/oracle.h"
 #include "plan/plan.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 #include "support/table.h"
 
 enum {
@@ -120,7 +121,7 @@ static void targets_are_exact(void **state)
                           .scratch_limit = family->scratch_limit,
                           .ranks_per_node = family->ranks_per_node};
     int found = 0;
-    for (int drawn = 0; found < MOVES && drawn < 5000 * MOVES; drawn++) {
+    for (int drawn = 0; found < test_draws(MOVES) && drawn < 5000 * MOVES; drawn++) {
         tsr_move move = random_move(&source);
         tsr_plan *plan;
         assert_ok(tsr_plan_create(1, &move, &opts, &plan));
@@ -131,7 +132,7 @@ static void targets_are_exact(void **state)
         tsr_plan_destroy(plan);
         destroy_move(&move);
     }
-    assert_int_equal(found, MOVES);
+    assert_int_equal(found, test_draws(MOVES));
 }
 
 int main(void)

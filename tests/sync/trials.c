@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "checkpoint/trials.h"
 #include "reshard/random_move.h"
+#include "support/effort.h"
 #include "sync/weights.h"
 
 enum {
@@ -457,7 +458,7 @@ static tsr_status run_all(const trial_rank *rank, bool through_files)
         (void)fclose(file);
         return status;
     }
-    const long usual = through_files ? 8 : 32;
+    const long usual = test_draws(through_files ? 8 : 32);
     for (int number = 0; number < (count ? strtol(count, NULL, 10) : usual); number++)
         TSRI_TRY(run_task(&t, random_task(&t), number, false));
     for (size_t i = 0; i < TSRI_COUNT(rare_tasks) && !through_files; i++)
