@@ -30,6 +30,8 @@ target_link_libraries(tessera_objects PUBLIC
 tessera_library(tessera)
 target_link_libraries(tessera PRIVATE tessera_objects)
 target_sources(tessera PRIVATE abi/symbols_1_0.c)
+# Link-time optimisation does not see its .symver directives, and would drop the functions.
+set_source_files_properties(abi/symbols_1_0.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 target_sources(tessera_static PRIVATE $<TARGET_OBJECTS:tessera_objects>)
 set(TESSERA_STATIC_LIBS ${TESSERA_JANSSON_LDFLAGS} ${TESSERA_XXHASH_LDFLAGS} -pthread -lm)
 target_link_libraries(tessera_static INTERFACE

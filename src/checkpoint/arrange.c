@@ -215,7 +215,7 @@ tsr_status tsri_arrange_values(tsr_checkpoint *catalog, const char *values)
 {
     if (!values)
         return TSR_OK;
-    TSRI_TRY(check_utf8(values, "the values are"));
+    TSRI_TRY(check_utf8(values, "extra_text is"));
     catalog->values = tsri_catalog_text(catalog, values);
     if (!catalog->values)
         return TSR_ERR_NOMEM;

@@ -118,7 +118,8 @@ tsr_status tsri_header_print(const tsr_checkpoint *catalog, size_t index, uint64
     size_t bytes = out->length - TSRI_LENGTH_BYTES;
     if (bytes > TSRI_MAX_HEADER_BYTES)
         return tsri_fail(TSR_ERR_INVALID,
-                         "%s: the names and values need a header of %zu bytes; the limit is %d",
+                         "%s: the names and the extra text need a header of %zu bytes; the "
+                         "limit is %d",
                          catalog->folder, bytes, TSRI_MAX_HEADER_BYTES);
     for (int i = 0; i < TSRI_LENGTH_BYTES; i++)
         out->data[i] = (char)((uint64_t)bytes >> CHAR_BIT * i);

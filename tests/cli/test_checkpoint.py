@@ -155,7 +155,7 @@ class Checkpoint(unittest.TestCase):
         lines = {line["name"]: line for line in results(self.run_well("show", SAMPLE, "--json"))}
         self.assertEqual(lines["head"]["tied_to"], "embed")
         self.assertTrue(lines["moment"]["extra"] and lines["moment"]["checksum"])
-        self.assertIn("of values", self.run_well("show", SAMPLE).stdout)
+        self.assertIn("of extra text", self.run_well("show", SAMPLE).stdout)
         self.run_well("convert", SAMPLE, self.new, "--max-file-size", "24")
         before, after = ({p.name: p.read_bytes() for p in f.iterdir()} for f in (SAMPLE, self.new))
         self.assertEqual(after, before)

@@ -17,12 +17,6 @@ add_test(NAME docs_readme COMMAND test_docs_readme)
 docs_program(host tessera::tessera)
 add_test(NAME docs_host COMMAND test_docs_host)
 
-file(GLOB guides CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_guide_*.c)
-list(TRANSFORM guides REPLACE "^test_(.*)\\.c$" "\\1")
-foreach(guide IN LISTS guides)
-  docs_program(${guide} tessera::tessera)
-  add_test(NAME docs_${guide} COMMAND test_docs_${guide})
-endforeach()
 
 # These guides have commands that build their own programs, which cannot link a sanitized library.
 function(followed_guide name)

@@ -157,6 +157,17 @@ class Formats(unittest.TestCase):
         self.assertEqual(new["all_to_all"], rules)
         self.assert_keys_kept(old | {"all_reduce": old["all_gather"]}, new)
 
+    def test_tune_reads_keys_in_any_letter_case(self):
+        text = (V1 / "tuning.json").read_text()
+        for key in ("version", "topologies", "topology"):
+            text = text.replace(f'"{key}"', f'"{key.title()}"')
+        self.out.write_text(text)
+        tune = [FAULTY, *"tune -b 1K -e 1K".split(), *TWO_NODES, "-o", self.out]
+        subprocess.run(tune, check=True, stdout=subprocess.DEVNULL)
+        now = json.loads(self.out.read_text())
+        self.assertEqual((list(now), now["Version"]), (["Version", "Topologies"], 2))
+        self.assertEqual(len(now["Topologies"]), 2)
+
     def test_bench_results(self):
         check = ["bench", "check", "--baseline-file", V1 / "bench.jsonl", "--perf-file", self.out]
         ours, theirs = sample("bench.jsonl")

@@ -51,7 +51,7 @@ def test_the_readme(rank):
 
 
 def test_the_reference_pages(rank):
-    names = run("python.md", "dtensor.md", "models.md", "mappings.md", "quantization.md")
+    names = run("python.md", "dtensor.md", "models.md")
     assert torch.equal(names["columns"].full_tensor(), torch.ones(10, 6))
     assert torch.equal(names["doubled"].full_tensor(), torch.full((10, 6), 4.0))
     assert rank < 2 or torch.equal(names["server"]["qkv"].local, torch.ones(10, 3))

@@ -103,7 +103,7 @@ static void print_table(const tsr_checkpoint *checkpoint)
     const checkpoint_totals totals = checkpoint_add_up(checkpoint);
     checkpoint_print_totals(totals);
     if (tsr_checkpoint_extra_text(checkpoint))
-        printf(", and %s of values",
+        printf(", and %s of extra text",
                format_bytes((double)strlen(tsr_checkpoint_extra_text(checkpoint))).text);
     puts(!totals.unchecked                   ? ""
          : totals.unchecked < totals.tensors ? "; some have no checksum"

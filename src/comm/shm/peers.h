@@ -28,11 +28,11 @@
 
 enum {
     TSRI_SLOTS = 16, /* In a FIFO. */
-    TSRI_SLOT_BUFFERS =
-        4, /* That a FIFO's writer has, and so the most longer messages in flight. */
+    /* The buffers that a FIFO's writer has. Only that many longer messages can be in flight. */
+    TSRI_SLOT_BUFFERS = 4,
     TSRI_NO_SLOT_BUFFER = 2 * TSRI_SLOT_BUFFERS,
     TSRI_INLINE_BYTES = 352, /* The longest message that lies in its slot. */
-    TSRI_BEHIND_STREAK = 4,
+    TSRI_BEHIND_STREAK = 4,  /* A reader that finds more slots than this in a row is behind. */
     TSRI_LANE_MAILBOXES = 7, /* Between two peers. The last is the overflow mailbox. */
     TSRI_LEAST_SLOT_BYTES = 512,
     TSRI_LINE = 128,        /* Cache lines are fetched in pairs. */
@@ -275,7 +275,8 @@ static inline void tsri_peer_post(tsri_peer *peer, tsri_mailbox *mailbox, tsri_s
     size_t used = tsri_slot_used_bytes(slot);
     slot->lane = mailbox->lane;
     tsri_peer_publish(peer, &slot->sequence, ++mailbox->posted);
-    /* A like message then finds its lines here. The reader may be polling the very next slot. */
+    /* Claims the lines of the slot after the next, for a message of the same length. The reader may
+     * be polling the next one. */
     const char *later = (char *)&mailbox->outbound->slots[(mailbox->posted + 1) % TSRI_SLOTS];
     for (size_t at = 0; at < used; at += TSRI_LINE / 2)
         tsri_prefetch_to_write(later + at);

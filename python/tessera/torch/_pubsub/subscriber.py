@@ -132,7 +132,7 @@ class Receiver(Member):
                 self._find_trainer()
 
     def _enrol(self) -> None:
-        """Joins, at first and after being taken for dead. A later release's roster is left be."""
+        """Joins, at first and after being taken for dead; but not a later release's trainer."""
         if self.id in (sizes := listed(self.board)) or newer_format(self.board.read(TRAINER_KEY)):
             return
         if len(sizes) >= MOST_SERVERS:
