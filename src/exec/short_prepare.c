@@ -2,7 +2,7 @@
 #include "exec/state.h"
 
 enum {
-    LOCAL_BYTES = 32 << 10, /* Of a channel that stays on this rank. */
+    MOST_BYTES = 128 << 10, /* Of any channel, so that a pass does a bounded amount of work. */
     MOST_PIECES = 256 /* Tasks and messages in a run, so that a large schedule stays compact. */
 };
 
@@ -104,10 +104,12 @@ static bool add_parts(preparation *p, bool in_place)
     return true;
 }
 
+/* Over a net, a large part has a message of its own. */
 static bool is_small(const preparation *p, const tsri_short_message *message)
 {
     return message->peer ? p->channel->bytes <= TSRI_SHORT_BYTES
-                         : p->channel->bytes < p->run->device->net->large_bytes;
+                         : p->channel->bytes < p->run->device->net->large_bytes ||
+                               tsri_channel_is_single(p->channel);
 }
 
 /* Returns false if the channel does not fit in one slot. */
@@ -136,7 +138,7 @@ static tsri_short_channel *prepare_channel(preparation *p)
 {
     const tsri_channel *channel = p->channel;
     p->pieces += channel->peer_count;
-    if (channel->bytes > LOCAL_BYTES || p->pieces > MOST_PIECES)
+    if (channel->bytes > MOST_BYTES || p->pieces > MOST_PIECES)
         return NULL;
     tsri_short_channel *made = p->made_channel = tsri_arena_alloc(
         p->arena, sizeof *made + (size_t)channel->peer_count * sizeof *made->messages);

@@ -82,7 +82,8 @@ static tsr_status mix_in_moves(const trial_rank *rank)
 /* The lengths lie on both sides of every limit of a short message. */
 static tsr_status mix_in_collectives(const trial_rank *rank)
 {
-    static const int64_t limits[] = {16, 256, TSRI_INLINE_BYTES, TSRI_SHORT_BYTES, 32 << 10};
+    static const int64_t limits[] = {16,       256,      TSRI_INLINE_BYTES, TSRI_SHORT_BYTES,
+                                     32 << 10, 128 << 10};
     for (int i = 0; i < 3 * (int)TSRI_COUNT(limits); i++) {
         for (tsr_collective kind = TSR_ALL_GATHER; kind <= TSR_SCATTER; kind++) {
             collective_trial trial = {.collective = kind,
