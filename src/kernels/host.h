@@ -91,7 +91,6 @@ extern const tsri_host_kernels tsri_neon_kernels;
 
 tsri_rows_kernel tsri_reference_copy_rows;
 void tsri_reference_copy_plane(const tsri_plane *plane);
-void tsri_reference_fold(const tsri_fold *fold);
 void tsri_reference_cast(const tsri_fold *cast);
 
 /* Any task but TSRI_RESCALE. It leaves `global_out` alone. */

@@ -112,7 +112,7 @@ static void finish(const tsri_fold *fold, char *out, const char *totals, int64_t
     }
 }
 
-void tsri_reference_fold(const tsri_fold *fold)
+static void reference_fold(const tsri_fold *fold)
 {
     const int64_t in_size = tsri_dtype_size(fold->in_dtype);
     const int64_t out_size = tsri_dtype_size(fold->out_dtype);
@@ -185,7 +185,7 @@ static void cast_block(tsr_dtype to, tsr_dtype from, char *out, const char *in, 
 void tsri_reference_cast(const tsri_fold *cast)
 {
     if (tsri_dtype_accumulator(cast->in_dtype) == tsri_dtype_accumulator(cast->out_dtype)) {
-        tsri_reference_fold(cast);
+        reference_fold(cast);
         return;
     }
     const int64_t in_size = tsri_dtype_size(cast->in_dtype);
@@ -203,6 +203,6 @@ const tsri_host_kernels tsri_reference_kernels = {
     .copy_rows = tsri_reference_copy_rows,
     .stream_rows = tsri_reference_copy_rows,
     .copy_plane = tsri_reference_copy_plane,
-    .fold = tsri_reference_fold,
+    .fold = reference_fold,
     .cast = tsri_reference_cast,
 };
