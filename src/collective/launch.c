@@ -259,7 +259,8 @@ static tsr_status run_in_order(tsr_group *group, tsr_request **request)
 
     if (collective) {
         id.hash = tsri_count_collective(group, compiled);
-        tsri_repeat_allow(group, compiled, trace_of(group, key->noted));
+        if (tsri_is_plain_call(compiled))
+            tsri_repeat_allow(group, compiled, trace_of(group, key->noted));
     }
     status = execute(group, compiled, id, captured);
     if (status != TSR_OK)

@@ -13,9 +13,6 @@ static int64_t gap_between(const void *input, const void *output)
 void tsri_repeat_allow(const tsr_group *group, tsri_compiled *compiled, tsri_trace_collective trace)
 {
     const tsri_noted_call *r = compiled->key.noted;
-    if (compiled->key.noted_count > 1 || r->uneven || r->entry || r->memory != TSR_MEMORY_HOST ||
-        compiled->dynamic)
-        return;
     int64_t size = (int64_t)tsr_dtype_size(r->dtype);
     char *const *buffers = group->calls.buffers;
     compiled->repeat = (tsri_repeat){

@@ -6,8 +6,16 @@
 
 #include "collective/compiled.h"
 
-/* For the group's noted collectives, once the ranks have agreed on them. It has no effect unless
- * they are one plain call, which the flight recorder knows as `trace`. */
+/* For a batch of collectives that runs in order. */
+static inline bool tsri_is_plain_call(const tsri_compiled *compiled)
+{
+    const tsri_noted_call *r = compiled->key.noted;
+    return compiled->key.noted_count == 1 && !r->uneven && !r->entry &&
+           r->memory == TSR_MEMORY_HOST && !compiled->dynamic;
+}
+
+/* For the group's noted call, which is plain, once the ranks have agreed on it. The flight recorder
+ * knows it as `trace`. */
 void tsri_repeat_allow(const tsr_group *group, tsri_compiled *compiled,
                        tsri_trace_collective trace);
 

@@ -118,7 +118,7 @@ typedef struct tsri_mailbox {
     uint8_t spare_count;
     uint8_t reserved_buffer; /* The one being filled. */
     uint8_t open_buffer;     /* The one being read. */
-    unsigned streak;         /* Looks for an inbound slot that have found one, in a row. */
+    unsigned streak;         /* How many peeks in a row have found a slot. */
     bool is_overflow;
     bool is_copy;  /* It is in a backlog, and has one inbound slot. */
     uint64_t lane; /* The one that last took the outbound FIFO. */
