@@ -124,25 +124,28 @@ class Formats(unittest.TestCase):
         chosen = self.algorithms(*sweep, V1 / "schedule.json")
         self.assertEqual([name == "halves" for name in chosen], [False, True, True, False])
 
+    def assert_chosen(self, tuning, algorithms):
+        for collective, wanted in algorithms.items():
+            sweep = [collective, *"-b 2K -e 4K -f 2".split(), *TWO_NODES]
+            self.assertEqual(self.algorithms(*sweep, "--tuning", tuning), wanted)
+
     def test_tuning(self):
-        for collective, wanted in {
+        algorithms = {
             "all_gather": ["ring", "ring"],
             "reduce_scatter": ["two_level", "two_level"],
             "all_reduce": ["ring", "two_phase"],
             "all_to_all": ["packets", "packets"],
             "broadcast": ["ring", "ring"],
-        }.items():
-            sweep = [collective, *"-b 2K -e 4K -f 2".split(), *TWO_NODES]
-            self.assertEqual(self.algorithms(*sweep, "--tuning", V1 / "tuning.json"), wanted)
+        }
+        self.assert_chosen(V1 / "tuning.json", algorithms)
 
     def test_tuning_of_version_2(self):
-        for collective, wanted in {
+        algorithms = {
             "reduce": ["ring", "two_phase"],
             "gather": ["ring", "ring"],
             "scatter": ["two_level", "two_level"],
-        }.items():
-            sweep = [collective, *"-b 2K -e 4K -f 2".split(), *TWO_NODES]
-            self.assertEqual(self.algorithms(*sweep, "--tuning", V1 / "../v2/tuning.json"), wanted)
+        }
+        self.assert_chosen(V1 / "../v2/tuning.json", algorithms)
 
     def test_tune_adds_to_a_tuning(self):
         """The planted fault decides all-to-all's rules, which timing would leave to chance."""
